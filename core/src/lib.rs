@@ -1,0 +1,20 @@
+//! Function settings, the pool state machine, reactive policies and costs.
+//!
+//! Nothing here does I/O or reads a clock: events and the time go in, actions come out. The gateway
+//! drives it with sockets and the replay with a virtual clock, so both run the same decisions.
+
+mod cost;
+mod demand;
+mod plan;
+mod policy;
+mod pool;
+mod settings;
+mod time;
+
+pub use cost::{Prices, Usage, gigabytes};
+pub use demand::{Demand, SlotDemand, Slots};
+pub use plan::{Plan, Step};
+pub use policy::{Decision, Load, Policy, PolicySpec, Reason, Surplus};
+pub use pool::{Action, Admission, Exit, InstanceId, Lease, Measured, Pool, PoolStatus, Refusal, StartFailure, Ticket};
+pub use settings::Settings;
+pub use time::{Span, Time};

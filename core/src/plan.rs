@@ -1,0 +1,35 @@
+//! The scaler's advice to a gateway.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Time;
+
+/// A function's warm counts over absolute times.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Plan {
+    /// In order of time. They already allow for the time that an instance takes to start.
+    pub steps: Vec<Step>,
+    /// From here on the plan says nothing.
+    pub expires: Time,
+}
+
+/// A warm count that holds until the next step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    /// When it takes effect.
+    pub from: Time,
+    /// Instances that should be starting or ready.
+    pub warm: u32,
+}
+
+impl Plan {
+    /// The warm count at `now`, if the plan has begun and not expired, and when that next changes.
+    pub fn at(&self, now: Time) -> (Option<u32>, Time) {
+        if now >= self.expires {
+            return (None, Time::NEVER);
+        }
+        let begun = self.steps.partition_point(|step| step.from <= now);
+        let changes = self.steps.get(begun).map_or(self.expires, |step| step.from.min(self.expires));
+        (self.steps[..begun].last().map(|step| step.warm), changes)
+    }
+}

@@ -1,0 +1,117 @@
+//! Knative's pod autoscaler, with its default settings and the activator always in the path.
+
+mod rule;
+mod window;
+
+use self::rule::{Rule, STABLE_WINDOW, TICK, Tuning};
+use self::window::Window;
+use crate::{Decision, Load, Policy, Reason, Span, Surplus, Time};
+
+const UTILISATION: f64 = 0.7;
+/// The target that Knative assumes for a pod with unlimited concurrency.
+const UNLIMITED_TARGET: f64 = 100.0;
+const ONE_CALL: u64 = 1_000_000;
+
+pub(super) struct Kpa {
+    tuning: Tuning,
+    rule: Option<Rule>,
+    samples: Samples,
+    wanted: u32,
+    next_tick: Time,
+    /// When the revision last got its first ready pod.
+    active_since: Option<Time>,
+}
+
+/// Once a second, the time-weighted mean of calls in flight, queued ones included.
+struct Samples {
+    stable: Window,
+    panic: Window,
+    through: Time,
+    in_flight: u32,
+    has_pods: bool,
+    call_micros: u64,
+    /// The activator reports a first call at once, and takes it off its next report.
+    reported_early: u64,
+}
+
+impl Kpa {
+    pub(super) fn new(concurrency: u32, delay: Span) -> Self {
+        let total = if concurrency == 0 { UNLIMITED_TARGET } else { f64::from(concurrency) };
+        let mut tuning = Tuning::new(total * UTILISATION);
+        tuning.delay = delay;
+        let samples = Samples {
+            stable: Window::new(60),
+            panic: Window::new(6),
+            through: Time::ZERO,
+            in_flight: 0,
+            has_pods: false,
+            call_micros: 0,
+            reported_early: 0,
+        };
+        Self { tuning, rule: None, samples, wanted: 0, next_tick: Time::ZERO, active_since: None }
+    }
+
+    fn tick(&mut self, now: Time, ready: u32) {
+        self.next_tick = now.floor(TICK) + TICK;
+        let second = now.index(Span::SECOND);
+        if self.samples.stable.is_silent(second) {
+            return;
+        }
+        let rule = self.rule.get_or_insert_with(|| Rule::new(self.tuning, now, ready));
+        let wanted = rule.tick(now, ready, self.samples.stable.average(second), self.samples.panic.average(second));
+        let recently_activated = self.active_since.is_some_and(|since| now < since + STABLE_WINDOW);
+        self.wanted = wanted.max(recently_activated.into());
+    }
+}
+
+impl Policy for Kpa {
+    fn decide(&mut self, now: Time, load: &Load<'_>) -> Decision {
+        self.samples.advance(now);
+        self.samples.in_flight = load.running + load.waiting;
+        self.samples.has_pods = load.ready > 0;
+        self.active_since = (load.ready > 0).then(|| self.active_since.unwrap_or(now));
+
+        let woken = self.wanted == 0 && self.samples.in_flight > 0;
+        if woken {
+            self.samples.record(now, ONE_CALL);
+            self.samples.reported_early = ONE_CALL;
+        }
+        if woken || now >= self.next_tick {
+            self.tick(now, load.ready);
+        }
+        let asleep = self.wanted == 0 && load.ready + load.starting == 0;
+        Decision {
+            target: self.wanted,
+            surplus: Surplus::AtOnce,
+            reason: if self.rule.as_ref().is_some_and(Rule::is_panicking) { Reason::Panic } else { Reason::Stable },
+            wake_at: if asleep { Time::NEVER } else { self.next_tick },
+        }
+    }
+}
+
+impl Samples {
+    fn advance(&mut self, now: Time) {
+        let mut second_ends = self.through.floor(Span::SECOND) + Span::SECOND;
+        while second_ends <= now {
+            self.count_until(second_ends);
+            // A live pod reports zeros. With no pod and no call, nothing is recorded at all.
+            if !self.has_pods && self.call_micros == 0 {
+                break;
+            }
+            let sample = std::mem::take(&mut self.call_micros).saturating_sub(std::mem::take(&mut self.reported_early));
+            self.record(second_ends, sample);
+            second_ends = second_ends + Span::SECOND;
+        }
+        self.count_until(now);
+    }
+
+    fn count_until(&mut self, time: Time) {
+        self.call_micros += (time - self.through).as_micros() * u64::from(self.in_flight);
+        self.through = time;
+    }
+
+    fn record(&mut self, at: Time, sample: u64) {
+        self.stable.record(at.index(Span::SECOND), sample);
+        self.panic.record(at.index(Span::SECOND), sample);
+    }
+}

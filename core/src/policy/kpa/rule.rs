@@ -1,0 +1,152 @@
+//! One tick of the KPA: from two averages to a pod count.
+
+use std::collections::VecDeque;
+
+use crate::{Span, Time};
+
+pub(super) const TICK: Span = Span::from_secs(2);
+pub(super) const STABLE_WINDOW: Span = Span::MINUTE;
+const PANIC_THRESHOLD: u32 = 2;
+const MAX_SCALE_DOWN_RATE: u32 = 2;
+
+/// Knative's settings, with its defaults.
+#[derive(Clone, Copy)]
+pub(super) struct Tuning {
+    /// Calls per pod, after the utilisation.
+    pub(super) target: f64,
+    pub(super) delay: Span,
+    max_scale_up_rate: u32,
+    activation_scale: u32,
+}
+
+impl Tuning {
+    pub(super) fn new(target: f64) -> Self {
+        Self { target, delay: Span::ZERO, max_scale_up_rate: 1000, activation_scale: 1 }
+    }
+}
+
+pub(super) struct Rule {
+    tuning: Tuning,
+    panicked_at: Option<Time>,
+    most_in_panic: u32,
+    /// (tick, count) with falling counts, so the front is the largest within the delay.
+    delayed: VecDeque<(u64, u32)>,
+}
+
+impl Rule {
+    /// An autoscaler that finds several pods begins in panic, so that it removes none before it has data.
+    pub(super) fn new(tuning: Tuning, now: Time, ready: u32) -> Self {
+        Self { tuning, panicked_at: (ready > 1).then_some(now), most_in_panic: ready, delayed: VecDeque::new() }
+    }
+
+    pub(super) fn is_panicking(&self) -> bool {
+        self.panicked_at.is_some()
+    }
+
+    pub(super) fn tick(&mut self, now: Time, ready: u32, stable_average: f64, panic_average: f64) -> u32 {
+        let ready = ready.max(1);
+        let raw = |average: f64| (average / self.tuning.target).ceil() as u32;
+        let limited = |raw: u32| {
+            let count = raw.clamp(ready / MAX_SCALE_DOWN_RATE, ready.saturating_mul(self.tuning.max_scale_up_rate));
+            if raw > 0 { count.max(self.tuning.activation_scale) } else { count }
+        };
+        let raw_panic = raw(panic_average);
+        let (stable, panic) = (limited(raw(stable_average)), limited(raw_panic));
+
+        if raw_panic >= ready * PANIC_THRESHOLD {
+            self.panicked_at = Some(now);
+        } else if self.panicked_at.is_some_and(|since| now > since + STABLE_WINDOW) {
+            self.panicked_at = None;
+            self.most_in_panic = 0;
+        }
+        let wanted = if self.is_panicking() {
+            self.most_in_panic = self.most_in_panic.max(stable).max(panic);
+            self.most_in_panic
+        } else {
+            stable
+        };
+        self.delay(now, wanted)
+    }
+
+    fn delay(&mut self, now: Time, wanted: u32) -> u32 {
+        let tick = now.index(TICK);
+        let ticks = self.tuning.delay.as_micros().div_ceil(TICK.as_micros());
+        while self.delayed.back().is_some_and(|&(_, count)| count <= wanted) {
+            self.delayed.pop_back();
+        }
+        self.delayed.push_back((tick, wanted));
+        while self.delayed.front().is_some_and(|&(at, _)| tick - at >= ticks) {
+            self.delayed.pop_front();
+        }
+        self.delayed.front().map_or(wanted, |&(_, count)| count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each step is (second, ready pods, stable average, panic average, expected count).
+    fn check(tuning: Tuning, ready_at_start: u32, steps: &[(u64, u32, u32, u32, u32)]) -> Rule {
+        let mut rule = Rule::new(tuning, Time::ZERO, ready_at_start);
+        for &(second, ready, stable, panic, expected) in steps {
+            let now = Time::ZERO + Span::from_secs(second);
+            assert_eq!(rule.tick(now, ready, stable.into(), panic.into()), expected, "at {second} s");
+        }
+        rule
+    }
+
+    #[test]
+    fn rounds_up_without_hysteresis() {
+        check(Tuning::new(70.0), 0, &[(0, 3, 211, 211, 4), (2, 4, 210, 210, 3)]);
+    }
+
+    #[test]
+    fn follows_the_stable_average() {
+        check(Tuning::new(10.0), 0, &[(0, 8, 100, 100, 10), (2, 8, 50, 50, 5)]);
+    }
+
+    #[test]
+    fn at_most_halves_per_tick() {
+        check(Tuning::new(10.0), 0, &[(0, 10, 0, 0, 5), (2, 5, 0, 0, 2), (4, 2, 0, 0, 1), (6, 1, 0, 0, 0)]);
+    }
+
+    #[test]
+    fn limits_growth_per_tick() {
+        let tuning = Tuning { max_scale_up_rate: 10, ..Tuning::new(10.0) };
+        check(tuning, 0, &[(0, 1, 1000, 1001, 10), (2, 10, 1000, 1001, 100)]);
+    }
+
+    #[test]
+    fn growth_below_the_threshold_does_not_prolong_panic() {
+        check(Tuning::new(1.0), 0, &[(0, 10, 11, 25, 25), (30, 40, 30, 41, 41), (62, 55, 50, 56, 50)]);
+    }
+
+    #[test]
+    fn panic_holds_for_strictly_more_than_a_window() {
+        let steps = [(0, 10, 100, 1000, 100), (30, 100, 1, 1, 100), (60, 100, 1, 1, 100), (62, 100, 1, 1, 50)];
+        check(Tuning::new(10.0), 0, &steps);
+    }
+
+    #[test]
+    fn the_threshold_uses_the_rounded_count() {
+        check(Tuning::new(10.0), 0, &[(0, 10, 100, 190, 10), (2, 10, 100, 191, 20)]);
+    }
+
+    #[test]
+    fn activation_scale_lifts_without_panic() {
+        let tuning = Tuning { activation_scale: 3, ..Tuning::new(10.0) };
+        assert!(!check(tuning, 0, &[(0, 0, 0, 0, 0), (2, 0, 1, 1, 3)]).is_panicking());
+    }
+
+    #[test]
+    fn the_delay_keeps_the_recent_maximum() {
+        let tuning = Tuning { delay: Span::from_secs(10), ..Tuning::new(10.0) };
+        check(tuning, 0, &[(0, 4, 40, 40, 4), (2, 4, 20, 20, 4), (8, 4, 20, 20, 4), (10, 4, 20, 20, 2)]);
+    }
+
+    #[test]
+    fn starts_in_panic_among_several_pods() {
+        check(Tuning::new(10.0), 5, &[(2, 5, 10, 10, 5), (62, 5, 10, 10, 2)]);
+    }
+}

@@ -1,0 +1,88 @@
+//! Policies say how many instances a pool should have. The pool does the rest.
+
+mod guarded;
+mod keep_alive;
+mod kpa;
+mod spec;
+
+use serde::{Deserialize, Serialize};
+
+use crate::pool::Estimates;
+use crate::{Plan, Settings, Span, Time};
+
+pub use spec::PolicySpec;
+
+/// Sizes one pool. It is asked after every event, and at the time that it last asked to be woken.
+pub trait Policy: Send {
+    /// The size that the pool should have now. The pool keeps it within `min` and `max`.
+    fn decide(&mut self, now: Time, load: &Load<'_>) -> Decision;
+}
+
+/// What a policy may know: no more than a live gateway does.
+pub struct Load<'a> {
+    /// The function's settings.
+    pub settings: &'a Settings,
+    /// Instances that take calls.
+    pub ready: u32,
+    /// Instances that are not ready yet.
+    pub starting: u32,
+    /// Ready instances that serve at least one call.
+    pub busy: u32,
+    /// Calls on instances.
+    pub running: u32,
+    /// Calls in the queue.
+    pub waiting: u32,
+    /// The measured start time, unless a start under way has already taken longer.
+    pub start_time: Span,
+    /// The scaler's latest advice, withheld while starts are failing.
+    pub plan: Option<&'a Plan>,
+    pub(crate) estimates: &'a Estimates,
+}
+
+/// A policy's answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Decision {
+    /// Instances that should be starting or ready.
+    pub target: u32,
+    /// What becomes of instances above the target.
+    pub surplus: Surplus,
+    /// What set the target.
+    pub reason: Reason,
+    /// When to ask again if nothing happens before.
+    pub wake_at: Time,
+}
+
+/// When instances above the target go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Surplus {
+    /// Each once it has been unused for this long.
+    AfterIdle(Span),
+    /// Now: those not yet ready, then idle ones, then busy ones by draining.
+    AtOnce,
+}
+
+/// Why a pool has its target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    /// The calls now running, with unused instances on keep-alive.
+    KeepAlive,
+    /// Calls are waiting.
+    Backlog,
+    /// Calls had to wait a moment ago, and the size that they needed is held.
+    Surprise,
+    /// The scaler's plan.
+    Plan,
+    /// The plan ran out, and its last count is held for one `idle` period.
+    PlanExpired,
+    /// The KPA's stable window.
+    Stable,
+    /// The KPA's panic window.
+    Panic,
+    /// The function's `min`.
+    Min,
+    /// The function's `max`.
+    Max,
+    /// The pool is shutting down.
+    Closed,
+}

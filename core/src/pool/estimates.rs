@@ -1,0 +1,99 @@
+//! Running measurements of a function: how fast calls come, how long they take, how long a start takes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Span, Time};
+
+/// Assumed until measured. Short calls and a one-second start keep a first burst from starting an
+/// instance for every call, and calls that turn out slow correct it within moments.
+const ASSUMED_DURATION: Span = Span::from_millis(100);
+const ASSUMED_START_TIME: Span = Span::SECOND;
+const RATE_WINDOW: Span = Span::from_secs(4);
+
+/// What a pool has measured. A gateway stores it, so that a restart does not begin with guesses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Measured {
+    /// The mean of recent calls.
+    pub duration: Option<Span>,
+    /// The mean of recent starts.
+    pub start_time: Option<Span>,
+}
+
+#[derive(Default)]
+pub(crate) struct Estimates {
+    pub(super) measured: Measured,
+    window_start: Time,
+    in_window: u32,
+    in_previous_window: u32,
+    running: u32,
+    dispatch_times_sum: u128,
+}
+
+impl Estimates {
+    pub(super) fn arrived(&mut self, now: Time) {
+        if now >= self.window_start + RATE_WINDOW {
+            (self.window_start, self.in_previous_window, self.in_window) = self.windows_at(now);
+        }
+        self.in_window = self.in_window.saturating_add(1);
+    }
+
+    pub(super) fn dispatched(&mut self, at: Time) {
+        self.running += 1;
+        self.dispatch_times_sum += u128::from(at.as_micros());
+    }
+
+    pub(super) fn released(&mut self, dispatched: Time) {
+        self.running -= 1;
+        self.dispatch_times_sum -= u128::from(dispatched.as_micros());
+    }
+
+    pub(super) fn call_took(&mut self, duration: Span) {
+        self.measured.duration = Some(blend(self.measured.duration, duration, 16));
+    }
+
+    pub(super) fn start_took(&mut self, start_time: Span) {
+        self.measured.start_time = Some(blend(self.measured.start_time, start_time, 4));
+    }
+
+    /// Calls on instances.
+    pub(super) fn running(&self) -> u32 {
+        self.running
+    }
+
+    /// Calls a second, over a sliding window.
+    pub(crate) fn arrival_rate(&self, now: Time) -> f64 {
+        let (start, previous, current) = self.windows_at(now);
+        let overlap = 1.0 - (now - start).ratio(RATE_WINDOW);
+        (f64::from(previous) * overlap + f64::from(current)) / RATE_WINDOW.as_secs_f64()
+    }
+
+    /// The mean of calls that have ended.
+    pub(super) fn usual_duration(&self) -> Span {
+        self.measured.duration.unwrap_or(ASSUMED_DURATION)
+    }
+
+    /// The usual duration, unless the calls now running have already taken longer.
+    pub(crate) fn duration(&self, now: Time) -> Span {
+        let mean_dispatch = self.dispatch_times_sum.checked_div(self.running.into());
+        let age = mean_dispatch.map_or(Span::ZERO, |at| now - Time::from_micros(at as u64));
+        self.usual_duration().max(age)
+    }
+
+    pub(super) fn start_time(&self) -> Span {
+        self.measured.start_time.unwrap_or(ASSUMED_START_TIME).max(Span::from_millis(1))
+    }
+
+    fn windows_at(&self, now: Time) -> (Time, u32, u32) {
+        let start = now.floor(RATE_WINDOW);
+        match start - self.window_start {
+            Span::ZERO => (start, self.in_previous_window, self.in_window),
+            RATE_WINDOW => (start, self.in_window, 0),
+            _ => (start, 0, 0),
+        }
+    }
+}
+
+/// An exponential mean that remembers about `samples` samples.
+fn blend(mean: Option<Span>, sample: Span, samples: u64) -> Span {
+    mean.map_or(sample, |mean| (mean * (samples - 1) + sample) / samples)
+}

@@ -1,0 +1,261 @@
+//! The instances of a pool: their states, their counts, and which one takes the next call.
+
+use std::collections::VecDeque;
+use std::fmt;
+
+use crate::Time;
+
+/// Names an instance within its pool. It is never used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct InstanceId {
+    serial: u32,
+    place: u32,
+}
+
+impl InstanceId {
+    /// Its number, counting the pool's instances from 1.
+    pub fn number(self) -> u32 {
+        self.serial
+    }
+}
+
+impl fmt::Display for InstanceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serial.fmt(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    /// Not taking calls yet, or not again after it refused a connection.
+    Starting,
+    Ready,
+    /// Finishing its calls and taking no more.
+    Draining,
+    /// Told to stop, and not yet gone.
+    Stopping,
+}
+
+pub(super) struct Instance {
+    pub(super) id: InstanceId,
+    pub(super) version: u32,
+    pub(super) started: Time,
+    pub(super) state: State,
+    /// When it entered that state.
+    pub(super) since: Time,
+    pub(super) calls: u32,
+    /// When it last had a call, or became ready.
+    pub(super) last_used: Time,
+    /// Whether a call has been dispatched to it.
+    pub(super) used: bool,
+    /// Whether a call has ended on it.
+    pub(super) served: bool,
+}
+
+pub(super) struct Instances {
+    concurrency: u32,
+    places: Vec<Option<Instance>>,
+    vacant: Vec<u32>,
+    last_serial: u32,
+    /// Ready instances with room for a call, the most recently freed last.
+    free: VecDeque<InstanceId>,
+    /// Oldest first, so the front has the next deadline.
+    starting: VecDeque<InstanceId>,
+    draining: VecDeque<InstanceId>,
+    ready: u32,
+    stopping: u32,
+    busy_ready: u32,
+    busy: u32,
+}
+
+impl Instances {
+    pub(super) fn new(concurrency: u32) -> Self {
+        Self {
+            concurrency,
+            places: Vec::new(),
+            vacant: Vec::new(),
+            last_serial: 0,
+            free: VecDeque::new(),
+            starting: VecDeque::new(),
+            draining: VecDeque::new(),
+            ready: 0,
+            stopping: 0,
+            busy_ready: 0,
+            busy: 0,
+        }
+    }
+
+    pub(super) fn count(&self, state: State) -> u32 {
+        match state {
+            State::Starting => self.starting.len() as u32,
+            State::Ready => self.ready,
+            State::Draining => self.draining.len() as u32,
+            State::Stopping => self.stopping,
+        }
+    }
+
+    /// Starting or ready.
+    pub(super) fn warm(&self) -> u32 {
+        self.count(State::Starting) + self.ready
+    }
+
+    /// In any state.
+    pub(super) fn total(&self) -> u32 {
+        (self.places.len() - self.vacant.len()) as u32
+    }
+
+    /// With a call, in any state.
+    pub(super) fn busy(&self) -> u32 {
+        self.busy
+    }
+
+    pub(super) fn busy_ready(&self) -> u32 {
+        self.busy_ready
+    }
+
+    pub(super) fn get(&self, id: InstanceId) -> Option<&Instance> {
+        self.places.get(id.place as usize)?.as_ref().filter(|instance| instance.id == id)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Instance> {
+        self.places.iter().flatten()
+    }
+
+    pub(super) fn oldest_starting(&self) -> Option<&Instance> {
+        self.get(*self.starting.front()?)
+    }
+
+    pub(super) fn newest_starting(&self) -> Option<&Instance> {
+        self.get(*self.starting.back()?)
+    }
+
+    pub(super) fn oldest_draining(&self) -> Option<&Instance> {
+        self.get(*self.draining.front()?)
+    }
+
+    /// The ready instance that has been unused for longest.
+    pub(super) fn longest_idle(&self) -> Option<&Instance> {
+        self.free.iter().filter_map(|&id| self.get(id)).find(|instance| instance.calls == 0)
+    }
+
+    /// Under a limit the most recently freed, so that the others can retire. Without one, the least loaded.
+    pub(super) fn next_free(&self) -> Option<InstanceId> {
+        if self.concurrency > 0 {
+            return self.free.back().copied();
+        }
+        self.free.iter().rev().min_by_key(|&&id| self.get(id).map(|instance| instance.calls)).copied()
+    }
+
+    pub(super) fn add(&mut self, now: Time, version: u32) -> InstanceId {
+        let place = self.vacant.pop().unwrap_or_else(|| {
+            self.places.push(None);
+            self.places.len() as u32 - 1
+        });
+        self.last_serial = self.last_serial.wrapping_add(1);
+        let id = InstanceId { serial: self.last_serial, place };
+        self.places[place as usize] = Some(Instance {
+            id,
+            version,
+            started: now,
+            state: State::Starting,
+            since: now,
+            calls: 0,
+            last_used: now,
+            used: false,
+            served: false,
+        });
+        self.starting.push_back(id);
+        id
+    }
+
+    pub(super) fn remove(&mut self, id: InstanceId) -> Option<Instance> {
+        self.leave_state(id)?;
+        let instance = self.places[id.place as usize].take()?;
+        self.vacant.push(id.place);
+        self.busy -= u32::from(instance.calls > 0);
+        Some(instance)
+    }
+
+    fn leave_state(&mut self, id: InstanceId) -> Option<()> {
+        let instance = live(&mut self.places, id)?;
+        match instance.state {
+            State::Starting => unlist(&mut self.starting, id),
+            State::Draining => unlist(&mut self.draining, id),
+            State::Stopping => self.stopping -= 1,
+            State::Ready => {
+                self.ready -= 1;
+                self.busy_ready -= u32::from(instance.calls > 0);
+                unlist(&mut self.free, id);
+            }
+        }
+        Some(())
+    }
+
+    pub(super) fn set_state(&mut self, now: Time, id: InstanceId, state: State) {
+        self.leave_state(id);
+        let Some(instance) = live(&mut self.places, id) else { return };
+        let (has_calls, has_room) = (instance.calls > 0, has_room(instance, self.concurrency));
+        instance.state = state;
+        instance.since = now;
+        match state {
+            State::Starting => self.starting.push_back(id),
+            State::Draining => self.draining.push_back(id),
+            State::Stopping => self.stopping += 1,
+            State::Ready => {
+                instance.last_used = now;
+                self.ready += 1;
+                self.busy_ready += u32::from(has_calls);
+                self.free.extend(has_room.then_some(id));
+            }
+        }
+    }
+
+    /// Gives a call to a free instance. Returns when it became ready, if this is its first call.
+    pub(super) fn occupy(&mut self, id: InstanceId) -> Option<Time> {
+        let instance = live(&mut self.places, id)?;
+        instance.calls += 1;
+        if instance.calls == 1 {
+            self.busy += 1;
+            self.busy_ready += 1;
+        }
+        if !has_room(instance, self.concurrency) {
+            unlist(&mut self.free, id);
+        }
+        (!std::mem::replace(&mut instance.used, true)).then_some(instance.since)
+    }
+
+    /// Takes a call off an instance, if that still exists.
+    pub(super) fn release(&mut self, now: Time, id: InstanceId) -> Option<&mut Instance> {
+        let instance = live(&mut self.places, id)?;
+        let was_listed = has_room(instance, self.concurrency);
+        instance.calls -= 1;
+        instance.last_used = now;
+        let emptied = u32::from(instance.calls == 0);
+        self.busy -= emptied;
+        if instance.state == State::Ready {
+            self.busy_ready -= emptied;
+            if was_listed {
+                unlist(&mut self.free, id);
+            }
+            self.free.push_back(id);
+        }
+        Some(instance)
+    }
+}
+
+fn live(places: &mut [Option<Instance>], id: InstanceId) -> Option<&mut Instance> {
+    places.get_mut(id.place as usize)?.as_mut().filter(|instance| instance.id == id)
+}
+
+fn has_room(instance: &Instance, concurrency: u32) -> bool {
+    concurrency == 0 || instance.calls < concurrency
+}
+
+/// Nearly always at one of the ends, which keeps large pools cheap.
+fn unlist(list: &mut VecDeque<InstanceId>, id: InstanceId) {
+    if list.front() == Some(&id) {
+        list.pop_front();
+    } else if let Some(position) = list.iter().rposition(|&listed| listed == id) {
+        list.remove(position);
+    }
+}

@@ -1,0 +1,104 @@
+//! Turns what happens in a pool into demand records and instance time.
+
+use std::collections::VecDeque;
+
+use crate::{Demand, Span, Time, Usage};
+
+/// Bounds the memory behind `Demand::peak`, which stops growing here.
+const MOST_OVERLAPPING: usize = 1 << 16;
+
+/// The counts that have held since the pool last changed.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Levels {
+    pub(super) running: u32,
+    pub(super) waiting: u32,
+    pub(super) warm: u32,
+    pub(super) instances: u32,
+    pub(super) busy_instances: u32,
+}
+
+pub(super) struct Meter {
+    slot: Span,
+    slot_ends: Time,
+    through: Time,
+    pub(super) levels: Levels,
+    open: Demand,
+    /// Once reported, the open slot is reported again even if nothing is left to say, to replace that report.
+    open_was_reported: bool,
+    closed: Vec<(Time, Demand)>,
+    /// Arrivals within one usual duration of the latest.
+    overlapping: VecDeque<Time>,
+    pub(super) usage: Usage,
+}
+
+impl Meter {
+    pub(super) fn new(now: Time, slot: Span) -> Self {
+        Self {
+            slot,
+            slot_ends: now.floor(slot) + slot,
+            through: now,
+            levels: Levels::default(),
+            open: Demand::default(),
+            open_was_reported: false,
+            closed: Vec::new(),
+            overlapping: VecDeque::new(),
+            usage: Usage::default(),
+        }
+    }
+
+    /// Accounts for the time up to `now` at the present levels, closing the slots that it passes.
+    pub(super) fn advance(&mut self, now: Time) {
+        while now >= self.slot_ends {
+            self.count_until(self.slot_ends);
+            self.closed.extend(self.open_record());
+            (self.open, self.open_was_reported) = (Demand::default(), false);
+            let empty = self.levels.instances + self.levels.running + self.levels.waiting == 0;
+            self.slot_ends = if empty { now.floor(self.slot) } else { self.slot_ends } + self.slot;
+        }
+        self.count_until(now);
+    }
+
+    fn count_until(&mut self, time: Time) {
+        let elapsed = time - self.through;
+        self.through = time;
+        self.open.busy += elapsed * self.levels.running.into();
+        self.usage.busy += elapsed * self.levels.busy_instances.into();
+        self.usage.idle += elapsed * (self.levels.instances - self.levels.busy_instances).into();
+    }
+
+    pub(super) fn arrived(&mut self, now: Time, usual_duration: Span) {
+        while self.overlapping.front().is_some_and(|&at| at + usual_duration <= now) {
+            self.overlapping.pop_front();
+        }
+        if self.overlapping.len() < MOST_OVERLAPPING {
+            self.overlapping.push_back(now);
+        }
+        self.open.arrivals = self.open.arrivals.saturating_add(1);
+        self.open.peak = self.open.peak.max(self.overlapping.len() as u32);
+    }
+
+    pub(super) fn was_late(&mut self) {
+        self.open.late = self.open.late.saturating_add(1);
+    }
+
+    pub(super) fn finished(&mut self) {
+        self.open.finished = self.open.finished.saturating_add(1);
+    }
+
+    pub(super) fn start_took(&mut self, start_time: Span) {
+        self.open.start_time = self.open.start_time.max(start_time);
+    }
+
+    /// Hands over the closed slots, then the open one so far. Slots in which nothing happened are left out.
+    pub(super) fn take(&mut self) -> impl Iterator<Item = (Time, Demand)> {
+        let open = self.open_record();
+        self.open_was_reported = open.is_some();
+        self.closed.drain(..).chain(open)
+    }
+
+    fn open_record(&self) -> Option<(Time, Demand)> {
+        let Levels { running, waiting: queue, warm, .. } = self.levels;
+        let record = Demand { running, queue, warm, ..self.open };
+        (self.open_was_reported || record != Demand::default()).then_some((self.slot_ends - self.slot, record))
+    }
+}

@@ -1,0 +1,299 @@
+//! The state machine that queues calls, dispatches them, and starts and retires instances.
+
+mod backoff;
+mod estimates;
+mod instances;
+mod messages;
+mod meter;
+mod queue;
+mod sizing;
+
+use std::collections::VecDeque;
+
+use self::backoff::Backoff;
+use self::instances::{Instances, State};
+use self::meter::Meter;
+use self::queue::Waiting;
+use crate::{Demand, Plan, Policy, Reason, Settings, Slots, Span, Time, Usage};
+
+pub use self::backoff::{Exit, StartFailure};
+pub(crate) use self::estimates::Estimates;
+pub use self::estimates::Measured;
+pub use self::instances::InstanceId;
+pub use self::messages::{Action, Admission, Lease, PoolStatus, Refusal, Ticket};
+
+/// An instance that ends unasked sooner than this, without having served a call, is a failed start.
+const PROBATION: Span = Span::from_secs(10);
+
+/// One function's instances and waiting calls.
+///
+/// After each event the driver carries out every [`poll_action`](Self::poll_action), and arranges to
+/// call [`tick`](Self::tick) at [`wake_at`](Self::wake_at). Time that goes backwards counts as standing still.
+pub struct Pool<C> {
+    settings: Settings,
+    policy: Box<dyn Policy>,
+    plan: Option<Plan>,
+    now: Time,
+    instances: Instances,
+    version: u32,
+    /// Whether instances of an earlier version may still be starting or ready.
+    rolling: bool,
+    queue: VecDeque<Waiting<C>>,
+    last_ticket: Ticket,
+    /// Since when there has been a ready instance. The queue deadline runs only then.
+    serving_since: Time,
+    backoff: Backoff,
+    estimates: Estimates,
+    meter: Meter,
+    actions: VecDeque<Action<C>>,
+    target: u32,
+    reason: Reason,
+    wake_at: Time,
+    closed: bool,
+}
+
+impl<C> Pool<C> {
+    /// An empty pool under the policy that the settings name. It may have actions at once, for `min`.
+    pub fn new(now: Time, settings: Settings, slots: Slots) -> Self {
+        let policy = settings.policy.build(&settings, slots);
+        Self::with_policy(now, settings, slots, policy)
+    }
+
+    /// An empty pool under a policy of the caller's own.
+    pub fn with_policy(now: Time, settings: Settings, slots: Slots, policy: Box<dyn Policy>) -> Self {
+        let mut pool = Self {
+            instances: Instances::new(settings.concurrency),
+            settings,
+            policy,
+            plan: None,
+            now,
+            version: 0,
+            rolling: false,
+            queue: VecDeque::new(),
+            last_ticket: Ticket::default(),
+            serving_since: now,
+            backoff: Backoff::default(),
+            estimates: Estimates::default(),
+            meter: Meter::new(now, slots.length),
+            actions: VecDeque::new(),
+            target: 0,
+            reason: Reason::KeepAlive,
+            wake_at: Time::NEVER,
+            closed: false,
+        };
+        pool.settle();
+        pool
+    }
+
+    /// A call arrives. `waiter` is called only if it has to wait, so a warm call allocates nothing.
+    pub fn arrive(&mut self, now: Time, waiter: impl FnOnce() -> C) -> Admission {
+        self.advance(now);
+        self.estimates.arrived(self.now);
+        self.meter.arrived(self.now, self.estimates.usual_duration());
+        self.last_ticket.0 += 1;
+        let admission = self.admit(self.last_ticket, self.now, waiter);
+        self.settle();
+        admission
+    }
+
+    /// A waiting call's caller gave up. Returns nothing if the call has left the queue already.
+    pub fn withdraw(&mut self, now: Time, ticket: Ticket) -> Option<C> {
+        self.advance(now);
+        let position = self.queue.binary_search_by_key(&ticket, |waiting| waiting.ticket).ok();
+        let withdrawn = position.and_then(|position| self.queue.remove(position));
+        self.settle();
+        withdrawn.map(|waiting| waiting.call)
+    }
+
+    /// A call ended, with its last byte or with an error.
+    pub fn finish(&mut self, now: Time, lease: Lease) {
+        self.advance(now);
+        self.estimates.call_took(self.now - lease.dispatched);
+        self.meter.finished();
+        self.release(&lease, true);
+        self.settle();
+    }
+
+    /// The instance refused the connection, so nothing of the call reached it.
+    ///
+    /// The instance takes no calls until it is reported ready again, and the call keeps its turn.
+    pub fn bounce(&mut self, now: Time, lease: Lease, waiter: impl FnOnce() -> C) -> Admission {
+        self.advance(now);
+        if self.state_of(lease.instance) == Some(State::Ready) {
+            self.instances.set_state(self.now, lease.instance, State::Starting);
+        }
+        self.release(&lease, false);
+        let admission = self.admit(lease.ticket, lease.arrived, waiter);
+        self.settle();
+        admission
+    }
+
+    /// An instance that this pool did not ask for exists. Report it ready or gone like any other.
+    pub fn adopt(&mut self, now: Time) -> InstanceId {
+        self.advance(now);
+        let id = self.instances.add(self.now, self.version);
+        self.settle();
+        id
+    }
+
+    /// An instance accepts calls.
+    pub fn instance_ready(&mut self, now: Time, id: InstanceId) {
+        self.advance(now);
+        if let Some(instance) = self.instances.get(id).filter(|instance| instance.state == State::Starting) {
+            let is_current = instance.version == self.version;
+            if !instance.used {
+                let start_time = self.now - instance.started;
+                self.estimates.start_took(start_time);
+                self.meter.start_took(start_time);
+            }
+            if self.instances.count(State::Ready) == 0 {
+                self.serving_since = self.now;
+            }
+            self.instances.set_state(self.now, id, State::Ready);
+            self.backoff.instance_ready();
+            if is_current {
+                self.retire_one_outdated();
+            }
+        }
+        self.settle();
+    }
+
+    /// An instance has ended, asked or not. Leases on it must still be handed back. Returns whether it was asked.
+    pub fn instance_gone(&mut self, now: Time, id: InstanceId, exit: Exit) -> bool {
+        self.advance(now);
+        let was_asked = self.state_of(id) == Some(State::Stopping);
+        if let Some(instance) = self.instances.remove(id) {
+            let stillborn = match instance.state {
+                State::Starting => !instance.served,
+                State::Ready => !instance.served && self.now < instance.since + PROBATION,
+                State::Draining | State::Stopping => false,
+            };
+            if stillborn {
+                self.backoff.failed(self.now, instance.started, StartFailure::Ended(exit));
+            }
+        }
+        self.settle();
+        was_asked
+    }
+
+    /// Takes the scaler's latest advice in place of any before it.
+    pub fn follow(&mut self, now: Time, plan: Plan) {
+        self.advance(now);
+        self.plan = Some(plan);
+        self.settle();
+    }
+
+    /// Instances started from now on are of a new version. Each that becomes ready replaces an old one.
+    pub fn redeploy(&mut self, now: Time) {
+        self.advance(now);
+        self.version += 1;
+        self.rolling = true;
+        self.backoff = Backoff::default();
+        self.settle();
+    }
+
+    /// Refuses waiting and later calls, and retires every instance.
+    pub fn close(&mut self, now: Time) {
+        self.advance(now);
+        self.closed = true;
+        self.settle();
+    }
+
+    /// Time has passed.
+    pub fn tick(&mut self, now: Time) {
+        self.advance(now);
+        self.settle();
+    }
+
+    /// The next thing for the driver to do.
+    pub fn poll_action(&mut self) -> Option<Action<C>> {
+        self.actions.pop_front()
+    }
+
+    /// When [`tick`](Self::tick) is next due, if nothing happens before.
+    pub fn wake_at(&self) -> Time {
+        self.wake_at
+    }
+
+    /// Fills in what this pool has not measured yet from an earlier run.
+    pub fn remember(&mut self, earlier: Measured) {
+        let measured = &mut self.estimates.measured;
+        measured.duration = measured.duration.or(earlier.duration);
+        measured.start_time = measured.start_time.or(earlier.start_time);
+    }
+
+    /// Demand by the start of its slot: the slots closed since the last call, then the open one so far.
+    pub fn take_demand(&mut self, now: Time) -> impl Iterator<Item = (Time, Demand)> {
+        self.advance(now);
+        self.meter.take()
+    }
+
+    /// Instance time since the pool was made.
+    pub fn usage(&mut self, now: Time) -> Usage {
+        self.advance(now);
+        self.meter.usage
+    }
+
+    /// Instances that are starting or ready.
+    pub fn warm(&self) -> u32 {
+        self.instances.warm()
+    }
+
+    /// The pool at a glance.
+    pub fn status(&self) -> PoolStatus {
+        PoolStatus {
+            starting: self.instances.count(State::Starting),
+            ready: self.instances.count(State::Ready),
+            leaving: self.instances.total() - self.instances.warm(),
+            running: self.estimates.running(),
+            waiting: self.queue.len() as u32,
+            target: self.target,
+            reason: self.reason,
+            failure: self.backoff.failure.clone(),
+            measured: self.estimates.measured,
+        }
+    }
+
+    fn advance(&mut self, now: Time) {
+        self.now = self.now.max(now);
+        self.meter.advance(self.now);
+    }
+
+    fn state_of(&self, id: InstanceId) -> Option<State> {
+        self.instances.get(id).map(|instance| instance.state)
+    }
+
+    fn release(&mut self, lease: &Lease, served: bool) {
+        self.estimates.released(lease.dispatched);
+        let Some(instance) = self.instances.release(self.now, lease.instance) else { return };
+        if served && !std::mem::replace(&mut instance.served, true) {
+            self.backoff.instance_proved_itself();
+        }
+        // If every call so far has bounced, its start is not over and its first call is still to come.
+        instance.used = instance.served || instance.calls > 0;
+        if instance.state == State::Draining && instance.calls == 0 {
+            self.stop(lease.instance);
+        }
+    }
+
+    /// Restores every invariant after an event, and works out when to be woken.
+    fn settle(&mut self) {
+        self.wake_at = Time::NEVER;
+        self.expire_instances();
+        self.serve_queue();
+        self.resize();
+        self.schedule_deadlines();
+        self.meter.levels = meter::Levels {
+            running: self.estimates.running(),
+            waiting: self.queue.len() as u32,
+            warm: self.instances.warm(),
+            instances: self.instances.total(),
+            busy_instances: self.instances.busy(),
+        };
+    }
+
+    fn schedule_deadlines(&mut self) {
+        let deadlines = [self.queue_deadline(), self.start_deadline(), self.drain_deadline()];
+        self.wake_at = deadlines.into_iter().fold(self.wake_at, Time::min);
+    }
+}

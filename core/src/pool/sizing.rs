@@ -1,0 +1,148 @@
+//! How instances come and go: the policy's target, the user's limits, and the deadlines.
+
+use super::instances::{Instance, State};
+use super::{Action, InstanceId, Pool, StartFailure};
+use crate::{Decision, Load, Reason, Span, Surplus, Time};
+
+impl<C> Pool<C> {
+    pub(super) fn start_deadline(&self) -> Time {
+        self.instances.oldest_starting().map_or(Time::NEVER, |instance| instance.since + self.settings.start_timeout)
+    }
+
+    pub(super) fn drain_deadline(&self) -> Time {
+        self.instances.oldest_draining().map_or(Time::NEVER, |instance| instance.since + self.settings.drain_timeout)
+    }
+
+    pub(super) fn expire_instances(&mut self) {
+        while self.start_deadline() <= self.now
+            && let Some(&Instance { id, started, .. }) = self.instances.oldest_starting()
+        {
+            self.backoff.failed(self.now, started, StartFailure::Deadline(self.settings.start_timeout));
+            self.retire(id);
+        }
+        while self.drain_deadline() <= self.now
+            && let Some(&Instance { id, .. }) = self.instances.oldest_draining()
+        {
+            self.stop(id);
+        }
+    }
+
+    pub(super) fn resize(&mut self) {
+        let decision = self.decide();
+        (self.target, self.reason) = (decision.target, decision.reason);
+        self.wake_at = self.wake_at.min(decision.wake_at);
+
+        self.shrink_to(self.settings.max);
+        match decision.surplus {
+            // During a roll-out the pool is above its target on purpose.
+            Surplus::AtOnce if self.rolling && !self.closed => {}
+            Surplus::AtOnce => self.shrink_to(self.target),
+            Surplus::AfterIdle(idle) => self.retire_unused(idle),
+        }
+        let outdated = if self.rolling { self.roll_out() } else { 0 };
+        self.grow(self.target.saturating_sub(self.instances.warm() - outdated));
+    }
+
+    fn decide(&mut self) -> Decision {
+        if self.closed {
+            return Decision { target: 0, surplus: Surplus::AtOnce, reason: Reason::Closed, wake_at: Time::NEVER };
+        }
+        let starting_for = self.instances.oldest_starting().map_or(Span::ZERO, |instance| self.now - instance.since);
+        let load = Load {
+            settings: &self.settings,
+            ready: self.instances.count(State::Ready),
+            starting: self.instances.count(State::Starting),
+            busy: self.instances.busy_ready(),
+            running: self.estimates.running(),
+            waiting: self.queue.len() as u32,
+            start_time: self.estimates.start_time().max(starting_for),
+            plan: self.plan.as_ref().filter(|_| !self.backoff.is_conclusive()),
+            estimates: &self.estimates,
+        };
+        let decision = self.policy.decide(self.now, &load);
+        if decision.target > self.settings.max {
+            Decision { target: self.settings.max, reason: Reason::Max, ..decision }
+        } else if decision.target < self.settings.min {
+            Decision { target: self.settings.min, reason: Reason::Min, ..decision }
+        } else {
+            decision
+        }
+    }
+
+    fn grow(&mut self, missing: u32) {
+        let mut starts = missing.min(self.settings.max.saturating_sub(self.instances.total()));
+        if starts > 0 && self.backoff.failure.is_some() {
+            if self.now < self.backoff.retry_at {
+                self.wake_at = self.wake_at.min(self.backoff.retry_at);
+                return;
+            }
+            // One trial at a time, until one succeeds.
+            starts = u32::from(self.instances.count(State::Starting) == 0);
+        }
+        for _ in 0..starts {
+            let id = self.instances.add(self.now, self.version);
+            self.actions.push_back(Action::Start(id));
+        }
+    }
+
+    fn shrink_to(&mut self, count: u32) {
+        while self.instances.warm() > count {
+            let ready = || self.instances.iter().filter(|instance| instance.state == State::Ready);
+            let victim = (self.instances.newest_starting())
+                .or_else(|| self.instances.longest_idle())
+                .or_else(|| ready().min_by_key(|instance| instance.calls));
+            let Some(&Instance { id, .. }) = victim else { return };
+            self.retire(id);
+        }
+    }
+
+    fn retire_unused(&mut self, idle: Span) {
+        while self.instances.count(State::Ready) > self.target
+            && let Some(&Instance { id, last_used, .. }) = self.instances.longest_idle()
+        {
+            if self.now < last_used + idle {
+                self.wake_at = self.wake_at.min(last_used + idle);
+                return;
+            }
+            self.stop(id);
+        }
+    }
+
+    /// Retires the old instances that are not needed, and returns how many remain.
+    fn roll_out(&mut self) -> u32 {
+        while self.instances.count(State::Ready) > self.target && self.retire_one_outdated() {}
+        let is_replacing = self.instances.total() > self.instances.count(State::Ready);
+        if self.instances.total() >= self.settings.max && !is_replacing {
+            self.retire_one_outdated();
+        }
+        let outdated = self.outdated().count() as u32;
+        self.rolling = outdated > 0;
+        outdated
+    }
+
+    pub(super) fn retire_one_outdated(&mut self) -> bool {
+        if !self.rolling {
+            return false;
+        }
+        let victim = self.outdated().min_by_key(|instance| instance.calls).map(|instance| instance.id);
+        victim.inspect(|&id| self.retire(id)).is_some()
+    }
+
+    fn outdated(&self) -> impl Iterator<Item = &Instance> {
+        let is_warm = |instance: &&Instance| matches!(instance.state, State::Starting | State::Ready);
+        self.instances.iter().filter(is_warm).filter(|instance| instance.version != self.version)
+    }
+
+    fn retire(&mut self, id: InstanceId) {
+        if self.instances.get(id).is_some_and(|instance| instance.calls > 0) {
+            self.instances.set_state(self.now, id, State::Draining);
+        } else {
+            self.stop(id);
+        }
+    }
+
+    pub(super) fn stop(&mut self, id: InstanceId) {
+        self.instances.set_state(self.now, id, State::Stopping);
+        self.actions.push_back(Action::Stop(id));
+    }
+}

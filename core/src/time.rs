@@ -1,0 +1,240 @@
+//! Instants and durations in whole microseconds, so that replays are exact and arithmetic is cheap.
+
+use std::fmt;
+use std::ops::{Add, AddAssign, Div, Mul, Sub};
+use std::str::FromStr;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+const MICROS_PER_SECOND: u64 = 1_000_000;
+
+/// An instant: microseconds since the Unix epoch in a gateway, or since the start of a trace.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Time(u64);
+
+impl Time {
+    /// The epoch.
+    pub const ZERO: Self = Self(0);
+    /// Later than every real instant: the deadline of something that has none.
+    pub const NEVER: Self = Self(u64::MAX);
+
+    /// The instant this many microseconds after the epoch.
+    pub const fn from_micros(micros: u64) -> Self {
+        Self(micros)
+    }
+
+    /// Microseconds since the epoch.
+    pub const fn as_micros(self) -> u64 {
+        self.0
+    }
+
+    /// The latest multiple of `step` that is not after this instant.
+    pub const fn floor(self, step: Span) -> Self {
+        Self(self.0 - self.0 % step.0)
+    }
+
+    /// How many whole `step`s lie between the epoch and this instant.
+    pub const fn index(self, step: Span) -> u64 {
+        self.0 / step.0
+    }
+}
+
+impl From<SystemTime> for Time {
+    fn from(time: SystemTime) -> Self {
+        Self::ZERO + Span::from(time.duration_since(UNIX_EPOCH).unwrap_or_default())
+    }
+}
+
+/// A length of time, written as `500ms`, `30s`, `1h30m`, `8d` or `never`. Arithmetic saturates.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Span(u64);
+
+impl Span {
+    /// No time.
+    pub const ZERO: Self = Self(0);
+    /// One second.
+    pub const SECOND: Self = Self::from_secs(1);
+    /// One minute.
+    pub const MINUTE: Self = Self::from_secs(60);
+    /// One day.
+    pub const DAY: Self = Self::from_secs(86_400);
+    /// A limit that is never reached.
+    pub const FOREVER: Self = Self(u64::MAX);
+
+    /// This many microseconds.
+    pub const fn from_micros(micros: u64) -> Self {
+        Self(micros)
+    }
+
+    /// This many milliseconds.
+    pub const fn from_millis(millis: u64) -> Self {
+        Self(millis.saturating_mul(1000))
+    }
+
+    /// This many seconds.
+    pub const fn from_secs(seconds: u64) -> Self {
+        Self(seconds.saturating_mul(MICROS_PER_SECOND))
+    }
+
+    /// This many seconds, to the nearest microsecond. Negative numbers and NaN give zero.
+    pub fn from_secs_f64(seconds: f64) -> Self {
+        Self((seconds * MICROS_PER_SECOND as f64).round() as u64)
+    }
+
+    /// In microseconds.
+    pub const fn as_micros(self) -> u64 {
+        self.0
+    }
+
+    /// In seconds.
+    pub fn as_secs_f64(self) -> f64 {
+        self.0 as f64 / MICROS_PER_SECOND as f64
+    }
+
+    /// This span as a multiple of `other`.
+    pub fn ratio(self, other: Self) -> f64 {
+        self.0 as f64 / other.0 as f64
+    }
+}
+
+impl Add<Span> for Time {
+    type Output = Self;
+    fn add(self, span: Span) -> Self {
+        Self(self.0.saturating_add(span.0))
+    }
+}
+
+impl Sub<Span> for Time {
+    type Output = Self;
+    fn sub(self, span: Span) -> Self {
+        Self(self.0.saturating_sub(span.0))
+    }
+}
+
+impl Sub for Time {
+    type Output = Span;
+    fn sub(self, earlier: Self) -> Span {
+        Span(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl Add for Span {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
+impl AddAssign for Span {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl Sub for Span {
+    type Output = Self;
+    fn sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+}
+
+impl Mul<u64> for Span {
+    type Output = Self;
+    fn mul(self, times: u64) -> Self {
+        Self(self.0.saturating_mul(times))
+    }
+}
+
+impl Div<u64> for Span {
+    type Output = Self;
+    fn div(self, parts: u64) -> Self {
+        Self(self.0 / parts)
+    }
+}
+
+impl From<Duration> for Span {
+    fn from(duration: Duration) -> Self {
+        Self(u64::try_from(duration.as_micros()).unwrap_or(u64::MAX))
+    }
+}
+
+impl From<Span> for Duration {
+    fn from(span: Span) -> Self {
+        Self::from_micros(span.0)
+    }
+}
+
+const EXPECTED_SPAN: &str = r#"a duration with a unit, such as "500ms", "30s", "10m", "12h" or "8d""#;
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // In lower case, or "10M" would be read as ten months.
+        match text.trim().to_ascii_lowercase().as_str() {
+            "never" => Ok(Self::FOREVER),
+            lower => humantime::parse_duration(lower)
+                .map(Self::from)
+                .map_err(|_| format!("expected {EXPECTED_SPAN}, found {text:?}")),
+        }
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const UNITS: [(u64, &str); 5] =
+            [(86_400_000_000, "d"), (3_600_000_000, "h"), (60_000_000, "m"), (1_000_000, "s"), (1000, "ms")];
+        match UNITS.iter().find(|(size, _)| self.0.is_multiple_of(*size)) {
+            _ if self.0 == 0 => f.write_str("0s"),
+            _ if *self == Self::FOREVER => f.write_str("never"),
+            Some((size, unit)) => write!(f, "{}{unit}", self.0 / size),
+            None => write!(f, "{}us", self.0),
+        }
+    }
+}
+
+impl Serialize for Span {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Text;
+        impl de::Visitor<'_> for Text {
+            type Value = Span;
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(EXPECTED_SPAN)
+            }
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Span, E> {
+                text.parse().map_err(E::custom)
+            }
+        }
+        deserializer.deserialize_str(Text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spans_are_read_as_people_write_them() {
+        for (text, seconds) in [("30s", 30), ("10M", 600), (" 1h 30m ", 5400), ("1.5h", 5400), ("8d", 691_200)] {
+            assert_eq!(text.parse(), Ok(Span::from_secs(seconds)), "{text}");
+        }
+        for text in ["", "10", "-5s", "soon"] {
+            assert!(text.parse::<Span>().unwrap_err().contains("with a unit"), "{text}");
+        }
+    }
+
+    #[test]
+    fn spans_survive_being_written_and_read() {
+        for micros in [0, 1, 1500, 250_000, 90_000_000, 86_400_000_000, u64::MAX] {
+            let span = Span::from_micros(micros);
+            assert_eq!(span.to_string().parse(), Ok(span));
+        }
+    }
+}

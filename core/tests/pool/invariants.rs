@@ -1,0 +1,300 @@
+//! Random event sequences, checked after every step against a ledger kept only from the pool's actions.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use preheat_core::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+#[derive(Clone, Debug)]
+enum Event {
+    Arrive,
+    Finish(usize),
+    Bounce(usize),
+    Withdraw(usize),
+    Ready(usize),
+    Stopped(usize),
+    Crash(usize),
+    Adopt,
+    Redeploy,
+    Advise(u32),
+    Wait(u64),
+}
+
+fn event() -> impl Strategy<Value = Event> {
+    let pick = || 0..64_usize;
+    prop_oneof![
+        20 => Just(Event::Arrive),
+        12 => pick().prop_map(Event::Finish),
+        2 => pick().prop_map(Event::Bounce),
+        2 => pick().prop_map(Event::Withdraw),
+        12 => pick().prop_map(Event::Ready),
+        6 => pick().prop_map(Event::Stopped),
+        1 => pick().prop_map(Event::Crash),
+        1 => Just(Event::Adopt),
+        1 => Just(Event::Redeploy),
+        4 => (0..8_u32).prop_map(Event::Advise),
+        8 => (1..500_u64).prop_map(Event::Wait),
+        3 => (500..20_000_u64).prop_map(Event::Wait),
+    ]
+}
+
+/// `None` is a policy that jumps to whatever was last advised, which drains busy instances often.
+fn settings() -> impl Strategy<Value = (Settings, Option<PolicySpec>)> {
+    let policy = prop_oneof![
+        Just(None),
+        Just(Some(PolicySpec::HprlCas)),
+        Just(Some(PolicySpec::KeepAlive { idle: None })),
+        Just(Some(PolicySpec::Kpa { delay: Span::ZERO })),
+    ];
+    (0..4_u32, 0..3_u32, 1..5_u32, 1..12_u32, policy).prop_map(|(concurrency, min, above_min, queue, policy)| {
+        let settings = Settings {
+            concurrency,
+            min,
+            max: min + above_min,
+            queue,
+            idle: Span::from_secs(3),
+            queue_timeout: Span::from_secs(8),
+            start_timeout: Span::from_secs(10),
+            drain_timeout: Span::from_secs(4),
+            ..Settings::default()
+        };
+        (settings, policy)
+    })
+}
+
+struct Erratic(Arc<AtomicU32>);
+
+impl Policy for Erratic {
+    fn decide(&mut self, _: Time, _: &Load<'_>) -> Decision {
+        let target = self.0.load(Ordering::Relaxed);
+        Decision { target, surplus: Surplus::AtOnce, reason: Reason::Stable, wake_at: Time::NEVER }
+    }
+}
+
+#[derive(Default)]
+struct Known {
+    ready: bool,
+    stopped: bool,
+    last_dispatch: Time,
+}
+
+struct World {
+    pool: Pool<u32>,
+    settings: Settings,
+    advice: Arc<AtomicU32>,
+    now: Time,
+    instances: BTreeMap<InstanceId, Known>,
+    calls: u32,
+    waiting: BTreeMap<u32, Ticket>,
+    running: Vec<(u32, Lease)>,
+    ended: BTreeSet<u32>,
+    arrivals_by_slot: BTreeMap<Time, u32>,
+}
+
+impl World {
+    fn new(settings: Settings, policy: Option<PolicySpec>) -> Self {
+        let slots = Slots { length: Span::SECOND };
+        let advice = Arc::new(AtomicU32::new(1));
+        let pool = match policy {
+            Some(policy) => Pool::new(Time::ZERO, Settings { policy, ..settings.clone() }, slots),
+            None => Pool::with_policy(Time::ZERO, settings.clone(), slots, Box::new(Erratic(advice.clone()))),
+        };
+        let mut world = Self {
+            pool,
+            settings,
+            advice,
+            now: Time::ZERO,
+            instances: BTreeMap::new(),
+            calls: 0,
+            waiting: BTreeMap::new(),
+            running: Vec::new(),
+            ended: BTreeSet::new(),
+            arrivals_by_slot: BTreeMap::new(),
+        };
+        world.check();
+        world
+    }
+
+    fn instance(&self, pick: usize, wanted: impl Fn(&Known) -> bool) -> Option<InstanceId> {
+        let ids: Vec<_> = self.instances.iter().filter(|(_, known)| wanted(known)).map(|(id, _)| *id).collect();
+        ids.get(pick % ids.len().max(1)).copied()
+    }
+
+    fn take_running(&mut self, pick: usize) -> Option<(u32, Lease)> {
+        (!self.running.is_empty()).then(|| self.running.swap_remove(pick % self.running.len()))
+    }
+
+    fn calls_on(&self, id: InstanceId) -> u32 {
+        self.running.iter().filter(|(_, lease)| lease.instance == id).count() as u32
+    }
+
+    fn apply(&mut self, event: &Event) {
+        let now = self.now;
+        match *event {
+            Event::Arrive => {
+                self.calls += 1;
+                let call = self.calls;
+                let admission = self.pool.arrive(now, || call);
+                self.admitted(call, admission);
+            }
+            Event::Finish(pick) => {
+                let Some((call, lease)) = self.take_running(pick) else { return };
+                self.pool.finish(now, lease);
+                self.end(call);
+            }
+            Event::Bounce(pick) => {
+                let Some((call, lease)) = self.take_running(pick) else { return };
+                self.instances.entry(lease.instance).and_modify(|known| known.ready = false);
+                let admission = self.pool.bounce(now, lease, || call);
+                self.admitted(call, admission);
+            }
+            Event::Withdraw(pick) => {
+                let Some((&call, &ticket)) = self.waiting.iter().nth(pick % self.waiting.len().max(1)) else { return };
+                assert_eq!(self.pool.withdraw(now, ticket), Some(call));
+                self.waiting.remove(&call);
+                self.end(call);
+            }
+            Event::Ready(pick) => {
+                let Some(id) = self.instance(pick, |known| !known.ready) else { return };
+                self.instances.entry(id).and_modify(|known| known.ready = true);
+                self.pool.instance_ready(now, id);
+            }
+            Event::Stopped(pick) | Event::Crash(pick) => {
+                let Some(id) = self.instance(pick, |known| known.stopped || matches!(event, Event::Crash(_))) else {
+                    return;
+                };
+                self.instances.remove(&id);
+                self.pool.instance_gone(now, id, Exit::Code(1));
+            }
+            Event::Adopt => drop(self.instances.insert(self.pool.adopt(now), Known::default())),
+            Event::Redeploy => self.pool.redeploy(now),
+            Event::Advise(warm) => {
+                self.advice.store(warm, Ordering::Relaxed);
+                let steps = vec![Step { from: now, warm }];
+                self.pool.follow(now, Plan { steps, expires: now + Span::from_secs(5) });
+            }
+            Event::Wait(millis) => self.wait(Span::from_millis(millis)),
+        }
+        self.check();
+    }
+
+    /// Ticks only when the pool asked to be woken, so a deadline that it fails to schedule is missed.
+    fn wait(&mut self, span: Span) {
+        let until = self.now + span;
+        while self.pool.wake_at() <= until {
+            self.now = self.pool.wake_at();
+            self.pool.tick(self.now);
+            self.check();
+        }
+        self.now = until;
+    }
+
+    fn admitted(&mut self, call: u32, admission: Admission) {
+        match admission {
+            Admission::Dispatched(lease) => self.run(call, lease),
+            Admission::Queued(ticket) => assert!(self.waiting.insert(call, ticket).is_none()),
+            Admission::Refused(_) => self.end(call),
+        }
+    }
+
+    fn run(&mut self, call: u32, lease: Lease) {
+        assert!(self.waiting.keys().all(|&other| other > call), "call {call} overtook an earlier one");
+        assert!(!self.ended.contains(&call) && self.running.iter().all(|(other, _)| *other != call), "served twice");
+        let known = self.instances.get_mut(&lease.instance).expect("dispatched to an instance that is gone");
+        assert!(known.ready && !known.stopped, "dispatched to an instance that takes no calls");
+        known.last_dispatch = self.now;
+        self.running.push((call, lease));
+    }
+
+    fn end(&mut self, call: u32) {
+        assert!(self.ended.insert(call), "call {call} ended twice");
+    }
+
+    fn perform(&mut self, action: Action<u32>) {
+        match action {
+            Action::Dispatch(call, lease) => {
+                assert!(self.waiting.remove(&call).is_some());
+                self.run(call, lease);
+            }
+            Action::Refuse(call, _) => {
+                assert!(self.waiting.remove(&call).is_some());
+                self.end(call);
+            }
+            Action::Start(id) => {
+                assert!(self.instances.insert(id, Known::default()).is_none(), "an id was used twice");
+                assert!(self.instances.len() as u32 <= self.settings.max, "started beyond max");
+            }
+            Action::Stop(id) => {
+                let is_busy = self.calls_on(id) > 0;
+                let known = self.instances.get_mut(&id).expect("stopped an instance that is gone");
+                assert!(!std::mem::replace(&mut known.stopped, true), "stopped twice");
+                let drained = self.now >= known.last_dispatch + self.settings.drain_timeout;
+                assert!(!is_busy || drained, "a busy instance was stopped before its drain deadline");
+            }
+        }
+    }
+
+    fn check(&mut self) {
+        while let Some(action) = self.pool.poll_action() {
+            self.perform(action);
+        }
+        let (status, settings) = (self.pool.status(), &self.settings);
+        assert!(self.pool.wake_at() > self.now, "the pool would spin");
+        assert_eq!((status.waiting, status.running), (self.waiting.len() as u32, self.running.len() as u32));
+        assert_eq!(self.calls as usize, self.waiting.len() + self.running.len() + self.ended.len(), "a call was lost");
+        assert_eq!(status.starting + status.ready + status.leaving, self.instances.len() as u32);
+        assert!(status.waiting <= settings.queue);
+
+        let limit = if settings.concurrency == 0 { u32::MAX } else { settings.concurrency };
+        assert!(self.instances.keys().all(|&id| self.calls_on(id) <= limit), "over the concurrency limit");
+
+        // The ledger cannot see which instances are draining, but those are never idle, and it knows how many.
+        let live = || self.instances.iter().filter(|(_, known)| known.ready && !known.stopped);
+        let draining = status.leaving - self.instances.values().filter(|known| known.stopped).count() as u32;
+        if status.waiting > 0 {
+            assert!(live().all(|(&id, _)| self.calls_on(id) > 0), "a call waits beside an idle instance");
+            let with_room = live().filter(|(id, _)| self.calls_on(**id) < limit).count() as u32;
+            assert!(with_room <= draining, "a call waits beside an instance with room");
+        }
+
+        let warm = status.starting + status.ready;
+        assert!(warm <= settings.max, "above max");
+        let cannot_start =
+            status.failure.is_some() || status.reason == Reason::Closed || self.instances.len() as u32 >= settings.max;
+        assert!(warm >= settings.min || cannot_start, "below min");
+
+        self.arrivals_by_slot.extend(self.pool.take_demand(self.now).map(|(slot, demand)| (slot, demand.arrivals)));
+        assert_eq!(self.arrivals_by_slot.values().sum::<u32>(), self.calls, "demand is not exact");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 1000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn invariants_hold_and_every_wait_ends((settings, policy) in settings(), events in prop::collection::vec(event(), 0..200)) {
+        let mut world = World::new(settings, policy);
+        events.iter().for_each(|event| world.apply(event));
+        world.wait(world.settings.start_timeout + world.settings.queue_timeout);
+        prop_assert!(world.waiting.is_empty());
+    }
+
+    #[test]
+    fn closing_stops_everything_by_the_drain_deadline((settings, policy) in settings(), events in prop::collection::vec(event(), 0..100)) {
+        let mut world = World::new(settings, policy);
+        events.iter().for_each(|event| world.apply(event));
+        world.pool.close(world.now);
+        world.check();
+        prop_assert!(world.waiting.is_empty());
+        world.wait(world.settings.drain_timeout);
+        prop_assert!(world.instances.values().all(|known| known.stopped));
+    }
+}

@@ -1,0 +1,5 @@
+//! The pool, driven in virtual time.
+#![allow(clippy::unwrap_used)]
+
+mod invariants;
+mod timelines;

@@ -1,0 +1,288 @@
+//! Scripted situations, most of them faults that users of other autoscalers have met.
+
+use std::collections::BTreeMap;
+
+use preheat_core::*;
+
+fn secs(seconds: f64) -> Time {
+    Time::ZERO + Span::from_secs_f64(seconds)
+}
+
+enum Due {
+    Ready(InstanceId),
+    Crash(InstanceId),
+    Finish(Lease),
+}
+
+/// A pool whose instances and calls take fixed times.
+struct Rig {
+    pool: Pool<()>,
+    now: Time,
+    start_time: Span,
+    duration: Span,
+    broken: bool,
+    due: BTreeMap<(Time, usize), Due>,
+    scheduled: usize,
+    starts: Vec<(Time, InstanceId)>,
+    stops: Vec<(Time, InstanceId)>,
+    /// (wait, instance) of each call that ended well.
+    served: Vec<(Span, InstanceId)>,
+    refused: Vec<(Time, Refusal)>,
+}
+
+impl Rig {
+    fn new(settings: Settings, start_time: f64, duration: f64) -> Self {
+        Self {
+            pool: Pool::new(Time::ZERO, settings, Slots { length: Span::MINUTE }),
+            now: Time::ZERO,
+            start_time: Span::from_secs_f64(start_time),
+            duration: Span::from_secs_f64(duration),
+            broken: false,
+            due: BTreeMap::new(),
+            scheduled: 0,
+            starts: Vec::new(),
+            stops: Vec::new(),
+            served: Vec::new(),
+            refused: Vec::new(),
+        }
+    }
+
+    fn schedule(&mut self, after: Span, due: Due) {
+        self.scheduled += 1;
+        self.due.insert((self.now + after, self.scheduled), due);
+    }
+
+    fn call_at(&mut self, seconds: f64) {
+        self.run_until(seconds);
+        match self.pool.arrive(self.now, || ()) {
+            Admission::Dispatched(lease) => self.schedule(self.duration, Due::Finish(lease)),
+            Admission::Queued(_) => {}
+            Admission::Refused(refusal) => self.refused.push((self.now, refusal)),
+        }
+    }
+
+    fn advise(&mut self, steps: &[(f64, u32)], expires: f64) {
+        let steps = steps.iter().map(|&(from, warm)| Step { from: secs(from), warm }).collect();
+        self.pool.follow(self.now, Plan { steps, expires: secs(expires) });
+    }
+
+    fn run_until(&mut self, seconds: f64) {
+        loop {
+            while let Some(action) = self.pool.poll_action() {
+                self.perform(action);
+            }
+            let next_due = self.due.keys().next().map_or(Time::NEVER, |key| key.0);
+            self.now = next_due.min(self.pool.wake_at()).min(secs(seconds));
+            if next_due == self.now {
+                match self.due.pop_first().expect("something is due").1 {
+                    Due::Ready(id) => self.pool.instance_ready(self.now, id),
+                    Due::Crash(id) => assert!(!self.pool.instance_gone(self.now, id, Exit::Code(3))),
+                    Due::Finish(lease) => {
+                        self.served.push((lease.dispatched - lease.arrived, lease.instance));
+                        self.pool.finish(self.now, lease);
+                    }
+                }
+            } else if self.pool.wake_at() == self.now {
+                self.pool.tick(self.now);
+            } else {
+                return;
+            }
+        }
+    }
+
+    fn perform(&mut self, action: Action<()>) {
+        match action {
+            Action::Dispatch((), lease) => self.schedule(self.duration, Due::Finish(lease)),
+            Action::Refuse((), refusal) => self.refused.push((self.now, refusal)),
+            Action::Start(id) => {
+                self.starts.push((self.now, id));
+                self.schedule(self.start_time, if self.broken { Due::Crash(id) } else { Due::Ready(id) });
+            }
+            Action::Stop(id) => {
+                self.stops.push((self.now, id));
+                self.pool.instance_gone(self.now, id, Exit::Code(0));
+            }
+        }
+    }
+}
+
+fn idle(seconds: u64) -> Settings {
+    Settings { idle: Span::from_secs(seconds), ..Settings::default() }
+}
+
+/// That the gateway finds out promptly is a matter of milliseconds, and left to `make bench`.
+#[test]
+fn case_3_a_waiting_call_is_dispatched_the_instant_its_instance_is_ready() {
+    for policy in ["hprl-cas", "keep-alive", "kpa"] {
+        let mut rig = Rig::new(Settings { policy: policy.parse().unwrap(), ..Settings::default() }, 0.123_457, 0.1);
+        rig.call_at(0.3);
+        rig.run_until(1.0);
+        assert_eq!(rig.served[0].0, rig.start_time, "{policy}");
+    }
+}
+
+#[test]
+fn case_4_a_backlog_is_not_demand() {
+    let mut rig = Rig::new(Settings::default(), 10.0, 0.1);
+    rig.pool.remember(Measured { duration: Some(rig.duration), start_time: None });
+    (0..120).for_each(|call| rig.call_at(f64::from(call) / 2.0));
+    rig.run_until(61.0);
+    assert_eq!(rig.served.len(), 120);
+    assert!(rig.starts.len() <= 2, "{} instances started", rig.starts.len());
+}
+
+#[test]
+fn calls_that_turn_out_slow_get_more_instances() {
+    let mut rig = Rig::new(Settings::default(), 1.0, 30.0);
+    (0..8).for_each(|_| rig.call_at(0.0));
+    rig.run_until(10.0);
+    assert_eq!(rig.pool.status().running, 8);
+}
+
+#[test]
+fn case_5_a_slow_start_outlives_a_short_idle_period() {
+    for policy in ["hprl-cas", "keep-alive", "kpa"] {
+        let mut rig = Rig::new(Settings { policy: policy.parse().unwrap(), ..idle(5) }, 30.0, 0.1);
+        rig.call_at(0.0);
+        rig.run_until(31.0);
+        assert_eq!(rig.served, [(Span::from_secs(30), rig.starts[0].1)], "{policy}");
+    }
+}
+
+#[test]
+fn case_7_the_idle_instances_go_and_the_busy_one_stays() {
+    let mut rig = Rig::new(Settings::default(), 2.0, 100.0);
+    rig.advise(&[(0.0, 6), (20.0, 1)], 500.0);
+    rig.call_at(10.0);
+    rig.run_until(200.0);
+    assert_eq!(rig.stops.len(), 5);
+    assert!(rig.stops.iter().all(|&(at, id)| at == secs(20.0) && id != rig.served[0].1));
+}
+
+#[test]
+fn case_9_failing_starts_back_off_pause_prewarming_and_recover() {
+    let mut rig = Rig::new(Settings::default(), 0.05, 0.1);
+    rig.broken = true;
+    rig.advise(&[(0.0, 3)], 1000.0);
+    rig.run_until(100.0);
+    assert_eq!(rig.starts.len(), 4, "three together, one more try, then no more pre-warming");
+
+    (0..600).for_each(|call| rig.call_at(100.0 + f64::from(call) / 10.0));
+    rig.run_until(160.0);
+    let failure = StartFailure::Ended(Exit::Code(3));
+    assert_eq!(rig.refused.len(), 600);
+    assert!(rig.refused.iter().all(|(_, why)| matches!(why, Refusal::CannotStart { failure: f, .. } if *f == failure)));
+    assert!(rig.starts.len() <= 16, "{} starts in a minute", rig.starts.len());
+    assert_eq!(rig.pool.status().failure, Some(failure));
+
+    rig.broken = false;
+    rig.call_at(171.0);
+    rig.run_until(172.0);
+    assert_eq!((rig.served.len(), rig.pool.status().ready, rig.pool.status().failure), (1, 3, None));
+}
+
+#[test]
+fn a_start_that_never_ends_meets_the_start_deadline_not_the_queues() {
+    let settings = Settings { queue_timeout: Span::SECOND, start_timeout: Span::from_secs(20), ..Settings::default() };
+    let mut rig = Rig::new(settings, 1e6, 0.1);
+    rig.call_at(0.0);
+    rig.run_until(100.0);
+    let failure = StartFailure::Deadline(Span::from_secs(20));
+    assert_eq!(rig.refused, [(secs(20.0), Refusal::CannotStart { failure, retry_in: Span::from_millis(100) })]);
+    assert_eq!(rig.pool.warm(), 0);
+}
+
+#[test]
+fn the_queue_is_bounded_in_size_and_time() {
+    let settings = Settings { max: 1, queue: 2, queue_timeout: Span::from_secs(5), ..Settings::default() };
+    let mut rig = Rig::new(settings, 1.0, 100.0);
+    (0..3).for_each(|_| rig.call_at(0.0));
+    rig.run_until(50.0);
+    assert_eq!(rig.refused, [(secs(0.0), Refusal::QueueFull), (secs(6.0), Refusal::QueueDeadline)]);
+}
+
+#[test]
+fn above_a_plan_an_instance_lingers_for_its_start_time_and_without_one_for_idle() {
+    for (planned, stops_at) in [(true, 41.0), (false, 621.0)] {
+        let mut rig = Rig::new(Settings::default(), 20.0, 1.0);
+        if planned {
+            rig.advise(&[(0.0, 0)], 1000.0);
+        }
+        rig.call_at(0.0);
+        rig.run_until(900.0);
+        assert_eq!(rig.stops[0].0, secs(stops_at));
+    }
+}
+
+#[test]
+fn an_expired_plan_dips_no_pool() {
+    let mut rig = Rig::new(idle(60), 1.0, 1.0);
+    rig.advise(&[(0.0, 3)], 300.0);
+    rig.run_until(359.0);
+    assert_eq!((rig.pool.warm(), rig.pool.status().reason), (3, Reason::PlanExpired));
+    rig.run_until(360.0);
+    assert_eq!(rig.pool.warm(), 0);
+}
+
+#[test]
+fn the_size_that_a_surprise_needed_is_held() {
+    let mut rig = Rig::new(Settings::default(), 2.0, 5.0);
+    rig.pool.remember(Measured { duration: Some(rig.duration), start_time: Some(rig.start_time) });
+    rig.advise(&[(0.0, 0)], 1000.0);
+    (0..4).for_each(|_| rig.call_at(0.0));
+    rig.run_until(299.0);
+    assert_eq!((rig.pool.warm(), rig.pool.status().reason), (4, Reason::Surprise));
+    rig.run_until(303.0);
+    assert_eq!(rig.pool.warm(), 0);
+}
+
+#[test]
+fn calls_take_the_most_recently_freed_instance_so_that_the_others_retire() {
+    let mut rig = Rig::new(Settings { policy: PolicySpec::KeepAlive { idle: None }, ..idle(10) }, 1.0, 0.5);
+    (0..3).for_each(|_| rig.call_at(0.0));
+    (2..20).for_each(|second| rig.call_at(second.into()));
+    assert_eq!((rig.starts.len(), rig.pool.warm()), (3, 1));
+}
+
+#[test]
+fn a_redeploy_replaces_every_instance_and_refuses_no_call() {
+    for max in [2, 5] {
+        let mut rig = Rig::new(Settings { min: 2, max, ..Settings::default() }, 3.0, 0.2);
+        (0..40).for_each(|call| rig.call_at(f64::from(call) / 4.0));
+        let old: Vec<_> = rig.starts.iter().map(|start| start.1).collect();
+        rig.pool.redeploy(rig.now);
+        (40..160).for_each(|call| rig.call_at(f64::from(call) / 4.0));
+        rig.run_until(45.0);
+        assert_eq!((rig.served.len(), rig.refused.len()), (160, 0));
+        assert!(old.iter().all(|id| rig.stops.iter().any(|stop| stop.1 == *id)), "max {max}");
+    }
+}
+
+#[test]
+fn the_kpa_wakes_at_once_and_sleeps_a_window_after_the_last_call() {
+    for (delay, expected) in [(0, 60.0..=66.0), (300, 358.0..=366.0)] {
+        let policy = PolicySpec::Kpa { delay: Span::from_secs(delay) };
+        let mut rig = Rig::new(Settings { policy, ..Settings::default() }, 15.0, 0.1);
+        (0..30).for_each(|call| rig.call_at(0.5 + f64::from(call) * 20.0));
+        rig.run_until(2000.0);
+        assert_eq!(rig.starts[0].0, secs(0.5));
+        let after_last_call = (rig.stops.last().unwrap().0 - secs(580.5)).as_secs_f64();
+        assert!(expected.contains(&after_last_call), "{after_last_call} s with a delay of {delay} s");
+        assert_eq!(rig.pool.wake_at(), Time::NEVER);
+    }
+}
+
+#[test]
+fn demand_and_usage_are_cut_at_slot_boundaries() {
+    let mut rig = Rig::new(idle(30), 15.0, 20.0);
+    rig.call_at(40.0);
+    rig.run_until(500.0);
+    let span = Span::from_secs;
+    let first = Demand { arrivals: 1, peak: 1, late: 1, running: 1, warm: 1, ..Demand::default() };
+    let expected = [
+        (secs(0.0), Demand { busy: span(5), start_time: span(15), ..first }),
+        (secs(60.0), Demand { finished: 1, busy: span(15), ..Demand::default() }),
+    ];
+    assert_eq!(rig.pool.take_demand(rig.now).collect::<Vec<_>>(), expected);
+    assert_eq!(rig.pool.usage(rig.now), Usage { busy: span(20), idle: span(45) });
+}
