@@ -1,0 +1,95 @@
+//! The `invocations` table, and the count of calls that got no row in it.
+
+use std::sync::Arc;
+
+use preheat_core::{Span, Time};
+
+use crate::sql::{Insert, instant, length};
+use crate::{Result, Store};
+
+const INVOCATIONS: Insert = Insert {
+    table: "invocations",
+    columns: &["function", "arrived_us", "wait_us", "duration_us", "status", "outcome", "cold_start", "instance"],
+    key: 0,
+};
+const UNRECORDED: Insert = Insert { table: "unrecorded_calls", columns: &["counted_us", "function", "calls"], key: 0 };
+
+/// One call that has ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Call {
+    /// The function's name.
+    pub function: Arc<str>,
+    /// When it reached the gateway.
+    pub arrived: Time,
+    /// How long it waited for an instance.
+    pub wait: Span,
+    /// From dispatch to its last byte.
+    pub duration: Span,
+    /// The HTTP status that the caller got; 499 if it left before there was one.
+    pub status: u16,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// Whether it was an instance's first call, and arrived before that was ready.
+    pub cold_start: bool,
+    /// The instance's number within the function, if it got one.
+    pub instance: Option<u32>,
+}
+
+/// How a call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    /// The function's whole answer was passed on, whatever its status.
+    Served,
+    /// It got no instance.
+    Refused,
+    /// The instance broke off, or did not answer in time.
+    Failed,
+    /// The caller left.
+    Abandoned,
+}
+
+impl Outcome {
+    /// The name that it is stored under.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Served => "served",
+            Self::Refused => "refused",
+            Self::Failed => "failed",
+            Self::Abandoned => "abandoned",
+        }
+    }
+}
+
+impl Store {
+    /// Adds rows, and counts of calls that have none. A batch number that was stored before is ignored,
+    /// so a write whose reply was lost can be repeated.
+    pub async fn add_calls(&self, now: Time, batch: u64, calls: &[Call], unrecorded: &[(Arc<str>, u64)]) -> Result<()> {
+        const CLAIM: &str = "INSERT INTO writers (writer, last_batch, seen_us) VALUES ($1, $2, $3) \
+            ON CONFLICT (writer) DO UPDATE SET last_batch = excluded.last_batch, seen_us = excluded.seen_us \
+            WHERE writers.last_batch < excluded.last_batch";
+        self.with(async |pool| {
+            let mut transaction = pool.begin().await?;
+            let claim = sqlx::query(CLAIM).bind(self.writer).bind(batch.cast_signed()).bind(instant(now));
+            if claim.execute(&mut *transaction).await?.rows_affected() > 0 {
+                INVOCATIONS
+                    .rows(&mut transaction, calls, |row, call| {
+                        (row.bind(&*call.function).bind(instant(call.arrived)))
+                            .bind(length(call.wait))
+                            .bind(length(call.duration))
+                            .bind(i64::from(call.status))
+                            .bind(call.outcome.name())
+                            .bind(i64::from(call.cold_start))
+                            .bind(call.instance.map(i64::from))
+                    })
+                    .await?;
+                UNRECORDED
+                    .rows(&mut transaction, unrecorded, |row, (function, calls)| {
+                        row.bind(instant(now)).bind(&**function).bind(calls.cast_signed())
+                    })
+                    .await?;
+            }
+            Ok(transaction.commit().await?)
+        })
+        .await
+    }
+}

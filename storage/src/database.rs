@@ -1,0 +1,100 @@
+//! Where the database is.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use url::Url;
+
+/// A SQLite file or a Postgres server. It prints without its password.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Database {
+    /// An absolute path.
+    Sqlite(PathBuf),
+    /// A `postgres://` URL.
+    Postgres(Url),
+}
+
+impl Database {
+    /// Reads `sqlite://PATH` or `postgres://…`. A relative path is taken from the absolute folder `base`.
+    pub fn parse(text: &str, base: &Path) -> Result<Self, String> {
+        const EXPECTED: &str = r#"expected "sqlite://PATH" or "postgres://USER:PASSWORD@HOST/NAME""#;
+        let (scheme, rest) = text.trim().split_once(':').ok_or(EXPECTED)?;
+        match scheme.to_ascii_lowercase().as_str() {
+            "sqlite" => {
+                let path = rest.strip_prefix("//").unwrap_or(rest);
+                match path.strip_suffix("?mode=rwc").unwrap_or(path) {
+                    "" | ":memory:" => {
+                        Err("expected the path of a file, which the gateway and the scaler share".into())
+                    }
+                    path if path.contains('?') => Err("expected a path with no options after it".into()),
+                    path => Ok(Self::Sqlite(base.join(path))),
+                }
+            }
+            "postgres" | "postgresql" => {
+                Url::parse(text.trim()).map(Self::Postgres).map_err(|cause| format!("{EXPECTED} ({cause})"))
+            }
+            _ => Err(EXPECTED.into()),
+        }
+    }
+
+    /// What [`parse`](Self::parse) reads back, password included.
+    pub fn expose(&self) -> String {
+        match self {
+            Self::Sqlite(_) => self.to_string(),
+            Self::Postgres(url) => url.to_string(),
+        }
+    }
+
+    /// The URL that the driver takes.
+    pub(crate) fn driver_url(&self) -> String {
+        match self {
+            Self::Sqlite(path) => {
+                let escaped =
+                    Url::from_file_path(path).map_or_else(|()| path.display().to_string(), |url| url.path().into());
+                format!("sqlite://{escaped}?mode=rwc")
+            }
+            Self::Postgres(url) => url.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sqlite(path) => write!(f, "sqlite://{}", path.display()),
+            Self::Postgres(url) => {
+                let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+                write!(f, "postgres://{}{port}{}", url.host_str().unwrap_or_default(), url.path())
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(text: &str) -> Result<String, String> {
+        Database::parse(text, Path::new("/etc/preheat")).map(|database| database.to_string())
+    }
+
+    #[test]
+    fn relative_paths_start_at_the_base() {
+        assert_eq!(shown("sqlite://data/a.db").unwrap(), "sqlite:///etc/preheat/data/a.db");
+        assert_eq!(shown("SQLite:///var/a.db?mode=rwc").unwrap(), "sqlite:///var/a.db");
+    }
+
+    #[test]
+    fn passwords_are_never_shown() {
+        assert_eq!(shown("postgres://me:secret@db:5433/x?password=secret").unwrap(), "postgres://db:5433/x");
+        for mistaken in ["mysql://me:secret@db/x", "postgres://me:secret@db:port/x"] {
+            assert!(!shown(mistaken).unwrap_err().contains("secret"));
+        }
+    }
+}

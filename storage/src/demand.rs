@@ -1,0 +1,118 @@
+//! The `demand` and `coverage` tables.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use preheat_core::{Demand, SlotDemand, Slots, Time};
+use sqlx::Row;
+use sqlx::any::AnyRow;
+
+use crate::sql::{Insert, instant, length, to_count, to_span, to_time};
+use crate::{Result, Store};
+
+const COVERAGE: Insert =
+    Insert { table: "coverage", columns: &["slot_start_us", "writer", "slot_us", "covered_us"], key: 2 };
+const DEMAND: Insert = Insert {
+    table: "demand",
+    columns: &[
+        "slot_start_us",
+        "writer",
+        "function",
+        "arrivals",
+        "finished",
+        "busy_us",
+        "peak",
+        "late",
+        "running",
+        "queue",
+        "warm",
+        "start_time_us",
+    ],
+    key: 3,
+};
+
+impl Store {
+    /// Stores slots in place of this run's earlier reports of them, so repeating a write changes nothing.
+    pub async fn put_demand(&self, slots: Slots, reports: &[Arc<SlotDemand>]) -> Result<()> {
+        let records: Vec<(Time, &str, Demand)> = (reports.iter())
+            .flat_map(|slot| slot.functions.iter().map(|(function, demand)| (slot.start, &**function, *demand)))
+            .collect();
+        self.with(async |pool| {
+            let mut transaction = pool.begin().await?;
+            COVERAGE
+                .rows(&mut transaction, reports, |row, slot| {
+                    row.bind(instant(slot.start))
+                        .bind(self.writer)
+                        .bind(length(slots.length))
+                        .bind(length(slot.covered))
+                })
+                .await?;
+            DEMAND
+                .rows(&mut transaction, &records, |row, &(start, function, demand)| {
+                    (row.bind(instant(start)).bind(self.writer).bind(function))
+                        .bind(i64::from(demand.arrivals))
+                        .bind(i64::from(demand.finished))
+                        .bind(length(demand.busy))
+                        .bind(i64::from(demand.peak))
+                        .bind(i64::from(demand.late))
+                        .bind(i64::from(demand.running))
+                        .bind(i64::from(demand.queue))
+                        .bind(i64::from(demand.warm))
+                        .bind(length(demand.start_time))
+                })
+                .await?;
+            Ok(transaction.commit().await?)
+        })
+        .await
+    }
+
+    /// Up to `limit` watched slots of this length that start at or after `from`, in order, summed over runs.
+    pub async fn demand(&self, slots: Slots, from: Time, limit: u32) -> Result<Vec<SlotDemand>> {
+        const COVERED: &str = "SELECT slot_start_us, CAST(SUM(covered_us) AS BIGINT) FROM coverage \
+            WHERE slot_start_us >= $1 AND slot_us = $2 GROUP BY slot_start_us ORDER BY slot_start_us LIMIT $3";
+        const RECORDS: &str = "SELECT slot_start_us, function, CAST(SUM(arrivals) AS BIGINT), \
+            CAST(SUM(finished) AS BIGINT), CAST(SUM(busy_us) AS BIGINT), MAX(peak), CAST(SUM(late) AS BIGINT), \
+            MAX(running), MAX(queue), MAX(warm), MAX(start_time_us) \
+            FROM demand JOIN coverage USING (slot_start_us, writer) \
+            WHERE slot_start_us BETWEEN $1 AND $2 AND slot_us = $3 GROUP BY slot_start_us, function";
+        self.with(async |pool| {
+            // Coverage first: the records read after it are then at least as recent.
+            let covered = sqlx::query_as(COVERED).bind(instant(from)).bind(length(slots.length)).bind(i64::from(limit));
+            let covered: Vec<(i64, i64)> = covered.fetch_all(pool).await?;
+            let Some(&(last, _)) = covered.last() else { return Ok(Vec::new()) };
+            let slot = |(start, covered): (i64, i64)| {
+                (
+                    start,
+                    SlotDemand {
+                        start: to_time(start),
+                        covered: to_span(covered).min(slots.length),
+                        functions: Vec::new(),
+                    },
+                )
+            };
+            let mut found: BTreeMap<i64, SlotDemand> = covered.into_iter().map(slot).collect();
+            for row in
+                sqlx::query(RECORDS).bind(instant(from)).bind(last).bind(length(slots.length)).fetch_all(pool).await?
+            {
+                let record = (row.try_get::<String, _>(1)?.into(), read_demand(&row)?);
+                found.entry(row.try_get(0)?).and_modify(|slot| slot.functions.push(record));
+            }
+            Ok(found.into_values().collect())
+        })
+        .await
+    }
+}
+
+fn read_demand(row: &AnyRow) -> Result<Demand> {
+    Ok(Demand {
+        arrivals: to_count(row.try_get(2)?),
+        finished: to_count(row.try_get(3)?),
+        busy: to_span(row.try_get(4)?),
+        peak: to_count(row.try_get(5)?),
+        late: to_count(row.try_get(6)?),
+        running: to_count(row.try_get(7)?),
+        queue: to_count(row.try_get(8)?),
+        warm: to_count(row.try_get(9)?),
+        start_time: to_span(row.try_get(10)?),
+    })
+}

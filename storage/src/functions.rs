@@ -1,0 +1,81 @@
+//! The `functions` table: what a gateway serves, and how its pools stand.
+
+use std::sync::Arc;
+
+use preheat_core::{PoolStatus, Settings, Time};
+
+use crate::sql::{Insert, instant, to_time};
+use crate::{Result, Store};
+
+const FUNCTIONS: Insert = Insert { table: "functions", columns: &["function", "settings", "registered_us"], key: 1 };
+
+/// A function as its gateway last described it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredFunction {
+    /// Its name.
+    pub name: Arc<str>,
+    /// Its settings.
+    pub settings: Settings,
+    /// Its pool, once that has been reported.
+    pub status: Option<PoolStatus>,
+}
+
+impl Store {
+    /// Makes these the functions that exist. Those that existed before keep their status.
+    pub async fn register_functions(&self, now: Time, functions: &[(Arc<str>, Settings)]) -> Result<()> {
+        let encode = |(name, settings): &(Arc<str>, Settings)| Ok((name.clone(), serde_json::to_string(settings)?));
+        let encoded: Vec<(Arc<str>, String)> = functions.iter().map(encode).collect::<Result<_>>()?;
+        self.with(async |pool| {
+            let mut transaction = pool.begin().await?;
+            FUNCTIONS
+                .rows(&mut transaction, &encoded, |row, (name, settings)| {
+                    row.bind(&**name).bind(&**settings).bind(instant(now))
+                })
+                .await?;
+            sqlx::query("DELETE FROM functions WHERE registered_us <> $1")
+                .bind(instant(now))
+                .execute(&mut *transaction)
+                .await?;
+            sqlx::query("DELETE FROM plans WHERE function NOT IN (SELECT function FROM functions)")
+                .execute(&mut *transaction)
+                .await?;
+            Ok(transaction.commit().await?)
+        })
+        .await
+    }
+
+    /// When the functions were last registered. It is cheap to ask, so that a scaler notices a change.
+    pub async fn functions_registered(&self) -> Result<Option<Time>> {
+        const ANY: &str = "SELECT registered_us FROM functions LIMIT 1";
+        self.with(async |pool| Ok(sqlx::query_scalar(ANY).fetch_optional(pool).await?.map(to_time))).await
+    }
+
+    /// Every function, in order of name.
+    pub async fn functions(&self) -> Result<Vec<StoredFunction>> {
+        const ALL: &str = "SELECT function, settings, status FROM functions ORDER BY function";
+        let decode = |(name, settings, status): (String, String, Option<String>)| {
+            let status = status.as_deref().map(serde_json::from_str).transpose()?;
+            Ok(StoredFunction { name: name.into(), settings: serde_json::from_str(&settings)?, status })
+        };
+        self.with(async |pool| sqlx::query_as(ALL).fetch_all(pool).await?.into_iter().map(decode).collect()).await
+    }
+
+    /// Stores how these pools stand.
+    pub async fn put_statuses(&self, statuses: &[(Arc<str>, PoolStatus)]) -> Result<()> {
+        self.with(async |pool| {
+            let mut transaction = pool.begin().await?;
+            for (name, status) in statuses {
+                let update = sqlx::query("UPDATE functions SET status = $1 WHERE function = $2");
+                update.bind(serde_json::to_string(status)?).bind(&**name).execute(&mut *transaction).await?;
+            }
+            Ok(transaction.commit().await?)
+        })
+        .await
+    }
+
+    /// The instant up to which a gateway last reported, which tells whether one is running.
+    pub async fn last_report(&self) -> Result<Option<Time>> {
+        const LATEST: &str = "SELECT slot_start_us + covered_us FROM coverage ORDER BY slot_start_us DESC LIMIT 1";
+        self.with(async |pool| Ok(sqlx::query_scalar(LATEST).fetch_optional(pool).await?.map(to_time))).await
+    }
+}

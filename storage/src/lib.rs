@@ -1,0 +1,23 @@
+//! Calls, demand, plans, decisions and models, in SQLite and Postgres alike.
+//!
+//! [`Store`] is the one interface to both. A gateway writes through a [`Recorder`], which never makes it wait.
+
+mod calls;
+mod database;
+mod demand;
+mod error;
+mod functions;
+mod models;
+mod plans;
+mod recorder;
+mod retention;
+mod sql;
+mod store;
+
+pub use calls::{Call, Outcome};
+pub use database::Database;
+pub use error::{Error, Result};
+pub use functions::StoredFunction;
+pub use plans::StoredDecision;
+pub use recorder::{Recorder, RecorderHealth, Recording};
+pub use store::Store;

@@ -1,0 +1,88 @@
+//! The `plans` and `decisions` tables.
+
+use std::sync::Arc;
+
+use preheat_core::{Plan, Time};
+
+use crate::sql::{Insert, instant, to_count, to_time};
+use crate::{Result, Store};
+
+const PLANS: Insert = Insert { table: "plans", columns: &["function", "made_us", "plan"], key: 1 };
+const DECISIONS: Insert =
+    Insert { table: "decisions", columns: &["function", "slot_start_us", "warm", "reason", "detail"], key: 2 };
+
+/// One of the scaler's decisions.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredDecision {
+    /// The function's name.
+    pub function: Arc<str>,
+    /// When the slot that it is for begins.
+    pub slot_start: Time,
+    /// The count that was chosen.
+    pub warm: u32,
+    /// Why, by name.
+    pub reason: String,
+    /// The numbers behind it, as JSON.
+    pub detail: String,
+}
+
+impl Store {
+    /// Stores one pass: plans in place of earlier ones, and decisions beside them. `made` must rise.
+    pub async fn publish(&self, made: Time, plans: &[(Arc<str>, Plan)], decisions: &[StoredDecision]) -> Result<()> {
+        let encode = |(function, plan): &(Arc<str>, Plan)| Ok((function.clone(), serde_json::to_string(plan)?));
+        let plans: Vec<(Arc<str>, String)> = plans.iter().map(encode).collect::<Result<_>>()?;
+        self.with(async |pool| {
+            let mut transaction = pool.begin().await?;
+            PLANS
+                .rows(&mut transaction, &plans, |row, (function, plan)| {
+                    row.bind(&**function).bind(instant(made)).bind(&**plan)
+                })
+                .await?;
+            DECISIONS
+                .rows(&mut transaction, decisions, |row, decision| {
+                    (row.bind(&*decision.function).bind(instant(decision.slot_start)))
+                        .bind(i64::from(decision.warm))
+                        .bind(&*decision.reason)
+                        .bind(&*decision.detail)
+                })
+                .await?;
+            Ok(transaction.commit().await?)
+        })
+        .await
+    }
+
+    /// The plans made after `since`, as (when it was made, function, plan). A damaged one is passed over.
+    pub async fn plans(&self, since: Time) -> Result<Vec<(Time, String, Plan)>> {
+        const NEWER: &str = "SELECT made_us, function, plan FROM plans WHERE made_us > $1";
+        let decode = |(made, function, plan): (i64, String, String)| {
+            Some((to_time(made), function, serde_json::from_str(&plan).ok()?))
+        };
+        self.with(async |pool| {
+            Ok(sqlx::query_as(NEWER)
+                .bind(instant(since))
+                .fetch_all(pool)
+                .await?
+                .into_iter()
+                .filter_map(decode)
+                .collect())
+        })
+        .await
+    }
+
+    /// Each function's latest decision.
+    pub async fn latest_decisions(&self) -> Result<Vec<StoredDecision>> {
+        const LATEST: &str = "SELECT d.function, slot_start_us, warm, reason, detail FROM functions f \
+            JOIN decisions d ON d.function = f.function \
+            AND slot_start_us = (SELECT MAX(slot_start_us) FROM decisions WHERE function = f.function)";
+        let decode =
+            |(function, slot_start, warm, reason, detail): (String, i64, i64, String, String)| StoredDecision {
+                function: function.into(),
+                slot_start: to_time(slot_start),
+                warm: to_count(warm),
+                reason,
+                detail,
+            };
+        self.with(async |pool| Ok(sqlx::query_as(LATEST).fetch_all(pool).await?.into_iter().map(decode).collect()))
+            .await
+    }
+}

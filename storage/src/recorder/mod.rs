@@ -1,0 +1,196 @@
+//! Writes behind the gateway's back. Recording only takes a lock, whatever state the database is in.
+
+mod backlog;
+mod sampler;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use preheat_core::{PoolStatus, SlotDemand, Slots, Span, Time};
+use serde::Deserialize;
+
+use self::backlog::Backlog;
+use self::sampler::{Batch, Sampler};
+use crate::{Call, Result, Store};
+
+/// Keeps each transaction short, so that demand never waits long behind rows.
+const ROWS_PER_WRITE: usize = 5000;
+const PRUNE_INTERVAL: Span = Span::from_secs(10);
+
+/// How much is recorded, buffered and kept.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Recording {
+    /// Up to this rate every call gets a row. Beyond it rows are sampled, and the rest counted.
+    pub rows_per_second: u32,
+    /// Rows that wait for the database. Beyond this, calls are only counted.
+    pub buffered_rows: u32,
+    /// Demand records that wait for the database. Beyond this, the oldest slots become gaps.
+    pub buffered_demand: u32,
+    /// How long rows of calls, and decisions, are kept.
+    pub keep_calls: Span,
+    /// The most rows of calls that are kept.
+    pub max_call_rows: u64,
+    /// How long demand is kept.
+    pub keep_demand: Span,
+}
+
+impl Default for Recording {
+    fn default() -> Self {
+        Self {
+            rows_per_second: 10_000,
+            buffered_rows: 100_000,
+            buffered_demand: 500_000,
+            keep_calls: Span::DAY * 7,
+            max_call_rows: 5_000_000,
+            keep_demand: Span::DAY * 30,
+        }
+    }
+}
+
+/// How recording has gone since the start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RecorderHealth {
+    /// Whether the last write succeeded.
+    pub is_writing: bool,
+    /// Calls without a row because of `rows_per_second`.
+    pub sampled_out: u64,
+    /// Calls without a row because of `buffered_rows`.
+    pub overflowed: u64,
+    /// Demand records that are not written yet.
+    pub buffered_demand: usize,
+    /// Slots lost to `buffered_demand`.
+    pub dropped_slots: u64,
+}
+
+/// Bounded buffers between the request path and a [`Store`].
+pub struct Recorder {
+    store: Store,
+    slots: Slots,
+    limits: Recording,
+    calls: Mutex<Sampler>,
+    demand: Mutex<Backlog>,
+    statuses: Mutex<HashMap<Arc<str>, PoolStatus>>,
+    writer: tokio::sync::Mutex<Writer>,
+    is_writing: AtomicBool,
+}
+
+/// Changed only after a write succeeds, so that a failed or cancelled one is repeated as it was.
+#[derive(Default)]
+struct Writer {
+    batch: Batch,
+    batches_written: u64,
+    prune_at: Time,
+}
+
+impl Recorder {
+    /// Nothing reaches the store until [`write`](Self::write) is called.
+    pub fn new(store: Store, slots: Slots, limits: Recording) -> Self {
+        Self {
+            store,
+            slots,
+            calls: Mutex::new(Sampler::new(limits.rows_per_second as usize, limits.buffered_rows as usize)),
+            demand: Mutex::new(Backlog::new(limits.buffered_demand as usize)),
+            statuses: Mutex::default(),
+            writer: tokio::sync::Mutex::default(),
+            is_writing: AtomicBool::new(true),
+            limits,
+        }
+    }
+
+    /// Takes a call that has ended.
+    pub fn record_call(&self, call: Call) {
+        self.calls.lock().offer(call);
+    }
+
+    /// Takes whole slots, or the open one so far, in place of earlier reports of the same.
+    pub fn record_demand(&self, slots: impl IntoIterator<Item = SlotDemand>) {
+        let mut backlog = self.demand.lock();
+        slots.into_iter().for_each(|slot| backlog.put(slot));
+    }
+
+    /// Takes a pool's status in place of any earlier one.
+    pub fn record_status(&self, function: Arc<str>, status: PoolStatus) {
+        self.statuses.lock().insert(function, status);
+    }
+
+    /// How recording has gone.
+    pub fn health(&self) -> RecorderHealth {
+        let (calls, demand) = (self.calls.lock(), self.demand.lock());
+        RecorderHealth {
+            is_writing: self.is_writing.load(Ordering::Relaxed),
+            sampled_out: calls.sampled_out,
+            overflowed: calls.overflowed,
+            buffered_demand: demand.records,
+            dropped_slots: demand.dropped_slots,
+        }
+    }
+
+    /// Writes some of what is waiting, demand first, and prunes. Returns whether to call again at once.
+    pub async fn write(&self, now: Time) -> Result<bool> {
+        let mut writer = self.writer.lock().await;
+        let written = async { Ok(self.write_demand().await? | self.write_calls(&mut writer, now).await?) }.await;
+        // Even after a failure, since it may be what frees a full disk.
+        let pruned = self.prune(&mut writer, now).await;
+        let result: Result<bool> = written.and_then(|more: bool| Ok(more | pruned?));
+        match (self.is_writing.swap(result.is_ok(), Ordering::Relaxed), &result) {
+            (true, Err(error)) => tracing::warn!("cannot write to {}: {error}; buffering", self.store.database()),
+            (false, Ok(_)) => tracing::info!("writing to {} again", self.store.database()),
+            _ => {}
+        }
+        result
+    }
+
+    /// Writes everything that is waiting, the calls of the present second included.
+    pub async fn flush(&self, now: Time) -> Result<()> {
+        while self.write(now + Span::SECOND).await? {}
+        Ok(())
+    }
+
+    async fn write_demand(&self) -> Result<bool> {
+        let reports = self.demand.lock().oldest(ROWS_PER_WRITE);
+        if !reports.is_empty() {
+            self.store.put_demand(self.slots, &reports).await?;
+            self.demand.lock().written(&reports);
+        }
+        let statuses: Vec<_> =
+            self.statuses.lock().iter().map(|(name, status)| (name.clone(), status.clone())).collect();
+        if !statuses.is_empty() {
+            self.store.put_statuses(&statuses).await?;
+            let mut waiting = self.statuses.lock();
+            for (name, written) in statuses {
+                if waiting.get(&name) == Some(&written) {
+                    waiting.remove(&name);
+                }
+            }
+        }
+        Ok(self.demand.lock().records > 0)
+    }
+
+    async fn write_calls(&self, writer: &mut Writer, now: Time) -> Result<bool> {
+        if writer.batch.is_empty() {
+            writer.batch = self.calls.lock().take(now.index(Span::SECOND));
+        }
+        let Writer { batch, batches_written, .. } = writer;
+        if batch.is_empty() {
+            return Ok(false);
+        }
+        let rows = batch.calls.len().min(ROWS_PER_WRITE);
+        self.store.add_calls(now, *batches_written + 1, &batch.calls[..rows], &batch.unrecorded).await?;
+        *batches_written += 1;
+        batch.calls.drain(..rows);
+        batch.unrecorded.clear();
+        Ok(!batch.is_empty() || self.calls.lock().has_rows_before(now.index(Span::SECOND)))
+    }
+
+    async fn prune(&self, writer: &mut Writer, now: Time) -> Result<bool> {
+        if now < writer.prune_at {
+            return Ok(false);
+        }
+        let pruned = self.store.prune(now, &self.limits).await;
+        writer.prune_at = if matches!(pruned, Ok(true)) { now } else { now + PRUNE_INTERVAL };
+        pruned
+    }
+}

@@ -1,0 +1,77 @@
+//! The SQL that both databases share: `$n` parameters, 64-bit integers, text and bytes.
+
+use preheat_core::{Span, Time};
+use sqlx::any::AnyArguments;
+use sqlx::query::Query;
+use sqlx::{Any, AnyConnection, AssertSqlSafe};
+
+use crate::Result;
+
+/// Falling sizes, so that any number of rows needs only a few prepared statements.
+const ROWS_PER_STATEMENT: [usize; 3] = [64, 8, 1];
+
+pub(crate) type Statement<'a> = Query<'a, Any, AnyArguments>;
+
+/// An `INSERT` of many rows. Only these constants become SQL: every value is bound.
+pub(crate) struct Insert {
+    pub(crate) table: &'static str,
+    pub(crate) columns: &'static [&'static str],
+    /// How many of the first columns are the key of a row to replace. With none, rows are only added.
+    pub(crate) key: usize,
+}
+
+impl Insert {
+    pub(crate) async fn rows<T: Sync>(
+        &self,
+        connection: &mut AnyConnection,
+        mut rows: &[T],
+        bind: impl for<'a> Fn(Statement<'a>, &T) -> Statement<'a>,
+    ) -> Result<()> {
+        for size in ROWS_PER_STATEMENT {
+            if rows.len() < size {
+                continue;
+            }
+            let sql: std::sync::Arc<str> = self.sql(size).into();
+            while let Some((chunk, rest)) = rows.split_at_checked(size) {
+                chunk.iter().fold(sqlx::query(AssertSqlSafe(sql.clone())), &bind).execute(&mut *connection).await?;
+                rows = rest;
+            }
+        }
+        Ok(())
+    }
+
+    fn sql(&self, rows: usize) -> String {
+        let width = self.columns.len();
+        let row =
+            |row: usize| (1..=width).map(|column| format!("${}", row * width + column)).collect::<Vec<_>>().join(",");
+        let values = (0..rows).map(row).collect::<Vec<_>>().join("),(");
+        let insert = format!("INSERT INTO {} ({}) VALUES ({values})", self.table, self.columns.join(","));
+        let (key, rest) = self.columns.split_at(self.key);
+        let updates = rest.iter().map(|column| format!("{column} = excluded.{column}")).collect::<Vec<_>>().join(",");
+        if key.is_empty() {
+            insert
+        } else {
+            format!("{insert} ON CONFLICT ({}) DO UPDATE SET {updates}", key.join(","))
+        }
+    }
+}
+
+pub(crate) fn instant(time: Time) -> i64 {
+    length(time - Time::ZERO)
+}
+
+pub(crate) fn length(span: Span) -> i64 {
+    i64::try_from(span.as_micros()).unwrap_or(i64::MAX)
+}
+
+pub(crate) fn to_time(micros: i64) -> Time {
+    Time::ZERO + to_span(micros)
+}
+
+pub(crate) fn to_span(micros: i64) -> Span {
+    Span::from_micros(micros.max(0).unsigned_abs())
+}
+
+pub(crate) fn to_count(count: i64) -> u32 {
+    count.clamp(0, u32::MAX.into()) as u32
+}

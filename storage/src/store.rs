@@ -1,0 +1,97 @@
+//! Opens a database and keeps its schema current. The queries are in a file per table.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
+use sqlx::migrate::Migrator;
+use sqlx::{AnyConnection, AnyPool, ConnectOptions, Connection, Executor};
+use tokio::sync::OnceCell;
+
+use crate::{Database, Error, Result};
+
+static SQLITE_MIGRATIONS: Migrator = sqlx::migrate!("../migrations/sqlite");
+static POSTGRES_MIGRATIONS: Migrator = sqlx::migrate!("../migrations/postgres");
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// A connection that has gone silent must not hold its caller for ever.
+const OPERATION_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// A handle to the database, cheap to clone. It connects on first use, and again after any outage.
+#[derive(Clone)]
+pub struct Store {
+    database: Database,
+    options: AnyConnectOptions,
+    pool: AnyPool,
+    migrated: Arc<OnceCell<()>>,
+    /// Names this run in the rows that it writes, so that a restart within a slot loses no demand.
+    pub(crate) writer: i64,
+}
+
+impl Store {
+    /// Touches nothing yet.
+    pub fn new(database: Database) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let options = database.driver_url().parse::<AnyConnectOptions>()?.disable_statement_logging();
+        let mut pool = AnyPoolOptions::new().max_connections(4).acquire_timeout(CONNECT_TIMEOUT);
+        if matches!(database, Database::Sqlite(_)) {
+            // With a write-ahead log this can lose the last moments in a power cut, but never corrupts.
+            const PRAGMAS: &str = "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 67108864";
+            pool = pool.after_connect(|connection, _| Box::pin(async { connection.execute(PRAGMAS).await.map(drop) }));
+        }
+        let pool = pool.connect_lazy_with(options.clone());
+        Ok(Self { database, options, pool, migrated: Arc::default(), writer: rand::random_range(1..i64::MAX) })
+    }
+
+    /// Where it is.
+    pub fn database(&self) -> &Database {
+        &self.database
+    }
+
+    /// Creates the database or brings its schema up to date. One from a later release is refused, untouched.
+    pub async fn open(&self) -> Result<()> {
+        self.migrated.get_or_try_init(|| self.migrate()).await.copied()
+    }
+
+    /// Waits for operations under way, and disconnects.
+    pub async fn close(&self) {
+        self.pool.close().await;
+    }
+
+    async fn migrate(&self) -> Result<()> {
+        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, self.options.connect());
+        let mut connection = connecting.await.map_err(|_| Error::TimedOut)??;
+        let migrated = self.migrate_on(&mut connection).await;
+        migrated.and(connection.close().await.map_err(Error::from))
+    }
+
+    async fn migrate_on(&self, connection: &mut AnyConnection) -> Result<()> {
+        let (migrations, has_history) = match self.database {
+            Database::Sqlite(_) => (&SQLITE_MIGRATIONS, "SELECT 1 FROM sqlite_master WHERE name = '_sqlx_migrations'"),
+            Database::Postgres(_) => {
+                (&POSTGRES_MIGRATIONS, "SELECT 1 WHERE to_regclass('_sqlx_migrations') IS NOT NULL")
+            }
+        };
+        let known = migrations.iter().map(|migration| migration.version).max().unwrap_or(0);
+        if connection.fetch_optional(has_history).await?.is_some() {
+            let latest = sqlx::query_scalar("SELECT COALESCE(MAX(version), 0) FROM _sqlx_migrations");
+            let found: i64 = latest.fetch_one(&mut *connection).await?;
+            if found > known {
+                return Err(Error::Newer { found, known });
+            }
+        }
+        if matches!(self.database, Database::Sqlite(_)) {
+            connection.execute("PRAGMA journal_mode = WAL").await?;
+        }
+        migrations.run_direct(None, connection, false).await.map_err(Error::Migration)
+    }
+
+    /// Runs one operation on an open database, within a deadline.
+    pub(crate) async fn with<'a, T, F>(&'a self, operation: impl FnOnce(&'a AnyPool) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        self.open().await?;
+        tokio::time::timeout(OPERATION_TIMEOUT, operation(&self.pool)).await.map_err(|_| Error::TimedOut)?
+    }
+}

@@ -1,0 +1,41 @@
+//! One suite, run against SQLite and against a real Postgres server.
+#![allow(clippy::unwrap_used)]
+
+mod fixture;
+mod postgres_server;
+mod recording;
+mod tables;
+
+use fixture::Fixture;
+
+macro_rules! on_both_databases {
+    ($($module:ident::$test:ident),* $(,)?) => {
+        mod sqlite {
+            $(#[tokio::test]
+            async fn $test() {
+                crate::$module::$test(crate::Fixture::sqlite()).await;
+            })*
+        }
+        mod postgres {
+            $(#[tokio::test]
+            #[ignore = "starts a Postgres server: make test-all"]
+            async fn $test() {
+                crate::$module::$test(crate::Fixture::postgres()).await;
+            })*
+        }
+    };
+}
+
+on_both_databases![
+    tables::calls_are_stored_as_given_and_only_once,
+    tables::demand_is_replaced_within_a_run_and_summed_over_runs,
+    tables::functions_keep_their_status_until_they_are_removed,
+    tables::plans_are_replaced_and_decisions_kept,
+    tables::a_model_set_aside_gives_way_to_the_one_before,
+    tables::retention_bounds_every_table,
+    tables::a_newer_database_is_refused_untouched,
+    recording::every_call_gets_a_row_up_to_the_rate,
+    recording::beyond_the_rate_rows_are_a_fair_sample_and_the_rest_is_counted,
+    recording::it_catches_up_after_an_outage,
+    recording::a_long_outage_costs_the_oldest_slots_and_no_more_memory,
+];

@@ -1,0 +1,62 @@
+//! A real Postgres server of the test's own, in a temporary folder.
+
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+/// Postgres refuses to run as root, so root runs it as nobody.
+const NOBODY: u32 = 65534;
+
+pub(crate) struct PostgresServer {
+    folder: TempDir,
+    port: u16,
+}
+
+impl PostgresServer {
+    pub(crate) fn start() -> Self {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let server = Self { folder: tempfile::tempdir().unwrap(), port };
+        if rustix::process::geteuid().is_root() {
+            std::os::unix::fs::chown(server.folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        assert!(server.run("initdb", &["--username=preheat", "--auth=trust", "--no-sync", "--no-locale", "-EUTF8"]));
+        server.resume();
+        server
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("postgres://preheat@127.0.0.1:{}/postgres", self.port)
+    }
+
+    /// Ends it without warning to its clients, as a crash would.
+    pub(crate) fn kill(&self) -> bool {
+        self.run("pg_ctl", &["stop", "--mode=immediate"])
+    }
+
+    pub(crate) fn resume(&self) {
+        let options = format!("-p {} -h 127.0.0.1 -c unix_socket_directories= -c fsync=off", self.port);
+        assert!(self.run("pg_ctl", &["start", "--wait", "--log=log", "-o", &options]));
+    }
+
+    fn run(&self, program: &str, arguments: &[&str]) -> bool {
+        // Debian keeps the server's programs off the PATH.
+        let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+        let debian =
+            versions.map(|version| version.path().join("bin").join(program)).filter(|path| path.exists()).max();
+        let mut command = Command::new(debian.unwrap_or(PathBuf::from(program)));
+        command.args(arguments).current_dir(self.folder.path()).env("PGDATA", "data").stdout(Stdio::null());
+        if rustix::process::geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command.status().unwrap_or_else(|error| panic!("this test needs Postgres's {program}: {error}")).success()
+    }
+}
+
+impl Drop for PostgresServer {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
