@@ -1,0 +1,148 @@
+//! The small process between the gateway and each instance, which sees that nothing outlives either.
+//!
+//! A gateway that is killed cannot clean up, but its socket to each keeper closes. The keeper adopts
+//! every orphan below it, so it also finds what has left the program's process group.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use preheat_core::Exit;
+use rustix::io::Errno;
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use serde::{Deserialize, Serialize};
+
+/// The name that a keeper runs under. It is not "preheat", so that `pkill -9 preheat` spares it.
+pub const KEEPER_NAME: &str = "instance-keeper";
+/// Between SIGTERM and SIGKILL when the gateway asks for a stop.
+const GRACE: Duration = Duration::from_secs(10);
+/// The same when the gateway, or the program's first process, is gone.
+const SHORT_GRACE: Duration = Duration::from_secs(2);
+const RECHECK: Duration = Duration::from_millis(200);
+
+/// A line of JSON from the keeper to the gateway. The gateway sends any byte to ask for a stop.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Report {
+    /// The program runs in this process group.
+    Launched(i32),
+    /// It has ended, with everything that it started.
+    Ended(Exit),
+}
+
+enum Event {
+    StopAsked,
+    GatewayGone,
+    ProgramEnded(Exit),
+    NothingLeft,
+}
+
+/// Runs a command as a keeper. Standard input is the socket to the gateway.
+pub fn run_keeper(command: Vec<OsString>) -> io::Result<()> {
+    rustix::thread::set_name(&std::ffi::CString::new(KEEPER_NAME)?)?;
+    process::set_child_subreaper(Some(process::getpid()))?;
+    let gateway = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let listening = gateway.try_clone()?;
+    // The gateway may be gone already, and the program must be cleaned up all the same.
+    let report = |report: Report| drop(writeln!(&gateway, "{}", serde_json::json!(report)));
+
+    let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let exit = match Command::new(program).args(arguments).stdin(Stdio::null()).process_group(0).spawn() {
+        Err(error) => Exit::Other(format!("cannot run {}: {error}", program.display())),
+        Ok(child) => {
+            let leader = Pid::from_child(&child);
+            report(Report::Launched(leader.as_raw_pid()));
+            let (sender, events) = mpsc::channel();
+            let reaper = sender.clone();
+            thread::spawn(move || listen(listening, &sender));
+            thread::spawn(move || reap(leader, &reaper));
+            keep(leader, &events)
+        }
+    };
+    report(Report::Ended(exit));
+    Ok(())
+}
+
+fn listen(mut gateway: UnixStream, events: &Sender<Event>) {
+    while gateway.read_exact(&mut [0]).is_ok() {
+        let _ = events.send(Event::StopAsked);
+    }
+    let _ = events.send(Event::GatewayGone);
+}
+
+fn reap(leader: Pid, events: &Sender<Event>) {
+    loop {
+        match process::wait(WaitOptions::empty()) {
+            Ok(Some((pid, status))) if pid == leader => {
+                let code = Exit::Code(status.exit_status().unwrap_or(-1));
+                let _ = events.send(Event::ProgramEnded(status.terminating_signal().map_or(code, Exit::Signal)));
+            }
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(_) => return drop(events.send(Event::NothingLeft)),
+        }
+    }
+}
+
+/// Waits for a reason to stop, asks everything to, and kills what is left when the grace has run out.
+fn keep(leader: Pid, events: &Receiver<Event>) -> Exit {
+    let mut exit = Exit::Other("its end was not seen".into());
+    let mut kill_at: Option<Instant> = None;
+    let mut strays_asked = false;
+    loop {
+        let event = if kill_at.is_some() { events.recv_timeout(RECHECK).ok() } else { events.recv().ok() };
+        let grace = match event {
+            Some(Event::NothingLeft) => return exit,
+            Some(Event::StopAsked) => GRACE,
+            Some(Event::GatewayGone) => SHORT_GRACE,
+            Some(Event::ProgramEnded(how)) => {
+                exit = how;
+                // A wrapper script may die at once of our SIGTERM, while its server is still tidying up.
+                if kill_at.is_some() { GRACE } else { SHORT_GRACE }
+            }
+            None => {
+                let is_overdue = kill_at.is_some_and(|deadline| Instant::now() >= deadline);
+                if is_overdue {
+                    signal_descendants(Signal::KILL, None);
+                } else if !std::mem::replace(&mut strays_asked, true) {
+                    signal_descendants(Signal::TERM, Some(leader));
+                }
+                continue;
+            }
+        };
+        if kill_at.is_none() {
+            let _ = process::kill_process_group(leader, Signal::TERM);
+        }
+        let deadline = Instant::now() + grace;
+        kill_at = Some(kill_at.map_or(deadline, |earlier| earlier.min(deadline)));
+    }
+}
+
+fn signal_descendants(signal: Signal, except_group: Option<Pid>) {
+    let mut children: HashMap<Pid, Vec<(Pid, Pid)>> = HashMap::new();
+    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let stat = fs::read(entry.path().join("stat")).unwrap_or_default();
+        if let Some([pid, parent, group]) = lineage(&String::from_utf8_lossy(&stat)) {
+            children.entry(parent).or_default().push((pid, group));
+        }
+    }
+    let mut found = children.remove(&process::getpid()).unwrap_or_default();
+    while let Some((pid, group)) = found.pop() {
+        found.extend(children.remove(&pid).unwrap_or_default());
+        if Some(group) != except_group {
+            let _ = process::kill_process(pid, signal);
+        }
+    }
+}
+
+/// From `pid (name) state parent group …`, where the name may hold anything.
+fn lineage(stat: &str) -> Option<[Pid; 3]> {
+    let pid = |text: &str| Pid::from_raw(text.parse().ok().filter(|number| *number > 0)?);
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ').skip(1);
+    Some([pid(stat.split_once(' ')?.0)?, pid(fields.next()?)?, pid(fields.next()?)?])
+}

@@ -1,0 +1,35 @@
+//! Picks a port that nothing else will take while a program is starting.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::Range;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{self, UnixDatagram};
+
+use tokio::net::TcpSocket;
+
+/// Below the ports that Linux hands out by itself, and below Kubernetes' node ports.
+const PORTS: Range<u16> = 20_000..30_000;
+const ATTEMPTS: usize = 500;
+
+/// A port that is free, and that other gateways on this machine leave alone until this is dropped.
+pub(super) struct Port {
+    pub(super) address: SocketAddr,
+    /// An abstract socket: the kernel releases its name however this process ends.
+    _claim: UnixDatagram,
+}
+
+impl Port {
+    pub(super) fn claim() -> io::Result<Self> {
+        let is_taken =
+            |result: &io::Result<Self>| result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse);
+        let mut attempts = (0..ATTEMPTS).map(|_| Self::try_claim(rand::random_range(PORTS)));
+        attempts.find(|result| !is_taken(result)).unwrap_or_else(|| Err(io::Error::other("no port is free")))
+    }
+
+    fn try_claim(port: u16) -> io::Result<Self> {
+        let claim = UnixDatagram::bind_addr(&net::SocketAddr::from_abstract_name(format!("preheat/port/{port}"))?)?;
+        TcpSocket::new_v4()?.bind((Ipv4Addr::UNSPECIFIED, port).into())?;
+        Ok(Self { address: (Ipv4Addr::LOCALHOST, port).into(), _claim: claim })
+    }
+}

@@ -1,0 +1,37 @@
+//! Wall-clock time that never goes back.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Instant, SystemTime};
+
+use preheat_core::{Span, Time};
+
+/// Plans name absolute times, so this follows the wall clock, but only forwards: a deadline must not
+/// be lost when somebody sets the clock back.
+pub(crate) struct Clock {
+    origin: Instant,
+    micros_at_origin: AtomicU64,
+}
+
+impl Clock {
+    pub(crate) fn new() -> Self {
+        Self { origin: Instant::now(), micros_at_origin: Time::from(SystemTime::now()).as_micros().into() }
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        Time::from_micros(self.micros_at_origin.load(Ordering::Relaxed)) + self.origin.elapsed().into()
+    }
+
+    /// Catches up with a wall clock that has jumped, as it does when a laptop wakes. Returns whether it had.
+    pub(crate) fn catch_up(&self) -> bool {
+        let behind = Time::from(SystemTime::now()) - self.now();
+        let has_jumped = behind > Span::from_millis(100);
+        if has_jumped {
+            self.micros_at_origin.fetch_add(behind.as_micros(), Ordering::Relaxed);
+        }
+        has_jumped
+    }
+
+    pub(crate) async fn sleep_until(&self, time: Time) {
+        tokio::time::sleep((time - self.now()).into()).await;
+    }
+}

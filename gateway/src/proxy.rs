@@ -1,0 +1,64 @@
+//! `/function/NAME/…`: gets the call an instance, and streams both ways.
+
+use std::net::IpAddr;
+
+use axum::body::Body;
+use axum::response::Response;
+use hyper::body::Incoming;
+use hyper::{Request, StatusCode, Uri, Version};
+use tokio::time::timeout;
+
+use crate::call::{CallBody, OpenCall};
+use crate::failure::{Failure, error_response};
+use crate::upstream::{Connection, SendError};
+use crate::{Functions, headers};
+
+const PREFIX: &str = "/function/";
+
+pub(crate) async fn call(functions: &Functions, caller: IpAddr, request: Request<Body>) -> Response {
+    let (mut head, body) = request.into_parts();
+    let target = head.uri.path_and_query().map_or("", |target| target.as_str());
+    let Some(named) = target.strip_prefix(PREFIX) else {
+        return error_response(StatusCode::NOT_FOUND, "unknown-path", "calls go to /function/NAME/\n".into());
+    };
+    let (name, rest) = named.split_at(named.find(['/', '?']).unwrap_or(named.len()));
+    let Some(function) = functions.get(name) else {
+        return error_response(StatusCode::NOT_FOUND, "unknown-function", "there is no function of that name\n".into());
+    };
+    let Ok(uri) = (if rest.starts_with('/') { rest.parse::<Uri>() } else { format!("/{rest}").parse() }) else {
+        return error_response(StatusCode::BAD_REQUEST, "bad-path", "the path is not valid\n".into());
+    };
+    headers::for_instance(&mut head.headers, caller, &target[..PREFIX.len() + name.len()]);
+    (head.uri, head.version) = (uri, Version::HTTP_11);
+
+    let mut call = OpenCall::new(function.clone());
+    match forward(&mut call, Request::from_parts(head, body)).await {
+        Ok((mut response, connection)) => {
+            call.status = response.status().as_u16();
+            headers::for_caller(response.headers_mut());
+            // An instance that speaks HTTP/1.0 must not cost the caller its keep-alive.
+            *response.version_mut() = Version::HTTP_11;
+            response.map(|body| Body::new(CallBody::new(body, connection, call)))
+        }
+        Err(failure) => {
+            let response = failure.response(&function.name, &function.settings);
+            function.shared.metrics.count_failure(&function.name, failure.name());
+            (call.status, call.outcome) = (response.status().as_u16(), failure.outcome());
+            response
+        }
+    }
+}
+
+/// A call is sent again only if nothing of it reached an instance, so it runs at most once.
+async fn forward(call: &mut OpenCall, mut request: Request<Body>) -> Result<(Response<Incoming>, Connection), Failure> {
+    loop {
+        let permit = call.function.admit(call.permit.take()).await.map_err(Failure::Refused)?;
+        let sending = call.permit.insert(permit).upstream.send(request);
+        match timeout(call.function.settings.response_timeout.into(), sending).await {
+            Ok(Ok(answer)) => return Ok(answer),
+            Ok(Err(SendError::Refused(unsent))) => request = *unsent,
+            Ok(Err(SendError::Broken(cause))) => return Err(Failure::Broken(cause)),
+            Err(_) => return Err(Failure::ResponseDeadline),
+        }
+    }
+}

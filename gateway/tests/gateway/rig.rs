@@ -1,0 +1,182 @@
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::middleware::{self, Next};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::{HeaderMap, Response};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use preheat_backends::{Backend, Observer, Resize};
+use preheat_core::{Exit, InstanceId, Plan, Settings, Slots, Span, Step, Time};
+use preheat_gateway::{Gateway, Setup};
+use preheat_storage::{Database, Recording, Store};
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) const SLOTS: Slots = Slots { length: Span::SECOND };
+
+/// What every instance does.
+#[derive(Clone, Default)]
+pub(crate) struct Script {
+    pub(crate) app: Router,
+    pub(crate) start_time: Duration,
+    /// It is announced ready, but refuses connections for this long.
+    pub(crate) deaf_for: Duration,
+}
+
+#[derive(Default)]
+pub(crate) struct Seen {
+    pub(crate) calls: AtomicU32,
+    pub(crate) calls_after_stop: AtomicU32,
+    pub(crate) instances: AtomicU32,
+}
+
+struct Scripted {
+    script: Script,
+    seen: Arc<Seen>,
+    stops: Mutex<HashMap<InstanceId, CancellationToken>>,
+}
+
+impl Backend for Scripted {
+    fn resize(&self, resize: Resize, observer: Arc<dyn Observer>) {
+        let mut stops = self.stops.lock();
+        for id in resize.start {
+            self.seen.instances.fetch_add(1, SeqCst);
+            let stop = stops.entry(id).or_default().clone();
+            tokio::spawn(instance(id, self.script.clone(), self.seen.clone(), stop, observer.clone()));
+        }
+        resize.victims.iter().for_each(|id| stops.remove(id).unwrap().cancel());
+        assert_eq!(resize.count as usize, stops.len());
+    }
+}
+
+async fn instance(
+    id: InstanceId,
+    script: Script,
+    seen: Arc<Seen>,
+    stop: CancellationToken,
+    observer: Arc<dyn Observer>,
+) {
+    let (counts, stopped) = (seen.clone(), stop.clone());
+    let app = script.app.layer(middleware::from_fn(move |request: Request, next: Next| {
+        counts.calls.fetch_add(1, SeqCst);
+        counts.calls_after_stop.fetch_add(stopped.is_cancelled().into(), SeqCst);
+        next.run(request)
+    }));
+    let life = async {
+        sleep(script.start_time).await;
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let address = socket.local_addr().unwrap();
+        if !script.deaf_for.is_zero() {
+            observer.clone().ready(id, address);
+            sleep(script.deaf_for).await;
+        }
+        let listener = socket.listen(1024).unwrap();
+        if script.deaf_for.is_zero() {
+            observer.clone().ready(id, address);
+        }
+        axum::serve(listener, app).await
+    };
+    // It goes on listening for a moment, so that a call sent too late is seen rather than retried.
+    tokio::select! {
+        _ = life => {}
+        () = async { stop.cancelled().await; sleep(Duration::from_millis(20)).await } => {}
+    }
+    seen.instances.fetch_sub(1, SeqCst);
+    observer.gone(id, Exit::Code(0));
+}
+
+pub(crate) struct Rig {
+    pub(crate) address: SocketAddr,
+    pub(crate) seen: Arc<Seen>,
+    pub(crate) store: Store,
+    pub(crate) stop: CancellationToken,
+    pub(crate) serving: JoinHandle<()>,
+    _folder: tempfile::TempDir,
+}
+
+impl Rig {
+    /// Serves the functions `f0`, `f1` and so on.
+    pub(crate) async fn new(functions: usize, settings: Settings, script: Script) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::new(Database::Sqlite(folder.path().join("test.db"))).unwrap();
+        let seen = Arc::<Seen>::default();
+        let function = |index| {
+            let backend = Scripted { script: script.clone(), seen: seen.clone(), stops: Mutex::default() };
+            (format!("f{index}").into(), settings.clone(), Box::new(backend) as Box<dyn Backend>)
+        };
+        let setup = Setup {
+            listen: "127.0.0.1:0".parse().unwrap(),
+            store: store.clone(),
+            recording: Recording::default(),
+            slots: SLOTS,
+            functions: (0..functions).map(function).collect(),
+        };
+        let gateway = Gateway::bind(setup).await.unwrap();
+        let (address, stop) = (gateway.address().unwrap(), CancellationToken::new());
+        let serving = tokio::spawn(gateway.serve(stop.clone().cancelled_owned()));
+        Self { address, seen, store, stop, serving, _folder: folder }
+    }
+
+    /// Stores a plan for `f0` as a scaler would, with steps this far apart.
+    pub(crate) async fn advise(&self, counts: &[u32], apart: Span) {
+        let now = Time::from(std::time::SystemTime::now());
+        let steps = (0..).zip(counts).map(|(index, &warm)| Step { from: now + apart * index, warm }).collect();
+        self.store.publish(now, &[("f0".into(), Plan { steps, expires: now + Span::DAY })], &[]).await.unwrap();
+    }
+
+    pub(crate) async fn metric(&self, series: &str) -> f64 {
+        let text = get(self.address, "/metrics").await.body;
+        text.lines().find_map(|line| line.strip_prefix(series)?.trim().parse().ok()).unwrap_or(0.0)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Reply {
+    pub(crate) status: u16,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: String,
+}
+
+pub(crate) async fn send(address: SocketAddr, request: Request) -> Response<Incoming> {
+    let stream = TokioIo::new(TcpStream::connect(address).await.unwrap());
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.unwrap();
+    tokio::spawn(connection);
+    sender.send_request(request).await.unwrap()
+}
+
+pub(crate) async fn exchange(address: SocketAddr, request: Request) -> Reply {
+    let (head, body) = send(address, request).await.into_parts();
+    let body = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
+    Reply { status: head.status.as_u16(), headers: head.headers, body }
+}
+
+pub(crate) async fn get(address: SocketAddr, path: impl AsRef<str>) -> Reply {
+    exchange(address, Request::get(path.as_ref()).body(Body::empty()).unwrap()).await
+}
+
+/// Answers with the request's body, after a pause.
+pub(crate) fn echo_after(millis: u64) -> Router {
+    Router::new().fallback(move |body: String| async move {
+        sleep(Duration::from_millis(millis)).await;
+        body
+    })
+}
+
+pub(crate) async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while !holds().await {
+        assert!(Instant::now() < deadline, "never happened: {what}");
+        sleep(Duration::from_millis(10)).await;
+    }
+}

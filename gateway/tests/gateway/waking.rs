@@ -1,0 +1,149 @@
+//! Waking and retiring, with the faults that users of other platforms have met.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::Request;
+use preheat_core::{Settings, Span, Time};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use crate::rig::*;
+
+fn quick() -> Script {
+    Script { app: echo_after(0), ..Script::default() }
+}
+
+#[tokio::test]
+async fn case_1_a_post_to_an_instance_that_is_not_really_ready_runs_exactly_once() {
+    let rig = Rig::new(1, Settings::default(), Script { deaf_for: Duration::from_secs(2), ..quick() }).await;
+    let reply = exchange(rig.address, Request::post("/function/f0/").body(Body::from("order")).unwrap()).await;
+    assert_eq!((reply.status, &*reply.body, rig.seen.calls.load(SeqCst)), (200, "order", 1));
+    assert_eq!(rig.metric(r#"preheat_cold_starts_total{function="f0"}"#).await, 1.0);
+}
+
+#[tokio::test]
+async fn case_2_the_response_timeout_starts_at_dispatch() {
+    let settings = Settings { response_timeout: Span::SECOND, ..Settings::default() };
+    let script = Script { app: echo_after(500), start_time: Duration::from_secs(5), ..quick() };
+    assert_eq!(get(Rig::new(1, settings, script).await.address, "/function/f0").await.status, 200);
+}
+
+#[tokio::test]
+async fn case_2_each_deadline_gives_a_504_that_names_it() {
+    let limit = Span::from_millis(300);
+    let never_starts = Script { start_time: Duration::from_secs(3600), ..quick() };
+    let never_accepts = Script { deaf_for: Duration::from_secs(3600), ..quick() };
+    let never_answers = Script { app: echo_after(3_600_000), ..quick() };
+    for (settings, script, named) in [
+        (
+            Settings { start_timeout: limit, ..Settings::default() },
+            never_starts,
+            "start deadline (start_timeout = 300ms)",
+        ),
+        (Settings { start_timeout: limit, ..Settings::default() }, never_accepts, "start deadline"),
+        (Settings { response_timeout: limit, ..Settings::default() }, never_answers, "response deadline"),
+    ] {
+        let rig = Rig::new(1, settings, script).await;
+        let reply = get(rig.address, "/function/f0").await;
+        assert!(reply.status == 504 && reply.body.contains(named), "{reply:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn case_6_a_pool_that_swings_under_load_fails_no_call() {
+    let settings = Settings { linger: Some(Span::ZERO), ..Settings::default() };
+    let rig =
+        Rig::new(1, settings, Script { app: echo_after(2), start_time: Duration::from_millis(5), ..quick() }).await;
+    let done = tokio_util::sync::CancellationToken::new();
+    let mut callers = JoinSet::new();
+    for pause in [0, 1, 5, 20] {
+        let (address, done) = (rig.address, done.clone());
+        callers.spawn(async move {
+            while !done.is_cancelled() {
+                assert_eq!(get(address, "/function/f0").await.status, 200);
+                sleep(Duration::from_millis(pause)).await;
+            }
+        });
+    }
+    for _ in 0..20 {
+        rig.advise(&[10], Span::ZERO).await;
+        eventually("ten instances", async || rig.seen.instances.load(SeqCst) >= 10).await;
+        rig.advise(&[1], Span::ZERO).await;
+        eventually("no more instances than callers", async || rig.seen.instances.load(SeqCst) <= 4).await;
+    }
+    done.cancel();
+    callers.join_all().await;
+    assert!(rig.seen.calls.load(SeqCst) > 100);
+    assert_eq!(rig.seen.calls_after_stop.load(SeqCst), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn case_8_five_hundred_functions_reach_zero_and_wake_again() {
+    let rig = Rig::new(500, Settings { idle: Span::from_millis(200), ..Settings::default() }, quick()).await;
+    for round in 1..=2 {
+        for batch in 0..10 {
+            let calls: JoinSet<_> =
+                (0..50).map(|index| get(rig.address, format!("/function/f{}", batch * 50 + index))).collect();
+            assert!(calls.join_all().await.iter().all(|reply| reply.status == 200));
+        }
+        eventually("all at zero", async || rig.seen.instances.load(SeqCst) == 0).await;
+        let metrics = get(rig.address, "/metrics").await.body;
+        let cold_starts = metrics.lines().filter(|line| line.starts_with("preheat_cold_starts_total{"));
+        assert_eq!(cold_starts.filter(|line| line.ends_with(&format!(" {round}"))).count(), 500);
+    }
+}
+
+#[tokio::test]
+async fn a_full_queue_refuses_at_once_and_a_caller_who_leaves_frees_its_place() {
+    let script = Script { start_time: Duration::from_secs(3600), ..quick() };
+    let rig = Rig::new(1, Settings { queue: 1, ..Settings::default() }, script).await;
+    let waiting = async || rig.metric(r#"preheat_waiting_calls{function="f0"}"#).await;
+    let mut caller = tokio::net::TcpStream::connect(rig.address).await.unwrap();
+    tokio::io::AsyncWriteExt::write_all(&mut caller, b"GET /function/f0 HTTP/1.1\r\nHost: x\r\n\r\n").await.unwrap();
+    eventually("a waiting call", async || waiting().await == 1.0).await;
+
+    let refused = get(rig.address, "/function/f0").await;
+    assert_eq!((refused.status, refused.headers["retry-after"].to_str().unwrap()), (503, "1"));
+    assert_eq!(refused.headers["x-preheat-error"], "queue-full");
+
+    drop(caller);
+    eventually("an empty queue", async || waiting().await == 0.0).await;
+    assert_eq!(rig.metric(r#"preheat_calls_total{function="f0",code="499"}"#).await, 1.0);
+}
+
+#[tokio::test]
+async fn a_stored_plan_warms_an_instance_and_lets_it_go() {
+    let rig = Rig::new(1, Settings::default(), quick()).await;
+    rig.advise(&[1], Span::ZERO).await;
+    eventually("a ready instance", async || {
+        rig.metric(r#"preheat_instances{function="f0",state="ready"}"#).await == 1.0
+    })
+    .await;
+    assert_eq!(get(rig.address, "/function/f0").await.status, 200);
+    assert_eq!(rig.metric(r#"preheat_cold_starts_total{function="f0"}"#).await, 0.0);
+    rig.advise(&[0], Span::ZERO).await;
+    eventually("zero, long before `idle`", async || rig.seen.instances.load(SeqCst) == 0).await;
+    assert!(rig.metric(r#"preheat_idle_gb_seconds_total{function="f0"}"#).await > 0.0);
+}
+
+#[tokio::test]
+async fn stopping_finishes_calls_stops_instances_and_stores_exact_demand() {
+    let rig =
+        Rig::new(1, Settings { concurrency: 0, ..Settings::default() }, Script { app: echo_after(1200), ..quick() })
+            .await;
+    let calls: JoinSet<_> = (0..30).map(|_| get(rig.address, "/function/f0")).collect();
+    eventually("every call running", async || rig.seen.calls.load(SeqCst) == 30).await;
+    rig.stop.cancel();
+    assert!(calls.join_all().await.iter().all(|reply| reply.status == 200));
+    rig.serving.await.unwrap();
+    assert_eq!(rig.seen.instances.load(SeqCst), 0);
+
+    let store = preheat_storage::Store::new(rig.store.database().clone()).unwrap();
+    let slots = store.demand(SLOTS, Time::ZERO, 1000).await.unwrap();
+    let records = || slots.iter().flat_map(|slot| &slot.functions).map(|record| record.1);
+    assert_eq!(records().map(|demand| demand.arrivals).sum::<u32>(), 30);
+    assert_eq!(records().map(|demand| demand.finished).sum::<u32>(), 30);
+    assert!(records().map(|demand| demand.busy.as_secs_f64()).sum::<f64>() >= 36.0);
+}
