@@ -1,0 +1,63 @@
+//! Weights as bytes: safetensors, with one metadata entry of our own.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, ensure};
+use preheat_core::Span;
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde::{Deserialize, Serialize};
+use tch::Tensor;
+
+use crate::tensors::{Weights, numbers};
+
+/// Rises whenever the networks' shapes or the meaning of their inputs change.
+const FORMAT: u32 = 1;
+const METADATA_KEY: &str = "preheat";
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    format: u32,
+    /// The slot length that the calendar features were learnt at.
+    slot: Span,
+    /// Of the tensors' bytes, in order of name.
+    crc32: u32,
+}
+
+pub(crate) fn encode(weights: &Weights, slot: Span) -> Result<Vec<u8>> {
+    let bytes = |tensor: &Tensor| numbers(tensor).into_iter().flat_map(f32::to_le_bytes).collect::<Vec<u8>>();
+    let contents: Vec<Vec<u8>> = weights.values().map(bytes).collect();
+    let header = Header { format: FORMAT, slot, crc32: crc32fast::hash(&contents.concat()) };
+    let mut views = Vec::new();
+    for ((name, tensor), content) in weights.iter().zip(&contents) {
+        views.push((name, TensorView::new(Dtype::F32, shape(tensor), content)?));
+    }
+    let metadata = HashMap::from([(METADATA_KEY.to_owned(), serde_json::to_string(&header)?)]);
+    Ok(safetensors::serialize(views, Some(metadata))?)
+}
+
+/// Reads tensors with the names and shapes of `like`, and the slot length.
+pub(crate) fn decode(bytes: &[u8], like: &Weights) -> Result<(Weights, Span)> {
+    let (_, metadata) = SafeTensors::read_metadata(bytes).context("it is not a whole safetensors file")?;
+    let header = metadata.metadata().as_ref().and_then(|entries| entries.get(METADATA_KEY));
+    let header: Header = serde_json::from_str(header.context("it is not a Preheat model")?)?;
+    ensure!(header.format == FORMAT, "it has model format {}, and this release reads {FORMAT}", header.format);
+
+    let file = SafeTensors::deserialize(bytes)?;
+    let mut checksum = crc32fast::Hasher::new();
+    let mut weights = Weights::new();
+    for (name, expected) in like {
+        let view = file.tensor(name).with_context(|| format!("it lacks the tensor {name}"))?;
+        ensure!(view.dtype() == Dtype::F32 && view.shape() == shape(expected), "its tensor {name} has another shape");
+        checksum.update(view.data());
+        let values: Vec<f32> = view.data().as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect();
+        ensure!(values.iter().all(|value| value.is_finite()), "its tensor {name} holds something that is not a number");
+        weights.insert(name.clone(), Tensor::from_slice(&values).view_as(expected));
+    }
+    ensure!(checksum.finalize() == header.crc32, "its checksum does not match");
+    Ok((weights, header.slot))
+}
+
+fn shape(tensor: &Tensor) -> Vec<usize> {
+    tensor.size().into_iter().map(|size| size as usize).collect()
+}

@@ -1,0 +1,84 @@
+//! The forecaster: an LSTM over the recent slots, joined with the features of the long past.
+
+use anyhow::Result;
+use preheat_scaler::{Example, FEATURES, Forecast, Inputs, QUANTILES, SEQUENCE_STEPS, SEQUENCE_WIDTH};
+use tch::nn::{self, OptimizerConfig, RNN};
+use tch::{Device, Kind, Reduction, Tensor};
+
+use crate::tensors::{self, Weights, matrix, numbers};
+
+const MEMORY_CELLS: i64 = 32;
+const FEATURE_UNITS: i64 = 128;
+const JOINT_UNITS: i64 = 64;
+const OUTPUTS: usize = 1 + QUANTILES.len();
+/// On a CPU, batches of this size stay in the cache and run about twice as fast as one large one.
+const CPU_CHUNK: usize = 250;
+const GPU_CHUNK: usize = 16_384;
+/// No forecast exceeds about a billion calls, whatever the weights.
+const LARGEST_LOG_CALLS: f32 = 21.0;
+
+pub(crate) struct Lstm {
+    pub(crate) weights: Weights,
+    device: Device,
+    recurrent: nn::LSTM,
+    features: nn::Linear,
+    joint: nn::Linear,
+    output: nn::Linear,
+    optimiser: nn::Optimizer,
+}
+
+impl Lstm {
+    pub(crate) fn new(device: Device) -> Result<Self> {
+        let store = nn::VarStore::new(device);
+        let root = store.root() / "lstm";
+        let linear = |name: &str, from: i64, to: i64| nn::linear(&root / name, from, to, Default::default());
+        Ok(Self {
+            device,
+            recurrent: nn::lstm(&root / "recurrent", SEQUENCE_WIDTH as i64, MEMORY_CELLS, Default::default()),
+            features: linear("features", FEATURES as i64, FEATURE_UNITS),
+            joint: linear("joint", MEMORY_CELLS + FEATURE_UNITS, JOINT_UNITS),
+            output: linear("output", JOINT_UNITS, OUTPUTS as i64),
+            optimiser: nn::Adam::default().build(&store, 0.0)?,
+            weights: tensors::weights(&store),
+        })
+    }
+
+    /// Per input: the logit of any call, then the quantiles of the relative logarithm of the count.
+    fn forward(&self, inputs: &[&Inputs]) -> Tensor {
+        let sequence = matrix(inputs.iter().map(|inputs| inputs.sequence), self.device);
+        let (_, state) = self.recurrent.seq(&sequence.view([-1, SEQUENCE_STEPS as i64, SEQUENCE_WIDTH as i64]));
+        let features = matrix(inputs.iter().map(|inputs| inputs.features), self.device).apply(&self.features).relu();
+        Tensor::cat(&[state.h().squeeze_dim(0), features], 1).apply(&self.joint).relu().apply(&self.output)
+    }
+
+    pub(crate) fn forecast(&self, inputs: &[&Inputs]) -> Vec<Forecast> {
+        let chunk = if self.device.is_cuda() { GPU_CHUNK } else { CPU_CHUNK };
+        let outputs: Vec<f32> =
+            inputs.chunks(chunk).flat_map(|chunk| tch::no_grad(|| numbers(&self.forward(chunk)))).collect();
+        let forecast = |(output, inputs): (&[f32], &&Inputs)| {
+            let mut calls: [f32; QUANTILES.len()] =
+                std::array::from_fn(|index| (output[1 + index] + inputs.scale).clamp(0.0, LARGEST_LOG_CALLS).exp());
+            calls.sort_unstable_by(f32::total_cmp);
+            Forecast { chance: 1.0 / (1.0 + (-output[0]).exp()), calls }
+        };
+        outputs.chunks_exact(OUTPUTS).zip(inputs).map(forecast).collect()
+    }
+
+    /// One step on the cross-entropy of the chance, plus the pinball loss of the quantiles in active slots.
+    pub(crate) fn train(&mut self, batch: &[&Example], learning_rate: f64) -> f64 {
+        let output = self.forward(&batch.iter().map(|example| &example.inputs).collect::<Vec<_>>());
+        let active = matrix(batch.iter().map(|example| [f32::from(example.outcome.is_some())]), self.device);
+        let actual = matrix(batch.iter().map(|example| [example.outcome.unwrap_or(0.0)]), self.device);
+        let quantiles = matrix([QUANTILES].into_iter(), self.device);
+
+        let chance_loss =
+            output.narrow(1, 0, 1).binary_cross_entropy_with_logits::<Tensor>(&active, None, None, Reduction::Mean);
+        let error = actual - output.narrow(1, 1, QUANTILES.len() as i64);
+        let pinball = (&error * &quantiles).maximum(&(&error * (&quantiles - 1.0)));
+        // Unweighted, the tail quantiles would barely be trained, and they are what sizes a pool.
+        let balance = (&quantiles * (1.0_f64 - &quantiles)).rsqrt();
+        let loss = chance_loss + (pinball * balance * active).mean(Kind::Float);
+        self.optimiser.set_lr(learning_rate);
+        tensors::descend(&mut self.optimiser, &loss)
+    }
+}

@@ -1,0 +1,72 @@
+//! The half of Preheat that needs libtorch. `preheat` starts it, or hands over to it.
+
+use std::io::IsTerminal;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use preheat_bench::ReplayArgs;
+use preheat_core::Slots;
+use preheat_ml::TrainArgs;
+use preheat_scaler::ScalerJob;
+use preheat_storage::{Database, Store};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+/// The half of Preheat that needs libtorch. Run `preheat`, which starts it when needed.
+#[derive(Parser)]
+#[command(name = "preheat-ml", bin_name = "preheat", version)]
+enum Command {
+    /// Replay a trace under several policies, and compare what they cost
+    Replay(Box<ReplayArgs>),
+    /// Train the LSTM and the DQN on traces
+    Train(TrainArgs),
+    /// Run the scaler with the job that `preheat` has put in the environment
+    #[command(hide = true)]
+    Scaler,
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
+    log.with_target(false).finish().with(Targets::new().with_target("preheat", Level::INFO)).init();
+    let result: Result<()> = match command {
+        Command::Replay(arguments) => arguments.run(preheat_ml::load),
+        Command::Train(arguments) => arguments.run(),
+        Command::Scaler => run_scaler(),
+    };
+    if let Err(error) = &result {
+        eprintln!("error: {error:#}");
+    }
+    ExitCode::from(u8::from(result.is_err()))
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn run_scaler() -> Result<()> {
+    let job = std::env::var(ScalerJob::VARIABLE).context("start the scaler with `preheat scaler --config FILE`")?;
+    let job: ScalerJob = serde_json::from_str(&job)?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (supervisor, supervisor_gone) = oneshot::channel::<()>();
+    if job.supervised {
+        // On a thread of its own, since a read of standard input cannot be cancelled.
+        std::thread::spawn(move || {
+            let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+            drop(supervisor);
+        });
+    }
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            _ = supervisor_gone => {}
+        }
+    };
+
+    let store = Store::new(Database::parse(&job.database, Path::new("/")).map_err(anyhow::Error::msg)?)?;
+    let models = preheat_ml::load(job.device, None, rand::random())?;
+    preheat_scaler::serve(store, Slots { length: job.slot }, job.prices, models, stop).await
+}

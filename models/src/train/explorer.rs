@@ -1,0 +1,73 @@
+//! Gathers the DQN's training data by replaying traces.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Result;
+use indicatif::ProgressBar;
+use preheat_bench::{Replay, ReplayModel, Trace};
+use preheat_core::{PolicySpec, Span, Time};
+use preheat_scaler::{ACTIONS, Corrector, Example, Forecast, Forecaster, Inputs, Models, State, Transition};
+use rand::RngExt;
+
+use crate::networks::Networks;
+
+/// Random corrections, so that the DQN also sees the pools that its own mistakes lead to.
+const EPSILON: f64 = 0.03;
+
+/// Replays a trace under networks that do not learn, and returns about `wanted` of the transitions.
+pub(super) fn explore(
+    networks: Networks,
+    trace: &Trace,
+    model: &ReplayModel,
+    wanted: usize,
+    progress: ProgressBar,
+) -> Result<Vec<Transition>> {
+    let kept_share = (wanted as f64 / (trace.functions.len() as f64 * f64::from(trace.minutes))).min(1.0);
+    let kept = Arc::default();
+    let explorer = Explorer { networks, kept_share, kept: Arc::clone(&kept) };
+    let replay = Replay { trace, model, score_from: Time::ZERO, export: None, progress };
+    replay.run(PolicySpec::HprlCas, Some(Box::new(explorer)))?;
+    Ok(std::mem::take(&mut kept.lock().unwrap_or_else(PoisonError::into_inner)))
+}
+
+struct Explorer {
+    networks: Networks,
+    kept_share: f64,
+    kept: Arc<Mutex<Vec<Transition>>>,
+}
+
+impl Forecaster for Explorer {
+    fn forecast(&mut self, inputs: &[&Inputs]) -> Vec<Forecast> {
+        self.networks.forecast(inputs)
+    }
+
+    fn learn(&mut self, _: Vec<Example>) {}
+}
+
+impl Corrector for Explorer {
+    fn correct(&mut self, states: &[&State]) -> Vec<usize> {
+        let greedy = self.networks.correct(states);
+        let random = &mut self.networks.random;
+        let vary = |greedy: usize| if random.random_bool(EPSILON) { random.random_range(0..ACTIONS) } else { greedy };
+        greedy.into_iter().map(vary).collect()
+    }
+
+    fn learn(&mut self, transitions: Vec<Transition>) {
+        let sample = transitions.into_iter().filter(|_| self.networks.random.random_bool(self.kept_share));
+        self.kept.lock().unwrap_or_else(PoisonError::into_inner).extend(sample);
+    }
+}
+
+impl Models for Explorer {
+    fn calendar_slot(&self) -> Span {
+        self.networks.calendar_slot()
+    }
+
+    fn checkpoint(&self) -> Result<Vec<u8>> {
+        self.networks.checkpoint()
+    }
+
+    fn restore(&mut self, checkpoint: &[u8]) -> Result<()> {
+        self.networks.restore(checkpoint)
+    }
+}

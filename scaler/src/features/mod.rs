@@ -1,0 +1,226 @@
+//! What the forecaster reads: the recent slots as a sequence, and the long past as features.
+//!
+//! Counts are logarithms relative to the function's recent active slots, so one model serves every
+//! function. A change to anything here changes the meaning of stored weights, and needs a new model format.
+
+mod rhythm;
+
+use crate::history::{KEPT_SLOTS, Level};
+
+/// Steps of the LSTM.
+pub const SEQUENCE_STEPS: usize = 16;
+/// Four slots to a step: the same window as one slot to a step, for a quarter of the work.
+const SLOTS_PER_STEP: usize = 4;
+/// Numbers per step of the LSTM.
+pub const SEQUENCE_WIDTH: usize = SLOTS_PER_STEP * 2;
+/// Numbers that describe the long past.
+pub const FEATURES: usize = 126;
+
+const LAGS: [usize; 19] = [5, 10, 12, 15, 20, 30, 45, 59, 60, 61, 120, 180, 240, 360, 720, 1439, 1440, 1441, 2880];
+const WINDOWS: [usize; 5] = [5, 15, 60, 240, 1440];
+const COMMON_PERIODS: [usize; 7] = [2, 3, 5, 10, 15, 30, 60];
+
+/// Everything known of a function when one of its slots is forecast.
+pub struct Past<'a> {
+    /// The closed slots, oldest first. The open slot follows the last.
+    pub closed: &'a [Level],
+    /// Calls in the open slot so far.
+    pub open_calls: u32,
+    /// The share of the open slot that has been watched.
+    pub open_share: f32,
+    /// How many slots after the open one the forecast is for; at least 1.
+    pub horizon: usize,
+    /// The forecast slot's minute of the hour, where slots are minutes.
+    pub minute: Option<u32>,
+}
+
+/// One row of the forecaster's input.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Inputs {
+    /// The latest closed slots, oldest first, as [`SEQUENCE_STEPS`] steps.
+    pub sequence: [f32; SEQUENCE_STEPS * SEQUENCE_WIDTH],
+    /// The long past.
+    pub features: [f32; FEATURES],
+    /// The logarithm of the count that the others, and the forecast, are relative to.
+    pub scale: f32,
+}
+
+impl Past<'_> {
+    /// The forecaster's input.
+    pub fn inputs(&self) -> Inputs {
+        let closed = &self.closed[self.closed.len().saturating_sub(KEPT_SLOTS)..];
+        let view = View::new(Past { closed, ..*self });
+        let mut inputs = Inputs { sequence: [0.0; _], features: [0.0; _], scale: view.scale };
+        for (cell, &level) in inputs.sequence.rchunks_exact_mut(2).zip(closed.iter().rev()) {
+            cell.copy_from_slice(&view.describe(level));
+        }
+
+        let mut row = Row { cells: &mut inputs.features, filled: 0 };
+        view.present(&mut row);
+        for back in 1..=6 {
+            row.put(view.describe(view.at(self.horizon + back)));
+        }
+        for lag in LAGS {
+            row.put(view.describe(view.at(lag)));
+        }
+        view.windows(&mut row);
+        for period in COMMON_PERIODS {
+            row.put(view.phase(period, 0));
+        }
+        rhythm::describe(&view, &mut row);
+        row.put(calendar(self.minute));
+        assert_eq!(row.filled, FEATURES);
+        inputs
+    }
+}
+
+struct Row<'a> {
+    cells: &'a mut [f32],
+    filled: usize,
+}
+
+impl Row<'_> {
+    fn put<const N: usize>(&mut self, values: [f32; N]) {
+        self.cells[self.filled..self.filled + N].copy_from_slice(&values);
+        self.filled += N;
+    }
+}
+
+/// The past as seen from the forecast slot.
+struct View<'a> {
+    past: Past<'a>,
+    /// The open slot, scaled up to a whole one. Without a call so far it is unknown, not idle.
+    open: Level,
+    scale: f32,
+    spread: f32,
+}
+
+impl<'a> View<'a> {
+    fn new(past: Past<'a>) -> Self {
+        let open = match past.open_calls {
+            0 => Level::GAP,
+            calls => Level::of(1 + ((calls - 1) as f32 / past.open_share.clamp(0.1, 1.0)) as u32),
+        };
+        let (mut count, mut sum, mut squares) = (0.0, 0.0, 0.0);
+        for log_calls in past.closed.iter().rev().filter_map(|level| level.log_calls()).take(8) {
+            count += 1.0;
+            sum += log_calls;
+            squares += log_calls * log_calls;
+        }
+        let scale = if count > 0.0 { sum / count } else { open.log_calls().unwrap_or(0.0) };
+        let spread = (squares / f32::max(count, 1.0) - scale * scale).max(0.0).sqrt();
+        Self { past, open, scale, spread }
+    }
+
+    /// The slot this many before the forecast one.
+    fn at(&self, lag: usize) -> Level {
+        match lag.checked_sub(self.past.horizon) {
+            None => Level::GAP,
+            Some(0) => self.open,
+            Some(back) => self.past.closed.len().checked_sub(back).map_or(Level::GAP, |index| self.past.closed[index]),
+        }
+    }
+
+    /// The lag of the oldest slot.
+    fn reach(&self) -> usize {
+        self.past.horizon + self.past.closed.len()
+    }
+
+    fn relative(&self, log_calls: f32) -> f32 {
+        (log_calls - self.scale).clamp(-5.0, 5.0)
+    }
+
+    /// Active is 1, idle −1 and unknown 0; then the relative count.
+    fn describe(&self, level: Level) -> [f32; 2] {
+        match level.log_calls() {
+            Some(log_calls) => [1.0, self.relative(log_calls)],
+            None => [-f32::from(level.is_known()), 0.0],
+        }
+    }
+
+    fn present(&self, row: &mut Row<'_>) {
+        let Past { open_calls, open_share, horizon, closed, .. } = self.past;
+        row.put(self.describe(self.open));
+        row.put([open_share, if open_calls == 0 { open_share } else { 0.0 }, squash(open_calls as usize)]);
+        row.put([f32::from(horizon == 1), (horizon as f32).ln(), squash(closed.len())]);
+        row.put([self.scale / 4.0, (-self.scale).exp(), self.spread]);
+    }
+
+    /// Per window: the share of active slots, plainly and as a logit, and their mean and largest count.
+    fn windows(&self, row: &mut Row<'_>) {
+        let closed = self.past.closed;
+        let (mut known, mut active, mut steps, mut most) = (0_u32, 0_u32, 0_u32, 0_u16);
+        let mut counted_from = closed.len();
+        for window in WINDOWS {
+            let from = closed.len().saturating_sub(window);
+            for level in &closed[from..counted_from] {
+                known = known.wrapping_add(level.is_known().into());
+                active = active.wrapping_add(level.is_active().into());
+                steps = steps.wrapping_add(level.steps().into());
+                most = most.max(level.steps());
+            }
+            counted_from = from;
+            let relative = |steps: f32| if active > 0 { self.relative(steps / Level::STEPS_PER_UNIT) } else { 0.0 };
+            let odds = (active as f32 + 0.5) / ((known - active) as f32 + 0.5);
+            row.put([
+                active as f32 / known.max(1) as f32,
+                odds.ln() / 4.0,
+                relative(steps as f32 / active as f32),
+                relative(most.into()),
+            ]);
+        }
+    }
+
+    /// The slots one or more periods before the forecast one, moved by `shift`: their share of active
+    /// slots, shrunk while there are few, and their mean relative count.
+    fn phase(&self, period: usize, shift: isize) -> [f32; 2] {
+        let (mut known, mut active, mut sum) = (0.0, 0.0, 0.0);
+        for repeat in 1..=12 {
+            let level = self.at((period * repeat).saturating_add_signed(shift));
+            known += f32::from(level.is_known());
+            if let Some(log_calls) = level.log_calls() {
+                active += 1.0;
+                sum += self.relative(log_calls);
+            }
+        }
+        [active / (known + 0.5), sum / f32::max(active, 1.0)]
+    }
+}
+
+/// Brings a count of up to a few thousand to about 0–2.
+fn squash(count: usize) -> f32 {
+    (count as f32).ln_1p() / 4.0
+}
+
+fn calendar(minute: Option<u32>) -> [f32; 6] {
+    let Some(minute) = minute else { return [0.0; 6] };
+    let every = |minutes: u32| f32::from(minute.is_multiple_of(minutes));
+    [1.0, every(5), every(15), every(30), every(60), f32::from(minute % 15 == 1)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn inputs(closed: &[Level]) -> Inputs {
+        Past { closed, open_calls: 0, open_share: 0.7, horizon: 1, minute: None }.inputs()
+    }
+
+    #[test]
+    fn any_history_gives_finite_inputs() {
+        for level in [Level::GAP, Level::of(0), Level::of(1), Level::of(u32::MAX)] {
+            for length in [0, 1, 70, 5000] {
+                let inputs = inputs(&vec![level; length]);
+                assert!(inputs.features.iter().chain(&inputs.sequence).all(|x| x.abs() < 10.0), "{level:?} × {length}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_gap_does_not_look_like_zero_demand() {
+        let after = |last| inputs(&[vec![Level::of(5); 100], vec![last; 30]].concat());
+        let (gap, idle) = (after(Level::GAP), after(Level::of(0)));
+        assert_eq!((gap.sequence[126], idle.sequence[126]), (0.0, -1.0));
+        assert_ne!(gap.features, idle.features);
+    }
+}

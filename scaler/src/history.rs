@@ -1,0 +1,70 @@
+//! A function's calls per slot, kept small enough to hold two days of it for thousands of functions.
+
+/// Two days of one-minute slots, and a little more: the longest lag that the forecaster reads.
+pub(crate) const KEPT_SLOTS: usize = 2944;
+
+/// The calls of one slot on a logarithmic scale, or the fact that nobody was watching.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Level(u16);
+
+impl Level {
+    /// Missing data, which is not zero demand.
+    pub const GAP: Self = Self(u16::MAX);
+    pub(crate) const STEPS_PER_UNIT: f32 = 2048.0;
+
+    /// The level of this many calls.
+    pub fn of(calls: u32) -> Self {
+        match calls {
+            0 => Self(0),
+            _ => Self(1 + ((calls as f32).ln() * Self::STEPS_PER_UNIT).round() as u16),
+        }
+    }
+
+    /// Whether the slot was watched.
+    pub fn is_known(self) -> bool {
+        self != Self::GAP
+    }
+
+    /// Whether the slot is known to have had a call.
+    pub fn is_active(self) -> bool {
+        self.0.wrapping_sub(1) < u16::MAX - 1
+    }
+
+    /// The natural logarithm of the calls, if there were any.
+    pub(crate) fn log_calls(self) -> Option<f32> {
+        self.is_active().then(|| f32::from(self.steps()) / Self::STEPS_PER_UNIT)
+    }
+
+    /// `log_calls` as an integer, or zero: sums of these vectorise.
+    pub(crate) fn steps(self) -> u16 {
+        if self.is_active() { self.0 - 1 } else { 0 }
+    }
+}
+
+/// Closed slots, oldest first.
+#[derive(Default)]
+pub(crate) struct History {
+    levels: Vec<Level>,
+    /// Active slots since the function was first seen.
+    pub(crate) active_slots: u32,
+    /// Slots, watched or not, since the last call.
+    pub(crate) quiet_slots: usize,
+}
+
+impl History {
+    pub(crate) fn push(&mut self, level: Level) {
+        const SLACK: usize = 128;
+        if self.levels.len() == KEPT_SLOTS + SLACK {
+            self.levels.drain(..SLACK);
+        } else if self.levels.len() == self.levels.capacity() {
+            self.levels.reserve_exact(SLACK);
+        }
+        self.levels.push(level);
+        self.active_slots = self.active_slots.saturating_add(level.is_active().into());
+        self.quiet_slots = if level.is_active() { 0 } else { self.quiet_slots + 1 };
+    }
+
+    pub(crate) fn levels(&self) -> &[Level] {
+        &self.levels
+    }
+}

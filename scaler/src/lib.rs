@@ -1,0 +1,27 @@
+//! HPRL-CAS: from demand records to plans.
+//!
+//! The [`Planner`] does no I/O and reads no clock, so the live scaler and the replay run the same one.
+//! Its two networks sit behind [`Forecaster`] and [`Corrector`], which keeps libtorch out of this crate.
+
+mod correction;
+mod decision;
+mod features;
+mod forecast;
+mod history;
+mod job;
+mod planner;
+mod pool_model;
+mod profile;
+mod scorecard;
+mod service;
+mod timetable;
+mod tracker;
+
+pub use correction::{ACTIONS, Corrector, MAX_CORRECTION, STATE_SIZE, State, Transition};
+pub use decision::{Decision, Verdict};
+pub use features::{FEATURES, Inputs, Past, SEQUENCE_STEPS, SEQUENCE_WIDTH};
+pub use forecast::{Example, Forecast, Forecaster, QUANTILES};
+pub use history::Level;
+pub use job::{Device, ScalerJob};
+pub use planner::{Advice, Models, Planner};
+pub use service::serve;

@@ -1,0 +1,202 @@
+//! What a slot costs at each warm count, by queueing theory.
+//!
+//! Demand does not depend on the count. So the same arithmetic sizes a forecast, and afterwards prices
+//! every count that was not chosen, which is what lets the DQN learn without exploring on live traffic.
+
+use crate::Forecast;
+
+/// One function's pool over one slot. Times are in seconds and prices in dollars.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PoolModel {
+    pub(crate) slot: f64,
+    pub(crate) duration: f64,
+    pub(crate) start_time: f64,
+    pub(crate) slo: f64,
+    /// Calls per instance; 0 is unlimited.
+    pub(crate) concurrency: u32,
+    /// Earlier calls that will run all through the slot.
+    pub(crate) carried_over: f64,
+    /// The share of a slot's calls that arrive at the same moment, beyond what chance explains.
+    pub(crate) burstiness: f64,
+    /// Of one instance for one second.
+    pub(crate) idle_price: f64,
+    pub(crate) late_price: f64,
+}
+
+/// What one warm count leads to.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Outcome {
+    pub(crate) idle_seconds: f64,
+    pub(crate) late_calls: f64,
+}
+
+impl PoolModel {
+    /// The idle cost of one instance for the whole slot: the unit that the DQN counts in.
+    pub(crate) fn unit(&self) -> f64 {
+        self.idle_price * self.slot
+    }
+
+    pub(crate) fn price(&self, outcome: Outcome) -> f64 {
+        outcome.idle_seconds * self.idle_price + outcome.late_calls * self.late_price
+    }
+
+    /// The idle cost of growing from one count to another.
+    pub(crate) fn start_cost(&self, from: u32, to: u32) -> f64 {
+        f64::from(to.saturating_sub(from)) * self.start_time * self.idle_price
+    }
+
+    /// Calls running at once, on average.
+    pub(crate) fn load(&self, calls: f64) -> f64 {
+        calls * self.duration.min(self.slot) / self.slot
+    }
+
+    /// A count beyond which more instances prevent nothing.
+    pub(crate) fn ample(&self, calls: f64) -> u32 {
+        let load = self.load(calls);
+        let at_once = (load + 5.0 * load.sqrt() + 1.0).max(calls * self.burstiness).min(calls) + self.carried_over;
+        if self.concurrency == 0 { 1 } else { (at_once / f64::from(self.concurrency)).ceil() as u32 }
+    }
+
+    /// The outcome of each count in `0..=most`, weighted over a forecast.
+    pub(crate) fn expected(&self, forecast: &Forecast, most: u32) -> Vec<Outcome> {
+        let chance = f64::from(forecast.chance);
+        let mut outcomes = vec![Outcome::default(); most as usize + 1];
+        self.add(0.0, 1.0 - chance, &mut outcomes);
+        for (calls, weight) in forecast.scenarios() {
+            self.add(calls, chance * weight, &mut outcomes);
+        }
+        outcomes
+    }
+
+    /// The outcome of each count in `0..=most`, had there been this many calls.
+    pub(crate) fn realised(&self, calls: f64, most: u32) -> Vec<Outcome> {
+        let mut outcomes = vec![Outcome::default(); most as usize + 1];
+        self.add(calls, 1.0, &mut outcomes);
+        outcomes
+    }
+
+    fn add(&self, calls: f64, weight: f64, outcomes: &mut [Outcome]) {
+        let per_instance = if self.concurrency == 0 { f64::INFINITY } else { f64::from(self.concurrency) };
+        let busy_instances = (self.load(calls) + self.carried_over) / per_instance;
+        // A call never waits for itself, so it is the others' load that counts.
+        let mut queue = Erlang::new(self.load((calls - 1.0).max(0.0)));
+        let unprepared = self.late_with_no_instance(calls);
+        // A start shorter than the objective makes nobody late, but callers still feel it.
+        let severity = (self.start_time / self.slo).clamp(0.25, 1.0);
+
+        for (count, outcome) in outcomes.iter_mut().enumerate() {
+            let mut idle_seconds = (count as f64 - busy_instances).max(0.0) * self.slot;
+            let places = if count == 0 { 0.0 } else { (count as f64 * per_instance - self.carried_over).round() };
+            let late_calls = if calls <= places.max(0.0) {
+                0.0
+            } else if places < 1.0 {
+                // The guard starts an instance, which then lingers for as long again.
+                idle_seconds += 2.0 * self.start_time;
+                unprepared
+            } else {
+                let rounds_within_slo = 1.0 + (self.slo / self.duration).floor();
+                let left_of_burst = calls * self.burstiness - places * rounds_within_slo;
+                (calls * queue.late_share(places, self.slo / self.duration)).max(left_of_burst).min(unprepared)
+            };
+            outcome.idle_seconds += weight * idle_seconds;
+            outcome.late_calls += weight * severity * late_calls;
+        }
+    }
+
+    /// The first call, and those that come while an instance starts and works off the backlog.
+    fn late_with_no_instance(&self, calls: f64) -> f64 {
+        let recovery = self.start_time * (1.0 + self.load(calls).min(1.0)) + self.duration;
+        let share = (recovery / self.slot).max(self.burstiness).min(1.0);
+        1.0 + (calls - 1.0) * share
+    }
+}
+
+/// Erlang's formulas, stepped up one server at a time.
+struct Erlang {
+    load: f64,
+    servers: f64,
+    blocking: f64,
+}
+
+impl Erlang {
+    fn new(load: f64) -> Self {
+        // Far below the load nearly every server is busy, which saves stepping up from zero.
+        let servers = (load - 8.0 * load.sqrt()).max(0.0).floor();
+        Self { load, servers, blocking: if servers > 0.0 { 1.0 - servers / load } else { 1.0 } }
+    }
+
+    /// The share of calls that wait longer than `patience` call durations. `servers` must not fall.
+    fn late_share(&mut self, servers: f64, patience: f64) -> f64 {
+        const NEGLIGIBLE: f64 = 1e-12;
+        if servers <= self.load {
+            return 1.0;
+        }
+        while self.servers < servers && self.blocking > NEGLIGIBLE {
+            self.servers += 1.0;
+            self.blocking = self.load * self.blocking / (self.servers + self.load * self.blocking);
+        }
+        if self.blocking <= NEGLIGIBLE {
+            return 0.0;
+        }
+        let utilisation = self.load / servers;
+        let waits = self.blocking / (1.0 - utilisation * (1.0 - self.blocking));
+        // Fitted to calls of even length, whose queues clear faster than Erlang's exponential ones.
+        waits * utilisation.powf(1.5 * servers * patience)
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    pub(crate) const MODEL: PoolModel = PoolModel {
+        slot: 60.0,
+        duration: 1.0,
+        start_time: 15.0,
+        slo: 1.0,
+        concurrency: 1,
+        carried_over: 0.0,
+        burstiness: 0.0,
+        idle_price: 1e-6,
+        late_price: 1e-3,
+    };
+
+    fn late(model: PoolModel, calls: f64, count: usize) -> f64 {
+        model.realised(calls, count as u32)[count].late_calls
+    }
+
+    #[test]
+    fn the_chance_of_waiting_is_erlang_c() {
+        for (load, servers, tabulated) in
+            [(0.5, 1.0, 0.5), (2.0, 3.0, 0.4444), (10.0, 12.0, 0.4494), (100.0, 110.0, 0.237)]
+        {
+            let waits = Erlang::new(load).late_share(servers, 0.0);
+            assert!((waits - tabulated).abs() < 1e-3, "{waits} for {load} on {servers}");
+        }
+    }
+
+    #[test]
+    fn more_instances_never_make_more_calls_late() {
+        for (duration, concurrency) in [(0.001, 1), (1.0, 1), (1.0, 10), (1.0, 0), (200.0, 1)] {
+            for calls in [0.0, 1.0, 7.0, 5000.0] {
+                let model = PoolModel { duration, concurrency, ..MODEL };
+                let outcomes = model.realised(calls, model.ample(calls));
+                assert!(outcomes.windows(2).all(|pair| pair[1].late_calls <= pair[0].late_calls));
+                assert!(outcomes.last().unwrap().late_calls < 0.05, "{calls} calls of {duration} s");
+            }
+        }
+    }
+
+    #[test]
+    fn a_lone_call_is_late_only_without_a_free_instance() {
+        assert_eq!((late(MODEL, 1.0, 0), late(MODEL, 1.0, 1)), (1.0, 0.0));
+        assert_eq!(late(PoolModel { carried_over: 1.0, ..MODEL }, 1.0, 1), 1.0);
+    }
+
+    #[test]
+    fn calls_that_come_together_need_more_than_their_mean_load() {
+        let slow = PoolModel { duration: 2.0, ..MODEL };
+        assert!(late(slow, 10.0, 3) < 0.1);
+        assert_eq!(late(PoolModel { burstiness: 1.0, ..slow }, 10.0, 3), 7.0);
+    }
+}

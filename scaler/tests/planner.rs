@@ -1,0 +1,169 @@
+//! The planner's own rules, under networks that say what the test tells them to.
+#![allow(clippy::unwrap_used)]
+
+use std::sync::{Arc, Mutex};
+
+use preheat_core::*;
+use preheat_scaler::{
+    Advice, Corrector, Example, Forecast, Forecaster, Inputs, Models, Planner, State, Transition, Verdict,
+};
+
+const SLOTS: Slots = Slots { length: Span::MINUTE };
+
+#[derive(Default)]
+struct Script {
+    chance: f32,
+    action: usize,
+    examples: Vec<Example>,
+    transitions: Vec<Transition>,
+}
+
+struct Scripted(Arc<Mutex<Script>>);
+
+impl Forecaster for Scripted {
+    fn forecast(&mut self, inputs: &[&Inputs]) -> Vec<Forecast> {
+        vec![Forecast { chance: self.0.lock().unwrap().chance, calls: [1.0; 4] }; inputs.len()]
+    }
+    fn learn(&mut self, examples: Vec<Example>) {
+        self.0.lock().unwrap().examples.extend(examples);
+    }
+}
+
+impl Corrector for Scripted {
+    fn correct(&mut self, states: &[&State]) -> Vec<usize> {
+        vec![self.0.lock().unwrap().action; states.len()]
+    }
+    fn learn(&mut self, transitions: Vec<Transition>) {
+        self.0.lock().unwrap().transitions.extend(transitions);
+    }
+}
+
+impl Models for Scripted {
+    fn calendar_slot(&self) -> Span {
+        Span::MINUTE
+    }
+    fn checkpoint(&self) -> anyhow::Result<Vec<u8>> {
+        anyhow::bail!("a script has no weights")
+    }
+    fn restore(&mut self, _: &[u8]) -> anyhow::Result<()> {
+        anyhow::bail!("a script has no weights")
+    }
+}
+
+struct Rig {
+    planner: Planner,
+    script: Arc<Mutex<Script>>,
+    slot: u64,
+    start_time: Span,
+}
+
+impl Rig {
+    fn new(settings: Settings, chance: f32) -> Self {
+        let script = Arc::new(Mutex::new(Script { chance, action: 2, ..Script::default() }));
+        let mut planner = Planner::new(SLOTS, Prices::default(), Box::new(Scripted(script.clone())));
+        planner.set_functions([("f".into(), settings)]);
+        Self { planner, script, slot: 0, start_time: Span::from_secs(15) }
+    }
+
+    /// Reports this many slots with so many one-second calls in each, and returns the last advice.
+    fn run(&mut self, slots: u64, arrivals: u32) -> Option<Advice> {
+        let busy = Span::SECOND * arrivals.into();
+        let demand = Demand {
+            arrivals,
+            finished: arrivals,
+            busy,
+            peak: arrivals.min(1),
+            start_time: self.start_time,
+            ..Demand::default()
+        };
+        let mut advice = None;
+        for _ in 0..slots {
+            let start = SLOTS.start(self.slot);
+            self.planner.observe(&SlotDemand { start, covered: SLOTS.length, functions: vec![("f".into(), demand)] });
+            advice = self.planner.plan(self.planner.next_due().max(start)).pop();
+            self.planner.learn();
+            self.slot += 1;
+        }
+        advice
+    }
+}
+
+#[test]
+fn a_function_falls_back_until_it_has_enough_history() {
+    let mut rig = Rig::new(Settings::default(), 0.9);
+    assert_eq!(rig.run(100, 0), None, "never called, so it costs nothing");
+    let early = rig.run(20, 1).unwrap();
+    assert_eq!((early.decision.verdict, early.plan), (Verdict::TooLittleHistory, None));
+    let later = rig.run(20, 1).unwrap();
+    assert_eq!((later.decision.verdict, later.plan.unwrap().at(later.slot_start).0), (Verdict::Forecast, Some(1)));
+}
+
+#[test]
+fn an_instance_is_kept_when_it_costs_less_than_the_lateness_that_it_prevents() {
+    // 75 idle seconds of 256 MB cost $0.000078.
+    for (chance, late_cost, warm) in [(0.05, 0.01, 1), (0.005, 0.01, 0), (0.05, 0.001, 0)] {
+        let mut rig = Rig::new(Settings { late_cost: Some(late_cost), ..Settings::default() }, chance);
+        assert_eq!(rig.run(3, 1).unwrap().decision.warm, warm, "{chance} at {late_cost}");
+    }
+}
+
+#[test]
+fn a_count_is_due_one_start_time_ahead_even_if_that_exceeds_a_slot() {
+    for (start_time, notice) in [(15, 17), (150, 152)] {
+        let mut rig = Rig::new(Settings::default(), 0.9);
+        rig.start_time = Span::from_secs(start_time);
+        let next_slot = rig.run(40, 1).unwrap().slot_start + SLOTS.length;
+        assert_eq!(next_slot - rig.planner.next_due(), Span::from_secs(notice));
+    }
+}
+
+#[test]
+fn a_plan_that_loses_to_keep_alive_stands_down_until_it_wins_again() {
+    let mut rig = Rig::new(Settings::default(), 0.0);
+    let losing = rig.run(40, 1).unwrap();
+    assert_eq!((losing.decision.verdict, losing.plan), (Verdict::LosingToKeepAlive, None));
+    rig.script.lock().unwrap().chance = 1.0;
+    assert_eq!(rig.run(1000, 1).unwrap().decision.verdict, Verdict::Forecast);
+}
+
+#[test]
+fn a_correction_stays_within_max_and_applies_only_to_hprl_cas() {
+    for (policy, max, warm) in
+        [(PolicySpec::HprlCas, 20, 3), (PolicySpec::HprlCas, 2, 2), (PolicySpec::Forecast, 20, 1)]
+    {
+        let mut rig = Rig::new(Settings { policy, max, ..Settings::default() }, 0.9);
+        rig.script.lock().unwrap().action = 4;
+        let decision = rig.run(5, 1).unwrap().decision;
+        assert_eq!((decision.baseline, decision.warm), (1, warm));
+    }
+}
+
+#[test]
+fn every_correction_is_priced_afterwards_though_only_one_was_taken() {
+    let mut rig = Rig::new(Settings::default(), 0.9);
+    rig.run(10, 1);
+    let transition = rig.script.lock().unwrap().transitions.pop().unwrap();
+    assert_eq!(transition.state.allowed, [false, true, true, true, true]);
+    let [_, none, one, two, three] = transition.rewards;
+    assert!(none < -40.0 && one == 0.0 && two == -1.25 && three == -2.5, "{:?}", transition.rewards);
+    assert_ne!(transition.next[1], transition.next[2]);
+}
+
+#[test]
+fn missing_data_yields_no_plan_and_teaches_nothing() {
+    let mut rig = Rig::new(Settings::default(), 0.9);
+    rig.run(40, 1);
+    assert_eq!(rig.planner.plan(SLOTS.start(45)), []);
+    rig.slot += 30;
+    assert!(rig.run(5, 1).unwrap().plan.is_some());
+    let examples = &rig.script.lock().unwrap().examples;
+    assert!(examples.len() > 35 && examples.iter().all(|example| example.outcome.is_some()));
+}
+
+#[test]
+fn a_function_that_has_been_quiet_for_days_is_forgotten() {
+    let mut rig = Rig::new(Settings::default(), 0.0);
+    rig.run(1, 1);
+    assert!(rig.run(2900, 0).is_some());
+    assert_eq!((rig.run(100, 0), rig.planner.next_due()), (None, Time::NEVER));
+}
