@@ -1,0 +1,48 @@
+# Everything uses Cargo's release profile, so that one build serves the programs and the tests.
+
+# auto, cpu or cuda: which libtorch to fetch. Set LIBTORCH to use one of your own instead.
+DEVICE ?= auto
+# Seconds between the demo's calls, from 10 to 20.
+PERIOD ?= 12
+
+WITH_LIBTORCH = LIBTORCH=$${LIBTORCH:-$$(scripts/libtorch.sh $(DEVICE))} && export LIBTORCH &&
+CARGO_FLAGS = --release --workspace --locked
+RELEASE_FOLDER = $$(cargo metadata --format-version 1 --no-deps | \
+	python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])')/release
+
+.PHONY: bench build demo lint test test-all test-gpu test-traces weights
+
+build:
+	$(WITH_LIBTORCH) cargo build $(CARGO_FLAGS)
+
+demo: build
+	@python3 examples/demo.py "$(RELEASE_FOLDER)/preheat" --period $(PERIOD)
+
+test:
+	$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS)
+
+# Adds the tests that start a Postgres server. They need its initdb and postgres programs.
+test-all: test
+	$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored postgres
+
+# TRACES is a folder that holds the Azure samples named in docs/replay.md.
+test-traces:
+	$(WITH_LIBTORCH) PREHEAT_TRACES="$(abspath $(TRACES))" cargo test $(CARGO_FLAGS) -- --ignored real_traces
+
+test-gpu:
+	$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored on_a_gpu
+
+bench:
+	cargo bench --locked --bench live
+
+weights: build
+	"$(RELEASE_FOLDER)/preheat" train --out models/weights.safetensors \
+		"$(TRACES)/azure-sparse@8d" "$(TRACES)/azure-busy@11d" "$(TRACES)/azure-day@12h"
+
+lint:
+	cargo fmt --all --check
+	$(WITH_LIBTORCH) cargo clippy $(CARGO_FLAGS) --all-targets -- --deny warnings
+	shellcheck .ci/run scripts/*.sh
+	ruff check --no-cache .
+	ruff format --no-cache --check .
+	mypy --strict --cache-dir /dev/null examples

@@ -1,0 +1,91 @@
+//! Writes every call and instance of a replay as CSV, while it runs.
+
+use std::fmt::{self, Display};
+use std::fs::{self, File};
+use std::hash::Hasher;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use preheat_core::{InstanceId, Time};
+
+use super::arrivals::hasher;
+
+#[derive(Default)]
+pub(super) struct Rows {
+    pub(super) calls: Vec<CallRow>,
+    pub(super) instances: Vec<InstanceRow>,
+}
+
+pub(super) struct CallRow {
+    pub(super) arrived: Time,
+    pub(super) dispatched: Time,
+    pub(super) finished: Time,
+    pub(super) instance: InstanceId,
+}
+
+pub(super) struct InstanceRow {
+    pub(super) id: InstanceId,
+    pub(super) started: Time,
+    pub(super) ready: Time,
+    pub(super) stopped: Time,
+}
+
+pub(super) struct Export {
+    calls: BufWriter<File>,
+    instances: BufWriter<File>,
+}
+
+impl Export {
+    pub(super) fn create(folder: &Path) -> io::Result<Self> {
+        fs::create_dir_all(folder)?;
+        let create = |name: &str, header: &str| -> io::Result<BufWriter<File>> {
+            let mut file = BufWriter::with_capacity(1 << 16, File::create(folder.join(name))?);
+            writeln!(file, "{header}").map(|()| file)
+        };
+        Ok(Self {
+            calls: create("calls.csv", "function,arrived,dispatched,finished,instance")?,
+            instances: create("instances.csv", "function,instance,memory_mb,started,ready,stopped")?,
+        })
+    }
+
+    /// Writes the rows and empties them.
+    pub(super) fn write(&mut self, name: &str, memory_mb: u32, rows: &mut Rows) -> io::Result<()> {
+        if rows.calls.is_empty() && rows.instances.is_empty() {
+            return Ok(());
+        }
+        let function = as_text(name);
+        // Unique across functions, whichever others the trace holds.
+        let pool = format!("i{:012x}", hasher(name).finish() & 0xffff_ffff_ffff);
+        for CallRow { arrived, dispatched, finished, instance } in rows.calls.drain(..) {
+            let [arrived, dispatched, finished] = [arrived, dispatched, finished].map(Seconds);
+            writeln!(self.calls, "{function},{arrived},{dispatched},{finished},{pool}-{instance}")?;
+        }
+        for InstanceRow { id, started, ready, stopped } in rows.instances.drain(..) {
+            let [started, ready, stopped] = [started, ready, stopped].map(Seconds);
+            writeln!(self.instances, "{function},{pool}-{id},{memory_mb},{started},{ready},{stopped}")?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        self.calls.flush().and_then(|()| self.instances.flush())
+    }
+}
+
+struct Seconds(Time);
+
+impl Display for Seconds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{:06}", self.0.as_micros() / 1_000_000, self.0.as_micros() % 1_000_000)
+    }
+}
+
+/// A name as one CSV cell, which a spreadsheet will not run as a formula.
+fn as_text(name: &str) -> String {
+    let inert = if name.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{name}") } else { name.to_owned() };
+    if inert.contains([',', ';', '"', '\t', '\r', '\n']) {
+        format!("\"{}\"", inert.replace('"', "\"\""))
+    } else {
+        inert
+    }
+}

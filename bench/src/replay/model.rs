@@ -1,0 +1,111 @@
+//! The assumptions of a replay, all of which are options.
+
+use clap::Args;
+use preheat_core::{PolicySpec, Prices, Settings, Span};
+
+use crate::Function;
+
+const MEMORY_MB: std::ops::RangeInclusive<f64> = 128.0..=1024.0;
+
+/// How a trace's counts become calls, and what instances are like.
+#[derive(Args, Clone, Debug, PartialEq)]
+#[command(next_help_heading = "The replay model")]
+pub struct ReplayModel {
+    /// Seeds the arrival times within each minute, and the learning
+    #[arg(long, default_value_t = Self::default().seed, value_name = "N")]
+    pub seed: u64,
+    /// How long an instance takes to start
+    #[arg(long, default_value_t = Self::default().start_time, value_name = "DURATION", value_parser = at_most_a_day)]
+    pub start_time: Span,
+    /// Calls that an instance serves at a time; 0 is unlimited
+    #[arg(long, default_value_t = Self::default().concurrency, value_name = "N")]
+    pub concurrency: u32,
+    /// The most instances of one function [default: no limit]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max: Option<u32>,
+    /// The most waiting calls of one function; the rest are refused [default: no limit]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub queue: Option<u32>,
+    /// How long a call may wait behind others before it is refused
+    #[arg(long, default_value_t = Self::default().queue_timeout, value_name = "DURATION")]
+    pub queue_timeout: Span,
+    /// A call that waits longer than this is late
+    #[arg(long, default_value_t = Self::default().slo, value_name = "DURATION")]
+    pub slo: Span,
+    /// Dollars that a late call is worth to the scaler [default: slides with the function's traffic]
+    #[arg(long, value_name = "USD", value_parser = price)]
+    pub late_cost: Option<f64>,
+    /// The keep-alive of a function for which the scaler has fallen back
+    #[arg(long, default_value_t = Self::default().idle, value_name = "DURATION")]
+    pub idle: Span,
+    /// Draw each call's duration from the trace's percentiles, in place of their average
+    #[arg(long)]
+    pub draw_durations: bool,
+    /// The duration of calls for which the trace has none
+    #[arg(long, default_value_t = Self::default().duration, value_name = "DURATION", value_parser = at_most_a_day)]
+    pub duration: Span,
+    /// The memory of functions for which the trace has none
+    #[arg(long, default_value_t = Self::default().memory_mb, value_name = "MB", value_parser = clap::value_parser!(u32).range(1..))]
+    pub memory_mb: u32,
+    /// Dollars per GB-second of a busy instance
+    #[arg(long, default_value_t = Self::default().busy_price, value_name = "USD", value_parser = price)]
+    pub busy_price: f64,
+    /// Dollars per GB-second of an instance that is starting or idle
+    #[arg(long, default_value_t = Self::default().idle_price, value_name = "USD", value_parser = price)]
+    pub idle_price: f64,
+}
+
+impl Default for ReplayModel {
+    fn default() -> Self {
+        let Settings { concurrency, slo, idle, memory_mb, late_cost, .. } = Settings::default();
+        Self {
+            seed: 0,
+            start_time: Span::from_secs(15),
+            concurrency,
+            max: None,
+            queue: None,
+            queue_timeout: Span::FOREVER,
+            slo,
+            late_cost,
+            idle,
+            draw_durations: false,
+            duration: Span::SECOND,
+            memory_mb,
+            busy_price: Prices::default().busy,
+            idle_price: Prices::default().idle,
+        }
+    }
+}
+
+impl ReplayModel {
+    pub(super) fn prices(&self) -> Prices {
+        Prices { busy: self.busy_price, idle: self.idle_price }
+    }
+
+    pub(super) fn settings(&self, function: &Function, policy: PolicySpec) -> Settings {
+        let within_range = |megabytes: f64| megabytes.clamp(*MEMORY_MB.start(), *MEMORY_MB.end()).round() as u32;
+        Settings {
+            policy,
+            concurrency: self.concurrency,
+            max: self.max.unwrap_or(u32::MAX),
+            idle: self.idle,
+            queue: self.queue.unwrap_or(u32::MAX),
+            queue_timeout: self.queue_timeout,
+            start_timeout: Span::FOREVER,
+            drain_timeout: Span::FOREVER,
+            memory_mb: function.memory_mb.map_or(self.memory_mb, within_range),
+            slo: self.slo,
+            late_cost: self.late_cost,
+            ..Settings::default()
+        }
+    }
+}
+
+fn at_most_a_day(text: &str) -> Result<Span, String> {
+    Some(text.parse()?).filter(|span| *span <= Span::DAY).ok_or_else(|| "expected at most 1d".to_owned())
+}
+
+fn price(text: &str) -> Result<f64, String> {
+    let positive = |price: &f64| price.is_finite() && *price > 0.0;
+    text.parse().ok().filter(positive).ok_or_else(|| "expected a number above 0".to_owned())
+}

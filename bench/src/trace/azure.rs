@@ -1,0 +1,202 @@
+//! The Azure Functions 2019 format: per day, a file each of invocations, durations and memory.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use preheat_core::Span;
+
+use super::files::{self, Entry};
+use super::table::Table;
+use super::{Durations, Function, MINUTES_PER_DAY, Trace};
+
+const MOST_CALLS_PER_MINUTE: u32 = 10_000_000;
+const LAST_MINUTE_COLUMN: u32 = 1_000_000;
+const SHORTEST_CALL_MS: f64 = 1.0;
+const LONGEST_CALL_MS: f64 = 86_400_000.0;
+const FUNCTION: &str = "hashfunction";
+const APP: &str = "hashapp";
+const MEMORY: &str = "averageallocatedmb";
+const EXPECTED_HEADER: &str = "expected an Azure Functions 2019 header: HashFunction with minute columns (1, 2, …) \
+    or with Average, or HashApp with AverageAllocatedMb";
+
+pub(super) fn read(path: &Path) -> Result<Trace> {
+    let mut reader = Reader::default();
+    files::visit(path, &mut |entry| reader.read_file(entry))?;
+    reader.finish(path)
+}
+
+/// Minutes count from the start of day 1 until the trace's own start is known.
+#[derive(Default)]
+struct Reader {
+    /// Name → (app, calls).
+    functions: BTreeMap<String, (String, Vec<(u32, u32)>)>,
+    /// (first minute, minute after the last, file) of each invocations file.
+    stretches: Vec<(u32, u32, String)>,
+    durations: HashMap<String, BTreeMap<u32, Durations>>,
+    /// Name → (first minute of the earliest day that lists it, MB).
+    function_memory: HashMap<String, (u32, f64)>,
+    app_memory: HashMap<String, (u32, f64)>,
+    passed_over: Vec<String>,
+}
+
+impl Reader {
+    fn read_file(&mut self, entry: Entry<'_>) -> Result<()> {
+        let Entry { label, named, content } = entry;
+        let name = label.rsplit('/').next().unwrap_or_default().to_lowercase();
+        let is_expected = named
+            || (name.contains(".csv") && ["invocation", "duration", "memory"].iter().any(|word| name.contains(word)));
+        let mut table = match Table::open(&label, content, is_header) {
+            Ok(Some(table)) => table,
+            Ok(None) if is_expected => bail!("{label}: {EXPECTED_HEADER}"),
+            Err(error) if is_expected => return Err(error),
+            _ => {
+                self.passed_over.push(name);
+                return Ok(());
+            }
+        };
+        let day_starts = (day_in(&name).unwrap_or(1).max(1) - 1) * MINUTES_PER_DAY;
+        match (table.column(MEMORY), table.column("average"), table.column(FUNCTION)) {
+            (Some(megabytes), ..) => self.read_memory(&mut table, megabytes, day_starts),
+            (None, Some(average), Some(function)) if minute_columns(&table.columns).next().is_none() => {
+                self.read_durations(&mut table, function, average, day_starts)
+            }
+            (.., Some(function)) => self.read_invocations(&mut table, function, day_starts),
+            _ => bail!("{label}: {EXPECTED_HEADER}"),
+        }
+    }
+
+    fn read_invocations(&mut self, table: &mut Table<'_>, function: usize, day_starts: u32) -> Result<()> {
+        let mut minutes: Vec<(u32, usize)> = minute_columns(&table.columns).collect();
+        minutes.sort_unstable();
+        if let Some(pair) = minutes.windows(2).find(|pair| pair[1].0 != pair[0].0 + 1) {
+            return Err(table.error(format_args!("expected minute {} next, found {}", pair[0].0 + 1, pair[1].0)));
+        }
+        let first_column = minutes.first().map_or(1, |column| column.0);
+        let first = day_starts + first_column.max(1) - 1;
+        self.stretches.push((first, first + minutes.len() as u32, table.label.clone()));
+
+        let app = table.column(APP);
+        while table.next_row()? {
+            let app = || app.map(|app| table.text(app).into_owned()).unwrap_or_default();
+            let (_, calls) = self.functions.entry(name_in(table, function)?).or_insert_with(|| (app(), Vec::new()));
+            for (minute, &(_, column)) in (first..).zip(&minutes) {
+                let count = table.count(column, MOST_CALLS_PER_MINUTE)?;
+                calls.extend((count > 0).then_some((minute, count)));
+            }
+        }
+        Ok(())
+    }
+
+    fn read_durations(
+        &mut self,
+        table: &mut Table<'_>,
+        function: usize,
+        average: usize,
+        day_starts: u32,
+    ) -> Result<()> {
+        let percent = |column: &str| column.strip_prefix("percentileaverage")?.parse::<u8>().ok().filter(|p| *p <= 100);
+        let mut percents: Vec<(u8, usize)> =
+            table.columns.iter().enumerate().filter_map(|(index, column)| Some((percent(column)?, index))).collect();
+        percents.sort_unstable();
+        while table.next_row()? {
+            let duration = |column: usize| match table.number(column)? {
+                Some(millis) if millis > LONGEST_CALL_MS => {
+                    Err(table.cell_error(column, "expected at most a day, in ms"))
+                }
+                millis => Ok(millis.map(|millis| Span::from_secs_f64(millis.max(SHORTEST_CALL_MS) / 1000.0))),
+            };
+            let Some(average) = duration(average)? else { continue };
+            let mut percentiles = Vec::new();
+            for &(percent, column) in &percents {
+                percentiles.extend(duration(column)?.map(|duration| (f64::from(percent) / 100.0, duration)));
+            }
+            let days = self.durations.entry(name_in(table, function)?).or_default();
+            days.entry(day_starts).or_insert(Durations { average, percentiles });
+        }
+        Ok(())
+    }
+
+    fn read_memory(&mut self, table: &mut Table<'_>, megabytes: usize, day_starts: u32) -> Result<()> {
+        let (owner, memory) = match (table.column(FUNCTION), table.column(APP)) {
+            (Some(function), _) => (function, &mut self.function_memory),
+            (None, Some(app)) => (app, &mut self.app_memory),
+            (None, None) => return Err(table.error(EXPECTED_HEADER)),
+        };
+        while table.next_row()? {
+            let Some(megabytes) = table.number(megabytes)? else { continue };
+            let known = memory.entry(name_in(table, owner)?).or_insert((day_starts, megabytes));
+            if day_starts < known.0 {
+                *known = (day_starts, megabytes);
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(mut self, path: &Path) -> Result<Trace> {
+        self.stretches.sort();
+        let (Some(&(start, ..)), Some(&(_, end, _))) = (self.stretches.first(), self.stretches.last()) else {
+            self.passed_over.truncate(5);
+            let others = format!(" (passed over: {}; name an archive directly)", self.passed_over.join(", "));
+            let others = if self.passed_over.is_empty() { "" } else { &others };
+            bail!(
+                "{} has no invocations file: expected HashFunction and minute columns 1, 2, …{others}",
+                path.display()
+            );
+        };
+        for ((_, ends, earlier), (begins, _, later)) in self.stretches.iter().zip(&self.stretches[1..]) {
+            ensure!(
+                ends <= begins,
+                "{earlier} and {later} cover the same minutes; days are told apart by d01, d02, … in the name"
+            );
+            ensure!(ends == begins, "{} minutes are missing between {earlier} and {later}", begins - ends);
+        }
+
+        let mut functions = Vec::with_capacity(self.functions.len());
+        for (name, (app, mut calls)) in self.functions {
+            // A function may have a row for each of its triggers.
+            calls.sort_unstable();
+            calls
+                .dedup_by(|later, kept| (later.0 == kept.0).then(|| kept.1 = kept.1.saturating_add(later.1)).is_some());
+            ensure!(
+                calls.iter().all(|call| call.1 <= MOST_CALLS_PER_MINUTE),
+                "the rows of function {name:?} add up to more than {MOST_CALLS_PER_MINUTE} calls in a minute"
+            );
+            calls.iter_mut().for_each(|call| call.0 -= start);
+            calls.shrink_to_fit();
+            let days = self.durations.remove(&name).unwrap_or_default();
+            functions.push(Function {
+                calls,
+                durations: days.into_iter().map(|(from, durations)| (from.saturating_sub(start), durations)).collect(),
+                memory_mb: self.function_memory.get(&name).or(self.app_memory.get(&app)).map(|known| known.1),
+                name: name.into(),
+            });
+        }
+        ensure!(!functions.is_empty(), "{} has a header but no functions", path.display());
+        Ok(Trace { functions, minutes: end - start })
+    }
+}
+
+fn is_header(columns: &[String]) -> bool {
+    let has = |name: &str| columns.iter().any(|column| column == name);
+    (has(FUNCTION) && (has("average") || minute_columns(columns).next().is_some()))
+        || (has(MEMORY) && (has(APP) || has(FUNCTION)))
+}
+
+/// (minute, column). R writes "X1" for "1", and a spreadsheet may write "1.0".
+fn minute_columns(columns: &[String]) -> impl Iterator<Item = (u32, usize)> {
+    let minute = |name: &str| name.trim_start_matches('x').trim_end_matches(".0").parse().ok();
+    let columns = columns.iter().enumerate().filter_map(move |(index, name)| Some((minute(name)?, index)));
+    columns.filter(|column| column.0 <= LAST_MINUTE_COLUMN)
+}
+
+fn name_in(table: &Table<'_>, column: usize) -> Result<String> {
+    let name = table.text(column);
+    if name.is_empty() { Err(table.cell_error(column, "expected a name")) } else { Ok(name.into_owned()) }
+}
+
+/// The 7 of `invocations_per_function_md.anon.d07.csv`.
+fn day_in(file_name: &str) -> Option<u32> {
+    let day = |word: &str| word.strip_prefix("day").or(word.strip_prefix('d'))?.parse::<u16>().ok();
+    file_name.rsplit(|c: char| !c.is_ascii_alphanumeric()).find_map(day).map(u32::from)
+}

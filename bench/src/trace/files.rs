@@ -1,0 +1,108 @@
+//! Finds the files of a trace in a folder or an archive, and unpacks them as streams.
+//!
+//! Formats are told by their first bytes, since files get renamed.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Cursor, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+const DEEPEST_FOLDER: usize = 4;
+/// A tar archive names itself this far in.
+const HEAD_BYTES: u64 = 262;
+
+type Stream<'a> = Box<dyn Read + 'a>;
+
+/// A file that may belong to the trace.
+pub(super) struct Entry<'a> {
+    /// For messages: its path, or its archive's followed by its own.
+    pub(super) label: String,
+    /// Whether the user named this very file.
+    pub(super) named: bool,
+    pub(super) content: Stream<'a>,
+}
+
+/// Visits every file under `path`. Archives inside a folder or another archive are not opened.
+pub(super) fn visit(path: &Path, visitor: &mut dyn FnMut(Entry<'_>) -> Result<()>) -> Result<()> {
+    if path.is_dir() {
+        return visit_folder(path, 0, visitor);
+    }
+    let label = path.display().to_string();
+    let unreadable = || format!("cannot read {label}");
+    let (head, content) = File::open(path).and_then(decompress).and_then(peek).with_context(unreadable)?;
+    let mut visit_member = |name: &str, content: Stream<'_>| {
+        if name.split('/').any(is_clutter) {
+            return Ok(());
+        }
+        let label = format!("{label}/{name}");
+        let content = decompress(content).with_context(|| format!("cannot read {label}"))?;
+        visitor(Entry { label, named: false, content })
+    };
+
+    if head.starts_with(b"PK\x03\x04") {
+        let mut archive = zip::ZipArchive::new(BufReader::new(File::open(path)?)).with_context(unreadable)?;
+        for index in 0..archive.len() {
+            let member = archive.by_index(index).with_context(unreadable)?;
+            let name = String::from_utf8_lossy(member.name_raw()).into_owned();
+            if member.is_file() {
+                visit_member(&name, Box::new(member))?;
+            }
+        }
+    } else if head.get(257..) == Some(b"ustar") {
+        let mut archive = tar::Archive::new(content);
+        for member in archive.entries().with_context(unreadable)? {
+            let member = member.with_context(unreadable)?;
+            let name = String::from_utf8_lossy(&member.path_bytes()).into_owned();
+            if member.header().entry_type().is_file() {
+                visit_member(&name, Box::new(member))?;
+            }
+        }
+        // The checksum of a compressed archive comes after its last member.
+        io::copy(&mut archive.into_inner(), &mut io::sink()).with_context(unreadable)?;
+    } else {
+        visitor(Entry { label, named: true, content })?;
+    }
+    Ok(())
+}
+
+fn visit_folder(folder: &Path, depth: usize, visitor: &mut dyn FnMut(Entry<'_>) -> Result<()>) -> Result<()> {
+    let listing = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let mut entries = listing.with_context(|| format!("cannot read {}", folder.display()))?;
+    entries.retain(|entry| !is_clutter(&entry.file_name().to_string_lossy()));
+    entries.sort_by_key(fs::DirEntry::file_name);
+    for path in entries.iter().map(fs::DirEntry::path) {
+        let label = path.display().to_string();
+        if path.is_file() {
+            let content = File::open(&path).and_then(decompress).with_context(|| format!("cannot read {label}"))?;
+            visitor(Entry { label, named: false, content })?;
+        } else if path.is_dir() && depth < DEEPEST_FOLDER {
+            visit_folder(&path, depth + 1, visitor)?;
+        }
+    }
+    Ok(())
+}
+
+/// What file managers, editors and spreadsheets leave beside a file.
+fn is_clutter(name: &str) -> bool {
+    let is_hidden = name.starts_with('.') && name != "." && name != "..";
+    is_hidden || name == "__MACOSX" || name.starts_with("~$") || name.ends_with('~')
+}
+
+fn decompress<'a>(content: impl Read + 'a) -> io::Result<Stream<'a>> {
+    let (head, content) = peek(content)?;
+    Ok(match head.as_slice() {
+        [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(content)),
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Box::new(liblzma::read::XzDecoder::new_multi_decoder(content)),
+        [b'B', b'Z', b'h', ..] => Box::new(bzip2::read::MultiBzDecoder::new(content)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::new(content)?),
+        _ => content,
+    })
+}
+
+/// The first bytes of a stream, and the whole stream again.
+fn peek<'a>(mut content: impl Read + 'a) -> io::Result<(Vec<u8>, Stream<'a>)> {
+    let mut head = Vec::new();
+    content.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+    Ok((head.clone(), Box::new(Cursor::new(head).chain(content))))
+}

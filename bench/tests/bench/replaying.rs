@@ -1,0 +1,117 @@
+use std::collections::HashMap;
+use std::path::Path;
+
+use indicatif::ProgressBar;
+use preheat_bench::{Durations, Figures, Function, Replay, ReplayModel, Trace};
+use preheat_core::{Span, Time};
+
+fn function(name: &str, calls: impl IntoIterator<Item = (u32, u32)>) -> Function {
+    Function { name: name.into(), calls: calls.into_iter().collect(), ..Function::default() }
+}
+
+fn run(trace: &Trace, model: &ReplayModel, policy: &str, score_from: u64, export: Option<&Path>) -> Figures {
+    let score_from = Time::ZERO + Span::from_secs(score_from);
+    Replay { trace, model, score_from, export, progress: ProgressBar::hidden() }
+        .run(policy.parse().unwrap(), None)
+        .unwrap()
+}
+
+fn rows(path: &Path) -> Vec<HashMap<String, String>> {
+    csv::Reader::from_path(path).unwrap().deserialize().map(Result::unwrap).collect()
+}
+
+fn number(row: &HashMap<String, String>, column: &str) -> f64 {
+    row[column].parse().unwrap()
+}
+
+#[test]
+fn one_call_costs_its_start_its_run_and_its_keep_alive() {
+    let trace = Trace { functions: vec![Function { memory_mb: Some(4000.0), ..function("f", [(0, 1)]) }], minutes: 60 };
+    let figures = run(&trace, &ReplayModel::default(), "keep-alive:idle=10m", 0, None);
+    assert_eq!((figures.calls, figures.starts, figures.cold_starts, figures.late_calls), (1, 1, 1, 1));
+    assert!((figures.idle_usd - 615.0 * 0.00000418).abs() < 1e-12);
+    assert!((figures.cost_usd - figures.idle_usd - 0.00001667).abs() < 1e-12);
+}
+
+#[test]
+fn the_figures_can_be_worked_out_again_from_the_export() {
+    let bursts = function("bursts", (0..40).step_by(7).chain([39]).map(|minute| (minute, 90)));
+    let trace = Trace { functions: vec![bursts, function("rare", [(3, 1), (9, 2), (39, 5)])], minutes: 40 };
+    let model = ReplayModel { duration: Span::from_secs(20), ..ReplayModel::default() };
+    for policy in ["kpa", "keep-alive:idle=2m"] {
+        let folder = tempfile::tempdir().unwrap();
+        let figures = run(&trace, &model, policy, 570, Some(folder.path()));
+        let (calls, instances) = (rows(&folder.path().join("calls.csv")), rows(&folder.path().join("instances.csv")));
+        assert_eq!(calls.len(), 7 * 90 + 8, "unscored calls, and those pending at the end, are there too");
+
+        let scored = |row: &&HashMap<String, String>, column| (570.0..2400.0).contains(&number(row, column));
+        let overlap = |row, from, until| (number(row, until).min(2400.0) - number(row, from).max(570.0)).max(0.0);
+        let busy: f64 = calls.iter().map(|call| overlap(call, "dispatched", "finished")).sum();
+        let alive: f64 = instances.iter().map(|instance| overlap(instance, "started", "stopped")).sum();
+        let cost = (busy * 0.00001667 + (alive - busy) * 0.00000418) * 0.25;
+        assert!((figures.cost_usd - cost).abs() < 1e-9, "{policy}");
+
+        let mut cold_starts = 0;
+        for instance in &instances {
+            let served: Vec<_> = calls.iter().filter(|call| call["instance"] == instance["instance"]).collect();
+            let mut free_from = number(instance, "ready");
+            for call in &served {
+                assert!(
+                    number(call, "dispatched") >= free_from && number(call, "finished") <= number(instance, "stopped")
+                );
+                free_from = number(call, "finished");
+            }
+            let first = served.first().filter(|first| scored(first, "arrived"));
+            cold_starts +=
+                u64::from(first.is_some_and(|first| number(instance, "ready") - number(first, "arrived") > 1.0));
+        }
+        let late = calls
+            .iter()
+            .filter(|call| scored(call, "arrived") && number(call, "dispatched") - number(call, "arrived") > 1.0);
+        let starts = instances.iter().filter(|instance| scored(instance, "started"));
+        assert_eq!(
+            (figures.cold_starts, figures.late_calls, figures.starts),
+            (cold_starts, late.count() as u64, starts.count() as u64)
+        );
+    }
+}
+
+#[test]
+fn a_functions_arrivals_depend_on_no_other_function_minute_or_policy() {
+    let arrivals = |functions: Vec<Function>, policy| {
+        let folder = tempfile::tempdir().unwrap();
+        run(&Trace { functions, minutes: 10 }, &ReplayModel::default(), policy, 0, Some(folder.path()));
+        let calls = rows(&folder.path().join("calls.csv"));
+        let in_minute = calls.iter().filter(|call| call["function"] == "f").map(|call| number(call, "arrived"));
+        in_minute.filter(|arrived| (300.0..360.0).contains(arrived)).collect::<Vec<_>>()
+    };
+    let alone = arrivals(vec![function("f", [(5, 20)])], "kpa");
+    assert_eq!(alone.len(), 20);
+    assert_eq!(arrivals(vec![function("a", [(5, 9)]), function("f", [(1, 3), (5, 20)])], "keep-alive"), alone);
+}
+
+#[test]
+fn names_in_the_export_stay_text() {
+    let folder = tempfile::tempdir().unwrap();
+    let trace = Trace { functions: vec![function("=SUM(1,\"2\")", [(0, 1)])], minutes: 1 };
+    run(&trace, &ReplayModel::default(), "kpa", 0, Some(folder.path()));
+    assert_eq!(rows(&folder.path().join("calls.csv"))[0]["function"], "'=SUM(1,\"2\")");
+}
+
+#[test]
+fn the_models_limits_and_drawn_durations_take_effect() {
+    let durations =
+        Durations { average: Span::SECOND, percentiles: vec![(0.0, Span::SECOND), (1.0, Span::from_secs(5))] };
+    let trace = Trace {
+        functions: vec![Function { durations: vec![(0, durations)], ..function("f", [(0, 2000)]) }],
+        minutes: 60,
+    };
+    let with = |model: ReplayModel| run(&trace, &model, "keep-alive", 0, None);
+    let busy_usd = |figures: Figures| figures.cost_usd - figures.idle_usd;
+
+    let drawn = busy_usd(with(ReplayModel { draw_durations: true, ..ReplayModel::default() }))
+        / busy_usd(with(ReplayModel::default()));
+    assert!((2.9..3.1).contains(&drawn), "{drawn}");
+    let bounded = with(ReplayModel { max: Some(1), queue: Some(10), ..ReplayModel::default() });
+    assert!(bounded.starts == 1 && bounded.refused_calls > 1900, "{bounded:?}");
+}

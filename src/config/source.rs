@@ -1,0 +1,87 @@
+//! The config file as text, and errors that point into it.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::de::DeserializeOwned;
+use toml::de::DeTable;
+
+const LARGEST_FILE: u64 = 16 << 20;
+
+pub(super) struct Source {
+    name: String,
+    text: String,
+}
+
+impl Source {
+    /// Takes UTF-8, with or without a byte-order mark, and UTF-16 with one.
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let mut bytes = Vec::new();
+        let decode = |file: File| DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+        (File::open(path).and_then(|file| decode(file).take(LARGEST_FILE + 1).read_to_end(&mut bytes)))
+            .with_context(|| format!("cannot read the config file {name}"))?;
+        ensure!(bytes.len() as u64 <= LARGEST_FILE, "{name} is larger than the 16 MiB that a config file may have");
+        let text = String::from_utf8(bytes).map_err(|error| {
+            let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
+            anyhow!("{name}, line {line}: expected UTF-8 text; save the file in that encoding")
+        })?;
+        Ok(Self { name, text: text.replace("\r\n", "\n").replace('\r', "\n") })
+    }
+
+    pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        let document = toml::Deserializer::parse(&self.text).map_err(|error| {
+            let at = error.span().map_or(0, |span| span.start);
+            self.error_at(at, self.key_on_line(at), error.message())
+        })?;
+        serde_path_to_error::deserialize(document).map_err(|error| {
+            let at = error.inner().span().map_or(0, |span| span.start);
+            self.error_at(at, &error.path().to_string(), in_plain_words(error.inner().message()))
+        })
+    }
+
+    /// An error about a key. Where the file lacks the key, it points at the table that should have it.
+    pub(super) fn error(&self, key: &[&str], cause: impl Display) -> anyhow::Error {
+        let root = DeTable::parse(&self.text).ok();
+        let (mut table, mut at) = (root.as_ref().map(|root| root.get_ref()), 0);
+        for part in key {
+            let Some((name, value)) = table.and_then(|table| table.get_key_value(*part)) else { break };
+            (table, at) = (value.get_ref().as_table(), name.span().start);
+        }
+        self.error_at(at, &key.join("."), cause)
+    }
+
+    fn error_at(&self, offset: usize, key: &str, cause: impl Display) -> anyhow::Error {
+        let key = if key.is_empty() { String::new() } else { format!("`{key}`: ") };
+        anyhow!("{}, line {}: {key}{cause}", self.name, line_at(self.text.as_bytes(), offset))
+    }
+
+    /// Only the key: the rest of the line may hold a password.
+    fn key_on_line(&self, offset: usize) -> &str {
+        let line = self.text.lines().nth(line_at(self.text.as_bytes(), offset) - 1).unwrap_or_default().trim();
+        let is_key = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.');
+        line.trim_start_matches('[').split(|c: char| !is_key(c)).next().unwrap_or_default()
+    }
+}
+
+fn line_at(text: &[u8], offset: usize) -> usize {
+    1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count()
+}
+
+/// Serde names Rust's types, which mean little to someone who writes a config file.
+fn in_plain_words(message: &str) -> String {
+    [
+        ("expected u32", "expected a whole number from 0 to 4294967295"),
+        ("expected u64", "expected a whole number, 0 or more"),
+        ("expected f64", "expected a number"),
+        ("expected a sequence", r#"expected a list, such as ["python3", "app.py"]"#),
+        ("expected a map", "expected a table"),
+        ("unknown field", "unknown key"),
+    ]
+    .iter()
+    .fold(message.to_owned(), |message, (jargon, plain)| message.replace(jargon, plain))
+}

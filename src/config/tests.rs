@@ -1,0 +1,73 @@
+use super::*;
+
+const EXAMPLE: &str = r#"listen = "127.0.0.1:8080"
+database = "sqlite://preheat.db"
+[scaler]
+slot = "1m"
+[functions.hello]
+command = ["python3", "hello.py"]
+concurrency = 1
+min = 0
+max = 20
+idle = "10m"
+"#;
+
+fn read_in(folder: &Path, content: &[u8]) -> Result<Config, String> {
+    let path = folder.join("my.toml");
+    std::fs::write(&path, content).unwrap();
+    Config::read(&path).map_err(|error| format!("{error:#}"))
+}
+
+#[test]
+fn the_example_spells_out_the_defaults() {
+    let folder = tempfile::tempdir().unwrap();
+    let example = read_in(folder.path(), EXAMPLE.as_bytes()).unwrap();
+    assert_eq!(read_in(folder.path(), b"functions.hello.command = ['python3', 'hello.py']").as_ref(), Ok(&example));
+    assert!(example.listen.ip().is_loopback());
+    assert_eq!(example.database, Database::Sqlite(folder.path().join("preheat.db")));
+}
+
+#[test]
+fn files_as_editors_save_them_read_alike() {
+    let folder = tempfile::tempdir().unwrap();
+    let clean = read_in(folder.path(), EXAMPLE.as_bytes()).unwrap();
+    let windows = format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n"));
+    let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for content in [windows.as_bytes(), &utf16, EXAMPLE.replace("10m", "10 Min").as_bytes()] {
+        assert_eq!(read_in(folder.path(), content).as_ref(), Ok(&clean));
+    }
+}
+
+#[test]
+fn a_function_overrides_the_defaults() {
+    let folder = tempfile::tempdir().unwrap();
+    let text = "[defaults]\nslo = '2s'\nmax = 3\nenv = { A = '1', B = '1' }\n[functions.f]\ncommand = ['x']\nmax = 5\nenv.B = '2'";
+    let function = read_in(folder.path(), text.as_bytes()).unwrap().functions.remove(0);
+    assert_eq!((function.settings.slo, function.settings.max), (Span::from_secs(2), 5));
+    assert_eq!(function.program.env.into_values().collect::<Vec<_>>(), ["1", "2"]);
+}
+
+#[test]
+fn a_mistake_names_the_file_the_line_the_key_and_what_was_expected() {
+    let folder = tempfile::tempdir().unwrap();
+    for (right, wrong, place, expected) in [
+        ("127.0.0.1:8080", "8080", "line 1: `listen`", "address and port"),
+        ("sqlite://", "mysql://", "line 2: `database`", "sqlite://PATH"),
+        ("\"1m\"", "\"100ms\"", "line 4: `scaler.slot`", "from 1s to 1h"),
+        ("slot = \"1m\"", "device = \"tpu\"", "line 4: `scaler.device`", "auto, cpu or cuda"),
+        ("[scaler]", "[scalar]", "line 3: `scalar`", "`scaler`"),
+        ("functions.hello", "functions.\"a/b\"", "line 5: `functions.a/b`", "letters, digits"),
+        ("command = [\"python3\", \"hello.py\"]", "", "line 5: `functions.hello.command`", "the program to run"),
+        ("[\"python3\", \"hello.py\"]", "\"python3 hello.py\"", "line 6: `functions.hello.command`", "a list"),
+        ("concurrency = 1", "concurrency = -1", "line 7: `functions.hello.concurrency`", "a whole number"),
+        ("concurrency", "concurency", "line 7: `functions.hello.concurency`", "`concurrency`"),
+        ("min = 0", "min = 21", "line 8: `functions.hello.min`", "at most `max`"),
+        ("max = 20", "max = 0", "line 9: `functions.hello.max`", "1 to 10000"),
+        ("\"10m\"", "600", "line 10: `functions.hello.idle`", "with a unit"),
+        ("\"10m\"", "10m", "line 10: `idle`", "expected"),
+        ("idle = \"10m\"", "policy = \"kap\"", "line 10: `functions.hello.policy`", "one of hprl-cas"),
+    ] {
+        let message = read_in(folder.path(), EXAMPLE.replace(right, wrong).as_bytes()).unwrap_err();
+        assert!(message.contains(&format!("my.toml, {place}")) && message.contains(expected), "{wrong}: {message}");
+    }
+}

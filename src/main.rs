@@ -1,0 +1,75 @@
+//! The `preheat` command. It builds and runs without libtorch; work on tensors goes to `preheat-ml`.
+
+mod config;
+mod log;
+mod ml;
+mod serve;
+mod status;
+mod supervisor;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::{Args, Parser};
+use preheat_backends::{KEEPER_NAME, run_keeper};
+use preheat_bench::ReplayArgs;
+
+use crate::config::Config;
+use crate::ml::Ml;
+
+/// Scale to zero, with instances warm just before they are needed
+#[derive(Parser)]
+#[command(name = "preheat", version)]
+enum Command {
+    /// Run the gateway, and the scaler beside it
+    Up(ConfigFile),
+    /// Run only the gateway, which scales to and from zero by itself
+    Gateway(ConfigFile),
+    /// Run only the scaler, which plans for the gateway on the same database
+    Scaler(ConfigFile),
+    /// Show each function's instances, why there are that many, and what is failing
+    Status(ConfigFile),
+    /// Replay a trace under several policies, and compare what they cost
+    Replay(Box<ReplayArgs>),
+    /// Train the LSTM and the DQN on traces
+    #[command(disable_help_flag = true)]
+    Train {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
+}
+
+#[derive(Args)]
+struct ConfigFile {
+    /// The config file
+    #[arg(long, default_value = "preheat.toml", value_name = "FILE")]
+    config: PathBuf,
+}
+
+fn main() -> ExitCode {
+    let mut arguments = std::env::args_os();
+    let is_keeper = arguments.next().is_some_and(|name| name == KEEPER_NAME);
+    let result = if is_keeper { run_keeper(arguments.collect()).map_err(Into::into) } else { run(Command::parse()) };
+    if let Err(error) = &result {
+        eprintln!("error: {error:#}");
+    }
+    ExitCode::from(u8::from(result.is_err()))
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Up(file) => serve::run(Config::read(&file.config)?, true),
+        Command::Gateway(file) => serve::run(Config::read(&file.config)?, false),
+        Command::Scaler(file) => {
+            let job = Config::read(&file.config)?.scaler_job(false);
+            ml::hand_over(Ml::find()?.scaler(&job)?)
+        }
+        Command::Status(file) => status::print(Config::read(&file.config)?),
+        Command::Replay(replay) if !replay.needs_models() => {
+            replay.run(|_, _, _| bail!("this program has no networks"))
+        }
+        Command::Replay(_) | Command::Train { .. } => ml::hand_over(Ml::find()?.with_our_arguments()),
+    }
+}

@@ -1,0 +1,40 @@
+"""A function that reports on itself, and misbehaves when its environment or folder says so."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        time.sleep(float(self.path.partition("sleep=")[2] or 0))
+        body = " ".join(str(pid) for pid in pids).encode()
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+def tidy_up(*_):
+    time.sleep(0.3)
+    print("tidied up")
+    sys.exit(0)
+
+
+if os.path.exists("broken"):
+    print("cannot find its settings", file=sys.stderr)
+    sys.exit(7)
+pids = [os.getpid()]
+if "STUBBORN" in os.environ:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    pids += [subprocess.Popen(["sleep", "600"], start_new_session=escapes).pid for escapes in (False, True)]
+else:
+    signal.signal(signal.SIGTERM, tidy_up)
+time.sleep(float(os.environ.get("START_SECONDS", 0)))
+ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()

@@ -1,0 +1,111 @@
+//! `preheat replay` and `preheat train` from the command line.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use serde_json::Value;
+
+use crate::running::*;
+
+/// Four hours of a timer and of a steady function.
+fn trace_in(site: &Site) -> PathBuf {
+    let row = |cell: fn(u32) -> u32| (1..=240).map(|minute| cell(minute).to_string()).collect::<Vec<_>>().join(",");
+    let [minutes, timer, steady] = [row(|minute| minute), row(|minute| (minute % 15 == 0).into()), row(|_| 20)];
+    std::fs::write(site.path("trace.csv"), format!("HashFunction,{minutes}\ntimer,{timer}\nsteady,{steady}\n"))
+        .unwrap();
+    site.path("trace.csv")
+}
+
+fn replay(program: impl AsRef<Path>, trace: &Path, arguments: &str) -> Output {
+    Command::new(program.as_ref()).arg("replay").arg(trace).args(arguments.split_whitespace()).output().unwrap()
+}
+
+fn policies(output: &Output) -> Vec<Value> {
+    assert!(output.status.success(), "{}", text(&output.stderr));
+    serde_json::from_slice::<Value>(&output.stdout).unwrap()["policies"].as_array().unwrap().clone()
+}
+
+#[test]
+fn it_compares_three_policies_and_a_seed_fixes_the_result() {
+    let site = Site::new(SQLITE, "");
+    let trace = trace_in(&site);
+    let [first, again, other] =
+        ["1", "1", "2"].map(|seed| replay(PREHEAT, &trace, &format!("--json --score-from 2h --seed {seed}")));
+    assert_eq!(first.stdout, again.stdout);
+    assert_ne!(policies(&first), policies(&other));
+
+    let results = policies(&first);
+    assert_eq!(
+        results.iter().map(|result| &result["policy"]).collect::<Vec<_>>(),
+        ["hprl-cas", "kpa:delay=5m", "keep-alive:idle=10m"]
+    );
+    assert!(results.iter().all(|result| result["calls"] == 120 * 20 + 8));
+    for figure in ["cost_usd", "idle_usd", "cold_starts", "late_calls"] {
+        assert!(results[0][figure].as_f64() < results[2][figure].as_f64(), "{figure} in {results:#?}");
+    }
+    let table = text(&replay(PREHEAT, &trace, "").stdout);
+    assert!(table.contains("| kpa:delay=5m ") && table.contains("hprl-cas fell back to keep-alive in "), "{table}");
+}
+
+#[test]
+fn reactive_policies_need_no_libtorch_and_the_others_say_that_they_do() {
+    let site = Site::new(SQLITE, "");
+    let (program, trace) = (site.lone_program(), trace_in(&site));
+    assert_eq!(policies(&replay(&program, &trace, "--json --policy KPA:delay=300s"))[0]["policy"], "KPA:delay=300s");
+    assert!(text(&replay(&program, &trace, "").stderr).contains("forecasting needs preheat-ml"));
+}
+
+#[test]
+fn bad_arguments_fail_with_their_cause_and_print_no_result() {
+    let site = Site::new(SQLITE, "");
+    let trace = trace_in(&site);
+    for (arguments, cause) in [
+        ("--policy magic", "one of hprl-cas"),
+        ("--score-from 8d", "leaves nothing of a trace of 4h"),
+        ("--score-from 8", "with a unit"),
+        ("--export out", "exactly one --policy"),
+        ("--weights /no/such/file", "cannot use the weights in /no/such/file"),
+    ] {
+        let output = replay(PREHEAT, &trace, arguments);
+        assert!(
+            !output.status.success() && output.stdout.is_empty() && text(&output.stderr).contains(cause),
+            "{output:?}"
+        );
+    }
+}
+
+#[test]
+fn training_is_repeatable_and_its_weights_replay() {
+    let site = Site::new(SQLITE, "");
+    let trace = trace_in(&site);
+    let [first, second] = ["first", "second"].map(|name| {
+        let mut train = Command::new(PREHEAT);
+        train.args(["train", "--steps", "20", "--device", "cpu", "--out"]).arg(site.path(name));
+        assert!(train.arg(format!("{}@2h", trace.display())).output().unwrap().status.success());
+        std::fs::read(site.path(name)).unwrap()
+    });
+    assert!(first == second);
+    let with_them = format!("--json --policy hprl-cas --weights {}", site.path("first").display());
+    assert_ne!(
+        policies(&replay(PREHEAT, &trace, &with_them)),
+        policies(&replay(PREHEAT, &trace, "--json --policy hprl-cas"))
+    );
+}
+
+#[test]
+#[ignore = "needs the Azure samples: make test-traces TRACES=FOLDER"]
+fn on_real_traces_the_baselines_match_an_independent_simulator_and_are_beaten() {
+    let trace = PathBuf::from(std::env::var("PREHEAT_TRACES").unwrap()).join("azure-day");
+    let figures = |result: &Value| {
+        let [cost, idle, cold, late, calls] =
+            ["cost_usd", "idle_usd", "cold_starts", "late_calls", "calls"].map(|name| result[name].as_f64().unwrap());
+        [cost, idle, cold, 100.0 * late / calls]
+    };
+    let results = policies(&replay(PREHEAT, &trace, "--score-from 12h --json"));
+    let [ours, kpa, keep_alive] = [0, 1, 2].map(|index| figures(&results[index]));
+    for (measured, reference) in [(kpa, [13.2, 8.3, 3079.0, 0.091]), (keep_alive, [13.7, 8.8, 2734.0, 0.074])] {
+        assert!(measured.iter().zip(reference).all(|(a, b)| (a / b - 1.0).abs() <= 0.2), "{measured:?}");
+        assert!(ours[0] < measured[0] && ours[2] < measured[2], "{ours:?}");
+    }
+    assert!(ours[3] <= 2.0 * kpa[3], "{ours:?}");
+}

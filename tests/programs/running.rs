@@ -1,0 +1,172 @@
+//! A `preheat` process in a folder of its own.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::{Arc, Mutex};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use preheat_storage::Database;
+use rustix::process::{Pid, Signal, kill_process};
+use sqlx::{AnyConnection, Connection, Executor};
+use tempfile::TempDir;
+
+pub(crate) const PREHEAT: &str = env!("CARGO_BIN_EXE_preheat");
+pub(crate) const SQLITE: &str = "sqlite://preheat.db";
+
+pub(crate) struct Site {
+    folder: TempDir,
+    database: String,
+}
+
+impl Site {
+    /// Slots are one second long, and every function runs function.py unless it says otherwise.
+    pub(crate) fn new(database: &str, functions: &str) -> Self {
+        let site = Self { folder: tempfile::tempdir().unwrap(), database: database.to_owned() };
+        let head = format!("listen = '127.0.0.1:0'\ndatabase = '{database}'\n[scaler]\nslot = '1s'");
+        let config = format!("{head}\n[defaults]\ncommand = ['python3', 'function.py']\n{functions}");
+        std::fs::write(site.path("preheat.toml"), config).unwrap();
+        std::fs::write(site.path("function.py"), include_str!("function.py")).unwrap();
+        site
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// A copy of the program with no `preheat-ml` beside it.
+    pub(crate) fn lone_program(&self) -> PathBuf {
+        // By another process: a file that this one had open for writing could not be run while it forks.
+        assert!(Command::new("cp").arg(PREHEAT).arg(self.path("preheat")).status().unwrap().success());
+        self.path("preheat")
+    }
+
+    pub(crate) fn start(&self, subcommand: &str) -> Running {
+        self.start_with(Command::new(PREHEAT), subcommand)
+    }
+
+    pub(crate) fn start_with(&self, mut program: Command, subcommand: &str) -> Running {
+        program.arg(subcommand).arg("--config").arg(self.path("preheat.toml"));
+        let mut child = program.stderr(Stdio::piped()).spawn().unwrap();
+        let log = Arc::new(Mutex::new(String::new()));
+        let (lines, written) = (BufReader::new(child.stderr.take().unwrap()).lines(), log.clone());
+        std::thread::spawn(move || lines.for_each(|line| *written.lock().unwrap() += &(line.unwrap() + "\n")));
+        let mut running = Running { child, log, url: String::new() };
+        if subcommand != "scaler" {
+            running.wait_for_log("listening on ");
+            running.url = running.log().split(' ').find(|word| word.starts_with("http://")).unwrap().to_owned();
+        }
+        running
+    }
+
+    pub(crate) fn run(&self, subcommand: &str) -> Output {
+        Command::new(PREHEAT).arg(subcommand).current_dir(self.folder.path()).output().unwrap()
+    }
+
+    pub(crate) fn with_database<T>(&self, work: impl AsyncFnOnce(&mut AnyConnection) -> T) -> T {
+        sqlx::any::install_default_drivers();
+        let url = Database::parse(&self.database, self.folder.path()).unwrap().expose();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            let mut connection = AnyConnection::connect(&url).await.unwrap();
+            let result = work(&mut connection).await;
+            connection.close().await.unwrap();
+            result
+        })
+    }
+
+    pub(crate) fn execute(&self, sql: &'static str) {
+        self.with_database(async |connection| connection.execute(sql).await.unwrap());
+    }
+
+    /// Zero while the table does not exist.
+    pub(crate) fn number(&self, sql: &'static str) -> i64 {
+        self.with_database(async |connection| sqlx::query_scalar(sql).fetch_one(connection).await.unwrap_or(0))
+    }
+}
+
+pub(crate) struct Running {
+    child: Child,
+    log: Arc<Mutex<String>>,
+    url: String,
+}
+
+impl Running {
+    pub(crate) fn get(&self, path: &str) -> (u16, String) {
+        let request = ureq::get(format!("{}{path}", self.url)).config().http_status_as_error(false).proxy(None);
+        let mut response = request.build().call().unwrap();
+        (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
+    }
+
+    /// The processes of the instance that served the call.
+    pub(crate) fn call(&self, function: &str) -> Vec<Pid> {
+        let (status, body) = self.get(&format!("/function/{function}"));
+        assert_eq!(status, 200, "{body}");
+        body.split(' ').map(|pid| Pid::from_raw(pid.parse().unwrap()).unwrap()).collect()
+    }
+
+    pub(crate) fn metric(&self, series: &str) -> f64 {
+        self.get("/metrics").1.lines().find_map(|line| line.strip_prefix(series)?.trim().parse().ok()).unwrap()
+    }
+
+    pub(crate) fn log(&self) -> String {
+        self.log.lock().unwrap().clone()
+    }
+
+    pub(crate) fn wait_for_log(&self, text: &str) {
+        eventually(text, || self.log().contains(text));
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    /// The child process of this name, if it runs.
+    pub(crate) fn child_named(&self, name: &str) -> Option<Pid> {
+        std::fs::read_dir("/proc").unwrap().flatten().find_map(|entry| {
+            let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
+            let (pid, rest) = stat.split_once(&format!(" ({name}) "))?;
+            let is_ours = !rest.starts_with('Z') && rest.split(' ').nth(1)? == self.child.id().to_string();
+            Pid::from_raw(pid.parse().ok().filter(|_| is_ours)?)
+        })
+    }
+
+    /// Returns whether it ended well.
+    pub(crate) fn end(&mut self, signal: Signal) -> bool {
+        kill_process(self.pid(), signal).unwrap();
+        self.wait()
+    }
+
+    /// Returns whether it ended well.
+    pub(crate) fn wait(&mut self) -> bool {
+        self.child.wait().unwrap().success()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.log());
+        }
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+pub(crate) fn is_alive(pid: &Pid) -> bool {
+    let stat = std::fs::read_to_string(Path::new("/proc").join(pid.as_raw_pid().to_string()).join("stat"));
+    stat.is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(90);
+    while !holds() {
+        assert!(Instant::now() < deadline, "never happened: {what}");
+        sleep(Duration::from_millis(50));
+    }
+}
+
+pub(crate) fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}

@@ -1,0 +1,80 @@
+//! The live scaler. These need `preheat-ml` beside `preheat`, which testing the whole workspace builds.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Signal, kill_process};
+
+use crate::running::*;
+
+#[test]
+fn a_plan_warms_an_instance_before_its_call_arrives() {
+    let site = Site::new(SQLITE, "[functions.f]\nidle = '1s'\nenv.START_SECONDS = '1'");
+    let up = site.start("up");
+    let cold_starts = || up.metric(r#"preheat_cold_starts_total{function="f"}"#);
+    let began = Instant::now();
+    let mut last = (up.call("f"), cold_starts());
+    assert_eq!(last.1, 1.0);
+
+    let was_prewarmed = (1..18).any(|round| {
+        sleep((began + Duration::from_secs(10 * round)).saturating_duration_since(Instant::now()));
+        let now = (up.call("f"), cold_starts());
+        let before = std::mem::replace(&mut last, now.clone());
+        // A new process, so the function had slept; and no cold start, so something else woke it.
+        now.0 != before.0 && now.1 == before.1
+    });
+    assert!(was_prewarmed);
+    assert!(site.number("SELECT COUNT(*) FROM decisions WHERE warm > 0 AND reason IN ('forecast', 'corrected')") > 0);
+}
+
+#[test]
+fn killing_the_scaler_under_load_fails_no_call() {
+    let site = Site::new(SQLITE, "[functions.f]\nmax = 4");
+    let up = site.start("up");
+    let done = AtomicBool::new(false);
+    let calls: usize = std::thread::scope(|scope| {
+        let caller = || std::iter::from_fn(|| (!done.load(SeqCst)).then(|| up.call("f?sleep=0.05"))).count();
+        let callers = [(); 3].map(|()| scope.spawn(caller));
+        let killer = scope.spawn(|| {
+            let mut last_plan = 0;
+            for kills_left in [2, 1, 0] {
+                eventually("a fresh plan", || site.number("SELECT MAX(made_us) FROM plans") > last_plan);
+                if kills_left > 0 {
+                    let scaler = up.child_named("preheat-ml").unwrap();
+                    kill_process(scaler, Signal::KILL).unwrap();
+                    eventually("the kill", || !is_alive(&scaler));
+                    last_plan = site.number("SELECT MAX(made_us) FROM plans");
+                }
+            }
+        });
+        let killed = killer.join();
+        done.store(true, SeqCst);
+        killed.unwrap();
+        callers.map(|caller| caller.join().unwrap()).iter().sum()
+    });
+    assert_eq!(up.metric(r#"preheat_calls_total{function="f",code="200"}"#), calls as f64);
+    assert!(calls > 100 && up.log().matches("the scaler ended").count() == 2);
+}
+
+#[test]
+fn a_model_survives_a_restart_and_a_corrupt_one_is_set_aside() {
+    let functions: String = (0..8).map(|index| format!("[functions.f{index}]\n")).collect();
+    let site = Site::new(SQLITE, &functions);
+    let (gateway, mut scaler) = (site.start("gateway"), site.start("scaler"));
+    (0..8).for_each(|index| drop(gateway.call(&format!("f{index}"))));
+    eventually("two checkpoints of online learning", || site.number("SELECT COUNT(*) FROM models") >= 2);
+    scaler.end(Signal::KILL);
+    let latest = site.number("SELECT MAX(id) FROM models");
+
+    let mut scaler = site.start("scaler");
+    scaler.wait_for_log(&format!("restored model checkpoint {latest}"));
+    assert!(scaler.end(Signal::TERM));
+
+    let latest = site.number("SELECT MAX(id) FROM models");
+    site.execute("UPDATE models SET weights = substr(weights, 1, 5000) WHERE id = (SELECT MAX(id) FROM models)");
+    let scaler = site.start("scaler");
+    scaler.wait_for_log(&format!("WARN model checkpoint {latest} is corrupt and has been set aside"));
+    scaler.wait_for_log(&format!("restored model checkpoint {}", latest - 1));
+    assert_eq!(site.number("SELECT id FROM models WHERE set_aside IS NOT NULL"), latest);
+}
