@@ -158,7 +158,7 @@ fn the_forecaster_learns_online() {
     let inputs = Past { closed: &closed, open_calls: 0, open_share: 0.7, horizon: 1, minute: None }.inputs();
     let mut models = shipped();
     assert!(models.forecast(&[&inputs])[0].chance < 0.1);
-    for _ in 0..200 {
+    for _ in 0..600 {
         Forecaster::learn(&mut *models, vec![Example::new(inputs.clone(), Level::of(1)).unwrap(); 1024]);
     }
     assert!(models.forecast(&[&inputs])[0].chance > 0.5);
@@ -166,9 +166,12 @@ fn the_forecaster_learns_online() {
 
 #[test]
 fn the_dqn_learns_online_from_rewards_and_from_what_follows_them() {
-    let state =
-        |feature: f32| State { features: [feature; _], expected: [-2.0, -1.0, 0.0, -1.0, -2.0], allowed: [true; _] };
-    let (start, good, poor) = (state(0.0), state(1.0), state(-1.0));
+    let state = |kind: usize| State {
+        features: std::array::from_fn(|index| f32::from(index % 3 == kind)),
+        expected: [-2.0, -1.0, 0.0, -1.0, -2.0],
+        allowed: [true; _],
+    };
+    let (start, good, poor) = (state(0), state(1), state(2));
     // One more instance earns nothing by itself. It only leads to the state where rewards are.
     let next = [&poor, &poor, &poor, &good, &poor].map(State::clone);
     let to_poor = || [(); 5].map(|()| poor.clone());
