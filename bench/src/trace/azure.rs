@@ -77,7 +77,12 @@ impl Reader {
         self.stretches.push((first, first + minutes.len() as u32, table.label.clone()));
 
         let app = table.column(APP);
+        let mut neighbours = unknown_neighbours(&table.columns, &minutes);
         while table.next_row()? {
+            // Passed over, a minute with a damaged heading would shift or shorten the trace without a word.
+            if let Some(column) = neighbours.drain(..).find(|&column| matches!(table.number(column), Ok(Some(_)))) {
+                return Err(table.cell_error(column, "it stands among the minutes, but its heading is not a minute"));
+            }
             let app = || app.map(|app| table.text(app).into_owned()).unwrap_or_default();
             let (_, calls) = self.functions.entry(name_in(table, function)?).or_insert_with(|| (app(), Vec::new()));
             for (minute, &(_, column)) in (first..).zip(&minutes) {
@@ -188,6 +193,18 @@ fn minute_columns(columns: &[String]) -> impl Iterator<Item = (u32, usize)> {
     let minute = |name: &str| name.trim_start_matches('x').trim_end_matches(".0").parse().ok();
     let columns = columns.iter().enumerate().filter_map(move |(index, name)| Some((minute(name)?, index)));
     columns.filter(|column| column.0 <= LAST_MINUTE_COLUMN)
+}
+
+/// The columns just before the first minute and just after the last, where a day has room for another.
+fn unknown_neighbours(columns: &[String], minutes: &[(u32, usize)]) -> Vec<usize> {
+    const KNOWN: [&str; 6] = ["hash", "trigger", "total", "sum", "invocations", "count"];
+    let before = minutes.first().filter(|first| first.0 > 1).and_then(|first| first.1.checked_sub(1));
+    let after = minutes.last().filter(|last| last.0 < MINUTES_PER_DAY).map(|last| last.1 + 1);
+    let is_unknown = |column: &usize| {
+        let is_named = columns.get(*column).is_none_or(|name| KNOWN.iter().any(|word| name.contains(word)));
+        !is_named && minutes.iter().all(|minute| minute.1 != *column)
+    };
+    before.into_iter().chain(after).filter(is_unknown).collect()
 }
 
 fn name_in(table: &Table<'_>, column: usize) -> Result<String> {

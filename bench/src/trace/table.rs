@@ -11,6 +11,7 @@ use super::number::{self, Notation};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const MOST_LINES_BEFORE_HEADER: u64 = 50;
+const MOST_LINES_PER_ROW: u64 = 20;
 const LONGEST_LINE: usize = 16 << 20;
 
 /// A file positioned after its header.
@@ -34,7 +35,13 @@ impl<'a> Table<'a> {
             columns: Vec::new(),
             titles: Vec::new(),
             delimiter: b',',
-            lines: Lines { source: BufReader::new(Box::new(decoded)), text: Vec::new(), number: 0, after_cr: false },
+            lines: Lines {
+                source: BufReader::new(Box::new(decoded)),
+                text: Vec::new(),
+                number: 0,
+                joined: 0,
+                after_cr: false,
+            },
             parser: csv_core::Reader::new(),
             row: ByteRecord::new(),
         };
@@ -60,7 +67,9 @@ impl<'a> Table<'a> {
     /// Moves to the next row that holds anything. Returns whether there is one.
     pub(super) fn next_row(&mut self) -> Result<bool> {
         while self.next_line()? {
-            self.split();
+            while !self.split() {
+                self.lines.extend().map_err(|_| self.error("a quote is not closed"))?;
+            }
             let used = self.row.iter().rposition(|cell| !cell.trim_ascii().is_empty()).map_or(0, |last| last + 1);
             if used == 0 || (used == 1 && self.lines.text.starts_with(b"#")) {
                 continue;
@@ -118,40 +127,54 @@ impl<'a> Table<'a> {
         self.lines.advance().with_context(|| format!("{}, line {}: cannot read it", self.label, self.lines.number))
     }
 
-    fn split(&mut self) {
-        let mut rest = self.lines.text.as_slice();
-        let mut cell = vec![0; rest.len() + 1];
-        let mut length = 0;
+    /// Returns whether the row is whole, rather than inside a quoted cell at the end of the line.
+    fn split(&mut self) -> bool {
+        let line = [self.lines.text.as_slice(), b"\n"].concat();
+        let mut rest = line.as_slice();
+        let mut cell = vec![0; rest.len()];
         self.row.clear();
         self.parser.reset();
         loop {
-            let (result, read, written) = self.parser.read_field(rest, &mut cell[length..]);
-            (rest, length) = (&rest[read..], length + written);
-            match result {
-                csv_core::ReadFieldResult::Field { .. } => self.row.push_field(&cell[..std::mem::take(&mut length)]),
-                csv_core::ReadFieldResult::InputEmpty => {}
-                csv_core::ReadFieldResult::End | csv_core::ReadFieldResult::OutputFull => return,
+            let (result, read, written) = self.parser.read_field(rest, &mut cell);
+            rest = &rest[read..];
+            let csv_core::ReadFieldResult::Field { record_end } = result else { return self.lines.text.is_empty() };
+            self.row.push_field(&cell[..written]);
+            if record_end {
+                return true;
             }
         }
     }
 }
 
-/// Lines ended by LF, CRLF or CR. No cell of a trace holds a line break, so errors can name the true line.
+/// Lines ended by LF, CRLF or CR, counted so that errors name the line that an editor shows.
 struct Lines<'a> {
     source: BufReader<Box<dyn Read + 'a>>,
     text: Vec<u8>,
     number: u64,
+    joined: u64,
     after_cr: bool,
 }
 
 impl Lines<'_> {
     fn advance(&mut self) -> io::Result<bool> {
         self.text.clear();
-        self.number += 1;
+        self.number += 1 + std::mem::take(&mut self.joined);
+        self.read()
+    }
+
+    /// Joins the next line to this one.
+    fn extend(&mut self) -> io::Result<()> {
+        self.text.push(b' ');
+        self.joined += 1;
+        if self.joined < MOST_LINES_PER_ROW && self.read()? { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    }
+
+    fn read(&mut self) -> io::Result<bool> {
+        let before = self.text.len();
         loop {
             let buffer = self.source.fill_buf()?;
             if buffer.is_empty() {
-                return Ok(!self.text.is_empty());
+                return Ok(self.text.len() > before);
             }
             let skipped = usize::from(std::mem::take(&mut self.after_cr) && buffer[0] == b'\n');
             let end = buffer[skipped..].iter().position(|byte| matches!(byte, b'\n' | b'\r')).map(|at| at + skipped);

@@ -46,9 +46,10 @@ fn the_three_files_are_joined() {
 
 #[test]
 fn files_as_people_save_them_give_the_clean_result() {
-    let changes: [fn(&str) -> String; 10] = [
+    let changes: [fn(&str) -> String; 11] = [
         |text| format!("\u{feff}{}", text.replace('\n', "\r\n")),
         |text| text.replace('\n', "\r"),
+        |text| text.replace("\no,", "\n\"two\nlines\","),
         |text| text.replace(',', ";").replace('.', ",").replace("1200", "1.200"),
         |text| text.replace(',', "\t"),
         |text| text.replace("Hash", "HASH ").replace("Average", "average"),
@@ -115,6 +116,8 @@ fn a_broken_file_gives_its_name_the_line_and_the_cause() {
         ("2,0,0\n", "2,0", "line 3: expected 7 columns, as in the header, found 6"),
         (",g,", ",,", "line 3: column \"HashFunction\": expected a name"),
         ("1,2,3", "1,2,4", "line 1: expected minute 3 next, found 4"),
+        ("Trigger,1,", "Trigger,#REF!,", "line 2: column \"#REF!\": it stands among the minutes"),
+        ("http", "\"http", "line 2: a quote is not closed"),
         ("HashFunction", "Name", "calls.csv: expected an Azure Functions 2019 header"),
     ] {
         let message = read(&[("calls.csv", CALLS.replace(right, wrong))], "calls.csv").unwrap_err();
