@@ -73,9 +73,9 @@ def wait_until_up(process: subprocess.Popen[bytes], log: Path) -> str:
     """Returns the gateway's URL, once the scaler has said which device it took."""
     deadline = time.monotonic() + 60
     while process.poll() is None and time.monotonic() < deadline and " WARN " not in log.read_text():
-        url, device = (re.search(pattern, log.read_text()) for pattern in (r"http://\S+", r"device: \w+"))
+        url, device = (re.search(pattern, log.read_text()) for pattern in (r"http://\S+", r"device: (\w+)"))
         if url and device:
-            print(f"Gateway on {url[0]}, scaler on {device[0]}, slots of 1 s.")
+            print(f"Gateway on {url[0]}, scaler on the {device[1]} device, slots of 1 s.")
             return url[0]
         time.sleep(0.1)
     sys.exit(f"Preheat did not start:\n{log.read_text()}")
@@ -84,7 +84,8 @@ def wait_until_up(process: subprocess.Popen[bytes], log: Path) -> str:
 def call_on_a_timer(gateway: str, period: int, deadline: float) -> bool:
     """Returns whether the scaler learnt to let the function sleep and still have it warm in time."""
     print(f"Three copies of one function, each called every {period} s. The scaler is not told the period.\n")
-    print("   time" + "".join(f"   {function:<22}" for function in FUNCTIONS))
+    print("   time" + "".join(f"   {function:<19}" for function in FUNCTIONS).rstrip())
+    get(f"{gateway}/function/always-on/")
     began, streak = time.monotonic(), 0
     history = [read_counts(gateway)]
     with ThreadPoolExecutor() as callers:
@@ -93,8 +94,8 @@ def call_on_a_timer(gateway: str, period: int, deadline: float) -> bool:
             took = list(callers.map(timed_call, (f"{gateway}/function/{name}/" for name in FUNCTIONS)))
             history.append(read_counts(gateway))
             outcomes = [how_it_went(history[-2][name], history[-1][name]) for name in FUNCTIONS]
-            cells = (f"   {1000 * took[column]:5.0f} ms {outcome:<13}" for column, outcome in enumerate(outcomes))
-            print(f"{due:5} s" + "".join(cells), flush=True)
+            cells = (f"   {1000 * took[column]:5.0f} ms {outcome:<10}" for column, outcome in enumerate(outcomes))
+            print(f"{due:5} s" + "".join(cells).rstrip(), flush=True)
             streak = streak + 1 if outcomes[0] == "pre-warmed" else 0
             if streak == CONVINCING_STREAK:
                 summarise(history[-1 - streak], history[-1])

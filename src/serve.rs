@@ -1,9 +1,14 @@
 //! `preheat up` and `preheat gateway`.
 
-use anyhow::Result;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::ErrorKind;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+use anyhow::{Result, bail};
 use preheat_backends::{Backend, ProcessBackend};
 use preheat_gateway::{Gateway, Setup};
-use preheat_storage::Store;
+use preheat_storage::{Database, Store};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -21,6 +26,7 @@ pub(crate) async fn run(config: Config, with_scaler: bool) -> Result<()> {
 
     let job = config.scaler_job(true);
     let Config { listen, database, recording, slots, functions, .. } = config;
+    let _claim = claim(&database)?;
     let count = functions.len();
     let with_backend = |Function { name, settings, program }: Function| {
         let backend: Box<dyn Backend> = Box::new(ProcessBackend::new(name.clone(), program));
@@ -38,6 +44,20 @@ pub(crate) async fn run(config: Config, with_scaler: bool) -> Result<()> {
     };
     tokio::join!(gateway.serve(stop.cancelled()), scaler);
     Ok(())
+}
+
+/// Two config files in one folder share the default database, where each gateway would replace the other's
+/// functions. The claim is an abstract socket, which the kernel releases however this process ends.
+fn claim(database: &Database) -> Result<Option<UnixDatagram>> {
+    let Database::Sqlite(path) = database else { return Ok(None) };
+    let mut name = DefaultHasher::new();
+    (path.parent().and_then(|folder| folder.canonicalize().ok()), path.file_name()).hash(&mut name);
+    match UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("preheat/database/{:x}", name.finish()))?) {
+        Err(error) if error.kind() == ErrorKind::AddrInUse => {
+            bail!("another gateway is using {database}; give each a `database` of its own")
+        }
+        claim => Ok(Some(claim?)),
+    }
 }
 
 /// The first SIGTERM or Ctrl-C drains. A second ends the program, and the keepers stop its instances.

@@ -17,4 +17,4 @@ pub use plan::{Plan, Step};
 pub use policy::{Decision, Load, Policy, PolicySpec, Reason, Surplus};
 pub use pool::{Action, Admission, Exit, InstanceId, Lease, Measured, Pool, PoolStatus, Refusal, StartFailure, Ticket};
 pub use settings::Settings;
-pub use time::{Span, Time};
+pub use time::{CLOCK_SKEW, Span, Time};

@@ -9,6 +9,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 const MICROS_PER_SECOND: u64 = 1_000_000;
 
+/// How far the clocks of a gateway and its scaler may differ. What is dated later than this comes from
+/// a clock that was wrong, and is passed over.
+pub const CLOCK_SKEW: Span = Span::from_secs(10);
+
 /// An instant: microseconds since the Unix epoch in a gateway, or since the start of a trace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Time(u64);

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Bytes, Frame, Incoming};
 use preheat_core::{Span, Time};
 use preheat_storage::{Call, Outcome};
 
@@ -51,6 +51,8 @@ impl Drop for OpenCall {
 }
 
 /// A response's body, which keeps its instance busy until it has been passed on or dropped.
+///
+/// It gives no size hint: the router would turn one into a `Content-Length` that a reply to HEAD never had.
 pub(crate) struct CallBody {
     body: Incoming,
     connection: Option<Connection>,
@@ -80,10 +82,6 @@ impl Body for CallBody {
 
     fn is_end_stream(&self) -> bool {
         self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
     }
 }
 

@@ -1,20 +1,25 @@
 //! Wall-clock time that never goes back.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Instant, SystemTime};
 
-use preheat_core::{Span, Time};
+use preheat_core::{CLOCK_SKEW, Span, Time};
 
 /// Plans name absolute times, so this follows the wall clock, but only forwards: a deadline must not
 /// be lost when somebody sets the clock back.
 pub(crate) struct Clock {
     origin: Instant,
     micros_at_origin: AtomicU64,
+    was_ahead: AtomicBool,
 }
 
 impl Clock {
     pub(crate) fn new() -> Self {
-        Self { origin: Instant::now(), micros_at_origin: Time::from(SystemTime::now()).as_micros().into() }
+        Self {
+            origin: Instant::now(),
+            micros_at_origin: Time::from(SystemTime::now()).as_micros().into(),
+            was_ahead: false.into(),
+        }
     }
 
     pub(crate) fn now(&self) -> Time {
@@ -27,6 +32,10 @@ impl Clock {
         let has_jumped = behind > Span::from_millis(100);
         if has_jumped {
             self.micros_at_origin.fetch_add(behind.as_micros(), Ordering::Relaxed);
+        }
+        let is_ahead = self.now() - Time::from(SystemTime::now()) > CLOCK_SKEW;
+        if is_ahead && !self.was_ahead.swap(true, Ordering::Relaxed) {
+            tracing::warn!("the machine's clock was set back; pre-warming pauses until the gateway is restarted");
         }
         has_jumped
     }

@@ -41,6 +41,7 @@ impl Reporter {
             self.report();
             self.shared.reported.notify_one();
             self.shared.metrics.tidy();
+            self.functions.values().for_each(|function| function.close_stale_connections());
         }
     }
 

@@ -42,6 +42,7 @@ pub(crate) struct Permit {
     function: Arc<Function>,
     lease: Option<Lease>,
     pub(crate) upstream: Arc<Upstream>,
+    pub(crate) timed_out: bool,
 }
 
 /// Takes a call out of the queue if its caller leaves.
@@ -143,6 +144,10 @@ impl Function {
         self.state.lock().pool.usage(now)
     }
 
+    pub(crate) fn close_stale_connections(&self) {
+        self.state.lock().upstreams.values().for_each(|upstream| upstream.close_stale());
+    }
+
     pub(crate) fn take_demand(&self, now: Time) -> Vec<(Time, Demand)> {
         self.state.lock().pool.take_demand(now).collect()
     }
@@ -183,7 +188,12 @@ impl Function {
     }
 
     fn permit(self: &Arc<Self>, state: &State, lease: Lease) -> Permit {
-        Permit { function: self.clone(), upstream: state.upstreams[&lease.instance].clone(), lease: Some(lease) }
+        Permit {
+            function: self.clone(),
+            upstream: state.upstreams[&lease.instance].clone(),
+            lease: Some(lease),
+            timed_out: false,
+        }
     }
 }
 
@@ -218,7 +228,8 @@ impl Permit {
 impl Drop for Permit {
     fn drop(&mut self) {
         if let Some(lease) = self.lease.take() {
-            self.function.update(|state, now| state.pool.finish(now, lease));
+            let end = if self.timed_out { Pool::time_out } else { Pool::finish };
+            self.function.update(|state, now| end(&mut state.pool, now, lease));
         }
     }
 }

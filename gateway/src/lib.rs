@@ -3,6 +3,7 @@
 mod call;
 mod clock;
 mod demand;
+mod detachable;
 mod failure;
 mod function;
 mod headers;
@@ -19,12 +20,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use preheat_backends::Backend;
-use preheat_core::{Settings, Slots};
+use preheat_core::{PoolStatus, Settings, Slots};
 use preheat_storage::{Recorder, Recording, Store};
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use crate::clock::Clock;
 use crate::demand::Reporter;
@@ -33,6 +35,8 @@ use crate::metrics::Metrics;
 
 /// Longer than a backend takes to kill an instance that ignores the request to stop.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
+/// Callers wait for this at most. A slower database is dealt with beside the calls.
+const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(2);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a gateway is made from.
@@ -68,6 +72,8 @@ struct Shared {
     /// Wakes the writer after each report of demand.
     reported: Notify,
     metrics: Metrics,
+    /// Ends the calls that run on without their callers.
+    cut_calls: CancellationToken,
 }
 
 impl Gateway {
@@ -83,6 +89,7 @@ impl Gateway {
             recorder,
             reported: Notify::new(),
             metrics: Metrics::new()?,
+            cut_calls: CancellationToken::new(),
         });
         let function = |(name, settings, backend): (Arc<str>, Settings, Box<dyn Backend>)| {
             (name.clone(), Function::new(name, settings, backend, shared.clone()))
@@ -90,7 +97,8 @@ impl Gateway {
         let functions: Arc<Functions> = Arc::new(functions.into_iter().map(function).collect());
 
         let database = shared.store.database();
-        let is_registered = match storage::register(&shared, &functions).await {
+        let registered = timeout(FIRST_CONTACT_TIMEOUT, storage::register(&shared, &functions)).await;
+        let is_registered = match registered.unwrap_or(Err(preheat_storage::Error::TimedOut)) {
             Err(error) if error.is_permanent() => return Err(error).context(format!("cannot use {database}")),
             result => result
                 .inspect_err(|error| tracing::warn!("cannot use {database} yet: {error}; serving without it"))
@@ -137,12 +145,13 @@ impl Gateway {
 
 async fn stop_instances(functions: &Functions) {
     functions.values().for_each(Function::close);
-    let all_gone = async {
-        while functions.values().any(|function| function.status().leaving > 0) {
-            sleep(Duration::from_millis(10)).await;
-        }
-    };
-    if timeout(STOP_TIMEOUT, all_gone).await.is_err() {
+    if timeout(STOP_TIMEOUT, until_all(functions, |status| status.leaving == 0)).await.is_err() {
         tracing::warn!("some instances have not stopped yet");
+    }
+}
+
+async fn until_all(functions: &Functions, holds: fn(PoolStatus) -> bool) {
+    while !functions.values().all(|function| holds(function.status())) {
+        sleep(Duration::from_millis(10)).await;
     }
 }

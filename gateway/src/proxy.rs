@@ -9,9 +9,12 @@ use hyper::{Request, StatusCode, Uri, Version};
 use tokio::time::timeout;
 
 use crate::call::{CallBody, OpenCall};
+use crate::detachable::Detachable;
 use crate::failure::{Failure, error_response};
 use crate::upstream::{Connection, SendError};
 use crate::{Functions, headers};
+
+type Answer = (Response<Incoming>, Connection);
 
 const PREFIX: &str = "/function/";
 
@@ -31,8 +34,8 @@ pub(crate) async fn call(functions: &Functions, caller: IpAddr, request: Request
     headers::for_instance(&mut head.headers, caller, &target[..PREFIX.len() + name.len()]);
     (head.uri, head.version) = (uri, Version::HTTP_11);
 
-    let mut call = OpenCall::new(function.clone());
-    match forward(&mut call, Request::from_parts(head, body)).await {
+    let (mut call, answer) = forward(OpenCall::new(function.clone()), Request::from_parts(head, body)).await;
+    match answer {
         Ok((mut response, connection)) => {
             call.status = response.status().as_u16();
             headers::for_caller(response.headers_mut());
@@ -50,15 +53,27 @@ pub(crate) async fn call(functions: &Functions, caller: IpAddr, request: Request
 }
 
 /// A call is sent again only if nothing of it reached an instance, so it runs at most once.
-async fn forward(call: &mut OpenCall, mut request: Request<Body>) -> Result<(Response<Incoming>, Connection), Failure> {
+async fn forward(mut call: OpenCall, mut request: Request<Body>) -> (OpenCall, Result<Answer, Failure>) {
+    let function = call.function.clone();
     loop {
-        let permit = call.function.admit(call.permit.take()).await.map_err(Failure::Refused)?;
-        let sending = call.permit.insert(permit).upstream.send(request);
-        match timeout(call.function.settings.response_timeout.into(), sending).await {
-            Ok(Ok(answer)) => return Ok(answer),
-            Ok(Err(SendError::Refused(unsent))) => request = *unsent,
-            Ok(Err(SendError::Broken(cause))) => return Err(Failure::Broken(cause)),
-            Err(_) => return Err(Failure::ResponseDeadline),
-        }
+        let permit = match function.admit(call.permit.take()).await {
+            Ok(permit) => permit,
+            Err(refusal) => return (call, Err(Failure::Refused(refusal))),
+        };
+        let upstream = permit.upstream.clone();
+        call.permit = Some(permit);
+        let exchange = async move {
+            let sent = timeout(call.function.settings.response_timeout.into(), upstream.send(request)).await;
+            if let Some(permit) = &mut call.permit {
+                permit.timed_out = sent.is_err();
+            }
+            (call, sent)
+        };
+        (call, request) = match Detachable::new(exchange, &function.shared.cut_calls).await {
+            (call, Ok(Err(SendError::Refused(unsent)))) => (call, *unsent),
+            (call, Ok(Ok(answer))) => return (call, Ok(answer)),
+            (call, Ok(Err(SendError::Broken(cause)))) => return (call, Err(Failure::Broken(cause))),
+            (call, Err(_)) => return (call, Err(Failure::ResponseDeadline)),
+        };
     }
 }

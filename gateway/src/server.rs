@@ -19,15 +19,19 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
 
-use crate::{Functions, Shared, proxy};
+use crate::{Functions, Shared, proxy, until_all};
 
 /// Also how long an unused connection is kept: longer than a load balancer's usual minute, so that it closes first.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
+/// A caller that reads nothing for this long, or has vanished, must not hold an instance.
+const STALL_TIMEOUT_MS: u32 = 60_000;
 const BACKLOG: u32 = 4096;
 
 pub(crate) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
     socket.set_reuseaddr(true)?;
+    // Accepted connections inherit it.
+    rustix::net::sockopt::set_tcp_user_timeout(&socket, STALL_TIMEOUT_MS)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
 }
@@ -40,7 +44,7 @@ pub(crate) async fn serve(
     stop: impl Future<Output = ()>,
     drain: Duration,
 ) {
-    let router = router(shared, functions);
+    let router = router(shared.clone(), functions.clone());
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
     let graceful = GracefulShutdown::new();
@@ -72,9 +76,14 @@ pub(crate) async fn serve(
     }
 
     drop(listener);
-    if timeout(drain, graceful.shutdown()).await.is_err() {
+    let drained = async {
+        graceful.shutdown().await;
+        until_all(&functions, |status| status.running == 0).await;
+    };
+    if timeout(drain, drained).await.is_err() {
         tracing::warn!("cutting the calls that have not ended by the drain deadline");
     }
+    shared.cut_calls.cancel();
     connections.shutdown().await;
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use preheat_core::Time;
+use preheat_core::{CLOCK_SKEW, Time};
 use preheat_storage::Result;
 use tokio::time::sleep;
 
@@ -40,7 +40,8 @@ pub(crate) async fn follow_plans(shared: Arc<Shared>, functions: Arc<Functions>)
     let mut latest = Time::ZERO;
     loop {
         // The recorder reports a database that is away. Without plans, pools fall back by themselves.
-        for (made, name, plan) in shared.store.plans(latest).await.unwrap_or_default() {
+        let plans = shared.store.plans(latest).await.unwrap_or_default();
+        for (made, name, plan) in plans.into_iter().filter(|plan| plan.0 <= shared.clock.now() + CLOCK_SKEW) {
             latest = latest.max(made);
             if let Some(function) = functions.get(name.as_str()) {
                 function.follow(plan);

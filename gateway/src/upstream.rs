@@ -65,11 +65,14 @@ impl Upstream {
     /// Takes back a connection whose response has been read to its end.
     pub(crate) fn keep(&self, connection: Connection) {
         let mut unused = self.unused.lock();
-        let stale = unused.partition_point(|(since, _)| since.elapsed() > LONGEST_REUSE);
-        unused.drain(..stale);
         if !connection.is_closed() && !self.retired.is_cancelled() {
             unused.push((Instant::now(), connection));
         }
+    }
+
+    /// A server with a worker per connection may have other calls waiting behind one that is unused.
+    pub(crate) fn close_stale(&self) {
+        self.unused.lock().retain(|(since, _)| since.elapsed() <= LONGEST_REUSE);
     }
 
     /// Closes the unused connections, which some servers would wait for before they exit.

@@ -33,6 +33,7 @@ CREATE TABLE coverage (
     writer BIGINT NOT NULL,
     slot_us BIGINT NOT NULL,
     covered_us BIGINT NOT NULL,
+    written_us BIGINT NOT NULL,
     PRIMARY KEY (slot_start_us, writer)
 );
 

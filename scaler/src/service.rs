@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use preheat_core::{Prices, Slots, Span, Time};
+use preheat_core::{CLOCK_SKEW, Plan, Prices, Slots, Span, Time};
 use preheat_storage::{Store, StoredDecision};
 
 use crate::history::KEPT_SLOTS;
@@ -35,6 +35,7 @@ pub async fn serve(
         checkpoint_at: wall_clock() + slots.length * SLOTS_PER_CHECKPOINT,
         saved: Vec::new(),
         last_stored: HashMap::new(),
+        unpublished: Default::default(),
         trouble: None,
     };
     tokio::select! {
@@ -60,6 +61,8 @@ struct Service {
     checkpoint_at: Time,
     saved: Vec<u8>,
     last_stored: HashMap<Arc<str>, (Verdict, u32)>,
+    /// Kept through a failed write. It cannot grow for long, as planning stops when no demand comes.
+    unpublished: (HashMap<Arc<str>, Plan>, Vec<StoredDecision>),
     trouble: Option<Trouble>,
 }
 
@@ -155,7 +158,8 @@ impl Service {
             self.registered = registered;
         }
         while self.registered.is_some() {
-            let slots = self.store.demand(self.slots, self.read_from, SLOTS_PER_READ).await?;
+            let mut slots = self.store.demand(self.slots, self.read_from, SLOTS_PER_READ).await?;
+            slots.retain(|slot| slot.start <= wall_clock() + CLOCK_SKEW);
             for slot in &slots {
                 self.planner.observe(slot);
                 self.read_from = slot.start;
@@ -169,7 +173,7 @@ impl Service {
     }
 
     async fn publish(&mut self, advice: Vec<Advice>) -> Result<()> {
-        let (mut plans, mut decisions) = (Vec::new(), Vec::new());
+        let (plans, decisions) = &mut self.unpublished;
         for Advice { function, slot_start, decision, plan } in advice {
             // A function that goes on sleeping needs no row for every slot.
             let outcome = (decision.verdict, decision.warm);
@@ -186,7 +190,9 @@ impl Service {
             plans.extend(plan.map(|plan| (function, plan)));
         }
         if !plans.is_empty() || !decisions.is_empty() {
-            self.store.publish(self.now, &plans, &decisions).await.inspect_err(|_| self.last_stored.clear())?;
+            let latest: Vec<_> = plans.iter().map(|(function, plan)| (function.clone(), plan.clone())).collect();
+            self.store.publish(self.now, &latest, decisions).await?;
+            self.unpublished = Default::default();
         }
         Ok(())
     }

@@ -258,6 +258,10 @@ impl Tracker {
             state,
             next: None,
         });
+        if self.timetable.last().is_none() {
+            // After a restart this plan replaces one that we know nothing of, so the pool is held until its slot.
+            self.timetable.set(open_slot, self.open.warm, open_slot);
+        }
         self.timetable.set(slot, warm, open_slot);
 
         let Scorecard { plan: plan_score, keep_alive: keep_alive_score, .. } = self.scorecard;

@@ -161,6 +161,18 @@ fn missing_data_yields_no_plan_and_teaches_nothing() {
 }
 
 #[test]
+fn the_first_plan_after_a_restart_holds_the_pool_until_its_slot() {
+    let mut rig = Rig::new(Settings::default(), 0.0);
+    let demand = Demand { arrivals: 1, warm: 5, start_time: rig.start_time, ..Demand::default() };
+    for start in (0..40).map(|slot| SLOTS.start(slot)) {
+        rig.planner.observe(&SlotDemand { start, covered: SLOTS.length, functions: vec![("f".into(), demand)] });
+    }
+    let advice = rig.planner.plan(rig.planner.next_due()).remove(0);
+    let plan = advice.plan.unwrap();
+    assert_eq!([advice.slot_start - Span::SECOND, advice.slot_start].map(|time| plan.at(time).0), [Some(5), Some(0)]);
+}
+
+#[test]
 fn a_function_that_has_been_quiet_for_days_is_forgotten() {
     let mut rig = Rig::new(Settings::default(), 0.0);
     rig.run(1, 1);

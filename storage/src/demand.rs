@@ -11,7 +11,7 @@ use crate::sql::{Insert, instant, length, to_count, to_span, to_time};
 use crate::{Result, Store};
 
 const COVERAGE: Insert =
-    Insert { table: "coverage", columns: &["slot_start_us", "writer", "slot_us", "covered_us"], key: 2 };
+    Insert { table: "coverage", columns: &["slot_start_us", "writer", "slot_us", "covered_us", "written_us"], key: 2 };
 const DEMAND: Insert = Insert {
     table: "demand",
     columns: &[
@@ -33,7 +33,7 @@ const DEMAND: Insert = Insert {
 
 impl Store {
     /// Stores slots in place of this run's earlier reports of them, so repeating a write changes nothing.
-    pub async fn put_demand(&self, slots: Slots, reports: &[Arc<SlotDemand>]) -> Result<()> {
+    pub async fn put_demand(&self, now: Time, slots: Slots, reports: &[Arc<SlotDemand>]) -> Result<()> {
         let records: Vec<(Time, &str, Demand)> = (reports.iter())
             .flat_map(|slot| slot.functions.iter().map(|(function, demand)| (slot.start, &**function, *demand)))
             .collect();
@@ -45,6 +45,7 @@ impl Store {
                         .bind(self.writer)
                         .bind(length(slots.length))
                         .bind(length(slot.covered))
+                        .bind(instant(now))
                 })
                 .await?;
             DEMAND

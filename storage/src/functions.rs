@@ -73,9 +73,9 @@ impl Store {
         .await
     }
 
-    /// The instant up to which a gateway last reported, which tells whether one is running.
+    /// When a gateway last reported demand, which tells whether one is running.
     pub async fn last_report(&self) -> Result<Option<Time>> {
-        const LATEST: &str = "SELECT slot_start_us + covered_us FROM coverage ORDER BY slot_start_us DESC LIMIT 1";
+        const LATEST: &str = "SELECT written_us FROM coverage ORDER BY slot_start_us DESC, written_us DESC LIMIT 1";
         self.with(async |pool| Ok(sqlx::query_scalar(LATEST).fetch_optional(pool).await?.map(to_time))).await
     }
 }

@@ -16,6 +16,7 @@ static POSTGRES_MIGRATIONS: Migrator = sqlx::migrate!("../migrations/postgres");
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A connection that has gone silent must not hold its caller for ever.
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(20);
+const MIGRATION_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A handle to the database, cheap to clone. It connects on first use, and again after any outage.
 #[derive(Clone)]
@@ -61,7 +62,8 @@ impl Store {
     async fn migrate(&self) -> Result<()> {
         let connecting = tokio::time::timeout(CONNECT_TIMEOUT, self.options.connect());
         let mut connection = connecting.await.map_err(|_| Error::TimedOut)??;
-        let migrated = self.migrate_on(&mut connection).await;
+        let migrating = tokio::time::timeout(MIGRATION_TIMEOUT, self.migrate_on(&mut connection));
+        let migrated = migrating.await.map_err(|_| Error::TimedOut)?;
         migrated.and(connection.close().await.map_err(Error::from))
     }
 

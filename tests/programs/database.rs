@@ -90,6 +90,25 @@ fn postgres_being_away_at_the_start_or_later_fails_no_call_and_loses_none() {
 }
 
 #[test]
+fn a_second_gateway_on_the_same_file_is_refused() {
+    let site = Site::new(SQLITE, "[functions.f]");
+    let _first = site.start("gateway");
+    assert!(text(&site.run("gateway").stderr).contains("another gateway is using sqlite://"));
+}
+
+#[test]
+fn demand_dated_by_a_wrong_clock_does_not_stop_the_scaler() {
+    let site = Site::new(SQLITE, "[functions.f]");
+    let gateway = site.start("gateway");
+    site.execute("INSERT INTO coverage VALUES (9000000000000000, 1, 1000000, 1000000, 0)");
+    let scaler = site.start("scaler");
+    scaler.wait_for_log("device: ");
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    gateway.call("f");
+    eventually("a decision", || site.number("SELECT COUNT(*) FROM decisions") > 0);
+}
+
+#[test]
 fn a_database_from_a_later_release_is_refused_untouched() {
     let site = Site::new(SQLITE, "[functions.f]");
     assert!(site.start("gateway").end(Signal::TERM));

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -37,4 +37,7 @@ if "STUBBORN" in os.environ:
 else:
     signal.signal(signal.SIGTERM, tidy_up)
 time.sleep(float(os.environ.get("START_SECONDS", 0)))
-ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+server = ThreadingHTTPServer
+if "ONE_CONNECTION" in os.environ:
+    server, Handler.protocol_version = HTTPServer, "HTTP/1.1"
+server(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()

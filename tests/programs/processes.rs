@@ -31,6 +31,29 @@ fn killing_the_gateway_leaves_no_orphan_however_stubborn() {
 }
 
 #[test]
+fn killing_the_keeper_with_the_gateway_still_ends_the_program() {
+    let site = Site::new(SQLITE, "[functions.f]");
+    let mut gateway = site.start("gateway");
+    let instance = gateway.call("f");
+    kill_process(gateway.pid(), Signal::STOP).unwrap();
+    kill_process(gateway.child_named("instance-keeper").unwrap(), Signal::KILL).unwrap();
+    gateway.end(Signal::KILL);
+    eventually("the program gone", || !instance.iter().any(is_alive));
+}
+
+#[test]
+fn a_server_that_takes_one_connection_at_a_time_is_not_blocked_by_an_unused_one() {
+    let site =
+        Site::new(SQLITE, "[functions.f]\nconcurrency = 2\nmax = 1\nresponse_timeout = '20s'\nenv.ONE_CONNECTION = ''");
+    let gateway = site.start("gateway");
+    std::thread::scope(|scope| {
+        let calls = [(); 2].map(|()| scope.spawn(|| gateway.call("f?sleep=0.3")));
+        let [first, second] = calls.map(|call| call.join().unwrap());
+        assert_eq!(first, second);
+    });
+}
+
+#[test]
 fn an_instance_that_is_killed_takes_its_children_with_it_and_is_replaced() {
     let site = Site::new(SQLITE, "[functions.f]\nenv.STUBBORN = ''");
     let gateway = site.start("gateway");

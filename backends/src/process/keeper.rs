@@ -4,12 +4,12 @@
 //! every orphan below it, so it also finds what has left the program's process group.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -53,7 +53,7 @@ pub fn run_keeper(command: Vec<OsString>) -> io::Result<()> {
     let report = |report: Report| drop(writeln!(&gateway, "{}", serde_json::json!(report)));
 
     let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    let exit = match Command::new(program).args(arguments).stdin(Stdio::null()).process_group(0).spawn() {
+    let exit = match launch(program, arguments) {
         Err(error) => Exit::Other(format!("cannot run {}: {error}", program.display())),
         Ok(child) => {
             let leader = Pid::from_child(&child);
@@ -67,6 +67,16 @@ pub fn run_keeper(command: Vec<OsString>) -> io::Result<()> {
     };
     report(Report::Ended(exit));
     Ok(())
+}
+
+#[allow(unsafe_code)]
+fn launch(program: &OsStr, arguments: &[OsString]) -> io::Result<Child> {
+    let mut command = Command::new(program);
+    // The last resort, for when the keeper is killed together with the gateway.
+    let die_with_keeper = || Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?);
+    // SAFETY: between fork and exec this makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(die_with_keeper) };
+    command.args(arguments).stdin(Stdio::null()).process_group(0).spawn()
 }
 
 fn listen(mut gateway: UnixStream, events: &Sender<Event>) {

@@ -11,7 +11,7 @@ mod sizing;
 use std::collections::VecDeque;
 
 use self::backoff::Backoff;
-use self::instances::{Instances, State};
+use self::instances::{Instance, Instances, State};
 use self::meter::Meter;
 use self::queue::Waiting;
 use crate::{Demand, Plan, Policy, Reason, Settings, Slots, Span, Time, Usage};
@@ -112,6 +112,17 @@ impl<C> Pool<C> {
         self.meter.finished();
         self.release(&lease, true);
         self.settle();
+    }
+
+    /// A call got no answer in time. If no other call has ended on its instance meanwhile, that is taken
+    /// to be hung and retired: as the most recently freed, it would get every call from now on.
+    pub fn time_out(&mut self, now: Time, lease: Lease) {
+        self.advance(now);
+        let is_hung = |instance: &Instance| instance.state == State::Ready && instance.last_used <= lease.dispatched;
+        if self.instances.get(lease.instance).is_some_and(is_hung) {
+            self.instances.set_state(self.now, lease.instance, State::Draining);
+        }
+        self.finish(now, lease);
     }
 
     /// The instance refused the connection, so nothing of the call reached it.

@@ -12,6 +12,7 @@ use proptest::test_runner::RngSeed;
 enum Event {
     Arrive,
     Finish(usize),
+    TimeOut(usize),
     Bounce(usize),
     Withdraw(usize),
     Ready(usize),
@@ -28,6 +29,7 @@ fn event() -> impl Strategy<Value = Event> {
     prop_oneof![
         20 => Just(Event::Arrive),
         12 => pick().prop_map(Event::Finish),
+        1 => pick().prop_map(Event::TimeOut),
         2 => pick().prop_map(Event::Bounce),
         2 => pick().prop_map(Event::Withdraw),
         12 => pick().prop_map(Event::Ready),
@@ -140,9 +142,12 @@ impl World {
                 let admission = self.pool.arrive(now, || call);
                 self.admitted(call, admission);
             }
-            Event::Finish(pick) => {
+            Event::Finish(pick) | Event::TimeOut(pick) => {
                 let Some((call, lease)) = self.take_running(pick) else { return };
-                self.pool.finish(now, lease);
+                match event {
+                    Event::Finish(_) => self.pool.finish(now, lease),
+                    _ => self.pool.time_out(now, lease),
+                }
                 self.end(call);
             }
             Event::Bounce(pick) => {

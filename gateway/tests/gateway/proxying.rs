@@ -67,6 +67,13 @@ async fn bodies_stream_both_ways_and_the_instance_is_busy_until_the_last_byte() 
 }
 
 #[tokio::test]
+async fn a_reply_to_head_gains_no_length() {
+    let rig = serving(Router::new().fallback(async || Body::new(Channel::<Bytes, Infallible>::new(1).1))).await;
+    let reply = exchange(rig.address, Request::head("/function/f0").body(Body::empty()).unwrap()).await;
+    assert_eq!((reply.status, reply.headers.get("content-length")), (200, None));
+}
+
+#[tokio::test]
 async fn a_call_that_reached_an_instance_is_never_repeated() {
     let breaks_off = async || -> &'static str { std::panic::resume_unwind(Box::new(())) };
     let rig = serving(Router::new().fallback(breaks_off)).await;

@@ -17,6 +17,7 @@ use preheat_backends::{Backend, Observer, Resize};
 use preheat_core::{Exit, InstanceId, Plan, Settings, Slots, Span, Step, Time};
 use preheat_gateway::{Gateway, Setup};
 use preheat_storage::{Database, Recording, Store};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -128,10 +129,10 @@ impl Rig {
         Self { address, seen, store, stop, serving, _folder: folder }
     }
 
-    /// Stores a plan for `f0` as a scaler would, with steps this far apart.
-    pub(crate) async fn advise(&self, counts: &[u32], apart: Span) {
+    /// Stores a plan for `f0` as a scaler would.
+    pub(crate) async fn advise(&self, warm: u32) {
         let now = Time::from(std::time::SystemTime::now());
-        let steps = (0..).zip(counts).map(|(index, &warm)| Step { from: now + apart * index, warm }).collect();
+        let steps = vec![Step { from: now, warm }];
         self.store.publish(now, &[("f0".into(), Plan { steps, expires: now + Span::DAY })], &[]).await.unwrap();
     }
 
@@ -163,6 +164,13 @@ pub(crate) async fn exchange(address: SocketAddr, request: Request) -> Reply {
 
 pub(crate) async fn get(address: SocketAddr, path: impl AsRef<str>) -> Reply {
     exchange(address, Request::get(path.as_ref()).body(Body::empty()).unwrap()).await
+}
+
+/// Dropping the connection is the caller leaving.
+pub(crate) async fn call_without_reading(address: SocketAddr) -> TcpStream {
+    let mut caller = TcpStream::connect(address).await.unwrap();
+    caller.write_all(b"GET /function/f0 HTTP/1.1\r\nHost: x\r\n\r\n").await.unwrap();
+    caller
 }
 
 /// Answers with the request's body, after a pause.

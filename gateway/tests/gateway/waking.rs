@@ -68,9 +68,9 @@ async fn case_6_a_pool_that_swings_under_load_fails_no_call() {
         });
     }
     for _ in 0..20 {
-        rig.advise(&[10], Span::ZERO).await;
+        rig.advise(10).await;
         eventually("ten instances", async || rig.seen.instances.load(SeqCst) >= 10).await;
-        rig.advise(&[1], Span::ZERO).await;
+        rig.advise(1).await;
         eventually("no more instances than callers", async || rig.seen.instances.load(SeqCst) <= 4).await;
     }
     done.cancel();
@@ -100,8 +100,7 @@ async fn a_full_queue_refuses_at_once_and_a_caller_who_leaves_frees_its_place() 
     let script = Script { start_time: Duration::from_secs(3600), ..quick() };
     let rig = Rig::new(1, Settings { queue: 1, ..Settings::default() }, script).await;
     let waiting = async || rig.metric(r#"preheat_waiting_calls{function="f0"}"#).await;
-    let mut caller = tokio::net::TcpStream::connect(rig.address).await.unwrap();
-    tokio::io::AsyncWriteExt::write_all(&mut caller, b"GET /function/f0 HTTP/1.1\r\nHost: x\r\n\r\n").await.unwrap();
+    let caller = call_without_reading(rig.address).await;
     eventually("a waiting call", async || waiting().await == 1.0).await;
 
     let refused = get(rig.address, "/function/f0").await;
@@ -114,16 +113,45 @@ async fn a_full_queue_refuses_at_once_and_a_caller_who_leaves_frees_its_place() 
 }
 
 #[tokio::test]
+async fn a_hung_instance_is_replaced() {
+    let app = echo_after(0).route("/hang", axum::routing::get(std::future::pending::<()>));
+    let settings = Settings { response_timeout: Span::SECOND, ..Settings::default() };
+    let rig = Rig::new(1, settings, Script { app, ..quick() }).await;
+    assert_eq!(get(rig.address, "/function/f0/hang").await.status, 504);
+    assert_eq!(get(rig.address, "/function/f0/").await.status, 200);
+    assert_eq!(rig.metric(r#"preheat_starts_total{function="f0"}"#).await, 2.0);
+}
+
+#[tokio::test]
+async fn a_call_keeps_its_place_until_it_is_answered_though_its_caller_has_left() {
+    let answer = tokio_util::sync::CancellationToken::new();
+    let answered = answer.clone();
+    let app = axum::Router::new().fallback(move || answered.clone().cancelled_owned());
+    let rig = Rig::new(1, Settings { max: 1, ..Settings::default() }, Script { app, ..quick() }).await;
+    let caller = call_without_reading(rig.address).await;
+    eventually("a running call", async || rig.seen.calls.load(SeqCst) == 1).await;
+    drop(caller);
+
+    let next = tokio::spawn(get(rig.address, "/function/f0"));
+    sleep(Duration::from_millis(300)).await;
+    assert_eq!(rig.seen.calls.load(SeqCst), 1);
+    answer.cancel();
+    assert_eq!(next.await.unwrap().status, 200);
+    let abandoned = async || rig.metric(r#"preheat_calls_total{function="f0",code="499"}"#).await == 1.0;
+    eventually("the first call counted as abandoned", abandoned).await;
+}
+
+#[tokio::test]
 async fn a_stored_plan_warms_an_instance_and_lets_it_go() {
     let rig = Rig::new(1, Settings::default(), quick()).await;
-    rig.advise(&[1], Span::ZERO).await;
+    rig.advise(1).await;
     eventually("a ready instance", async || {
         rig.metric(r#"preheat_instances{function="f0",state="ready"}"#).await == 1.0
     })
     .await;
     assert_eq!(get(rig.address, "/function/f0").await.status, 200);
     assert_eq!(rig.metric(r#"preheat_cold_starts_total{function="f0"}"#).await, 0.0);
-    rig.advise(&[0], Span::ZERO).await;
+    rig.advise(0).await;
     eventually("zero, long before `idle`", async || rig.seen.instances.load(SeqCst) == 0).await;
     assert!(rig.metric(r#"preheat_idle_gb_seconds_total{function="f0"}"#).await > 0.0);
 }

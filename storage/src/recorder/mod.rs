@@ -131,7 +131,7 @@ impl Recorder {
     /// Writes some of what is waiting, demand first, and prunes. Returns whether to call again at once.
     pub async fn write(&self, now: Time) -> Result<bool> {
         let mut writer = self.writer.lock().await;
-        let written = async { Ok(self.write_demand().await? | self.write_calls(&mut writer, now).await?) }.await;
+        let written = async { Ok(self.write_demand(now).await? | self.write_calls(&mut writer, now).await?) }.await;
         // Even after a failure, since it may be what frees a full disk.
         let pruned = self.prune(&mut writer, now).await;
         let result: Result<bool> = written.and_then(|more: bool| Ok(more | pruned?));
@@ -149,10 +149,10 @@ impl Recorder {
         Ok(())
     }
 
-    async fn write_demand(&self) -> Result<bool> {
+    async fn write_demand(&self, now: Time) -> Result<bool> {
         let reports = self.demand.lock().oldest(ROWS_PER_WRITE);
         if !reports.is_empty() {
-            self.store.put_demand(self.slots, &reports).await?;
+            self.store.put_demand(now, self.slots, &reports).await?;
             self.demand.lock().written(&reports);
         }
         let statuses: Vec<_> =

@@ -34,15 +34,18 @@ pub(crate) async fn demand_is_replaced_within_a_run_and_summed_over_runs(db: Fix
     let part = |arrivals, seconds| Arc::new(SlotDemand { covered: Span::from_secs(seconds), ..slot(2, arrivals) });
     let quiet = SlotDemand { functions: Vec::new(), ..slot(4, 0) };
 
-    db.store.put_demand(SLOTS, &[first.clone().into(), part(3, 10)]).await.unwrap();
-    db.store.put_demand(SLOTS, &[part(5, 20)]).await.unwrap();
-    db.another_run().put_demand(SLOTS, &[part(4, 30), quiet.clone().into()]).await.unwrap();
-    db.another_run().put_demand(Slots { length: Span::SECOND }, &[part(99, 1), slot(3, 99).into()]).await.unwrap();
+    db.store.put_demand(at(500.0), SLOTS, &[first.clone().into(), part(3, 10)]).await.unwrap();
+    db.store.put_demand(at(500.0), SLOTS, &[part(5, 20)]).await.unwrap();
+    db.another_run().put_demand(at(500.0), SLOTS, &[part(4, 30), quiet.clone().into()]).await.unwrap();
+    db.another_run()
+        .put_demand(at(500.0), Slots { length: Span::SECOND }, &[part(99, 1), slot(3, 99).into()])
+        .await
+        .unwrap();
 
     let expected = [first, (*part(9, 50)).clone(), quiet];
     assert_eq!(db.store.demand(SLOTS, Time::ZERO, 10).await.unwrap(), expected, "slot 3 is a gap, and slot 4 is zero");
     assert_eq!(db.store.demand(SLOTS, SLOTS.start(2), 1).await.unwrap(), expected[1..2]);
-    assert_eq!(db.store.last_report().await.unwrap(), Some(SLOTS.start(5)));
+    assert_eq!(db.store.last_report().await.unwrap(), Some(at(500.0)));
 }
 
 pub(crate) async fn functions_keep_their_status_until_they_are_removed(db: Fixture) {
@@ -97,7 +100,10 @@ pub(crate) async fn a_model_set_aside_gives_way_to_the_one_before(db: Fixture) {
 pub(crate) async fn retention_bounds_every_table(db: Fixture) {
     let calls: Vec<_> = (0..100).map(|minute| call("f", f64::from(minute) * 60.0)).collect();
     db.store.add_calls(at(0.0), 1, &calls, &[("f".into(), 1)]).await.unwrap();
-    db.store.put_demand(SLOTS, &(0..100).map(|index| slot(index, 1).into()).collect::<Vec<_>>()).await.unwrap();
+    db.store
+        .put_demand(at(500.0), SLOTS, &(0..100).map(|index| slot(index, 1).into()).collect::<Vec<_>>())
+        .await
+        .unwrap();
     db.store.publish(at(1.0), &[], &(0..100).map(|slot| decision(slot, 1)).collect::<Vec<_>>()).await.unwrap();
 
     let mut limits =
