@@ -8,6 +8,7 @@ mod status;
 mod supervisor;
 
 use std::ffi::OsString;
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -52,10 +53,15 @@ fn main() -> ExitCode {
     let mut arguments = std::env::args_os();
     let is_keeper = arguments.next().is_some_and(|name| name == KEEPER_NAME);
     let result = if is_keeper { run_keeper(arguments.collect()).map_err(Into::into) } else { run(Command::parse()) };
-    if let Err(error) = &result {
-        eprintln!("error: {error:#}");
+    let is_cut_short = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    match result {
+        // Whoever read our output has seen enough, as `head` does.
+        Err(error) if !error.downcast_ref().is_some_and(is_cut_short) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
     }
-    ExitCode::from(u8::from(result.is_err()))
 }
 
 fn run(command: Command) -> Result<()> {

@@ -37,6 +37,10 @@ pub(crate) async fn run(config: Config, with_scaler: bool) -> Result<()> {
         Gateway::bind(Setup { listen, store: Store::new(database.clone())?, recording, slots, functions }).await?;
     tracing::info!("listening on http://{} for {count} function(s), recording to {database}", gateway.address()?);
 
+    if count == 0 {
+        tracing::warn!("the config file has no [functions.NAME] table, so there is nothing to serve");
+    }
+
     let scaler = async {
         if with_scaler {
             supervisor::supervise(job, stop.clone()).await;

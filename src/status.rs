@@ -7,12 +7,14 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, ensure};
 use comfy_table::{Table, presets};
 use preheat_core::{Span, Time};
+use preheat_scaler::Verdict;
 use preheat_storage::{Database, Store, StoredFunction};
 
 use crate::config::Config;
 
 /// A running gateway reports every second.
-const STALE_AFTER: Span = Span::from_secs(5);
+const STALE_AFTER: Span = Span::from_secs(3);
+const ACTING: [Verdict; 2] = [Verdict::Forecast, Verdict::Corrected];
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn print(config: Config) -> Result<()> {
@@ -35,7 +37,12 @@ async fn describe(store: &Store) -> Result<String> {
         let Some(status) = status else { continue };
         let counts = [status.ready, status.starting, status.running, status.waiting, status.target];
         let reason = serde_json::to_value(status.reason)?.as_str().unwrap_or_default().to_owned();
-        let verdict = verdicts.get(&name).filter(|_| settings.policy.is_planned()).map_or("-", String::as_str);
+        let verdict = match verdicts.get(&name).map(String::as_str) {
+            _ if !settings.policy.is_planned() => "not used",
+            None => "no decision yet",
+            Some(verdict) if status.planned || !ACTING.map(Verdict::name).contains(&verdict) => verdict,
+            Some(_) => "plan expired: is the scaler running?",
+        };
         let cells =
             [name.to_string(), settings.policy.to_string()].into_iter().chain(counts.map(|count| count.to_string()));
         table.add_row(cells.chain([reason, verdict.to_owned()]));

@@ -52,6 +52,7 @@ impl ReplayArgs {
     /// Replays each policy, with progress on standard error and only the results on standard output.
     pub fn run(&self, load_models: ModelLoader) -> Result<()> {
         ensure!(self.export.is_none() || self.policies.len() == 1, "--export needs exactly one --policy");
+        ensure!(self.weights.is_none() || self.needs_models(), "--weights is only for hprl-cas and forecast");
         let trace = Trace::read(&self.trace)?;
         let (score_from, length) = (Time::ZERO + self.score_from, trace.end() - Time::ZERO);
         ensure!(score_from < trace.end(), "--score-from {} leaves nothing of a trace of {length}", self.score_from);

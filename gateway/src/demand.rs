@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use preheat_core::{Demand, PoolStatus, SlotDemand, Span, Time};
 
@@ -48,12 +49,14 @@ impl Reporter {
     pub(crate) fn report(&mut self) {
         let Shared { clock, slots, recorder, .. } = &*self.shared;
         let now = clock.now();
+        // A status that was written before its function was registered went nowhere.
+        let is_refresh = self.shared.newly_registered.swap(false, Ordering::Relaxed);
         for ((name, function), reported) in self.functions.iter().zip(&mut self.statuses) {
             for (start, demand) in function.take_demand(now) {
                 self.unfinished.entry(start).or_default().functions.insert(name.clone(), demand);
             }
             let status = function.status();
-            if reported.as_ref() != Some(&status) {
+            if is_refresh || reported.as_ref() != Some(&status) {
                 recorder.record_status(name.clone(), reported.insert(status).clone());
             }
         }

@@ -16,11 +16,12 @@ mod upstream;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use preheat_backends::Backend;
-use preheat_core::{PoolStatus, Settings, Slots};
+use preheat_core::{PoolStatus, Settings, Slots, Time};
 use preheat_storage::{Recorder, Recording, Store};
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
@@ -58,7 +59,7 @@ pub struct Gateway {
     listener: TcpListener,
     shared: Arc<Shared>,
     functions: Arc<Functions>,
-    is_registered: bool,
+    registered: Option<Time>,
 }
 
 type Functions = BTreeMap<Arc<str>, Arc<Function>>;
@@ -71,6 +72,7 @@ struct Shared {
     recorder: Recorder,
     /// Wakes the writer after each report of demand.
     reported: Notify,
+    newly_registered: AtomicBool,
     metrics: Metrics,
     /// Ends the calls that run on without their callers.
     cut_calls: CancellationToken,
@@ -88,6 +90,7 @@ impl Gateway {
             store,
             recorder,
             reported: Notify::new(),
+            newly_registered: false.into(),
             metrics: Metrics::new()?,
             cut_calls: CancellationToken::new(),
         });
@@ -98,13 +101,13 @@ impl Gateway {
 
         let database = shared.store.database();
         let registered = timeout(FIRST_CONTACT_TIMEOUT, storage::register(&shared, &functions)).await;
-        let is_registered = match registered.unwrap_or(Err(preheat_storage::Error::TimedOut)) {
+        let registered = match registered.unwrap_or(Err(preheat_storage::Error::TimedOut)) {
             Err(error) if error.is_permanent() => return Err(error).context(format!("cannot use {database}")),
             result => result
                 .inspect_err(|error| tracing::warn!("cannot use {database} yet: {error}; serving without it"))
-                .is_ok(),
+                .ok(),
         };
-        Ok(Self { listener, shared, functions, is_registered })
+        Ok(Self { listener, shared, functions, registered })
     }
 
     /// Where callers reach it.
@@ -114,14 +117,16 @@ impl Gateway {
 
     /// Serves until `stop` completes. Then it lets calls finish, stops the instances and writes what is buffered.
     pub async fn serve(self, stop: impl Future<Output = ()>) {
-        let Self { listener, shared, functions, is_registered } = self;
+        let Self { listener, shared, functions, registered } = self;
         let mut timers = JoinSet::new();
         for function in functions.values() {
             timers.spawn(function.clone().keep_time());
         }
         let mut reporter = Reporter::new(shared.clone(), functions.clone());
-        let writing = tokio::spawn(storage::write(shared.clone(), functions.clone(), is_registered));
-        let following = tokio::spawn(storage::follow_plans(shared.clone(), functions.clone()));
+        let mut database_work = JoinSet::new();
+        database_work.spawn(storage::stay_registered(shared.clone(), functions.clone(), registered));
+        database_work.spawn(storage::write(shared.clone()));
+        database_work.spawn(storage::follow_plans(shared.clone(), functions.clone()));
 
         let drain = functions.values().map(|function| function.settings.drain_timeout).max().unwrap_or_default();
         let serving = async {
@@ -133,8 +138,7 @@ impl Gateway {
             () = reporter.run() => {}
         }
 
-        following.abort();
-        writing.abort();
+        database_work.shutdown().await;
         reporter.report();
         if !matches!(timeout(FLUSH_TIMEOUT, shared.recorder.flush(shared.clock.now())).await, Ok(Ok(()))) {
             tracing::warn!("{} is not taking writes, so what was buffered is lost", shared.store.database());

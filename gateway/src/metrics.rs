@@ -72,6 +72,7 @@ impl Metrics {
                 gauge!("preheat_target_instances", &labels).set(status.target);
                 gauge!("preheat_running_calls", &labels).set(status.running);
                 gauge!("preheat_waiting_calls", &labels).set(status.waiting);
+                gauge!("preheat_plan_in_force", &labels).set(u8::from(status.planned));
                 gauge!("preheat_starts_failing", &labels).set(u8::from(status.failure.is_some()));
                 let gigabytes = gigabytes(function.settings.memory_mb);
                 gauge!("preheat_idle_gb_seconds_total", &labels).set(usage.idle.as_secs_f64() * gigabytes);
@@ -124,6 +125,7 @@ fn describe() {
     describe_gauge!("preheat_target_instances", "Instances that should be starting or ready");
     describe_gauge!("preheat_running_calls", "Calls on instances");
     describe_gauge!("preheat_waiting_calls", "Calls in the queue");
+    describe_gauge!("preheat_plan_in_force", "1 while the scaler's plan has not expired");
     describe_gauge!("preheat_starts_failing", "1 while the function's starts fail");
     describe_gauge!("preheat_idle_gb_seconds_total", "Memory times the time that instances served no call");
     describe_gauge!("preheat_busy_gb_seconds_total", "Memory times the time that instances served a call");

@@ -108,7 +108,7 @@ impl FunctionTable {
         }
         let directory = folder.join(self.directory.or(defaults.directory.clone()).unwrap_or_default());
         if !directory.is_dir() {
-            let expected = format!("expected a folder, but {} is none", directory.display());
+            let expected = format!("expected a folder that exists, found {}", directory.display());
             return Err(source.error(&["functions", name, "directory"], expected));
         }
         let env = defaults.env.clone().into_iter().chain(self.env).collect();

@@ -75,6 +75,14 @@ impl Config {
         let database = Database::parse(file.database.as_deref().unwrap_or("sqlite://preheat.db"), folder)
             .map_err(|expected| source.error(&["database"], expected))?;
 
+        if let Database::Sqlite(path) = &database
+            && let Some(missing) = path.parent().filter(|folder| !folder.is_dir())
+        {
+            return Err(
+                source.error(&["database"], format_args!("expected a folder that exists, found {}", missing.display()))
+            );
+        }
+
         let slot = file.scaler.slot.unwrap_or(Span::MINUTE);
         if !(Span::SECOND..=Span::MINUTE * 60).contains(&slot) || slot.as_secs_f64().fract() != 0.0 {
             return Err(

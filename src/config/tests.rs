@@ -53,6 +53,7 @@ fn a_mistake_names_the_file_the_line_the_key_and_what_was_expected() {
     for (right, wrong, place, expected) in [
         ("127.0.0.1:8080", "8080", "line 1: `listen`", "address and port"),
         ("sqlite://", "mysql://", "line 2: `database`", "sqlite://PATH"),
+        ("sqlite://", "sqlite://nowhere/", "line 2: `database`", "a folder that exists"),
         ("\"1m\"", "\"100ms\"", "line 4: `scaler.slot`", "from 1s to 1h"),
         ("slot = \"1m\"", "device = \"tpu\"", "line 4: `scaler.device`", "auto, cpu or cuda"),
         ("[scaler]", "[scalar]", "line 3: `scalar`", "`scaler`"),

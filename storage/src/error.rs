@@ -20,7 +20,7 @@ pub enum Error {
     #[error("it did not answer in time")]
     TimedOut,
     /// The database refused, or could not be reached.
-    #[error("{0}")]
+    #[error("{}", .0.as_database_error().map_or_else(|| .0.to_string(), |refusal| refusal.message().to_owned()))]
     Sql(sqlx::Error),
     /// The schema could not be brought up to date.
     #[error("{0}")]

@@ -54,7 +54,11 @@ pub fn run_keeper(command: Vec<OsString>) -> io::Result<()> {
 
     let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let exit = match launch(program, arguments) {
-        Err(error) => Exit::Other(format!("cannot run {}: {error}", program.display())),
+        Err(error) => {
+            let is_unsplit = arguments.is_empty() && program.as_encoded_bytes().contains(&b' ');
+            let hint = if is_unsplit { "; give each argument as an item of its own in `command`" } else { "" };
+            Exit::Other(format!("cannot run {}: {error}{hint}", program.display()))
+        }
         Ok(child) => {
             let leader = Pid::from_child(&child);
             report(Report::Launched(leader.as_raw_pid()));

@@ -35,7 +35,7 @@ pub struct ReplayModel {
     /// Dollars that a late call is worth to the scaler [default: slides with the function's traffic]
     #[arg(long, value_name = "USD", value_parser = price)]
     pub late_cost: Option<f64>,
-    /// The keep-alive of a function for which the scaler has fallen back
+    /// How long an unused instance is kept without a plan, and by a bare `keep-alive`
     #[arg(long, default_value_t = Self::default().idle, value_name = "DURATION")]
     pub idle: Span,
     /// Draw each call's duration from the trace's percentiles, in place of their average

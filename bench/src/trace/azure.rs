@@ -77,18 +77,22 @@ impl Reader {
         self.stretches.push((first, first + minutes.len() as u32, table.label.clone()));
 
         let app = table.column(APP);
+        let mut sums = vec![0_u32; minutes.len()];
         let mut neighbours = unknown_neighbours(&table.columns, &minutes);
         while table.next_row()? {
             // Passed over, a minute with a damaged heading would shift or shorten the trace without a word.
             if let Some(column) = neighbours.drain(..).find(|&column| matches!(table.number(column), Ok(Some(_)))) {
                 return Err(table.cell_error(column, "it stands among the minutes, but its heading is not a minute"));
             }
+            let counts = minutes.iter().map(|&(_, column)| table.count(column, MOST_CALLS_PER_MINUTE));
+            let counts: Vec<u32> = counts.collect::<Result<_>>()?;
+            if is_total(&table.text(function), &counts, &sums) {
+                continue;
+            }
+            sums.iter_mut().zip(&counts).for_each(|(sum, count)| *sum = sum.saturating_add(*count));
             let app = || app.map(|app| table.text(app).into_owned()).unwrap_or_default();
             let (_, calls) = self.functions.entry(name_in(table, function)?).or_insert_with(|| (app(), Vec::new()));
-            for (minute, &(_, column)) in (first..).zip(&minutes) {
-                let count = table.count(column, MOST_CALLS_PER_MINUTE)?;
-                calls.extend((count > 0).then_some((minute, count)));
-            }
+            calls.extend((first..).zip(counts).filter(|&(_, count)| count > 0));
         }
         Ok(())
     }
@@ -205,6 +209,12 @@ fn unknown_neighbours(columns: &[String], minutes: &[(u32, usize)]) -> Vec<usize
         !is_named && minutes.iter().all(|minute| minute.1 != *column)
     };
     before.into_iter().chain(after).filter(is_unknown).collect()
+}
+
+/// A spreadsheet's last row: named like a total, or not at all, and equal to the sum of the rows above.
+fn is_total(name: &str, counts: &[u32], sums: &[u32]) -> bool {
+    let names = ["", "total", "totals", "grand total", "sum"];
+    names.iter().any(|total| name.trim_end_matches(':').eq_ignore_ascii_case(total)) && counts == sums
 }
 
 fn name_in(table: &Table<'_>, column: usize) -> Result<String> {

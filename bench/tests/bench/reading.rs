@@ -46,9 +46,10 @@ fn the_three_files_are_joined() {
 
 #[test]
 fn files_as_people_save_them_give_the_clean_result() {
-    let changes: [fn(&str) -> String; 11] = [
+    let changes: [fn(&str) -> String; 12] = [
         |text| format!("\u{feff}{}", text.replace('\n', "\r\n")),
         |text| text.replace('\n', "\r"),
+        |text| text.replace("2,0,0\n", "2,0,0\n,,Total,,2,1200,1\n"),
         |text| text.replace("\no,", "\n\"two\nlines\","),
         |text| text.replace(',', ";").replace('.', ",").replace("1200", "1.200"),
         |text| text.replace(',', "\t"),

@@ -83,6 +83,8 @@ pub struct PoolStatus {
     pub target: u32,
     /// What set the target.
     pub reason: Reason,
+    /// Whether a plan of the scaler has been received and has not expired.
+    pub planned: bool,
     /// Set while starts are failing, which also pauses pre-warming.
     pub failure: Option<StartFailure>,
     /// How long calls and starts take.

@@ -260,6 +260,7 @@ impl<C> Pool<C> {
             waiting: self.queue.len() as u32,
             target: self.target,
             reason: self.reason,
+            planned: self.plan.as_ref().is_some_and(|plan| self.now < plan.expires),
             failure: self.backoff.failure.clone(),
             measured: self.estimates.measured,
         }

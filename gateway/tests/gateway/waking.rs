@@ -151,6 +151,7 @@ async fn a_stored_plan_warms_an_instance_and_lets_it_go() {
     .await;
     assert_eq!(get(rig.address, "/function/f0").await.status, 200);
     assert_eq!(rig.metric(r#"preheat_cold_starts_total{function="f0"}"#).await, 0.0);
+    assert_eq!(rig.metric(r#"preheat_plan_in_force{function="f0"}"#).await, 1.0);
     rig.advise(0).await;
     eventually("zero, long before `idle`", async || rig.seen.instances.load(SeqCst) == 0).await;
     assert!(rig.metric(r#"preheat_idle_gb_seconds_total{function="f0"}"#).await > 0.0);
@@ -174,4 +175,12 @@ async fn stopping_finishes_calls_stops_instances_and_stores_exact_demand() {
     assert_eq!(records().map(|demand| demand.arrivals).sum::<u32>(), 30);
     assert_eq!(records().map(|demand| demand.finished).sum::<u32>(), 30);
     assert!(records().map(|demand| demand.busy.as_secs_f64()).sum::<f64>() >= 36.0);
+}
+
+#[tokio::test]
+async fn a_gateway_registers_again_after_another_has_replaced_its_functions() {
+    let rig = Rig::new(1, Settings::default(), quick()).await;
+    rig.store.register_functions(Time::ZERO, &[("other".into(), Settings::default())]).await.unwrap();
+    let is_back = async || rig.store.functions().await.unwrap().iter().any(|f| &*f.name == "f0" && f.status.is_some());
+    eventually("f0 and its status", is_back).await;
 }
