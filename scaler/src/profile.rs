@@ -61,7 +61,9 @@ impl Profile {
     /// How long before a slot its instances are started: a slow start, and as much again as starts vary.
     pub(crate) fn lead(&self) -> Span {
         let slow = self.start_time_quantile(3);
-        slow + (slow - self.start_time_quantile(1)) + Span::from_millis(100)
+        let quick = self.start_time_quantile(1);
+        // Capped, or one very slow start would keep the function warm for good, and so never be corrected.
+        (slow + (slow - quick)).min(quick * 2) + Span::from_millis(100)
     }
 
     fn start_time_quantile(&self, quarters: usize) -> Span {
@@ -69,5 +71,16 @@ impl Profile {
         sorted.iter_mut().zip(&self.start_times).for_each(|(place, time)| *place = *time);
         sorted.sort_unstable();
         if self.start_times.is_empty() { Span::SECOND } else { sorted[self.start_times.len() * quarters / 4] }
+    }
+}
+
+#[test]
+fn the_lead_allows_for_starts_that_vary_but_not_for_one_outlier() {
+    for (starts, lead) in [([2000, 2000], 2100), ([2000, 2300], 2700), ([2000, 50_000], 4100)] {
+        let mut profile = Profile::default();
+        for start_time in starts.map(Span::from_millis) {
+            profile.observe(&Demand { start_time, ..Demand::default() }, Span::MINUTE);
+        }
+        assert_eq!(profile.lead(), Span::from_millis(lead));
     }
 }

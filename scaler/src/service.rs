@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use preheat_core::{CLOCK_SKEW, Plan, Prices, Slots, Span, Time};
 use preheat_storage::{Store, StoredDecision};
 
@@ -39,7 +39,7 @@ pub async fn serve(
         trouble: None,
     };
     tokio::select! {
-        error = service.run() => return Err(error).context(format!("cannot use {}", service.store.database())),
+        error = service.run() => return Err(error),
         () = stop => {}
     }
     if !matches!(tokio::time::timeout(LAST_CHECKPOINT_TIMEOUT, service.checkpoint()).await, Ok(Ok(()))) {
@@ -78,7 +78,10 @@ impl Service {
         loop {
             let pause = match self.round().await {
                 Ok(()) => self.until_next_round(),
-                Err(error) if error.downcast_ref().is_none_or(preheat_storage::Error::is_permanent) => return error,
+                Err(error) if !error.is::<preheat_storage::Error>() => return error,
+                Err(error) if error.downcast_ref().is_some_and(preheat_storage::Error::is_permanent) => {
+                    return error.context(format!("cannot use {}", self.store.database()));
+                }
                 Err(error) => {
                     if self.trouble.replace(Trouble::Database) != Some(Trouble::Database) {
                         tracing::warn!("cannot use {}: {error}; trying again", self.store.database());
@@ -99,6 +102,8 @@ impl Service {
     }
 
     async fn round(&mut self) -> Result<()> {
+        // Its history would then lie in the future. A new scaler reads the right one from the database.
+        ensure!(self.now <= wall_clock() + CLOCK_SKEW, "the clock was set back, so the scaler must be started again");
         if !self.restored {
             self.restore().await?;
         }
@@ -163,7 +168,7 @@ impl Service {
             for slot in &slots {
                 self.planner.observe(slot);
                 self.read_from = slot.start;
-                self.now = self.now.max(slot.start + slot.covered);
+                self.now = self.now.max((slot.start + slot.covered).min(wall_clock() + CLOCK_SKEW / 2));
             }
             if slots.len() < SLOTS_PER_READ as usize {
                 break;

@@ -134,8 +134,9 @@ impl Run<'_> {
             }
             planner.learn();
         }
-        let share = |slots: u64| slots as f64 / self.replay.plannable_slots().max(1) as f64;
-        let fallback_share = Some(share(self.replay.plannable_slots().saturating_sub(planned)));
+        let plannable = self.replay.plannable_slots().max(1);
+        let share = |slots: u64| slots as f64 / plannable as f64;
+        let fallback_share = Some(share(plannable.saturating_sub(planned)));
         Ok(Figures { fallback_share, corrected_share: Some(share(corrected)), ..Figures::default() })
     }
 

@@ -26,16 +26,18 @@ pub(super) fn read(path: &Path) -> Result<Trace> {
     reader.finish(path)
 }
 
+/// A function's name need only be unique within its app.
+type ByApp<T> = BTreeMap<String, T>;
+
 /// Minutes count from the start of day 1 until the trace's own start is known.
 #[derive(Default)]
 struct Reader {
-    /// Name → (app, calls).
-    functions: BTreeMap<String, (String, Vec<(u32, u32)>)>,
+    functions: BTreeMap<String, ByApp<Vec<(u32, u32)>>>,
     /// (first minute, minute after the last, file) of each invocations file.
     stretches: Vec<(u32, u32, String)>,
-    durations: HashMap<String, BTreeMap<u32, Durations>>,
+    durations: HashMap<String, ByApp<BTreeMap<u32, Durations>>>,
     /// Name → (first minute of the earliest day that lists it, MB).
-    function_memory: HashMap<String, (u32, f64)>,
+    function_memory: HashMap<String, ByApp<(u32, f64)>>,
     app_memory: HashMap<String, (u32, f64)>,
     passed_over: Vec<String>,
 }
@@ -44,8 +46,8 @@ impl Reader {
     fn read_file(&mut self, entry: Entry<'_>) -> Result<()> {
         let Entry { label, named, content } = entry;
         let name = label.rsplit('/').next().unwrap_or_default().to_lowercase();
-        let is_expected = named
-            || (name.contains(".csv") && ["invocation", "duration", "memory"].iter().any(|word| name.contains(word)));
+        let is_named_like_one = ["invocation", "duration", "memory"].iter().any(|word| name.contains(word));
+        let is_expected = named || (name.contains(".csv") && (is_named_like_one || day_in(&name).is_some()));
         let mut table = match Table::open(&label, content, is_header) {
             Ok(Some(table)) => table,
             Ok(None) if is_expected => bail!("{label}: {EXPECTED_HEADER}"),
@@ -76,22 +78,26 @@ impl Reader {
         let first = day_starts + first_column.max(1) - 1;
         self.stretches.push((first, first + minutes.len() as u32, table.label.clone()));
 
-        let app = table.column(APP);
-        let mut sums = vec![0_u32; minutes.len()];
-        let mut neighbours = unknown_neighbours(&table.columns, &minutes);
-        while table.next_row()? {
-            // Passed over, a minute with a damaged heading would shift or shorten the trace without a word.
-            if let Some(column) = neighbours.drain(..).find(|&column| matches!(table.number(column), Ok(Some(_)))) {
-                return Err(table.cell_error(column, "it stands among the minutes, but its heading is not a minute"));
-            }
+        let mut has_row = table.next_row()?;
+        // Passed over, a minute with a damaged heading would shift or shorten the trace without a word.
+        let holds_a_number = |column: &usize| has_row && matches!(table.number(*column), Ok(Some(_)));
+        if let Some(column) = unknown_neighbours(&table.columns, &minutes).into_iter().find(holds_a_number) {
+            return Err(table.cell_error(column, "it stands among the minutes, but its heading is not a minute"));
+        }
+
+        let (app, mut sums, mut rows) = (table.column(APP), vec![0_u32; minutes.len()], 0);
+        while has_row {
             let counts = minutes.iter().map(|&(_, column)| table.count(column, MOST_CALLS_PER_MINUTE));
             let counts: Vec<u32> = counts.collect::<Result<_>>()?;
-            if is_total(&table.text(function), &counts, &sums) {
-                continue;
+            let is_total = rows > 0 && is_named_total(&table.text(function)) && counts == sums;
+            let (name, app) = (name_in(table, function), app_in(table, app));
+            has_row = table.next_row()?;
+            if is_total && !has_row {
+                break;
             }
+            rows += 1;
             sums.iter_mut().zip(&counts).for_each(|(sum, count)| *sum = sum.saturating_add(*count));
-            let app = || app.map(|app| table.text(app).into_owned()).unwrap_or_default();
-            let (_, calls) = self.functions.entry(name_in(table, function)?).or_insert_with(|| (app(), Vec::new()));
+            let calls = self.functions.entry(name?).or_default().entry(app).or_default();
             calls.extend((first..).zip(counts).filter(|&(_, count)| count > 0));
         }
         Ok(())
@@ -108,6 +114,7 @@ impl Reader {
         let mut percents: Vec<(u8, usize)> =
             table.columns.iter().enumerate().filter_map(|(index, column)| Some((percent(column)?, index))).collect();
         percents.sort_unstable();
+        let app = table.column(APP);
         while table.next_row()? {
             let duration = |column: usize| match table.number(column)? {
                 Some(millis) if millis > LONGEST_CALL_MS => {
@@ -120,23 +127,25 @@ impl Reader {
             for &(percent, column) in &percents {
                 percentiles.extend(duration(column)?.map(|duration| (f64::from(percent) / 100.0, duration)));
             }
-            let days = self.durations.entry(name_in(table, function)?).or_default();
+            let days =
+                self.durations.entry(name_in(table, function)?).or_default().entry(app_in(table, app)).or_default();
             days.entry(day_starts).or_insert(Durations { average, percentiles });
         }
         Ok(())
     }
 
     fn read_memory(&mut self, table: &mut Table<'_>, megabytes: usize, day_starts: u32) -> Result<()> {
-        let (owner, memory) = match (table.column(FUNCTION), table.column(APP)) {
-            (Some(function), _) => (function, &mut self.function_memory),
-            (None, Some(app)) => (app, &mut self.app_memory),
-            (None, None) => return Err(table.error(EXPECTED_HEADER)),
-        };
+        let (function, app) = (table.column(FUNCTION), table.column(APP));
+        let owner = function.or(app).ok_or_else(|| table.error(EXPECTED_HEADER))?;
         while table.next_row()? {
             let Some(megabytes) = table.number(megabytes)? else { continue };
-            let known = memory.entry(name_in(table, owner)?).or_insert((day_starts, megabytes));
+            let (name, listed) = (name_in(table, owner)?, (day_starts, megabytes));
+            let known = match function {
+                Some(_) => self.function_memory.entry(name).or_default().entry(app_in(table, app)).or_insert(listed),
+                None => self.app_memory.entry(name).or_insert(listed),
+            };
             if day_starts < known.0 {
-                *known = (day_starts, megabytes);
+                *known = listed;
             }
         }
         Ok(())
@@ -162,25 +171,25 @@ impl Reader {
         }
 
         let mut functions = Vec::with_capacity(self.functions.len());
-        for (name, (app, mut calls)) in self.functions {
-            // A function may have a row for each of its triggers.
-            calls.sort_unstable();
-            calls
-                .dedup_by(|later, kept| (later.0 == kept.0).then(|| kept.1 = kept.1.saturating_add(later.1)).is_some());
-            ensure!(
-                calls.iter().all(|call| call.1 <= MOST_CALLS_PER_MINUTE),
-                "the rows of function {name:?} add up to more than {MOST_CALLS_PER_MINUTE} calls in a minute"
-            );
-            calls.iter_mut().for_each(|call| call.0 -= start);
-            calls.shrink_to_fit();
-            let days = self.durations.remove(&name).unwrap_or_default();
-            functions.push(Function {
-                calls,
-                durations: days.into_iter().map(|(from, durations)| (from.saturating_sub(start), durations)).collect(),
-                memory_mb: self.function_memory.get(&name).or(self.app_memory.get(&app)).map(|known| known.1),
-                name: name.into(),
-            });
+        for (name, by_app) in self.functions {
+            let is_shared = by_app.len() > 1;
+            for (app, calls) in by_app {
+                let calls = merged(calls, start);
+                ensure!(
+                    calls.iter().all(|call| call.1 <= MOST_CALLS_PER_MINUTE),
+                    "the rows of function {name:?} add up to more than {MOST_CALLS_PER_MINUTE} calls in a minute"
+                );
+                let days = of_app(self.durations.get(&name), &app).into_iter().flatten();
+                let memory = of_app(self.function_memory.get(&name), &app).or(self.app_memory.get(&app));
+                functions.push(Function {
+                    calls,
+                    durations: days.map(|(from, durations)| (from.saturating_sub(start), durations.clone())).collect(),
+                    memory_mb: memory.map(|known| known.1),
+                    name: if is_shared { format!("{app}/{name}").into() } else { name.as_str().into() },
+                });
+            }
         }
+        functions.sort_by(|a, b| a.name.cmp(&b.name));
         ensure!(!functions.is_empty(), "{} has a header but no functions", path.display());
         Ok(Trace { functions, minutes: end - start })
     }
@@ -201,7 +210,7 @@ fn minute_columns(columns: &[String]) -> impl Iterator<Item = (u32, usize)> {
 
 /// The columns just before the first minute and just after the last, where a day has room for another.
 fn unknown_neighbours(columns: &[String], minutes: &[(u32, usize)]) -> Vec<usize> {
-    const KNOWN: [&str; 6] = ["hash", "trigger", "total", "sum", "invocations", "count"];
+    const KNOWN: [&str; 9] = ["average", "mean", "max", "hash", "trigger", "total", "sum", "invocations", "count"];
     let before = minutes.first().filter(|first| first.0 > 1).and_then(|first| first.1.checked_sub(1));
     let after = minutes.last().filter(|last| last.0 < MINUTES_PER_DAY).map(|last| last.1 + 1);
     let is_unknown = |column: &usize| {
@@ -211,10 +220,27 @@ fn unknown_neighbours(columns: &[String], minutes: &[(u32, usize)]) -> Vec<usize
     before.into_iter().chain(after).filter(is_unknown).collect()
 }
 
-/// A spreadsheet's last row: named like a total, or not at all, and equal to the sum of the rows above.
-fn is_total(name: &str, counts: &[u32], sums: &[u32]) -> bool {
+fn is_named_total(name: &str) -> bool {
     let names = ["", "total", "totals", "grand total", "sum"];
-    names.iter().any(|total| name.trim_end_matches(':').eq_ignore_ascii_case(total)) && counts == sums
+    names.iter().any(|total| name.trim_end_matches(':').eq_ignore_ascii_case(total))
+}
+
+fn app_in(table: &Table<'_>, column: Option<usize>) -> String {
+    column.map(|column| table.text(column).into_owned()).unwrap_or_default()
+}
+
+/// What a file gives for this app's function, or else for the only function of that name.
+fn of_app<'a, T>(by_app: Option<&'a ByApp<T>>, app: &str) -> Option<&'a T> {
+    by_app.and_then(|by_app| by_app.get(app).or(by_app.values().next().filter(|_| by_app.len() == 1)))
+}
+
+/// In order of time from `start`, with the rows of a function's several triggers added up.
+fn merged(mut calls: Vec<(u32, u32)>, start: u32) -> Vec<(u32, u32)> {
+    calls.sort_unstable();
+    calls.dedup_by(|later, kept| (later.0 == kept.0).then(|| kept.1 = kept.1.saturating_add(later.1)).is_some());
+    calls.iter_mut().for_each(|call| call.0 -= start);
+    calls.shrink_to_fit();
+    calls
 }
 
 fn name_in(table: &Table<'_>, column: usize) -> Result<String> {

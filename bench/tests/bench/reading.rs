@@ -108,6 +108,18 @@ fn days_follow_each_other_and_a_functions_rows_add_up() {
 }
 
 #[test]
+fn functions_of_one_name_in_two_apps_stay_apart_and_one_called_sum_stays() {
+    let files = [
+        ("invocations.csv", "HashApp,HashFunction,1\nb,f,3\na,sum,3\na,f,4\n"),
+        ("durations.csv", "HashApp,HashFunction,Average\na,f,10\nb,f,20\na,sum,30\n"),
+    ];
+    let functions = read(&files, "").unwrap().functions;
+    let found: Vec<_> =
+        functions.iter().map(|f| (&*f.name, f.calls[0].1, f.durations[0].1.average.as_micros())).collect();
+    assert_eq!(found, [("a/f", 4, 10_000), ("b/f", 3, 20_000), ("sum", 3, 30_000)]);
+}
+
+#[test]
 fn a_broken_file_gives_its_name_the_line_and_the_cause() {
     for (right, wrong, expected) in [
         ("1200", "many", r#"calls.csv, line 2: column "2": expected a whole number, found "many""#),
@@ -137,6 +149,9 @@ fn a_trace_that_is_not_whole_is_refused() {
     {
         assert!(read(&names.map(|name| (name, CALLS)), "").unwrap_err().contains(expected));
     }
+    assert!(
+        read(&[("d01.csv", CALLS), ("d02.csv", "HashFunktion,1\n")], "").unwrap_err().contains("d02.csv: expected")
+    );
     assert!(read(&FILES[1..], "").unwrap_err().contains("has no invocations file"));
     assert!(read(&FILES, "elsewhere").unwrap_err().contains("cannot read"));
 }
