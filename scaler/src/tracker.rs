@@ -132,7 +132,10 @@ impl Tracker {
         let outcomes = model.realised(calls, options.most().max(kept_alive));
         let planned = outcomes[warm as usize];
         let plan_cost = model.price(planned) + model.start_cost(options.previous, warm);
-        self.scorecard.score(plan_cost, model.price(outcomes[kept_alive as usize]));
+        // Guesses from a function's first few slots were never going to be used, and would count against it for hours.
+        if self.history.levels().len() > LEAST_SLOTS * 2 / 3 {
+            self.scorecard.score(plan_cost, model.price(outcomes[kept_alive as usize]));
+        }
 
         let errors = &mut self.errors;
         errors.last_calls = calls;

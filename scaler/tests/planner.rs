@@ -127,6 +127,14 @@ fn a_plan_that_loses_to_keep_alive_stands_down_until_it_wins_again() {
 }
 
 #[test]
+fn mistakes_in_a_functions_first_slots_are_not_held_against_it() {
+    let mut rig = Rig::new(Settings::default(), 0.0);
+    rig.run(15, 1);
+    rig.script.lock().unwrap().chance = 1.0;
+    assert_eq!(rig.run(20, 1).unwrap().decision.verdict, Verdict::Forecast);
+}
+
+#[test]
 fn a_correction_stays_within_max_and_applies_only_to_hprl_cas() {
     for (policy, max, warm) in
         [(PolicySpec::HprlCas, 20, 3), (PolicySpec::HprlCas, 2, 2), (PolicySpec::Forecast, 20, 1)]

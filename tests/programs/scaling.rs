@@ -30,12 +30,15 @@ fn a_plan_warms_an_instance_before_its_call_arrives() {
 
 #[test]
 fn killing_the_scaler_under_load_fails_no_call() {
-    let site = Site::new(SQLITE, "[functions.f]\nmax = 4");
+    // On a noisy machine `f` may fall back to keep-alive. `steady` always has a plan, which shows the scaler at work.
+    let site = Site::new(SQLITE, "[functions.f]\nmax = 4\n[functions.steady]\nconcurrency = 0");
     let up = site.start("up");
     let done = AtomicBool::new(false);
     let calls: usize = std::thread::scope(|scope| {
-        let caller = || std::iter::from_fn(|| (!done.load(SeqCst)).then(|| up.call("f?sleep=0.05"))).count();
-        let callers = [(); 3].map(|()| scope.spawn(caller));
+        let (up, done) = (&up, &done);
+        let caller = move |path| std::iter::from_fn(|| (!done.load(SeqCst)).then(|| up.call(path))).count();
+        let callers =
+            ["f?sleep=0.05", "f?sleep=0.05", "f", "steady?sleep=0.05"].map(|path| scope.spawn(move || caller(path)));
         let killer = scope.spawn(|| {
             let mut last_plan = 0;
             for kills_left in [2, 1, 0] {
@@ -53,7 +56,8 @@ fn killing_the_scaler_under_load_fails_no_call() {
         killed.unwrap();
         callers.map(|caller| caller.join().unwrap()).iter().sum()
     });
-    assert_eq!(up.metric(r#"preheat_calls_total{function="f",code="200"}"#), calls as f64);
+    let served = |function| up.metric(&format!(r#"preheat_calls_total{{function="{function}",code="200"}}"#));
+    assert_eq!(served("f") + served("steady"), calls as f64);
     assert!(calls > 100 && up.log().matches("the scaler ended").count() == 2);
 }
 
