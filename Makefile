@@ -33,7 +33,7 @@ test-gpu:
 	$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored on_a_gpu
 
 bench:
-	cargo bench --locked --bench live
+	$(WITH_LIBTORCH) cargo bench --workspace --locked --bench live
 
 weights: build
 	"$(RELEASE_FOLDER)/preheat" train --out models/weights.safetensors \

@@ -15,7 +15,8 @@ use crate::gateway::Gateway;
 
 const WAKINGS: usize = 500;
 const MANY_FUNCTIONS: usize = 500;
-const IDLE: Duration = Duration::from_secs(3);
+/// Longer than it takes to wake them all, one after another.
+const IDLE: Duration = Duration::from_secs(25);
 const CALLS_PER_SECOND: u32 = 8000;
 const RECORDED_SECONDS: u32 = 10;
 
@@ -71,8 +72,8 @@ fn compare_one_function_with_many() -> Result<()> {
     println!("\nA whole cold call, {MANY_FUNCTIONS} times each:");
     compare((&format!("among {MANY_FUNCTIONS} functions"), among_many), ("with one function", alone));
 
-    // Twice, so that the second round finds them all warm and leaves them all due at about one time.
-    for index in (0..MANY_FUNCTIONS).chain(0..MANY_FUNCTIONS) {
+    // Warm calls this time, which leaves them all due at about the same moment.
+    for index in 0..MANY_FUNCTIONS {
         many_client.call(&format!("f{index}"))?;
     }
     let (due, warm) = (Instant::now() + IDLE, many.total("preheat_instances")?);
