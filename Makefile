@@ -13,27 +13,27 @@ RELEASE_FOLDER = $$(cargo metadata --format-version 1 --no-deps | \
 .PHONY: bench build demo lint test test-all test-gpu test-traces weights
 
 build:
-	$(WITH_LIBTORCH) cargo build $(CARGO_FLAGS)
+	@$(WITH_LIBTORCH) cargo build $(CARGO_FLAGS)
 
 demo: build
 	@python3 examples/demo.py "$(RELEASE_FOLDER)/preheat" --period $(PERIOD)
 
 test:
-	$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS)
+	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS)
 
 # Adds the tests that start a Postgres server. They need its initdb and postgres programs.
 test-all: test
-	$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored postgres
+	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored postgres
 
 # TRACES is a folder that holds the Azure samples named in docs/replay.md.
 test-traces:
-	$(WITH_LIBTORCH) PREHEAT_TRACES="$(abspath $(TRACES))" cargo test $(CARGO_FLAGS) -- --ignored real_traces
+	@$(WITH_LIBTORCH) PREHEAT_TRACES="$(abspath $(TRACES))" cargo test $(CARGO_FLAGS) -- --ignored real_traces
 
 test-gpu:
-	$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored on_a_gpu
+	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored on_a_gpu
 
 bench:
-	$(WITH_LIBTORCH) cargo bench --workspace --locked --bench live
+	@$(WITH_LIBTORCH) cargo bench --workspace --locked --bench live
 
 weights: build
 	"$(RELEASE_FOLDER)/preheat" train --out models/weights.safetensors \
@@ -41,7 +41,7 @@ weights: build
 
 lint:
 	cargo fmt --all --check
-	$(WITH_LIBTORCH) cargo clippy $(CARGO_FLAGS) --all-targets -- --deny warnings
+	@$(WITH_LIBTORCH) cargo clippy $(CARGO_FLAGS) --all-targets -- --deny warnings
 	shellcheck .ci/run scripts/*.sh
 	ruff check --no-cache .
 	ruff format --no-cache --check .

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use preheat_core::{PolicySpec, Span, Time};
 use preheat_scaler::{Device, Models};
 
 use crate::report::{PolicyResult, Report};
-use crate::{Replay, ReplayModel, Trace};
+use crate::{Replay, ReplayModel, Trace, progress_bar};
 
 /// Makes fresh networks on a device, from a weights file or the shipped ones, with a seed.
 pub type ModelLoader = fn(Device, Option<&Path>, u64) -> Result<Box<dyn Models>>;
@@ -58,13 +57,11 @@ impl ReplayArgs {
         ensure!(score_from < trace.end(), "--score-from {} leaves nothing of a trace of {length}", self.score_from);
         self.mention_assumptions(&trace);
 
-        let style = ProgressStyle::with_template("{msg:20} {wide_bar} {percent:>3}% {eta:>4}")?;
         let mut policies = Vec::new();
         for (name, policy) in &self.policies {
             let load = || load_models(self.device, self.weights.as_deref(), self.model.seed);
             let models = policy.is_planned().then(load).transpose()?;
-            let progress = ProgressBar::new(trace.minutes.into()).with_finish(ProgressFinish::AndClear);
-            let progress = progress.with_style(style.clone()).with_message(name.clone());
+            let progress = progress_bar(name, trace.minutes.into())?;
             let replay =
                 Replay { trace: &trace, model: &self.model, score_from, export: self.export.as_deref(), progress };
             policies.push(PolicyResult { policy: name.clone(), figures: replay.run(*policy, models)? });

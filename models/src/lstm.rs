@@ -32,9 +32,11 @@ impl Lstm {
         let store = nn::VarStore::new(device);
         let root = store.root() / "lstm";
         let linear = |name: &str, from: i64, to: i64| nn::linear(&root / name, from, to, Default::default());
+        // On a GPU this moves the weights into one block, which autograd must not see.
+        let recurrent = || nn::lstm(&root / "recurrent", SEQUENCE_WIDTH as i64, MEMORY_CELLS, Default::default());
         Ok(Self {
             device,
-            recurrent: nn::lstm(&root / "recurrent", SEQUENCE_WIDTH as i64, MEMORY_CELLS, Default::default()),
+            recurrent: tch::no_grad(recurrent),
             features: linear("features", FEATURES as i64, FEATURE_UNITS),
             joint: linear("joint", MEMORY_CELLS + FEATURE_UNITS, JOINT_UNITS),
             output: linear("output", JOINT_UNITS, OUTPUTS as i64),

@@ -9,8 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use preheat_bench::{ReplayModel, Trace};
+use preheat_bench::{ReplayModel, Trace, progress_bar};
 use preheat_core::Span;
 use preheat_scaler::{Device, Example, Models};
 use rand::SeedableRng;
@@ -116,11 +115,6 @@ fn descend(name: &'static str, steps: u64, peak_rate: f64, mut step: impl FnMut(
     drop(progress);
     tracing::info!("trained the {name}: loss {recent_loss:.4} after {steps} steps");
     Ok(())
-}
-
-fn progress_bar(message: &'static str, length: u64) -> Result<ProgressBar> {
-    let style = ProgressStyle::with_template("{msg:20} {wide_bar} {percent:>3}% {eta:>4}")?;
-    Ok(ProgressBar::new(length).with_style(style).with_message(message).with_finish(ProgressFinish::AndClear))
 }
 
 fn read_until(argument: &str) -> Result<Trace> {
