@@ -14,7 +14,6 @@ use crate::config::Config;
 
 /// A running gateway reports every second.
 const STALE_AFTER: Span = Span::from_secs(3);
-const ACTING: [Verdict; 2] = [Verdict::Forecast, Verdict::Corrected];
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn print(config: Config) -> Result<()> {
@@ -40,7 +39,9 @@ async fn describe(store: &Store) -> Result<String> {
         let verdict = match verdicts.get(&name).map(String::as_str) {
             _ if !settings.policy.is_planned() => "not used",
             None => "no decision yet",
-            Some(verdict) if status.planned || !ACTING.map(Verdict::name).contains(&verdict) => verdict,
+            Some(verdict) if status.planned || !serde_json::from_value(verdict.into()).is_ok_and(Verdict::acts) => {
+                verdict
+            }
             Some(_) => "plan expired: is the scaler running?",
         };
         let cells =

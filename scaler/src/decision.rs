@@ -48,7 +48,8 @@ impl Verdict {
         }
     }
 
-    pub(crate) fn acts(self) -> bool {
+    /// Whether a plan is published, as opposed to falling back.
+    pub fn acts(self) -> bool {
         matches!(self, Self::Forecast | Self::Corrected)
     }
 }

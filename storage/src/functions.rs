@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use preheat_core::{PoolStatus, Settings, Time};
 
-use crate::sql::{Insert, instant, to_time};
+use crate::sql::{Insert, instant, to_time, with_json};
 use crate::{Result, Store};
 
 const FUNCTIONS: Insert = Insert { table: "functions", columns: &["function", "settings", "registered_us"], key: 1 };
@@ -23,8 +23,7 @@ pub struct StoredFunction {
 impl Store {
     /// Makes these the functions that exist. Those that existed before keep their status.
     pub async fn register_functions(&self, now: Time, functions: &[(Arc<str>, Settings)]) -> Result<()> {
-        let encode = |(name, settings): &(Arc<str>, Settings)| Ok((name.clone(), serde_json::to_string(settings)?));
-        let encoded: Vec<(Arc<str>, String)> = functions.iter().map(encode).collect::<Result<_>>()?;
+        let encoded = with_json(functions)?;
         self.with(async |pool| {
             let mut transaction = pool.begin().await?;
             FUNCTIONS

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use preheat_core::{Plan, Time};
 
-use crate::sql::{Insert, instant, to_count, to_time};
+use crate::sql::{Insert, instant, to_count, to_time, with_json};
 use crate::{Result, Store};
 
 const PLANS: Insert = Insert { table: "plans", columns: &["function", "made_us", "plan"], key: 1 };
@@ -29,8 +29,7 @@ pub struct StoredDecision {
 impl Store {
     /// Stores one pass: plans in place of earlier ones, and decisions beside them. `made` must rise.
     pub async fn publish(&self, made: Time, plans: &[(Arc<str>, Plan)], decisions: &[StoredDecision]) -> Result<()> {
-        let encode = |(function, plan): &(Arc<str>, Plan)| Ok((function.clone(), serde_json::to_string(plan)?));
-        let plans: Vec<(Arc<str>, String)> = plans.iter().map(encode).collect::<Result<_>>()?;
+        let plans = with_json(plans)?;
         self.with(async |pool| {
             let mut transaction = pool.begin().await?;
             PLANS

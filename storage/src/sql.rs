@@ -1,6 +1,9 @@
 //! The SQL that both databases share: `$n` parameters, 64-bit integers, text and bytes.
 
+use std::sync::Arc;
+
 use preheat_core::{Span, Time};
+use serde::Serialize;
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, AnyConnection, AssertSqlSafe};
@@ -31,7 +34,7 @@ impl Insert {
             if rows.len() < size {
                 continue;
             }
-            let sql: std::sync::Arc<str> = self.sql(size).into();
+            let sql: Arc<str> = self.sql(size).into();
             while let Some((chunk, rest)) = rows.split_at_checked(size) {
                 chunk.iter().fold(sqlx::query(AssertSqlSafe(sql.clone())), &bind).execute(&mut *connection).await?;
                 rows = rest;
@@ -54,6 +57,11 @@ impl Insert {
             format!("{insert} ON CONFLICT ({}) DO UPDATE SET {updates}", key.join(","))
         }
     }
+}
+
+/// Each function's value as the JSON that it is stored in.
+pub(crate) fn with_json(values: &[(Arc<str>, impl Serialize)]) -> Result<Vec<(Arc<str>, String)>> {
+    values.iter().map(|(function, value)| Ok((function.clone(), serde_json::to_string(value)?))).collect()
 }
 
 pub(crate) fn instant(time: Time) -> i64 {
