@@ -4,13 +4,15 @@
 DEVICE ?= auto
 # Seconds between the demo's calls, from 10 to 20.
 PERIOD ?= 12
+# For `make results`: any of targets, dqn, rivals, conditions, papers and live.
+TABLES ?= targets
 
 WITH_LIBTORCH = LIBTORCH=$${LIBTORCH:-$$(scripts/libtorch.sh $(DEVICE))} && export LIBTORCH &&
 CARGO_FLAGS = --release --workspace --locked
 RELEASE_FOLDER = $$(cargo metadata --format-version 1 --no-deps | \
 	python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])')/release
 
-.PHONY: bench build demo lint test test-all test-gpu test-traces weights
+.PHONY: bench bench-speed build demo lint results test test-all test-gpu test-traces weights
 
 build:
 	@$(WITH_LIBTORCH) cargo build $(CARGO_FLAGS)
@@ -21,23 +23,31 @@ demo: build
 test:
 	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS)
 
-# Adds the tests that start a Postgres server. They need its initdb and postgres programs.
+# Adds the tests that start other programs: Postgres's initdb and pg_ctl, prometheus and promtool, and chromium.
 test-all: test
-	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored postgres
+	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored postgres prometheus chromium
 
 # TRACES is a folder that holds the Azure samples named in docs/replay.md.
 test-traces:
 	@$(WITH_LIBTORCH) PREHEAT_TRACES="$(abspath $(TRACES))" cargo test $(CARGO_FLAGS) -- --ignored real_traces
 
-test-gpu:
+test-gpu: build
+	"$(RELEASE_FOLDER)/preheat" devices
 	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored on_a_gpu
 
 bench:
 	@$(WITH_LIBTORCH) cargo bench --workspace --locked --bench live
 
+bench-speed:
+	@$(WITH_LIBTORCH) cargo bench --workspace --locked --bench speed
+
+results: build
+	@python3 scripts/results.py "$(RELEASE_FOLDER)/preheat" "$(TRACES)" $(TABLES)
+
+# The samples share functions, so none is read at a time that any of them is scored at.
 weights: build
 	"$(RELEASE_FOLDER)/preheat" train --out models/weights.safetensors \
-		"$(TRACES)/azure-sparse@8d" "$(TRACES)/azure-busy@11d" "$(TRACES)/azure-day@12h"
+		"$(TRACES)/azure-sparse@1d..8d" "$(TRACES)/azure-busy@1d..8d" "$(TRACES)/azure-day@12h"
 
 lint:
 	cargo fmt --all --check
@@ -45,4 +55,4 @@ lint:
 	shellcheck .ci/run scripts/*.sh
 	ruff check --no-cache .
 	ruff format --no-cache --check .
-	mypy --strict --cache-dir /dev/null examples
+	mypy --strict --cache-dir /dev/null examples scripts

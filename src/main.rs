@@ -13,9 +13,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use clap::{Args, Parser};
+use clap::{Args, Parser, Subcommand};
 use preheat_backends::{KEEPER_NAME, run_keeper};
-use preheat_bench::ReplayArgs;
+use preheat_bench::{FetchArgs, ReplayArgs, StandInArgs, StandInConfigArgs};
 
 use crate::config::Config;
 use crate::ml::Ml;
@@ -34,12 +34,33 @@ enum Command {
     Status(ConfigFile),
     /// Replay a trace under several policies, and compare what they cost
     Replay(Box<ReplayArgs>),
+    /// Fetch a public trace, or prepare a live run of one
+    #[command(subcommand)]
+    Trace(TraceCommand),
     /// Train the LSTM and the DQN on traces
-    #[command(disable_help_flag = true)]
-    Train {
-        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
-        arguments: Vec<OsString>,
-    },
+    Train(HandedOver),
+    /// Compare the forecast's error on a trace with that of simpler forecasts
+    Accuracy(HandedOver),
+    /// Check that the CPU and a GPU give the same answers, and time both
+    Devices(HandedOver),
+}
+
+#[derive(Subcommand)]
+enum TraceCommand {
+    /// Download a public trace and verify it
+    Fetch(FetchArgs),
+    /// Print the config of a gateway with a stand-in for each function of a trace, for `replay --live`
+    Config(Box<StandInConfigArgs>),
+    #[command(hide = true)]
+    StandIn(StandInArgs),
+}
+
+/// Arguments that only `preheat-ml` knows.
+#[derive(Args)]
+#[command(disable_help_flag = true)]
+struct HandedOver {
+    #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+    arguments: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -73,9 +94,12 @@ fn run(command: Command) -> Result<()> {
             ml::hand_over(Ml::find()?.scaler(&job)?)
         }
         Command::Status(file) => status::print(Config::read(&file.config)?),
-        Command::Replay(replay) if !replay.needs_models() => {
-            replay.run(|_, _, _| bail!("this program has no networks"))
+        Command::Replay(replay) if !replay.needs_models() => replay.run(|_| bail!("this program has no networks")),
+        Command::Trace(TraceCommand::Fetch(fetch)) => fetch.run(),
+        Command::Trace(TraceCommand::Config(config)) => config.run(),
+        Command::Trace(TraceCommand::StandIn(stand_in)) => stand_in.run(),
+        Command::Replay(_) | Command::Train(_) | Command::Accuracy(_) | Command::Devices(_) => {
+            ml::hand_over(Ml::find()?.with_our_arguments())
         }
-        Command::Replay(_) | Command::Train { .. } => ml::hand_over(Ml::find()?.with_our_arguments()),
     }
 }

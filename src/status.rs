@@ -6,8 +6,8 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use comfy_table::{Table, presets};
-use preheat_core::{Span, Time};
-use preheat_scaler::Verdict;
+use preheat_core::{QTable, Span, Time};
+use preheat_scaler::{Decision, Missing};
 use preheat_storage::{Database, Store, StoredFunction};
 
 use crate::config::Config;
@@ -26,8 +26,10 @@ pub(crate) async fn print(config: Config) -> Result<()> {
 }
 
 async fn describe(store: &Store) -> Result<String> {
-    let decisions = store.latest_decisions().await?;
-    let verdicts: HashMap<_, _> = decisions.into_iter().map(|decision| (decision.function, decision.reason)).collect();
+    let mut decisions: HashMap<_, Decision> = HashMap::new();
+    for stored in store.latest_decisions().await? {
+        decisions.insert(stored.function, serde_json::from_str(&stored.detail)?);
+    }
     let mut table = Table::new();
     table.load_style(presets::ASCII_MARKDOWN);
     table.set_header(["Function", "Policy", "Ready", "Starting", "Running", "Waiting", "Target", "Because", "Scaler"]);
@@ -36,12 +38,12 @@ async fn describe(store: &Store) -> Result<String> {
         let Some(status) = status else { continue };
         let counts = [status.ready, status.starting, status.running, status.waiting, status.target];
         let reason = serde_json::to_value(status.reason)?.as_str().unwrap_or_default().to_owned();
-        let verdict = match verdicts.get(&name).map(String::as_str) {
-            _ if !settings.policy.is_planned() => "not used",
+        let decision = decisions.get(&name).filter(|_| settings.policy.needs_scaler());
+        let verdict = match decision {
+            _ if !settings.policy.needs_scaler() => "not used",
+            None if status.measured.start_time.is_none() && status.starting == 0 => "no call yet",
             None => "no decision yet",
-            Some(verdict) if status.planned || !serde_json::from_value(verdict.into()).is_ok_and(Verdict::acts) => {
-                verdict
-            }
+            Some(decision) if status.planned || !decision.verdict.acts() => decision.verdict.name(),
             Some(_) => "plan expired: is the scaler running?",
         };
         let cells =
@@ -49,6 +51,10 @@ async fn describe(store: &Store) -> Result<String> {
         table.add_row(cells.chain([reason, verdict.to_owned()]));
         if let Some(failure) = status.failure {
             notes += &format!("\n{name}: {failure}. Pre-warming is paused until a start succeeds.");
+        }
+        notes.extend(decision.map(|decision| describe_missing(&name, decision.missing)));
+        if let Some(table) = status.q_table {
+            notes += &describe_q_table(&name, &table);
         }
     }
     match store.last_report().await?.map(|reported| Time::from(SystemTime::now()) - reported) {
@@ -59,4 +65,37 @@ async fn describe(store: &Store) -> Result<String> {
         None => notes += "\nNo gateway has reported yet.",
     }
     Ok(format!("{table}\n{notes}").trim_end().to_owned())
+}
+
+fn describe_missing(function: &str, missing: Missing) -> String {
+    let wanted = [(missing.slots, "of history"), (missing.active_slots, "with calls")];
+    let wanted: Vec<_> = wanted
+        .iter()
+        .filter(|(slots, _)| *slots > 0)
+        .map(|(slots, kind)| format!("{slots} more slot(s) {kind}"))
+        .collect();
+    let mut text = if wanted.is_empty() {
+        String::new()
+    } else {
+        format!("\n{function}: pre-warming needs {}.", wanted.join(" and "))
+    };
+    if let unwatched @ 1.. = missing.unwatched_slots {
+        let recent = Missing::RECENT_SLOTS;
+        text += &format!(
+            "\n{function}: no gateway watched {unwatched} of the last {recent} slots, which count as unknown."
+        );
+    }
+    text
+}
+
+fn describe_q_table(function: &str, table: &QTable) -> String {
+    let mut text = String::new();
+    for row in &table.rows {
+        let (percent, steps) = (row.percent, table.steps);
+        text += &format!("\n{function}: its {} utilisation is {percent}%, learnt from {steps} minute(s).", row.bound);
+        for cell in &row.cells {
+            text += &format!("\n  {:>3}%  Q = {:>7.3}  after {} minute(s)", cell.percent, cell.value, cell.visits);
+        }
+    }
+    text
 }

@@ -1,37 +1,53 @@
 //! The `replay` command. Both programs have it: `preheat` hands over when a policy needs the networks.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use preheat_core::{PolicySpec, Span, Time};
-use preheat_scaler::{Device, Models};
+use preheat_scaler::{Device, ModelChoice, Models};
+use url::Url;
 
-use crate::report::{PolicyResult, Report};
-use crate::{Replay, ReplayModel, Trace, progress_bar};
+use crate::report::{self, Report};
+use crate::summary::{PolicyResult, Summary};
+use crate::{Outcome, Replay, ReplayModel, Trace, TraceOptions, live, progress_bar, sweep};
 
-/// Makes fresh networks on a device, from a weights file or the shipped ones, with a seed.
-pub type ModelLoader = fn(Device, Option<&Path>, u64) -> Result<Box<dyn Models>>;
+/// Makes fresh networks.
+pub type ModelLoader = fn(&ModelChoice) -> Result<Box<dyn Models>>;
 
 /// The arguments of `preheat replay`.
 #[derive(Args, Debug)]
 pub struct ReplayArgs {
-    /// Azure Functions 2019 files: a folder, an archive or one file, plain or compressed
+    /// Azure Functions files or a log of calls, as a folder, an archive or a file; a database of Preheat's;
+    /// or the URL of a Prometheus server. TRACE@8d and TRACE@1d..8d take a part
     trace: PathBuf,
-    /// hprl-cas, forecast, kpa[:delay=D] or keep-alive[:idle=D]; repeat it to compare several
+    /// hprl-cas, forecast, kpa, keep-alive, hpa, histogram, hpaqt, q-threshold, augmented-q-threshold, lstm, dqn
+    /// or oracle, with any settings after a colon; repeat it to compare several
     #[arg(long = "policy", value_name = "P", value_parser = named_policy)]
     #[arg(default_values = ["hprl-cas", "kpa:delay=5m", "keep-alive:idle=10m"])]
     policies: Vec<(String, PolicySpec)>,
+    /// Add every rival over the range of its settings
+    #[arg(long, conflicts_with = "export")]
+    sweep: bool,
     /// Replay and learn from what comes before this, but do not count it
     #[arg(long, default_value = "0s", value_name = "DURATION")]
     score_from: Span,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
+    /// Write a page that sets the first policy against the second, and against every rival swept
+    #[arg(long, value_name = "FILE.html", conflicts_with = "export")]
+    report: Option<PathBuf>,
     /// Write calls.csv and instances.csv of a single policy into this folder
     #[arg(long, value_name = "DIR")]
     export: Option<PathBuf>,
+    /// Also send the calls, sped up, to the gateway at this URL. `preheat trace config` makes one for them
+    #[arg(long, value_name = "URL", value_parser = live::gateway_url, conflicts_with_all = ["export", "report", "sweep"])]
+    live: Option<Url>,
+    /// Minutes of the trace to a minute of a live run [default: 60]
+    #[arg(long, value_name = "N", value_parser = live::speed, requires = "live")]
+    speed: Option<u32>,
     /// Where the networks run: auto, cpu or cuda
     #[arg(long, default_value = "auto")]
     device: Device,
@@ -39,54 +55,100 @@ pub struct ReplayArgs {
     #[arg(long, value_name = "FILE")]
     weights: Option<PathBuf>,
     #[command(flatten)]
+    reading: TraceOptions,
+    #[command(flatten)]
     model: ReplayModel,
 }
 
 impl ReplayArgs {
     /// Whether any of the policies needs the networks.
     pub fn needs_models(&self) -> bool {
-        self.policies.iter().any(|(_, policy)| policy.is_planned())
+        self.policies.iter().any(|(_, policy)| policy.needs_scaler())
     }
 
     /// Replays each policy, with progress on standard error and only the results on standard output.
     pub fn run(&self, load_models: ModelLoader) -> Result<()> {
         ensure!(self.export.is_none() || self.policies.len() == 1, "--export needs exactly one --policy");
-        ensure!(self.weights.is_none() || self.needs_models(), "--weights is only for hprl-cas and forecast");
-        let trace = Trace::read(&self.trace)?;
+        ensure!(
+            self.weights.is_none() || self.needs_models(),
+            "--weights is only for hprl-cas, forecast, lstm and dqn"
+        );
+        let speed = self.live.as_ref().map_or(1, |_| self.speed.unwrap_or(live::DEFAULT_SPEED));
+        let model = ReplayModel { speed, ..self.model.clone() };
+        model.check()?;
+        self.report.as_deref().map(report::check_path).transpose()?;
+        let trace = Trace::read(&self.trace, &self.reading)?;
         let (score_from, length) = (Time::ZERO + self.score_from, trace.end() - Time::ZERO);
         ensure!(score_from < trace.end(), "--score-from {} leaves nothing of a trace of {length}", self.score_from);
         self.mention_assumptions(&trace);
 
-        let mut policies = Vec::new();
-        for (name, policy) in &self.policies {
-            let load = || load_models(self.device, self.weights.as_deref(), self.model.seed);
-            let models = policy.is_planned().then(load).transpose()?;
-            let progress = progress_bar(name, trace.minutes.into())?;
-            let replay =
-                Replay { trace: &trace, model: &self.model, score_from, export: self.export.as_deref(), progress };
-            policies.push(PolicyResult { policy: name.clone(), figures: replay.run(*policy, models)? });
+        let marks = if self.report.is_some() { report::marks(score_from, trace.end()) } else { Vec::new() };
+        let replay = Replay { score_from, export: self.export.as_deref(), ..Replay::new(&trace, &model) };
+        let (mut results, mut compared) = (Vec::new(), Vec::<Outcome>::new());
+        for (name, policy) in self.all_policies() {
+            let (device, weights) = (self.device, self.weights.clone());
+            let choice = ModelChoice { device, weights, seed: model.seed, without_forecast: policy == PolicySpec::Dqn };
+            let models = policy.needs_scaler().then(|| load_models(&choice)).transpose()?;
+            let is_compared = compared.len() < 2;
+            let marks = if is_compared { marks.as_slice() } else { &[] };
+            let outcome = Replay { marks, progress: progress_bar(&name, 0)?, ..replay }.run(policy, models)?;
+            results.push(PolicyResult { policy: name, spec: Some(policy), figures: outcome.total });
+            compared.extend(is_compared.then_some(outcome));
+        }
+        if let Some(url) = &self.live {
+            let figures = live::play(url, &replay)?;
+            results.push(PolicyResult { policy: "live".into(), spec: None, figures });
         }
 
-        let report = Report {
+        let summary = Summary {
             functions: trace.functions.len(),
-            seed: self.model.seed,
+            seed: model.seed,
             scored_from_seconds: self.score_from.as_secs_f64(),
             scored_until_seconds: length.as_secs_f64(),
-            policies,
+            verdict: self.sweeps().then(|| sweep::verdict(&results)),
+            policies: results,
         };
-        let text = if self.json { serde_json::to_string_pretty(&report)? } else { report.to_text() };
-        Ok(writeln!(std::io::stdout(), "{text}")?)
+        let text = if self.json { serde_json::to_string_pretty(&summary)? } else { summary.to_text() };
+        let printed = writeln!(std::io::stdout(), "{text}");
+        if let (Some(path), [ours, baseline]) = (&self.report, compared.as_slice()) {
+            Report { trace: &trace, model: &model, summary: &summary, outcomes: [ours, baseline] }.write(path)?;
+            eprintln!("Wrote {}", path.display());
+        }
+        Ok(printed?)
+    }
+
+    fn sweeps(&self) -> bool {
+        self.sweep || self.report.is_some()
+    }
+
+    fn all_policies(&self) -> Vec<(String, PolicySpec)> {
+        let mut policies = self.policies.clone();
+        // Where only one policy is given, this is what a report sets it against.
+        let usual_baseline = "kpa:delay=5m".parse().into_iter();
+        for rival in usual_baseline.chain(sweep::rivals()).filter(|_| self.sweeps()) {
+            if policies.iter().all(|(_, listed)| *listed != rival) {
+                policies.push((rival.to_string(), rival));
+            }
+        }
+        policies
     }
 
     fn mention_assumptions(&self, trace: &Trace) {
         let all = trace.functions.len();
         let no_duration = trace.functions.iter().filter(|function| function.durations.is_empty()).count();
         let no_memory = trace.functions.iter().filter(|function| function.memory_mb.is_none()).count();
+        let unwatched: usize = trace.gaps.iter().map(ExactSizeIterator::len).sum();
         if no_duration > 0 {
             eprintln!("{no_duration} of {all} functions have no duration in the trace: taking {}", self.model.duration);
         }
         if no_memory > 0 {
             eprintln!("{no_memory} of {all} functions have no memory in the trace: taking {} MB", self.model.memory_mb);
+        }
+        if unwatched > 0 {
+            eprintln!(
+                "{unwatched} of {} minutes were not watched: they have no calls, and teach nothing",
+                trace.minutes
+            );
         }
     }
 }

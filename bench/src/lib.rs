@@ -1,12 +1,18 @@
 //! Reads traces and replays them through the pools and policies that the gateway runs.
 
 mod command;
+mod gateway_config;
+mod http;
+mod live;
 mod progress;
 mod replay;
 mod report;
+mod summary;
+mod sweep;
 mod trace;
 
 pub use command::{ModelLoader, ReplayArgs};
+pub use live::{StandInArgs, StandInConfigArgs};
 pub use progress::progress_bar;
-pub use replay::{Figures, Replay, ReplayModel};
-pub use trace::{Durations, Function, Trace};
+pub use replay::{Figures, FunctionOutcome, Outcome, Replay, ReplayModel, Stretch};
+pub use trace::{Durations, FetchArgs, Function, LoggedCall, Trace, TraceOptions};

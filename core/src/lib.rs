@@ -14,7 +14,10 @@ mod time;
 pub use cost::{Prices, Usage, gigabytes};
 pub use demand::{Demand, SlotDemand, Slots};
 pub use plan::{Plan, Step};
-pub use policy::{Decision, Load, Policy, PolicySpec, Reason, Surplus};
+pub use policy::{
+    Bound, Decision, HistogramOptions, HpaOptions, KpaOptions, Load, Method, Objective, Policy, PolicySpec, QCell,
+    QRow, QTable, Reason, Surplus,
+};
 pub use pool::{Action, Admission, Exit, InstanceId, Lease, Measured, Pool, PoolStatus, Refusal, StartFailure, Ticket};
 pub use settings::Settings;
 pub use time::{CLOCK_SKEW, Span, Time};

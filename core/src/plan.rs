@@ -20,16 +20,19 @@ pub struct Step {
     pub from: Time,
     /// Instances that should be starting or ready.
     pub warm: u32,
+    /// All the calls that the present slot will bring. While exactly so many have come, no instance is needed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until_calls: Option<u32>,
 }
 
 impl Plan {
-    /// The warm count at `now`, if the plan has begun and not expired, and when that next changes.
-    pub fn at(&self, now: Time) -> (Option<u32>, Time) {
+    /// The step at `now`, if the plan has begun and not expired, and when that next changes.
+    pub fn at(&self, now: Time) -> (Option<Step>, Time) {
         if now >= self.expires {
             return (None, Time::NEVER);
         }
         let begun = self.steps.partition_point(|step| step.from <= now);
         let changes = self.steps.get(begun).map_or(self.expires, |step| step.from.min(self.expires));
-        (self.steps[..begun].last().map(|step| step.warm), changes)
+        (self.steps[..begun].last().copied(), changes)
     }
 }

@@ -36,6 +36,8 @@ pub struct Settings {
     pub slo: Span,
     /// Dollars that a late call is worth. By default this slides with how busy the function is.
     pub late_cost: Option<f64>,
+    /// Dollars that a start costs besides its idle time: the load that it puts on the cluster.
+    pub start_cost: f64,
 }
 
 impl Default for Settings {
@@ -55,11 +57,17 @@ impl Default for Settings {
             memory_mb: 256,
             slo: Span::SECOND,
             late_cost: None,
+            start_cost: 0.0,
         }
     }
 }
 
 impl Settings {
+    /// What utilisation is a share of. For unlimited concurrency it is the 100 that Knative assumes.
+    pub(crate) fn nominal_concurrency(&self) -> u32 {
+        if self.concurrency == 0 { 100 } else { self.concurrency }
+    }
+
     /// Instances that it takes to serve this many calls at once.
     pub fn instances_for(&self, calls: u32) -> u32 {
         match self.concurrency {

@@ -18,6 +18,8 @@ pub(crate) struct Reporter {
     /// By their start. A pool may be a slot ahead of a report that straddles a boundary.
     unfinished: BTreeMap<Time, Gathered>,
     statuses: Vec<Option<PoolStatus>>,
+    /// Until then the stored statuses have not been read, and must not be replaced.
+    is_registered: bool,
 }
 
 #[derive(Default)]
@@ -29,7 +31,7 @@ struct Gathered {
 impl Reporter {
     pub(crate) fn new(shared: Arc<Shared>, functions: Arc<Functions>) -> Self {
         let (through, statuses) = (shared.clock.now(), vec![None; functions.len()]);
-        Self { shared, functions, through, unfinished: BTreeMap::new(), statuses }
+        Self { shared, functions, through, unfinished: BTreeMap::new(), statuses, is_registered: false }
     }
 
     pub(crate) async fn run(&mut self) {
@@ -51,12 +53,13 @@ impl Reporter {
         let now = clock.now();
         // A status that was written before its function was registered went nowhere.
         let is_refresh = self.shared.newly_registered.swap(false, Ordering::Relaxed);
+        self.is_registered |= is_refresh;
         for ((name, function), reported) in self.functions.iter().zip(&mut self.statuses) {
             for (start, demand) in function.take_demand(now) {
                 self.unfinished.entry(start).or_default().functions.insert(name.clone(), demand);
             }
             let status = function.status();
-            if is_refresh || reported.as_ref() != Some(&status) {
+            if is_refresh || (self.is_registered && reported.as_ref() != Some(&status)) {
                 recorder.record_status(name.clone(), reported.insert(status).clone());
             }
         }

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use preheat_backends::{Backend, Observer, Resize, until_accepting};
 use preheat_core::{
-    Action, Admission, Demand, Exit, InstanceId, Lease, Measured, Plan, Pool, PoolStatus, Refusal, Settings, Ticket,
-    Time, Usage,
+    Action, Admission, Demand, Exit, InstanceId, Lease, Plan, Pool, PoolStatus, Refusal, Settings, Ticket, Time, Usage,
 };
 use tokio::sync::{Notify, oneshot};
 
@@ -132,8 +131,8 @@ impl Function {
         self.update(|state, now| state.pool.close(now));
     }
 
-    pub(crate) fn remember(&self, earlier: Measured) {
-        self.state.lock().pool.remember(earlier);
+    pub(crate) fn remember(&self, earlier: PoolStatus) {
+        self.state.lock().pool.remember(earlier.measured, earlier.q_table);
     }
 
     pub(crate) fn status(&self) -> PoolStatus {

@@ -13,7 +13,7 @@ use crate::{Functions, Shared};
 const REGISTRATION_CHECK: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Tells the scaler which functions exist, and takes over what an earlier run measured of them.
+/// Tells the scaler which functions exist, and takes over what an earlier run measured and learnt.
 /// Returns the time that marks the registration as ours.
 pub(crate) async fn register(shared: &Shared, functions: &Functions) -> Result<Time> {
     let now = shared.clock.now();
@@ -21,7 +21,7 @@ pub(crate) async fn register(shared: &Shared, functions: &Functions) -> Result<T
     shared.store.register_functions(now, &settings).await?;
     for stored in shared.store.functions().await? {
         if let (Some(function), Some(status)) = (functions.get(&stored.name), stored.status) {
-            function.remember(status.measured);
+            function.remember(status);
         }
     }
     shared.newly_registered.store(true, Ordering::Relaxed);

@@ -15,19 +15,30 @@ use crate::tensors::{Weights, numbers};
 const FORMAT: u32 = 1;
 const METADATA_KEY: &str = "preheat";
 
+/// What weights need to be understood.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct About {
+    /// The slot length that the calendar features were learnt at.
+    pub(crate) slot: Span,
+    /// Whether the forecaster reads the sequence. Only an ablation does not.
+    pub(crate) recurrent: bool,
+    /// The CRC-32 of the user's weights file that learning began from, if it was not the shipped one.
+    pub(crate) origin: Option<u32>,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Header {
     format: u32,
-    /// The slot length that the calendar features were learnt at.
-    slot: Span,
+    #[serde(flatten)]
+    about: About,
     /// Of the tensors' bytes, in order of name.
     crc32: u32,
 }
 
-pub(crate) fn encode(weights: &Weights, slot: Span) -> Result<Vec<u8>> {
+pub(crate) fn encode(weights: &Weights, about: About) -> Result<Vec<u8>> {
     let bytes = |tensor: &Tensor| numbers(tensor).into_iter().flat_map(f32::to_le_bytes).collect::<Vec<u8>>();
     let contents: Vec<Vec<u8>> = weights.values().map(bytes).collect();
-    let header = Header { format: FORMAT, slot, crc32: crc32fast::hash(&contents.concat()) };
+    let header = Header { format: FORMAT, about, crc32: crc32fast::hash(&contents.concat()) };
     let mut views = Vec::new();
     for ((name, tensor), content) in weights.iter().zip(&contents) {
         views.push((name, TensorView::new(Dtype::F32, shape(tensor), content)?));
@@ -36,12 +47,13 @@ pub(crate) fn encode(weights: &Weights, slot: Span) -> Result<Vec<u8>> {
     Ok(safetensors::serialize(views, Some(metadata))?)
 }
 
-/// Reads tensors with the names and shapes of `like`, and the slot length.
-pub(crate) fn decode(bytes: &[u8], like: &Weights) -> Result<(Weights, Span)> {
+/// Reads tensors with the names and shapes of `like`.
+pub(crate) fn decode(bytes: &[u8], like: &Weights) -> Result<(Weights, About)> {
     let (_, metadata) = SafeTensors::read_metadata(bytes).context("it is not a whole safetensors file")?;
     let header = metadata.metadata().as_ref().and_then(|entries| entries.get(METADATA_KEY));
-    let header: Header = serde_json::from_str(header.context("it is not a Preheat model")?)?;
-    ensure!(header.format == FORMAT, "it has model format {}, and this release reads {FORMAT}", header.format);
+    let header: serde_json::Value = serde_json::from_str(header.context("it is not a Preheat model")?)?;
+    ensure!(header["format"] == FORMAT, "it has model format {}, and this release reads {FORMAT}", header["format"]);
+    let header: Header = serde_json::from_value(header).context("its metadata is damaged")?;
 
     let file = SafeTensors::deserialize(bytes)?;
     let mut checksum = crc32fast::Hasher::new();
@@ -55,7 +67,7 @@ pub(crate) fn decode(bytes: &[u8], like: &Weights) -> Result<(Weights, Span)> {
         weights.insert(name.clone(), Tensor::from_slice(&values).view_as(expected));
     }
     ensure!(checksum.finalize() == header.crc32, "its checksum does not match");
-    Ok((weights, header.slot))
+    Ok((weights, header.about))
 }
 
 fn shape(tensor: &Tensor) -> Vec<usize> {

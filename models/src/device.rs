@@ -27,7 +27,7 @@ pub(crate) fn use_one_thread() {
     tch::set_num_threads(1);
 }
 
-fn why_no_gpu() -> &'static str {
+pub(crate) fn why_no_gpu() -> &'static str {
     if tch::utils::has_cudart() {
         "no usable GPU was found"
     } else {

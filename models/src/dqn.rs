@@ -14,7 +14,7 @@ const UNITS: i64 = 64;
 const DISCOUNT: f64 = 0.9;
 const TARGET_UPDATE: f64 = 0.01;
 /// A correction must promise this share of an idle instance-slot, or it is more likely noise than insight.
-const LEAST_ADVANTAGE: f32 = 0.05;
+const LEAST_ADVANTAGE: f32 = 0.2;
 const FORBIDDEN: f32 = -1e6;
 
 pub(crate) struct Dqn {
@@ -30,8 +30,8 @@ pub(crate) struct Network {
 }
 
 impl Network {
-    fn new(store: &nn::VarStore) -> Self {
-        let root = store.root() / "dqn";
+    fn new(store: &nn::VarStore, name: &str) -> Self {
+        let root = store.root() / name;
         let shapes = [("first", STATE_SIZE as i64, UNITS), ("second", UNITS, UNITS), ("output", UNITS, ACTIONS as i64)];
         let layers = shapes.map(|(name, from, to)| nn::linear(&root / name, from, to, Default::default()));
         Self { layers, weights: tensors::weights(store) }
@@ -62,11 +62,11 @@ impl States {
 }
 
 impl Dqn {
-    pub(crate) fn new(device: Device) -> Result<Self> {
+    pub(crate) fn new(device: Device, name: &str) -> Result<Self> {
         let store = nn::VarStore::new(device);
-        let online = Network::new(&store);
+        let online = Network::new(&store, name);
         let optimiser = nn::Adam::default().build(&store, 0.0)?;
-        Ok(Self { online, target: Network::new(&nn::VarStore::new(device)), optimiser, device })
+        Ok(Self { online, target: Network::new(&nn::VarStore::new(device), name), optimiser, device })
     }
 
     /// Makes it agree with the forecast everywhere.

@@ -19,6 +19,8 @@ const LARGEST_LOG_CALLS: f32 = 21.0;
 
 pub(crate) struct Lstm {
     pub(crate) weights: Weights,
+    /// Without, it is the same network on the features alone.
+    pub(crate) reads_sequence: bool,
     device: Device,
     recurrent: nn::LSTM,
     features: nn::Linear,
@@ -35,6 +37,7 @@ impl Lstm {
         // On a GPU this moves the weights into one block, which autograd must not see.
         let recurrent = || nn::lstm(&root / "recurrent", SEQUENCE_WIDTH as i64, MEMORY_CELLS, Default::default());
         Ok(Self {
+            reads_sequence: true,
             device,
             recurrent: tch::no_grad(recurrent),
             features: linear("features", FEATURES as i64, FEATURE_UNITS),
@@ -47,10 +50,15 @@ impl Lstm {
 
     /// Per input: the logit of any call, then the quantiles of the relative logarithm of the count.
     fn forward(&self, inputs: &[&Inputs]) -> Tensor {
-        let sequence = matrix(inputs.iter().map(|inputs| inputs.sequence), self.device);
-        let (_, state) = self.recurrent.seq(&sequence.view([-1, SEQUENCE_STEPS as i64, SEQUENCE_WIDTH as i64]));
+        let memory = if self.reads_sequence {
+            let sequence = matrix(inputs.iter().map(|inputs| inputs.sequence), self.device);
+            let (_, state) = self.recurrent.seq(&sequence.view([-1, SEQUENCE_STEPS as i64, SEQUENCE_WIDTH as i64]));
+            state.h().squeeze_dim(0)
+        } else {
+            Tensor::zeros([inputs.len() as i64, MEMORY_CELLS], (Kind::Float, self.device))
+        };
         let features = matrix(inputs.iter().map(|inputs| inputs.features), self.device).apply(&self.features).relu();
-        Tensor::cat(&[state.h().squeeze_dim(0), features], 1).apply(&self.joint).relu().apply(&self.output)
+        Tensor::cat(&[memory, features], 1).apply(&self.joint).relu().apply(&self.output)
     }
 
     pub(crate) fn forecast(&self, inputs: &[&Inputs]) -> Vec<Forecast> {

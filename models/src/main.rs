@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use preheat_bench::ReplayArgs;
 use preheat_core::Slots;
-use preheat_ml::TrainArgs;
-use preheat_scaler::ScalerJob;
+use preheat_ml::{AccuracyArgs, TrainArgs};
+use preheat_scaler::{ModelChoice, ScalerJob};
 use preheat_storage::{Database, Store};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
@@ -24,7 +24,11 @@ enum Command {
     /// Replay a trace under several policies, and compare what they cost
     Replay(Box<ReplayArgs>),
     /// Train the LSTM and the DQN on traces
-    Train(TrainArgs),
+    Train(Box<TrainArgs>),
+    /// Compare the forecast's error on a trace with that of simpler forecasts
+    Accuracy(Box<AccuracyArgs>),
+    /// Check that the CPU and a GPU give the same answers, and time both
+    Devices,
     /// Run the scaler with the job that `preheat` has put in the environment
     #[command(hide = true)]
     Scaler,
@@ -37,6 +41,8 @@ fn main() -> ExitCode {
     let result: Result<()> = match command {
         Command::Replay(arguments) => arguments.run(preheat_ml::load),
         Command::Train(arguments) => arguments.run(),
+        Command::Accuracy(arguments) => arguments.run(),
+        Command::Devices => preheat_ml::compare_devices(),
         Command::Scaler => run_scaler(),
     };
     if let Err(error) = &result {
@@ -67,6 +73,11 @@ async fn run_scaler() -> Result<()> {
     };
 
     let store = Store::new(Database::parse(&job.database, Path::new("/")).map_err(anyhow::Error::msg)?)?;
-    let models = preheat_ml::load(job.device, None, rand::random())?;
+    let models = preheat_ml::load(&ModelChoice {
+        device: job.device,
+        weights: job.weights,
+        seed: rand::random(),
+        without_forecast: false,
+    })?;
     preheat_scaler::serve(store, Slots { length: job.slot }, job.prices, models, stop).await
 }

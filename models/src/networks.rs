@@ -1,13 +1,15 @@
 //! Both networks as the scaler uses them: answering, and learning online.
 
+use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use preheat_core::Span;
-use preheat_scaler::{Corrector, Device, Example, Forecast, Forecaster, Inputs, Models, State, Transition};
+use preheat_scaler::{Corrector, Example, Forecast, Forecaster, Inputs, ModelChoice, Models, State, Transition};
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
+use crate::checkpoint::About;
 use crate::dqn::Dqn;
 use crate::lstm::Lstm;
 use crate::memory::Memory;
@@ -15,6 +17,7 @@ use crate::tensors::{self, Weights};
 use crate::{checkpoint, device};
 
 const SHIPPED: &[u8] = include_bytes!("../weights.safetensors");
+const LARGEST_FILE: u64 = 16 << 20;
 const REMEMBERED_SAMPLES: usize = 50_000;
 const BATCH: usize = 256;
 const LSTM_RATE: f64 = 1e-4;
@@ -23,22 +26,22 @@ const DQN_RATE: f64 = 1e-4;
 /// otherwise wipe out what a function of another kind needs on its first day.
 const ANCHOR: f64 = 1e-3;
 
-/// The networks with the weights in a file, or with the shipped ones. `seed` fixes all further learning.
-pub fn load(device: Device, weights: Option<&Path>, seed: u64) -> Result<Box<dyn Models>> {
-    let mut networks = Networks::untrained(device::choose(device)?, seed)?;
-    match weights {
-        None => networks.restore(SHIPPED)?,
-        Some(path) => (std::fs::read(path).map_err(Into::into).and_then(|bytes| networks.restore(&bytes)))
-            .with_context(|| format!("cannot use the weights in {}", path.display()))?,
+/// The networks with the weights in a file, or with the shipped ones.
+pub fn load(choice: &ModelChoice) -> Result<Box<dyn Models>> {
+    let mut networks = Networks::from_weights(device::choose(choice.device)?, choice.weights.as_deref(), choice.seed)?;
+    if choice.without_forecast {
+        networks.swap_dqns();
     }
-    networks.anchor = tensors::snapshot(&networks.weights());
     Ok(Box::new(networks))
 }
 
 pub(crate) struct Networks {
     pub(crate) lstm: Lstm,
     pub(crate) dqn: Dqn,
+    /// The one that is not in use: as a rule that of the `dqn` policy, which is given no forecast.
+    other_dqn: Dqn,
     pub(crate) random: Pcg64Mcg,
+    pub(crate) origin: Option<u32>,
     calendar_slot: Span,
     anchor: Weights,
     examples: Memory<Example>,
@@ -51,28 +54,66 @@ impl Networks {
     pub(crate) fn untrained(device: tch::Device, seed: u64) -> Result<Self> {
         device::use_one_thread();
         let mut random = Pcg64Mcg::seed_from_u64(seed);
-        let (lstm, mut dqn) = (Lstm::new(device)?, Dqn::new(device)?);
+        let lstm = Lstm::new(device)?;
         tensors::randomise(&lstm.weights, &mut random);
-        tensors::randomise(&dqn.online.weights, &mut random);
-        dqn.clear_output();
+        let mut dqn = |name: &str| -> Result<Dqn> {
+            let mut dqn = Dqn::new(device, name)?;
+            tensors::randomise(&dqn.online.weights, &mut random);
+            dqn.clear_output();
+            Ok(dqn)
+        };
         let mut networks = Self {
             lstm,
-            dqn,
+            dqn: dqn("dqn")?,
+            other_dqn: dqn("lone_dqn")?,
             dqn_random: Pcg64Mcg::from_rng(&mut random),
             random,
+            origin: None,
             calendar_slot: Span::MINUTE,
             anchor: Weights::new(),
             examples: Memory::new(REMEMBERED_SAMPLES, 4 * BATCH),
-            transitions: Memory::new(REMEMBERED_SAMPLES, BATCH),
+            transitions: Memory::new(REMEMBERED_SAMPLES, 4 * BATCH),
         };
         networks.anchor = tensors::snapshot(&networks.weights());
         Ok(networks)
     }
 
-    fn weights(&self) -> Weights {
-        let both = self.lstm.weights.iter().chain(&self.dqn.online.weights);
-        both.map(|(name, tensor)| (name.clone(), tensor.shallow_clone())).collect()
+    pub(crate) fn from_weights(device: tch::Device, path: Option<&Path>, seed: u64) -> Result<Self> {
+        let mut networks = Self::untrained(device, seed)?;
+        let mut read = || {
+            let bytes = path.map(read_weights).transpose()?;
+            networks.origin = bytes.as_deref().map(crc32fast::hash);
+            checkpoint::decode(bytes.as_deref().unwrap_or(SHIPPED), &networks.weights())
+                .map(|stored| networks.set(stored))
+        };
+        read().with_context(|| {
+            format!("cannot use the weights in {}", path.unwrap_or("this program".as_ref()).display())
+        })?;
+        networks.anchor = tensors::snapshot(&networks.weights());
+        Ok(networks)
     }
+
+    pub(crate) fn swap_dqns(&mut self) {
+        std::mem::swap(&mut self.dqn, &mut self.other_dqn);
+    }
+
+    fn weights(&self) -> Weights {
+        let all = self.lstm.weights.iter().chain(&self.dqn.online.weights).chain(&self.other_dqn.online.weights);
+        all.map(|(name, tensor)| (name.clone(), tensor.shallow_clone())).collect()
+    }
+
+    fn set(&mut self, (weights, about): (Weights, About)) {
+        tensors::pull(&self.weights(), &weights, 1.0);
+        self.dqn.reset_target();
+        self.other_dqn.reset_target();
+        (self.calendar_slot, self.lstm.reads_sequence) = (about.slot, about.recurrent);
+    }
+}
+
+fn read_weights(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(LARGEST_FILE).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 impl Forecaster for Networks {
@@ -109,14 +150,14 @@ impl Models for Networks {
     }
 
     fn checkpoint(&self) -> Result<Vec<u8>> {
-        checkpoint::encode(&self.weights(), self.calendar_slot)
+        let about = About { slot: self.calendar_slot, recurrent: self.lstm.reads_sequence, origin: self.origin };
+        checkpoint::encode(&self.weights(), about)
     }
 
     fn restore(&mut self, bytes: &[u8]) -> Result<()> {
-        let (stored, calendar_slot) = checkpoint::decode(bytes, &self.weights())?;
-        tensors::pull(&self.weights(), &stored, 1.0);
-        self.dqn.reset_target();
-        self.calendar_slot = calendar_slot;
+        let stored = checkpoint::decode(bytes, &self.weights())?;
+        ensure!(stored.1.origin == self.origin, "it was learnt from other weights than `[scaler] weights` now names");
+        self.set(stored);
         Ok(())
     }
 }

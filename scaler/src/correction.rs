@@ -8,9 +8,10 @@ pub const MAX_CORRECTION: i32 = 2;
 pub const ACTIONS: usize = 2 * MAX_CORRECTION as usize + 1;
 /// Numbers that the DQN reads.
 pub const STATE_SIZE: usize = SITUATION_SIZE + 4 + ACTIONS;
-pub(crate) const SITUATION_SIZE: usize = 12;
+pub(crate) const SITUATION_SIZE: usize = 15;
 /// One burst must not swamp a batch.
 const WORST_REWARD: f64 = -300.0;
+const UTILISATION: f64 = 0.7;
 
 /// The DQN. It works on whole batches, so that one pass serves every function.
 pub trait Corrector: Send {
@@ -64,8 +65,8 @@ pub(crate) struct Options {
     /// The count chosen for the slot before.
     pub(crate) previous: u32,
     pub(crate) baseline: u32,
-    /// The best count were starts free. Rewards are measured from it, since no action moves it.
-    reference: u32,
+    /// The best count were starts free and there no `min`. Rewards are measured from it, since no action moves it.
+    pub(crate) reference: u32,
     pub(crate) counts: [u32; ACTIONS],
 }
 
@@ -73,13 +74,19 @@ impl Choice {
     /// The baseline keeps the count at which one more instance costs more than the lateness it prevents.
     pub(crate) fn options(&self, previous: u32) -> Options {
         let most = self.costs.len() as u32 - 1;
-        let cheapest = |previous: u32| {
+        let cheapest = |least: u32, previous: u32| {
             let total = |count: u32| self.costs[count as usize] + self.model.start_cost(previous, count);
-            (self.min..=most).min_by(|&a, &b| total(a).total_cmp(&total(b))).unwrap_or(most)
+            (least..=most).min_by(|&a, &b| total(a).total_cmp(&total(b))).unwrap_or(most)
         };
-        let baseline = cheapest(previous);
+        let baseline = cheapest(self.min, previous);
         let corrected = |action: usize| baseline.saturating_add_signed(correction(action)).clamp(self.min, most);
-        Options { previous, baseline, reference: cheapest(u32::MAX), counts: std::array::from_fn(corrected) }
+        Options { previous, baseline, reference: cheapest(0, u32::MAX), counts: std::array::from_fn(corrected) }
+    }
+
+    /// The paper's baseline: the instances that carry the mean forecast, here at the KPA's utilisation.
+    pub(crate) fn carrying(&self, expected_calls: f64) -> u32 {
+        let at_once = self.model.load(expected_calls.round()) / UTILISATION + self.model.carried_over;
+        self.model.instances_for(at_once).clamp(self.min, self.costs.len() as u32 - 1)
     }
 
     pub(crate) fn state(&self, options: &Options) -> State {

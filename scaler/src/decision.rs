@@ -21,6 +21,25 @@ pub struct Decision {
     pub plan_score: f64,
     /// The same for keep-alive, on the same calls.
     pub keep_alive_score: f64,
+    /// What the history lacks.
+    #[serde(default)]
+    pub missing: Missing,
+}
+
+/// What a function's history lacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Missing {
+    /// Slots that must still pass before it is planned for.
+    pub slots: u32,
+    /// Slots with calls that it must still have.
+    pub active_slots: u32,
+    /// Of the last [`Missing::RECENT_SLOTS`], those that nobody watched.
+    pub unwatched_slots: u32,
+}
+
+impl Missing {
+    /// As many as the LSTM reads one by one.
+    pub const RECENT_SLOTS: usize = 64;
 }
 
 /// Why a function follows a count, or falls back to keep-alive.

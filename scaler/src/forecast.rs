@@ -43,6 +43,11 @@ pub struct Forecast {
 }
 
 impl Forecast {
+    /// Exactly this many calls.
+    pub fn certain(calls: u32) -> Self {
+        Self { chance: f32::from(calls > 0), calls: [calls.max(1) as f32; 4] }
+    }
+
     /// Possible counts with their probabilities, given that there is a call.
     ///
     /// They lie between the quantiles on a logarithmic scale, and closer together in the upper tail,
@@ -67,7 +72,7 @@ impl Forecast {
     }
 
     /// The mean count.
-    pub(crate) fn expected_calls(&self) -> f64 {
+    pub fn expected_calls(&self) -> f64 {
         f64::from(self.chance) * self.calls_if_active()
     }
 }

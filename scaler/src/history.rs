@@ -1,7 +1,12 @@
 //! A function's calls per slot, kept small enough to hold two days of it for thousands of functions.
 
+use crate::Missing;
+
 /// Two days of one-minute slots, and a little more: the longest lag that the forecaster reads.
 pub(crate) const KEPT_SLOTS: usize = 2944;
+/// A function is planned for once it has this many slots, and this many of them had calls.
+pub(crate) const LEAST_SLOTS: usize = 30;
+const LEAST_ACTIVE_SLOTS: u32 = 3;
 
 /// The calls of one slot on a logarithmic scale, or the fact that nobody was watching.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,9 +51,11 @@ impl Level {
 pub(crate) struct History {
     levels: Vec<Level>,
     /// Active slots since the function was first seen.
-    pub(crate) active_slots: u32,
+    active_slots: u32,
     /// Slots, watched or not, since the last call.
     pub(crate) quiet_slots: usize,
+    /// Of about the last hundred slots.
+    pub(crate) active_share: f64,
 }
 
 impl History {
@@ -61,7 +68,17 @@ impl History {
         }
         self.levels.push(level);
         self.active_slots = self.active_slots.saturating_add(level.is_active().into());
+        self.active_share += (f64::from(level.is_active()) - self.active_share) / 100.0;
         self.quiet_slots = if level.is_active() { 0 } else { self.quiet_slots + 1 };
+    }
+
+    pub(crate) fn missing(&self) -> Missing {
+        let recent = self.levels.iter().rev().take(Missing::RECENT_SLOTS);
+        Missing {
+            slots: LEAST_SLOTS.saturating_sub(self.levels.len()) as u32,
+            active_slots: LEAST_ACTIVE_SLOTS.saturating_sub(self.active_slots),
+            unwatched_slots: recent.filter(|level| !level.is_known()).count() as u32,
+        }
     }
 
     pub(crate) fn levels(&self) -> &[Level] {

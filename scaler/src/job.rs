@@ -1,5 +1,6 @@
 //! What a live scaler is told when it is started.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use preheat_core::{Prices, Span};
@@ -38,6 +39,19 @@ impl TryFrom<String> for Device {
     }
 }
 
+/// Which networks are wanted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ModelChoice {
+    /// Where they run.
+    pub device: Device,
+    /// A file of `preheat train`, in place of the shipped weights.
+    pub weights: Option<PathBuf>,
+    /// Fixes all further learning.
+    pub seed: u64,
+    /// Takes the DQN that was trained for the `dqn` policy.
+    pub without_forecast: bool,
+}
+
 /// The scaler's share of the config file. It learns of functions from the database.
 ///
 /// `preheat` reads the file and hands this to `preheat-ml` as JSON, in the environment rather than on
@@ -50,6 +64,8 @@ pub struct ScalerJob {
     pub slot: Span,
     /// Where the networks run.
     pub device: Device,
+    /// The weights to start from, in place of the shipped ones.
+    pub weights: Option<PathBuf>,
     /// What instance time costs.
     pub prices: Prices,
     /// Whether to stop when standard input closes, as it does when the supervising gateway ends.

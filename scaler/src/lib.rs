@@ -5,23 +5,28 @@
 
 mod correction;
 mod decision;
+mod dips;
 mod features;
 mod forecast;
 mod history;
 mod job;
+mod oracle;
 mod planner;
 mod pool_model;
 mod profile;
 mod scorecard;
 mod service;
+mod steady;
 mod timetable;
 mod tracker;
 
 pub use correction::{ACTIONS, Corrector, MAX_CORRECTION, STATE_SIZE, State, Transition};
-pub use decision::{Decision, Verdict};
+pub use decision::{Decision, Missing, Verdict};
 pub use features::{FEATURES, Inputs, Past, SEQUENCE_STEPS, SEQUENCE_WIDTH};
 pub use forecast::{Example, Forecast, Forecaster, QUANTILES};
 pub use history::Level;
-pub use job::{Device, ScalerJob};
+pub use job::{Device, ModelChoice, ScalerJob};
+pub use oracle::oracle_plan;
 pub use planner::{Advice, Models, Planner};
+pub use pool_model::late_price;
 pub use service::serve;

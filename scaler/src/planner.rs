@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use crate::history::KEPT_SLOTS;
 use crate::tracker::{Draft, Lesson, Tracker};
-use crate::{Corrector, Decision, Forecaster, Inputs};
+use crate::{Corrector, Decision, Forecast, Forecaster, Inputs};
 
 /// Demand older than this means that its source is down. Plans then run out, which holds every pool.
 const STALE_AFTER: Span = Span::from_secs(10);
@@ -51,6 +51,8 @@ pub struct Planner {
     /// The latest slot that demand has been seen for, and how much of it.
     open: Option<(u64, Span)>,
     lessons: Vec<Lesson>,
+    /// The minute of the hour at time zero.
+    first_minute: u32,
 }
 
 impl Planner {
@@ -64,7 +66,13 @@ impl Planner {
             trackers: BTreeMap::new(),
             open: None,
             lessons: Vec::new(),
+            first_minute: 0,
         }
+    }
+
+    /// For a trace whose time zero lies at this minute of an hour.
+    pub fn starting_at_minute(self, first_minute: u32) -> Self {
+        Self { first_minute, ..self }
     }
 
     /// The networks, as they have learnt so far.
@@ -74,7 +82,7 @@ impl Planner {
 
     /// Sets the functions that exist. Those whose policy takes no plans are passed over.
     pub fn set_functions(&mut self, functions: impl IntoIterator<Item = (Arc<str>, Settings)>) {
-        self.settings = functions.into_iter().filter(|(_, settings)| settings.policy.is_planned()).collect();
+        self.settings = functions.into_iter().filter(|(_, settings)| settings.policy.needs_scaler()).collect();
         self.trackers.retain(|name, tracker| {
             self.settings.get(name).inspect(|settings| tracker.settings.clone_from(settings)).is_some()
         });
@@ -104,7 +112,10 @@ impl Planner {
 
     fn close(&mut self, slot: u64, covered: f64) {
         self.trackers.retain(|_, tracker| {
-            self.lessons.extend(Some(tracker.close(slot, covered)).filter(|lesson| lesson.example.is_some()));
+            self.lessons.extend(
+                Some(tracker.close(slot, covered))
+                    .filter(|lesson| lesson.example.is_some() || lesson.transition.is_some()),
+            );
             !tracker.is_dormant()
         });
     }
@@ -124,21 +135,28 @@ impl Planner {
     pub fn plan(&mut self, now: Time) -> Vec<Advice> {
         let Some((open, covered)) = self.open.filter(|_| !self.is_stale(now)) else { return Vec::new() };
         let open_share = covered.ratio(self.slots.length).min(1.0) as f32;
-        let has_calendar = self.slots.length == self.models.calendar_slot();
+        let first_minute = (self.slots.length == self.models.calendar_slot()).then_some(self.first_minute);
         let prices = self.prices;
         let due: Vec<(&Arc<str>, u64, &mut Tracker)> = (self.trackers.iter_mut())
             .filter_map(|(name, tracker)| Some((name, tracker.due_slot(now, open)?, tracker)))
             .collect();
 
         let inputs: Vec<Inputs> = (due.par_iter().with_min_len(FUNCTIONS_PER_TASK))
-            .map(|(_, slot, tracker)| tracker.inputs(*slot, open, open_share, has_calendar))
+            .map(|(_, slot, tracker)| tracker.inputs(*slot, open, open_share, first_minute))
             .collect();
-        let forecasts = self.models.forecast(&inputs.iter().collect::<Vec<_>>());
+        let forecast_for = due.iter().zip(&inputs).filter(|pair| pair.0.2.settings.policy != PolicySpec::Dqn);
+        let mut made = self.models.forecast(&forecast_for.map(|pair| pair.1).collect::<Vec<_>>()).into_iter();
+        let forecasts: Vec<Forecast> = (due.iter())
+            .filter_map(
+                |due| if due.2.settings.policy == PolicySpec::Dqn { Some(due.2.latest_load()) } else { made.next() },
+            )
+            .collect();
         let drafts: Vec<Draft> = (due.par_iter().zip(forecasts).with_min_len(FUNCTIONS_PER_TASK))
             .map(|((_, slot, tracker), forecast)| tracker.draft(*slot, forecast, prices))
             .collect();
 
-        let is_corrected: Vec<bool> = due.iter().map(|due| due.2.settings.policy == PolicySpec::HprlCas).collect();
+        let is_corrected: Vec<bool> =
+            due.iter().map(|due| matches!(due.2.settings.policy, PolicySpec::HprlCas | PolicySpec::Dqn)).collect();
         let states: Vec<_> =
             drafts.iter().zip(&is_corrected).filter(|pair| *pair.1).map(|pair| &pair.0.state).collect();
         let mut corrections = self.models.correct(&states).into_iter();

@@ -3,7 +3,23 @@
 //! Demand does not depend on the count. So the same arithmetic sizes a forecast, and afterwards prices
 //! every count that was not chosen, which is what lets the DQN learn without exploring on live traffic.
 
+use preheat_core::{Prices, Settings, Slots, Span, gigabytes};
+
 use crate::Forecast;
+
+/// Bounds the work for one function, whatever is forecast.
+pub(crate) const MOST_INSTANCES: u32 = 20_000;
+/// Dollars for a late call of a function that gets one call in an active minute. It falls as the function
+/// gets busier: a flat price overspends on busy functions, and a price per late share starves them.
+const LATE_PRICE: f64 = 0.0033;
+const LATE_PRICE_SLOPE: f64 = -0.6;
+
+/// Dollars that a late call is worth, in a slot with this many calls.
+pub fn late_price(settings: &Settings, slots: Slots, calls: f64) -> f64 {
+    // In proportion to the slot, so that traffic sped up along with it meets the same decisions.
+    let sliding = || LATE_PRICE * slots.length.ratio(Span::MINUTE) * calls.powf(LATE_PRICE_SLOPE);
+    settings.late_cost.unwrap_or_else(sliding)
+}
 
 /// One function's pool over one slot. Times are in seconds and prices in dollars.
 #[derive(Clone, Copy, Debug)]
@@ -16,11 +32,15 @@ pub(crate) struct PoolModel {
     pub(crate) concurrency: u32,
     /// Earlier calls that will run all through the slot.
     pub(crate) carried_over: f64,
+    /// Those of the slot before, the last of which run into this one.
+    pub(crate) calls_before: f64,
     /// The share of a slot's calls that arrive at the same moment, beyond what chance explains.
     pub(crate) burstiness: f64,
     /// Of one instance for one second.
     pub(crate) idle_price: f64,
     pub(crate) late_price: f64,
+    /// Of one start, besides its idle time.
+    pub(crate) start_price: f64,
 }
 
 /// What one warm count leads to.
@@ -28,21 +48,49 @@ pub(crate) struct PoolModel {
 pub(crate) struct Outcome {
     pub(crate) idle_seconds: f64,
     pub(crate) late_calls: f64,
+    /// Those of the guard, which were not planned.
+    pub(crate) starts: f64,
 }
 
 impl PoolModel {
+    /// For calls that come at random, about `calls` of them in an active slot.
+    pub(crate) fn new(
+        settings: &Settings,
+        slots: Slots,
+        prices: Prices,
+        start_time: Span,
+        duration: f64,
+        calls: f64,
+    ) -> Self {
+        Self {
+            slot: slots.length.as_secs_f64(),
+            duration,
+            start_time: start_time.as_secs_f64(),
+            slo: settings.slo.as_secs_f64(),
+            concurrency: settings.concurrency,
+            carried_over: 0.0,
+            calls_before: 0.0,
+            burstiness: 0.0,
+            idle_price: prices.idle * gigabytes(settings.memory_mb),
+            late_price: late_price(settings, slots, calls),
+            start_price: settings.start_cost,
+        }
+    }
+
     /// The idle cost of one instance for the whole slot: the unit that the DQN counts in.
     pub(crate) fn unit(&self) -> f64 {
         self.idle_price * self.slot
     }
 
     pub(crate) fn price(&self, outcome: Outcome) -> f64 {
-        outcome.idle_seconds * self.idle_price + outcome.late_calls * self.late_price
+        outcome.idle_seconds * self.idle_price
+            + outcome.late_calls * self.late_price
+            + outcome.starts * self.start_price
     }
 
-    /// The idle cost of growing from one count to another.
+    /// The cost of growing from one count to another.
     pub(crate) fn start_cost(&self, from: u32, to: u32) -> f64 {
-        f64::from(to.saturating_sub(from)) * self.start_time * self.idle_price
+        f64::from(to.saturating_sub(from)) * (self.start_time * self.idle_price + self.start_price)
     }
 
     /// Calls running at once, on average.
@@ -52,9 +100,23 @@ impl PoolModel {
 
     /// A count beyond which more instances prevent nothing.
     pub(crate) fn ample(&self, calls: f64) -> u32 {
-        let load = self.load(calls);
-        let at_once = (load + 5.0 * load.sqrt() + 1.0).max(calls * self.burstiness).min(calls) + self.carried_over;
-        if self.concurrency == 0 { 1 } else { (at_once / f64::from(self.concurrency)).ceil() as u32 }
+        let load = self.load(calls).max(self.others_load(calls));
+        let at_once = (load + 5.0 * load.sqrt() + 1.0).max(calls * self.burstiness).min(calls + self.calls_before);
+        self.instances_for(at_once + self.carried_over)
+    }
+
+    /// What a call finds running, on average: it never waits for itself, but does for the slot before.
+    fn others_load(&self, calls: f64) -> f64 {
+        let others = (calls - 1.0).max(0.0);
+        let spilling = (self.duration / self.slot).min(1.0).powi(2) / 2.0;
+        self.load(others) + (self.calls_before - others).max(0.0) * spilling
+    }
+
+    pub(crate) fn instances_for(&self, calls_at_once: f64) -> u32 {
+        match self.concurrency {
+            0 => u32::from(calls_at_once > 0.0),
+            limit => (calls_at_once / f64::from(limit)).ceil() as u32,
+        }
     }
 
     /// The outcome of each count in `0..=most`, weighted over a forecast.
@@ -78,8 +140,7 @@ impl PoolModel {
     fn add(&self, calls: f64, weight: f64, outcomes: &mut [Outcome]) {
         let per_instance = if self.concurrency == 0 { f64::INFINITY } else { f64::from(self.concurrency) };
         let busy_instances = (self.load(calls) + self.carried_over) / per_instance;
-        // A call never waits for itself, so it is the others' load that counts.
-        let mut queue = Erlang::new(self.load((calls - 1.0).max(0.0)));
+        let mut queue = Erlang::new(self.others_load(calls));
         let unprepared = self.late_with_no_instance(calls);
         // A start shorter than the objective makes nobody late, but callers still feel it.
         let severity = (self.start_time / self.slo).clamp(0.25, 1.0);
@@ -87,11 +148,12 @@ impl PoolModel {
         for (count, outcome) in outcomes.iter_mut().enumerate() {
             let mut idle_seconds = (count as f64 - busy_instances).max(0.0) * self.slot;
             let places = if count == 0 { 0.0 } else { (count as f64 * per_instance - self.carried_over).round() };
-            let late_calls = if calls <= places.max(0.0) {
+            let late_calls = if calls == 0.0 || calls + self.calls_before <= places {
                 0.0
             } else if places < 1.0 {
                 // The guard starts an instance, which then lingers for as long again.
                 idle_seconds += 2.0 * self.start_time;
+                outcome.starts += weight;
                 unprepared
             } else {
                 let rounds_within_slo = 1.0 + (self.slo / self.duration).floor();
@@ -156,9 +218,11 @@ pub(crate) mod tests {
         slo: 1.0,
         concurrency: 1,
         carried_over: 0.0,
+        calls_before: 0.0,
         burstiness: 0.0,
         idle_price: 1e-6,
         late_price: 1e-3,
+        start_price: 0.0,
     };
 
     fn late(model: PoolModel, calls: f64, count: usize) -> f64 {
@@ -191,6 +255,8 @@ pub(crate) mod tests {
     fn a_lone_call_is_late_only_without_a_free_instance() {
         assert_eq!((late(MODEL, 1.0, 0), late(MODEL, 1.0, 1)), (1.0, 0.0));
         assert_eq!(late(PoolModel { carried_over: 1.0, ..MODEL }, 1.0, 1), 1.0);
+        let after_a_long_one = PoolModel { duration: 59.0, calls_before: 1.0, ..MODEL };
+        assert!((late(after_a_long_one, 1.0, 1) - 0.48).abs() < 0.02 && late(after_a_long_one, 1.0, 2) == 0.0);
     }
 
     #[test]

@@ -14,7 +14,14 @@ pub(crate) struct Profile {
     finished: f64,
     arrivals: f64,
     arrivals_in_bursts: f64,
+    /// The peak as a share of the arrivals, in the latest active slots.
+    peak_shares: [f32; 8],
     start_times: VecDeque<Span>,
+    /// Their quartiles, once there are any.
+    start_time_quartiles: Option<[Span; 3]>,
+    was_active: bool,
+    /// Of the active slots, the share that the next one had no calls after.
+    followed_by_quiet: f64,
 }
 
 impl Profile {
@@ -26,13 +33,22 @@ impl Profile {
         self.busy_seconds += demand.busy.as_secs_f64();
         self.finished += f64::from(demand.finished);
 
+        if std::mem::replace(&mut self.was_active, demand.arrivals > 0) {
+            self.followed_by_quiet = self.followed_by_quiet * MEMORY + f64::from(demand.arrivals == 0) * (1.0 - MEMORY);
+        }
         if demand.arrivals > 0 {
             self.arrivals = self.arrivals * MEMORY + f64::from(demand.arrivals);
             self.arrivals_in_bursts = self.arrivals_in_bursts * MEMORY + self.burst(demand, slot);
+            let says_anything = demand.peak > 2 && self.duration() < slot.as_secs_f64();
+            self.peak_shares.rotate_right(1);
+            self.peak_shares[0] = if says_anything { demand.peak as f32 / demand.arrivals as f32 } else { 0.0 };
         }
         if demand.start_time > Span::ZERO {
             self.start_times.truncate(REMEMBERED_STARTS - 1);
             self.start_times.push_front(demand.start_time);
+            let mut sorted = Vec::from(self.start_times.clone());
+            sorted.sort_unstable();
+            self.start_time_quartiles = Some([1, 2, 3].map(|quarters| sorted[sorted.len() * quarters / 4]));
         }
     }
 
@@ -44,8 +60,15 @@ impl Profile {
         Some(f64::from(demand.peak)).filter(|&peak| peak > by_chance && share_of_slot < 1.0).unwrap_or(0.0)
     }
 
+    /// A peak that comes in every slot counts too, even if chance could explain it once.
     pub(crate) fn burstiness(&self) -> f64 {
-        (self.arrivals_in_bursts / self.arrivals.max(1.0)).min(1.0)
+        let recurring = self.peak_shares.into_iter().fold(1.0, f32::min);
+        (self.arrivals_in_bursts / self.arrivals.max(1.0)).max(recurring.into()).min(1.0)
+    }
+
+    /// Whether an active slot is often followed by one without calls.
+    pub(crate) fn is_intermittent(&self) -> bool {
+        self.followed_by_quiet > 0.4
     }
 
     /// Seconds per call.
@@ -55,22 +78,18 @@ impl Profile {
 
     /// The median of recent starts.
     pub(crate) fn start_time(&self) -> Span {
-        self.start_time_quantile(2)
+        self.start_time_quartiles()[1]
     }
 
     /// How long before a slot its instances are started: a slow start, and as much again as starts vary.
     pub(crate) fn lead(&self) -> Span {
-        let slow = self.start_time_quantile(3);
-        let quick = self.start_time_quantile(1);
+        let [quick, _, slow] = self.start_time_quartiles();
         // Capped, or one very slow start would keep the function warm for good, and so never be corrected.
         (slow + (slow - quick)).min(quick * 2) + Span::from_millis(100)
     }
 
-    fn start_time_quantile(&self, quarters: usize) -> Span {
-        let mut sorted = [Span::FOREVER; REMEMBERED_STARTS];
-        sorted.iter_mut().zip(&self.start_times).for_each(|(place, time)| *place = *time);
-        sorted.sort_unstable();
-        if self.start_times.is_empty() { Span::SECOND } else { sorted[self.start_times.len() * quarters / 4] }
+    fn start_time_quartiles(&self) -> [Span; 3] {
+        self.start_time_quartiles.unwrap_or([Span::SECOND; 3])
     }
 }
 

@@ -9,7 +9,7 @@ use preheat_core::{CLOCK_SKEW, Plan, Prices, Slots, Span, Time};
 use preheat_storage::{Store, StoredDecision};
 
 use crate::history::KEPT_SLOTS;
-use crate::{Advice, Models, Planner, Verdict};
+use crate::{Advice, Missing, Models, Planner, Verdict};
 
 const SLOTS_PER_READ: u32 = 32;
 const SLOTS_PER_CHECKPOINT: u64 = 10;
@@ -60,7 +60,7 @@ struct Service {
     now: Time,
     checkpoint_at: Time,
     saved: Vec<u8>,
-    last_stored: HashMap<Arc<str>, (Verdict, u32)>,
+    last_stored: HashMap<Arc<str>, (Verdict, u32, Missing)>,
     /// Kept through a failed write. It cannot grow for long, as planning stops when no demand comes.
     unpublished: (HashMap<Arc<str>, Plan>, Vec<StoredDecision>),
     trouble: Option<Trouble>,
@@ -135,7 +135,7 @@ impl Service {
                     break;
                 }
                 Err(cause) => {
-                    tracing::warn!("model checkpoint {id} is corrupt and has been set aside: {cause:#}");
+                    tracing::warn!("model checkpoint {id} cannot be used, and has been set aside: {cause:#}");
                     self.store.set_model_aside(id, &format!("{cause:#}")).await?;
                 }
             }
@@ -181,7 +181,7 @@ impl Service {
         let (plans, decisions) = &mut self.unpublished;
         for Advice { function, slot_start, decision, plan } in advice {
             // A function that goes on sleeping needs no row for every slot.
-            let outcome = (decision.verdict, decision.warm);
+            let outcome = (decision.verdict, decision.warm, decision.missing);
             if self.last_stored.insert(function.clone(), outcome) != Some(outcome) || decision.warm > 0 {
                 let (reason, detail) = (decision.verdict.name().to_owned(), serde_json::to_string(&decision)?);
                 decisions.push(StoredDecision {

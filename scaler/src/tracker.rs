@@ -2,24 +2,20 @@
 
 use std::collections::VecDeque;
 
-use preheat_core::{Demand, Plan, Prices, Settings, Slots, Span, Time, gigabytes};
+use preheat_core::{Demand, Plan, PolicySpec, Prices, Settings, Slots, Span, Time};
 
 use crate::correction::{Choice, Options, SITUATION_SIZE};
-use crate::history::{History, KEPT_SLOTS};
-use crate::pool_model::PoolModel;
+use crate::dips::Dips;
+use crate::history::{History, KEPT_SLOTS, LEAST_SLOTS};
+use crate::pool_model::{MOST_INSTANCES, PoolModel};
 use crate::profile::Profile;
 use crate::scorecard::Scorecard;
-use crate::timetable::Timetable;
+use crate::steady::Steady;
+use crate::timetable::{Booking, Timetable};
 use crate::{ACTIONS, Decision, Example, Forecast, Inputs, Level, MAX_CORRECTION, Past, State, Transition, Verdict};
 
-const LEAST_SLOTS: usize = 30;
-const LEAST_ACTIVE_SLOTS: u32 = 3;
-/// Dollars for a late call of a function that gets one call in an active minute. It falls as the function
-/// gets busier: a flat price overspends on busy functions, and a price per late share starves them.
-const LATE_PRICE: f64 = 0.0033;
-const LATE_PRICE_SLOPE: f64 = -0.7;
-/// Bounds the work for one function, whatever is forecast.
-const MOST_INSTANCES: u32 = 20_000;
+/// The chance of one more call than a forecast whose median and highest quantile agree.
+const OVERRUN_CHANCE: f64 = 0.002;
 
 pub(crate) struct Tracker {
     pub(crate) settings: Settings,
@@ -32,6 +28,8 @@ pub(crate) struct Tracker {
     timetable: Timetable,
     pending: VecDeque<Pending>,
     errors: Errors,
+    dips: Dips,
+    steady: Steady,
 }
 
 /// A decision on its way through a planning pass.
@@ -70,7 +68,7 @@ struct Errors {
 impl Errors {
     fn late_bias(&self) -> f64 {
         const PRIOR_CALLS: f64 = 3.0;
-        ((self.late_seen + PRIOR_CALLS) / (self.late_modelled + PRIOR_CALLS)).clamp(0.25, 4.0)
+        ((self.late_seen + PRIOR_CALLS) / (self.late_modelled + PRIOR_CALLS)).clamp(0.5, 4.0)
     }
 }
 
@@ -93,6 +91,8 @@ impl Tracker {
             timetable: Timetable::default(),
             pending: VecDeque::new(),
             errors: Errors::default(),
+            dips: Dips::default(),
+            steady: Steady::default(),
         }
     }
 
@@ -118,7 +118,7 @@ impl Tracker {
             Some(pending) if pending.slot == slot && level.is_known() => {
                 let rewards = self.judge(&pending, calls, demand.late, kept_alive);
                 Lesson {
-                    example: Example::new(pending.inputs, level),
+                    example: Example::new(pending.inputs, level).filter(|_| self.settings.policy != PolicySpec::Dqn),
                     transition: pending.next.map(|next| Transition { state: pending.state, rewards, next }),
                 }
             }
@@ -129,7 +129,7 @@ impl Tracker {
     /// Scores a decision against what happened, and returns what each action would have earned.
     fn judge(&mut self, pending: &Pending, calls: f64, late: u32, kept_alive: u32) -> [f32; ACTIONS] {
         let Pending { model, options, warm, .. } = *pending;
-        let outcomes = model.realised(calls, options.most().max(kept_alive));
+        let outcomes = model.realised(calls, options.most().max(kept_alive).max(warm));
         let planned = outcomes[warm as usize];
         let plan_cost = model.price(planned) + model.start_cost(options.previous, warm);
         // Guesses from a function's first few slots were never going to be used, and would count against it for hours.
@@ -155,7 +155,7 @@ impl Tracker {
 
     /// When the first slot that has no count yet, and is still to come, must be decided.
     pub(crate) fn next_due(&self, open_slot: u64) -> Time {
-        let slot = self.timetable.last().map_or(0, |(slot, _)| slot).max(open_slot) + 1;
+        let slot = self.timetable.last().map_or(0, |booking| booking.slot).max(open_slot) + 1;
         (self.slots.start(slot) - self.notice()).floor(self.slots.report_interval())
     }
 
@@ -166,13 +166,13 @@ impl Tracker {
         (now >= self.next_due(open_slot)).then(|| latest.index(self.slots.length))
     }
 
-    pub(crate) fn inputs(&self, slot: u64, open_slot: u64, open_share: f32, has_calendar: bool) -> Inputs {
+    pub(crate) fn inputs(&self, slot: u64, open_slot: u64, open_share: f32, first_minute: Option<u32>) -> Inputs {
         Past {
             closed: self.history.levels(),
             open_calls: self.open.arrivals,
             open_share,
             horizon: (slot - open_slot) as usize,
-            minute: has_calendar.then_some((slot % 60) as u32),
+            minute: first_minute.map(|first| ((slot + u64::from(first)) % 60) as u32),
         }
         .inputs()
     }
@@ -180,30 +180,40 @@ impl Tracker {
     /// Sizes the baseline, and describes the situation to the DQN.
     pub(crate) fn draft(&self, slot: u64, forecast: Forecast, prices: Prices) -> Draft {
         let model = self.pool_model(&forecast, prices);
-        let min = self.settings.min.min(MOST_INSTANCES);
-        let ample = model.ample(forecast.calls[3].into()).max(min).saturating_add_signed(MAX_CORRECTION);
-        let most = ample.min(self.settings.max).min(MOST_INSTANCES);
+        let max = self.settings.max.min(MOST_INSTANCES);
+        let (ample, expected_calls) = (model.ample(forecast.calls[3].into()), forecast.expected_calls());
+        // Calls that have become shorter need fewer instances at the same rate.
+        let steady = self.steady.floor(slot, expected_calls).min(model.ample(expected_calls));
+        let min = self.settings.min.max(steady).max(self.dips.floor(slot, model.start_price / model.unit())).min(max);
+        let most = ample.max(min).saturating_add_signed(MAX_CORRECTION).min(max);
         let costs = model.expected(&forecast, most).into_iter().map(|outcome| model.price(outcome)).collect();
         let choice = Choice { model, min, costs, live: self.open.warm, situation: self.situation(&forecast, &model) };
-        let options = choice.options(self.timetable.last().map_or(self.open.warm, |(_, warm)| warm));
+        let options = choice.options(self.timetable.last().map_or(self.open.warm, |booking| booking.warm));
         Draft { slot, forecast, state: choice.state(&options), choice, options }
     }
 
+    /// What stands in for a forecast where there is none: that the latest load will go on.
+    pub(crate) fn latest_load(&self) -> Forecast {
+        Forecast::certain(self.open.arrivals.max(self.errors.last_calls as u32))
+    }
+
     fn pool_model(&self, forecast: &Forecast, prices: Prices) -> PoolModel {
-        let (slot, duration) = (self.slots.length.as_secs_f64(), self.profile.duration());
-        // In proportion to the slot, so that traffic sped up along with it meets the same decisions.
-        let sliding_price = LATE_PRICE * slot / 60.0 * forecast.calls_if_active().powf(LATE_PRICE_SLOPE);
-        PoolModel {
-            slot,
-            duration,
-            start_time: self.profile.start_time().as_secs_f64(),
-            slo: self.settings.slo.as_secs_f64(),
-            concurrency: self.settings.concurrency,
-            carried_over: f64::from(self.open.running + self.open.queue) * (1.0 - slot / duration).max(0.0),
-            burstiness: self.profile.burstiness(),
-            idle_price: prices.idle * gigabytes(self.settings.memory_mb),
-            late_price: self.settings.late_cost.unwrap_or(sliding_price),
-        }
+        let Self { settings, slots, profile, open, .. } = self;
+        let (start_time, calls) = (profile.start_time(), forecast.calls_if_active());
+        let model = PoolModel::new(settings, *slots, prices, start_time, profile.duration(), calls);
+        let carried_over = f64::from(open.running + open.queue) * (1.0 - model.slot / model.duration).max(0.0);
+        let calls_before = self.pending.back().map_or(0.0, |before| before.expected_calls.round());
+        let calls_before = calls_before.max(open.arrivals.into());
+        PoolModel { carried_over, calls_before, burstiness: profile.burstiness(), ..model }
+    }
+
+    /// The number of calls after which a slot's instances may go, if it is sure enough to pay.
+    fn last_call(&self, forecast: &Forecast, model: &PoolModel) -> Option<u32> {
+        let [_, median, _, most] = forecast.calls.map(|calls| calls.round() as u32);
+        // After n calls, one more is n + 1 times as likely as before any: each of them could have been the last.
+        let risk = OVERRUN_CHANCE * f64::from(most + 1) * model.late_price;
+        let pays = risk < model.unit() && model.start_price < model.unit();
+        (median == most && pays && self.profile.is_intermittent()).then_some(most)
     }
 
     fn situation(&self, forecast: &Forecast, model: &PoolModel) -> [f32; SITUATION_SIZE] {
@@ -221,6 +231,9 @@ impl Tracker {
             (model.late_price / model.unit()).ln_1p() / 3.0,
             (model.duration / model.slot).ln() / 5.0,
             (model.start_time / model.slot).ln_1p(),
+            (self.history.quiet_slots as f64).ln_1p() / 3.0,
+            self.history.active_share.sqrt(),
+            (model.start_price / model.unit()).ln_1p(),
         ]
         .map(|value| value.clamp(-4.0, 4.0) as f32)
     }
@@ -234,9 +247,12 @@ impl Tracker {
         open_slot: u64,
     ) -> (Decision, Option<Plan>) {
         let Draft { slot, forecast, choice, options, state } = draft;
-        let (model, baseline) = (choice.model, options.baseline);
+        let model = choice.model;
+        let by_the_mean = self.settings.policy == PolicySpec::Lstm;
+        let baseline = if by_the_mean { choice.carrying(forecast.expected_calls()) } else { options.baseline };
         let warm = action.map_or(baseline, |action| options.counts[action]);
-        let verdict = if self.history.levels().len() < LEAST_SLOTS || self.history.active_slots < LEAST_ACTIVE_SLOTS {
+        let missing = self.history.missing();
+        let verdict = if missing.slots + missing.active_slots > 0 {
             Verdict::TooLittleHistory
         } else if self.scorecard.is_losing(model.late_price) {
             Verdict::LosingToKeepAlive
@@ -246,6 +262,8 @@ impl Tracker {
             Verdict::Corrected
         };
 
+        self.steady.chosen(slot, if by_the_mean { 0 } else { warm }, options.reference, forecast.expected_calls());
+        self.dips.wanted(slot, options.reference);
         if let Some(before) = self.pending.back_mut().filter(|before| action.is_some() && before.slot + 1 == slot) {
             before.next = Some(before.options.counts.map(|count| choice.state(&choice.options(count))));
         }
@@ -263,13 +281,16 @@ impl Tracker {
         });
         if self.timetable.last().is_none() {
             // After a restart this plan replaces one that we know nothing of, so the pool is held until its slot.
-            self.timetable.set(open_slot, self.open.warm, open_slot);
+            self.timetable.book(Booking { slot: open_slot, warm: self.open.warm, until_calls: None });
         }
-        self.timetable.set(slot, warm, open_slot);
+        let until_calls = self.last_call(&forecast, &model).filter(|_| warm > 0 && !by_the_mean);
+        self.timetable.forget_before(open_slot);
+        self.timetable.book(Booking { slot, warm, until_calls });
 
         let Scorecard { plan: plan_score, keep_alive: keep_alive_score, .. } = self.scorecard;
         let late_price = model.late_price;
-        let decision = Decision { verdict, warm, baseline, forecast, late_price, plan_score, keep_alive_score };
+        let decision =
+            Decision { verdict, warm, baseline, forecast, late_price, plan_score, keep_alive_score, missing };
         (decision, acted.then(|| self.timetable.plan(self.slots, self.profile.lead())))
     }
 }

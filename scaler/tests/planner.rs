@@ -95,7 +95,10 @@ fn a_function_falls_back_until_it_has_enough_history() {
     let early = rig.run(20, 1).unwrap();
     assert_eq!((early.decision.verdict, early.plan), (Verdict::TooLittleHistory, None));
     let later = rig.run(20, 1).unwrap();
-    assert_eq!((later.decision.verdict, later.plan.unwrap().at(later.slot_start).0), (Verdict::Forecast, Some(1)));
+    assert_eq!(
+        (later.decision.verdict, later.plan.unwrap().at(later.slot_start).0.map(|step| step.warm)),
+        (Verdict::Forecast, Some(1))
+    );
 }
 
 #[test]
@@ -177,7 +180,10 @@ fn the_first_plan_after_a_restart_holds_the_pool_until_its_slot() {
     }
     let advice = rig.planner.plan(rig.planner.next_due()).remove(0);
     let plan = advice.plan.unwrap();
-    assert_eq!([advice.slot_start - Span::SECOND, advice.slot_start].map(|time| plan.at(time).0), [Some(5), Some(0)]);
+    assert_eq!(
+        [advice.slot_start - Span::SECOND, advice.slot_start].map(|time| plan.at(time).0.map(|step| step.warm)),
+        [Some(5), Some(0)]
+    );
 }
 
 #[test]
@@ -186,4 +192,35 @@ fn a_function_that_has_been_quiet_for_days_is_forgotten() {
     rig.run(1, 1);
     assert!(rig.run(2900, 0).is_some());
     assert_eq!((rig.run(100, 0), rig.planner.next_due()), (None, Time::NEVER));
+}
+
+#[test]
+fn a_timers_instance_is_released_after_its_call_unless_lateness_or_starts_are_dear() {
+    let dear = [
+        Settings { late_cost: Some(1.0), ..Settings::default() },
+        Settings { start_cost: 1e-4, ..Settings::default() },
+    ];
+    let cases = [(Settings::default(), 4, true), (Settings::default(), 0, false)];
+    for (settings, quiet_slots, is_released) in cases.into_iter().chain(dear.map(|settings| (settings, 4, false))) {
+        let mut rig = Rig::new(settings, 0.9);
+        let mut advice = None;
+        for _ in 0..40 {
+            rig.run(quiet_slots, 0);
+            advice = rig.run(1, 1);
+        }
+        let Advice { slot_start, plan, .. } = advice.unwrap();
+        assert_eq!(plan.unwrap().at(slot_start).0.unwrap().until_calls, is_released.then_some(1));
+    }
+}
+
+#[test]
+fn the_ablations_go_without_the_forecast_or_without_the_prices() {
+    for (policy, warm, examples_are_kept) in
+        [(PolicySpec::Forecast, 1, true), (PolicySpec::Lstm, 0, true), (PolicySpec::Dqn, 1, false)]
+    {
+        let mut rig = Rig::new(Settings { policy, ..Settings::default() }, 0.3);
+        let decision = rig.run(5, 2).unwrap().decision;
+        assert_eq!((decision.warm, !rig.script.lock().unwrap().examples.is_empty()), (warm, examples_are_kept));
+        assert_eq!(decision.forecast == Forecast::certain(2), policy == PolicySpec::Dqn);
+    }
 }

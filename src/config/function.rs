@@ -36,6 +36,7 @@ pub(super) struct FunctionTable {
     memory_mb: Option<u32>,
     slo: Option<Span>,
     late_cost: Option<f64>,
+    start_cost: Option<f64>,
 }
 
 impl FunctionTable {
@@ -56,6 +57,7 @@ impl FunctionTable {
             memory_mb: self.memory_mb.unwrap_or(base.memory_mb),
             slo: self.slo.unwrap_or(base.slo),
             late_cost: self.late_cost.or(base.late_cost),
+            start_cost: self.start_cost.unwrap_or(base.start_cost),
         };
         let Settings { min, max, .. } = settings;
         let check = |holds: bool, key: &str, expected: &str| {
@@ -68,13 +70,14 @@ impl FunctionTable {
         check((1..=MOST_INSTANCES).contains(&max), "max", &format!("1 to {MOST_INSTANCES} instances, found {max}"))?;
         check(min <= max || self.min.is_none(), "min", &format!("at most `max`, which is {max}, found {min}"))?;
         check(min <= max, "max", &format!("at least `min`, which is {min}, found {max}"))?;
+        let replay_only =
+            format!("hprl-cas, forecast, keep-alive, kpa or hpaqt; {} is only for replays", settings.policy);
+        check(settings.policy.runs_live(), "policy", &replay_only)?;
         check(settings.queue > 0, "queue", "at least 1, since a call has to wait through a cold start")?;
         check(settings.memory_mb > 0, "memory_mb", "at least 1")?;
-        check(
-            settings.late_cost.is_none_or(|cost| cost.is_finite() && cost >= 0.0),
-            "late_cost",
-            "dollars, 0 or more",
-        )?;
+        for (key, cost) in [("late_cost", settings.late_cost.unwrap_or(0.0)), ("start_cost", settings.start_cost)] {
+            check(cost.is_finite() && cost >= 0.0, key, "dollars, 0 or more")?;
+        }
         for (key, timeout) in
             [("start_timeout", settings.start_timeout), ("response_timeout", settings.response_timeout)]
         {

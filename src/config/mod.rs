@@ -7,7 +7,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -27,6 +27,7 @@ pub(crate) struct Config {
     pub(crate) recording: Recording,
     pub(crate) slots: Slots,
     device: Device,
+    weights: Option<PathBuf>,
     prices: Prices,
     pub(crate) functions: Vec<Function>,
 }
@@ -54,6 +55,7 @@ struct File {
 struct ScalerTable {
     slot: Option<Span>,
     device: Device,
+    weights: Option<PathBuf>,
     idle_price: Option<f64>,
 }
 
@@ -94,17 +96,30 @@ impl Config {
             return Err(source.error(&["scaler", "idle_price"], "expected dollars per GB-second, above 0"));
         }
 
+        let weights = file.scaler.weights.map(|weights| folder.join(weights));
+        if let Some(missing) = weights.as_ref().filter(|weights| !weights.is_file()) {
+            let expected = format_args!("expected a file of `preheat train`, found none at {}", missing.display());
+            return Err(source.error(&["scaler", "weights"], expected));
+        }
+
         let default_settings = file.defaults.settings(&Settings::default(), &source, &["defaults"])?;
         let defaults = (file.defaults, default_settings);
         let functions =
             file.functions.into_iter().map(|(name, table)| table.resolve(&name, &defaults, folder, &source));
         let functions = functions.collect::<Result<_>>()?;
         let (recording, device) = (file.recording, file.scaler.device);
-        Ok(Self { listen, database, recording, slots: Slots { length: slot }, device, prices, functions })
+        Ok(Self { listen, database, recording, slots: Slots { length: slot }, device, weights, prices, functions })
     }
 
     pub(crate) fn scaler_job(&self, supervised: bool) -> ScalerJob {
         let Self { database, slots, device, prices, .. } = self;
-        ScalerJob { database: database.expose(), slot: slots.length, device: *device, prices: *prices, supervised }
+        ScalerJob {
+            database: database.expose(),
+            slot: slots.length,
+            device: *device,
+            weights: self.weights.clone(),
+            prices: *prices,
+            supervised,
+        }
     }
 }

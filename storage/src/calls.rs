@@ -1,10 +1,11 @@
 //! The `invocations` table, and the count of calls that got no row in it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use preheat_core::{Span, Time};
 
-use crate::sql::{Insert, instant, length};
+use crate::sql::{Insert, instant, length, to_span, to_time};
 use crate::{Result, Store};
 
 const INVOCATIONS: Insert = Insert {
@@ -35,6 +36,19 @@ pub struct Call {
     pub instance: Option<u32>,
 }
 
+/// As much of a stored call as replaying it takes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredCall {
+    /// It rises as rows are added.
+    pub id: i64,
+    /// The function's name.
+    pub function: String,
+    /// When it reached the gateway.
+    pub arrived: Time,
+    /// Its time on an instance, if it got one.
+    pub duration: Option<Span>,
+}
+
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Outcome {
@@ -61,6 +75,26 @@ impl Outcome {
 }
 
 impl Store {
+    /// Up to `limit` calls that follow the one with this id.
+    pub async fn calls_after(&self, id: i64, limit: u32) -> Result<Vec<StoredCall>> {
+        const PAGE: &str = "SELECT id, function, arrived_us, duration_us, COALESCE(instance, -1) FROM invocations \
+            WHERE id > $1 ORDER BY id LIMIT $2";
+        let decode = |(id, function, arrived, duration, instance): (i64, String, i64, i64, i64)| StoredCall {
+            id,
+            function,
+            arrived: to_time(arrived),
+            duration: (instance >= 0).then(|| to_span(duration)),
+        };
+        let page = sqlx::query_as(PAGE).bind(id).bind(i64::from(limit));
+        self.with(async |pool| Ok(page.fetch_all(pool).await?.into_iter().map(decode).collect())).await
+    }
+
+    /// Those whose rows of calls are only a sample.
+    pub async fn functions_with_unrecorded_calls(&self) -> Result<HashSet<String>> {
+        let names = sqlx::query_scalar("SELECT DISTINCT function FROM unrecorded_calls");
+        self.with(async |pool| Ok(names.fetch_all(pool).await?.into_iter().collect())).await
+    }
+
     /// Adds rows, and counts of calls that have none. A batch number that was stored before is ignored,
     /// so a write whose reply was lost can be repeated.
     pub async fn add_calls(&self, now: Time, batch: u64, calls: &[Call], unrecorded: &[(Arc<str>, u64)]) -> Result<()> {

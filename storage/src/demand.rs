@@ -67,6 +67,13 @@ impl Store {
         .await
     }
 
+    /// Every slot length that demand has been counted in.
+    pub async fn slot_lengths(&self) -> Result<Vec<Slots>> {
+        let lengths = sqlx::query_scalar("SELECT DISTINCT slot_us FROM coverage WHERE slot_us > 0 ORDER BY slot_us");
+        let slots = |micros: i64| Slots { length: to_span(micros) };
+        self.with(async |pool| Ok(lengths.fetch_all(pool).await?.into_iter().map(slots).collect())).await
+    }
+
     /// Up to `limit` watched slots of this length that start at or after `from`, in order, summed over runs.
     pub async fn demand(&self, slots: Slots, from: Time, limit: u32) -> Result<Vec<SlotDemand>> {
         const COVERED: &str = "SELECT slot_start_us, CAST(SUM(covered_us) AS BIGINT) FROM coverage \

@@ -16,6 +16,9 @@ pub enum Error {
         /// This program's.
         known: i64,
     },
+    /// It was only to be read, and no gateway has used it.
+    #[error("it is not a database of Preheat's")]
+    Foreign,
     /// The database did not answer in time.
     #[error("it did not answer in time")]
     TimedOut,
@@ -34,7 +37,7 @@ impl Error {
     /// Whether it takes a person to mend, as opposed to a database that is locked, full or away.
     pub fn is_permanent(&self) -> bool {
         match self {
-            Self::Newer { .. } | Self::Damaged(_) => true,
+            Self::Newer { .. } | Self::Foreign | Self::Damaged(_) => true,
             Self::TimedOut => false,
             Self::Sql(error)
             | Self::Migration(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _)) => {

@@ -14,7 +14,7 @@ mod retention;
 mod sql;
 mod store;
 
-pub use calls::{Call, Outcome};
+pub use calls::{Call, Outcome, StoredCall};
 pub use database::Database;
 pub use error::{Error, Result};
 pub use functions::StoredFunction;

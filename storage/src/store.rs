@@ -54,38 +54,58 @@ impl Store {
         self.migrated.get_or_try_init(|| self.migrate()).await.copied()
     }
 
+    /// In place of [`open`](Self::open), for a reader: it creates nothing, and refuses a database that is not ours.
+    pub async fn open_as_it_is(&self) -> Result<()> {
+        let check = async {
+            let mut connection = self.connect().await?;
+            let has_schema = tokio::time::timeout(OPERATION_TIMEOUT, self.has_schema(&mut connection)).await;
+            connection.close().await?;
+            if has_schema.map_err(|_| Error::TimedOut)?? { Ok(()) } else { Err(Error::Foreign) }
+        };
+        self.migrated.get_or_try_init(|| check).await.copied()
+    }
+
     /// Waits for operations under way, and disconnects.
     pub async fn close(&self) {
         self.pool.close().await;
     }
 
+    async fn connect(&self) -> Result<AnyConnection> {
+        Ok(tokio::time::timeout(CONNECT_TIMEOUT, self.options.connect()).await.map_err(|_| Error::TimedOut)??)
+    }
+
     async fn migrate(&self) -> Result<()> {
-        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, self.options.connect());
-        let mut connection = connecting.await.map_err(|_| Error::TimedOut)??;
+        let mut connection = self.connect().await?;
         let migrating = tokio::time::timeout(MIGRATION_TIMEOUT, self.migrate_on(&mut connection));
         let migrated = migrating.await.map_err(|_| Error::TimedOut)?;
         migrated.and(connection.close().await.map_err(Error::from))
     }
 
-    async fn migrate_on(&self, connection: &mut AnyConnection) -> Result<()> {
-        let (migrations, has_history) = match self.database {
-            Database::Sqlite(_) => (&SQLITE_MIGRATIONS, "SELECT 1 FROM sqlite_master WHERE name = '_sqlx_migrations'"),
-            Database::Postgres(_) => {
-                (&POSTGRES_MIGRATIONS, "SELECT 1 WHERE to_regclass('_sqlx_migrations') IS NOT NULL")
-            }
+    fn migrations(&self) -> &'static Migrator {
+        if matches!(self.database, Database::Sqlite(_)) { &SQLITE_MIGRATIONS } else { &POSTGRES_MIGRATIONS }
+    }
+
+    /// Whether it has had any migration. A version from a later release is an error.
+    async fn has_schema(&self, connection: &mut AnyConnection) -> Result<bool> {
+        let has_history = match self.database {
+            Database::Sqlite(_) => "SELECT 1 FROM sqlite_master WHERE name = '_sqlx_migrations'",
+            Database::Postgres(_) => "SELECT 1 WHERE to_regclass('_sqlx_migrations') IS NOT NULL",
         };
-        let known = migrations.iter().map(|migration| migration.version).max().unwrap_or(0);
-        if connection.fetch_optional(has_history).await?.is_some() {
-            let latest = sqlx::query_scalar("SELECT COALESCE(MAX(version), 0) FROM _sqlx_migrations");
-            let found: i64 = latest.fetch_one(&mut *connection).await?;
-            if found > known {
-                return Err(Error::Newer { found, known });
-            }
+        if connection.fetch_optional(has_history).await?.is_none() {
+            return Ok(false);
         }
+        let known = self.migrations().iter().map(|migration| migration.version).max().unwrap_or(0);
+        let latest = sqlx::query_scalar("SELECT COALESCE(MAX(version), 0) FROM _sqlx_migrations");
+        let found: i64 = latest.fetch_one(&mut *connection).await?;
+        if found > known { Err(Error::Newer { found, known }) } else { Ok(true) }
+    }
+
+    async fn migrate_on(&self, connection: &mut AnyConnection) -> Result<()> {
+        self.has_schema(connection).await?;
         if matches!(self.database, Database::Sqlite(_)) {
             connection.execute("PRAGMA journal_mode = WAL").await?;
         }
-        migrations.run_direct(None, connection, false).await.map_err(Error::Migration)
+        self.migrations().run_direct(None, connection, false).await.map_err(Error::Migration)
     }
 
     /// Runs one operation on an open database, within a deadline.

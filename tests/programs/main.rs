@@ -2,9 +2,11 @@
 #![allow(clippy::unwrap_used)]
 
 mod database;
+mod own_traffic;
 #[path = "../../storage/tests/storage/postgres_server.rs"]
 mod postgres_server;
 mod processes;
 mod replay;
+mod report;
 mod running;
 mod scaling;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::running::*;
 
 /// Four hours of a timer and of a steady function.
-fn trace_in(site: &Site) -> PathBuf {
+pub(crate) fn trace_in(site: &Site) -> PathBuf {
     let row = |cell: fn(u32) -> u32| (1..=240).map(|minute| cell(minute).to_string()).collect::<Vec<_>>().join(",");
     let [minutes, timer, steady] = [row(|minute| minute), row(|minute| (minute % 15 == 0).into()), row(|_| 20)];
     std::fs::write(site.path("trace.csv"), format!("HashFunction,{minutes}\ntimer,{timer}\nsteady,{steady}\n"))
@@ -16,11 +16,11 @@ fn trace_in(site: &Site) -> PathBuf {
     site.path("trace.csv")
 }
 
-fn replay(program: impl AsRef<Path>, trace: &Path, arguments: &str) -> Output {
+pub(crate) fn replay(program: impl AsRef<Path>, trace: &Path, arguments: &str) -> Output {
     Command::new(program.as_ref()).arg("replay").arg(trace).args(arguments.split_whitespace()).output().unwrap()
 }
 
-fn policies(output: &Output) -> Vec<Value> {
+pub(crate) fn policies(output: &Output) -> Vec<Value> {
     assert!(output.status.success(), "{}", text(&output.stderr));
     serde_json::from_slice::<Value>(&output.stdout).unwrap()["policies"].as_array().unwrap().clone()
 }
@@ -63,6 +63,10 @@ fn bad_arguments_fail_with_their_cause_and_print_no_result() {
         ("--policy magic", "one of hprl-cas"),
         ("--score-from 8d", "leaves nothing of a trace of 4h"),
         ("--score-from 8", "with a unit"),
+        ("--report notes.txt", "ends in .html"),
+        ("--pick sample", "sample:N"),
+        ("--min 3 --max 2", "above --max"),
+        ("--live http://127.0.0.1:1 --speed 7", "divides 60"),
         ("--export out", "exactly one --policy"),
         ("--weights /no/such/file", "cannot use the weights in /no/such/file"),
     ] {
@@ -89,6 +93,37 @@ fn training_is_repeatable_and_its_weights_replay() {
     assert_ne!(
         policies(&replay(PREHEAT, &trace, &with_them)),
         policies(&replay(PREHEAT, &trace, "--json --policy hprl-cas"))
+    );
+}
+
+#[test]
+fn fine_tuning_and_the_model_without_recurrence_are_measured_beside_simple_forecasts() {
+    let site = Site::new(SQLITE, "");
+    trace_in(&site);
+    let run = |arguments: &str| {
+        let output = Command::new(PREHEAT).args(arguments.split(' ')).current_dir(site.path("")).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        output.stdout
+    };
+    run("train trace.csv@2h --steps 20 --fine-tune --out tuned");
+    run("train trace.csv@2h --steps 20 --no-recurrence --out flat");
+    let found: Value =
+        serde_json::from_slice(&run("accuracy trace.csv --score-from 2h --weights tuned --weights flat --json"))
+            .unwrap();
+    let [last_value, shipped, tuned, flat] =
+        [0, 1, 2, 3].map(|row| found["forecasters"][row]["brier"].as_f64().unwrap());
+    // The timer fools the last value as it fires and just after: 16 of 240 forecasts.
+    assert!((last_value - 16.0 / 240.0).abs() < 1e-9, "{found}");
+    assert!(shipped < last_value / 10.0 && tuned < last_value / 10.0 && tuned != shipped && flat > tuned, "{found}");
+}
+
+#[test]
+fn every_policy_serves_every_call() {
+    let site = Site::new(SQLITE, "");
+    let results =
+        policies(&replay(PREHEAT, &trace_in(&site), "--json --sweep --policy lstm --policy dqn --policy forecast"));
+    assert!(
+        results.len() > 40 && results.iter().all(|result| result["active_minutes"] == 256 && result["calls"] == 4816)
     );
 }
 

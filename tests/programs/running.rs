@@ -89,7 +89,7 @@ impl Site {
 pub(crate) struct Running {
     child: Child,
     log: Arc<Mutex<String>>,
-    url: String,
+    pub(crate) url: String,
 }
 
 impl Running {
@@ -154,9 +154,11 @@ impl Drop for Running {
     }
 }
 
+/// Its sockets stay open until its last thread has gone.
 pub(crate) fn is_alive(pid: &Pid) -> bool {
-    let stat = std::fs::read_to_string(Path::new("/proc").join(pid.as_raw_pid().to_string()).join("stat"));
-    stat.is_ok_and(|stat| !stat.contains(") Z "))
+    let threads = Path::new("/proc").join(pid.as_raw_pid().to_string()).join("task").read_dir();
+    let mut stats = threads.into_iter().flatten().flatten().map(|thread| thread.path().join("stat"));
+    stats.any(|stat| std::fs::read_to_string(stat).is_ok_and(|stat| !stat.contains(") Z ")))
 }
 
 pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {

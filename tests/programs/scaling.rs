@@ -78,7 +78,39 @@ fn a_model_survives_a_restart_and_a_corrupt_one_is_set_aside() {
     let latest = site.number("SELECT MAX(id) FROM models");
     site.execute("UPDATE models SET weights = substr(weights, 1, 5000) WHERE id = (SELECT MAX(id) FROM models)");
     let scaler = site.start("scaler");
-    scaler.wait_for_log(&format!("WARN model checkpoint {latest} is corrupt and has been set aside"));
+    scaler.wait_for_log(&format!("WARN model checkpoint {latest} cannot be used, and has been set aside"));
     scaler.wait_for_log(&format!("restored model checkpoint {}", latest - 1));
     assert_eq!(site.number("SELECT id FROM models WHERE set_aside IS NOT NULL"), latest);
+}
+
+#[test]
+fn case_30_status_says_what_a_history_lacks() {
+    let site = Site::new(SQLITE, "[functions.never]\n[functions.once]");
+    let (mut gateway, _scaler) = (site.start("gateway"), site.start("scaler"));
+    let says = |words: &str| eventually(words, || text(&site.run("status").stdout).contains(words));
+    gateway.call("once");
+    says("no call yet");
+    says("more slot(s) of history and 2 more slot(s) with calls.");
+
+    assert!(gateway.end(Signal::TERM));
+    sleep(Duration::from_secs(3));
+    let _gateway = site.start("gateway");
+    says("once: no gateway watched ");
+}
+
+#[test]
+fn hpaqt_serves_live_and_its_q_table_survives_a_restart() {
+    let site = Site::new(SQLITE, "[functions.f]\npolicy = 'hpaqt:p95=2s'");
+    let mut gateway = site.start("gateway");
+    let table = || text(&site.run("status").stdout).lines().filter(|line| line.contains('%')).collect::<String>();
+    eventually("a minute of learning", || !gateway.call("f?sleep=0.5").is_empty() && table().contains("50%  Q ="));
+    assert!(gateway.end(Signal::TERM));
+    let learnt = table();
+
+    let gateway = site.start("gateway");
+    gateway.call("f");
+    eventually("the new pool's status", || {
+        site.number("SELECT COUNT(*) FROM functions WHERE status LIKE '%\"ready\":1%'") == 1
+    });
+    assert_eq!(table(), learnt);
 }

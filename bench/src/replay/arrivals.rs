@@ -1,4 +1,4 @@
-//! Spreads each minute's calls over the minute.
+//! A function's single calls: those of a log as they are, and counts spread over their minute.
 
 use std::hash::Hasher;
 
@@ -8,70 +8,84 @@ use rand_pcg::Pcg64Mcg;
 
 use super::ReplayModel;
 use crate::Function;
-use crate::trace::Durations;
+use crate::trace::{Durations, LoggedCall};
 
 /// A function's calls in order of time. They depend on the seed, its name and the minute alone, so
 /// every policy meets the same calls, and changing one minute moves no other.
-pub(super) struct Arrivals<'a> {
+pub(crate) struct Arrivals<'a> {
     function: &'a Function,
     model: &'a ReplayModel,
     minutes: std::slice::Iter<'a, (u32, u32)>,
     minute_starts: Time,
-    durations: Option<&'a Durations>,
+    duration: Span,
+    /// Set where durations are drawn.
+    percentiles: Option<&'a Durations>,
     /// Microseconds into the minute, the next call last.
     offsets: Vec<u32>,
+    /// This minute's calls that are still to come, if a log has them.
+    logged: &'a [LoggedCall],
     random: Pcg64Mcg,
 }
 
 impl<'a> Arrivals<'a> {
-    pub(super) fn new(function: &'a Function, model: &'a ReplayModel) -> Self {
+    pub(crate) fn new(function: &'a Function, model: &'a ReplayModel) -> Self {
         let mut arrivals = Self {
             function,
             model,
             minutes: function.calls.iter(),
             minute_starts: Time::ZERO,
-            durations: None,
+            duration: Span::ZERO,
+            percentiles: None,
             offsets: Vec::new(),
+            logged: &[],
             random: Pcg64Mcg::seed_from_u64(0),
         };
         arrivals.refill();
         arrivals
     }
 
-    pub(super) fn next_at(&self) -> Time {
+    pub(crate) fn next_at(&self) -> Time {
         self.offsets.last().map_or(Time::NEVER, |&offset| self.minute_starts + Span::from_micros(offset.into()))
     }
 
     /// Moves past the next call, and returns how long it takes.
-    pub(super) fn take(&mut self) -> Span {
-        let duration = match self.durations {
-            Some(durations) if self.model.draw_durations => draw(durations, self.random.random()),
-            Some(durations) => durations.average,
-            None => self.model.duration.max(Span::from_millis(1)),
-        };
+    pub(crate) fn take(&mut self) -> Span {
+        let own = self.logged.split_off_first().and_then(|call| call.duration);
+        let own = own.or_else(|| self.percentiles.map(|durations| draw(durations, self.random.random())));
+        let duration = own.map_or(self.duration, |duration| self.model.sped_up(duration));
         self.offsets.pop();
-        self.refill();
+        if self.offsets.is_empty() {
+            self.refill();
+        }
         duration
     }
 
     fn refill(&mut self) {
-        while self.offsets.is_empty()
-            && let Some(&(minute, calls)) = self.minutes.next()
-        {
-            let mut seed = hasher(&self.function.name);
-            seed.write(&self.model.seed.to_le_bytes());
-            seed.write(&minute.to_le_bytes());
-            self.random = Pcg64Mcg::seed_from_u64(seed.finish());
-            self.minute_starts = Time::ZERO + Span::MINUTE * minute.into();
-            self.durations = self.function.durations_at(minute);
-            self.offsets.extend((0..calls).map(|_| self.random.random_range(0..Span::MINUTE.as_micros() as u32)));
+        let Some(&(minute, calls)) = self.minutes.find(|minute| minute.1 > 0) else { return };
+        let mut seed = hasher(&self.function.name);
+        seed.write(&self.model.seed.to_le_bytes());
+        seed.write(&minute.to_le_bytes());
+        self.random = Pcg64Mcg::seed_from_u64(seed.finish());
+        self.minute_starts = self.model.slots().start(minute.into());
+        self.duration = self.model.duration_of(self.function, minute);
+        self.percentiles = self.function.durations_at(minute).filter(|_| self.model.draw_durations);
+
+        let minute_micros = Span::MINUTE.as_micros();
+        self.logged = self.function.logged_in(minute);
+        if self.logged.is_empty() {
+            self.offsets.extend((0..calls).map(|_| self.random.random_range(0..minute_micros as u32)));
             self.offsets.sort_unstable_by(|a, b| b.cmp(a));
+        } else {
+            self.offsets.extend(self.logged.iter().rev().map(|call| (call.arrived.as_micros() % minute_micros) as u32));
+        }
+        if self.model.speed > 1 {
+            self.offsets.iter_mut().for_each(|offset| *offset /= self.model.speed);
         }
     }
 }
 
 /// A hash that is the same on every machine and in every release, begun with a function's name.
-pub(super) fn hasher(name: &str) -> fnv::FnvHasher {
+pub(crate) fn hasher(name: &str) -> fnv::FnvHasher {
     let mut hasher = fnv::FnvHasher::default();
     hasher.write(name.as_bytes());
     hasher

@@ -1,61 +1,79 @@
 //! Drives one function's pool with a virtual clock, jumping from event to event.
 
-use std::cmp::Ordering;
-use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 
-use preheat_core::{
-    Action, Admission, Demand, Exit, InstanceId, Lease, Plan, Pool, Settings, Span, Time, Usage, gigabytes,
-};
+use preheat_core::{Action, Admission, Demand, Exit, InstanceId, Lease, Plan, PolicySpec, Pool, Slots, Span, Time};
+use preheat_scaler::oracle_plan;
 
 use super::arrivals::Arrivals;
 use super::export::{CallRow, InstanceRow, Rows};
-use super::{Figures, Replay, SLOTS};
+use super::running::Running;
+use super::tally::Tally;
+use super::{FunctionOutcome, ReplayModel};
 use crate::Function;
 
+/// For policies that count nothing by the slot, and whose demand records nobody would read.
+const ONE_SLOT: Slots = Slots { length: Span::from_micros(u64::MAX / 2) };
+
 pub(super) struct Driver<'a> {
-    replay: &'a Replay<'a>,
+    model: &'a ReplayModel,
     pub(super) function: &'a Function,
     pub(super) memory_mb: u32,
+    start_time: Span,
     /// A waiting call is just its duration, and when it arrived.
     pool: Pool<(Span, Time)>,
     now: Time,
     arrivals: Arrivals<'a>,
-    running: BinaryHeap<Running>,
+    running: Running,
     /// Every start takes the same time, so these are in order.
     starting: VecDeque<(Time, InstanceId)>,
     plans: VecDeque<(Time, Plan)>,
-    /// The edges of the scored window that are still to come, and the usage at those that have passed.
-    edges: VecDeque<Time>,
-    usage_at_edges: Vec<Usage>,
-    figures: Figures,
+    /// Those that are still to come.
+    edges: &'a [Time],
+    pub(super) tally: Tally,
+    most_instances: u32,
     /// Kept only for an export.
     pub(super) rows: Option<Rows>,
     started: HashMap<InstanceId, Time>,
 }
 
-struct Running {
-    ends: Time,
-    lease: Lease,
-}
-
 impl<'a> Driver<'a> {
-    pub(super) fn new(replay: &'a Replay<'a>, function: &'a Function, settings: Settings) -> Self {
-        Self {
-            replay,
+    pub(super) fn new(
+        model: &'a ReplayModel,
+        function: &'a Function,
+        policy: PolicySpec,
+        edges: &'a [Time],
+        keeps_rows: bool,
+    ) -> Self {
+        let (settings, start_time) = (model.settings(function, policy), model.start_time_of(function));
+        let slots = if policy.needs_scaler() || policy == PolicySpec::Oracle { model.slots() } else { ONE_SLOT };
+        let mut plans = VecDeque::new();
+        if policy == PolicySpec::Oracle {
+            let demand = function
+                .calls
+                .iter()
+                .map(|&(minute, calls)| (minute.into(), calls, model.duration_of(function, minute)));
+            plans.push_back((Time::ZERO, oracle_plan(&settings, slots, model.prices(), start_time, demand)));
+        }
+        let mut driver = Self {
+            model,
             function,
             memory_mb: settings.memory_mb,
-            pool: Pool::new(Time::ZERO, settings, SLOTS),
+            start_time,
+            tally: Tally::new(settings.clone(), model.slots(), edges),
+            pool: Pool::new(Time::ZERO, settings, slots),
             now: Time::ZERO,
-            arrivals: Arrivals::new(function, replay.model),
-            running: BinaryHeap::new(),
+            arrivals: Arrivals::new(function, model),
+            running: Running::default(),
             starting: VecDeque::new(),
-            plans: VecDeque::new(),
-            edges: [replay.score_from, replay.trace.end()].into(),
-            usage_at_edges: Vec::new(),
-            figures: Figures::default(),
-            rows: replay.export.is_some().then(Rows::default),
+            plans,
+            most_instances: 0,
+            edges,
+            rows: keeps_rows.then(Rows::default),
             started: HashMap::new(),
-        }
+        };
+        driver.perform_actions();
+        driver
     }
 
     /// Has the pool receive a plan at a later time.
@@ -64,35 +82,38 @@ impl<'a> Driver<'a> {
     }
 
     /// Runs everything before `until`, and returns what a gateway would then report.
-    pub(super) fn advance(&mut self, until: Time) -> Vec<(Time, Demand)> {
-        while let Some(edge) = self.edges.pop_front_if(|edge| *edge <= until) {
+    pub(super) fn advance(&mut self, until: Time) -> impl Iterator<Item = (Time, Demand)> {
+        while let Some((&edge, later)) = self.edges.split_first().filter(|(edge, _)| **edge <= until) {
             while self.step(edge) {}
-            self.usage_at_edges.push(self.pool.usage(edge));
+            self.tally.edge(self.pool.usage(edge));
+            self.edges = later;
         }
         while self.step(until) {}
         self.now = until;
-        self.pool.take_demand(until).collect()
+        self.pool.take_demand(until)
     }
 
     /// Lets the calls and starts under way at the trace's end finish, then stops every instance.
-    pub(super) fn finish(&mut self) -> Figures {
-        while self.pool.status().waiting > 0 && self.step(Time::NEVER) {}
-        let last_call = self.running.iter().map(|call| call.ends).max();
-        if let Some(last) = last_call.max(self.starting.back().map(|start| start.0)) {
+    pub(super) fn finish(&mut self) -> FunctionOutcome {
+        let q_table = self.pool.status().q_table;
+        while self.pool.waiting() > 0 && self.step(Time::NEVER) {}
+        if let Some(last) = self.running.last_end().max(self.starting.back().map(|start| start.0)) {
             while self.step(last + Span::from_micros(1)) {}
         }
         self.pool.close(self.now);
         self.perform_actions();
-
-        let usage = self.usage_at_edges[1] - self.usage_at_edges[0];
-        let (prices, gigabytes) = (self.replay.model.prices(), gigabytes(self.memory_mb));
-        let idle_usd = usage.idle.as_secs_f64() * gigabytes * prices.idle;
-        Figures { idle_usd, cost_usd: idle_usd + usage.busy.as_secs_f64() * gigabytes * prices.busy, ..self.figures }
+        let timeline = std::mem::take(&mut self.tally.timeline);
+        FunctionOutcome {
+            figures: self.tally.figures(self.model.prices()),
+            timeline,
+            most_instances: self.most_instances,
+            q_table,
+        }
     }
 
     /// Handles the next event if it is before `limit`. At one instant, instances come free before calls arrive.
     fn step(&mut self, limit: Time) -> bool {
-        let ends = self.running.peek().map_or(Time::NEVER, |call| call.ends);
+        let ends = self.running.next_end();
         let ready = self.starting.front().map_or(Time::NEVER, |start| start.0);
         let plan = self.plans.front().map_or(Time::NEVER, |plan| plan.0);
         let arrives = self.arrivals.next_at();
@@ -102,9 +123,9 @@ impl<'a> Driver<'a> {
         }
         self.now = now;
         if ends == now
-            && let Some(call) = self.running.pop()
+            && let Some(lease) = self.running.pop(now)
         {
-            self.pool.finish(now, call.lease);
+            self.pool.finish(now, lease);
         } else if let Some((_, id)) = self.starting.pop_front_if(|_| ready == now) {
             self.pool.instance_ready(now, id);
         } else if let Some((_, plan)) = self.plans.pop_front_if(|_| plan == now) {
@@ -120,11 +141,11 @@ impl<'a> Driver<'a> {
 
     fn arrive(&mut self) {
         let call = (self.arrivals.take(), self.now);
-        self.figures.calls += self.scores(self.now);
+        self.tally.arrived(self.now);
         match self.pool.arrive(self.now, || call) {
             Admission::Dispatched(lease) => self.run(call.0, lease),
             Admission::Queued(_) => {}
-            Admission::Refused(_) => self.figures.refused_calls += self.scores(self.now),
+            Admission::Refused(_) => self.tally.refused(self.now),
         }
     }
 
@@ -132,15 +153,16 @@ impl<'a> Driver<'a> {
         while let Some(action) = self.pool.poll_action() {
             match action {
                 Action::Dispatch((duration, _), lease) => self.run(duration, lease),
-                Action::Refuse((_, arrived), _) => self.figures.refused_calls += self.scores(arrived),
+                Action::Refuse((_, arrived), _) => self.tally.refused(arrived),
                 Action::Start(id) => {
-                    self.figures.starts += self.scores(self.now);
-                    self.starting.push_back((self.now + self.replay.model.start_time, id));
+                    self.tally.started(self.now);
+                    self.most_instances = self.most_instances.max(self.pool.warm());
+                    self.starting.push_back((self.now + self.start_time, id));
                     self.started.extend(self.rows.is_some().then_some((id, self.now)));
                 }
                 Action::Stop(id) => {
                     if let (Some(rows), Some(started)) = (&mut self.rows, self.started.remove(&id)) {
-                        let ready = started + self.replay.model.start_time;
+                        let ready = started + self.start_time;
                         rows.instances.push(InstanceRow { id, started, ready, stopped: self.now });
                     }
                     self.pool.instance_gone(self.now, id, Exit::Code(0));
@@ -150,42 +172,12 @@ impl<'a> Driver<'a> {
     }
 
     fn run(&mut self, duration: Span, lease: Lease) {
-        let Lease { arrived, dispatched, instance, cold_wait, .. } = lease;
-        let slo = self.replay.model.slo;
-        if dispatched - arrived > slo {
-            self.figures.late_calls += self.scores(arrived);
-            self.figures.cold_starts += self.scores(arrived) * u64::from(cold_wait > slo);
-        }
+        self.tally.dispatched(&lease);
+        let Lease { arrived, dispatched, instance, .. } = lease;
         let ends = dispatched + duration;
         if let Some(rows) = &mut self.rows {
             rows.calls.push(CallRow { arrived, dispatched, finished: ends, instance });
         }
-        self.running.push(Running { ends, lease });
-    }
-
-    /// 1 within the scored window, otherwise 0.
-    fn scores(&self, time: Time) -> u64 {
-        (self.replay.score_from..self.replay.trace.end()).contains(&time).into()
+        self.running.push(ends, lease);
     }
 }
-
-impl Ord for Running {
-    /// Reversed, so that the heap's top ends first.
-    fn cmp(&self, other: &Self) -> Ordering {
-        other.ends.cmp(&self.ends)
-    }
-}
-
-impl PartialOrd for Running {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Running {
-    fn eq(&self, other: &Self) -> bool {
-        self.ends == other.ends
-    }
-}
-
-impl Eq for Running {}

@@ -4,9 +4,9 @@ use std::fmt::{self, Display};
 use std::fs::{self, File};
 use std::hash::Hasher;
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use preheat_core::{InstanceId, Time};
+use preheat_core::{InstanceId, QTable, Time};
 
 use super::arrivals::hasher;
 
@@ -31,6 +31,7 @@ pub(super) struct InstanceRow {
 }
 
 pub(super) struct Export {
+    folder: PathBuf,
     calls: BufWriter<File>,
     instances: BufWriter<File>,
 }
@@ -43,6 +44,7 @@ impl Export {
             writeln!(file, "{header}").map(|()| file)
         };
         Ok(Self {
+            folder: folder.to_owned(),
             calls: create("calls.csv", "function,arrived,dispatched,finished,instance")?,
             instances: create("instances.csv", "function,instance,memory_mb,started,ready,stopped")?,
         })
@@ -67,7 +69,23 @@ impl Export {
         Ok(())
     }
 
-    pub(super) fn flush(&mut self) -> io::Result<()> {
+    /// Adds `q_tables.csv`, if the policy has any.
+    pub(super) fn finish<'a>(mut self, tables: impl Iterator<Item = (&'a str, &'a QTable)>) -> io::Result<()> {
+        let mut rows = String::new();
+        for (name, table) in tables {
+            for row in &table.rows {
+                let instances = row.instances.map_or("any".to_owned(), |count| count.to_string());
+                for cell in &row.cells {
+                    let (function, bound, is_in_force) = (as_text(name), row.bound, cell.percent == row.percent);
+                    rows += &format!("{function},{bound},{instances},{},", cell.percent);
+                    rows += &format!("{:.6},{},{is_in_force}\n", cell.value, cell.visits);
+                }
+            }
+        }
+        if !rows.is_empty() {
+            let header = "function,threshold,instances,percent,q_value,visits,in_force";
+            fs::write(self.folder.join("q_tables.csv"), format!("{header}\n{rows}"))?;
+        }
         self.calls.flush().and_then(|()| self.instances.flush())
     }
 }

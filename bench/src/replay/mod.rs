@@ -3,52 +3,30 @@
 mod arrivals;
 mod driver;
 mod export;
+mod figures;
 mod model;
+mod planned;
+mod running;
+mod tally;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use preheat_core::{PolicySpec, SlotDemand, Slots, Span, Time};
-use preheat_scaler::{Models, Planner};
+use preheat_core::{PolicySpec, Span, Time};
+use preheat_scaler::Models;
 use rayon::prelude::*;
-use serde::Serialize;
 
 use self::driver::Driver;
 use self::export::Export;
 use crate::Trace;
 
+pub(crate) use self::arrivals::{Arrivals, hasher};
+pub use self::figures::{Figures, FunctionOutcome, Outcome, Stretch};
 pub use self::model::ReplayModel;
 
-const SLOTS: Slots = Slots { length: Span::MINUTE };
-/// Without a scaler, functions need not wait for each other. This only bounds an export's memory.
-const REACTIVE_STRIDE: Span = Span::from_secs(600);
-
-/// What a policy led to in the scored window.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Figures {
-    /// Calls that arrived.
-    pub calls: u64,
-    /// Busy and idle instance time.
-    pub cost_usd: f64,
-    /// The idle part of that.
-    pub idle_usd: f64,
-    /// Instances whose first call arrived more than the `slo` before they were ready.
-    pub cold_starts: u64,
-    /// All instances started, ahead of time or not.
-    pub starts: u64,
-    /// Calls that waited longer than the `slo`.
-    pub late_calls: u64,
-    /// Calls that a bounded queue turned away.
-    pub refused_calls: u64,
-    /// For a planned policy: of each function's slots since its first call, the share left to keep-alive.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub fallback_share: Option<f64>,
-    /// For a planned policy: of the same slots, the share in which the DQN changed the count.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub corrected_share: Option<f64>,
-}
+/// Bounds the rows that an export holds in memory.
+const EXPORT_STRIDE: Span = Span::from_secs(600);
 
 /// A trace with the terms that policies are compared on.
 pub struct Replay<'a> {
@@ -56,126 +34,90 @@ pub struct Replay<'a> {
     pub trace: &'a Trace,
     /// The assumptions.
     pub model: &'a ReplayModel,
-    /// Time before this is replayed and may be learnt from, but not counted. It is before the trace's end.
+    /// Trace time before this is replayed and may be learnt from, but not counted. It is before the trace's end.
     pub score_from: Time,
+    /// Rising trace times within the scored window that divide it into the stretches of a timeline.
+    pub marks: &'a [Time],
     /// A folder for `calls.csv` and `instances.csv`.
     pub export: Option<&'a Path>,
-    /// Counts replayed minutes.
+    /// Runs from zero to its own length.
     pub progress: ProgressBar,
 }
 
-impl Replay<'_> {
+impl<'a> Replay<'a> {
+    /// Scores the whole trace, and shows and writes nothing.
+    pub fn new(trace: &'a Trace, model: &'a ReplayModel) -> Self {
+        Self { trace, model, score_from: Time::ZERO, marks: &[], export: None, progress: ProgressBar::hidden() }
+    }
+
     /// Replays one policy. Without `models`, a planned one gets no plans, like a gateway without its scaler.
-    pub fn run(&self, policy: PolicySpec, models: Option<Box<dyn Models>>) -> Result<Figures> {
-        let functions =
-            || self.trace.functions.iter().map(|function| (function, self.model.settings(function, policy)));
-        let mut run = Run {
-            replay: self,
-            drivers: functions().map(|(function, settings)| Driver::new(self, function, settings)).collect(),
-            export: self.export.map(Export::create).transpose().with_context(|| self.export_error())?,
-            now: Time::ZERO,
+    pub fn run(&self, policy: PolicySpec, models: Option<Box<dyn Models>>) -> Result<Outcome> {
+        let edges = [&[self.score_from], self.marks, &[self.trace.end()]].concat();
+        let sped_up: Vec<Time> = edges.iter().map(|&edge| self.model.sped_up_time(edge)).collect();
+        let end = self.model.sped_up_time(self.trace.end());
+        let driver = |function| Driver::new(self.model, function, policy, &sped_up, self.export.is_some());
+        let mut total = Figures::default();
+
+        let functions: Vec<FunctionOutcome> = if models.is_none() && self.export.is_none() {
+            // Nothing ties one function to another, so each runs to its end while it is in the cache.
+            self.progress.set_length(self.trace.functions.len() as u64);
+            let alone = |mut driver: Driver<'_>| {
+                driver.advance(end).for_each(drop);
+                self.progress.inc(1);
+                driver.finish()
+            };
+            self.trace.functions.par_iter().with_max_len(1).map(driver).map(alone).collect()
+        } else {
+            self.progress.set_length(self.trace.minutes.into());
+            let export = self.export.map(Export::create).transpose().with_context(|| self.export_error())?;
+            let drivers = self.trace.functions.par_iter().map(driver).collect();
+            let mut run = Run { replay: self, drivers, edges: &sped_up, export, now: Time::ZERO, end };
+            if let Some(models) = models {
+                total = run.under_scaler(policy, models)?;
+            }
+            run.finish()?
         };
-        let mut figures = Figures::default();
-        if let Some(models) = models {
-            let mut planner = Planner::new(SLOTS, self.model.prices(), models);
-            planner.set_functions(functions().map(|(function, settings)| (function.name.clone(), settings)));
-            figures = run.under(planner)?;
-        }
-        while run.now < self.trace.end() {
-            run.advance(run.now + REACTIVE_STRIDE)?;
-        }
-        run.finish(figures)
+        functions.iter().for_each(|function| total += &function.figures);
+        Ok(Outcome { total, edges, functions })
     }
 
     fn export_error(&self) -> String {
         format!("cannot write the export to {}", self.export.unwrap_or(Path::new("")).display())
     }
-
-    /// Slots in the scored window, summed over functions, from the one after each function's first call.
-    fn plannable_slots(&self) -> u64 {
-        let first_scored = self.score_from.as_micros().div_ceil(SLOTS.length.as_micros());
-        let first_calls = self.trace.functions.iter().filter_map(|function| function.calls.first());
-        first_calls
-            .map(|call| u64::from(self.trace.minutes).saturating_sub(first_scored.max(u64::from(call.0) + 1)))
-            .sum()
-    }
 }
 
+/// Functions that advance side by side.
 struct Run<'a> {
     replay: &'a Replay<'a>,
     /// In order of name, like the trace's functions.
     drivers: Vec<Driver<'a>>,
+    edges: &'a [Time],
     export: Option<Export>,
     now: Time,
+    end: Time,
 }
 
 impl Run<'_> {
-    /// Replays the trace with the delays of a live scaler: it reads the last report but one when a
-    /// count is due, and its plan reaches the pool one delivery later. Returns the scaler's own figures.
-    fn under(&mut self, mut planner: Planner) -> Result<Figures> {
-        let Replay { trace, score_from, .. } = *self.replay;
-        let interval = SLOTS.report_interval();
-        let (mut planned, mut corrected) = (0_u64, 0_u64);
-        while self.now < trace.end() {
-            let slot_ends = self.now.floor(SLOTS.length) + SLOTS.length;
-            let reported_at = (planner.next_due() - interval).clamp(self.now + interval, slot_ends);
-            self.advance(reported_at)?.iter().for_each(|slot| planner.observe(slot));
-
-            let read_at = self.now + interval;
-            for advice in planner.plan(read_at) {
-                let Some(plan) = advice.plan else { continue };
-                if (score_from..trace.end()).contains(&advice.slot_start) {
-                    planned += 1;
-                    corrected += u64::from(advice.decision.warm != advice.decision.baseline);
-                }
-                let index = trace.functions.binary_search_by(|function| function.name.cmp(&advice.function));
-                self.drivers[index.ok().context("a trace's functions must be in order of name")?]
-                    .send(read_at + SLOTS.delivery(), plan);
-            }
-            planner.learn();
+    fn finish(mut self) -> Result<Vec<FunctionOutcome>> {
+        while self.now < self.end {
+            let until = (self.now + EXPORT_STRIDE).min(self.end);
+            self.drivers.par_iter_mut().for_each(|driver| driver.advance(until).for_each(drop));
+            self.reached(until)?;
         }
-        let plannable = self.replay.plannable_slots().max(1);
-        let share = |slots: u64| slots as f64 / plannable as f64;
-        let fallback_share = Some(share(plannable.saturating_sub(planned)));
-        Ok(Figures { fallback_share, corrected_share: Some(share(corrected)), ..Figures::default() })
+        let outcomes: Vec<FunctionOutcome> = self.drivers.par_iter_mut().map(Driver::finish).collect();
+        self.reached(self.end)?;
+        if let Some(export) = self.export {
+            let names = self.drivers.iter().map(|driver| &*driver.function.name);
+            let tables = names.zip(&outcomes).filter_map(|(name, outcome)| Some((name, outcome.q_table.as_ref()?)));
+            export.finish(tables).with_context(|| self.replay.export_error())?;
+        }
+        Ok(outcomes)
     }
 
-    /// Moves every function to `until`, or to the trace's end, and returns the slots that a gateway would report.
-    fn advance(&mut self, until: Time) -> Result<Vec<SlotDemand>> {
-        let (from, until) = (self.now, until.min(self.replay.trace.end()));
-        let reports: Vec<_> = self.drivers.par_iter_mut().map(|driver| driver.advance(until)).collect();
-        self.now = until;
-        self.write_rows()?;
-        self.replay.progress.set_position(until.index(Span::MINUTE));
-
-        let mut slots: BTreeMap<Time, SlotDemand> = (from.index(SLOTS.length)..=until.index(SLOTS.length))
-            .map(|slot| SLOTS.start(slot))
-            .map(|start| (start, SlotDemand { start, covered: SLOTS.length.min(until - start), functions: Vec::new() }))
-            .collect();
-        for (driver, report) in self.drivers.iter().zip(reports) {
-            for (start, demand) in report {
-                slots.entry(start).and_modify(|slot| slot.functions.push((driver.function.name.clone(), demand)));
-            }
-        }
-        Ok(slots.into_values().collect())
-    }
-
-    fn finish(mut self, mut total: Figures) -> Result<Figures> {
-        for figures in self.drivers.par_iter_mut().map(Driver::finish).collect::<Vec<_>>() {
-            total.calls += figures.calls;
-            total.cost_usd += figures.cost_usd;
-            total.idle_usd += figures.idle_usd;
-            total.cold_starts += figures.cold_starts;
-            total.starts += figures.starts;
-            total.late_calls += figures.late_calls;
-            total.refused_calls += figures.refused_calls;
-        }
-        self.write_rows()?;
-        self.export.as_mut().map(Export::flush).transpose().with_context(|| self.replay.export_error())?;
-        Ok(total)
-    }
-
-    fn write_rows(&mut self) -> Result<()> {
+    /// Every function has been moved to this time.
+    fn reached(&mut self, now: Time) -> Result<()> {
+        self.now = now;
+        self.replay.progress.set_position(now.index(self.replay.model.slots().length));
         let Some(export) = &mut self.export else { return Ok(()) };
         for driver in &mut self.drivers {
             let Some(rows) = &mut driver.rows else { continue };

@@ -1,11 +1,13 @@
 //! The assumptions of a replay, all of which are options.
 
 use clap::Args;
-use preheat_core::{PolicySpec, Prices, Settings, Span};
+use preheat_core::{PolicySpec, Prices, Settings, Slots, Span, Time};
 
 use crate::Function;
+use crate::trace::SHORTEST_CALL;
 
 const MEMORY_MB: std::ops::RangeInclusive<f64> = 128.0..=1024.0;
+const START_TIME: Span = Span::from_secs(15);
 
 /// How a trace's counts become calls, and what instances are like.
 #[derive(Args, Clone, Debug, PartialEq)]
@@ -14,12 +16,15 @@ pub struct ReplayModel {
     /// Seeds the arrival times within each minute, and the learning
     #[arg(long, default_value_t = Self::default().seed, value_name = "N")]
     pub seed: u64,
-    /// How long an instance takes to start
-    #[arg(long, default_value_t = Self::default().start_time, value_name = "DURATION", value_parser = at_most_a_day)]
-    pub start_time: Span,
-    /// Calls that an instance serves at a time; 0 is unlimited
-    #[arg(long, default_value_t = Self::default().concurrency, value_name = "N")]
-    pub concurrency: u32,
+    /// How long an instance takes to start [default: as a database measured it, or 15s]
+    #[arg(long, value_name = "DURATION", value_parser = at_most_a_day)]
+    pub start_time: Option<Span>,
+    /// Calls that an instance serves at a time; 0 is unlimited [default: as a database has it, or 1]
+    #[arg(long, value_name = "N")]
+    pub concurrency: Option<u32>,
+    /// Instances that each function always has
+    #[arg(long, default_value_t = 0, value_name = "N", value_parser = clap::value_parser!(u32).range(..=10_000))]
+    pub min: u32,
     /// The most instances of one function [default: no limit]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub max: Option<u32>,
@@ -35,6 +40,9 @@ pub struct ReplayModel {
     /// Dollars that a late call is worth to the scaler [default: slides with the function's traffic]
     #[arg(long, value_name = "USD", value_parser = price)]
     pub late_cost: Option<f64>,
+    /// Dollars that a start is worth avoiding to the scaler, besides its idle time
+    #[arg(long, default_value_t = 0.0, value_name = "USD", value_parser = price_or_zero)]
+    pub start_cost: f64,
     /// How long an unused instance is kept without a plan, and by a bare `keep-alive`
     #[arg(long, default_value_t = Self::default().idle, value_name = "DURATION")]
     pub idle: Span,
@@ -53,49 +61,89 @@ pub struct ReplayModel {
     /// Dollars per GB-second of an instance that is starting or idle
     #[arg(long, default_value_t = Self::default().idle_price, value_name = "USD", value_parser = price)]
     pub idle_price: f64,
+    /// Minutes of the trace to a minute of the pool's clock. It divides 60. Policies keep the pool's time.
+    #[arg(skip = 1_u32)]
+    pub speed: u32,
 }
 
 impl Default for ReplayModel {
     fn default() -> Self {
-        let Settings { concurrency, slo, idle, memory_mb, late_cost, .. } = Settings::default();
+        let Settings { min, slo, idle, memory_mb, late_cost, start_cost, .. } = Settings::default();
         Self {
             seed: 0,
-            start_time: Span::from_secs(15),
-            concurrency,
+            start_time: None,
+            concurrency: None,
+            min,
             max: None,
             queue: None,
             queue_timeout: Span::FOREVER,
             slo,
             late_cost,
+            start_cost,
             idle,
             draw_durations: false,
             duration: Span::SECOND,
             memory_mb,
             busy_price: Prices::default().busy,
             idle_price: Prices::default().idle,
+            speed: 1,
         }
     }
 }
 
 impl ReplayModel {
-    pub(super) fn prices(&self) -> Prices {
+    pub(crate) fn check(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(self.max.is_none_or(|max| self.min <= max), "--min {} is above --max", self.min);
+        Ok(())
+    }
+
+    pub(crate) fn prices(&self) -> Prices {
         Prices { busy: self.busy_price, idle: self.idle_price }
     }
 
-    pub(super) fn settings(&self, function: &Function, policy: PolicySpec) -> Settings {
+    /// One to a minute of the trace.
+    pub(crate) fn slots(&self) -> Slots {
+        Slots { length: self.sped_up(Span::MINUTE) }
+    }
+
+    pub(crate) fn sped_up(&self, span: Span) -> Span {
+        if self.speed == 1 || span == Span::FOREVER { span } else { span / self.speed.into() }
+    }
+
+    pub(crate) fn sped_up_time(&self, time: Time) -> Time {
+        Time::ZERO + self.sped_up(time - Time::ZERO)
+    }
+
+    pub(crate) fn start_time_of(&self, function: &Function) -> Span {
+        self.sped_up(self.start_time.or(function.start_time).unwrap_or(START_TIME))
+    }
+
+    /// The mean of a minute's calls.
+    pub(crate) fn duration_of(&self, function: &Function, minute: u32) -> Span {
+        let known = function.logged_in(minute).iter().filter_map(|call| call.duration);
+        let (sum, count) = known.fold((Span::ZERO, 0), |(sum, count), duration| (sum + duration, count + 1));
+        let usual =
+            function.durations_at(minute).map_or(self.duration.max(SHORTEST_CALL), |durations| durations.average);
+        self.sped_up(if count > 0 { sum / count } else { usual })
+    }
+
+    pub(crate) fn settings(&self, function: &Function, policy: PolicySpec) -> Settings {
         let within_range = |megabytes: f64| megabytes.clamp(*MEMORY_MB.start(), *MEMORY_MB.end()).round() as u32;
+        let speed = f64::from(self.speed);
         Settings {
             policy,
-            concurrency: self.concurrency,
+            concurrency: self.concurrency.or(function.concurrency).unwrap_or(1),
+            min: self.min,
             max: self.max.unwrap_or(u32::MAX),
-            idle: self.idle,
+            idle: self.sped_up(self.idle),
             queue: self.queue.unwrap_or(u32::MAX),
-            queue_timeout: self.queue_timeout,
+            queue_timeout: self.sped_up(self.queue_timeout),
             start_timeout: Span::FOREVER,
             drain_timeout: Span::FOREVER,
             memory_mb: function.memory_mb.map_or(self.memory_mb, within_range),
-            slo: self.slo,
-            late_cost: self.late_cost,
+            slo: self.sped_up(self.slo),
+            late_cost: self.late_cost.map(|cost| cost / speed),
+            start_cost: self.start_cost / speed,
             ..Settings::default()
         }
     }
@@ -108,4 +156,8 @@ fn at_most_a_day(text: &str) -> Result<Span, String> {
 fn price(text: &str) -> Result<f64, String> {
     let positive = |price: &f64| price.is_finite() && *price > 0.0;
     text.parse().ok().filter(positive).ok_or_else(|| "expected a number above 0".to_owned())
+}
+
+fn price_or_zero(text: &str) -> Result<f64, String> {
+    if text.parse() == Ok(0.0) { Ok(0.0) } else { price(text).map_err(|_| "expected a number, 0 or more".to_owned()) }
 }

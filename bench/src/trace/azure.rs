@@ -1,70 +1,83 @@
 //! The Azure Functions 2019 format: per day, a file each of invocations, durations and memory.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use preheat_core::Span;
 
-use super::files::{self, Entry};
+use super::pick::Moments;
 use super::table::Table;
-use super::{Durations, Function, MINUTES_PER_DAY, Trace};
+use super::{Durations, Function, MINUTES_PER_DAY, MOST_CALLS_PER_MINUTE, Trace, full_name};
 
-const MOST_CALLS_PER_MINUTE: u32 = 10_000_000;
 const LAST_MINUTE_COLUMN: u32 = 1_000_000;
 const SHORTEST_CALL_MS: f64 = 1.0;
 const LONGEST_CALL_MS: f64 = 86_400_000.0;
 const FUNCTION: &str = "hashfunction";
 const APP: &str = "hashapp";
 const MEMORY: &str = "averageallocatedmb";
-const EXPECTED_HEADER: &str = "expected an Azure Functions 2019 header: HashFunction with minute columns (1, 2, …) \
-    or with Average, or HashApp with AverageAllocatedMb";
-
-pub(super) fn read(path: &Path) -> Result<Trace> {
-    let mut reader = Reader::default();
-    files::visit(path, &mut |entry| reader.read_file(entry))?;
-    reader.finish(path)
-}
 
 /// A function's name need only be unique within its app.
 type ByApp<T> = BTreeMap<String, T>;
 
+/// How much is held of the rows that stream past.
+#[derive(Default)]
+pub(super) enum Keep {
+    #[default]
+    All,
+    /// Only what it takes to pick functions for a second pass.
+    Moments,
+    Named(HashSet<String>),
+}
+
+impl Keep {
+    pub(super) fn named(names: &[String]) -> Self {
+        // `APP/NAME` is so called only beside its namesakes, which must therefore be read too.
+        let with_bare = names.iter().flat_map(|name| [name.as_str(), name.split_once('/').map_or("", |parts| parts.1)]);
+        if names.is_empty() { Self::All } else { Self::Named(with_bare.map(str::to_owned).collect()) }
+    }
+
+    fn holds(&self, name: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Moments => false,
+            Self::Named(names) => names.contains(name),
+        }
+    }
+}
+
 /// Minutes count from the start of day 1 until the trace's own start is known.
 #[derive(Default)]
-struct Reader {
+pub(super) struct Reader {
+    keep: Keep,
     functions: BTreeMap<String, ByApp<Vec<(u32, u32)>>>,
+    moments: HashMap<String, ByApp<Moments>>,
     /// (first minute, minute after the last, file) of each invocations file.
     stretches: Vec<(u32, u32, String)>,
     durations: HashMap<String, ByApp<BTreeMap<u32, Durations>>>,
     /// Name → (first minute of the earliest day that lists it, MB).
     function_memory: HashMap<String, ByApp<(u32, f64)>>,
     app_memory: HashMap<String, (u32, f64)>,
-    passed_over: Vec<String>,
 }
 
 impl Reader {
-    fn read_file(&mut self, entry: Entry<'_>) -> Result<()> {
-        let Entry { label, named, content } = entry;
-        let name = label.rsplit('/').next().unwrap_or_default().to_lowercase();
-        let is_named_like_one = ["invocation", "duration", "memory"].iter().any(|word| name.contains(word));
-        let is_expected = named || (name.contains(".csv") && (is_named_like_one || day_in(&name).is_some()));
-        let mut table = match Table::open(&label, content, is_header) {
-            Ok(Some(table)) => table,
-            Ok(None) if is_expected => bail!("{label}: {EXPECTED_HEADER}"),
-            Err(error) if is_expected => return Err(error),
-            _ => {
-                self.passed_over.push(name);
-                return Ok(());
+    pub(super) fn new(keep: Keep) -> Self {
+        Self { keep, ..Self::default() }
+    }
+
+    pub(super) fn has_invocations(&self) -> bool {
+        !self.stretches.is_empty()
+    }
+
+    pub(super) fn read(&mut self, mut table: Table<'_>, file_name: &str) -> Result<()> {
+        let day_starts = (day_in(file_name).unwrap_or(1).max(1) - 1) * MINUTES_PER_DAY;
+        let owner = table.column(FUNCTION).or(table.column(APP)).context("it names no function or app")?;
+        match (table.column(MEMORY), table.column("average")) {
+            (Some(megabytes), _) => self.read_memory(&mut table, owner, megabytes, day_starts),
+            (None, Some(average)) if minute_columns(&table.columns).next().is_none() => {
+                self.read_durations(&mut table, owner, average, day_starts)
             }
-        };
-        let day_starts = (day_in(&name).unwrap_or(1).max(1) - 1) * MINUTES_PER_DAY;
-        match (table.column(MEMORY), table.column("average"), table.column(FUNCTION)) {
-            (Some(megabytes), ..) => self.read_memory(&mut table, megabytes, day_starts),
-            (None, Some(average), Some(function)) if minute_columns(&table.columns).next().is_none() => {
-                self.read_durations(&mut table, function, average, day_starts)
-            }
-            (.., Some(function)) => self.read_invocations(&mut table, function, day_starts),
-            _ => bail!("{label}: {EXPECTED_HEADER}"),
+            _ => self.read_invocations(&mut table, owner, day_starts),
         }
     }
 
@@ -76,7 +89,7 @@ impl Reader {
         }
         let first_column = minutes.first().map_or(1, |column| column.0);
         let first = day_starts + first_column.max(1) - 1;
-        self.stretches.push((first, first + minutes.len() as u32, table.label.clone()));
+        self.stretches.push((first, first + minutes.len() as u32, table.lines.label.clone()));
 
         let mut has_row = table.next_row()?;
         // Passed over, a minute with a damaged heading would shift or shorten the trace without a word.
@@ -86,9 +99,11 @@ impl Reader {
         }
 
         let (app, mut sums, mut rows) = (table.column(APP), vec![0_u32; minutes.len()], 0);
+        let mut counts = sums.clone();
         while has_row {
-            let counts = minutes.iter().map(|&(_, column)| table.count(column, MOST_CALLS_PER_MINUTE));
-            let counts: Vec<u32> = counts.collect::<Result<_>>()?;
+            for (count, &(_, column)) in counts.iter_mut().zip(&minutes) {
+                *count = table.count(column, MOST_CALLS_PER_MINUTE)?;
+            }
             let is_total = rows > 0 && is_named_total(&table.text(function)) && counts == sums;
             let (name, app) = (name_in(table, function), app_in(table, app));
             has_row = table.next_row()?;
@@ -97,8 +112,13 @@ impl Reader {
             }
             rows += 1;
             sums.iter_mut().zip(&counts).for_each(|(sum, count)| *sum = sum.saturating_add(*count));
-            let calls = self.functions.entry(name?).or_default().entry(app).or_default();
-            calls.extend((first..).zip(counts).filter(|&(_, count)| count > 0));
+            let name = name?;
+            if self.keep.holds(&name) {
+                let calls = self.functions.entry(name).or_default().entry(app).or_default();
+                calls.extend((first..).zip(counts.iter().copied()).filter(|&(_, count)| count > 0));
+            } else if matches!(self.keep, Keep::Moments) {
+                *self.moments.entry(name).or_default().entry(app).or_default() += Moments::of(counts.iter().copied());
+            }
         }
         Ok(())
     }
@@ -116,6 +136,9 @@ impl Reader {
         percents.sort_unstable();
         let app = table.column(APP);
         while table.next_row()? {
+            if !self.keep.holds(&table.text(function)) {
+                continue;
+            }
             let duration = |column: usize| match table.number(column)? {
                 Some(millis) if millis > LONGEST_CALL_MS => {
                     Err(table.cell_error(column, "expected at most a day, in ms"))
@@ -134,9 +157,8 @@ impl Reader {
         Ok(())
     }
 
-    fn read_memory(&mut self, table: &mut Table<'_>, megabytes: usize, day_starts: u32) -> Result<()> {
+    fn read_memory(&mut self, table: &mut Table<'_>, owner: usize, megabytes: usize, day_starts: u32) -> Result<()> {
         let (function, app) = (table.column(FUNCTION), table.column(APP));
-        let owner = function.or(app).ok_or_else(|| table.error(EXPECTED_HEADER))?;
         while table.next_row()? {
             let Some(megabytes) = table.number(megabytes)? else { continue };
             let (name, listed) = (name_in(table, owner)?, (day_starts, megabytes));
@@ -151,17 +173,10 @@ impl Reader {
         Ok(())
     }
 
-    fn finish(mut self, path: &Path) -> Result<Trace> {
+    /// The first minute and the one after the last, once the files are known to follow each other.
+    fn extent(&mut self) -> Result<(u32, u32)> {
         self.stretches.sort();
-        let (Some(&(start, ..)), Some(&(_, end, _))) = (self.stretches.first(), self.stretches.last()) else {
-            self.passed_over.truncate(5);
-            let others = format!(" (passed over: {}; name an archive directly)", self.passed_over.join(", "));
-            let others = if self.passed_over.is_empty() { "" } else { &others };
-            bail!(
-                "{} has no invocations file: expected HashFunction and minute columns 1, 2, …{others}",
-                path.display()
-            );
-        };
+        let (first, last) = self.stretches.first().zip(self.stretches.last()).context("there are no invocations")?;
         for ((_, ends, earlier), (begins, _, later)) in self.stretches.iter().zip(&self.stretches[1..]) {
             ensure!(
                 ends <= begins,
@@ -169,10 +184,23 @@ impl Reader {
             );
             ensure!(ends == begins, "{} minutes are missing between {earlier} and {later}", begins - ends);
         }
+        Ok((first.0, last.1))
+    }
 
+    /// Every function that a pass for [`Keep::Moments`] has met, and the trace's length.
+    pub(super) fn candidates(mut self) -> Result<(Vec<(String, Moments)>, u32)> {
+        let (start, end) = self.extent()?;
+        let named = self.moments.iter().flat_map(|(name, by_app)| {
+            by_app.iter().map(|(app, moments)| (full_name(app, name, by_app.len()), *moments))
+        });
+        Ok((named.collect(), end - start))
+    }
+
+    pub(super) fn finish(mut self, path: &Path) -> Result<Trace> {
+        let (start, end) = self.extent()?;
         let mut functions = Vec::with_capacity(self.functions.len());
         for (name, by_app) in self.functions {
-            let is_shared = by_app.len() > 1;
+            let apps = by_app.len();
             for (app, calls) in by_app {
                 let calls = merged(calls, start);
                 ensure!(
@@ -185,17 +213,24 @@ impl Reader {
                     calls,
                     durations: days.map(|(from, durations)| (from.saturating_sub(start), durations.clone())).collect(),
                     memory_mb: memory.map(|known| known.1),
-                    name: if is_shared { format!("{app}/{name}").into() } else { name.as_str().into() },
+                    name: full_name(&app, &name, apps).into(),
+                    ..Function::default()
                 });
             }
         }
         functions.sort_by(|a, b| a.name.cmp(&b.name));
-        ensure!(!functions.is_empty(), "{} has a header but no functions", path.display());
-        Ok(Trace { functions, minutes: end - start })
+        let is_picked = matches!(self.keep, Keep::Named(_));
+        ensure!(is_picked || !functions.is_empty(), "{} has a header but no functions", path.display());
+        Ok(Trace { functions, minutes: end - start, first_minute_of_hour: start % 60, gaps: Vec::new() })
     }
 }
 
-fn is_header(columns: &[String]) -> bool {
+pub(super) fn is_named_like_one(file_name: &str) -> bool {
+    let has_word = ["invocation", "duration", "memory"].iter().any(|word| file_name.contains(word));
+    file_name.contains(".csv") && (has_word || day_in(file_name).is_some())
+}
+
+pub(super) fn is_header(columns: &[String]) -> bool {
     let has = |name: &str| columns.iter().any(|column| column == name);
     (has(FUNCTION) && (has("average") || minute_columns(columns).next().is_some()))
         || (has(MEMORY) && (has(APP) || has(FUNCTION)))

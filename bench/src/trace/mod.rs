@@ -1,16 +1,30 @@
 //! A trace in memory: calls per function and minute.
 
 mod azure;
+mod collector;
+mod database;
+mod fetch;
 mod files;
+mod json;
+mod log;
 mod number;
+mod pick;
+mod prometheus;
+mod source;
 mod table;
+mod text;
 
-use std::path::Path;
+use std::ops::Range;
 use std::sync::Arc;
 
 use preheat_core::{Span, Time};
 
+pub use self::fetch::FetchArgs;
+pub use self::source::TraceOptions;
+
+const MOST_CALLS_PER_MINUTE: u32 = 10_000_000;
 const MINUTES_PER_DAY: u32 = 1440;
+pub(crate) const SHORTEST_CALL: Span = Span::from_millis(1);
 
 /// Functions over a stretch of whole minutes.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,12 +33,16 @@ pub struct Trace {
     pub functions: Vec<Function>,
     /// Its length.
     pub minutes: u32,
+    /// Where in an hour it begins, which timers are read against.
+    pub first_minute_of_hour: u32,
+    /// Minutes that nobody watched, in order. They have no calls, but are not zero demand.
+    pub gaps: Vec<Range<u32>>,
 }
 
 /// One function's calls.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Function {
-    /// Its `HashFunction`.
+    /// Its `HashFunction`, or what a log calls it.
     pub name: Arc<str>,
     /// (minute from the trace's start, calls) in order of time, without the idle minutes.
     pub calls: Vec<(u32, u32)>,
@@ -32,6 +50,21 @@ pub struct Function {
     pub durations: Vec<(u32, Durations)>,
     /// As the trace gives it.
     pub memory_mb: Option<f64>,
+    /// Single calls in order of time. A minute has either all of its calls here, or none.
+    pub logged: Vec<LoggedCall>,
+    /// As a gateway measured it.
+    pub start_time: Option<Span>,
+    /// As a gateway was set.
+    pub concurrency: Option<u32>,
+}
+
+/// A call whose own time is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LoggedCall {
+    /// From the trace's start.
+    pub arrived: Time,
+    /// If the log has it.
+    pub duration: Option<Span>,
 }
 
 /// How long a function's calls take.
@@ -44,19 +77,15 @@ pub struct Durations {
 }
 
 impl Trace {
-    /// Reads Azure Functions 2019 files from a folder, an archive or a single file, plain or compressed.
-    pub fn read(path: &Path) -> anyhow::Result<Self> {
-        azure::read(path)
-    }
-
     /// When its last minute ends.
     pub fn end(&self) -> Time {
-        Time::ZERO + Span::MINUTE * self.minutes.into()
+        minute_start(self.minutes)
     }
 
     /// Only the minutes in `from..until`, with `from` as the new start.
     pub fn cut(&self, from: u32, until: u32) -> Self {
         let until = until.min(self.minutes);
+        let [begins, ends] = [from, until].map(minute_start);
         let cut = |function: &Function| Function {
             name: function.name.clone(),
             calls: (function.calls.iter().filter(|(minute, _)| (from..until).contains(minute)))
@@ -65,13 +94,47 @@ impl Trace {
             durations: (function.durations.iter())
                 .map(|(minute, durations)| (minute.saturating_sub(from), durations.clone()))
                 .collect(),
-            memory_mb: function.memory_mb,
+            logged: (function.logged.iter().filter(|call| (begins..ends).contains(&call.arrived)))
+                .map(|call| LoggedCall { arrived: call.arrived - (begins - Time::ZERO), ..*call })
+                .collect(),
+            ..*function
         };
-        Self { functions: self.functions.iter().map(cut).collect(), minutes: until.saturating_sub(from) }
+        let gaps = self.gaps.iter().map(|gap| gap.start.saturating_sub(from)..gap.end.min(until).saturating_sub(from));
+        Self {
+            functions: self.functions.iter().map(cut).collect(),
+            minutes: until.saturating_sub(from),
+            first_minute_of_hour: (self.first_minute_of_hour + from % 60) % 60,
+            gaps: gaps.filter(|gap| !gap.is_empty()).collect(),
+        }
+    }
+
+    /// Whether nobody watched this minute.
+    pub fn is_gap(&self, minute: u32) -> bool {
+        self.gaps.get(self.gaps.partition_point(|gap| gap.end <= minute)).is_some_and(|gap| gap.contains(&minute))
     }
 }
 
+pub(crate) fn minute_start(minute: u32) -> Time {
+    Time::ZERO + Span::MINUTE * minute.into()
+}
+
+/// A name need only be unique within its app, and carries the app's only where several use it.
+fn full_name(app: &str, name: &str, apps: usize) -> String {
+    if apps > 1 { format!("{app}/{name}") } else { name.to_owned() }
+}
+
 impl Function {
+    fn set_usual_duration(&mut self, duration: Option<Span>) {
+        if let Some(duration) = duration {
+            self.durations = vec![(0, Durations { average: duration.max(SHORTEST_CALL), percentiles: Vec::new() })];
+        }
+    }
+
+    pub(crate) fn logged_in(&self, minute: u32) -> &[LoggedCall] {
+        let first_of = |minute: u32| self.logged.partition_point(|call| call.arrived < minute_start(minute));
+        &self.logged[first_of(minute)..first_of(minute + 1)]
+    }
+
     pub(crate) fn durations_at(&self, minute: u32) -> Option<&Durations> {
         let begun = self.durations.partition_point(|(from, _)| *from <= minute);
         self.durations.get(begun.saturating_sub(1)).map(|(_, durations)| durations)

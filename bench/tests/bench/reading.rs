@@ -3,6 +3,8 @@ use std::io::{Cursor, Write};
 use preheat_bench::Trace;
 use preheat_core::Span;
 
+use crate::{read, read_with};
+
 type Compress = fn(&[u8]) -> Vec<u8>;
 
 const CALLS: &str = "HashOwner,HashApp,HashFunction,Trigger,1,2,3\no,app,f,http,0,1200,1\no,other,g,timer,2,0,0\n";
@@ -13,13 +15,6 @@ const FILES: [(&str, &str); 3] = [
     ("function_durations_percentiles.anon.d01.csv", DURATIONS),
     ("app_memory_percentiles.anon.d01.csv", MEMORY),
 ];
-
-/// Writes the files into a folder, and reads `path` within it.
-fn read<N: AsRef<str>, C: AsRef<[u8]>>(files: &[(N, C)], path: &str) -> Result<Trace, String> {
-    let folder = tempfile::tempdir().unwrap();
-    files.iter().for_each(|(name, content)| std::fs::write(folder.path().join(name.as_ref()), content).unwrap());
-    Trace::read(&folder.path().join(path)).map_err(|error| format!("{error:#}"))
-}
 
 fn clean() -> Result<Trace, String> {
     Ok(read(&FILES, "").unwrap())
@@ -154,4 +149,37 @@ fn a_trace_that_is_not_whole_is_refused() {
     );
     assert!(read(&FILES[1..], "").unwrap_err().contains("has no invocations file"));
     assert!(read(&FILES, "elsewhere").unwrap_err().contains("cannot read"));
+}
+
+#[test]
+fn functions_are_picked_by_volatility_by_lot_in_parts_and_by_name() {
+    let rows = "a,once,0,1,0,0\na,spiky,0,0,90,0\na,steady,500,600,500,600\nb,spiky,9,0,0,9\nb,never,0,0,0,0\n";
+    let files = [
+        ("invocations.csv", format!("HashApp,HashFunction,1,2,3,4\n{rows}")),
+        ("durations.csv", "HashFunction,Average\nonce,7\n".into()),
+    ];
+    let whole = read(&files, "").unwrap().functions;
+    let names = |options: &str| {
+        let picked = read_with(&files, "", options).unwrap().functions;
+        assert!(picked.iter().all(|function| whole.contains(function)), "{options}");
+        picked.iter().map(|function| function.name.to_string()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(names("--pick volatile:2"), "a/spiky b/spiky");
+    assert_eq!([names("--pick part:1/2"), names("--pick part:2/2")], ["a/spiky once", "b/spiky steady"]);
+    assert_eq!(names("--function once --function b/spiky"), "b/spiky once");
+    let samples: std::collections::HashSet<_> =
+        (0..20).map(|seed| names(&format!("--pick sample:2,seed={seed}"))).collect();
+    assert!(samples.len() > 3 && samples.iter().all(|sample| sample.split(' ').count() == 2));
+    assert_eq!(names("--pick sample:2"), names("--pick sample:2,seed=0"));
+    assert!(read_with(&files, "", "--function absent").unwrap_err().contains(r#"no function "absent""#));
+}
+
+#[test]
+fn a_part_of_a_trace_begins_where_it_was_cut() {
+    let part = read(&FILES, "@1m..3m").unwrap();
+    assert_eq!(
+        (part.minutes, part.first_minute_of_hour, &part.functions[0].calls[..]),
+        (2, 1, &[(0, 1200), (1, 1)][..])
+    );
+    assert!(read(&FILES, "@3m..").unwrap_err().contains("leaves nothing of a trace of 3m"));
 }

@@ -1,21 +1,39 @@
 //! Policies say how many instances a pool should have. The pool does the rest.
 
 mod guarded;
+mod histogram;
+mod hpa;
 mod keep_alive;
 mod kpa;
 mod spec;
+mod threshold;
 
 use serde::{Deserialize, Serialize};
 
 use crate::pool::Estimates;
 use crate::{Plan, Settings, Span, Time};
 
+pub use histogram::HistogramOptions;
+pub use hpa::HpaOptions;
+pub use kpa::KpaOptions;
 pub use spec::PolicySpec;
+pub use threshold::{Bound, Method, Objective, QCell, QRow, QTable};
 
 /// Sizes one pool. It is asked after every event, and at the time that it last asked to be woken.
 pub trait Policy: Send {
     /// The size that the pool should have now. The pool keeps it within `min` and `max`.
     fn decide(&mut self, now: Time, load: &Load<'_>) -> Decision;
+
+    /// A call has ended, after this wait and this time on its instance.
+    fn call_ended(&mut self, _wait: Span, _duration: Span) {}
+
+    /// What it has learnt, if it learns.
+    fn q_table(&self) -> Option<QTable> {
+        None
+    }
+
+    /// Carries on from an earlier run's table, if that was learnt for the same objective.
+    fn restore(&mut self, _table: QTable) {}
 }
 
 /// What a policy may know: no more than a live gateway does.
@@ -36,6 +54,12 @@ pub struct Load<'a> {
     pub start_time: Span,
     /// The scaler's latest advice, withheld while starts are failing.
     pub plan: Option<&'a Plan>,
+    /// Calls that have arrived in the present slot.
+    pub arrivals_in_slot: u32,
+    /// How long the first call in the queue has waited.
+    pub longest_wait: Span,
+    /// How long the starts under way have taken so far, added up.
+    pub starting_for: Span,
     pub(crate) estimates: &'a Estimates,
 }
 
@@ -73,12 +97,18 @@ pub enum Reason {
     Surprise,
     /// The scaler's plan.
     Plan,
+    /// The calls that the plan expected in this slot have all come.
+    PlanFulfilled,
     /// The plan ran out, and its last count is held for one `idle` period.
     PlanExpired,
     /// The KPA's stable window.
     Stable,
     /// The KPA's panic window.
     Panic,
+    /// The instances' utilisation, against a threshold.
+    Utilisation,
+    /// The histogram of idle times expects a call.
+    Histogram,
     /// The function's `min`.
     Min,
     /// The function's `max`.

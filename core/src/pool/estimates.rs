@@ -25,28 +25,50 @@ pub(crate) struct Estimates {
     window_start: Time,
     in_window: u32,
     in_previous_window: u32,
+    /// The mean of the windows before these two, over about a minute.
+    usual_in_window: f64,
     running: u32,
     dispatch_times_sum: u128,
 }
 
 impl Estimates {
+    #[inline]
     pub(super) fn arrived(&mut self, now: Time) {
         if now >= self.window_start + RATE_WINDOW {
+            self.fold_old_windows(now);
             (self.window_start, self.in_previous_window, self.in_window) = self.windows_at(now);
         }
         self.in_window = self.in_window.saturating_add(1);
     }
 
+    fn fold_old_windows(&mut self, now: Time) {
+        const MEMORY: f64 = 15.0 / 16.0;
+        let passed = (now - self.window_start).ratio(RATE_WINDOW) as u32;
+        for calls in [self.in_previous_window, self.in_window].into_iter().take(passed as usize) {
+            self.usual_in_window = self.usual_in_window * MEMORY + f64::from(calls) * (1.0 - MEMORY);
+        }
+        self.usual_in_window *= MEMORY.powi(passed.saturating_sub(2).min(1000) as i32);
+    }
+
+    /// Whether calls are coming faster than chance can explain.
+    pub(crate) fn is_surging(&self, now: Time) -> bool {
+        let calls = self.arrival_rate(now, 0.0) * RATE_WINDOW.as_secs_f64();
+        calls > self.usual_in_window + 5.0 * self.usual_in_window.sqrt() + 2.0
+    }
+
+    #[inline]
     pub(super) fn dispatched(&mut self, at: Time) {
         self.running += 1;
         self.dispatch_times_sum += u128::from(at.as_micros());
     }
 
+    #[inline]
     pub(super) fn released(&mut self, dispatched: Time) {
         self.running -= 1;
         self.dispatch_times_sum -= u128::from(dispatched.as_micros());
     }
 
+    #[inline]
     pub(super) fn call_took(&mut self, duration: Span) {
         self.measured.duration = Some(blend(self.measured.duration, duration, 16));
     }
@@ -60,14 +82,16 @@ impl Estimates {
         self.running
     }
 
-    /// Calls a second, over a sliding window.
-    pub(crate) fn arrival_rate(&self, now: Time) -> f64 {
+    /// Calls a second over a sliding window, less this many standard deviations of what chance can bring.
+    pub(crate) fn arrival_rate(&self, now: Time, deviations: f64) -> f64 {
         let (start, previous, current) = self.windows_at(now);
         let overlap = 1.0 - (now - start).ratio(RATE_WINDOW);
-        (f64::from(previous) * overlap + f64::from(current)) / RATE_WINDOW.as_secs_f64()
+        let calls = f64::from(previous) * overlap + f64::from(current);
+        (calls - deviations * calls.sqrt()).max(0.0) / RATE_WINDOW.as_secs_f64()
     }
 
     /// The mean of calls that have ended.
+    #[inline]
     pub(super) fn usual_duration(&self) -> Span {
         self.measured.duration.unwrap_or(ASSUMED_DURATION)
     }
@@ -79,6 +103,7 @@ impl Estimates {
         self.usual_duration().max(age)
     }
 
+    #[inline]
     pub(super) fn start_time(&self) -> Span {
         self.measured.start_time.unwrap_or(ASSUMED_START_TIME).max(Span::from_millis(1))
     }
@@ -94,6 +119,7 @@ impl Estimates {
 }
 
 /// An exponential mean that remembers about `samples` samples.
+#[inline]
 fn blend(mean: Option<Span>, sample: Span, samples: u64) -> Span {
     mean.map_or(sample, |mean| (mean * (samples - 1) + sample) / samples)
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-use crate::Time;
+use crate::{Span, Time};
 
 /// Names an instance within its pool. It is never used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -61,6 +61,8 @@ pub(super) struct Instances {
     free: VecDeque<InstanceId>,
     /// Oldest first, so the front has the next deadline.
     starting: VecDeque<InstanceId>,
+    /// The sum of their `since`. It may wrap, as only differences are read.
+    starting_since: u64,
     draining: VecDeque<InstanceId>,
     ready: u32,
     stopping: u32,
@@ -77,6 +79,7 @@ impl Instances {
             last_serial: 0,
             free: VecDeque::new(),
             starting: VecDeque::new(),
+            starting_since: 0,
             draining: VecDeque::new(),
             ready: 0,
             stopping: 0,
@@ -85,6 +88,7 @@ impl Instances {
         }
     }
 
+    #[inline]
     pub(super) fn count(&self, state: State) -> u32 {
         match state {
             State::Starting => self.starting.len() as u32,
@@ -95,11 +99,13 @@ impl Instances {
     }
 
     /// Starting or ready.
+    #[inline]
     pub(super) fn warm(&self) -> u32 {
         self.count(State::Starting) + self.ready
     }
 
     /// In any state.
+    #[inline]
     pub(super) fn total(&self) -> u32 {
         (self.places.len() - self.vacant.len()) as u32
     }
@@ -113,6 +119,12 @@ impl Instances {
         self.busy_ready
     }
 
+    #[inline]
+    pub(super) fn starting_for(&self, now: Time) -> Span {
+        Span::from_micros(now.as_micros().wrapping_mul(self.starting.len() as u64).wrapping_sub(self.starting_since))
+    }
+
+    #[inline]
     pub(super) fn get(&self, id: InstanceId) -> Option<&Instance> {
         self.places.get(id.place as usize)?.as_ref().filter(|instance| instance.id == id)
     }
@@ -121,6 +133,7 @@ impl Instances {
         self.places.iter().flatten()
     }
 
+    #[inline]
     pub(super) fn oldest_starting(&self) -> Option<&Instance> {
         self.get(*self.starting.front()?)
     }
@@ -129,16 +142,19 @@ impl Instances {
         self.get(*self.starting.back()?)
     }
 
+    #[inline]
     pub(super) fn oldest_draining(&self) -> Option<&Instance> {
         self.get(*self.draining.front()?)
     }
 
     /// The ready instance that has been unused for longest.
+    #[inline]
     pub(super) fn longest_idle(&self) -> Option<&Instance> {
         self.free.iter().filter_map(|&id| self.get(id)).find(|instance| instance.calls == 0)
     }
 
     /// Under a limit the most recently freed, so that the others can retire. Without one, the least loaded.
+    #[inline]
     pub(super) fn next_free(&self) -> Option<InstanceId> {
         if self.concurrency > 0 {
             return self.free.back().copied();
@@ -164,8 +180,13 @@ impl Instances {
             used: false,
             served: false,
         });
-        self.starting.push_back(id);
+        self.list_as_starting(now, id);
         id
+    }
+
+    fn list_as_starting(&mut self, now: Time, id: InstanceId) {
+        self.starting.push_back(id);
+        self.starting_since = self.starting_since.wrapping_add(now.as_micros());
     }
 
     pub(super) fn remove(&mut self, id: InstanceId) -> Option<Instance> {
@@ -179,7 +200,10 @@ impl Instances {
     fn leave_state(&mut self, id: InstanceId) -> Option<()> {
         let instance = live(&mut self.places, id)?;
         match instance.state {
-            State::Starting => unlist(&mut self.starting, id),
+            State::Starting => {
+                self.starting_since = self.starting_since.wrapping_sub(instance.since.as_micros());
+                unlist(&mut self.starting, id);
+            }
             State::Draining => unlist(&mut self.draining, id),
             State::Stopping => self.stopping -= 1,
             State::Ready => {
@@ -198,7 +222,7 @@ impl Instances {
         instance.state = state;
         instance.since = now;
         match state {
-            State::Starting => self.starting.push_back(id),
+            State::Starting => self.list_as_starting(now, id),
             State::Draining => self.draining.push_back(id),
             State::Stopping => self.stopping += 1,
             State::Ready => {
@@ -211,6 +235,7 @@ impl Instances {
     }
 
     /// Gives a call to a free instance. Returns when it became ready, if this is its first call.
+    #[inline]
     pub(super) fn occupy(&mut self, id: InstanceId) -> Option<Time> {
         let instance = live(&mut self.places, id)?;
         instance.calls += 1;
@@ -225,6 +250,7 @@ impl Instances {
     }
 
     /// Takes a call off an instance, if that still exists.
+    #[inline]
     pub(super) fn release(&mut self, now: Time, id: InstanceId) -> Option<&mut Instance> {
         let instance = live(&mut self.places, id)?;
         let was_listed = has_room(instance, self.concurrency);
@@ -243,6 +269,7 @@ impl Instances {
     }
 }
 
+#[inline]
 fn live(places: &mut [Option<Instance>], id: InstanceId) -> Option<&mut Instance> {
     places.get_mut(id.place as usize)?.as_mut().filter(|instance| instance.id == id)
 }
@@ -252,9 +279,12 @@ fn has_room(instance: &Instance, concurrency: u32) -> bool {
 }
 
 /// Nearly always at one of the ends, which keeps large pools cheap.
+#[inline]
 fn unlist(list: &mut VecDeque<InstanceId>, id: InstanceId) {
     if list.front() == Some(&id) {
         list.pop_front();
+    } else if list.back() == Some(&id) {
+        list.pop_back();
     } else if let Some(position) = list.iter().rposition(|&listed| listed == id) {
         list.remove(position);
     }

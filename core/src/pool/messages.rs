@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{InstanceId, Measured, Reason, Span, StartFailure, Time};
+use crate::{InstanceId, Measured, QTable, Reason, Span, StartFailure, Time};
 
 /// Names a waiting call, so that it can be withdrawn. Tickets rise in order of arrival.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,7 +67,7 @@ pub enum Action<C> {
 }
 
 /// A pool at a glance. Stored as JSON, so new fields need defaults.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PoolStatus {
     /// Instances that are not ready yet.
     pub starting: u32,
@@ -89,4 +89,7 @@ pub struct PoolStatus {
     pub failure: Option<StartFailure>,
     /// How long calls and starts take.
     pub measured: Measured,
+    /// What its policy has learnt, if that is a threshold.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub q_table: Option<QTable>,
 }

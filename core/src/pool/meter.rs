@@ -47,7 +47,15 @@ impl Meter {
     }
 
     /// Accounts for the time up to `now` at the present levels, closing the slots that it passes.
+    #[inline]
     pub(super) fn advance(&mut self, now: Time) {
+        if now >= self.slot_ends {
+            self.close_slots(now);
+        }
+        self.count_until(now);
+    }
+
+    fn close_slots(&mut self, now: Time) {
         while now >= self.slot_ends {
             self.count_until(self.slot_ends);
             self.closed.extend(self.open_record());
@@ -55,9 +63,9 @@ impl Meter {
             let empty = self.levels.instances + self.levels.running + self.levels.waiting == 0;
             self.slot_ends = if empty { now.floor(self.slot) } else { self.slot_ends } + self.slot;
         }
-        self.count_until(now);
     }
 
+    #[inline]
     fn count_until(&mut self, time: Time) {
         let elapsed = time - self.through;
         self.through = time;
@@ -66,6 +74,7 @@ impl Meter {
         self.usage.idle += elapsed * (self.levels.instances - self.levels.busy_instances).into();
     }
 
+    #[inline]
     pub(super) fn arrived(&mut self, now: Time, usual_duration: Span) {
         while self.overlapping.front().is_some_and(|&at| at + usual_duration <= now) {
             self.overlapping.pop_front();
@@ -75,6 +84,10 @@ impl Meter {
         }
         self.open.arrivals = self.open.arrivals.saturating_add(1);
         self.open.peak = self.open.peak.max(self.overlapping.len() as u32);
+    }
+
+    pub(super) fn arrivals_in_slot(&self) -> u32 {
+        self.open.arrivals
     }
 
     pub(super) fn was_late(&mut self) {

@@ -14,7 +14,7 @@ use self::backoff::Backoff;
 use self::instances::{Instance, Instances, State};
 use self::meter::Meter;
 use self::queue::Waiting;
-use crate::{Demand, Plan, Policy, Reason, Settings, Slots, Span, Time, Usage};
+use crate::{Demand, Plan, Policy, QTable, Reason, Settings, Slots, Span, Time, Usage};
 
 pub use self::backoff::{Exit, StartFailure};
 pub(crate) use self::estimates::Estimates;
@@ -110,6 +110,7 @@ impl<C> Pool<C> {
         self.advance(now);
         self.estimates.call_took(self.now - lease.dispatched);
         self.meter.finished();
+        self.policy.call_ended(lease.dispatched - lease.arrived, self.now - lease.dispatched);
         self.release(&lease, true);
         self.settle();
     }
@@ -226,8 +227,9 @@ impl<C> Pool<C> {
         self.wake_at
     }
 
-    /// Fills in what this pool has not measured yet from an earlier run.
-    pub fn remember(&mut self, earlier: Measured) {
+    /// Takes over from an earlier run what its policy learnt, and what this pool has not measured yet.
+    pub fn remember(&mut self, earlier: Measured, q_table: Option<QTable>) {
+        q_table.into_iter().for_each(|table| self.policy.restore(table));
         let measured = &mut self.estimates.measured;
         measured.duration = measured.duration.or(earlier.duration);
         measured.start_time = measured.start_time.or(earlier.start_time);
@@ -250,6 +252,11 @@ impl<C> Pool<C> {
         self.instances.warm()
     }
 
+    /// Calls in the queue.
+    pub fn waiting(&self) -> u32 {
+        self.queue.len() as u32
+    }
+
     /// The pool at a glance.
     pub fn status(&self) -> PoolStatus {
         PoolStatus {
@@ -263,6 +270,7 @@ impl<C> Pool<C> {
             planned: self.plan.as_ref().is_some_and(|plan| self.now < plan.expires),
             failure: self.backoff.failure.clone(),
             measured: self.estimates.measured,
+            q_table: self.policy.q_table(),
         }
     }
 

@@ -5,10 +5,12 @@ use super::{Action, InstanceId, Pool, StartFailure};
 use crate::{Decision, Load, Reason, Span, Surplus, Time};
 
 impl<C> Pool<C> {
+    #[inline]
     pub(super) fn start_deadline(&self) -> Time {
         self.instances.oldest_starting().map_or(Time::NEVER, |instance| instance.since + self.settings.start_timeout)
     }
 
+    #[inline]
     pub(super) fn drain_deadline(&self) -> Time {
         self.instances.oldest_draining().map_or(Time::NEVER, |instance| instance.since + self.settings.drain_timeout)
     }
@@ -32,7 +34,9 @@ impl<C> Pool<C> {
         (self.target, self.reason) = (decision.target, decision.reason);
         self.wake_at = self.wake_at.min(decision.wake_at);
 
-        self.shrink_to(self.settings.max);
+        if self.instances.warm() > self.settings.max {
+            self.shrink_to(self.settings.max);
+        }
         match decision.surplus {
             // During a roll-out the pool is above its target on purpose.
             Surplus::AtOnce if self.rolling && !self.closed => {}
@@ -47,7 +51,7 @@ impl<C> Pool<C> {
         if self.closed {
             return Decision { target: 0, surplus: Surplus::AtOnce, reason: Reason::Closed, wake_at: Time::NEVER };
         }
-        let starting_for = self.instances.oldest_starting().map_or(Span::ZERO, |instance| self.now - instance.since);
+        let longest_start = self.instances.oldest_starting().map_or(Span::ZERO, |instance| self.now - instance.since);
         let load = Load {
             settings: &self.settings,
             ready: self.instances.count(State::Ready),
@@ -55,8 +59,11 @@ impl<C> Pool<C> {
             busy: self.instances.busy_ready(),
             running: self.estimates.running(),
             waiting: self.queue.len() as u32,
-            start_time: self.estimates.start_time().max(starting_for),
+            start_time: self.estimates.start_time().max(longest_start),
             plan: self.plan.as_ref().filter(|_| !self.backoff.is_conclusive()),
+            arrivals_in_slot: self.meter.arrivals_in_slot(),
+            longest_wait: self.queue.front().map_or(Span::ZERO, |first| self.now - first.arrived),
+            starting_for: self.instances.starting_for(self.now),
             estimates: &self.estimates,
         };
         let decision = self.policy.decide(self.now, &load);
@@ -85,6 +92,7 @@ impl<C> Pool<C> {
         }
     }
 
+    #[inline]
     fn shrink_to(&mut self, count: u32) {
         while self.instances.warm() > count {
             let ready = || self.instances.iter().filter(|instance| instance.state == State::Ready);

@@ -49,7 +49,8 @@ fn settings() -> impl Strategy<Value = (Settings, Option<PolicySpec>)> {
         Just(None),
         Just(Some(PolicySpec::HprlCas)),
         Just(Some(PolicySpec::KeepAlive { idle: None })),
-        Just(Some(PolicySpec::Kpa { delay: Span::ZERO })),
+        Just("kpa".parse().ok()),
+        prop::sample::select(vec!["hpa", "histogram", "hpaqt", "q-threshold"]).prop_map(|name| name.parse().ok()),
     ];
     (0..4_u32, 0..3_u32, 1..5_u32, 1..12_u32, policy).prop_map(|(concurrency, min, above_min, queue, policy)| {
         let settings = Settings {
@@ -178,7 +179,7 @@ impl World {
             Event::Redeploy => self.pool.redeploy(now),
             Event::Advise(warm) => {
                 self.advice.store(warm, Ordering::Relaxed);
-                let steps = vec![Step { from: now, warm }];
+                let steps = vec![Step { from: now, warm, until_calls: None }];
                 self.pool.follow(now, Plan { steps, expires: now + Span::from_secs(5) });
             }
             Event::Wait(millis) => self.wait(Span::from_millis(millis)),

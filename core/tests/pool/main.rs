@@ -2,4 +2,6 @@
 #![allow(clippy::unwrap_used)]
 
 mod invariants;
+mod rig;
+mod rivals;
 mod timelines;

@@ -1,114 +1,8 @@
 //! Scripted situations, most of them faults that users of other autoscalers have met.
 
-use std::collections::BTreeMap;
-
 use preheat_core::*;
 
-fn secs(seconds: f64) -> Time {
-    Time::ZERO + Span::from_secs_f64(seconds)
-}
-
-enum Due {
-    Ready(InstanceId),
-    Crash(InstanceId),
-    Finish(Lease),
-}
-
-/// A pool whose instances and calls take fixed times.
-struct Rig {
-    pool: Pool<()>,
-    now: Time,
-    start_time: Span,
-    duration: Span,
-    broken: bool,
-    due: BTreeMap<(Time, usize), Due>,
-    scheduled: usize,
-    starts: Vec<(Time, InstanceId)>,
-    stops: Vec<(Time, InstanceId)>,
-    /// (wait, instance) of each call that ended well.
-    served: Vec<(Span, InstanceId)>,
-    refused: Vec<(Time, Refusal)>,
-}
-
-impl Rig {
-    fn new(settings: Settings, start_time: f64, duration: f64) -> Self {
-        Self {
-            pool: Pool::new(Time::ZERO, settings, Slots { length: Span::MINUTE }),
-            now: Time::ZERO,
-            start_time: Span::from_secs_f64(start_time),
-            duration: Span::from_secs_f64(duration),
-            broken: false,
-            due: BTreeMap::new(),
-            scheduled: 0,
-            starts: Vec::new(),
-            stops: Vec::new(),
-            served: Vec::new(),
-            refused: Vec::new(),
-        }
-    }
-
-    fn schedule(&mut self, after: Span, due: Due) {
-        self.scheduled += 1;
-        self.due.insert((self.now + after, self.scheduled), due);
-    }
-
-    fn call_at(&mut self, seconds: f64) {
-        self.run_until(seconds);
-        match self.pool.arrive(self.now, || ()) {
-            Admission::Dispatched(lease) => self.schedule(self.duration, Due::Finish(lease)),
-            Admission::Queued(_) => {}
-            Admission::Refused(refusal) => self.refused.push((self.now, refusal)),
-        }
-    }
-
-    fn advise(&mut self, steps: &[(f64, u32)], expires: f64) {
-        let steps = steps.iter().map(|&(from, warm)| Step { from: secs(from), warm }).collect();
-        self.pool.follow(self.now, Plan { steps, expires: secs(expires) });
-    }
-
-    fn run_until(&mut self, seconds: f64) {
-        loop {
-            while let Some(action) = self.pool.poll_action() {
-                self.perform(action);
-            }
-            let next_due = self.due.keys().next().map_or(Time::NEVER, |key| key.0);
-            self.now = next_due.min(self.pool.wake_at()).min(secs(seconds));
-            if next_due == self.now {
-                match self.due.pop_first().expect("something is due").1 {
-                    Due::Ready(id) => self.pool.instance_ready(self.now, id),
-                    Due::Crash(id) => assert!(!self.pool.instance_gone(self.now, id, Exit::Code(3))),
-                    Due::Finish(lease) => {
-                        self.served.push((lease.dispatched - lease.arrived, lease.instance));
-                        self.pool.finish(self.now, lease);
-                    }
-                }
-            } else if self.pool.wake_at() == self.now {
-                self.pool.tick(self.now);
-            } else {
-                return;
-            }
-        }
-    }
-
-    fn perform(&mut self, action: Action<()>) {
-        match action {
-            Action::Dispatch((), lease) => self.schedule(self.duration, Due::Finish(lease)),
-            Action::Refuse((), refusal) => self.refused.push((self.now, refusal)),
-            Action::Start(id) => {
-                self.starts.push((self.now, id));
-                self.schedule(self.start_time, if self.broken { Due::Crash(id) } else { Due::Ready(id) });
-            }
-            Action::Stop(id) => {
-                self.stops.push((self.now, id));
-                self.pool.instance_gone(self.now, id, Exit::Code(0));
-            }
-        }
-    }
-}
-
-fn idle(seconds: u64) -> Settings {
-    Settings { idle: Span::from_secs(seconds), ..Settings::default() }
-}
+use crate::rig::*;
 
 /// That the gateway finds out promptly is a matter of milliseconds, and left to `make bench`.
 #[test]
@@ -124,7 +18,7 @@ fn case_3_a_waiting_call_is_dispatched_the_instant_its_instance_is_ready() {
 #[test]
 fn case_4_a_backlog_is_not_demand() {
     let mut rig = Rig::new(Settings::default(), 10.0, 0.1);
-    rig.pool.remember(Measured { duration: Some(rig.duration), start_time: None });
+    rig.pool.remember(Measured { duration: Some(rig.duration), start_time: None }, None);
     (0..120).for_each(|call| rig.call_at(f64::from(call) / 2.0));
     rig.run_until(61.0);
     assert_eq!(rig.served.len(), 120);
@@ -227,7 +121,7 @@ fn an_expired_plan_dips_no_pool() {
 #[test]
 fn the_size_that_a_surprise_needed_is_held() {
     let mut rig = Rig::new(Settings::default(), 2.0, 5.0);
-    rig.pool.remember(Measured { duration: Some(rig.duration), start_time: Some(rig.start_time) });
+    rig.pool.remember(Measured { duration: Some(rig.duration), start_time: Some(rig.start_time) }, None);
     rig.advise(&[(0.0, 0)], 1000.0);
     (0..4).for_each(|_| rig.call_at(0.0));
     rig.run_until(299.0);
@@ -261,7 +155,7 @@ fn a_redeploy_replaces_every_instance_and_refuses_no_call() {
 #[test]
 fn the_kpa_wakes_at_once_and_sleeps_a_window_after_the_last_call() {
     for (delay, expected) in [(0, 60.0..=66.0), (300, 358.0..=366.0)] {
-        let policy = PolicySpec::Kpa { delay: Span::from_secs(delay) };
+        let policy = format!("kpa:delay={delay}s").parse().unwrap();
         let mut rig = Rig::new(Settings { policy, ..Settings::default() }, 15.0, 0.1);
         (0..30).for_each(|call| rig.call_at(0.5 + f64::from(call) * 20.0));
         rig.run_until(2000.0);
@@ -285,4 +179,29 @@ fn demand_and_usage_are_cut_at_slot_boundaries() {
     ];
     assert_eq!(rig.pool.take_demand(rig.now).collect::<Vec<_>>(), expected);
     assert_eq!(rig.pool.usage(rig.now), Usage { busy: span(20), idle: span(45) });
+}
+
+#[test]
+fn an_instance_goes_once_the_calls_that_its_plan_expected_have_come_and_stays_if_more_do() {
+    for (calls, stops_at) in [(&[][..], 120.0), (&[70.0], 120.0), (&[70.0, 80.0], 81.0), (&[70.0, 80.0, 80.5], 120.0)] {
+        let mut rig = Rig::new(Settings::default(), 15.0, 1.0);
+        let step = |from, warm, until_calls| Step { from: secs(from), warm, until_calls };
+        let steps = vec![step(45.0, 1, None), step(60.0, 1, Some(2)), step(120.0, 0, None)];
+        rig.pool.follow(rig.now, Plan { steps, expires: secs(500.0) });
+        calls.iter().for_each(|&at| rig.call_at(at));
+        rig.run_until(400.0);
+        assert_eq!(rig.stops[0].0, secs(stops_at), "{calls:?}");
+    }
+}
+
+#[test]
+fn under_a_plan_a_short_queue_is_waited_out_but_a_growing_one_is_not() {
+    for (gap, starts) in [(1.0, 1..=1), (0.9, 2..=3)] {
+        let mut rig = Rig::new(Settings::default(), 15.0, 0.95);
+        rig.advise(&[(0.0, 1)], 1000.0);
+        (20..200).for_each(|call| rig.call_at(call.into()));
+        rig.call_at(199.1);
+        (1..100).for_each(|call| rig.call_at(199.1 + f64::from(call) * gap));
+        assert!(starts.contains(&rig.starts.len()), "{} starts for a call every {gap} s", rig.starts.len());
+    }
 }

@@ -132,7 +132,7 @@ impl Rig {
     /// Stores a plan for `f0` as a scaler would.
     pub(crate) async fn advise(&self, warm: u32) {
         let now = Time::from(std::time::SystemTime::now());
-        let steps = vec![Step { from: now, warm }];
+        let steps = vec![Step { from: now, warm, until_calls: None }];
         self.store.publish(now, &[("f0".into(), Plan { steps, expires: now + Span::DAY })], &[]).await.unwrap();
     }
 

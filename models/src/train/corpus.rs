@@ -1,6 +1,6 @@
 //! Draws the forecaster's training examples, in all the states that a live scaler can find a function in.
 
-use preheat_bench::Trace;
+use preheat_bench::{Function, Trace};
 use preheat_scaler::{Example, Level, Past};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -12,48 +12,57 @@ use super::synthetic::{self, log_uniform};
 const SYNTHETIC_FUNCTIONS: usize = 6000;
 const SYNTHETIC_SHARE: f64 = 0.35;
 
-pub(super) struct Corpus {
+pub(crate) struct Corpus {
     /// (weight, functions). The first is made up.
     sources: Vec<(f64, Vec<Series>)>,
 }
 
 /// From its first call on, since the scaler knows nothing of a function before that.
-struct Series {
-    calls: Vec<u32>,
-    levels: Vec<Level>,
-    /// The minute of its first slot, if it has a calendar.
-    first_minute: Option<usize>,
+pub(crate) struct Series {
+    pub(crate) calls: Vec<u32>,
+    pub(crate) levels: Vec<Level>,
+    /// The trace's minute of its first slot.
+    pub(crate) first: usize,
+    /// The minute of the hour at the trace's start, if it has a calendar.
+    calendar: Option<usize>,
 }
 
 impl Series {
-    fn new(mut calls: Vec<u32>, has_calendar: bool) -> Option<Self> {
+    fn new(mut calls: Vec<u32>, calendar: Option<usize>) -> Option<Self> {
         let first = calls.iter().position(|&calls| calls > 0)?;
         calls.drain(..first);
         let levels = calls.iter().map(|&calls| Level::of(calls)).collect();
-        (calls.len() > 1).then_some(Self { calls, levels, first_minute: has_calendar.then_some(first) })
+        (calls.len() > 1).then_some(Self { calls, levels, first, calendar })
+    }
+
+    pub(crate) fn of(trace: &Trace, function: &Function) -> Option<Self> {
+        let mut calls = vec![0; trace.minutes as usize];
+        function.calls.iter().for_each(|&(minute, count)| calls[minute as usize] = count);
+        let mut series = Self::new(calls, Some(trace.first_minute_of_hour as usize))?;
+        let gaps =
+            trace.gaps.iter().cloned().flatten().filter_map(|minute| (minute as usize).checked_sub(series.first));
+        gaps.for_each(|slot| series.levels[slot] = Level::GAP);
+        Some(series)
+    }
+
+    pub(crate) fn minute_of_hour(&self, slot: usize) -> Option<u32> {
+        self.calendar.map(|minute| ((minute + self.first + slot) % 60) as u32)
     }
 }
 
 impl Corpus {
-    pub(super) fn new(traces: &[Trace], random: &mut Pcg64Mcg) -> Self {
-        let dense = |trace: &Trace| -> Vec<Series> {
-            let series = trace.functions.iter().filter_map(|function| {
-                let mut calls = vec![0; trace.minutes as usize];
-                function.calls.iter().for_each(|&(minute, count)| calls[minute as usize] = count);
-                Series::new(calls, true)
-            });
-            series.collect()
-        };
+    pub(crate) fn new(traces: &[Trace], random: &mut Pcg64Mcg) -> Self {
+        let dense = |trace: &Trace| trace.functions.iter().filter_map(|f| Series::of(trace, f)).collect::<Vec<_>>();
         // By the root of its size, so that a small trace is neither lost nor learnt by heart.
         let real: Vec<_> = traces.iter().map(dense).map(|series| ((series.len() as f64).sqrt(), series)).collect();
         let real_weight: f64 = real.iter().map(|source| source.0).sum();
-        let made_up = (0..SYNTHETIC_FUNCTIONS).filter_map(|_| Series::new(synthetic::series(random), false)).collect();
+        let made_up = (0..SYNTHETIC_FUNCTIONS).filter_map(|_| Series::new(synthetic::series(random), None)).collect();
         let made_up = (real_weight.max(1.0) * SYNTHETIC_SHARE / (1.0 - SYNTHETIC_SHARE), made_up);
         Self { sources: std::iter::once(made_up).chain(real).collect() }
     }
 
     /// Nothing where the draw falls outside the series.
-    pub(super) fn example(&self, random: &mut Pcg64Mcg) -> Option<Example> {
+    pub(crate) fn example(&self, random: &mut Pcg64Mcg) -> Option<Example> {
         let series = self.sources.choose_weighted(random, |source| source.0).ok()?.1.choose(random)?;
         let horizon = if random.random_bool(0.65) { 1 } else { log_uniform(2.0, 12.0, random) as usize };
         let mut open = random.random_range(0..series.calls.len());
@@ -78,8 +87,7 @@ impl Corpus {
         // Real calls often bunch at one end of a slot, which a trace of counts cannot show.
         let seen_share = if random.random_bool(0.03) { f64::from(random.random_bool(open_share)) } else { open_share };
         let open_calls = Binomial::new(series.calls[open].into(), seen_share).ok()?.sample(random) as u32;
-        let minute = series.first_minute.filter(|_| random.random_bool(0.8)).map(|first| (first + open + horizon) % 60);
-        let minute = minute.map(|minute| minute as u32);
+        let minute = series.minute_of_hour(open + horizon).filter(|_| random.random_bool(0.8));
         Example::new(Past { closed, open_calls, open_share: open_share as f32, horizon, minute }.inputs(), outcome)
     }
 }

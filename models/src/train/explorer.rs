@@ -3,9 +3,8 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
-use indicatif::ProgressBar;
-use preheat_bench::{Replay, ReplayModel, Trace};
-use preheat_core::{PolicySpec, Span, Time};
+use preheat_bench::{Replay, ReplayModel, Trace, progress_bar};
+use preheat_core::{PolicySpec, Span};
 use preheat_scaler::{ACTIONS, Corrector, Example, Forecast, Forecaster, Inputs, Models, State, Transition};
 use rand::RngExt;
 
@@ -17,16 +16,16 @@ const EPSILON: f64 = 0.03;
 /// Replays a trace under networks that do not learn, and returns about `wanted` of the transitions.
 pub(super) fn explore(
     networks: Networks,
+    policy: PolicySpec,
     trace: &Trace,
     model: &ReplayModel,
     wanted: usize,
-    progress: ProgressBar,
 ) -> Result<Vec<Transition>> {
     let kept_share = (wanted as f64 / (trace.functions.len() as f64 * f64::from(trace.minutes))).min(1.0);
     let kept = Arc::default();
     let explorer = Explorer { networks, kept_share, kept: Arc::clone(&kept) };
-    let replay = Replay { trace, model, score_from: Time::ZERO, export: None, progress };
-    replay.run(PolicySpec::HprlCas, Some(Box::new(explorer)))?;
+    let replay = Replay { progress: progress_bar("Replaying", 0)?, ..Replay::new(trace, model) };
+    replay.run(policy, Some(Box::new(explorer)))?;
     Ok(std::mem::take(&mut kept.lock().unwrap_or_else(PoisonError::into_inner)))
 }
 

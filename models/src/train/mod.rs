@@ -5,105 +5,154 @@ mod explorer;
 mod synthetic;
 
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use preheat_bench::{ReplayModel, Trace, progress_bar};
-use preheat_core::Span;
+use preheat_bench::{ReplayModel, Trace, TraceOptions, progress_bar};
+use preheat_core::{PolicySpec, Span};
 use preheat_scaler::{Device, Example, Models};
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
-use self::corpus::Corpus;
+pub(crate) use self::corpus::{Corpus, Series};
 use crate::networks::Networks;
 use crate::{device, memory};
 
 const BATCH: usize = 512;
-const LSTM_RATE: f64 = 3e-3;
-const DQN_RATE: f64 = 5e-4;
-/// The DQN learns from this much of the end of each trace, once for each of these (start time, concurrency).
+const LEAST_MINUTES: u32 = 10;
+/// (steps, peak learning rate of the LSTM, that of a DQN)
+const FROM_SCRATCH: (u64, f64, f64) = (40_000, 3e-3, 5e-4);
+const FINE_TUNING: (u64, f64, f64) = (4000, 3e-4, 1e-4);
+/// A DQN learns from this much of the end of each trace, once for each of these pools.
 const EXPLORED_MINUTES: u32 = 1440;
-const EXPLORED_POOLS: [(Span, u32); 3] = [(Span::from_secs(15), 1), (Span::from_secs(2), 4), (Span::from_secs(90), 1)];
+/// (seconds to start, concurrency, dollars a start)
+const EXPLORED_POOLS: [(u64, u32, f64); 3] = [(15, 1, 0.0), (2, 4, 0.0001), (100, 1, 0.0)];
 const TRANSITIONS_PER_REPLAY: usize = 250_000;
+/// More add nothing to that many transitions but time.
+const MOST_EXPLORED_FUNCTIONS: usize = 250;
 
 /// The arguments of `preheat train`.
 #[derive(Args, Debug)]
 pub struct TrainArgs {
-    /// Traces to learn from, beside made-up traffic. TRACE@8d stops at that time, keeping the rest unseen
-    #[arg(required = true, value_name = "TRACE[@UNTIL]")]
-    traces: Vec<String>,
+    /// What to learn from, beside made-up traffic: anything that `replay` reads. TRACE@8d and TRACE@1d..8d take a part
+    #[arg(required = true, value_name = "TRACE")]
+    traces: Vec<PathBuf>,
     /// Where to write the weights
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// Training steps of the LSTM; the DQN takes half as many
-    #[arg(long, default_value_t = 30_000, value_name = "N", value_parser = clap::value_parser!(u64).range(2..))]
-    steps: u64,
+    /// Start from the shipped weights, or from this file, and not from scratch. Best for a trace of a few functions
+    #[arg(long, value_name = "FILE", require_equals = true)]
+    fine_tune: Option<Option<PathBuf>>,
+    /// Training steps of the LSTM; each DQN takes a quarter as many [default: 40000, or 4000 to fine-tune]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(4..))]
+    steps: Option<u64>,
+    /// Train only the forecaster, and that without its LSTM, to see in `accuracy` what recurrence is worth
+    #[arg(long, conflicts_with = "fine_tune")]
+    no_recurrence: bool,
     /// Seeds the starting weights and every draw
     #[arg(long, default_value_t = 0, value_name = "N")]
     seed: u64,
     /// Where the networks run: auto, cpu or cuda
     #[arg(long, default_value = "auto")]
     device: Device,
+    #[command(flatten)]
+    reading: TraceOptions,
 }
 
 impl TrainArgs {
-    /// Trains both networks from scratch, and writes the weights in one step.
+    /// Trains the networks, and writes the weights in one step.
     pub fn run(&self) -> Result<()> {
         let unwritable = || format!("cannot write {}", self.out.display());
         let folder = self.out.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        // Made first, so that a bad path is found before the training and not after it.
-        let mut file = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;
-        let traces: Vec<Trace> = self.traces.iter().map(|argument| read_until(argument)).collect::<Result<_>>()?;
+        // Tried first, so that a bad path is found before the training and not after it.
+        tempfile::tempfile_in(folder).with_context(unwritable)?;
+        ensure!(!self.out.is_dir(), "{}: it is a folder", unwritable());
+        let traces: Vec<Trace> =
+            self.traces.iter().map(|argument| Trace::read(argument, &self.reading)).collect::<Result<_>>()?;
+        for (trace, place) in traces.iter().zip(1..) {
+            let first_call = trace.functions.iter().filter_map(|function| Some(function.calls.first()?.0)).min();
+            let is_enough = first_call.is_some_and(|minute| minute + LEAST_MINUTES <= trace.minutes);
+            ensure!(
+                is_enough,
+                "trace {place} is too short to train on: it needs {LEAST_MINUTES} minutes from its first call"
+            );
+        }
         let device = device::choose(self.device)?;
 
-        let mut networks = Networks::untrained(device, self.seed)?;
-        self.train_lstm(&mut networks, &traces)?;
-        self.train_dqn(&mut networks, &traces, device)?;
+        let (mut networks, (steps, lstm_rate, dqn_rate)) = match &self.fine_tune {
+            Some(weights) => (Networks::from_weights(device, weights.as_deref(), self.seed)?, FINE_TUNING),
+            None => (Networks::untrained(device, self.seed)?, FROM_SCRATCH),
+        };
+        let steps = self.steps.unwrap_or(steps);
+        networks.origin = None;
+        networks.lstm.reads_sequence &= !self.no_recurrence;
+        train_lstm(&mut networks, &traces, steps, lstm_rate)?;
+        for policy in [PolicySpec::HprlCas, PolicySpec::Dqn].into_iter().filter(|_| !self.no_recurrence) {
+            self.train_dqn(&mut networks, policy, &traces, device, (steps / 4, dqn_rate))?;
+            networks.swap_dqns();
+        }
 
+        let readable = std::fs::Permissions::from_mode(0o644);
+        let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(folder).with_context(unwritable)?;
         file.write_all(&networks.checkpoint()?).and_then(|()| file.as_file().sync_all()).with_context(unwritable)?;
         file.persist(&self.out).with_context(unwritable)?;
         tracing::info!("wrote {}", self.out.display());
         Ok(())
     }
 
-    fn train_lstm(&self, networks: &mut Networks, traces: &[Trace]) -> Result<()> {
-        let mut random = Pcg64Mcg::from_rng(&mut networks.random);
-        let corpus = Corpus::new(traces, &mut random);
-        let (sender, batches) = std::sync::mpsc::sync_channel::<Vec<Example>>(4);
-        std::thread::scope(|scope| {
-            // Drawing a batch takes about as long as learning from it, so it gets a core of its own.
-            scope.spawn(move || {
-                let mut examples = std::iter::repeat_with(|| corpus.example(&mut random)).flatten();
-                while sender.send(examples.by_ref().take(BATCH).collect()).is_ok() {}
-            });
-            descend("LSTM", self.steps, LSTM_RATE, move |rate| {
-                Ok(networks.lstm.train(&batches.recv()?.iter().collect::<Vec<_>>(), rate))
-            })
-        })
-    }
-
-    fn train_dqn(&self, networks: &mut Networks, traces: &[Trace], device: tch::Device) -> Result<()> {
+    fn train_dqn(
+        &self,
+        networks: &mut Networks,
+        policy: PolicySpec,
+        traces: &[Trace],
+        device: tch::Device,
+        (steps, rate): (u64, f64),
+    ) -> Result<()> {
         let mut transitions = Vec::new();
-        for trace in traces {
-            let trace = trace.cut(trace.minutes.saturating_sub(EXPLORED_MINUTES), trace.minutes);
-            for (start_time, concurrency) in EXPLORED_POOLS {
+        for (turn, (seconds, concurrency, start_cost)) in EXPLORED_POOLS.into_iter().enumerate() {
+            tracing::info!("replaying under {policy} with a start of {seconds}s");
+            for trace in traces {
+                let mut trace = trace.cut(trace.minutes.saturating_sub(EXPLORED_MINUTES), trace.minutes);
+                let stride = trace.functions.len().div_ceil(MOST_EXPLORED_FUNCTIONS);
+                trace.functions = trace.functions.into_iter().skip(turn % stride).step_by(stride).collect();
+
                 let mut copy = Networks::untrained(device, self.seed)?;
                 copy.restore(&networks.checkpoint()?)?;
-                let model = ReplayModel { seed: self.seed, start_time, concurrency, ..ReplayModel::default() };
-                let progress = progress_bar("Replaying", trace.minutes.into())?;
-                transitions.extend(explorer::explore(copy, &trace, &model, TRANSITIONS_PER_REPLAY, progress)?);
+                if policy == PolicySpec::Dqn {
+                    copy.swap_dqns();
+                }
+                let (start_time, concurrency) = (Some(Span::from_secs(seconds)), Some(concurrency));
+                let model = ReplayModel { seed: self.seed, start_time, concurrency, start_cost, ..Default::default() };
+                transitions.extend(explorer::explore(copy, policy, &trace, &model, TRANSITIONS_PER_REPLAY)?);
             }
         }
         ensure!(!transitions.is_empty(), "the traces are too short, or have too few calls, to train on");
-        descend("DQN", self.steps / 2, DQN_RATE, |rate| {
-            Ok(networks.dqn.train(&memory::draw(&transitions, 2 * BATCH, &mut networks.random), rate))
+        descend(&format!("DQN of {policy}"), steps, rate, |rate| {
+            Ok(networks.dqn.train(&memory::draw(&transitions, BATCH, &mut networks.random), rate))
         })
     }
 }
 
+fn train_lstm(networks: &mut Networks, traces: &[Trace], steps: u64, peak_rate: f64) -> Result<()> {
+    let mut random = Pcg64Mcg::from_rng(&mut networks.random);
+    let corpus = Corpus::new(traces, &mut random);
+    let (sender, batches) = std::sync::mpsc::sync_channel::<Vec<Example>>(4);
+    std::thread::scope(|scope| {
+        // Drawing a batch takes about as long as learning from it, so it gets a core of its own.
+        scope.spawn(move || {
+            let mut examples = std::iter::repeat_with(|| corpus.example(&mut random)).flatten();
+            while sender.send(examples.by_ref().take(BATCH).collect()).is_ok() {}
+        });
+        descend("forecaster", steps, peak_rate, move |rate| {
+            Ok(networks.lstm.train(&batches.recv()?.iter().collect::<Vec<_>>(), rate))
+        })
+    })
+}
+
 /// Takes steps at a rate that warms up to `peak_rate` and then falls along a cosine.
-fn descend(name: &'static str, steps: u64, peak_rate: f64, mut step: impl FnMut(f64) -> Result<f64>) -> Result<()> {
+fn descend(name: &str, steps: u64, peak_rate: f64, mut step: impl FnMut(f64) -> Result<f64>) -> Result<()> {
     let progress = progress_bar(name, steps)?;
     let mut recent_loss = 0.0;
     for index in 1..=steps {
@@ -111,18 +160,9 @@ fn descend(name: &'static str, steps: u64, peak_rate: f64, mut step: impl FnMut(
         let loss = step(peak_rate * (done * 50.0).min(1.0) * (0.5 + 0.5 * (done * std::f64::consts::PI).cos()))?;
         recent_loss += (loss - recent_loss) / index.min(1000) as f64;
         progress.inc(1);
-    }
-    drop(progress);
-    tracing::info!("trained the {name}: loss {recent_loss:.4} after {steps} steps");
-    Ok(())
-}
-
-fn read_until(argument: &str) -> Result<Trace> {
-    match argument.rsplit_once('@').filter(|_| !Path::new(argument).exists()) {
-        None => Trace::read(Path::new(argument)),
-        Some((path, until)) => {
-            let until: Span = until.parse().map_err(anyhow::Error::msg).with_context(|| format!("in {argument}"))?;
-            Ok(Trace::read(Path::new(path))?.cut(0, until.ratio(Span::MINUTE) as u32))
+        if index.is_multiple_of(steps.div_ceil(5)) || index == steps {
+            progress.suspend(|| tracing::info!("{name}: loss {recent_loss:.4} after {index} of {steps} steps"));
         }
     }
+    Ok(())
 }

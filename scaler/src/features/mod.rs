@@ -8,9 +8,9 @@ mod rhythm;
 use crate::history::{KEPT_SLOTS, Level};
 
 /// Steps of the LSTM.
-pub const SEQUENCE_STEPS: usize = 16;
-/// Four slots to a step: the same window as one slot to a step, for a quarter of the work.
-const SLOTS_PER_STEP: usize = 4;
+pub const SEQUENCE_STEPS: usize = 8;
+/// Eight slots to a step: the same window as one slot to a step, for a sixth of the work.
+const SLOTS_PER_STEP: usize = 8;
 /// Numbers per step of the LSTM.
 pub const SEQUENCE_WIDTH: usize = SLOTS_PER_STEP * 2;
 /// Numbers that describe the long past.

@@ -1,16 +1,28 @@
-//! Knative's pod autoscaler, with its default settings and the activator always in the path.
+//! Knative's pod autoscaler, with the activator always in the path.
 
 mod rule;
 mod window;
 
-use self::rule::{Rule, STABLE_WINDOW, TICK, Tuning};
+use self::rule::{Rule, TICK, Tuning};
 use self::window::Window;
 use crate::{Decision, Load, Policy, Reason, Span, Surplus, Time};
 
-const UTILISATION: f64 = 0.7;
-/// The target that Knative assumes for a pod with unlimited concurrency.
-const UNLIMITED_TARGET: f64 = 100.0;
 const ONE_CALL: u64 = 1_000_000;
+
+/// The settings of Knative's that can be changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KpaOptions {
+    /// `scale-down-delay`.
+    pub(super) delay: Span,
+    /// `target-utilization-percentage`.
+    pub(super) percent: u32,
+    /// `stable-window`. The panic window is a tenth of it.
+    pub(super) window: Span,
+}
+
+impl KpaOptions {
+    pub(super) const DEFAULT: Self = Self { delay: Span::ZERO, percent: 70, window: Span::MINUTE };
+}
 
 pub(super) struct Kpa {
     tuning: Tuning,
@@ -35,13 +47,13 @@ struct Samples {
 }
 
 impl Kpa {
-    pub(super) fn new(concurrency: u32, delay: Span) -> Self {
-        let total = if concurrency == 0 { UNLIMITED_TARGET } else { f64::from(concurrency) };
-        let mut tuning = Tuning::new(total * UTILISATION);
-        tuning.delay = delay;
+    pub(super) fn new(concurrency: u32, options: KpaOptions) -> Self {
+        let mut tuning = Tuning::new(f64::from(concurrency) * f64::from(options.percent) / 100.0);
+        (tuning.delay, tuning.window) = (options.delay, options.window);
+        let seconds = options.window.as_secs_f64();
         let samples = Samples {
-            stable: Window::new(60),
-            panic: Window::new(6),
+            stable: Window::new(seconds as usize),
+            panic: Window::new((seconds / 10.0).round() as usize),
             through: Time::ZERO,
             in_flight: 0,
             has_pods: false,
@@ -59,7 +71,7 @@ impl Kpa {
         }
         let rule = self.rule.get_or_insert_with(|| Rule::new(self.tuning, now, ready));
         let wanted = rule.tick(now, ready, self.samples.stable.average(second), self.samples.panic.average(second));
-        let recently_activated = self.active_since.is_some_and(|since| now < since + STABLE_WINDOW);
+        let recently_activated = self.active_since.is_some_and(|since| now < since + self.tuning.window);
         self.wanted = wanted.max(recently_activated.into());
     }
 }

@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use crate::{Span, Time};
 
 pub(super) const TICK: Span = Span::from_secs(2);
-pub(super) const STABLE_WINDOW: Span = Span::MINUTE;
 const PANIC_THRESHOLD: u32 = 2;
 const MAX_SCALE_DOWN_RATE: u32 = 2;
 
@@ -15,13 +14,14 @@ pub(super) struct Tuning {
     /// Calls per pod, after the utilisation.
     pub(super) target: f64,
     pub(super) delay: Span,
+    pub(super) window: Span,
     max_scale_up_rate: u32,
     activation_scale: u32,
 }
 
 impl Tuning {
     pub(super) fn new(target: f64) -> Self {
-        Self { target, delay: Span::ZERO, max_scale_up_rate: 1000, activation_scale: 1 }
+        Self { target, delay: Span::ZERO, window: Span::MINUTE, max_scale_up_rate: 1000, activation_scale: 1 }
     }
 }
 
@@ -55,7 +55,7 @@ impl Rule {
 
         if raw_panic >= ready * PANIC_THRESHOLD {
             self.panicked_at = Some(now);
-        } else if self.panicked_at.is_some_and(|since| now > since + STABLE_WINDOW) {
+        } else if self.panicked_at.is_some_and(|since| now > since + self.tuning.window) {
             self.panicked_at = None;
             self.most_in_panic = 0;
         }

@@ -1,43 +1,45 @@
 //! A replay's results, for people and for scripts.
 
 use comfy_table::{CellAlignment, Table, presets};
+use preheat_core::{PolicySpec, Span};
 use serde::Serialize;
 
 use crate::Figures;
 
+pub(crate) const HEADINGS: [&str; 7] =
+    ["Policy", "Cost $", "of it idle $", "Cold starts", "Starts", "Late calls", "Late %"];
+
 #[derive(Serialize)]
-pub(crate) struct Report {
+pub(crate) struct Summary {
     pub(crate) functions: usize,
     pub(crate) seed: u64,
     pub(crate) scored_from_seconds: f64,
     pub(crate) scored_until_seconds: f64,
     pub(crate) policies: Vec<PolicyResult>,
+    /// Of a sweep.
+    #[serde(skip)]
+    pub(crate) verdict: Option<String>,
 }
 
 #[derive(Serialize)]
 pub(crate) struct PolicyResult {
     /// As the user wrote it.
     pub(crate) policy: String,
+    /// Nothing for a live run.
+    #[serde(skip)]
+    pub(crate) spec: Option<PolicySpec>,
     #[serde(flatten)]
     pub(crate) figures: Figures,
 }
 
-impl Report {
+impl Summary {
     pub(crate) fn to_text(&self) -> String {
         let mut table = Table::new();
         table.load_style(presets::ASCII_MARKDOWN);
-        table.set_header(["Policy", "Cost $", "of it idle $", "Cold starts", "Starts", "Late calls", "Late %"]);
+        table.set_header(HEADINGS);
         let mut notes = String::new();
-        for PolicyResult { policy, figures } in &self.policies {
-            table.add_row([
-                policy.clone(),
-                dollars(figures.cost_usd),
-                dollars(figures.idle_usd),
-                grouped(figures.cold_starts),
-                grouped(figures.starts),
-                grouped(figures.late_calls),
-                format!("{:.3}", 100.0 * figures.late_calls as f64 / figures.calls.max(1) as f64),
-            ]);
+        for result @ PolicyResult { policy, figures, .. } in &self.policies {
+            table.add_row(result.cells());
             if let (Some(fell_back), Some(corrected)) = (figures.fallback_share, figures.corrected_share) {
                 let [fell_back, corrected] = [fell_back, corrected].map(|share| 100.0 * share);
                 notes += &format!("\n{policy} fell back to keep-alive in {fell_back:.1}% of slots.");
@@ -48,22 +50,40 @@ impl Report {
             }
         }
         table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+        notes.extend(self.verdict.iter().map(|verdict| format!("\n{verdict}")));
+        format!("{}\n\n{table}\n{notes}", self.heading()).trim_end().to_owned()
+    }
 
+    pub(crate) fn heading(&self) -> String {
         let calls = grouped(self.policies.first().map_or(0, |result| result.figures.calls));
-        let [from, until] =
-            [self.scored_from_seconds, self.scored_until_seconds].map(preheat_core::Span::from_secs_f64);
+        let [from, until] = [self.scored_from_seconds, self.scored_until_seconds].map(Span::from_secs_f64);
         let functions = grouped(self.functions as u64);
-        let heading = format!("{functions} functions, {calls} calls scored from {from} to {until}, seed {}", self.seed);
-        format!("{heading}\n\n{table}\n{notes}").trim_end().to_owned()
+        format!("{functions} function(s), {calls} calls scored from {from} to {until}, seed {}", self.seed)
+    }
+}
+
+impl PolicyResult {
+    /// Under [`HEADINGS`].
+    pub(crate) fn cells(&self) -> [String; 7] {
+        let Figures { calls, cost_usd, idle_usd, cold_starts, starts, late_calls, .. } = self.figures;
+        [
+            self.policy.clone(),
+            dollars(cost_usd),
+            dollars(idle_usd),
+            grouped(cold_starts),
+            grouped(starts),
+            grouped(late_calls),
+            format!("{:.3}", 100.0 * late_calls as f64 / calls.max(1) as f64),
+        ]
     }
 }
 
 /// At least three significant digits, so that small traces do not read as free.
-fn dollars(amount: f64) -> String {
+pub(crate) fn dollars(amount: f64) -> String {
     let decimals = if amount > 0.0 { (2.0 - amount.log10().floor()).clamp(2.0, 9.0) as usize } else { 2 };
     format!("{amount:.decimals$}")
 }
 
-fn grouped(count: u64) -> String {
+pub(crate) fn grouped(count: u64) -> String {
     indicatif::HumanCount(count).to_string()
 }

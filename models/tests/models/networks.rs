@@ -1,18 +1,22 @@
-//! The real networks with the shipped weights, in the planner and in the replay.
-#![allow(clippy::unwrap_used)]
+//! The networks themselves: that they act, learn and are stored.
 
-use indicatif::ProgressBar;
 use preheat_bench::{Figures, Function, Replay, ReplayModel, Trace};
-use preheat_core::{Demand, PolicySpec, Prices, Settings, SlotDemand, Slots, Span, Time};
-use preheat_scaler::{Corrector, Device, Example, Forecaster, Inputs, Level, Models, Past, Planner, State, Transition};
+use preheat_core::{Demand, PolicySpec, Prices, Settings, SlotDemand, Slots, Span};
+use preheat_scaler::{
+    Corrector, Device, Example, Forecaster, Inputs, Level, ModelChoice, Models, Past, Planner, State, Transition,
+};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use safetensors::SafeTensors;
 
 const MINUTES: u32 = 360;
 
-fn shipped() -> Box<dyn Models> {
-    preheat_ml::load(Device::Cpu, None, 0).unwrap()
+fn on(device: Device) -> anyhow::Result<Box<dyn Models>> {
+    preheat_ml::load(&ModelChoice { device, ..ModelChoice::default() })
+}
+
+pub(crate) fn shipped() -> Box<dyn Models> {
+    on(Device::Cpu).unwrap()
 }
 
 /// Timers, rare callers and busy ones. From `changes_at` on, it is other traffic with other functions.
@@ -31,20 +35,18 @@ fn trace(changes_at: u32) -> Trace {
             ..Function::default()
         }
     };
-    Trace { functions: (0..24).map(function).filter(|function| !function.calls.is_empty()).collect(), minutes: MINUTES }
+    Trace {
+        functions: (0..24).map(function).filter(|function| !function.calls.is_empty()).collect(),
+        minutes: MINUTES,
+        ..Trace::default()
+    }
 }
 
 /// The figures, and every start and stop as (microsecond, what happened to which instance).
 fn replay(trace: &Trace, policy: PolicySpec, models: Box<dyn Models>) -> (Figures, Vec<(u64, String)>) {
     let (folder, model) = (tempfile::tempdir().unwrap(), ReplayModel::default());
-    let replay = Replay {
-        trace,
-        model: &model,
-        score_from: Time::ZERO,
-        export: Some(folder.path()),
-        progress: ProgressBar::hidden(),
-    };
-    let figures = replay.run(policy, Some(models)).unwrap();
+    let replay = Replay { export: Some(folder.path()), ..Replay::new(trace, &model) };
+    let figures = replay.run(policy, Some(models)).unwrap().total;
     let mut events = Vec::new();
     for row in std::fs::read_to_string(folder.path().join("instances.csv")).unwrap().lines().skip(1) {
         let cells: Vec<_> = row.split(',').collect();
@@ -183,7 +185,7 @@ fn the_dqn_learns_online_from_rewards_and_from_what_follows_them() {
     let mut models = shipped();
     assert_eq!(models.correct(&[&start]), [2]);
     for _ in 0..2000 {
-        Corrector::learn(&mut *models, transitions.iter().cycle().take(258).cloned().collect());
+        Corrector::learn(&mut *models, transitions.iter().cycle().take(1026).cloned().collect());
     }
     assert_eq!(models.correct(&[&start, &poor]), [3, 2]);
 }
@@ -217,15 +219,26 @@ fn a_checkpoint_restores_exactly_and_a_damaged_one_changes_nothing() {
 
 #[test]
 fn cuda_is_taken_or_refused_but_never_quietly_replaced() {
-    assert_eq!(preheat_ml::load(Device::Cuda, None, 0).is_ok(), tch::Cuda::is_available());
-    assert!(preheat_ml::load(Device::Auto, None, 0).is_ok());
+    assert_eq!(on(Device::Cuda).is_ok(), tch::Cuda::is_available());
+    assert!(on(Device::Auto).is_ok());
 }
 
 #[test]
 #[ignore = "needs a GPU and the CUDA libtorch: make test-gpu"]
 fn on_a_gpu_the_replay_agrees_with_the_cpu() {
     let trace = trace(MINUTES);
-    let [cpu, gpu] = [Device::Cpu, Device::Cuda]
-        .map(|device| replay(&trace, PolicySpec::HprlCas, preheat_ml::load(device, None, 0).unwrap()).0);
+    let [cpu, gpu] =
+        [Device::Cpu, Device::Cuda].map(|device| replay(&trace, PolicySpec::HprlCas, on(device).unwrap()).0);
     assert!((gpu.cost_usd / cpu.cost_usd - 1.0).abs() < 0.02, "{cpu:?} against {gpu:?}");
+}
+
+#[test]
+fn a_checkpoint_is_restored_only_over_the_weights_that_it_was_learnt_from() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, shipped().checkpoint().unwrap()).unwrap();
+    let own =
+        || preheat_ml::load(&ModelChoice { weights: Some(file.path().into()), ..ModelChoice::default() }).unwrap();
+    assert!(own().restore(&own().checkpoint().unwrap()).is_ok());
+    assert!(own().restore(&shipped().checkpoint().unwrap()).unwrap_err().to_string().contains("other weights"));
+    assert!(shipped().restore(&own().checkpoint().unwrap()).is_err());
 }

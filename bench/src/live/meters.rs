@@ -1,0 +1,69 @@
+//! Reads a gateway's own account of some of its functions.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use http_body_util::{BodyExt, Limited};
+
+use super::Client;
+
+const LARGEST_PAGE: usize = 256 << 20;
+const TIMEOUT: Duration = Duration::from_secs(20);
+
+pub(super) struct Meters<'a> {
+    pub(super) client: &'a Client,
+    pub(super) gateway: &'a str,
+    pub(super) names: &'a [String],
+}
+
+/// Since the gateway started.
+#[derive(Default)]
+pub(super) struct Reading {
+    pub(super) idle_gb_seconds: f64,
+    pub(super) busy_gb_seconds: f64,
+    pub(super) starts: f64,
+    pub(super) cold_starts: f64,
+    pub(super) late_calls: f64,
+    pub(super) wait_seconds: f64,
+}
+
+impl Meters<'_> {
+    pub(super) async fn read(&self) -> Result<Reading> {
+        let page = tokio::time::timeout(TIMEOUT, self.page()).await.context("it did not answer in time").flatten();
+        let page = page.with_context(|| format!("cannot read {}/metrics", self.gateway))?;
+        let wanted: HashSet<&str> = self.names.iter().map(String::as_str).collect();
+        let (mut reading, mut served) = (Reading::default(), HashSet::new());
+        for (metric, function, value) in page.lines().filter_map(sample).filter(|sample| wanted.contains(sample.1)) {
+            served.insert(function);
+            match metric {
+                "preheat_idle_gb_seconds_total" => reading.idle_gb_seconds += value,
+                "preheat_busy_gb_seconds_total" => reading.busy_gb_seconds += value,
+                "preheat_starts_total" => reading.starts += value,
+                "preheat_cold_starts_total" => reading.cold_starts += value,
+                "preheat_late_calls_total" => reading.late_calls += value,
+                "preheat_call_wait_seconds_sum" => reading.wait_seconds += value,
+                _ => {}
+            }
+        }
+        if let Some(missing) = self.names.iter().find(|name| !served.contains(name.as_str())) {
+            bail!("{} does not serve {missing}; `preheat trace config TRACE` prints a config that does", self.gateway);
+        }
+        Ok(reading)
+    }
+
+    async fn page(&self) -> Result<String> {
+        let response = self.client.get(format!("{}/metrics", self.gateway).parse()?).await?;
+        ensure!(response.status().is_success(), "it answered {}", response.status());
+        let body =
+            Limited::new(response.into_body(), LARGEST_PAGE).collect().await.map_err(anyhow::Error::from_boxed)?;
+        Ok(String::from_utf8_lossy(&body.to_bytes()).into_owned())
+    }
+}
+
+/// (metric, function, value) of a line whose only label is the function.
+fn sample(line: &str) -> Option<(&str, &str, f64)> {
+    let (metric, rest) = line.split_once("{function=\"")?;
+    let (function, value) = rest.split_once("\"} ")?;
+    Some((metric, function, value.parse().ok()?))
+}

@@ -1,0 +1,144 @@
+//! `--live`: plays a trace through a real gateway, and reads the figures from its metrics.
+
+mod meters;
+mod stand_in;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use http_body_util::{BodyExt, Empty};
+use hyper::Uri;
+use hyper::body::Bytes;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use preheat_core::{Span, Time};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until, timeout};
+use url::Url;
+
+use self::meters::Meters;
+use crate::replay::Arrivals;
+use crate::{Figures, Replay, gateway_config, http, progress_bar};
+
+pub use self::stand_in::{StandInArgs, StandInConfigArgs};
+
+pub(crate) const DEFAULT_SPEED: u32 = 60;
+const MOST_CALLS_PER_SECOND: f64 = 5000.0;
+const MOST_CALLS_IN_FLIGHT: usize = 10_000;
+/// Beyond a call's own duration.
+const ANSWER_TIMEOUT: Span = Span::from_secs(600);
+
+type Client = hyper_util::client::legacy::Client<HttpConnector, Empty<Bytes>>;
+
+pub(crate) fn gateway_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text).ok().filter(|url| url.scheme() == "http" && url.query().is_none());
+    url.ok_or_else(|| "expected a gateway's address, such as http://127.0.0.1:8080".to_owned())
+}
+
+pub(crate) fn speed(text: &str) -> Result<u32, String> {
+    let speed = text.parse().ok().filter(|speed| 60_u32.checked_rem(*speed) == Some(0));
+    speed.ok_or_else(|| "expected a number that divides 60, so that a slot is whole seconds".to_owned())
+}
+
+/// Each call is `GET /function/NAME/?seconds=DURATION`.
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn play(url: &Url, replay: &Replay<'_>) -> Result<Figures> {
+    check_rate(replay)?;
+    let mut connector = HttpConnector::new();
+    connector.set_nodelay(true);
+    connector.set_connect_timeout(Some(Duration::from_secs(10)));
+    let client = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector);
+    let names: Vec<String> =
+        replay.trace.functions.iter().map(|function| gateway_config::name(&function.name)).collect();
+    let meters = Meters { client: &client, gateway: &http::shown(url), names: &names };
+    meters.read().await?;
+
+    // The trace's minutes are to fall on the gateway's slots.
+    let Replay { model, trace, score_from, .. } = *replay;
+    let (slot, now) = (model.slots().length, Time::from(SystemTime::now()));
+    let origin = Instant::now() + Duration::from(now.floor(slot) + slot - now);
+    let [from, until] = [score_from, trace.end()].map(|time| model.sped_up_time(time));
+    eprintln!("Sending calls to {} for {}", meters.gateway, until - Time::ZERO);
+    let read_at = async |time: Time| {
+        sleep_until(instant(origin, time)).await;
+        meters.read().await
+    };
+    let window = async { Ok([read_at(from).await?, read_at(until).await?]) };
+    let ([first, last], sent) = tokio::try_join!(window, send(&meters, replay, origin))?;
+    // A call is counted when it ends.
+    let settled = meters.read().await?;
+
+    let (prices, speed) = (model.prices(), f64::from(model.speed));
+    let idle_usd = (last.idle_gb_seconds - first.idle_gb_seconds) * speed * prices.idle;
+    ensure!(settled.starts >= first.starts && idle_usd >= 0.0, "the gateway was restarted during the run");
+    Ok(Figures {
+        idle_usd,
+        cost_usd: idle_usd + (last.busy_gb_seconds - first.busy_gb_seconds) * speed * prices.busy,
+        starts: (last.starts - first.starts) as u64,
+        cold_starts: (settled.cold_starts - first.cold_starts) as u64,
+        late_calls: (settled.late_calls - first.late_calls) as u64,
+        wait_seconds: (settled.wait_seconds - first.wait_seconds) * speed,
+        ..sent
+    })
+}
+
+fn check_rate(replay: &Replay<'_>) -> Result<()> {
+    let mut minutes = vec![0.0; replay.trace.minutes as usize];
+    let counts = replay.trace.functions.iter().flat_map(|function| &function.calls);
+    counts.for_each(|&(minute, calls)| minutes[minute as usize] += f64::from(calls));
+    let rate = minutes.into_iter().fold(0.0, f64::max) / replay.model.slots().length.as_secs_f64();
+    ensure!(
+        rate <= MOST_CALLS_PER_SECOND,
+        "a live run would reach {rate:.0} calls a second, and sends at most {MOST_CALLS_PER_SECOND}: \
+        lower --speed, or --pick fewer functions"
+    );
+    Ok(())
+}
+
+fn instant(origin: Instant, time: Time) -> Instant {
+    origin + Duration::from(time - Time::ZERO)
+}
+
+/// Sends every call on time, whether or not earlier ones have been answered. Counts the scored ones and their failures.
+async fn send(meters: &Meters<'_>, replay: &Replay<'_>, origin: Instant) -> Result<Figures> {
+    let Replay { model, trace, score_from, .. } = *replay;
+    let mut arrivals: Vec<_> = trace.functions.iter().map(|function| Arrivals::new(function, model)).collect();
+    let mut due: BinaryHeap<_> =
+        arrivals.iter().zip(0..).map(|(calls, place)| Reverse((calls.next_at(), place))).collect();
+    let (mut figures, mut behind, mut in_flight) = (Figures::default(), 0_u64, JoinSet::new());
+    let progress = progress_bar("live", trace.minutes.into())?;
+
+    while let Some(Reverse((at, place))) = due.pop().filter(|next: &Reverse<(Time, usize)>| next.0.0 < Time::NEVER) {
+        let duration = arrivals[place].take();
+        due.push(Reverse((arrivals[place].next_at(), place)));
+        let uri = format!("{}/function/{}/?seconds={:.6}", meters.gateway, meters.names[place], duration.as_secs_f64());
+        sleep_until(instant(origin, at)).await;
+
+        let scored = u64::from(at >= model.sped_up_time(score_from));
+        figures.calls += scored;
+        behind += scored * u64::from(Span::from(instant(origin, at).elapsed()) > model.slots().length / 20);
+        let answered = timeout((duration + ANSWER_TIMEOUT).into(), call(meters.client.clone(), uri.parse()?));
+        in_flight.spawn(async move { scored * u64::from(!matches!(answered.await, Ok(Ok(())))) });
+        while let Some(failed) = in_flight.try_join_next() {
+            figures.refused_calls += failed?;
+        }
+        ensure!(
+            in_flight.len() <= MOST_CALLS_IN_FLIGHT,
+            "over {MOST_CALLS_IN_FLIGHT} calls are unanswered: lower --speed"
+        );
+        progress.set_position(at.index(model.slots().length));
+    }
+    figures.refused_calls += in_flight.join_all().await.into_iter().sum::<u64>();
+    if behind * 100 > figures.calls {
+        eprintln!("{behind} calls were sent well behind their time, which distorts the figures: lower --speed");
+    }
+    Ok(figures)
+}
+
+async fn call(client: Client, uri: Uri) -> Result<()> {
+    let (head, mut body) = client.get(uri).await?.into_parts();
+    while body.frame().await.transpose()?.is_some() {}
+    head.status.is_success().then_some(()).context("it failed")
+}

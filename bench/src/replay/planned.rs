@@ -1,0 +1,82 @@
+//! A replay under the scaler, with the delays of a live one.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use preheat_core::{PolicySpec, SlotDemand, Span, Time};
+use preheat_scaler::{Advice, Models, Planner};
+use rayon::prelude::*;
+
+use super::{Figures, Replay, Run};
+
+impl Run<'_> {
+    /// The scaler reads the last report but one when a count is due, and its plan reaches the pool one
+    /// delivery later. Returns the scaler's own figures.
+    pub(super) fn under_scaler(&mut self, policy: PolicySpec, models: Box<dyn Models>) -> Result<Figures> {
+        let Replay { trace, model, .. } = *self.replay;
+        let (slots, interval) = (model.slots(), model.slots().report_interval());
+        let mut planner = Planner::new(slots, model.prices(), models).starting_at_minute(trace.first_minute_of_hour);
+        planner.set_functions(trace.functions.iter().map(|f| (f.name.clone(), model.settings(f, policy))));
+        let places: HashMap<&str, usize> = trace.functions.iter().map(|function| &*function.name).zip(0..).collect();
+        let (mut planned, mut corrected) = (0_u64, 0_u64);
+
+        while self.now < self.end {
+            let slot_ends = self.now.floor(slots.length) + slots.length;
+            let reported_at = (planner.next_due() - interval).max(self.now + interval).min(slot_ends);
+            self.report(reported_at)?.iter().for_each(|slot| planner.observe(slot));
+
+            let read_at = self.now + interval;
+            for Advice { function, slot_start, decision, plan } in planner.plan(read_at) {
+                let driver = &mut self.drivers[places[&*function]];
+                let begun = self.edges.partition_point(|edge| *edge <= slot_start);
+                if let Some(stretch) = begun.checked_sub(1).and_then(|index| driver.tally.timeline.get_mut(index)) {
+                    stretch.forecast_calls += decision.forecast.expected_calls() as f32;
+                    planned += u64::from(plan.is_some());
+                    corrected += u64::from(plan.is_some() && decision.warm != decision.baseline);
+                }
+                plan.into_iter().for_each(|plan| driver.send(read_at + slots.delivery(), plan));
+            }
+            planner.learn();
+        }
+
+        let plannable = self.plannable_slots().max(1);
+        let share = |slots: u64| Some(slots as f64 / plannable as f64);
+        Ok(Figures {
+            fallback_share: share(plannable.saturating_sub(planned)),
+            corrected_share: share(corrected),
+            ..Figures::default()
+        })
+    }
+
+    /// Moves every function to `until`, within the open slot or at its end, and returns what a gateway would report.
+    fn report(&mut self, until: Time) -> Result<Vec<SlotDemand>> {
+        let slots = self.replay.model.slots();
+        let records: Vec<_> = (self.drivers.par_iter_mut())
+            .flat_map_iter(|driver| {
+                let name = &driver.function.name;
+                driver.advance(until).map(move |(start, demand)| (start, name, demand))
+            })
+            .collect();
+        let slot = |minute: u64| {
+            let start = slots.start(minute);
+            let functions = records.iter().filter(|record| record.0 == start);
+            let is_gap = self.replay.trace.is_gap(minute as u32);
+            SlotDemand {
+                start,
+                covered: if is_gap { Span::ZERO } else { slots.length.min(until - start) },
+                functions: functions.map(|&(_, name, demand)| (name.clone(), demand)).collect(),
+            }
+        };
+        let reported = (self.now.index(slots.length)..=until.index(slots.length)).map(slot).collect();
+        self.reached(until)?;
+        Ok(reported)
+    }
+
+    /// Slots in the scored window, summed over functions, from the one after each function's first call.
+    fn plannable_slots(&self) -> u64 {
+        let Replay { trace, score_from, .. } = *self.replay;
+        let first_scored = score_from.as_micros().div_ceil(Span::MINUTE.as_micros());
+        let first_calls = trace.functions.iter().filter_map(|function| function.calls.first());
+        first_calls.map(|call| u64::from(trace.minutes).saturating_sub(first_scored.max(u64::from(call.0) + 1))).sum()
+    }
+}

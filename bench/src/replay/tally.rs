@@ -1,0 +1,111 @@
+//! Counts what becomes of one function's calls and instances within the scored window.
+
+use std::ops::Range;
+
+use preheat_core::{Lease, Prices, Settings, Slots, Span, Time, Usage, gigabytes};
+use preheat_scaler::late_price;
+
+use super::{Figures, Stretch};
+
+pub(super) struct Tally {
+    settings: Settings,
+    slots: Slots,
+    scored: Range<Time>,
+    figures: Figures,
+    waited: Span,
+    minute: Minute,
+    pub(super) timeline: Vec<Stretch>,
+    /// (calls, usage) at the first edge and at the latest.
+    at_edges: Option<[(u64, Usage); 2]>,
+    stretches_done: usize,
+}
+
+/// Calls are dispatched in order of arrival, so only one minute is ever open.
+#[derive(Default)]
+struct Minute {
+    ends: Time,
+    calls: u64,
+    late: u64,
+}
+
+impl Tally {
+    pub(super) fn new(settings: Settings, slots: Slots, edges: &[Time]) -> Self {
+        Self {
+            settings,
+            slots,
+            scored: edges[0]..edges[edges.len() - 1],
+            figures: Figures::default(),
+            waited: Span::ZERO,
+            minute: Minute::default(),
+            timeline: vec![Stretch::default(); edges.len() - 1],
+            at_edges: None,
+            stretches_done: 0,
+        }
+    }
+
+    pub(super) fn arrived(&mut self, at: Time) {
+        self.figures.calls += u64::from(self.scored.contains(&at));
+    }
+
+    pub(super) fn refused(&mut self, arrived: Time) {
+        self.figures.refused_calls += u64::from(self.scored.contains(&arrived));
+        self.figures.late_calls += u64::from(self.scored.contains(&arrived));
+    }
+
+    pub(super) fn started(&mut self, at: Time) {
+        self.figures.starts += u64::from(self.scored.contains(&at));
+    }
+
+    pub(super) fn dispatched(&mut self, lease: &Lease) {
+        if !self.scored.contains(&lease.arrived) {
+            return;
+        }
+        if lease.arrived >= self.minute.ends {
+            self.close_minute();
+            self.minute.ends = lease.arrived.floor(self.slots.length) + self.slots.length;
+        }
+        let wait = lease.dispatched - lease.arrived;
+        self.waited += wait;
+        self.minute.calls += 1;
+        if wait > self.settings.slo {
+            self.minute.late += 1;
+            self.figures.cold_starts += u64::from(lease.cold_wait > self.settings.slo);
+        }
+    }
+
+    fn close_minute(&mut self) {
+        let Minute { calls, late, .. } = std::mem::take(&mut self.minute);
+        self.figures.active_minutes += u64::from(calls > 0);
+        self.figures.late_calls += late;
+        self.figures.violating_minutes += u64::from(late * 20 > calls);
+    }
+
+    /// The next edge has come, with this much instance time so far.
+    pub(super) fn edge(&mut self, usage: Usage) {
+        let now = (self.figures.calls, usage);
+        let Some([_, latest]) = &mut self.at_edges else { return self.at_edges = Some([now; 2]) };
+        let (calls_before, usage_before) = std::mem::replace(latest, now);
+        let (stretch, used) = (&mut self.timeline[self.stretches_done], usage - usage_before);
+        stretch.calls = (now.0 - calls_before) as f32;
+        stretch.instance_seconds = (used.busy + used.idle).as_secs_f64() as f32;
+        self.stretches_done += 1;
+    }
+
+    /// Money and time are those of the trace, however much it was sped up.
+    pub(super) fn figures(&mut self, prices: Prices) -> Figures {
+        self.close_minute();
+        let usage = self.at_edges.map_or(Usage::default(), |[first, last]| last.1 - first.1);
+        let speed = Span::MINUTE.ratio(self.slots.length);
+        let gigabyte_seconds = |time: Span| time.as_secs_f64() * speed * gigabytes(self.settings.memory_mb);
+        let idle_usd = gigabyte_seconds(usage.idle) * prices.idle;
+        let Figures { calls, late_calls, active_minutes, .. } = self.figures;
+        let usual_calls = calls.max(1) as f64 / active_minutes.max(1) as f64;
+        Figures {
+            idle_usd,
+            cost_usd: idle_usd + gigabyte_seconds(usage.busy) * prices.busy,
+            late_usd: late_calls as f64 * late_price(&self.settings, self.slots, usual_calls) * speed,
+            wait_seconds: self.waited.as_secs_f64() * speed,
+            ..self.figures
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! `--report`: one page with no script and nothing loaded from elsewhere. Its templates escape every name.
+
+mod chart;
+mod config;
+mod functions;
+mod timelines;
+mod trade_off;
+
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use preheat_core::{Span, Time};
+
+use crate::summary::{Summary, dollars, grouped};
+use crate::{Figures, Outcome, ReplayModel, Trace};
+
+/// The most points of a timeline.
+const POINTS: u64 = 360;
+
+pub(crate) struct Report<'a> {
+    pub(crate) trace: &'a Trace,
+    pub(crate) model: &'a ReplayModel,
+    pub(crate) summary: &'a Summary,
+    /// Of the summary's first two policies: the one that the page is about, and its baseline.
+    pub(crate) outcomes: [&'a Outcome; 2],
+}
+
+/// Even steps over the scored window for the overview, and its last minutes one by one for single functions.
+pub(crate) fn marks(from: Time, until: Time) -> Vec<Time> {
+    let minutes = from.index(Span::MINUTE) + 1..until.index(Span::MINUTE);
+    let (step, detail) = (overview_step(from, until).as_micros(), detail_starts(from, until));
+    let marks = minutes.map(|minute| Time::ZERO + Span::MINUTE * minute);
+    marks.filter(|mark| *mark >= detail || mark.as_micros().is_multiple_of(step)).collect()
+}
+
+fn overview_step(from: Time, until: Time) -> Span {
+    Span::MINUTE * ((until - from).ratio(Span::MINUTE * POINTS).ceil() as u64).max(1)
+}
+
+fn detail_starts(from: Time, until: Time) -> Time {
+    from.max(until - Span::MINUTE * POINTS)
+}
+
+/// Finds a bad path before the replays, and not after them.
+pub(crate) fn check_path(path: &Path) -> Result<()> {
+    let is_page =
+        path.extension().is_some_and(|end| end.eq_ignore_ascii_case("html") || end.eq_ignore_ascii_case("htm"));
+    ensure!(is_page && !path.is_dir(), "--report needs the name of a file that ends in .html, not {}", path.display());
+    tempfile::tempfile_in(folder_of(path)).map(drop).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+impl Report<'_> {
+    pub(crate) fn write(&self, path: &Path) -> Result<()> {
+        let write = || -> Result<()> {
+            let readable = std::fs::Permissions::from_mode(0o644);
+            let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(folder_of(path))?;
+            file.write_all(self.page().0.as_bytes())?;
+            Ok(file.persist(path).map(drop)?)
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn names(&self) -> [&str; 2] {
+        [0, 1].map(|place| self.summary.policies[place].policy.as_str())
+    }
+
+    fn page(&self) -> Markup {
+        let [ours, baseline] = self.names();
+        html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                    title { "Preheat replay: " (ours) " against " (baseline) }
+                    style { (PreEscaped(include_str!("style.css"))) }
+                }
+                body {
+                    h1 { code { (ours) } " against " code { (baseline) } }
+                    p.note { (self.summary.heading()) ". " (self.assumptions()) }
+                    (self.headline())
+                    (self.trade_off())
+                    (self.overview())
+                    (self.gains_and_losses())
+                    (self.config())
+                }
+            }
+        }
+    }
+
+    fn assumptions(&self) -> String {
+        let Self { trace, model, .. } = self;
+        let (quickest, slowest) = (trace.functions.iter().map(|function| model.start_time_of(function)))
+            .fold((Span::FOREVER, Span::ZERO), |(least, most), time| (least.min(time), most.max(time)));
+        let starts = if quickest == slowest { quickest.to_string() } else { format!("{quickest} to {slowest}") };
+        let mut text =
+            format!("This is a simulation. A start takes {starts}, and a call is late after waiting {}.", model.slo);
+        let untimed = trace.functions.iter().filter(|function| function.durations.is_empty()).count();
+        if untimed > 0 {
+            text +=
+                &format!(" Calls of {untimed} function(s) have no duration in the trace, and take {}.", model.duration);
+        }
+        text + &format!(" A GB-second costs ${} busy and ${} idle.", model.busy_price, model.idle_price)
+    }
+
+    fn headline(&self) -> Markup {
+        let card = |title: &str, of: fn(&Figures) -> f64, shown: fn(f64) -> String| {
+            let [ours, baseline] = self.outcomes.map(|outcome| of(&outcome.total));
+            html! {
+                div.card {
+                    span.note { (title) }
+                    strong.better[ours < baseline].worse[ours > baseline] { (change(ours, baseline)) }
+                    span { (shown(ours)) " against " (shown(baseline)) }
+                }
+            }
+        };
+        let count = |count: f64| grouped(count as u64);
+        html! {
+            div.cards {
+                (card("Cost", |figures| figures.cost_usd, money))
+                (card("Idle cost", |figures| figures.idle_usd, money))
+                (card("Late calls", |figures| figures.late_calls as f64, count))
+                (card("Cold starts", |figures| figures.cold_starts as f64, count))
+                (card("All starts", |figures| figures.starts as f64, count))
+            }
+        }
+    }
+}
+
+fn money(amount: f64) -> String {
+    format!("${}", dollars(amount))
+}
+
+fn change(ours: f64, baseline: f64) -> String {
+    match ours / baseline {
+        _ if ours == baseline => "same".into(),
+        ratio if !ratio.is_finite() => "more".into(),
+        ratio if ratio >= 2.0 => format!("{ratio:.1} ×"),
+        ratio => format!("{:+.0}%", (ratio - 1.0) * 100.0).replace('-', "−"),
+    }
+}

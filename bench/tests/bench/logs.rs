@@ -1,0 +1,132 @@
+use preheat_bench::{Replay, ReplayModel, Trace};
+
+use crate::{read, read_with};
+
+const LOG: &str = "timestamp,function,duration\n\
+    2024-03-01T12:07:05.25Z,cart,0.5\n2024-03-01T12:05:00Z,cart,2\n2024-03-01T12:06:30Z,mail,0.125\n";
+
+fn log(text: &str, arguments: &str) -> Result<Trace, String> {
+    read_with(&[("log", text)], "log", arguments)
+}
+
+fn rows(header: &str, row: impl Fn(f64, &str, f64) -> String) -> String {
+    let calls = [(1_709_294_825.25, "cart", 0.5), (1_709_294_700.0, "cart", 2.0), (1_709_294_790.0, "mail", 0.125)];
+    format!("{header}{}", calls.map(|(at, name, took)| row(at, name, took) + "\n").concat())
+}
+
+#[test]
+fn a_logs_calls_are_replayed_at_their_own_times_and_for_their_own_durations() {
+    let (trace, folder) = (log(LOG, "").unwrap(), tempfile::tempdir().unwrap());
+    assert_eq!((trace.minutes, trace.first_minute_of_hour), (3, 5));
+    let model = ReplayModel::default();
+    Replay { export: Some(folder.path()), ..Replay::new(&trace, &model) }
+        .run("keep-alive".parse().unwrap(), None)
+        .unwrap();
+    let calls = std::fs::read_to_string(folder.path().join("calls.csv")).unwrap();
+    for call in [
+        "cart,0.000000,15.000000,17.000000",
+        "cart,125.250000,125.250000,125.750000",
+        "mail,90.000000,105.000000,105.125000",
+    ] {
+        assert!(calls.contains(call), "{calls}");
+    }
+}
+
+#[test]
+fn logs_as_people_and_programs_write_them_give_the_clean_result() {
+    let in_csv = [
+        format!("Start time,March 2024\n{}", LOG.replace(',', "\t").replace("\t2\n", "\t2.000\n")),
+        LOG.replace("0.5", "0 days 00:00:00.500000").replace("0.125", "PT0.125S"),
+        rows("time,start,function,duration,ts\n", |at, name, took| format!("0.25,20,{name},{took},{at}")),
+        format!("\u{feff}Calls of March\r\nDate,2024-03-01\r\n\r\n{}", LOG.replace('\n', "\r\n\r\n")),
+        LOG.replace(',', ";").replace(";0.", ";0,").replace("timestamp", "TIME STAMP"),
+        LOG.replace('T', " ").replace('Z', ""),
+        LOG.replace("T12", "T13").replace('Z', "+01:00"),
+        LOG.replace("2024-03-01T", "01.03.2024 ").replace('Z', " UTC"),
+        LOG.replace("2024-03-01T", "[01/Mar/2024:").replace('Z', " +0000]"),
+        LOG.replace("timestamp", "date,time").replace('T', ",").replace('Z', ""),
+        LOG.replace("0.5", "500ms").replace(",2\n", ",2 s\ntimestamp,function,duration\n"),
+        rows("Latency (ms),service,ts\n", |at, name, took| format!("{},{name},{}", took * 1e3, at * 1e3)),
+        rows("name,start_time,end_time\n", |at, name, took| format!("{name},{at},{}", at + took)),
+        rows("app,func,end_timestamp,duration\n", |at, name, took| format!("a,{name},{},{took}", at + took)),
+    ];
+    let object =
+        |at, name: &str, took| format!(r#"{{"@timestamp": {at}, "faas": {{"name": "{name}"}}, "duration": {took}}}"#);
+    let in_json = [
+        format!(
+            "{{\"@timestamp\": 1, \"msg\": \"ready\"}}\n{}",
+            rows("", object).replacen("{", "{\"start\": 5, \"name\": \"x\", ", 1)
+        ),
+        format!("{{\"events\": [{}]}}", rows("", object).trim_end().replace('\n', ",")),
+        format!("\u{feff}\r\n{}", rows("", object).replace('\n', "\r\n")),
+        rows("[\n", |at, name, took| object(at, name, took) + ",").trim_end_matches([',', '\n']).to_owned() + "]",
+    ];
+    for text in in_csv.into_iter().chain(in_json) {
+        assert_eq!(log(&text, ""), log(LOG, ""), "{text}");
+    }
+    let named = rows("when,who,how_long\n", |at, name, took| format!("{at},{name},{}", took * 1e3));
+    assert_eq!(
+        log(&named, "--time-column When --function-column who --duration-column how_long --duration-unit ms"),
+        log(LOG, "")
+    );
+    let american = LOG.replace("2024-03-01T", "03/01/2024-").replace('Z', "");
+    assert_eq!(log(&american, "--time-format %m/%d/%Y-%H:%M:%S"), log(LOG, ""));
+}
+
+#[test]
+fn names_are_per_app_files_add_up_and_a_log_may_have_only_times() {
+    let files = [
+        ("a.csv", "app,func,end_timestamp,duration\nx,f,61,2\ny,f,5,0\n"),
+        ("b.csv", "time\n3\n"),
+        ("README", "Hello"),
+    ];
+    let functions = read(&files, "").unwrap().functions;
+    let found: Vec<_> = functions
+        .iter()
+        .map(|f| (&*f.name, f.logged[0].arrived.as_micros(), f.logged[0].duration.map(|d| d.as_micros())))
+        .collect();
+    assert_eq!(
+        found,
+        [("calls", 3_000_000, None), ("x/f", 59_000_000, Some(2_000_000)), ("y/f", 5_000_000, Some(1000))]
+    );
+    assert_eq!(log("time\n20240301120010\n20240301130010\n", "").unwrap().minutes, 61);
+    assert!(read(&[("a.csv", LOG), ("a.csv.gz", LOG)], "").unwrap_err().contains("a second copy"));
+    assert_eq!(log("time,calls\n0,7\n120,0\n180,2\n", "").unwrap().functions[0].calls, [(0, 7), (3, 2)]);
+}
+
+#[test]
+fn a_broken_log_gives_its_name_the_line_and_the_cause() {
+    for (text, expected) in [
+        (
+            LOG.replace("2024-03-01T12:05:00Z", "03/01/2024 12:05:00"),
+            r#"log, line 3: column "timestamp": expected a time"#,
+        ),
+        (LOG.replace("2024-03-01T12:05:00Z", "0"), "line 3: column \"timestamp\": expected a time within 400 days"),
+        (
+            LOG.replace("2024-03-01T12:05:00Z", "1.70929E+09"),
+            "line 3: column \"timestamp\": expected a time with all its digits",
+        ),
+        (LOG.replace("mail", ""), "line 4: column \"function\": expected a name"),
+        (LOG.replace("0.125", "-1"), "line 4: column \"duration\": expected a duration from zero"),
+        ("time\n45352.5\n45352.6\n".into(), "a spreadsheet's days"),
+        ("time\n".into(), "it has no calls"),
+        ("{\"ts\": 1}\n\n{\"ts\": \"soon\"}\n".into(), "log, line 3: key \"ts\": expected a time"),
+        ("{\"ts\": 1}\n{\"level\": 2}\n".into(), "log, line 2: key \"ts\": expected a time"),
+        ("{\"ts\": 1}\n{\"ts\": 2\n{\"ts\": 3}".into(), "log, line 2: it is not JSON"),
+        ("{\"a\":".repeat(500), "recursion limit"),
+    ] {
+        let message = log(&text, "").unwrap_err();
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+#[ignore = "needs the public logs: make test-traces TRACES=FOLDER"]
+fn on_real_traces_every_row_of_a_log_is_a_call() {
+    for name in ["azure-2021-head.csv", "azure-llm-2023-code.csv"] {
+        let path = format!("{}/call-logs/{name}", std::env::var("PREHEAT_TRACES").unwrap());
+        let trace = Trace::read(&path, &Default::default()).unwrap();
+        let figures = Replay::new(&trace, &ReplayModel::default()).run("kpa".parse().unwrap(), None).unwrap().total;
+        assert_eq!(figures.calls as usize, std::fs::read_to_string(path).unwrap().lines().count() - 1);
+    }
+}

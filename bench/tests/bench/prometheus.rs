@@ -1,0 +1,93 @@
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, SystemTime};
+
+use preheat_bench::Trace;
+use serde_json::{Value, json};
+
+use crate::{options, read_with};
+
+fn saved(series: Value, arguments: &str) -> Result<Trace, String> {
+    let answer = json!({"status": "success", "data": {"resultType": "matrix", "result": series}});
+    read_with(&[("answer.json", serde_json::to_string_pretty(&answer).unwrap())], "answer.json", arguments)
+}
+
+fn series(metric: Value, samples: &[(u64, &str)]) -> Value {
+    json!({"metric": metric, "values": samples.iter().map(|(minute, n)| json!([minute * 60, n])).collect::<Vec<_>>()})
+}
+
+#[test]
+fn counters_are_summed_over_series_and_restarts_and_a_gap_is_not_zero() {
+    let labels = |code| json!({"__name__": "calls_total", "function": "f", "code": code});
+    let ok =
+        series(labels("200"), &[(10, "500"), (11, "504"), (12, "3"), (13, "NaN"), (25, "90"), (26, "91"), (28, "95")]);
+    let trace = saved(json!([ok, series(labels("500"), &[(11, "2"), (12, "2")])]), "").unwrap();
+    assert_eq!(trace.functions[0].calls, [(0, 6), (1, 3), (15, 1), (16, 2), (17, 2)]);
+    assert_eq!((0..18).filter(|&minute| trace.is_gap(minute)).collect::<Vec<_>>(), Vec::from_iter(2..14));
+}
+
+#[test]
+fn a_rate_is_read_only_once_it_is_known_to_be_one() {
+    let rates = || json!([series(json!({"route": "f"}), &[(5, "0.5"), (10, "0.01"), (15, "0")])]);
+    assert!(saved(rates(), "").unwrap_err().contains("--values rate"));
+    let function = saved(rates(), "--values rate").unwrap().functions.remove(0);
+    assert_eq!(
+        (&*function.name, function.calls[0], function.calls.iter().map(|call| call.1).sum()),
+        ("f", (0, 30), 153)
+    );
+    let failed = r#"{"status": "error", "errorType": "bad_data", "error": "parse error"}"#;
+    assert!(read_with(&[("a", failed)], "a", "").unwrap_err().contains("the query failed: parse error"));
+}
+
+struct Server(Child);
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+#[test]
+#[ignore = "starts a Prometheus server: make test-all"]
+fn a_real_prometheus_gives_back_the_calls_that_it_was_given() {
+    // Thirty hours take two queries. Nothing was scraped in minutes 100 to 119.
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() / 60;
+    let samples = |name: &str, value: fn(u64) -> u64| -> String {
+        let scraped = (0..1800).filter(|minute| !(100..120).contains(minute));
+        scraped.map(|minute| format!("{name} {} {}\n", value(minute), (now - 1800 + minute) * 60)).collect()
+    };
+    let history = [
+        samples("up", |_| 1),
+        samples(r#"calls_total{function="steady"}"#, |minute| 7 * minute),
+        samples(r#"calls_total{function="timer"}"#, |minute| minute / 200),
+    ];
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("history"), history.concat() + "# EOF\n").unwrap();
+    std::fs::write(folder.path().join("prometheus.yml"), "").unwrap();
+    let command = |program: &str, arguments: &str| {
+        let mut command = Command::new(program);
+        command.args(arguments.split(' ')).current_dir(&folder).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+    };
+    assert!(command("promtool", "tsdb create-blocks-from openmetrics history data").status().unwrap().success());
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let flags = format!("--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address={address}");
+    let _server = Server(command("prometheus", &flags).spawn().unwrap());
+
+    let ask =
+        |query| Trace::read(format!("http://me:secret@{address}/"), &options(["--query", query, "--since", "31h"]));
+    let ready =
+        (0..300).find_map(|_| ask("calls_total").inspect_err(|_| std::thread::sleep(Duration::from_millis(200))).ok());
+    let trace = ready.unwrap();
+    let [steady, timer] = &trace.functions[..] else { panic!("{trace:?}") };
+    assert!(steady.calls.len() == 1778 && steady.calls.iter().all(|call| call.1 == 7), "{}", steady.calls.len());
+    assert_eq!(timer.calls, (1..9).map(|call| (call * 200 - 1, 1)).collect::<Vec<_>>());
+    assert!(trace.is_gap(110) && !trace.is_gap(90));
+
+    for query in ["sum by (function) (rate(calls_total[2m]))", "increase(calls_total[5m])"] {
+        assert_eq!(ask(query).unwrap().functions[0].calls[50].1, 7, "{query}");
+    }
+    let message = format!("{:#}", ask("rate(").unwrap_err());
+    assert!(message.contains("parse error") && !message.contains("secret"), "{message}");
+}

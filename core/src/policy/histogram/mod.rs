@@ -1,0 +1,79 @@
+//! The hybrid histogram policy (Shahrad et al., "Serverless in the Wild").
+//!
+//! It says only when a function is loaded. How many instances it has is left to keep-alive's rule, and
+//! pre-warming brings back as many as its last stretch of calls needed.
+
+mod idle_times;
+
+use self::idle_times::{IdleTimes, Window};
+use crate::{Decision, Load, Policy, Reason, Span, Surplus, Time};
+
+/// The settings of the hybrid histogram.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HistogramOptions {
+    /// The longest idle time that has a bin.
+    pub(super) range: Span,
+    /// The percentile of idle times at which the function is loaded again.
+    pub(super) head: u32,
+    /// The one at which it is given up.
+    pub(super) tail: u32,
+    /// The percentage by which both are widened.
+    pub(super) margin: u32,
+}
+
+impl HistogramOptions {
+    pub(super) const DEFAULT: Self = Self { range: Span::from_secs(4 * 3600), head: 5, tail: 99, margin: 10 };
+}
+
+pub(super) struct Histogram {
+    idle_times: IdleTimes,
+    window: Window,
+    /// When the last call ended, unless one is in flight or none has come.
+    idle_since: Option<Time>,
+    /// The most instances that were busy at once in the latest stretch of calls.
+    peak: u32,
+}
+
+impl Histogram {
+    pub(super) fn new(options: HistogramOptions) -> Self {
+        let idle_times = IdleTimes::new(options);
+        Self { window: idle_times.window(), idle_times, idle_since: None, peak: 0 }
+    }
+}
+
+impl Policy for Histogram {
+    fn decide(&mut self, now: Time, load: &Load<'_>) -> Decision {
+        let in_flight = load.running + load.waiting;
+        let keep_alive = |window: Window| Decision {
+            target: load.settings.instances_for(in_flight),
+            surplus: Surplus::AfterIdle(window.until),
+            reason: if load.waiting > 0 { Reason::Backlog } else { Reason::KeepAlive },
+            wake_at: Time::NEVER,
+        };
+        if in_flight > 0 {
+            if let Some(since) = self.idle_since.take() {
+                self.idle_times.record(now - since);
+                self.peak = 0;
+            }
+            self.peak = self.peak.max(load.busy).max(1);
+            // A function that is never idle has no histogram, and must not keep every extra instance for hours.
+            let is_loaded_anyway = load.ready > 1 && self.window.is_fallback;
+            let until = if is_loaded_anyway { self.window.until.min(load.settings.idle) } else { self.window.until };
+            return keep_alive(Window { until, ..self.window });
+        }
+        if self.idle_since.is_none() && self.peak > 0 {
+            (self.idle_since, self.window) = (Some(now), self.idle_times.window());
+        }
+        // It is to be ready when the window opens, so a start that takes longer leaves no time to be unloaded.
+        let Some(since) = self.idle_since.filter(|_| self.window.from > load.start_time) else {
+            return keep_alive(self.window);
+        };
+        let (starts, ends) = (since + (self.window.from - load.start_time), since + self.window.until);
+        let (target, wake_at) = match now {
+            _ if now < starts => (0, starts),
+            _ if now < ends => (self.peak, ends),
+            _ => (0, Time::NEVER),
+        };
+        Decision { target, surplus: Surplus::AtOnce, reason: Reason::Histogram, wake_at }
+    }
+}

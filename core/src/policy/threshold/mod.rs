@@ -1,0 +1,138 @@
+//! HPAQT and the two Q-Threshold methods (Mayerhofer et al., UCC 2025): Q-learning moves the thresholds
+//! of an autoscaler, not its count.
+//!
+//! The paper's pools are never empty. Here a call wakes an empty one, and it sleeps after `idle` without any.
+
+mod objective;
+mod table;
+
+use rand::SeedableRng;
+use rand_pcg::Pcg64Mcg;
+
+use self::objective::Step;
+use super::hpa::{Sample, Sampler, Stabiliser, by_utilisation};
+use crate::{Decision, Load, Policy, Reason, Span, Surplus, Time};
+
+pub use self::objective::Objective;
+pub use self::table::{Bound, QCell, QRow, QTable};
+
+/// Syncs that a threshold is judged over: one minute.
+const SYNCS_PER_STEP: u32 = 4;
+
+/// How thresholds become a count, and how they are learnt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    /// An upper and a lower threshold for each instance count, which forget what leaves their view.
+    Original,
+    /// The same two with 1STATE, MEMORY and the least extreme choice among equals.
+    Augmented,
+    /// Those three with one threshold, which is an HPA's target.
+    Hpaqt,
+}
+
+pub(super) struct Threshold {
+    method: Method,
+    table: QTable,
+    random: Pcg64Mcg,
+    sampler: Sampler,
+    stabiliser: Stabiliser,
+    step: Step,
+    replicas: u32,
+    /// The count that the thresholds of this step were chosen at.
+    state: u32,
+    /// Whether the last change of the count was down, which makes a violation the lower threshold's fault.
+    scaled_in: bool,
+    last_call: Time,
+}
+
+impl Threshold {
+    pub(super) fn new(method: Method, objective: Objective, slo: Span) -> Self {
+        Self {
+            method,
+            table: QTable::new(objective),
+            random: Pcg64Mcg::seed_from_u64(0),
+            sampler: Sampler::default(),
+            stabiliser: Stabiliser::new(None),
+            step: Step::new(objective, slo),
+            replicas: 0,
+            state: 1,
+            scaled_in: false,
+            last_call: Time::ZERO,
+        }
+    }
+
+    fn scale(&mut self, now: Time, sample: Sample) -> u32 {
+        let Self { method, replicas, .. } = *self;
+        let mut threshold = |bound: Bound| self.table.row(method, bound, replicas).percent;
+        match method {
+            Method::Hpaqt => {
+                let recommended = by_utilisation(sample.pods(replicas), threshold(Bound::Target));
+                self.stabiliser.apply(now, replicas, recommended)
+            }
+            // One instance at a time, and only once the last has arrived.
+            _ if sample.ready < replicas => replicas,
+            _ if sample.percent > threshold(Bound::Upper) => replicas + 1,
+            _ if sample.percent < threshold(Bound::Lower) => replicas - 1,
+            _ => replicas,
+        }
+    }
+
+    fn learn(&mut self) {
+        let Some(verdict) = self.step.finish() else { return };
+        let bounds: &[Bound] = match (self.method, verdict.is_violation()) {
+            (Method::Hpaqt, _) => &[Bound::Target],
+            (_, true) if self.scaled_in => &[Bound::Lower],
+            (_, true) => &[Bound::Upper],
+            (_, false) => &[Bound::Upper, Bound::Lower],
+        };
+        for &bound in bounds {
+            self.table.reward(self.method, bound, [self.state, self.replicas], |percent| verdict.reward(percent));
+            self.table.act(self.method, bound, self.replicas, &mut self.random);
+        }
+        self.table.steps += 1;
+        self.state = self.replicas;
+    }
+}
+
+impl Policy for Threshold {
+    fn decide(&mut self, now: Time, load: &Load<'_>) -> Decision {
+        let (settings, sample) = (load.settings, self.sampler.observe(now, load));
+        if load.running + load.waiting > 0 || !self.sampler.is_quiet() {
+            self.last_call = now;
+            self.replicas = self.replicas.max(1);
+        } else if now >= self.last_call + settings.idle {
+            (self.replicas, self.stabiliser) = (0, Stabiliser::new(None));
+        }
+        self.replicas = self.replicas.max(settings.min);
+
+        if let Some(sample) = sample.filter(|_| self.replicas > 0) {
+            if self.step.add_sync(self.replicas) >= SYNCS_PER_STEP {
+                self.learn();
+            }
+            let replicas = self.scale(now, sample).max(settings.min).clamp(1, settings.max);
+            self.scaled_in = if replicas == self.replicas { self.scaled_in } else { replicas < self.replicas };
+            self.replicas = replicas;
+        }
+        Decision {
+            target: self.replicas,
+            surplus: Surplus::AtOnce,
+            reason: Reason::Utilisation,
+            wake_at: if self.replicas == 0 { Time::NEVER } else { self.sampler.next_sync },
+        }
+    }
+
+    fn call_ended(&mut self, wait: Span, duration: Span) {
+        self.step.add_call(wait, duration);
+    }
+
+    fn q_table(&self) -> Option<QTable> {
+        Some(self.table.clone())
+    }
+
+    fn restore(&mut self, table: QTable) {
+        if table.objective == self.table.objective && table.steps > self.table.steps && table.is_sound() {
+            self.random = Pcg64Mcg::seed_from_u64(table.steps);
+            self.table = table;
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The `accuracy` command: the forecast's error beside that of simpler forecasts, on the same minutes.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use comfy_table::{CellAlignment, Table, presets};
+use preheat_bench::{Trace, TraceOptions, progress_bar};
+use preheat_core::Span;
+use preheat_scaler::{Device, Forecast, Inputs, Past, QUANTILES};
+use rand::{RngExt, SeedableRng};
+use rand_distr::{Binomial, Distribution};
+use rand_pcg::Pcg64Mcg;
+use serde::Serialize;
+
+use crate::device;
+use crate::networks::Networks;
+use crate::train::Series;
+
+/// Larger traces are sampled down to about this many forecasts.
+const MOST_FORECASTS: f64 = 1e6;
+/// What the scaler has seen of the minute before, at the default start time.
+const OPEN_SHARE: f64 = 0.7;
+const DAY: usize = 1440;
+
+/// The arguments of `preheat accuracy`.
+#[derive(Args, Debug)]
+pub struct AccuracyArgs {
+    /// Anything that `replay` reads
+    trace: PathBuf,
+    /// Forecast only the minutes from here on
+    #[arg(long, default_value = "0s", value_name = "DURATION")]
+    score_from: Span,
+    /// Weights of `preheat train` to set beside the shipped ones; repeat it for more
+    #[arg(long, value_name = "FILE")]
+    weights: Vec<PathBuf>,
+    /// Print the results as JSON
+    #[arg(long)]
+    json: bool,
+    /// Where the networks run: auto, cpu or cuda
+    #[arg(long, default_value = "auto")]
+    device: Device,
+    #[command(flatten)]
+    reading: TraceOptions,
+}
+
+/// Means over the forecasts.
+#[derive(Default, Serialize)]
+struct Errors {
+    forecaster: String,
+    forecasts: u64,
+    /// Of the chance of any call.
+    brier: f64,
+    /// Of the median, in calls.
+    absolute: f64,
+    /// Of the quantiles, in logarithms of the calls, over the minutes that had any.
+    pinball: f64,
+    #[serde(skip)]
+    active: u64,
+}
+
+impl Errors {
+    fn add(&mut self, forecast: Forecast, calls: u32) {
+        let (actual, median) = (f64::from(calls), if forecast.chance < 0.5 { 0.0 } else { forecast.calls[1] });
+        self.forecasts += 1;
+        self.brier += ((f64::from(forecast.chance) - actual.min(1.0)).powi(2) - self.brier) / self.forecasts as f64;
+        self.absolute += ((f64::from(median) - actual).abs() - self.absolute) / self.forecasts as f64;
+        if calls > 0 {
+            let misses =
+                QUANTILES.iter().zip(forecast.calls).map(|(q, n)| (f64::from(*q), (actual / f64::from(n)).ln()));
+            let loss: f64 = misses.map(|(quantile, miss)| (quantile * miss).max((quantile - 1.0) * miss)).sum();
+            self.active += 1;
+            self.pinball += (loss / QUANTILES.len() as f64 - self.pinball) / self.active as f64;
+        }
+    }
+}
+
+impl AccuracyArgs {
+    /// The networks forecast as they are, and learn nothing meanwhile.
+    pub fn run(&self) -> Result<()> {
+        let device = device::choose(self.device)?;
+        let files = || std::iter::once(None).chain(self.weights.iter().map(|path| Some(path.as_path())));
+        let networks: Vec<_> = files().map(|file| Networks::from_weights(device, file, 0)).collect::<Result<_>>()?;
+        let names = files().map(|file| file.map_or("shipped weights".to_owned(), |file| file.display().to_string()));
+        let names = ["last value", "same time yesterday"].map(String::from).into_iter().chain(names);
+        let mut rows: Vec<Errors> = names.map(|forecaster| Errors { forecaster, ..Errors::default() }).collect();
+
+        let trace = Trace::read(&self.trace, &self.reading)?;
+        let from = self.score_from.ratio(Span::MINUTE) as usize;
+        let scored = trace.functions.len() * (trace.minutes as usize).saturating_sub(from);
+        let (share, mut random) = ((MOST_FORECASTS / scored as f64).min(1.0), Pcg64Mcg::seed_from_u64(0));
+        let progress = progress_bar("Forecasting", trace.functions.len() as u64)?;
+        for series in progress.wrap_iter(trace.functions.iter()).filter_map(|function| Series::of(&trace, function)) {
+            let slots = from.saturating_sub(series.first).max(1)..series.calls.len();
+            let slots: Vec<_> =
+                slots.filter(|&slot| series.levels[slot].is_known() && random.random_bool(share)).collect();
+            let inputs: Vec<Inputs> =
+                slots.iter().map(|&slot| inputs(&series, slot, &mut random)).collect::<Result<_>>()?;
+
+            let earlier = |slot: usize, lag: usize| slot.checked_sub(lag).map_or(0, |slot| series.calls[slot]);
+            for &slot in &slots {
+                rows[0].add(Forecast::certain(earlier(slot, 1)), series.calls[slot]);
+                if from >= DAY {
+                    rows[1].add(Forecast::certain(earlier(slot, DAY)), series.calls[slot]);
+                }
+            }
+            for (networks, row) in networks.iter().zip(&mut rows[2..]) {
+                let forecasts = networks.lstm.forecast(&inputs.iter().collect::<Vec<_>>());
+                forecasts.into_iter().zip(&slots).for_each(|(forecast, &slot)| row.add(forecast, series.calls[slot]));
+            }
+        }
+        drop(progress);
+        rows.retain(|row| row.forecasts > 0);
+        ensure!(!rows.is_empty(), "--score-from {} leaves no minute that follows a call", self.score_from);
+
+        let json = || serde_json::to_string_pretty(&serde_json::json!({ "forecasters": rows }));
+        Ok(writeln!(std::io::stdout(), "{}", if self.json { json()? } else { to_text(&rows, from >= DAY) })?)
+    }
+}
+
+fn inputs(series: &Series, slot: usize, random: &mut Pcg64Mcg) -> Result<Inputs> {
+    let open_calls = Binomial::new(series.calls[slot - 1].into(), OPEN_SHARE)?.sample(random) as u32;
+    let (closed, minute) = (&series.levels[..slot - 1], series.minute_of_hour(slot));
+    Ok(Past { closed, open_calls, open_share: OPEN_SHARE as f32, horizon: 1, minute }.inputs())
+}
+
+fn to_text(rows: &[Errors], has_yesterday: bool) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::ASCII_MARKDOWN);
+    table.set_header(["Forecaster", "Any call (Brier)", "Calls (mean absolute)", "Quantiles (pinball)"]);
+    for Errors { forecaster, brier, absolute, pinball, .. } in rows {
+        table.add_row([forecaster.clone(), format!("{brier:.5}"), format!("{absolute:.4}"), format!("{pinball:.5}")]);
+    }
+    table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    let note = if has_yesterday { "" } else { "\nThe same time yesterday needs --score-from 1d or later." };
+    format!("Errors in {} forecasts of one minute; lower is better\n\n{table}{note}", rows[0].forecasts)
+}

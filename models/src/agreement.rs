@@ -1,0 +1,107 @@
+//! The `devices` command: the same work on the CPU and on a GPU, compared and timed.
+
+use std::io::Write;
+use std::time::Instant;
+
+use anyhow::{Result, bail, ensure};
+use preheat_scaler::{ACTIONS, Example, Forecast, State, Transition};
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+use tch::Device;
+
+use crate::device;
+use crate::networks::Networks;
+use crate::train::Corpus;
+
+const FUNCTIONS: usize = 10_000;
+const STEPS: usize = 20;
+/// A GPU multiplies in TF32, with ten bits of mantissa.
+const TOLERANCE: f32 = 0.02;
+/// Two actions may be worth all but the same.
+const MOST_OTHER_ACTIONS: usize = FUNCTIONS / 100;
+
+struct Answers {
+    /// Before and after learning.
+    forecasts: Vec<Forecast>,
+    actions: Vec<usize>,
+    pass_seconds: f64,
+    step_seconds: f64,
+}
+
+/// Fails where the two disagree, or where there is no GPU, after timing the CPU.
+pub fn compare_devices() -> Result<()> {
+    let (examples, transitions) = work();
+    let run = |name: &str, device: Device| -> Result<Answers> {
+        let answers = answer(device, &examples, &transitions)?;
+        let [pass, step] = [answers.pass_seconds, answers.step_seconds].map(|seconds| seconds * 1000.0);
+        writeln!(
+            std::io::stdout(),
+            "{name}: {pass:.1} ms a pass for {FUNCTIONS} functions, {step:.1} ms a training step"
+        )?;
+        Ok(answers)
+    };
+    let cpu = run("cpu", Device::Cpu)?;
+    if !tch::Cuda::is_available() {
+        bail!("there is nothing to compare the CPU with, as {}", device::why_no_gpu());
+    }
+    let gpu = run("cuda", Device::Cuda(0))?;
+    let [pass, step] = [cpu.pass_seconds / gpu.pass_seconds, cpu.step_seconds / gpu.step_seconds];
+    writeln!(std::io::stdout(), "cuda is {pass:.1} times as fast for a pass, and {step:.1} times for a step")?;
+    Ok(writeln!(std::io::stdout(), "{}", compare(&cpu, &gpu)?)?)
+}
+
+fn work() -> (Vec<Example>, Vec<Transition>) {
+    let mut random = Pcg64Mcg::seed_from_u64(0);
+    let corpus = Corpus::new(&[], &mut random);
+    let examples = std::iter::repeat_with(|| corpus.example(&mut random)).flatten().take(FUNCTIONS).collect();
+    let mut transition = || {
+        let features = std::array::from_fn(|_| random.random_range(-1.0..1.0));
+        let state = State { features, expected: std::array::from_fn(|_| -random.random::<f32>()), allowed: [true; _] };
+        Transition { rewards: state.expected, next: [(); ACTIONS].map(|()| state.clone()), state }
+    };
+    (examples, (0..FUNCTIONS).map(|_| transition()).collect())
+}
+
+fn answer(device: Device, examples: &[Example], transitions: &[Transition]) -> Result<Answers> {
+    let mut networks = Networks::from_weights(device, None, 0)?;
+    let inputs: Vec<_> = examples.iter().map(|example| &example.inputs).collect();
+    let states: Vec<_> = transitions.iter().map(|transition| &transition.state).collect();
+    let pass = |networks: &Networks| (networks.lstm.forecast(&inputs), networks.dqn.correct(&states));
+    let (mut forecasts, _) = pass(&networks);
+
+    // The fastest of each, since the first of anything on a GPU also loads its kernels.
+    let mut step_seconds = f64::INFINITY;
+    for (examples, transitions) in examples.chunks(FUNCTIONS / STEPS).zip(transitions.chunks(FUNCTIONS / STEPS)) {
+        let began = Instant::now();
+        networks.lstm.train(&examples.iter().collect::<Vec<_>>(), 1e-5);
+        networks.dqn.train(&transitions.iter().collect::<Vec<_>>(), 1e-5);
+        step_seconds = step_seconds.min(began.elapsed().as_secs_f64());
+    }
+    let began = Instant::now();
+    let (learnt, actions) = pass(&networks);
+    forecasts.extend(learnt);
+    Ok(Answers { forecasts, actions, pass_seconds: began.elapsed().as_secs_f64(), step_seconds })
+}
+
+fn compare(cpu: &Answers, gpu: &Answers) -> Result<String> {
+    let gaps = cpu.forecasts.iter().zip(&gpu.forecasts).flat_map(|(cpu, gpu)| {
+        let calls = cpu.calls.iter().zip(gpu.calls).map(|(cpu, gpu)| (cpu / gpu).ln().abs());
+        calls.chain([(cpu.chance - gpu.chance).abs()])
+    });
+    let gap = gaps.max_by(f32::total_cmp).unwrap_or(0.0);
+    let other_actions = cpu.actions.iter().zip(&gpu.actions).filter(|(cpu, gpu)| cpu != gpu).count();
+    let found = format!("forecasts differ by at most {gap:.5}, and {other_actions} of {FUNCTIONS} corrections differ");
+    ensure!(gap <= TOLERANCE && other_actions <= MOST_OTHER_ACTIONS, "they disagree: {found}");
+    Ok(format!("they agree: {found}"))
+}
+
+#[test]
+fn a_device_agrees_with_itself_and_not_with_one_that_errs() -> Result<()> {
+    let (examples, transitions) = work();
+    let (first, mut second) =
+        (answer(Device::Cpu, &examples, &transitions)?, answer(Device::Cpu, &examples, &transitions)?);
+    assert!(compare(&first, &second).is_ok());
+    second.forecasts[7].chance = f32::NAN;
+    assert!(compare(&first, &second).is_err());
+    Ok(())
+}

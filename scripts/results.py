@@ -1,0 +1,210 @@
+"""Prints the tables of docs/results.md. `make results TRACES=FOLDER [TABLES=...]` runs it."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from statistics import mean
+from typing import Any, Callable, Dict, Iterable
+
+Figures = Dict[str, Any]
+
+KPA = "kpa:delay=5m"
+SEEDS = ["0", "1", "2"]
+SCORED_FROM = {"azure-sparse": "8d", "azure-busy": "11d", "azure-day": "12h"}
+# The highest ratios to the KPA that meet the project's targets.
+TARGETS = {
+    "azure-sparse": {"cost_usd": 0.66, "cold_starts": 0.19, "late_calls": 0.25},
+    "azure-busy": {"idle_usd": 0.70, "cold_starts": 0.19, "late_calls": 0.50},
+    "azure-day": {"cost_usd": 0.80, "cold_starts": 0.40, "late_calls": 1.0},
+}
+FIGURES = {
+    "cost_usd": "Cost $",
+    "idle_usd": "of it idle $",
+    "cold_starts": "Cold starts",
+    "starts": "Starts",
+    "late_calls": "Late calls",
+}
+# Dollars, cold starts and the percentage of SLA violations, from the HPRL-CAS paper's section 6.3.
+PAPER = {
+    "hpa": (4122.50, 14892, 8.42),
+    KPA: (3890.10, 11210, 6.15),
+    "lstm": (3105.40, 6431, 4.89),
+    "dqn": (3412.00, 9845, 7.22),
+    "hprl-cas": (2560.80, 2150, 0.95),
+}
+# The percentage of time in violation, from the HPAQT paper's section 5.2.
+HPAQT_PAPER = {"hpaqt": 0.49, "hpa": 1.04, "augmented-q-threshold": 6.83, "q-threshold": 31.51}
+
+
+class Bench:
+    """Runs replays side by side, one core each, and each only once."""
+
+    def __init__(self, program: str, traces: Path) -> None:
+        self.program, self.traces = program, traces
+        self.pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+        self.runs: dict[tuple[str, ...], Future[list[Figures]]] = {}
+
+    def replay(self, trace: str, policy: str, *options: str, seed: str = "0") -> Future[list[Figures]]:
+        window = ["--score-from", SCORED_FROM[trace]] if trace in SCORED_FROM else []
+        arguments = (str(self.traces / trace), "--policy", policy, "--seed", seed, *window, *options)
+        if arguments not in self.runs:
+            self.runs[arguments] = self.pool.submit(self.run, *arguments)
+        return self.runs[arguments]
+
+    def run(self, *arguments: str) -> list[Figures]:
+        command, began = [self.program, "replay", "--json", *arguments], time.monotonic()
+        done = subprocess.run(command, env={**os.environ, "RAYON_NUM_THREADS": "1"}, capture_output=True, text=True)
+        if done.returncode != 0:
+            raise RuntimeError(f"{' '.join(command)}: {done.stderr}")
+        print(f"{time.monotonic() - began:4.0f} s  {' '.join(arguments)}", file=sys.stderr)
+        return list(json.loads(done.stdout)["policies"])
+
+
+def first(run: Future[list[Figures]]) -> Figures:
+    return run.result()[0]
+
+
+def shown(key: str, value: float) -> str:
+    return f"{value:.{2 if value >= 1 else 4}f}" if key.endswith("usd") else f"{value:,.0f}"
+
+
+def cells(figures: Figures) -> list[str]:
+    return [shown(key, figures[key]) for key in FIGURES]
+
+
+def table(headings: list[str], rows: Iterable[list[str]], text_columns: int) -> None:
+    rule = "|" + "|".join("---" if place < text_columns else "--:" for place in range(len(headings))) + "|"
+    lines = ["| " + " | ".join(row) + " |" for row in [headings, *rows]]
+    print(lines[0], rule, *lines[1:], "", sep="\n", flush=True)
+
+
+def targets(bench: Bench) -> None:
+    runs = {(t, p): [bench.replay(t, p, seed=seed) for seed in SEEDS] for t in TARGETS for p in ("hprl-cas", KPA)}
+
+    def ratio(trace: str, key: str) -> str:
+        ratios = [first(ours)[key] / first(kpa)[key] for ours, kpa in zip(runs[trace, "hprl-cas"], runs[trace, KPA])]
+        target = TARGETS[trace].get(key)
+        verdict = "" if target is None else f" ≤ {target}" if max(ratios) <= target else f" **misses {target}**"
+        return f"{mean(ratios):.3f} ({min(ratios):.3f}–{max(ratios):.3f}){verdict}"
+
+    rows = ([f"{trace}, {SCORED_FROM[trace]}", *(ratio(trace, key) for key in FIGURES)] for trace in TARGETS)
+    table(["Trace, scored from", "Cost", "Idle cost", "Cold starts", "Starts", "Late calls"], rows, 1)
+    means = {pair: {key: mean(first(run)[key] for run in seeds) for key in FIGURES} for pair, seeds in runs.items()}
+    table(["Trace", "Policy", *FIGURES.values()], ([t, f"`{p}`", *cells(f)] for (t, p), f in means.items()), 2)
+
+
+def dqn(bench: Bench) -> None:
+    runs = {trace: [bench.replay(trace, policy) for policy in ("forecast", "hprl-cas")] for trace in TARGETS}
+    rows = []
+    for trace, pair in runs.items():
+        alone, ours = (first(run)["cost_usd"] + first(run)["late_usd"] for run in pair)
+        shares = (f"{first(pair[1])[key]:.1%}" for key in ("corrected_share", "fallback_share"))
+        rows.append([trace, f"{alone:.3f}", f"{ours:.3f}", f"{ours / alone - 1:+.2%}", *shares])
+    table(["Trace", "`forecast` $", "`hprl-cas` $", "Change", "Slots corrected", "Slots on keep-alive"], rows, 1)
+
+
+def rivals(bench: Bench) -> None:
+    runs = {trace: (bench.replay(trace, "hprl-cas"), bench.replay(trace, KPA, "--sweep")) for trace in TARGETS}
+    rows = []
+    for trace, (run, sweep) in runs.items():
+        ours, swept = first(run), [rival for rival in sweep.result() if rival["policy"] != "oracle"]
+        as_cheap = [rival for rival in swept if rival["cost_usd"] <= ours["cost_usd"]]
+        as_timely = [rival for rival in swept if rival["late_calls"] <= ours["late_calls"]]
+        print(f"{trace}: of {len(swept)} settings, {sum(rival in as_timely for rival in as_cheap)} are as good on both")
+        for role, found in {
+            "Ours": ours,
+            "As cheap, least late": min(as_cheap, key=lambda rival: rival["late_calls"], default=None),
+            "As seldom late, cheapest": min(as_timely, key=lambda rival: rival["cost_usd"], default=None),
+            "With foresight": next(rival for rival in sweep.result() if rival["policy"] == "oracle"),
+        }.items():
+            rows.append([trace, role, *([f"`{found['policy']}`", *cells(found)] if found else ["none"] + [""] * 5)])
+    table(["Trace", "", "Policy", *FIGURES.values()], rows, 3)
+
+
+def conditions(bench: Bench) -> None:
+    changes = [(trace, option) for option in ("--start-time=2m", "--concurrency=10") for trace in TARGETS]
+    changes += [("azure-day", "--start-cost=0.0003")]
+    runs = {change: [bench.replay(change[0], policy, change[1]) for policy in ("hprl-cas", KPA)] for change in changes}
+    rows = (
+        [trace, f"`{option}`", *(f"{first(ours)[key] / first(kpa)[key]:.3f}" for key in FIGURES)]
+        for (trace, option), (ours, kpa) in runs.items()
+    )
+    table(["Trace", "With", "Cost", "Idle cost", "Cold starts", "Starts", "Late calls"], rows, 2)
+
+
+def papers(bench: Bench) -> None:
+    runs = {policy: bench.replay("azure-day", policy, "--pick", "volatile:50") for policy in PAPER}
+    learning = {policy: bench.replay("azure-busy@12h", policy) for policy in HPAQT_PAPER}
+    learnt = {policy: bench.replay("azure-busy", policy) for policy in HPAQT_PAPER}
+    rows = []
+    for policy, (dollars, cold_starts, violations) in PAPER.items():
+        ours, kpa = first(runs[policy]), first(runs[KPA])
+        cost = f"{ours['cost_usd']:.3f} ({ours['cost_usd'] / kpa['cost_usd']:.2f})"
+        here = [cost, f"{ours['cold_starts']:,}", f"{ours['starts']:,}", f"{ours['late_calls'] / ours['calls']:.2%}"]
+        there = [f"{dollars:,.0f} ({dollars / PAPER[KPA][0]:.2f})", f"{cold_starts:,}", f"{violations}%"]
+        rows.append([f"`{policy}`", *here, *there])
+    paper_headings = ["Paper: cost $", "cold starts", "violations"]
+    table(["Policy", "Cost $ (of the KPA's)", "Cold starts", "Starts", "Late", *paper_headings], rows, 1)
+
+    def violations_and_cost(run: Future[list[Figures]]) -> list[str]:
+        return [f"{first(run)['violating_minutes'] / first(run)['active_minutes']:.2%}", f"{first(run)['idle_usd']:.2f}"]
+
+    rows = [
+        [f"`{policy}`", *violations_and_cost(learning[policy]), *violations_and_cost(learnt[policy]), f"{paper}%"]
+        for policy, paper in HPAQT_PAPER.items()
+    ]
+    table(["Policy", "First 12 h: violations", "idle $", "From 11d: violations", "idle $", "Paper: violations"], rows, 1)
+
+
+def live_run(bench: Bench, policy: str) -> list[Figures]:
+    trace = [str(bench.traces / "azure-sparse@8d..8d6h"), "--pick", "sample:60", "--policy", policy]
+    with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address, config = f"127.0.0.1:{probe.getsockname()[1]}", Path(folder, "preheat.toml")
+        probe.close()
+        config.write_bytes(subprocess.check_output([bench.program, "trace", "config", "--listen", address, *trace]))
+        with subprocess.Popen([bench.program, "up", "--config", str(config)], stderr=subprocess.DEVNULL) as gateway:
+            try:
+                time.sleep(5)
+                return bench.run(*trace, "--score-from", "1h", "--live", f"http://{address}")
+            finally:
+                gateway.terminate()
+
+
+def live(bench: Bench) -> None:
+    runs = {policy: bench.pool.submit(live_run, bench, policy) for policy in ("hprl-cas", "kpa")}
+    rows = []
+    for policy, run in runs.items():
+        replayed, real = run.result()
+        rows += [[f"`{policy}`", "replay", *cells(replayed)], ["", f"live, {real['refused_calls']} failed", *cells(real)]]
+        rows.append(["", "difference", *(f"{real[key] / max(replayed[key], 1e-12) - 1:+.1%}" for key in FIGURES)])
+    table(["Policy", "", *FIGURES.values()], rows, 2)
+
+
+TABLES: dict[str, Callable[[Bench], None]] = {
+    make.__name__: make for make in (targets, dqn, rivals, conditions, papers, live)
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("program")
+    parser.add_argument("traces", type=Path, help="the folder with " + ", ".join(SCORED_FROM))
+    parser.add_argument("tables", nargs="+", choices=TABLES)
+    given = parser.parse_args()
+    shared = Bench(given.program, given.traces)
+    try:
+        for name in given.tables:
+            TABLES[name](shared)
+    except RuntimeError as error:
+        for waiting in shared.runs.values():
+            waiting.cancel()
+        sys.exit(str(error))
