@@ -156,13 +156,18 @@ def papers(bench: Bench) -> None:
     table(["Policy", "Cost $ (of the KPA's)", "Cold starts", "Starts", "Late", *paper_headings], rows, 1)
 
     def violations_and_cost(run: Future[list[Figures]]) -> list[str]:
-        return [f"{first(run)['violating_minutes'] / first(run)['active_minutes']:.2%}", f"{first(run)['idle_usd']:.2f}"]
+        return [
+            f"{first(run)['violating_minutes'] / first(run)['active_minutes']:.2%}",
+            f"{first(run)['idle_usd']:.2f}",
+        ]
 
     rows = [
         [f"`{policy}`", *violations_and_cost(learning[policy]), *violations_and_cost(learnt[policy]), f"{paper}%"]
         for policy, paper in HPAQT_PAPER.items()
     ]
-    table(["Policy", "First 12 h: violations", "idle $", "From 11d: violations", "idle $", "Paper: violations"], rows, 1)
+    table(
+        ["Policy", "First 12 h: violations", "idle $", "From 11d: violations", "idle $", "Paper: violations"], rows, 1
+    )
 
 
 def live_run(bench: Bench, policy: str) -> list[Figures]:
@@ -185,7 +190,10 @@ def live(bench: Bench) -> None:
     rows = []
     for policy, run in runs.items():
         replayed, real = run.result()
-        rows += [[f"`{policy}`", "replay", *cells(replayed)], ["", f"live, {real['refused_calls']} failed", *cells(real)]]
+        rows += [
+            [f"`{policy}`", "replay", *cells(replayed)],
+            ["", f"live, {real['refused_calls']} failed", *cells(real)],
+        ]
         rows.append(["", "difference", *(f"{real[key] / max(replayed[key], 1e-12) - 1:+.1%}" for key in FIGURES)])
     table(["Policy", "", *FIGURES.values()], rows, 2)
 
