@@ -12,7 +12,7 @@ CARGO_FLAGS = --release --workspace --locked
 RELEASE_FOLDER = $$(cargo metadata --format-version 1 --no-deps | \
 	python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])')/release
 
-.PHONY: bench bench-speed build demo lint results test test-all test-gpu test-traces weights
+.PHONY: bench bench-proxy bench-speed build demo lint results soak test test-all test-gpu test-traces weights
 
 build:
 	@$(WITH_LIBTORCH) cargo build $(CARGO_FLAGS)
@@ -23,11 +23,14 @@ demo: build
 test:
 	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS)
 
-# Adds the tests that start other programs: Postgres's initdb and pg_ctl, prometheus and promtool, and chromium.
+# Adds the tests that need other programs: Postgres, Prometheus, Chromium, and Docker with busybox and a registry.
 test-all: test
-	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored postgres prometheus chromium
+	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored --skip real_traces --skip on_a_gpu
 
-# TRACES is a folder that holds the Azure samples named in docs/replay.md.
+soak:
+	@$(WITH_LIBTORCH) PREHEAT_SOAK_SECONDS=600 cargo test $(CARGO_FLAGS) --test programs -- --ignored --nocapture soak
+
+# TRACES is a folder that holds the Azure samples named in docs/traces.md.
 test-traces:
 	@$(WITH_LIBTORCH) PREHEAT_TRACES="$(abspath $(TRACES))" cargo test $(CARGO_FLAGS) -- --ignored real_traces
 
@@ -37,6 +40,10 @@ test-gpu: build
 
 bench:
 	@$(WITH_LIBTORCH) cargo bench --workspace --locked --bench live
+
+# Needs two quiet cores, and Debian's nginx and haproxy.
+bench-proxy:
+	@$(WITH_LIBTORCH) cargo bench --workspace --locked --bench proxy
 
 bench-speed:
 	@$(WITH_LIBTORCH) cargo bench --workspace --locked --bench speed

@@ -87,8 +87,8 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<()> {
     match command {
-        Command::Up(file) => serve::run(Config::read(&file.config)?, true),
-        Command::Gateway(file) => serve::run(Config::read(&file.config)?, false),
+        Command::Up(file) => serve::run(&file.config, true),
+        Command::Gateway(file) => serve::run(&file.config, false),
         Command::Scaler(file) => {
             let job = Config::read(&file.config)?.scaler_job(false);
             ml::hand_over(Ml::find()?.scaler(&job)?)

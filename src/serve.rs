@@ -4,50 +4,66 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::ErrorKind;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::path::Path;
 
 use anyhow::{Result, bail};
-use preheat_backends::{Backend, ProcessBackend};
+use preheat_console::Console;
 use preheat_gateway::{Gateway, Setup};
 use preheat_storage::{Database, Store};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::config::{Config, Function};
+use crate::config::Config;
 use crate::{log, supervisor};
 
 #[tokio::main]
-pub(crate) async fn run(config: Config, with_scaler: bool) -> Result<()> {
+pub(crate) async fn run(path: &Path, with_scaler: bool) -> Result<()> {
+    let (config, configured) = Config::read_whole(path)?;
     let _log = log::start();
     // Each call takes two descriptors and each instance four, and the usual soft limit is 1024.
     let most_files = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
     let stop = stop_on_signal()?;
+    let hangups = signal(SignalKind::hangup())?;
 
-    let job = config.scaler_job(true);
-    let Config { listen, database, recording, slots, functions, .. } = config;
-    let _claim = claim(&database)?;
-    let count = functions.len();
-    let with_backend = |Function { name, settings, program }: Function| {
-        let backend: Box<dyn Backend> = Box::new(ProcessBackend::new(name.clone(), program));
-        (name, settings, backend)
-    };
-    let functions = functions.into_iter().map(with_backend).collect();
-    let gateway =
-        Gateway::bind(Setup { listen, store: Store::new(database.clone())?, recording, slots, functions }).await?;
-    tracing::info!("listening on http://{} for {count} function(s), recording to {database}", gateway.address()?);
-
-    if count == 0 {
-        tracing::warn!("the config file has no [functions.NAME] table, so there is nothing to serve");
-    }
+    let Config { listen, tls_listen, slots, ref database, .. } = config;
+    let _claim = claim(database)?;
+    let (store, recording, count) =
+        (Store::new(database.clone())?, config.recording.clone(), configured.functions.len());
+    let gateway = Gateway::bind(Setup { listen, tls_listen, store: store.clone(), recording, slots }).await?;
+    let (plain, secure) = gateway.addresses()?;
+    let secure = secure.map(|secure| format!(" and https://{secure}")).unwrap_or_default();
+    tracing::info!("listening on http://{plain}{secure} for {count} function(s), recording to {database}");
+    let console = Console::start(configured, config.state_folder.clone(), gateway.control(), store).await;
 
     let scaler = async {
         if with_scaler {
-            supervisor::supervise(job, stop.clone()).await;
+            supervisor::supervise(config.scaler_job(true), stop.clone()).await;
         }
     };
-    tokio::join!(gateway.serve(stop.cancelled()), scaler);
+    let upkeep = async { tokio::join!(console.maintain(), reload_on(hangups, path, &config, &console)) };
+    tokio::join!(gateway.serve(console.routes(), stop.cancelled()), scaler, stop.run_until_cancelled(upkeep));
     Ok(())
+}
+
+/// A file with a mistake changes nothing.
+async fn reload_on(mut hangups: Signal, path: &Path, running: &Config, console: &Console) {
+    while hangups.recv().await.is_some() {
+        let path = path.to_owned();
+        match tokio::task::spawn_blocking(move || Config::read_whole(&path)).await.map_err(Into::into).flatten() {
+            Err(error) => tracing::error!("the config was not reloaded: {error:#}"),
+            Ok((config, configured)) => {
+                if config != *running {
+                    let fixed = "listen, tls.listen, database, state_folder, [recording] and [scaler]";
+                    tracing::warn!("{fixed} keep their values until a restart");
+                }
+                let count = configured.functions.len();
+                console.reconfigure(configured).await;
+                tracing::info!("the config has been reloaded, with {count} function(s)");
+            }
+        }
+    }
 }
 
 /// Two config files in one folder share the default database, where each gateway would replace the other's

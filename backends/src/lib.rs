@@ -1,21 +1,55 @@
 //! Starts, watches and stops instances. A backend does as it is told and reports what happened.
 
+mod docker;
+mod output;
 mod probe;
 mod process;
+mod remote;
+mod runtime;
+mod secret;
+mod tasks;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use preheat_core::{Exit, InstanceId};
 
+pub use docker::{Container, DockerOptions, Gpus, Image, ImageName, Login};
 pub use probe::until_accepting;
-pub use process::{KEEPER_NAME, ProcessBackend, Program, run_keeper};
+pub use process::{KEEPER_NAME, Program, run_keeper};
+pub use runtime::{Backends, Runtime};
+pub use secret::Secret;
 
-/// Runs the instances of one function.
+/// Runs the instances of one version of one function.
 pub trait Backend: Send + Sync {
     /// Begins a change and returns at once. It is called under the function's lock, so it must not
     /// block, and must not call the observer before it has returned.
     fn resize(&self, resize: Resize, observer: Arc<dyn Observer>);
+
+    /// Backends of one version run the same thing.
+    fn version(&self) -> u64;
+
+    /// Claims the instances that were running before the gateway. Each must then be adopted.
+    fn survivors(&self) -> Vec<Survivor> {
+        Vec::new()
+    }
+
+    /// Watches a survivor as if it had just been started. It is called like [`resize`](Self::resize).
+    fn adopt(&self, _id: InstanceId, _survivor: Survivor, _observer: Arc<dyn Observer>) {}
+
+    /// Whether its instances are left running when the gateway stops.
+    fn outlives_gateway(&self) -> bool {
+        false
+    }
+}
+
+/// An instance that was found running.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Survivor {
+    /// What the backend knows it by.
+    pub name: String,
+    /// Whether it runs the backend's version.
+    pub is_current: bool,
 }
 
 /// A change in the size of a pool.
@@ -33,6 +67,9 @@ pub struct Resize {
 pub trait Observer: Send + Sync {
     /// The instance takes calls at this address.
     fn ready(self: Arc<Self>, instance: InstanceId, address: SocketAddr);
+
+    /// The instance printed this line. It has no control characters, and its secrets are masked.
+    fn printed(&self, instance: InstanceId, line: String);
 
     /// The instance has ended, asked or not. Every instance that was started is reported gone once.
     fn gone(self: Arc<Self>, instance: InstanceId, exit: Exit);

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
@@ -14,5 +15,19 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(1);
 pub async fn until_accepting(address: SocketAddr) {
     while !matches!(timeout(ATTEMPT_TIMEOUT, TcpStream::connect(address)).await, Ok(Ok(_))) {
         sleep(INTERVAL).await;
+    }
+}
+
+/// Completes once a server answers, whatever it says. A forwarder takes connections before its server does.
+///
+/// `OPTIONS *` is about the server itself, so it reaches no handler. An HTTP/2 server objects, which will do.
+pub(crate) async fn until_answering(address: SocketAddr) {
+    let ask = async || {
+        let mut stream = TcpStream::connect(address).await?;
+        stream.write_all(b"OPTIONS * HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").await?;
+        stream.read(&mut [0; 1024]).await
+    };
+    while !matches!(timeout(ATTEMPT_TIMEOUT, ask()).await, Ok(Ok(1..))) {
+        sleep(INTERVAL * 4).await;
     }
 }

@@ -1,5 +1,7 @@
 //! What a user can set per function, whatever runs it.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{PolicySpec, Span};
@@ -14,8 +16,14 @@ pub struct Settings {
     pub concurrency: u32,
     /// Instances that are always kept.
     pub min: u32,
+    /// Instances that are kept from a call until `idle` has passed without one.
+    pub min_awake: u32,
     /// Instances that may exist at once, those on their way out included.
     pub max: u32,
+    /// There is an instance for each so many calls a second.
+    pub target_rps: Option<f64>,
+    /// There is an instance for each so many calls at once.
+    pub target_concurrency: Option<f64>,
     /// How long an unused instance is kept while there is no plan.
     pub idle: Span,
     /// How long an unused instance above the plan is kept. By default, its own start time.
@@ -28,6 +36,8 @@ pub struct Settings {
     pub start_timeout: Span,
     /// How long an instance may take from dispatch to its response's headers.
     pub response_timeout: Span,
+    /// How long a stream or an upgraded connection may carry nothing in either direction.
+    pub stream_timeout: Span,
     /// How long a retiring instance may take to finish its calls.
     pub drain_timeout: Span,
     /// The memory that an instance is priced at.
@@ -46,13 +56,17 @@ impl Default for Settings {
             policy: PolicySpec::HprlCas,
             concurrency: 1,
             min: 0,
+            min_awake: 0,
             max: 20,
+            target_rps: None,
+            target_concurrency: None,
             idle: Span::MINUTE * 10,
             linger: None,
             queue: 1000,
             queue_timeout: Span::MINUTE,
             start_timeout: Span::MINUTE,
             response_timeout: Span::MINUTE * 5,
+            stream_timeout: Span::MINUTE * 5,
             drain_timeout: Span::from_secs(30),
             memory_mb: 256,
             slo: Span::SECOND,
@@ -63,6 +77,44 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The process backend has this many ports to hand out.
+    const MOST_INSTANCES: u32 = 10_000;
+
+    /// Whether a gateway can run with these. If not, the first key that is wrong and what was expected of it.
+    pub fn check(&self) -> Result<(), (&'static str, String)> {
+        let check = |holds: bool, key: &'static str, expected: fmt::Arguments<'_>| {
+            if holds { Ok(()) } else { Err((key, format!("expected {expected}"))) }
+        };
+        let Self { policy, max, .. } = *self;
+        let most = Self::MOST_INSTANCES;
+        check((1..=most).contains(&max), "max", format_args!("1 to {most} instances, found {max}"))?;
+        for (key, count) in [("min", self.min), ("min_awake", self.min_awake)] {
+            check(count <= max, key, format_args!("at most `max`, which is {max}, found {count}"))?;
+        }
+        let live = format_args!("hprl-cas, forecast, keep-alive, kpa or hpaqt; {policy} is only for replays");
+        check(policy.runs_live(), "policy", live)?;
+        check(self.queue > 0, "queue", format_args!("at least 1, since a call has to wait through a cold start"))?;
+        check(self.memory_mb > 0, "memory_mb", format_args!("at least 1"))?;
+        for (key, cost) in [("late_cost", self.late_cost.unwrap_or(0.0)), ("start_cost", self.start_cost)] {
+            check(cost.is_finite() && cost >= 0.0, key, format_args!("dollars, 0 or more"))?;
+        }
+        for (key, load) in [("target_rps", self.target_rps), ("target_concurrency", self.target_concurrency)] {
+            check(load.is_none_or(|load| load.is_finite() && load > 0.0), key, format_args!("a number above 0"))?;
+        }
+        for (key, timeout) in [
+            ("start_timeout", self.start_timeout),
+            ("response_timeout", self.response_timeout),
+            ("stream_timeout", self.stream_timeout),
+        ] {
+            check(timeout > Span::ZERO, key, format_args!(r#"a duration above zero, or "never""#))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_load_target(&self) -> bool {
+        self.target_rps.is_some() || self.target_concurrency.is_some()
+    }
+
     /// What utilisation is a share of. For unlimited concurrency it is the 100 that Knative assumes.
     pub(crate) fn nominal_concurrency(&self) -> u32 {
         if self.concurrency == 0 { 100 } else { self.concurrency }

@@ -4,22 +4,25 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use preheat_core::{Demand, PoolStatus, SlotDemand, Span, Time};
+use preheat_core::{Demand, SlotDemand, Span, Time};
+use tokio_util::sync::CancellationToken;
 
-use crate::{Functions, Shared};
+use crate::Shared;
 
+/// Calls get their turn after so many.
+const FUNCTIONS_AT_ONCE: usize = 128;
+/// Every busy function's status changes all the time. Beyond this many, they take turns.
+const STATUSES_PER_REPORT: usize = 200;
 /// After a longer pause the machine was asleep or frozen. Nobody was watching, so that time is a gap.
 const LONGEST_PAUSE: Span = Span::from_secs(10);
 
 pub(crate) struct Reporter {
     shared: Arc<Shared>,
-    functions: Arc<Functions>,
     through: Time,
     /// By their start. A pool may be a slot ahead of a report that straddles a boundary.
     unfinished: BTreeMap<Time, Gathered>,
-    statuses: Vec<Option<PoolStatus>>,
-    /// Until then the stored statuses have not been read, and must not be replaced.
-    is_registered: bool,
+    /// The function whose status has the next turn.
+    next_status: usize,
 }
 
 #[derive(Default)]
@@ -29,38 +32,44 @@ struct Gathered {
 }
 
 impl Reporter {
-    pub(crate) fn new(shared: Arc<Shared>, functions: Arc<Functions>) -> Self {
-        let (through, statuses) = (shared.clock.now(), vec![None; functions.len()]);
-        Self { shared, functions, through, unfinished: BTreeMap::new(), statuses, is_registered: false }
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        let through = shared.clock.now();
+        Self { shared, through, unfinished: BTreeMap::new(), next_status: 0 }
     }
 
-    pub(crate) async fn run(&mut self) {
-        let interval = self.shared.slots.report_interval();
-        loop {
-            self.shared.clock.sleep_until(self.through.floor(interval) + interval).await;
-            if self.shared.clock.catch_up() {
-                self.functions.values().for_each(|function| function.wake());
+    /// Reports once more when it is stopped.
+    pub(crate) async fn run(mut self, stop: CancellationToken) {
+        let (shared, interval) = (self.shared.clone(), self.shared.slots.report_interval());
+        while stop
+            .run_until_cancelled(shared.clock.sleep_until(self.through.floor(interval) + interval))
+            .await
+            .is_some()
+        {
+            if shared.clock.catch_up() {
+                shared.routes().functions().for_each(|function| function.wake());
             }
-            self.report();
-            self.shared.reported.notify_one();
-            self.shared.metrics.tidy();
-            self.functions.values().for_each(|function| function.close_stale_connections());
+            self.report(STATUSES_PER_REPORT).await;
+            shared.reported.notify_one();
         }
+        self.report(usize::MAX).await;
     }
 
-    pub(crate) fn report(&mut self) {
-        let Shared { clock, slots, recorder, .. } = &*self.shared;
-        let now = clock.now();
-        // A status that was written before its function was registered went nowhere.
-        let is_refresh = self.shared.newly_registered.swap(false, Ordering::Relaxed);
-        self.is_registered |= is_refresh;
-        for ((name, function), reported) in self.functions.iter().zip(&mut self.statuses) {
-            for (start, demand) in function.take_demand(now) {
-                self.unfinished.entry(start).or_default().functions.insert(name.clone(), demand);
+    async fn report(&mut self, mut statuses: usize) {
+        let Shared { clock, slots, recorder, is_registered, .. } = &*self.shared;
+        let (now, routes) = (clock.now(), self.shared.routes());
+        let is_registered = is_registered.load(Ordering::Relaxed);
+        let first = self.next_status.min(routes.all.len());
+        for (done, index) in (first..routes.all.len()).chain(0..first).enumerate() {
+            let function = &routes.all[index].function;
+            let take = |(start, demand): (Time, Demand)| {
+                self.unfinished.entry(start).or_default().functions.insert(function.name.clone(), demand);
+            };
+            if let Some(status) = function.report(now, is_registered && statuses > 0, take) {
+                recorder.record_status(function.name.clone(), status);
+                (statuses, self.next_status) = (statuses - 1, index + 1);
             }
-            let status = function.status();
-            if is_refresh || (self.is_registered && reported.as_ref() != Some(&status)) {
-                recorder.record_status(name.clone(), reported.insert(status).clone());
+            if (done + 1) % FUNCTIONS_AT_ONCE == 0 {
+                tokio::task::yield_now().await;
             }
         }
 

@@ -1,72 +1,150 @@
-//! The one place where a call that got no answer from its function gets a status and a message.
+//! The one place where a request that got no answer from a function gets a status and a message.
 
-use axum::response::{IntoResponse, Response};
-use hyper::StatusCode;
-use hyper::header::{HeaderValue, RETRY_AFTER};
-use preheat_core::{Refusal, Settings, StartFailure};
+use axum::body::Body;
+use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
+use hyper::{Response, StatusCode};
+use preheat_core::{Refusal, Span, StartFailure};
 use preheat_storage::Outcome;
 
+use crate::proxy::Reply;
+use crate::routes::Route;
+
 /// Tells the gateway's own errors from a function's.
-const ERROR_HEADER: &str = "x-preheat-error";
+pub(crate) const ERROR_HEADER: &str = "x-preheat-error";
 
 pub(crate) enum Failure {
+    UnknownPath,
+    UnknownFunction,
+    NotLoaded,
+    BadPath,
+    Unauthorized,
+    RateLimited(Span),
     Refused(Refusal),
-    ResponseDeadline,
+    ResponseDeadline(Span),
     Broken(String),
+    SlowCaller,
+    BadUpload,
+    OnlyPost,
+    BadCallback(&'static str),
+    TooLarge { kilobytes: u32 },
+    BacklogFull,
+    NotStored,
 }
 
 impl Failure {
-    /// A name from a small set, for the header and for metrics.
-    pub(crate) fn name(&self) -> &'static str {
-        match self {
-            Self::Refused(Refusal::QueueFull) => "queue-full",
-            Self::Refused(Refusal::QueueDeadline) => "queue-deadline",
-            Self::Refused(Refusal::CannotStart { failure: StartFailure::Deadline(_), .. }) => "start-deadline",
-            Self::Refused(Refusal::CannotStart { .. }) => "start-failed",
-            Self::Refused(Refusal::Closed) => "shutting-down",
-            Self::ResponseDeadline => "response-deadline",
-            Self::Broken(_) => "instance-failed",
-        }
+    /// With a name from a small set, for the header and for metrics.
+    pub(crate) fn status(&self) -> (StatusCode, &'static str) {
+        let (code, name) = match self {
+            Self::BadPath => (400, "bad-path"),
+            Self::BadUpload => (400, "bad-upload"),
+            Self::BadCallback(_) => (400, "bad-callback"),
+            Self::Unauthorized => (401, "unauthorized"),
+            Self::UnknownPath => (404, "unknown-path"),
+            Self::UnknownFunction => (404, "unknown-function"),
+            Self::OnlyPost => (405, "bad-method"),
+            Self::SlowCaller => (408, "slow-caller"),
+            Self::TooLarge { .. } => (413, "too-large"),
+            Self::RateLimited(_) => (429, "rate-limited"),
+            Self::Broken(_) => (502, "instance-failed"),
+            Self::Refused(Refusal::QueueDeadline) => (504, "queue-deadline"),
+            Self::Refused(Refusal::CannotStart { failure: StartFailure::Deadline(_), .. }) => (504, "start-deadline"),
+            Self::ResponseDeadline(_) => (504, "response-deadline"),
+            Self::Refused(Refusal::QueueFull) => (503, "queue-full"),
+            Self::Refused(Refusal::CannotStart { .. }) => (503, "start-failed"),
+            Self::Refused(Refusal::Closed) => (503, "shutting-down"),
+            Self::NotLoaded => (503, "not-loaded"),
+            Self::BacklogFull => (503, "backlog-full"),
+            Self::NotStored => (503, "not-stored"),
+        };
+        (StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), name)
     }
 
     pub(crate) fn outcome(&self) -> Outcome {
-        if matches!(self, Self::Refused(_)) { Outcome::Refused } else { Outcome::Failed }
+        match self {
+            Self::Broken(_) | Self::ResponseDeadline(_) => Outcome::Failed,
+            Self::SlowCaller | Self::BadUpload => Outcome::Abandoned,
+            _ => Outcome::Refused,
+        }
     }
 
-    pub(crate) fn response(&self, function: &str, settings: &Settings) -> Response {
-        let (status, cause) = match self {
-            Self::Refused(Refusal::QueueFull) => {
-                (StatusCode::SERVICE_UNAVAILABLE, format!("its queue is full (queue = {})", settings.queue))
+    fn cause(&self, route: Option<&Route>) -> String {
+        let (queue, queue_timeout) =
+            route.map(|route| (route.settings.queue, route.settings.queue_timeout)).unwrap_or_default();
+        match self {
+            Self::UnknownPath => "calls go to /function/NAME/".into(),
+            Self::UnknownFunction => "there is no function of that name".into(),
+            Self::NotLoaded => "the deployed functions are not known until the database answers".into(),
+            Self::BadPath => "the path is not valid".into(),
+            Self::Unauthorized => "it needs its token, as `Authorization: Bearer TOKEN`".into(),
+            Self::RateLimited(_) => "its rate limit is used up".into(),
+            Self::Refused(Refusal::QueueFull) => format!("its queue is full (queue = {queue})"),
+            Self::Refused(Refusal::QueueDeadline) => {
+                format!("no instance came free by the queue deadline (queue_timeout = {queue_timeout})")
             }
-            Self::Refused(Refusal::QueueDeadline) => (
-                StatusCode::GATEWAY_TIMEOUT,
-                format!("no instance came free by the queue deadline (queue_timeout = {})", settings.queue_timeout),
-            ),
-            Self::Refused(Refusal::CannotStart { failure: failure @ StartFailure::Deadline(_), .. }) => {
-                (StatusCode::GATEWAY_TIMEOUT, failure.to_string())
-            }
-            Self::Refused(Refusal::CannotStart { failure, .. }) => {
-                (StatusCode::SERVICE_UNAVAILABLE, failure.to_string())
-            }
-            Self::Refused(Refusal::Closed) => (StatusCode::SERVICE_UNAVAILABLE, "the gateway is shutting down".into()),
-            Self::ResponseDeadline => (
-                StatusCode::GATEWAY_TIMEOUT,
-                format!("no answer by the response deadline (response_timeout = {})", settings.response_timeout),
-            ),
-            Self::Broken(cause) => (StatusCode::BAD_GATEWAY, format!("its instance gave no answer: {cause}")),
-        };
-        let mut response = error_response(status, self.name(), format!("function {function}: {cause}\n"));
-        if status == StatusCode::SERVICE_UNAVAILABLE {
-            let seconds = match self {
-                Self::Refused(Refusal::CannotStart { retry_in, .. }) => retry_in.as_secs_f64().ceil() as u64,
-                _ => 1,
-            };
-            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(seconds.max(1)));
+            Self::Refused(Refusal::CannotStart { failure, .. }) => failure.to_string(),
+            Self::Refused(Refusal::Closed) => "it has been removed, or the gateway is shutting down".into(),
+            Self::ResponseDeadline(limit) => format!("no answer by the response deadline (response_timeout = {limit})"),
+            Self::Broken(cause) => format!("its instance gave no answer: {cause}"),
+            Self::SlowCaller => "the request's body did not arrive in time".into(),
+            Self::BadUpload => "the request's body broke off".into(),
+            Self::OnlyPost => "an asynchronous call is a POST".into(),
+            Self::BadCallback(cause) => format!("X-Callback-Url {cause}"),
+            Self::TooLarge { kilobytes } => format!("the body is too large (async.body_kb = {kilobytes})"),
+            Self::BacklogFull => "too many asynchronous calls are waiting".into(),
+            Self::NotStored => "the call could not be stored, as the database is not taking writes".into(),
         }
+    }
+
+    /// Counts it too, if it is about a function.
+    pub(crate) fn response(&self, route: Option<&Route>, is_grpc: bool) -> Response<Reply> {
+        let (status, name) = self.status();
+        route.inspect(|route| route.function.count_error(name));
+        let about = route.map(|route| format!("function {}: ", route.function.name)).unwrap_or_default();
+        let message = about + &self.cause(route);
+        let mut response = if is_grpc { grpc(status, &message) } else { text(status, message + "\n") };
+        let headers = response.headers_mut();
+        headers.insert(ERROR_HEADER, HeaderValue::from_static(name));
+        let seconds = |wait: Span| HeaderValue::from((wait.as_secs_f64().ceil() as u64).max(1));
+        headers.extend(match (self, status.as_u16()) {
+            (Self::RateLimited(wait), _) | (Self::Refused(Refusal::CannotStart { retry_in: wait, .. }), 503) => {
+                Some((RETRY_AFTER, seconds(*wait)))
+            }
+            (_, 503) => Some((RETRY_AFTER, seconds(Span::SECOND))),
+            (Self::Unauthorized, _) => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+            (Self::OnlyPost, _) => Some((ALLOW, HeaderValue::from_static("POST"))),
+            _ => None,
+        });
         response
     }
 }
 
-pub(crate) fn error_response(status: StatusCode, name: &'static str, message: String) -> Response {
-    (status, [(ERROR_HEADER, name)], message).into_response()
+pub(crate) fn text(status: StatusCode, body: impl Into<Body>) -> Response<Reply> {
+    let mut response = Response::new(Reply::Own(body.into()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    response
+}
+
+/// gRPC clients show no HTTP body, so the cause goes where they look for it.
+fn grpc(status: StatusCode, message: &str) -> Response<Reply> {
+    let code: u16 = match status.as_u16() {
+        408 | 504 => 4,
+        429 => 8,
+        404 => 12,
+        502 | 503 => 14,
+        401 => 16,
+        _ => 13,
+    };
+    let escaped = |byte: u8| match byte {
+        b' '..=b'~' if byte != b'%' => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    let mut response = Response::new(Reply::Own(Body::empty()));
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    headers.insert("grpc-status", code.into());
+    if let Ok(message) = HeaderValue::try_from(message.bytes().map(escaped).collect::<String>()) {
+        headers.insert("grpc-message", message);
+    }
+    response
 }

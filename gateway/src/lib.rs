@@ -1,29 +1,30 @@
 //! Serves calls and drives pools. By itself it is a complete scale-to-zero proxy; the scaler only advises.
 
-mod call;
 mod clock;
+mod control;
+mod definition;
 mod demand;
-mod detachable;
 mod failure;
 mod function;
-mod headers;
+mod guard;
+mod later;
 mod metrics;
 mod proxy;
+mod router;
+mod routes;
+mod rules;
 mod server;
 mod storage;
-mod upstream;
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use preheat_backends::Backend;
-use preheat_core::{PoolStatus, Settings, Slots, Time};
+use parking_lot::RwLock;
+use preheat_core::{Slots, Span};
 use preheat_storage::{Recorder, Recording, Store};
-use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -31,38 +32,49 @@ use tokio_util::sync::CancellationToken;
 
 use crate::clock::Clock;
 use crate::demand::Reporter;
-use crate::function::Function;
-use crate::metrics::Metrics;
+use crate::function::{Function, SharedConnections};
+use crate::guard::RateLimiter;
+use crate::later::Inbox;
+use crate::router::Router;
+use crate::routes::Routes;
+use crate::server::Listeners;
+
+pub use control::{Control, Standing};
+pub use definition::{Definition, Front, NAMESPACE, Protocol, RemoteTarget, RequestPath, WarmUp, without_namespace};
+pub use function::Line;
+pub use guard::{RateLimit, TokenHash};
+pub use later::{AsyncRules, CallbackHost};
+pub use routes::HostName;
+pub use rules::{Limits, Rules};
+pub use server::CertificateFiles;
 
 /// Longer than a backend takes to kill an instance that ignores the request to stop.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 /// Callers wait for this at most. A slower database is dealt with beside the calls.
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(2);
+/// For WebSockets to say goodbye.
+const CUT_TIMEOUT: Duration = Duration::from_secs(3);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What a gateway is made from.
+/// What a gateway is made from. The rest can change while it runs, through its [`Control`].
 pub struct Setup {
     /// Where callers reach it.
     pub listen: SocketAddr,
+    /// Where they reach it with TLS.
+    pub tls_listen: Option<SocketAddr>,
     /// Where it records calls and demand, and finds plans.
     pub store: Store,
     /// How much it records.
     pub recording: Recording,
     /// The slots that demand is counted in.
     pub slots: Slots,
-    /// What it serves.
-    pub functions: Vec<(Arc<str>, Settings, Box<dyn Backend>)>,
 }
 
-/// A gateway that has its port and has looked at its database.
+/// A gateway that has its ports and has looked at its database.
 pub struct Gateway {
-    listener: TcpListener,
+    listeners: Listeners,
     shared: Arc<Shared>,
-    functions: Arc<Functions>,
-    registered: Option<Time>,
 }
-
-type Functions = BTreeMap<Arc<str>, Arc<Function>>;
 
 /// What all functions use.
 struct Shared {
@@ -70,76 +82,106 @@ struct Shared {
     slots: Slots,
     store: Store,
     recorder: Recorder,
+    routes: RwLock<Arc<Routes>>,
     /// Wakes the writer after each report of demand.
     reported: Notify,
-    newly_registered: AtomicBool,
-    metrics: Metrics,
+    /// The functions have changed, and must be registered.
+    redefined: Notify,
+    /// Until then the stored statuses have not been read, and must not be replaced.
+    is_registered: AtomicBool,
+    rate_limiter: RateLimiter,
+    remote_connections: SharedConnections,
+    inbox: Inbox,
+    open_connections: AtomicU64,
+    refused_connections: AtomicU64,
+    /// No new work is taken.
+    draining: CancellationToken,
     /// Ends the calls that run on without their callers.
     cut_calls: CancellationToken,
+}
+
+impl Shared {
+    fn routes(&self) -> Arc<Routes> {
+        self.routes.read().clone()
+    }
 }
 
 impl Gateway {
     /// Fails on a database that needs a person, but not on one that is only locked or away.
     pub async fn bind(setup: Setup) -> Result<Self> {
-        let Setup { listen, store, recording, slots, functions } = setup;
-        let listener = server::listen(listen).with_context(|| format!("cannot listen on {listen}"))?;
-        let recorder = Recorder::new(store.clone(), slots, recording);
+        let Setup { listen, tls_listen, store, recording, slots } = setup;
+        let listeners = Listeners::bind(listen, tls_listen)?;
+        let database = store.database();
+        match timeout(FIRST_CONTACT_TIMEOUT, store.open()).await.unwrap_or(Err(preheat_storage::Error::TimedOut)) {
+            Err(error) if error.is_permanent() => return Err(error).context(format!("cannot use {database}")),
+            Err(error) => tracing::warn!("cannot use {database} yet: {error}; serving without it"),
+            Ok(()) => {}
+        }
         let shared = Arc::new(Shared {
             clock: Clock::new(),
             slots,
+            recorder: Recorder::new(store.clone(), slots, recording),
             store,
-            recorder,
+            routes: RwLock::default(),
             reported: Notify::new(),
-            newly_registered: false.into(),
-            metrics: Metrics::new()?,
+            redefined: Notify::new(),
+            is_registered: false.into(),
+            rate_limiter: RateLimiter::new(),
+            remote_connections: SharedConnections::default(),
+            inbox: Inbox::new(),
+            open_connections: 0.into(),
+            refused_connections: 0.into(),
+            draining: CancellationToken::new(),
             cut_calls: CancellationToken::new(),
         });
-        let function = |(name, settings, backend): (Arc<str>, Settings, Box<dyn Backend>)| {
-            (name.clone(), Function::new(name, settings, backend, shared.clone()))
-        };
-        let functions: Arc<Functions> = Arc::new(functions.into_iter().map(function).collect());
-
-        let database = shared.store.database();
-        let registered = timeout(FIRST_CONTACT_TIMEOUT, storage::register(&shared, &functions)).await;
-        let registered = match registered.unwrap_or(Err(preheat_storage::Error::TimedOut)) {
-            Err(error) if error.is_permanent() => return Err(error).context(format!("cannot use {database}")),
-            result => result
-                .inspect_err(|error| tracing::warn!("cannot use {database} yet: {error}; serving without it"))
-                .ok(),
-        };
-        Ok(Self { listener, shared, functions, registered })
+        Ok(Self { listeners, shared })
     }
 
-    /// Where callers reach it.
-    pub fn address(&self) -> Result<SocketAddr> {
-        Ok(self.listener.local_addr()?)
+    /// Where callers reach it, and where with TLS.
+    pub fn addresses(&self) -> Result<(SocketAddr, Option<SocketAddr>)> {
+        Ok(self.listeners.addresses()?)
+    }
+
+    /// Sets and inspects what it serves.
+    pub fn control(&self) -> Control {
+        Control::new(self.shared.clone())
     }
 
     /// Serves until `stop` completes. Then it lets calls finish, stops the instances and writes what is buffered.
-    pub async fn serve(self, stop: impl Future<Output = ()>) {
-        let Self { listener, shared, functions, registered } = self;
-        let mut timers = JoinSet::new();
-        for function in functions.values() {
-            timers.spawn(function.clone().keep_time());
-        }
-        let mut reporter = Reporter::new(shared.clone(), functions.clone());
-        let mut database_work = JoinSet::new();
-        database_work.spawn(storage::stay_registered(shared.clone(), functions.clone(), registered));
-        database_work.spawn(storage::write(shared.clone()));
-        database_work.spawn(storage::follow_plans(shared.clone(), functions.clone()));
+    /// `system` answers `/system/*`.
+    pub async fn serve(self, system: axum::Router, stop: impl Future<Output = ()>) {
+        let Self { listeners, shared } = self;
+        let mut background = JoinSet::new();
+        background.spawn(storage::stay_registered(shared.clone()));
+        background.spawn(storage::write(shared.clone()));
+        background.spawn(storage::follow_plans(shared.clone()));
+        background.spawn(later::store_accepted(shared.clone()));
+        let (stopped, reporter) = (CancellationToken::new(), Reporter::new(shared.clone()));
+        let reporting = tokio::spawn(reporter.run(stopped.clone()));
+        let mut delivering = tokio::spawn(later::deliver(shared.clone()));
+        let mut serving = tokio::spawn(listeners.serve(Arc::new(Router::new(shared.clone(), system))));
 
-        let drain = functions.values().map(|function| function.settings.drain_timeout).max().unwrap_or_default();
-        let serving = async {
-            server::serve(listener, shared.clone(), functions.clone(), stop, drain.into()).await;
-            stop_instances(&functions).await;
+        stop.await;
+        shared.draining.cancel();
+        let routes = shared.routes();
+        let functions: Vec<_> = routes.functions().chain(&routes.leaving).cloned().collect();
+        let drain = routes.all.iter().map(|route| route.settings.drain_timeout).max().unwrap_or(Span::SECOND);
+        let calls_ended = || until_all(&functions, |function| function.status().running == 0);
+        let drained = async {
+            let _ = tokio::join!(&mut serving, &mut delivering);
+            calls_ended().await;
         };
-        tokio::select! {
-            () = serving => {}
-            () = reporter.run() => {}
+        if timeout(drain.into(), drained).await.is_err() {
+            tracing::warn!("cutting the calls that have not ended by the drain deadline");
         }
+        shared.cut_calls.cancel();
+        let is_quiet = |function: &Function| function.status().running == 0 && delivering.is_finished();
+        let _ = timeout(CUT_TIMEOUT, until_all(&functions, is_quiet)).await;
+        stop_instances(functions).await;
 
-        database_work.shutdown().await;
-        reporter.report();
+        background.shutdown().await;
+        stopped.cancel();
+        let _ = reporting.await;
         if !matches!(timeout(FLUSH_TIMEOUT, shared.recorder.flush(shared.clock.now())).await, Ok(Ok(()))) {
             tracing::warn!("{} is not taking writes, so what was buffered is lost", shared.store.database());
         }
@@ -147,15 +189,16 @@ impl Gateway {
     }
 }
 
-async fn stop_instances(functions: &Functions) {
-    functions.values().for_each(Function::close);
-    if timeout(STOP_TIMEOUT, until_all(functions, |status| status.leaving == 0)).await.is_err() {
+async fn stop_instances(mut functions: Vec<Arc<Function>>) {
+    functions.retain(|function| !function.outlives_gateway());
+    functions.iter().for_each(Function::close);
+    if timeout(STOP_TIMEOUT, until_all(&functions, |function| function.status().leaving == 0)).await.is_err() {
         tracing::warn!("some instances have not stopped yet");
     }
 }
 
-async fn until_all(functions: &Functions, holds: fn(PoolStatus) -> bool) {
-    while !functions.values().all(|function| holds(function.status())) {
+async fn until_all(functions: &[Arc<Function>], holds: impl Fn(&Function) -> bool) {
+    while !functions.iter().all(|function| holds(function)) {
         sleep(Duration::from_millis(10)).await;
     }
 }

@@ -1,47 +1,54 @@
 //! The gateway's side of the database. It runs beside the calls, and none of them waits for it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use preheat_core::{CLOCK_SKEW, Time};
 use preheat_storage::Result;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use crate::{Functions, Shared};
+use crate::Shared;
 
 const REGISTRATION_CHECK: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Tells the scaler which functions exist, and takes over what an earlier run measured and learnt.
-/// Returns the time that marks the registration as ours.
-pub(crate) async fn register(shared: &Shared, functions: &Functions) -> Result<Time> {
-    let now = shared.clock.now();
-    let settings: Vec<_> = functions.iter().map(|(name, function)| (name.clone(), function.settings.clone())).collect();
-    shared.store.register_functions(now, &settings).await?;
-    for stored in shared.store.functions().await? {
-        if let (Some(function), Some(status)) = (functions.get(&stored.name), stored.status) {
-            function.remember(status);
-        }
-    }
-    shared.newly_registered.store(true, Ordering::Relaxed);
-    Ok(now)
-}
-
-/// Registers once the database answers, and again if another gateway has replaced our functions with its own.
-pub(crate) async fn stay_registered(shared: Arc<Shared>, functions: Arc<Functions>, mut ours: Option<Time>) {
+/// Registers the functions once all are known and the database answers, after each change, and again if
+/// another gateway has replaced them with its own.
+pub(crate) async fn stay_registered(shared: Arc<Shared>) {
+    let (mut ours, mut known) = (None, HashSet::new());
     loop {
-        sleep(if ours.is_some() { REGISTRATION_CHECK } else { RETRY_INTERVAL }).await;
-        if ours.is_some() {
+        let pause = if ours.is_some() { REGISTRATION_CHECK } else { RETRY_INTERVAL };
+        if timeout(pause, shared.redefined.notified()).await.is_err() && ours.is_some() {
             let stored = shared.store.functions_registered().await.unwrap_or(ours);
-            if stored == ours || functions.is_empty() {
+            if stored == ours || shared.routes().all.is_empty() {
                 continue;
             }
             let database = shared.store.database();
             tracing::warn!("another gateway has used {database}, which upsets pre-warming; give each its own");
         }
-        ours = register(&shared, &functions).await.ok();
+        if shared.routes().is_complete {
+            ours = register(&shared, &mut known).await.ok();
+        }
     }
+}
+
+/// Tells the scaler which functions exist, and gives those that are not `known` yet what an earlier run
+/// measured and learnt. Returns the time that marks the registration as ours.
+async fn register(shared: &Shared, known: &mut HashSet<Arc<str>>) -> Result<Time> {
+    let (now, routes) = (shared.clock.now(), shared.routes());
+    let settings: Vec<_> =
+        routes.all.iter().map(|route| (route.function.name.clone(), route.settings.clone())).collect();
+    shared.store.register_functions(now, &settings).await?;
+    for stored in shared.store.functions().await? {
+        if let Some(route) = routes.named(&stored.name) {
+            route.function.registered(stored.status.filter(|_| !known.contains(&stored.name)));
+        }
+    }
+    *known = settings.into_iter().map(|(name, _)| name).collect();
+    shared.is_registered.store(true, Ordering::Relaxed);
+    Ok(now)
 }
 
 /// Writes after each report, and goes on while there is a backlog.
@@ -56,17 +63,22 @@ pub(crate) async fn write(shared: Arc<Shared>) {
 }
 
 /// Hands each new plan to its pool, beginning with those stored before this run.
-pub(crate) async fn follow_plans(shared: Arc<Shared>, functions: Arc<Functions>) {
+pub(crate) async fn follow_plans(shared: Arc<Shared>) {
     let mut latest = Time::ZERO;
     loop {
+        let routes = shared.routes();
         // The recorder reports a database that is away. Without plans, pools fall back by themselves.
         let plans = shared.store.plans(latest).await.unwrap_or_default();
         for (made, name, plan) in plans.into_iter().filter(|plan| plan.0 <= shared.clock.now() + CLOCK_SKEW) {
-            latest = latest.max(made);
-            if let Some(function) = functions.get(name.as_str()) {
-                function.follow(plan);
+            // A function that is not known yet must still find its plan.
+            if routes.is_complete {
+                latest = latest.max(made);
+            }
+            if let Some(route) = routes.named(&name) {
+                route.function.follow(plan);
             }
         }
+        drop(routes);
         sleep((shared.slots.delivery() / 4).into()).await;
     }
 }

@@ -1,120 +1,192 @@
 //! A `[functions.NAME]` table, over `[defaults]`.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::num::{NonZeroU16, NonZeroU32};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
-use preheat_backends::Program;
+use preheat_backends::{ImageName, Runtime, Secret};
+use preheat_console::Declared;
 use preheat_core::{PolicySpec, Settings, Span};
+use preheat_gateway::{Front, HostName, Protocol, RateLimit, RemoteTarget, RequestPath, TokenHash, WarmUp};
 use serde::Deserialize;
 
-use super::Function;
+use super::runtime::GpusKey;
 use super::source::Source;
 
 const LONGEST_NAME: usize = 63;
-/// The process backend has this many ports to hand out.
-const MOST_INSTANCES: u32 = 10_000;
 
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table of a function's settings")]
+#[serde(default, deny_unknown_fields, expecting = "a table of a function's settings")]
 pub(super) struct FunctionTable {
-    command: Option<Vec<String>>,
-    #[serde(default)]
-    env: BTreeMap<String, String>,
-    directory: Option<PathBuf>,
+    pub(super) command: Option<Vec<String>>,
+    pub(super) image: Option<ImageName>,
+    pub(super) container: Option<String>,
+    pub(super) url: Option<RemoteTarget>,
+    version: Option<String>,
+    pub(super) env: BTreeMap<String, String>,
+    pub(super) secret_env: BTreeMap<String, PathBuf>,
+    pub(super) secrets: BTreeMap<String, PathBuf>,
+    pub(super) directory: Option<PathBuf>,
+    pub(super) port: Option<NonZeroU16>,
+    pub(super) entrypoint: Option<Vec<String>>,
+    pub(super) args: Option<Vec<String>>,
+    pub(super) cpus: Option<f64>,
+    pub(super) shm_mb: Option<NonZeroU32>,
+    pub(super) volumes: Option<Vec<String>>,
+    pub(super) networks: Option<Vec<String>>,
+    pub(super) gpus: Option<GpusKey>,
+    pub(super) read_only: Option<bool>,
+    hosts: Option<Vec<HostName>>,
+    protocol: Option<Protocol>,
+    health_paths: Option<Vec<RequestPath>>,
+    ready_path: Option<RequestPath>,
+    warm_up: Option<WarmUp>,
+    token_file: Option<PathBuf>,
+    token_sha256: Option<TokenHash>,
+    rate_limit: Option<RateLimit>,
     policy: Option<PolicySpec>,
-    concurrency: Option<u32>,
+    pub(super) concurrency: Option<u32>,
     min: Option<u32>,
+    min_awake: Option<u32>,
     max: Option<u32>,
+    target_rps: Option<f64>,
+    target_concurrency: Option<f64>,
     idle: Option<Span>,
     linger: Option<Span>,
     queue: Option<u32>,
     queue_timeout: Option<Span>,
     start_timeout: Option<Span>,
     response_timeout: Option<Span>,
+    stream_timeout: Option<Span>,
     drain_timeout: Option<Span>,
-    memory_mb: Option<u32>,
+    pub(super) memory_mb: Option<u32>,
     slo: Option<Span>,
     late_cost: Option<f64>,
     start_cost: Option<f64>,
 }
 
-impl FunctionTable {
-    /// These settings over `base`. `table` is where they stand in the file.
-    pub(super) fn settings(&self, base: &Settings, source: &Source, table: &[&str]) -> Result<Settings> {
-        let settings = Settings {
-            policy: self.policy.unwrap_or(base.policy),
-            concurrency: self.concurrency.unwrap_or(base.concurrency),
-            min: self.min.unwrap_or(base.min),
-            max: self.max.unwrap_or(base.max),
-            idle: self.idle.unwrap_or(base.idle),
-            linger: self.linger.or(base.linger),
-            queue: self.queue.unwrap_or(base.queue),
-            queue_timeout: self.queue_timeout.unwrap_or(base.queue_timeout),
-            start_timeout: self.start_timeout.unwrap_or(base.start_timeout),
-            response_timeout: self.response_timeout.unwrap_or(base.response_timeout),
-            drain_timeout: self.drain_timeout.unwrap_or(base.drain_timeout),
-            memory_mb: self.memory_mb.unwrap_or(base.memory_mb),
-            slo: self.slo.unwrap_or(base.slo),
-            late_cost: self.late_cost.or(base.late_cost),
-            start_cost: self.start_cost.unwrap_or(base.start_cost),
-        };
-        let Settings { min, max, .. } = settings;
-        let check = |holds: bool, key: &str, expected: &str| {
-            if holds {
-                Ok(())
-            } else {
-                Err(source.error(&[table, &[key]].concat(), format_args!("expected {expected}")))
-            }
-        };
-        check((1..=MOST_INSTANCES).contains(&max), "max", &format!("1 to {MOST_INSTANCES} instances, found {max}"))?;
-        check(min <= max || self.min.is_none(), "min", &format!("at most `max`, which is {max}, found {min}"))?;
-        check(min <= max, "max", &format!("at least `min`, which is {min}, found {max}"))?;
-        let replay_only =
-            format!("hprl-cas, forecast, keep-alive, kpa or hpaqt; {} is only for replays", settings.policy);
-        check(settings.policy.runs_live(), "policy", &replay_only)?;
-        check(settings.queue > 0, "queue", "at least 1, since a call has to wait through a cold start")?;
-        check(settings.memory_mb > 0, "memory_mb", "at least 1")?;
-        for (key, cost) in [("late_cost", settings.late_cost.unwrap_or(0.0)), ("start_cost", settings.start_cost)] {
-            check(cost.is_finite() && cost >= 0.0, key, "dollars, 0 or more")?;
-        }
-        for (key, timeout) in
-            [("start_timeout", settings.start_timeout), ("response_timeout", settings.response_timeout)]
-        {
-            check(timeout > Span::ZERO, key, r#"a duration above zero, or "never""#)?;
-        }
-        let is_name = |name: &String| !name.is_empty() && !name.contains(['=', '\0']);
-        check(self.env.keys().all(is_name), "env", "names of variables, without `=`")?;
-        check(!self.env.contains_key("PORT"), "env", "no PORT: the gateway picks one for each instance")?;
-        Ok(settings)
+/// One table with what it needs to be understood.
+pub(super) struct Tables<'a> {
+    pub(super) own: &'a FunctionTable,
+    pub(super) defaults: &'a FunctionTable,
+    /// Where `own` stands in the file.
+    pub(super) place: &'a [&'a str],
+    pub(super) source: &'a Source,
+}
+
+impl Tables<'_> {
+    pub(super) fn get<T: Clone>(&self, key: impl Fn(&FunctionTable) -> &Option<T>) -> Option<T> {
+        key(self.own).as_ref().or(key(self.defaults).as_ref()).cloned()
     }
 
-    pub(super) fn resolve(
-        self,
-        name: &str,
-        defaults: &(Self, Settings),
-        folder: &Path,
-        source: &Source,
-    ) -> Result<Function> {
+    pub(super) fn error(&self, key: &str, cause: impl Display) -> anyhow::Error {
+        self.source.error(&[self.place, &[key]].concat(), cause)
+    }
+
+    pub(super) fn declare(&self, name: &str) -> Result<Declared> {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
         if !(1..=LONGEST_NAME).contains(&name.len()) || !name.chars().all(is_allowed) {
             let expected = format!("expected a name of 1 to {LONGEST_NAME} letters, digits, `-` or `_`");
-            return Err(source.error(&["functions", name], expected));
+            return Err(self.source.error(self.place, expected));
         }
-        let (defaults, default_settings) = defaults;
-        let settings = self.settings(default_settings, source, &["functions", name])?;
+        let (mut settings, mut front, runtime) = (self.settings()?, self.front()?, self.runtime()?);
+        if matches!(runtime, Runtime::Container(_) | Runtime::Remote(_)) {
+            if self.own.max.is_some_and(|max| max > 1) || self.own.min.is_some_and(|min| min > 1) {
+                let key = if self.own.max > Some(1) { "max" } else { "min" };
+                return Err(self.error(key, "expected at most 1, since a `container` or a `url` is one instance"));
+            }
+            settings.concurrency = self.get(|table| &table.concurrency).unwrap_or(0);
+            (settings.min, settings.min_awake, settings.max) = (settings.min.min(1), 0, 1);
+            (settings.target_rps, settings.target_concurrency) = (None, None);
+        }
+        if matches!(runtime, Runtime::Remote(_)) {
+            // Room for a new address beside the old one, where that lets no more calls through.
+            settings.max += u32::from(settings.concurrency == 0);
+            settings.policy = self.own.policy.unwrap_or(PolicySpec::KeepAlive { idle: None });
+            front.remote = self.get(|table| &table.url);
+        }
+        let release = self.get(|table| &table.version).unwrap_or_default();
+        Ok(Declared { name: name.into(), settings, front: Arc::new(front), runtime, release })
+    }
 
-        let command = self.command.or(defaults.command.clone()).unwrap_or_default();
-        if command.first().is_none_or(String::is_empty) {
-            let expected = r#"expected the program to run, such as command = ["python3", "app.py"]"#;
-            return Err(source.error(&["functions", name, "command"], expected));
+    pub(super) fn settings(&self) -> Result<Settings> {
+        let usual = Settings::default();
+        let settings = Settings {
+            policy: self.get(|table| &table.policy).unwrap_or(usual.policy),
+            concurrency: self.get(|table| &table.concurrency).unwrap_or(usual.concurrency),
+            min: self.get(|table| &table.min).unwrap_or(usual.min),
+            min_awake: self.get(|table| &table.min_awake).unwrap_or(usual.min_awake),
+            max: self.get(|table| &table.max).unwrap_or(usual.max),
+            target_rps: self.get(|table| &table.target_rps),
+            target_concurrency: self.get(|table| &table.target_concurrency),
+            idle: self.get(|table| &table.idle).unwrap_or(usual.idle),
+            linger: self.get(|table| &table.linger),
+            queue: self.get(|table| &table.queue).unwrap_or(usual.queue),
+            queue_timeout: self.get(|table| &table.queue_timeout).unwrap_or(usual.queue_timeout),
+            start_timeout: self.get(|table| &table.start_timeout).unwrap_or(usual.start_timeout),
+            response_timeout: self.get(|table| &table.response_timeout).unwrap_or(usual.response_timeout),
+            stream_timeout: self.get(|table| &table.stream_timeout).unwrap_or(usual.stream_timeout),
+            drain_timeout: self.get(|table| &table.drain_timeout).unwrap_or(usual.drain_timeout),
+            memory_mb: self.get(|table| &table.memory_mb).unwrap_or(usual.memory_mb),
+            slo: self.get(|table| &table.slo).unwrap_or(usual.slo),
+            late_cost: self.get(|table| &table.late_cost),
+            start_cost: self.get(|table| &table.start_cost).unwrap_or(usual.start_cost),
+        };
+        let Settings { min, max, .. } = settings;
+        if min > max && self.own.min.is_none() {
+            return Err(self.error("max", format_args!("expected at least `min`, which is {min}, found {max}")));
         }
-        let directory = folder.join(self.directory.or(defaults.directory.clone()).unwrap_or_default());
-        if !directory.is_dir() {
-            let expected = format!("expected a folder that exists, found {}", directory.display());
-            return Err(source.error(&["functions", name, "directory"], expected));
+        settings.check().map_err(|(key, expected)| self.error(key, expected))?;
+        Ok(settings)
+    }
+
+    pub(super) fn front(&self) -> Result<Front> {
+        let rate_limit = self.get(|table| &table.rate_limit);
+        rate_limit.iter().try_for_each(RateLimit::check).map_err(|expected| self.error("rate_limit", expected))?;
+        let warm_up = self.get(|table| &table.warm_up);
+        if warm_up.iter().flat_map(|warm_up| &warm_up.content_type).any(|kind| kind.contains(char::is_control)) {
+            return Err(self.error("warm_up", "expected a `content_type` of one line"));
         }
-        let env = defaults.env.clone().into_iter().chain(self.env).collect();
-        Ok(Function { name: name.into(), settings, program: Program { command, env, directory } })
+        Ok(Front {
+            hosts: self.get(|table| &table.hosts).unwrap_or_default(),
+            protocol: self.get(|table| &table.protocol).unwrap_or_default(),
+            health_paths: self.get(|table| &table.health_paths).unwrap_or_default(),
+            ready_path: self.get(|table| &table.ready_path),
+            warm_up,
+            token: self.token()?,
+            rate_limit,
+            ..Front::default()
+        })
+    }
+
+    fn token(&self) -> Result<Option<TokenHash>> {
+        let has_token = |table: &&FunctionTable| table.token_file.is_some() || table.token_sha256.is_some();
+        let Some(table) = [self.own, self.defaults].into_iter().find(has_token) else { return Ok(None) };
+        let Some(path) = &table.token_file else { return Ok(table.token_sha256) };
+        let token = read_secret(&self.source.folder().join(path))
+            .map_err(|cause| self.error("token_file", cause))?
+            .expose_text();
+        if table.token_sha256.is_some() {
+            Err(self.error("token_file", "expected either this or `token_sha256`"))
+        } else if token.trim().is_empty() || token.trim().contains(char::is_control) {
+            Err(self.error("token_file", format_args!("expected a token of one line in {}", path.display())))
+        } else {
+            Ok(Some(TokenHash::of(token.trim().as_bytes())))
+        }
+    }
+}
+
+/// The error does not name the path, which may be the secret itself, put there by mistake.
+pub(super) fn read_secret(path: &Path) -> Result<Secret, String> {
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|file| file.take(Secret::LARGEST as u64 + 1).read_to_end(&mut bytes)) {
+        Ok(..=Secret::LARGEST) => Ok(Secret::new(&bytes)),
+        Ok(_) => Err(format!("expected a file of at most {} KiB", Secret::LARGEST >> 10)),
+        Err(error) => Err(format!("expected the path of a file that can be read ({error})")),
     }
 }

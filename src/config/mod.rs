@@ -1,6 +1,8 @@
 //! The config file. A mistake in it is reported with the file, the line, the key and what was expected.
 
 mod function;
+mod runtime;
+mod served;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -8,35 +10,31 @@ mod tests;
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::Result;
-use preheat_backends::Program;
-use preheat_core::{Prices, Settings, Slots, Span};
+use preheat_console::Configured;
+use preheat_core::{Prices, Slots, Span};
+use preheat_gateway::{AsyncRules, CertificateFiles, Limits};
 use preheat_scaler::{Device, ScalerJob};
 use preheat_storage::{Database, Recording};
 use serde::Deserialize;
 
 use self::function::FunctionTable;
+use self::served::DockerTable;
 use self::source::Source;
 
+/// What holds for as long as a program runs.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Config {
     pub(crate) listen: SocketAddr,
+    pub(crate) tls_listen: Option<SocketAddr>,
+    pub(crate) state_folder: PathBuf,
     pub(crate) database: Database,
     pub(crate) recording: Recording,
     pub(crate) slots: Slots,
     device: Device,
     weights: Option<PathBuf>,
     prices: Prices,
-    pub(crate) functions: Vec<Function>,
-}
-
-#[derive(Debug, PartialEq)]
-pub(crate) struct Function {
-    pub(crate) name: Arc<str>,
-    pub(crate) settings: Settings,
-    pub(crate) program: Program,
 }
 
 #[derive(Default, Deserialize)]
@@ -44,6 +42,12 @@ pub(crate) struct Function {
 struct File {
     listen: Option<String>,
     database: Option<String>,
+    state_folder: Option<PathBuf>,
+    trusted_proxies: Vec<String>,
+    tls: Option<TlsTable>,
+    limits: Limits,
+    r#async: AsyncRules,
+    docker: DockerTable,
     recording: Recording,
     scaler: ScalerTable,
     defaults: FunctionTable,
@@ -59,21 +63,35 @@ struct ScalerTable {
     idle_price: Option<f64>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+struct TlsTable {
+    listen: String,
+    certificates: Vec<CertificateFiles>,
+}
+
 impl Config {
     /// Relative paths in the file start at its folder, wherever the program is run from.
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let source = Source::read(path)?;
-        let file: File = source.parse()?;
-        let path = std::path::absolute(path)?;
-        let folder = path.parent().unwrap_or(&path);
+        Self::new(&source.parse()?, &source)
+    }
 
-        let listen = file.listen.as_deref().unwrap_or("127.0.0.1:8080");
-        let listen = listen.to_socket_addrs().ok().and_then(Iterator::min).ok_or_else(|| {
-            source.error(
-                &["listen"],
-                format_args!(r#"expected an address and port, such as "127.0.0.1:8080", found {listen:?}"#),
-            )
-        })?;
+    /// Also what the gateway serves.
+    pub(crate) fn read_whole(path: &Path) -> Result<(Self, Configured)> {
+        let source = Source::read(path)?;
+        let file = source.parse()?;
+        Ok((Self::new(&file, &source)?, served::configured(&file, &source)?))
+    }
+
+    fn new(file: &File, source: &Source) -> Result<Self> {
+        let folder = source.folder();
+        let address = |text: &str, key: &[&str]| {
+            let expected = format_args!(r#"expected an address and port, such as "127.0.0.1:8080", found {text:?}"#);
+            text.to_socket_addrs().ok().and_then(Iterator::min).ok_or_else(|| source.error(key, expected))
+        };
+        let listen = address(file.listen.as_deref().unwrap_or("127.0.0.1:8080"), &["listen"])?;
+        let tls_listen = file.tls.as_ref().map(|tls| address(&tls.listen, &["tls", "listen"])).transpose()?;
         let database = Database::parse(file.database.as_deref().unwrap_or("sqlite://preheat.db"), folder)
             .map_err(|expected| source.error(&["database"], expected))?;
 
@@ -96,19 +114,16 @@ impl Config {
             return Err(source.error(&["scaler", "idle_price"], "expected dollars per GB-second, above 0"));
         }
 
-        let weights = file.scaler.weights.map(|weights| folder.join(weights));
+        let weights = file.scaler.weights.as_ref().map(|weights| folder.join(weights));
         if let Some(missing) = weights.as_ref().filter(|weights| !weights.is_file()) {
             let expected = format_args!("expected a file of `preheat train`, found none at {}", missing.display());
             return Err(source.error(&["scaler", "weights"], expected));
         }
 
-        let default_settings = file.defaults.settings(&Settings::default(), &source, &["defaults"])?;
-        let defaults = (file.defaults, default_settings);
-        let functions =
-            file.functions.into_iter().map(|(name, table)| table.resolve(&name, &defaults, folder, &source));
-        let functions = functions.collect::<Result<_>>()?;
-        let (recording, device) = (file.recording, file.scaler.device);
-        Ok(Self { listen, database, recording, slots: Slots { length: slot }, device, weights, prices, functions })
+        let state_folder =
+            file.state_folder.as_ref().map_or_else(|| source.path().with_extension("state"), |own| folder.join(own));
+        let (recording, slots, device) = (file.recording.clone(), Slots { length: slot }, file.scaler.device);
+        Ok(Self { listen, tls_listen, state_folder, database, recording, slots, device, weights, prices })
     }
 
     pub(crate) fn scaler_job(&self, supervised: bool) -> ScalerJob {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -14,6 +14,7 @@ const LARGEST_FILE: u64 = 16 << 20;
 
 pub(super) struct Source {
     name: String,
+    path: PathBuf,
     text: String,
 }
 
@@ -30,7 +31,15 @@ impl Source {
             let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
             anyhow!("{name}, line {line}: expected UTF-8 text; save the file in that encoding")
         })?;
-        Ok(Self { name, text: text.replace("\r\n", "\n").replace('\r', "\n") })
+        Ok(Self { name, path: std::path::absolute(path)?, text: text.replace("\r\n", "\n").replace('\r', "\n") })
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
     }
 
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
@@ -76,9 +85,11 @@ fn line_at(text: &[u8], offset: usize) -> usize {
 fn in_plain_words(message: &str) -> String {
     [
         ("expected u32", "expected a whole number from 0 to 4294967295"),
+        ("expected a nonzero u16", "expected a port from 1 to 65535"),
+        ("expected a nonzero u32", "expected a whole number above 0"),
         ("expected u64", "expected a whole number, 0 or more"),
         ("expected f64", "expected a number"),
-        ("expected a sequence", r#"expected a list, such as ["python3", "app.py"]"#),
+        ("expected a sequence", r#"expected a list, such as ["one", "two"]"#),
         ("expected a map", "expected a table"),
         ("unknown field", "unknown key"),
     ]

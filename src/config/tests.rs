@@ -1,3 +1,5 @@
+use preheat_backends::{Gpus, Runtime};
+
 use super::*;
 
 const EXAMPLE: &str = r#"listen = "127.0.0.1:8080"
@@ -12,10 +14,10 @@ max = 20
 idle = "10m"
 "#;
 
-fn read_in(folder: &Path, content: &[u8]) -> Result<Config, String> {
+fn read_in(folder: &Path, content: &[u8]) -> Result<(Config, Configured), String> {
     let path = folder.join("my.toml");
     std::fs::write(&path, content).unwrap();
-    Config::read(&path).map_err(|error| format!("{error:#}"))
+    Config::read_whole(&path).map_err(|error| format!("{error:#}"))
 }
 
 #[test]
@@ -23,8 +25,8 @@ fn the_example_spells_out_the_defaults() {
     let folder = tempfile::tempdir().unwrap();
     let example = read_in(folder.path(), EXAMPLE.as_bytes()).unwrap();
     assert_eq!(read_in(folder.path(), b"functions.hello.command = ['python3', 'hello.py']").as_ref(), Ok(&example));
-    assert!(example.listen.ip().is_loopback());
-    assert_eq!(example.database, Database::Sqlite(folder.path().join("preheat.db")));
+    assert!(example.0.listen.ip().is_loopback());
+    assert_eq!(example.0.database, Database::Sqlite(folder.path().join("preheat.db")));
 }
 
 #[test]
@@ -42,9 +44,10 @@ fn files_as_editors_save_them_read_alike() {
 fn a_function_overrides_the_defaults() {
     let folder = tempfile::tempdir().unwrap();
     let text = "[defaults]\nslo = '2s'\nmax = 3\nenv = { A = '1', B = '1' }\n[functions.f]\ncommand = ['x']\nmax = 5\nenv.B = '2'";
-    let function = read_in(folder.path(), text.as_bytes()).unwrap().functions.remove(0);
+    let function = read_in(folder.path(), text.as_bytes()).unwrap().1.functions.remove(0);
     assert_eq!((function.settings.slo, function.settings.max), (Span::from_secs(2), 5));
-    assert_eq!(function.program.env.into_values().collect::<Vec<_>>(), ["1", "2"]);
+    let Runtime::Process(program) = function.runtime else { panic!("{function:?}") };
+    assert_eq!(program.env.values().collect::<Vec<_>>(), ["1", "2"]);
 }
 
 #[test]
@@ -70,5 +73,58 @@ fn a_mistake_names_the_file_the_line_the_key_and_what_was_expected() {
     ] {
         let message = read_in(folder.path(), EXAMPLE.replace(right, wrong).as_bytes()).unwrap_err();
         assert!(message.contains(&format!("my.toml, {place}")) && message.contains(expected), "{wrong}: {message}");
+    }
+}
+
+#[test]
+fn a_model_server_can_be_described_and_defaults_of_another_kind_are_passed_over() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("key"), "\u{feff}hunter2\r\n").unwrap();
+    let text = "[defaults]\ncommand = ['x']\n[functions.llm]\nimage = 'team/llm:1'\ngpus = ['0', '1']\ncpus = 1.5\n\
+        volumes = ['.:/models:ro', 'cache:/cache']\nsecret_env.KEY = 'key'\ntoken_file = 'key'";
+    let function = read_in(folder.path(), text.as_bytes()).unwrap().1.functions.remove(0);
+    assert!(!format!("{function:?}").contains("hunter2"));
+    assert_eq!(function.front.token, Some(preheat_gateway::TokenHash::of(b"hunter2")));
+    let Runtime::Image(image) = function.runtime else { panic!("{function:?}") };
+    assert_eq!((image.millicpus, image.memory_mb), (Some(1500), None));
+    assert_eq!(image.gpus, Some(Gpus::Devices(vec!["0".into(), "1".into()])));
+    let models = format!("{}:/models:ro", folder.path().canonicalize().unwrap().display());
+    assert_eq!(image.volumes, [&models, "cache:/cache"]);
+    assert_eq!(image.secret_env["KEY"].expose_text(), "hunter2");
+}
+
+#[test]
+fn mistakes_in_how_functions_are_run_and_reached_are_named() {
+    let folder = tempfile::tempdir().unwrap();
+    for (text, key, expected) in [
+        ("functions.f = { image = 'a', command = ['x'] }", "functions.f.command", "use `entrypoint` or `args`"),
+        ("functions.f = { command = ['x'], gpus = 1 }", "functions.f.gpus", "with `command` cannot have this"),
+        ("functions.f = { image = 'a b' }", "functions.f.image", "the name of an image"),
+        ("functions.f = { image = 'a', volumes = ['./none:/x'] }", "functions.f.volumes", "cannot find ./none"),
+        ("functions.f = { image = 'a', networks = ['host'] }", "functions.f.networks", "each container an address"),
+        (
+            "functions.f = { image = 'a', secret_env.A = 'hunter2' }",
+            "functions.f.secret_env",
+            "for A, expected the path",
+        ),
+        ("functions.f = { container = 'db', max = 2 }", "functions.f.max", "one instance"),
+        ("functions = { f.container = 'db', g.container = 'db' }", "functions.g.container", "belongs to f"),
+        ("functions.f = { url = 'https://a' }", "functions.f.url", "http://HOST"),
+        ("functions.f = { url = 'http://a', hosts = ['a:80'] }", "functions.f.hosts[0]", "with no port"),
+        ("functions.f = { url = 'http://a', ready_path = 'up' }", "functions.f.ready_path", "a path"),
+        ("functions.f = { url = 'http://a', token_sha256 = 'hunter2' }", "functions.f.token_sha256", "64 hexadecimal"),
+        ("defaults.rate_limit.per_second = 0", "defaults.rate_limit", "calls a second"),
+        ("trusted_proxies = ['proxy']", "trusted_proxies", "an address or a range"),
+        ("limits.header_kb = 0", "limits.header_kb", "1 to 1024"),
+        ("async.callback_hosts = ['http://a/']", "async.callback_hosts[0]", "expected a host"),
+        (
+            "tls = { listen = '127.0.0.1:0', certificates = [{ certificate = 'my.toml', key = 'my.toml' }] }",
+            "tls.certificates",
+            "PEM",
+        ),
+    ] {
+        let message = read_in(folder.path(), text.as_bytes()).unwrap_err();
+        assert!(message.contains(&format!("line 1: `{key}`")) && message.contains(expected), "{message}");
+        assert!(!message.contains("hunter2"), "{message}");
     }
 }

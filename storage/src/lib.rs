@@ -1,10 +1,12 @@
-//! Calls, demand, plans, decisions and models, in SQLite and Postgres alike.
+//! Calls, demand, plans, decisions, models and deployments, in SQLite and Postgres alike.
 //!
 //! [`Store`] is the one interface to both. A gateway writes through a [`Recorder`], which never makes it wait.
 
+mod async_calls;
 mod calls;
 mod database;
 mod demand;
+mod deployments;
 mod error;
 mod functions;
 mod models;
@@ -14,8 +16,10 @@ mod retention;
 mod sql;
 mod store;
 
+pub use async_calls::{AsyncCall, DeadLetter, Message};
 pub use calls::{Call, Outcome, StoredCall};
 pub use database::Database;
+pub use deployments::StoredDeployment;
 pub use error::{Error, Result};
 pub use functions::StoredFunction;
 pub use plans::StoredDecision;

@@ -24,6 +24,8 @@ pub struct Store {
     database: Database,
     options: AnyConnectOptions,
     pool: AnyPool,
+    /// For writes that somebody is promised: they are on the disk when they return.
+    durable_pool: AnyPool,
     migrated: Arc<OnceCell<()>>,
     /// Names this run in the rows that it writes, so that a restart within a slot loses no demand.
     pub(crate) writer: i64,
@@ -34,14 +36,20 @@ impl Store {
     pub fn new(database: Database) -> Result<Self> {
         sqlx::any::install_default_drivers();
         let options = database.driver_url().parse::<AnyConnectOptions>()?.disable_statement_logging();
-        let mut pool = AnyPoolOptions::new().max_connections(4).acquire_timeout(CONNECT_TIMEOUT);
-        if matches!(database, Database::Sqlite(_)) {
-            // With a write-ahead log this can lose the last moments in a power cut, but never corrupts.
-            const PRAGMAS: &str = "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 67108864";
-            pool = pool.after_connect(|connection, _| Box::pin(async { connection.execute(PRAGMAS).await.map(drop) }));
-        }
-        let pool = pool.connect_lazy_with(options.clone());
-        Ok(Self { database, options, pool, migrated: Arc::default(), writer: rand::random_range(1..i64::MAX) })
+        let pool = |connections: u32, pragmas: &'static str| {
+            let mut pool = AnyPoolOptions::new().max_connections(connections).acquire_timeout(CONNECT_TIMEOUT);
+            if matches!(database, Database::Sqlite(_)) {
+                pool = pool.after_connect(move |connection, _| {
+                    Box::pin(async move { connection.execute(pragmas).await.map(drop) })
+                });
+            }
+            pool.connect_lazy_with(options.clone())
+        };
+        let durable_pool = pool(2, "PRAGMA synchronous = FULL");
+        // With a write-ahead log this can lose the last moments in a power cut, but never corrupts.
+        let pool = pool(4, "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 67108864");
+        let writer = rand::random_range(1..i64::MAX);
+        Ok(Self { database, options, pool, durable_pool, migrated: Arc::default(), writer })
     }
 
     /// Where it is.
@@ -52,6 +60,11 @@ impl Store {
     /// Creates the database or brings its schema up to date. One from a later release is refused, untouched.
     pub async fn open(&self) -> Result<()> {
         self.migrated.get_or_try_init(|| self.migrate()).await.copied()
+    }
+
+    /// Whether [`open`](Self::open) has succeeded.
+    pub fn is_open(&self) -> bool {
+        self.migrated.initialized()
     }
 
     /// In place of [`open`](Self::open), for a reader: it creates nothing, and refuses a database that is not ours.
@@ -68,6 +81,7 @@ impl Store {
     /// Waits for operations under way, and disconnects.
     pub async fn close(&self) {
         self.pool.close().await;
+        self.durable_pool.close().await;
     }
 
     async fn connect(&self) -> Result<AnyConnection> {
@@ -106,6 +120,14 @@ impl Store {
             connection.execute("PRAGMA journal_mode = WAL").await?;
         }
         self.migrations().run_direct(None, connection, false).await.map_err(Error::Migration)
+    }
+
+    /// Like [`with`](Self::with), and what it commits survives a power cut.
+    pub(crate) async fn durably<'a, T, F>(&'a self, operation: impl FnOnce(&'a AnyPool) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        self.with(|_| operation(&self.durable_pool)).await
     }
 
     /// Runs one operation on an open database, within a deadline.

@@ -112,7 +112,7 @@ fn demand_dated_by_a_wrong_clock_does_not_stop_the_scaler() {
 fn a_database_from_a_later_release_is_refused_untouched() {
     let site = Site::new(SQLITE, "[functions.f]");
     assert!(site.start("gateway").end(Signal::TERM));
-    site.execute("UPDATE _sqlx_migrations SET version = 9999");
+    site.execute("UPDATE _sqlx_migrations SET version = 9999 WHERE version = 1");
     let before = std::fs::read(site.path("preheat.db")).unwrap();
     for subcommand in ["up", "gateway", "scaler", "status"] {
         let output = site.run(subcommand);

@@ -17,6 +17,24 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def do_POST(self):
+        """Echoes the body as it comes, and notes in the file `calls` which process began and ended which path."""
+        self.note("began")
+        time.sleep(float(self.path.partition("sleep=")[2] or 0))
+        left = int(self.headers["Content-Length"])
+        self.send_response(200)
+        self.send_header("Content-Length", str(left))
+        self.end_headers()
+        while left and (piece := self.rfile.read(min(left, 1 << 18))):
+            left -= len(piece)
+            if not left:
+                self.note("ended")
+            self.wfile.write(piece)
+
+    def note(self, event):
+        with open("calls", "a") as calls:
+            calls.write(f"{event} {self.path} {os.getpid()}\n")
+
     def log_message(self, *_):
         pass
 
@@ -37,7 +55,11 @@ if "STUBBORN" in os.environ:
 else:
     signal.signal(signal.SIGTERM, tidy_up)
 time.sleep(float(os.environ.get("START_SECONDS", 0)))
+if "KEY" in os.environ:
+    print("my key is", os.environ["KEY"])
 server = ThreadingHTTPServer
+if "KEEP_ALIVE" in os.environ:
+    Handler.protocol_version, Handler.disable_nagle_algorithm = "HTTP/1.1", True
 if "ONE_CONNECTION" in os.environ:
     server, Handler.protocol_version = HTTPServer, "HTTP/1.1"
 server(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()

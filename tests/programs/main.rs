@@ -2,6 +2,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod database;
+mod docker;
+mod docker_engine;
+mod openfaas;
 mod own_traffic;
 #[path = "../../storage/tests/storage/postgres_server.rs"]
 mod postgres_server;
@@ -10,3 +13,5 @@ mod replay;
 mod report;
 mod running;
 mod scaling;
+mod serving;
+mod soak;

@@ -11,6 +11,8 @@ use preheat_storage::Database;
 use rustix::process::{Pid, Signal, kill_process};
 use sqlx::{AnyConnection, Connection, Executor};
 use tempfile::TempDir;
+use ureq::http::{Request, Response};
+use ureq::{Agent, Body};
 
 pub(crate) const PREHEAT: &str = env!("CARGO_BIN_EXE_preheat");
 pub(crate) const SQLITE: &str = "sqlite://preheat.db";
@@ -24,11 +26,20 @@ impl Site {
     /// Slots are one second long, and every function runs function.py unless it says otherwise.
     pub(crate) fn new(database: &str, functions: &str) -> Self {
         let site = Self { folder: tempfile::tempdir().unwrap(), database: database.to_owned() };
-        let head = format!("listen = '127.0.0.1:0'\ndatabase = '{database}'\n[scaler]\nslot = '1s'");
-        let config = format!("{head}\n[defaults]\ncommand = ['python3', 'function.py']\n{functions}");
-        std::fs::write(site.path("preheat.toml"), config).unwrap();
+        site.configure(functions);
         std::fs::write(site.path("function.py"), include_str!("function.py")).unwrap();
         site
+    }
+
+    pub(crate) fn configure(&self, functions: &str) {
+        let head = format!("listen = '127.0.0.1:0'\ndatabase = '{}'\n[scaler]\nslot = '1s'", self.database);
+        let config = format!("{head}\n[defaults]\ncommand = ['python3', 'function.py']\n{functions}");
+        std::fs::write(self.path("preheat.toml"), config).unwrap();
+    }
+
+    /// Empty while the file does not exist.
+    pub(crate) fn read(&self, name: &str) -> String {
+        text(&std::fs::read(self.path(name)).unwrap_or_default())
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -56,6 +67,7 @@ impl Site {
         if subcommand != "scaler" {
             running.wait_for_log("listening on ");
             running.url = running.log().split(' ').find(|word| word.starts_with("http://")).unwrap().to_owned();
+            running.get("/healthz");
         }
         running
     }
@@ -94,9 +106,51 @@ pub(crate) struct Running {
 
 impl Running {
     pub(crate) fn get(&self, path: &str) -> (u16, String) {
-        let request = ureq::get(format!("{}{path}", self.url)).config().http_status_as_error(false).proxy(None);
-        let mut response = request.build().call().unwrap();
-        (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
+        self.send("GET", path, &[], "").unwrap()
+    }
+
+    pub(crate) fn send(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &str,
+    ) -> Result<(u16, String), ureq::Error> {
+        let mut response = self.open(method, path, headers, body)?;
+        Ok((response.status().as_u16(), response.body_mut().read_to_string()?))
+    }
+
+    pub(crate) fn open(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &str,
+    ) -> Result<Response<Body>, ureq::Error> {
+        let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let config = Agent::config_builder().http_status_as_error(false).proxy(None);
+        let agent = Agent::from(config.timeout_global(Some(Duration::from_secs(90))).build());
+        if body.is_empty() { agent.run(request.body(())?) } else { agent.run(request.body(body)?) }
+    }
+
+    pub(crate) fn address(&self) -> &str {
+        self.url.trim_start_matches("http://")
+    }
+
+    /// Has it read its config again.
+    pub(crate) fn reload(&self) {
+        let answers = || self.log().matches(" reloaded").count();
+        let before = answers();
+        kill_process(self.pid(), Signal::HUP).unwrap();
+        eventually("a reload", || answers() > before);
+    }
+
+    /// `RssAnon` for its heap now, or `VmHWM` for the most that it has held.
+    pub(crate) fn megabytes(&self, field: &str) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let kilobytes = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1));
+        kilobytes.unwrap().parse::<f64>().unwrap() / 1024.0
     }
 
     /// The processes of the instance that served the call.

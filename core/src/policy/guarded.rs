@@ -1,5 +1,6 @@
 //! Follows the scaler's plan, under a guard that never leaves calls without instances.
 
+use super::Hold;
 use crate::{Decision, Load, Policy, Reason, Slots, Span, Surplus, Time};
 
 /// A pool that grew because calls queued keeps that size for this many slots: the forecast has just
@@ -14,13 +15,6 @@ pub(super) struct Guarded {
     slots: Slots,
     surprise: Hold,
     last_planned: Hold,
-}
-
-/// A count that is kept for a while.
-#[derive(Clone, Copy, Default)]
-struct Hold {
-    count: u32,
-    until: Time,
 }
 
 impl Guarded {
@@ -82,16 +76,6 @@ impl Policy for Guarded {
             decision.wake_at = decision.wake_at.min(now.floor(recheck) + recheck);
         }
         decision
-    }
-}
-
-impl Decision {
-    fn hold(&mut self, now: Time, hold: Hold, reason: Reason) {
-        if now < hold.until && hold.count > self.target {
-            self.target = hold.count;
-            self.reason = reason;
-            self.wake_at = self.wake_at.min(hold.until);
-        }
     }
 }
 

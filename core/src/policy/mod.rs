@@ -76,6 +76,24 @@ pub struct Decision {
     pub wake_at: Time,
 }
 
+/// A count that is kept for a while.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Hold {
+    pub(crate) count: u32,
+    pub(crate) until: Time,
+}
+
+impl Decision {
+    #[inline]
+    pub(crate) fn hold(&mut self, now: Time, hold: Hold, reason: Reason) {
+        if now < hold.until && hold.count > self.target {
+            self.target = hold.count;
+            self.reason = reason;
+            self.wake_at = self.wake_at.min(hold.until);
+        }
+    }
+}
+
 /// When instances above the target go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Surplus {
@@ -109,7 +127,11 @@ pub enum Reason {
     Utilisation,
     /// The histogram of idle times expects a call.
     Histogram,
-    /// The function's `min`.
+    /// The size that the pool had at a restart or a change, or was told to have.
+    Held,
+    /// The function's `target_rps` or `target_concurrency`.
+    LoadTarget,
+    /// The function's `min` or `min_awake`.
     Min,
     /// The function's `max`.
     Max,

@@ -50,6 +50,8 @@ pub(super) struct Instance {
     pub(super) used: bool,
     /// Whether a call has ended on it.
     pub(super) served: bool,
+    /// Whether it was found running, so that its start was not seen.
+    pub(super) adopted: bool,
 }
 
 pub(super) struct Instances {
@@ -162,6 +164,26 @@ impl Instances {
         self.free.iter().rev().min_by_key(|&&id| self.get(id).map(|instance| instance.calls)).copied()
     }
 
+    pub(super) fn least_loaded_of_newest(&self, count: u32) -> Option<InstanceId> {
+        let mut ids = Vec::from_iter(self.free.iter().copied());
+        ids.sort_unstable();
+        ids.into_iter().rev().take(count as usize).min_by_key(|&id| self.get(id).map(|instance| instance.calls))
+    }
+
+    pub(super) fn set_concurrency(&mut self, concurrency: u32) {
+        self.concurrency = concurrency;
+        let is_free = |instance: &&Instance| instance.state == State::Ready && has_room(instance, concurrency);
+        let mut free: Vec<_> = self.iter().filter(is_free).map(|instance| (instance.last_used, instance.id)).collect();
+        free.sort_unstable();
+        self.free = free.into_iter().map(|(_, id)| id).collect();
+    }
+
+    pub(super) fn adopt(&mut self, now: Time, version: u32) -> InstanceId {
+        let id = self.add(now, version);
+        live(&mut self.places, id).into_iter().for_each(|instance| instance.adopted = true);
+        id
+    }
+
     pub(super) fn add(&mut self, now: Time, version: u32) -> InstanceId {
         let place = self.vacant.pop().unwrap_or_else(|| {
             self.places.push(None);
@@ -179,6 +201,7 @@ impl Instances {
             last_used: now,
             used: false,
             served: false,
+            adopted: false,
         });
         self.list_as_starting(now, id);
         id
@@ -234,9 +257,9 @@ impl Instances {
         }
     }
 
-    /// Gives a call to a free instance. Returns when it became ready, if this is its first call.
+    /// Gives a call to a free instance. Returns when it became ready, and whether this is its first call.
     #[inline]
-    pub(super) fn occupy(&mut self, id: InstanceId) -> Option<Time> {
+    pub(super) fn occupy(&mut self, id: InstanceId) -> Option<(Time, bool)> {
         let instance = live(&mut self.places, id)?;
         instance.calls += 1;
         if instance.calls == 1 {
@@ -246,7 +269,7 @@ impl Instances {
         if !has_room(instance, self.concurrency) {
             unlist(&mut self.free, id);
         }
-        (!std::mem::replace(&mut instance.used, true)).then_some(instance.since)
+        Some((instance.since, !std::mem::replace(&mut instance.used, true)))
     }
 
     /// Takes a call off an instance, if that still exists.
@@ -263,7 +286,10 @@ impl Instances {
             if was_listed {
                 unlist(&mut self.free, id);
             }
-            self.free.push_back(id);
+            // Not if the limit has been lowered meanwhile.
+            if has_room(instance, self.concurrency) {
+                self.free.push_back(id);
+            }
         }
         Some(instance)
     }

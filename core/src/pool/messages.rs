@@ -18,7 +18,9 @@ pub struct Lease {
     pub arrived: Time,
     /// When it got the instance.
     pub dispatched: Time,
-    /// For an instance's first call, how long before the instance was ready it arrived. Otherwise zero.
+    /// How long before the instance was ready the call arrived.
+    pub start_wait: Span,
+    /// The same for an instance's first call, and zero for the others.
     pub cold_wait: Span,
     pub(super) ticket: Ticket,
 }

@@ -1,7 +1,9 @@
 //! The state machine that queues calls, dispatches them, and starts and retires instances.
 
 mod backoff;
+mod changes;
 mod estimates;
+mod floors;
 mod instances;
 mod messages;
 mod meter;
@@ -11,6 +13,7 @@ mod sizing;
 use std::collections::VecDeque;
 
 use self::backoff::Backoff;
+use self::floors::Floors;
 use self::instances::{Instance, Instances, State};
 use self::meter::Meter;
 use self::queue::Waiting;
@@ -31,7 +34,9 @@ const PROBATION: Span = Span::from_secs(10);
 /// call [`tick`](Self::tick) at [`wake_at`](Self::wake_at). Time that goes backwards counts as standing still.
 pub struct Pool<C> {
     settings: Settings,
+    slots: Slots,
     policy: Box<dyn Policy>,
+    floors: Floors,
     plan: Option<Plan>,
     now: Time,
     instances: Instances,
@@ -61,10 +66,18 @@ impl<C> Pool<C> {
 
     /// An empty pool under a policy of the caller's own.
     pub fn with_policy(now: Time, settings: Settings, slots: Slots, policy: Box<dyn Policy>) -> Self {
-        let mut pool = Self {
+        let mut pool = Self::unsettled(now, settings, slots, policy);
+        pool.settle();
+        pool
+    }
+
+    fn unsettled(now: Time, settings: Settings, slots: Slots, policy: Box<dyn Policy>) -> Self {
+        Self {
             instances: Instances::new(settings.concurrency),
             settings,
+            slots,
             policy,
+            floors: Floors::default(),
             plan: None,
             now,
             version: 0,
@@ -80,9 +93,7 @@ impl<C> Pool<C> {
             reason: Reason::KeepAlive,
             wake_at: Time::NEVER,
             closed: false,
-        };
-        pool.settle();
-        pool
+        }
     }
 
     /// A call arrives. `waiter` is called only if it has to wait, so a warm call allocates nothing.
@@ -90,6 +101,7 @@ impl<C> Pool<C> {
         self.advance(now);
         self.estimates.arrived(self.now);
         self.meter.arrived(self.now, self.estimates.usual_duration());
+        self.floors.last_arrival = Some(self.now);
         self.last_ticket.0 += 1;
         let admission = self.admit(self.last_ticket, self.now, waiter);
         self.settle();
@@ -140,20 +152,12 @@ impl<C> Pool<C> {
         admission
     }
 
-    /// An instance that this pool did not ask for exists. Report it ready or gone like any other.
-    pub fn adopt(&mut self, now: Time) -> InstanceId {
-        self.advance(now);
-        let id = self.instances.add(self.now, self.version);
-        self.settle();
-        id
-    }
-
     /// An instance accepts calls.
     pub fn instance_ready(&mut self, now: Time, id: InstanceId) {
         self.advance(now);
         if let Some(instance) = self.instances.get(id).filter(|instance| instance.state == State::Starting) {
             let is_current = instance.version == self.version;
-            if !instance.used {
+            if !instance.used && !instance.adopted {
                 let start_time = self.now - instance.started;
                 self.estimates.start_took(start_time);
                 self.meter.start_took(start_time);
@@ -177,7 +181,7 @@ impl<C> Pool<C> {
         if let Some(instance) = self.instances.remove(id) {
             let stillborn = match instance.state {
                 State::Starting => !instance.served,
-                State::Ready => !instance.served && self.now < instance.since + PROBATION,
+                State::Ready => !instance.served && !instance.adopted && self.now < instance.since + PROBATION,
                 State::Draining | State::Stopping => false,
             };
             if stillborn {
@@ -192,15 +196,6 @@ impl<C> Pool<C> {
     pub fn follow(&mut self, now: Time, plan: Plan) {
         self.advance(now);
         self.plan = Some(plan);
-        self.settle();
-    }
-
-    /// Instances started from now on are of a new version. Each that becomes ready replaces an old one.
-    pub fn redeploy(&mut self, now: Time) {
-        self.advance(now);
-        self.version += 1;
-        self.rolling = true;
-        self.backoff = Backoff::default();
         self.settle();
     }
 
@@ -250,6 +245,16 @@ impl<C> Pool<C> {
     /// Instances that are starting or ready.
     pub fn warm(&self) -> u32 {
         self.instances.warm()
+    }
+
+    /// Whether it has been closed, and its last instance and call have ended.
+    pub fn is_over(&self) -> bool {
+        self.closed && self.instances.total() == 0 && self.estimates.running() == 0
+    }
+
+    /// Its present settings.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     /// Calls in the queue.

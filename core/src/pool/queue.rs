@@ -13,7 +13,7 @@ pub(super) struct Waiting<C> {
 impl<C> Pool<C> {
     pub(super) fn admit(&mut self, ticket: Ticket, arrived: Time, waiter: impl FnOnce() -> C) -> Admission {
         // A free instance means an empty queue, so this overtakes nobody.
-        if let Some(instance) = self.instances.next_free() {
+        if let Some(instance) = self.next_free() {
             return Admission::Dispatched(self.lease(instance, ticket, arrived));
         }
         let is_full = self.queue.len() >= self.settings.queue as usize;
@@ -33,7 +33,7 @@ impl<C> Pool<C> {
     /// Dispatches the waiting calls that can be, and refuses those whose wait is over.
     pub(super) fn serve_queue(&mut self) {
         while !self.queue.is_empty() {
-            let outcome = match self.instances.next_free() {
+            let outcome = match self.next_free() {
                 Some(instance) if !self.closed => Ok(instance),
                 _ => match self.hopeless().or_else(|| self.overdue()) {
                     Some(refusal) => Err(refusal),
@@ -79,12 +79,22 @@ impl<C> Pool<C> {
         Some(Refusal::CannotStart { failure: failure.clone(), retry_in: self.backoff.retry_at - self.now })
     }
 
+    #[inline]
+    fn next_free(&self) -> Option<InstanceId> {
+        if self.is_narrowing() && self.instances.count(State::Ready) > self.target.max(1) {
+            return self.instances.least_loaded_of_newest(self.target.max(1));
+        }
+        self.instances.next_free()
+    }
+
     fn lease(&mut self, instance: InstanceId, ticket: Ticket, arrived: Time) -> Lease {
-        let cold_wait = self.instances.occupy(instance).map_or(Span::ZERO, |ready| ready - arrived);
+        let (ready, is_first) = self.instances.occupy(instance).unwrap_or_default();
+        let start_wait = ready - arrived;
+        let cold_wait = if is_first { start_wait } else { Span::ZERO };
         self.estimates.dispatched(self.now);
         if self.now - arrived > self.settings.slo {
             self.meter.was_late();
         }
-        Lease { instance, arrived, dispatched: self.now, cold_wait, ticket }
+        Lease { instance, arrived, dispatched: self.now, start_wait, cold_wait, ticket }
     }
 }

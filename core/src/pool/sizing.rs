@@ -56,7 +56,7 @@ impl<C> Pool<C> {
             settings: &self.settings,
             ready: self.instances.count(State::Ready),
             starting: self.instances.count(State::Starting),
-            busy: self.instances.busy_ready(),
+            busy: self.instances.busy_ready().min(if self.is_narrowing() { 1 } else { u32::MAX }),
             running: self.estimates.running(),
             waiting: self.queue.len() as u32,
             start_time: self.estimates.start_time().max(longest_start),
@@ -66,7 +66,8 @@ impl<C> Pool<C> {
             starting_for: self.instances.starting_for(self.now),
             estimates: &self.estimates,
         };
-        let decision = self.policy.decide(self.now, &load);
+        let mut decision = self.policy.decide(self.now, &load);
+        self.floors.raise(&mut decision, self.now, &self.settings, &self.estimates);
         if decision.target > self.settings.max {
             Decision { target: self.settings.max, reason: Reason::Max, ..decision }
         } else if decision.target < self.settings.min {
@@ -74,6 +75,13 @@ impl<C> Pool<C> {
         } else {
             decision
         }
+    }
+
+    /// Without a limit, calls spread over every instance and keep each busy. So under a load target they go
+    /// only to as many as that asks for, and the others can retire.
+    #[inline]
+    pub(super) fn is_narrowing(&self) -> bool {
+        self.settings.concurrency == 0 && self.settings.has_load_target()
     }
 
     fn grow(&mut self, missing: u32) {
@@ -93,7 +101,7 @@ impl<C> Pool<C> {
     }
 
     #[inline]
-    fn shrink_to(&mut self, count: u32) {
+    pub(super) fn shrink_to(&mut self, count: u32) {
         while self.instances.warm() > count {
             let ready = || self.instances.iter().filter(|instance| instance.state == State::Ready);
             let victim = (self.instances.newest_starting())
@@ -118,9 +126,11 @@ impl<C> Pool<C> {
 
     /// Retires the old instances that are not needed, and returns how many remain.
     fn roll_out(&mut self) -> u32 {
-        while self.instances.count(State::Ready) > self.target && self.retire_one_outdated() {}
+        // While the new version does not start, the old one is all there is.
+        let is_failing = self.backoff.failure.is_some();
+        while !is_failing && self.instances.count(State::Ready) > self.target && self.retire_one_outdated() {}
         let is_replacing = self.instances.total() > self.instances.count(State::Ready);
-        if self.instances.total() >= self.settings.max && !is_replacing {
+        if self.instances.total() >= self.settings.max && !is_replacing && !is_failing {
             self.retire_one_outdated();
         }
         let outdated = self.outdated().count() as u32;

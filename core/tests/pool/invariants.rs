@@ -20,6 +20,8 @@ enum Event {
     Crash(usize),
     Adopt,
     Redeploy,
+    ScaleTo(u32),
+    Retarget(bool),
     Advise(u32),
     Wait(u64),
 }
@@ -37,6 +39,8 @@ fn event() -> impl Strategy<Value = Event> {
         1 => pick().prop_map(Event::Crash),
         1 => Just(Event::Adopt),
         1 => Just(Event::Redeploy),
+        1 => (0..8_u32).prop_map(Event::ScaleTo),
+        1 => any::<bool>().prop_map(Event::Retarget),
         4 => (0..8_u32).prop_map(Event::Advise),
         8 => (1..500_u64).prop_map(Event::Wait),
         3 => (500..20_000_u64).prop_map(Event::Wait),
@@ -177,6 +181,11 @@ impl World {
             }
             Event::Adopt => drop(self.instances.insert(self.pool.adopt(now), Known::default())),
             Event::Redeploy => self.pool.redeploy(now),
+            Event::ScaleTo(count) => self.pool.scale_to(now, count),
+            Event::Retarget(is_set) => {
+                (self.settings.target_concurrency, self.settings.min_awake) = (is_set.then_some(1.5), is_set.into());
+                self.pool.reconfigure(now, Settings { policy: self.pool.settings().policy, ..self.settings.clone() });
+            }
             Event::Advise(warm) => {
                 self.advice.store(warm, Ordering::Relaxed);
                 let steps = vec![Step { from: now, warm, until_calls: None }];

@@ -1,6 +1,7 @@
 //! The pool, driven in virtual time.
 #![allow(clippy::unwrap_used)]
 
+mod changes;
 mod invariants;
 mod rig;
 mod rivals;

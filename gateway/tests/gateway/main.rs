@@ -1,6 +1,14 @@
 //! A real gateway on real sockets, before instances that run inside the test and misbehave on request.
 #![allow(clippy::unwrap_used)]
 
+mod changes;
+mod grpc;
+mod guards;
+mod later;
+mod load;
 mod proxying;
 mod rig;
+mod streams;
+mod tls;
 mod waking;
+mod websockets;

@@ -9,6 +9,9 @@ use axum::extract::Request;
 use http_body_util::{BodyExt, Channel};
 use hyper::StatusCode;
 use preheat_core::Settings;
+use preheat_gateway::{Front, Protocol, Rules};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::rig::*;
 
@@ -96,8 +99,101 @@ async fn metrics_describe_each_function_and_no_unknown_one() {
         r#"preheat_call_wait_seconds_bucket{function="f0",le="+Inf"} 2"#,
         r#"preheat_cold_starts_total{function="f0"} 1"#,
         r#"preheat_instances{function="f0",state="ready"} 1"#,
+        r#"gateway_function_invocation_started{function_name="f0.openfaas-fn"} 2"#,
+        r#"gateway_function_invocation_total{function_name="f0.openfaas-fn",code="200"} 2"#,
+        r#"gateway_functions_seconds_bucket{function_name="f0.openfaas-fn",code="200",le="10"} 2"#,
+        r#"gateway_service_count{function_name="f0.openfaas-fn"} 1"#,
         "# TYPE preheat_idle_gb_seconds_total counter",
     ] {
         assert!(metrics.lines().any(|found| found == line), "no {line} in\n{metrics}");
+    }
+}
+
+#[tokio::test]
+async fn a_remote_service_gets_the_very_bytes_of_the_headers_with_their_trace_context() {
+    let service = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (rig, address) = (Rig::empty().await, service.local_addr().unwrap().to_string());
+    let backends = preheat_backends::Backends::new(String::new(), Default::default());
+    let mut function = rig.define(0, Script::default(), 0);
+    function.backend = backends.backend(&function.name, &preheat_backends::Runtime::Remote(address.clone()), "");
+    function.front = Front { remote: Some(parsed(&format!("http://{address}/base/"))), ..Front::default() }.into();
+    rig.control.apply(vec![function], Rules::default(), true);
+
+    let sent = "SOAPAction: \"a  b\"\r\nX-Twice: 1\r\nx-twice: 2\r\n\
+        traceparent: 00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01\r\ntracestate: a=1,b=2\r\n";
+    let request = format!(
+        "GET /function/f0.openfaas-fn/a%2f?b HTTP/1.1\r\nHost: x\r\n{sent}X-Last: 1\r\nConnection: close\r\n\r\n"
+    );
+    let serving = async {
+        let (mut stream, mut head) = (service.accept().await.unwrap().0, Vec::new());
+        while !head.ends_with(b"\r\n\r\n") {
+            head.push(stream.read_u8().await.unwrap());
+        }
+        stream
+            .write_all(b"HTTP/1.0 200 Fine\r\nETag: \"1\"\r\nSet-Cookie: a=1\r\nSet-Cookie: b=2\r\n\r\nbody")
+            .await
+            .unwrap();
+        String::from_utf8(head).unwrap()
+    };
+    let (head, reply) = tokio::join!(serving, raw(rig.address, &request));
+    assert!(head.starts_with(&format!("GET /base/a%2f?b HTTP/1.1\r\nHost: {address}\r\n{sent}")), "{head}");
+    assert!(reply.starts_with("HTTP/1.1 200 Fine\r\nETag: \"1\"\r\nSet-Cookie: a=1\r\nSet-Cookie: b=2\r\n"), "{reply}");
+}
+
+#[tokio::test]
+async fn case_18_forwarded_headers_are_kept_only_from_a_trusted_proxy() {
+    for (trusted, proto, chain, host) in [
+        ("127.0.0.0/8", "https", "192.0.2.1, 192.0.2.2, 127.0.0.1", "shop.example"),
+        ("10.0.0.0/8", "http", "127.0.0.1", "inner"),
+    ] {
+        let rules = Rules { trusted_proxies: vec![trusted.parse().unwrap()], ..Rules::default() };
+        let rig = Rig::with(mirror(), Settings::default(), Front::default(), rules).await;
+        let request = (Request::get("/function/f0").header("host", "inner").header("forwarded", "for=192.0.2.1"))
+            .header("x-forwarded-proto", "https")
+            .header("x-forwarded-host", "shop.example")
+            .header("x-forwarded-for", "192.0.2.1")
+            .header("x-forwarded-for", "192.0.2.2");
+        let seen = exchange(rig.address, request.body(Body::empty()).unwrap()).await.body;
+        for (name, value) in [("proto", proto), ("for", chain), ("host", host), ("prefix", "/function/f0")] {
+            assert!(seen.contains(&format!(r#""x-forwarded-{name}": "{value}""#)), "{seen}");
+            assert_eq!(seen.matches(&format!("x-forwarded-{name}")).count(), 1);
+        }
+        assert_eq!(seen.contains(r#""forwarded""#), proto == "https");
+    }
+}
+
+#[tokio::test]
+async fn a_host_name_gives_a_function_every_path() {
+    let front = Front { hosts: vec![parsed("Shop.example"), parsed("*.apps.example")], ..Front::default() };
+    let rig = Rig::with(mirror(), Settings::default(), front, Rules::default()).await;
+    for (host, is_its) in
+        [("SHOP.example.:8080", true), ("a.apps.example", true), ("apps.example", false), ("[::1]:80", false)]
+    {
+        for path in ["/metrics", "/system/functions", "//a?b"] {
+            let reply =
+                exchange(rig.address, Request::get(path).header("host", host).body(Body::empty()).unwrap()).await;
+            assert_eq!(reply.body.starts_with(&format!("HTTP/1.1 {path} ")), is_its, "{host}{path}");
+            assert!(!reply.body.contains("x-forwarded-prefix"));
+        }
+    }
+}
+
+#[tokio::test]
+async fn either_http_version_reaches_an_instance_of_either() {
+    for (protocol, start) in [(Protocol::Auto, "HTTP/1.1 /a?b "), (Protocol::H2c, "HTTP/2.0 http://shop.example/a?b ")]
+    {
+        let rig =
+            Rig::with(mirror(), Settings::default(), Front { protocol, ..Front::default() }, Rules::default()).await;
+        let request =
+            Request::get("http://shop.example/function/f0/a?b").header("cookie", "a=1").header("cookie", "b=2");
+        let mut caller = http2_over(TcpStream::connect(rig.address).await.unwrap()).await;
+        let seen = read(caller.send_request(request.body(Body::empty()).unwrap()).await.unwrap()).await.body;
+        assert!(seen.starts_with(start) && seen.contains(r#""cookie": "a=1; b=2""#), "{seen}");
+        assert!(seen.contains(r#""x-forwarded-host": "shop.example""#), "{seen}");
+
+        // An offer to switch to HTTP/2, as curl and Java make, is served in HTTP/1.1.
+        let offer = Request::get("/function/f0/a?b").header("host", "shop.example").header("upgrade", "h2c");
+        let seen = exchange(rig.address, offer.header("connection", "Upgrade").body(Body::empty()).unwrap()).await.body;
+        assert!(seen.starts_with(start) && !seen.contains("upgrade"), "{seen}");
     }
 }

@@ -8,16 +8,18 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::middleware::{self, Next};
+use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use hyper::client::conn::http2;
 use hyper::{HeaderMap, Response};
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use preheat_backends::{Backend, Observer, Resize};
 use preheat_core::{Exit, InstanceId, Plan, Settings, Slots, Span, Step, Time};
-use preheat_gateway::{Gateway, Setup};
+use preheat_gateway::{Control, Definition, Front, Gateway, Rules, Setup};
 use preheat_storage::{Database, Recording, Store};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -43,6 +45,7 @@ pub(crate) struct Seen {
 
 struct Scripted {
     script: Script,
+    version: u64,
     seen: Arc<Seen>,
     stops: Mutex<HashMap<InstanceId, CancellationToken>>,
 }
@@ -56,7 +59,10 @@ impl Backend for Scripted {
             tokio::spawn(instance(id, self.script.clone(), self.seen.clone(), stop, observer.clone()));
         }
         resize.victims.iter().for_each(|id| stops.remove(id).unwrap().cancel());
-        assert_eq!(resize.count as usize, stops.len());
+    }
+
+    fn version(&self) -> u64 {
+        self.version
     }
 }
 
@@ -71,7 +77,7 @@ async fn instance(
     let app = script.app.layer(middleware::from_fn(move |request: Request, next: Next| {
         counts.calls.fetch_add(1, SeqCst);
         counts.calls_after_stop.fetch_add(stopped.is_cancelled().into(), SeqCst);
-        next.run(request)
+        next.run(request).map(move |response| ([("x-instance", id.to_string())], response))
     }));
     let life = async {
         sleep(script.start_time).await;
@@ -99,34 +105,49 @@ async fn instance(
 
 pub(crate) struct Rig {
     pub(crate) address: SocketAddr,
+    pub(crate) tls_address: SocketAddr,
+    pub(crate) control: Control,
     pub(crate) seen: Arc<Seen>,
     pub(crate) store: Store,
     pub(crate) stop: CancellationToken,
     pub(crate) serving: JoinHandle<()>,
-    _folder: tempfile::TempDir,
+    pub(crate) folder: tempfile::TempDir,
 }
 
 impl Rig {
     /// Serves the functions `f0`, `f1` and so on.
     pub(crate) async fn new(functions: usize, settings: Settings, script: Script) -> Self {
+        let rig = Self::empty().await;
+        let definitions = (0..functions)
+            .map(|index| Definition { settings: settings.clone(), ..rig.define(index, script.clone(), 0) });
+        rig.control.apply(definitions.collect(), Rules::default(), true);
+        rig
+    }
+
+    /// Serves `f0`.
+    pub(crate) async fn with(app: Router, settings: Settings, front: Front, rules: Rules) -> Self {
+        let rig = Self::empty().await;
+        let plain = rig.define(0, Script { app, start_time: Duration::from_millis(50), ..Script::default() }, 0);
+        rig.control.apply(vec![Definition { settings, front: front.into(), ..plain }], rules, true);
+        rig
+    }
+
+    pub(crate) async fn empty() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::new(Database::Sqlite(folder.path().join("test.db"))).unwrap();
-        let seen = Arc::<Seen>::default();
-        let function = |index| {
-            let backend = Scripted { script: script.clone(), seen: seen.clone(), stops: Mutex::default() };
-            (format!("f{index}").into(), settings.clone(), Box::new(backend) as Box<dyn Backend>)
-        };
-        let setup = Setup {
-            listen: "127.0.0.1:0".parse().unwrap(),
-            store: store.clone(),
-            recording: Recording::default(),
-            slots: SLOTS,
-            functions: (0..functions).map(function).collect(),
-        };
+        store.open().await.unwrap();
+        let (listen, recording) = ("127.0.0.1:0".parse().unwrap(), Recording::default());
+        let setup = Setup { listen, tls_listen: Some(listen), store: store.clone(), recording, slots: SLOTS };
         let gateway = Gateway::bind(setup).await.unwrap();
-        let (address, stop) = (gateway.address().unwrap(), CancellationToken::new());
-        let serving = tokio::spawn(gateway.serve(stop.clone().cancelled_owned()));
-        Self { address, seen, store, stop, serving, _folder: folder }
+        let ((address, tls), control, stop) =
+            (gateway.addresses().unwrap(), gateway.control(), CancellationToken::new());
+        let serving = tokio::spawn(gateway.serve(Router::new(), stop.clone().cancelled_owned()));
+        Self { address, tls_address: tls.unwrap(), control, seen: Arc::default(), store, stop, serving, folder }
+    }
+
+    pub(crate) fn define(&self, index: usize, script: Script, version: u64) -> Definition {
+        let backend = Arc::new(Scripted { script, version, seen: self.seen.clone(), stops: Mutex::default() });
+        Definition { name: format!("f{index}").into(), settings: Settings::default(), front: Arc::default(), backend }
     }
 
     /// Stores a plan for `f0` as a scaler would.
@@ -134,6 +155,10 @@ impl Rig {
         let now = Time::from(std::time::SystemTime::now());
         let steps = vec![Step { from: now, warm, until_calls: None }];
         self.store.publish(now, &[("f0".into(), Plan { steps, expires: now + Span::DAY })], &[]).await.unwrap();
+    }
+
+    pub(crate) async fn until_running(&self, calls: u32) {
+        eventually("the running calls", async || self.control.standing("f0").unwrap().pool.running == calls).await;
     }
 
     pub(crate) async fn metric(&self, series: &str) -> f64 {
@@ -157,13 +182,44 @@ pub(crate) async fn send(address: SocketAddr, request: Request) -> Response<Inco
 }
 
 pub(crate) async fn exchange(address: SocketAddr, request: Request) -> Reply {
-    let (head, body) = send(address, request).await.into_parts();
+    read(send(address, request).await).await
+}
+
+pub(crate) async fn read(response: Response<Incoming>) -> Reply {
+    let (head, body) = response.into_parts();
     let body = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
     Reply { status: head.status.as_u16(), headers: head.headers, body }
 }
 
 pub(crate) async fn get(address: SocketAddr, path: impl AsRef<str>) -> Reply {
     exchange(address, Request::get(path.as_ref()).body(Body::empty()).unwrap()).await
+}
+
+pub(crate) async fn http2_over(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) -> http2::SendRequest<Body> {
+    let (sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await.unwrap();
+    tokio::spawn(connection);
+    sender
+}
+
+/// All that comes back until the gateway closes the connection.
+pub(crate) async fn raw(address: SocketAddr, request: &str) -> String {
+    let (mut caller, mut reply) = (TcpStream::connect(address).await.unwrap(), Vec::new());
+    let _ = caller.write_all(request.as_bytes()).await;
+    let _ = tokio::time::timeout(Duration::from_secs(30), caller.read_to_end(&mut reply)).await.unwrap();
+    String::from_utf8(reply).unwrap()
+}
+
+/// For the types that a config file gives as text.
+pub(crate) fn parsed<T: TryFrom<String, Error: std::fmt::Debug>>(text: &str) -> T {
+    text.to_owned().try_into().unwrap()
+}
+
+/// Answers with the request's version, target and headers.
+pub(crate) fn mirror() -> Router {
+    Router::new()
+        .fallback(async |request: Request| format!("{:?} {} {:?}", request.version(), request.uri(), request.headers()))
 }
 
 /// Dropping the connection is the caller leaving.

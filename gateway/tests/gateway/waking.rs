@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::Request;
 use preheat_core::{Settings, Span, Time};
+use preheat_gateway::{Front, Rules, WarmUp};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -180,7 +181,67 @@ async fn stopping_finishes_calls_stops_instances_and_stores_exact_demand() {
 #[tokio::test]
 async fn a_gateway_registers_again_after_another_has_replaced_its_functions() {
     let rig = Rig::new(1, Settings::default(), quick()).await;
+    eventually("its first registration", async || rig.store.functions_registered().await.unwrap().is_some()).await;
     rig.store.register_functions(Time::ZERO, &[("other".into(), Settings::default())]).await.unwrap();
     let is_back = async || rig.store.functions().await.unwrap().iter().any(|f| &*f.name == "f0" && f.status.is_some());
     eventually("f0 and its status", is_back).await;
+}
+
+#[tokio::test]
+async fn a_reply_tells_how_long_it_waited_for_a_start() {
+    let settings = Settings { concurrency: 0, ..Settings::default() };
+    let rig = Rig::new(1, settings, Script { start_time: Duration::from_millis(600), ..quick() }).await;
+    let (first, second) = tokio::join!(get(rig.address, "/function/f0"), get(rig.address, "/function/f0"));
+    for reply in [first, second] {
+        let waited = reply.headers["x-preheat-start-wait-ms"].to_str().unwrap();
+        assert!(waited.parse::<u32>().unwrap() >= 300, "{reply:?}");
+        assert_eq!(reply.headers["server-timing"], format!("cold-start;dur={waited}"));
+    }
+    let warm = get(rig.address, "/function/f0").await.headers;
+    assert!(warm["x-preheat-start-wait-ms"] == "0" && !warm.contains_key("server-timing"));
+}
+
+#[tokio::test]
+async fn an_instance_gets_its_first_call_after_its_readiness_path_and_its_warm_up() {
+    let asked = std::sync::Arc::new(parking_lot::Mutex::new(Vec::new()));
+    let log = asked.clone();
+    let app = axum::Router::new().fallback(async move |uri: hyper::Uri, body: String| {
+        log.lock().push(format!("{uri}{body}"));
+        if [1, 2, 4].contains(&log.lock().len()) {
+            hyper::StatusCode::SERVICE_UNAVAILABLE
+        } else {
+            hyper::StatusCode::OK
+        }
+    });
+    let warm_up = Some(WarmUp { path: parsed("/warm"), body: Some("{}".into()), content_type: None });
+    let front = Front { ready_path: Some(parsed("/up")), warm_up, ..Front::default() };
+    let rig = Rig::with(app, Settings { max: 1, ..Settings::default() }, front, Rules::default()).await;
+    assert_eq!(get(rig.address, "/function/f0/call").await.status, 200);
+    assert_eq!(*asked.lock(), ["/up", "/up", "/up", "/warm{}", "/warm{}", "/call"]);
+}
+
+#[tokio::test]
+async fn case_19_probes_of_a_health_path_let_a_function_sleep_and_are_not_demand() {
+    let front = Front { health_paths: vec![parsed("/live")], hosts: vec![parsed("shop.example")], ..Front::default() };
+    let rig = Rig::with(
+        echo_after(0),
+        Settings { idle: Span::from_millis(1500), ..Settings::default() },
+        front,
+        Rules::default(),
+    )
+    .await;
+    assert_eq!(get(rig.address, "/function/f0/").await.status, 200);
+    for _ in 0..4 {
+        let by_host = Request::get("/live").header("host", "shop.example").body(Body::empty()).unwrap();
+        assert_eq!(exchange(rig.address, by_host).await.status, 200);
+        assert_eq!(get(rig.address, "/function/f0/live?verbose").await.status, 200);
+        sleep(Duration::from_secs(1)).await;
+    }
+    assert_eq!((rig.seen.instances.load(SeqCst), rig.seen.calls.load(SeqCst)), (0, 1));
+    rig.stop.cancel();
+    rig.serving.await.unwrap();
+    let store = preheat_storage::Store::new(rig.store.database().clone()).unwrap();
+    let slots = store.demand(SLOTS, Time::ZERO, 1000).await.unwrap();
+    assert_eq!(slots.iter().flat_map(|slot| &slot.functions).map(|record| record.1.arrivals).sum::<u32>(), 1);
+    assert_eq!(store.calls_after(0, 100).await.unwrap().len(), 1);
 }

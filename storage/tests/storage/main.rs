@@ -1,6 +1,7 @@
 //! One suite, run against SQLite and against a real Postgres server.
 #![allow(clippy::unwrap_used)]
 
+mod durable;
 mod fixture;
 mod postgres_server;
 mod recording;
@@ -27,6 +28,9 @@ macro_rules! on_both_databases {
 }
 
 on_both_databases![
+    durable::an_async_call_is_leased_put_back_buried_and_revived,
+    durable::deployments_and_secrets_are_replaced_and_removed,
+    durable::a_database_of_the_first_schema_is_brought_up_whole,
     tables::calls_are_stored_as_given_and_only_once,
     tables::demand_is_replaced_within_a_run_and_summed_over_runs,
     tables::functions_keep_their_status_until_they_are_removed,

@@ -126,7 +126,7 @@ pub(crate) async fn retention_bounds_every_table(db: Fixture) {
 
 pub(crate) async fn a_newer_database_is_refused_untouched(db: Fixture) {
     db.store.open().await.unwrap();
-    db.execute("UPDATE _sqlx_migrations SET version = 9999; DROP TABLE models").await;
+    db.execute("UPDATE _sqlx_migrations SET version = 9999 WHERE version = 1; DROP TABLE models").await;
     if let Database::Sqlite(_) = db.store.database() {
         db.execute("PRAGMA journal_mode = DELETE").await;
     }

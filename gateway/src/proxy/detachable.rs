@@ -12,12 +12,12 @@ use tokio_util::sync::CancellationToken;
 /// Runs in its caller's task, and gets one of its own only if it is dropped unfinished.
 pub(crate) struct Detachable<'a, F: Future<Output: Send> + Send + 'static> {
     work: Option<Pin<Box<F>>>,
-    cut: &'a CancellationToken,
+    cut: Option<&'a CancellationToken>,
 }
 
 impl<'a, F: Future<Output: Send> + Send + 'static> Detachable<'a, F> {
-    /// Once detached, the work ends early only at `cut`.
-    pub(crate) fn new(work: F, cut: &'a CancellationToken) -> Self {
+    /// Once detached, the work ends early only at `cut`. Without one it is not detached.
+    pub(crate) fn new(work: F, cut: Option<&'a CancellationToken>) -> Self {
         Self { work: Some(Box::pin(work)), cut }
     }
 }
@@ -36,9 +36,10 @@ impl<F: Future<Output: Send> + Send + 'static> Future for Detachable<'_, F> {
 impl<F: Future<Output: Send> + Send + 'static> Drop for Detachable<'_, F> {
     fn drop(&mut self) {
         if let Some(work) = self.work.take()
+            && let Some(cut) = self.cut
             && let Ok(runtime) = Handle::try_current()
         {
-            runtime.spawn(self.cut.clone().run_until_cancelled_owned(work));
+            runtime.spawn(cut.clone().run_until_cancelled_owned(work));
         }
     }
 }

@@ -1,0 +1,49 @@
+//! A container that the user already has. It is started and stopped, and never changed or removed.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use preheat_core::Exit;
+
+use super::engine::{Claim, Engine};
+use super::watch;
+use crate::Survivor;
+use crate::output::Mask;
+use crate::tasks::{Life, Runner};
+
+/// A container of the user's.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Container {
+    /// Its name.
+    pub name: String,
+    /// The port inside it. By default the one that it exposes, or else 8080.
+    pub port: Option<u16>,
+}
+
+pub(crate) struct ContainerRunner {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) container: Container,
+}
+
+impl Runner for ContainerRunner {
+    async fn run(&self, life: &Life) -> Result<Exit> {
+        let name = self.container.name.clone();
+        let claim = match life.survivor {
+            Some(_) => Some(Claim { engine: &self.engine, name }),
+            None => life.stop.run_until_cancelled(self.engine.claim(name)).await,
+        };
+        match claim {
+            Some(claim) => watch::run(&claim, self.container.port, Mask::new([]), life).await,
+            None => Ok(Exit::Code(0)),
+        }
+    }
+
+    fn survivors(&self) -> Vec<Survivor> {
+        let found = self.engine.claim_found(|listed| listed.name == self.container.name);
+        found.into_iter().map(|listed| Survivor { name: listed.name, is_current: true }).collect()
+    }
+
+    fn outlives_gateway(&self) -> bool {
+        self.engine.options().keep_on_exit
+    }
+}

@@ -1,0 +1,237 @@
+//! What all functions share of the engine: the connection, pulls, and which containers are spoken for.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use bollard::Docker;
+use bollard::auth::DockerCredentials;
+use bollard::errors::Error;
+use bollard::models::ContainerSummaryStateEnum;
+use bollard::query_parameters::{CreateImageOptions, ListContainersOptions, RemoveContainerOptions};
+use futures_util::future::{BoxFuture, Shared};
+use futures_util::{FutureExt, TryStreamExt};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use crate::{ImageName, Secret};
+
+pub(super) const OWNER_LABEL: &str = "preheat.owner";
+const LIST_TIMEOUT: Duration = Duration::from_secs(5);
+const PULL_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// How Docker is used.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DockerOptions {
+    /// `unix://PATH` or `tcp://HOST:PORT`. By default `DOCKER_HOST`, or else the usual socket.
+    pub host: Option<String>,
+    /// The network of containers that name none.
+    pub network: Option<String>,
+    /// Reach containers through ports on loopback, even where their own addresses seem reachable.
+    pub publish_ports: bool,
+    /// Leave containers running when the gateway stops, for the next run to adopt.
+    pub keep_on_exit: bool,
+    /// By the registry's host name.
+    pub logins: BTreeMap<String, Login>,
+}
+
+/// Credentials for a registry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Login {
+    /// The user's name.
+    pub username: String,
+    /// The password or token.
+    pub password: Secret,
+}
+
+#[derive(Clone)]
+pub(super) struct Listed {
+    pub(super) name: String,
+    pub(super) labels: HashMap<String, String>,
+    is_running: bool,
+}
+
+type Pull = Shared<BoxFuture<'static, Result<(), String>>>;
+
+pub(crate) struct Engine {
+    pub(super) owner: String,
+    state: Mutex<State>,
+    released: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    options: Arc<DockerOptions>,
+    client: Option<Docker>,
+    pulls: HashMap<ImageName, Pull>,
+    /// Running at the last survey.
+    found: Vec<Listed>,
+    claimed: HashSet<String>,
+}
+
+/// Keeps a container from the sweep, and from every other instance.
+pub(super) struct Claim<'a> {
+    pub(super) engine: &'a Engine,
+    pub(super) name: String,
+}
+
+impl Engine {
+    pub(crate) fn new(owner: String, options: DockerOptions) -> Self {
+        Self {
+            owner,
+            state: Mutex::new(State { options: options.into(), ..State::default() }),
+            released: Notify::new(),
+        }
+    }
+
+    pub(crate) fn configure(&self, options: DockerOptions) {
+        let mut state = self.state.lock();
+        if state.options.host != options.host {
+            state.client = None;
+        }
+        state.options = options.into();
+    }
+
+    pub(super) fn options(&self) -> Arc<DockerOptions> {
+        self.state.lock().options.clone()
+    }
+
+    pub(super) fn client(&self) -> Result<Docker> {
+        let mut state = self.state.lock();
+        if let Some(client) = &state.client {
+            return Ok(client.clone());
+        }
+        let client =
+            state.options.host.as_deref().map_or_else(Docker::connect_with_defaults, Docker::connect_with_host);
+        Ok(state.client.insert(client.context("cannot reach Docker")?).clone())
+    }
+
+    /// Has the image present. It goes on whether or not anybody waits, and joins a pull that is under way.
+    pub(crate) fn pull(self: &Arc<Self>, image: &ImageName, again: bool) -> Pull {
+        let begin = || {
+            let (engine, image) = (self.clone(), image.clone());
+            let task = tokio::spawn(async move {
+                let pulled = timeout(PULL_TIMEOUT, engine.fetch(&image, again)).await.context("it took an hour");
+                engine.state.lock().pulls.remove(&image);
+                let pulled = pulled.flatten().map_err(|error| format!("cannot pull {image}: {error:#}"));
+                pulled.inspect_err(|cause| tracing::warn!("{cause}"))
+            });
+            task.map(|joined| joined.map_err(|error| error.to_string()).flatten()).boxed().shared()
+        };
+        self.state.lock().pulls.entry(image.clone()).or_insert_with(begin).clone()
+    }
+
+    async fn fetch(&self, image: &ImageName, again: bool) -> Result<()> {
+        let docker = self.client()?;
+        let is_present = match docker.inspect_image(image.as_str()).await {
+            // Without a digest it was built here, and a registry's image of that name is a stranger's.
+            Ok(present) if !again || present.repo_digests.as_ref().is_none_or(Vec::is_empty) => return Ok(()),
+            Ok(_) => true,
+            Err(error) if is_missing(&error) => false,
+            Err(error) => return Err(plain(error)),
+        };
+        let credentials = self.options().logins.get(image.registry()).map(|login| DockerCredentials {
+            username: Some(login.username.clone()),
+            password: Some(login.password.expose_text()),
+            serveraddress: Some(image.registry().to_owned()),
+            ..DockerCredentials::default()
+        });
+        tracing::info!("pulling {image}");
+        let options = CreateImageOptions { from_image: Some(image.tagged()), ..CreateImageOptions::default() };
+        match docker.create_image(Some(options), None, credentials).try_for_each(async |_| Ok(())).await {
+            Ok(()) => tracing::info!("pulled {image}"),
+            Err(error) if is_present => tracing::warn!("using the {image} that is here: {:#}", plain(error)),
+            Err(error) => return Err(plain(error)),
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn survey(&self) {
+        let listed = self.list().await.inspect_err(|error| tracing::warn!("cannot list containers: {error:#}"));
+        self.state.lock().found = listed.into_iter().flatten().filter(|listed| listed.is_running).collect();
+    }
+
+    /// The running containers that are wanted and free. Each must be made a [`Claim`].
+    pub(super) fn claim_found(&self, is_wanted: impl Fn(&Listed) -> bool) -> Vec<Listed> {
+        let State { found, claimed, .. } = &mut *self.state.lock();
+        found.extract_if(.., |listed| is_wanted(listed) && claimed.insert(listed.name.clone())).collect()
+    }
+
+    /// Waits until no other instance has the container.
+    pub(super) async fn claim(&self, name: String) -> Claim<'_> {
+        loop {
+            let released = self.released.notified();
+            if self.state.lock().claimed.insert(name.clone()) {
+                return Claim { engine: self, name };
+            }
+            released.await;
+        }
+    }
+
+    pub(crate) async fn sweep(&self) {
+        if self.state.lock().client.is_none() {
+            return;
+        }
+        // One that is released meanwhile has been removed by its own instance.
+        let claimed_before = self.state.lock().claimed.clone();
+        for Listed { name, labels, .. } in self.list().await.into_iter().flatten() {
+            let is_ours = labels.get(OWNER_LABEL) == Some(&self.owner);
+            if is_ours && !claimed_before.contains(&name) && self.state.lock().claimed.insert(name.clone()) {
+                tracing::info!("removing the container {name}, which is left over");
+                Claim { engine: self, name }.remove().await;
+            }
+        }
+    }
+
+    async fn list(&self) -> Result<Vec<Listed>> {
+        let (docker, options) = (self.client()?, ListContainersOptions { all: true, ..Default::default() });
+        let listing = timeout(LIST_TIMEOUT, docker.list_containers(Some(options)));
+        let containers = listing.await.context("Docker did not answer in time")?.map_err(plain)?;
+        let listed = containers.into_iter().filter_map(|container| {
+            // The others are the names that linked containers know it by.
+            let name = container.names?.into_iter().min_by_key(|name| name.matches('/').count())?;
+            let is_running = container.state == Some(ContainerSummaryStateEnum::RUNNING);
+            let labels = container.labels.unwrap_or_default();
+            Some(Listed { name: name.trim_start_matches('/').to_owned(), labels, is_running })
+        });
+        Ok(listed.collect())
+    }
+}
+
+impl Claim<'_> {
+    /// With the volume of its secrets. If that fails, a later sweep tries again.
+    pub(super) async fn remove(self) {
+        let options = RemoveContainerOptions { v: true, force: true, link: false };
+        if let Ok(docker) = self.engine.client()
+            && let Err(error) = docker.remove_container(&self.name, Some(options)).await
+            && !is_missing(&error)
+        {
+            tracing::warn!("cannot remove the container {}: {:#}", self.name, plain(error));
+        }
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        let mut state = self.engine.state.lock();
+        state.claimed.remove(&self.name);
+        state.found.retain(|listed| listed.name != self.name);
+        self.engine.released.notify_waiters();
+    }
+}
+
+pub(super) fn is_missing(error: &Error) -> bool {
+    matches!(error, Error::DockerResponseServerError { status_code: 404, .. })
+}
+
+/// The engine's own words.
+pub(super) fn plain(error: Error) -> anyhow::Error {
+    match error {
+        Error::DockerResponseServerError { message, .. } | Error::DockerStreamError { error: message } => {
+            anyhow!(message)
+        }
+        other => anyhow!("cannot reach Docker: {}", anyhow!(other).root_cause()),
+    }
+}

@@ -1,0 +1,225 @@
+//! Containers that are made from an image, one for each instance, and removed afterwards.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use bollard::models::{ContainerCreateBody, DeviceRequest, HostConfig, NetworkConnectRequest, PortBinding};
+use bollard::query_parameters::{CreateContainerOptions, UploadToContainerOptions};
+use preheat_core::Exit;
+
+use super::engine::{Claim, Engine, Listed, OWNER_LABEL, plain};
+use super::{address, watch};
+use crate::output::Mask;
+use crate::tasks::{Life, Runner};
+use crate::{ImageName, Secret, Survivor};
+
+const FUNCTION_LABEL: &str = "preheat.function";
+const VERSION_LABEL: &str = "preheat.version";
+const SECRETS_FOLDER: &str = "/var/openfaas/secrets";
+const MOST_CONFINED_PROCESSES: i64 = 4096;
+
+/// How a function's containers are made.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Image {
+    /// What they are made from.
+    pub name: ImageName,
+    /// The port inside. By default the one that the image exposes, or else 8080.
+    pub port: Option<u16>,
+    /// In place of the image's own.
+    pub entrypoint: Option<Vec<String>>,
+    /// In place of the image's command.
+    pub args: Option<Vec<String>>,
+    /// Added to the image's environment.
+    pub env: BTreeMap<String, String>,
+    /// Added likewise, and masked in the output.
+    pub secret_env: BTreeMap<String, Secret>,
+    /// Files in `/var/openfaas/secrets`, and masked in the output.
+    pub secret_files: BTreeMap<String, Secret>,
+    /// The limit on memory.
+    pub memory_mb: Option<u32>,
+    /// The limit on processor time, in thousandths of a core.
+    pub millicpus: Option<u32>,
+    /// The size of `/dev/shm`.
+    pub shm_mb: Option<u32>,
+    /// `SOURCE:TARGET[:OPTIONS]`, as Docker takes them.
+    pub volumes: Vec<String>,
+    /// Networks that exist.
+    pub networks: Vec<String>,
+    /// What each container sees.
+    pub gpus: Option<Gpus>,
+    /// Whether all but `/tmp` and the volumes is read-only.
+    pub read_only: bool,
+    /// Whether it is kept from gaining privileges and from forking without end.
+    pub confined: bool,
+}
+
+/// A container's GPUs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Gpus {
+    /// Every one.
+    All,
+    /// The first so many.
+    Count(u32),
+    /// Those with these indexes or UUIDs.
+    Devices(Vec<String>),
+}
+
+impl Image {
+    /// The image as it is, with nothing added and no limit.
+    pub fn plain(name: ImageName) -> Self {
+        Self {
+            name,
+            port: None,
+            entrypoint: None,
+            args: None,
+            env: BTreeMap::new(),
+            secret_env: BTreeMap::new(),
+            secret_files: BTreeMap::new(),
+            memory_mb: None,
+            millicpus: None,
+            shm_mb: None,
+            volumes: Vec::new(),
+            networks: Vec::new(),
+            gpus: None,
+            read_only: false,
+            confined: false,
+        }
+    }
+
+    fn host_config(&self) -> HostConfig {
+        let bytes = |megabytes: u32| i64::from(megabytes) << 20;
+        HostConfig {
+            memory: self.memory_mb.map(bytes),
+            memory_swap: self.memory_mb.map(bytes),
+            nano_cpus: self.millicpus.map(|millicpus| i64::from(millicpus) * 1_000_000),
+            shm_size: self.shm_mb.map(bytes),
+            binds: Some(self.volumes.clone()),
+            device_requests: self.gpus.as_ref().map(|gpus| vec![gpus.request()]),
+            readonly_rootfs: Some(self.read_only),
+            tmpfs: self.read_only.then(|| HashMap::from([("/tmp".into(), "rw,mode=1777".into())])),
+            security_opt: self.confined.then(|| vec!["no-new-privileges".into()]),
+            pids_limit: self.confined.then_some(MOST_CONFINED_PROCESSES),
+            ..HostConfig::default()
+        }
+    }
+
+    fn secrets_archive(&self) -> Result<Vec<u8>> {
+        let mut archive = tar::Builder::new(Vec::new());
+        for (name, secret) in &self.secret_files {
+            let mut header = tar::Header::new_gnu();
+            header.set_mode(0o444);
+            header.set_size(secret.expose().len() as u64);
+            archive.append_data(&mut header, name, secret.expose())?;
+        }
+        Ok(archive.into_inner()?)
+    }
+}
+
+impl Gpus {
+    fn request(&self) -> DeviceRequest {
+        let (count, device_ids) = match self {
+            Self::All => (Some(-1), None),
+            Self::Count(count) => (Some(i64::from(*count)), None),
+            Self::Devices(ids) => (None, Some(ids.clone())),
+        };
+        DeviceRequest { count, device_ids, capabilities: Some(vec![vec!["gpu".into()]]), ..DeviceRequest::default() }
+    }
+}
+
+pub(crate) struct ImageRunner {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) function: Arc<str>,
+    pub(crate) image: Arc<Image>,
+    pub(crate) version: u64,
+}
+
+impl Runner for ImageRunner {
+    async fn run(&self, life: &Life) -> Result<Exit> {
+        let claim = if let Some(name) = life.survivor.clone() {
+            Claim { engine: &self.engine, name }
+        } else if let Some(pulled) = life.stop.run_until_cancelled(self.engine.pull(&self.image.name, false)).await {
+            pulled.map_err(|cause| anyhow!(cause))?;
+            self.engine.claim(format!("preheat-{}-{:012x}", self.function, rand::random::<u64>() >> 16)).await
+        } else {
+            return Ok(Exit::Code(0));
+        };
+        let running = async {
+            if life.survivor.is_none() {
+                self.create(&claim.name).await?;
+            }
+            let mask = Mask::new(self.image.secret_env.values().chain(self.image.secret_files.values()));
+            watch::run(&claim, None, mask, life).await
+        };
+        let exit = running.await;
+        claim.remove().await;
+        exit
+    }
+
+    fn survivors(&self) -> Vec<Survivor> {
+        let has = |listed: &Listed, label: &str, value: &str| listed.labels.get(label).is_some_and(|own| own == value);
+        let found = self.engine.claim_found(|listed| {
+            has(listed, OWNER_LABEL, &self.engine.owner) && has(listed, FUNCTION_LABEL, &self.function)
+        });
+        let version = self.version.to_string();
+        let survivor =
+            |listed: Listed| Survivor { is_current: has(&listed, VERSION_LABEL, &version), name: listed.name };
+        found.into_iter().map(survivor).collect()
+    }
+
+    fn outlives_gateway(&self) -> bool {
+        self.engine.options().keep_on_exit
+    }
+}
+
+impl ImageRunner {
+    async fn create(&self, name: &str) -> Result<()> {
+        let (docker, options, image) = (self.engine.client()?, self.engine.options(), &*self.image);
+        let exposed =
+            docker.inspect_image(image.name.as_str()).await.map_err(plain)?.config.and_then(|c| c.exposed_ports);
+        let port = image.port.unwrap_or_else(|| address::port_among(exposed.as_deref()));
+        let network = image.networks.first().or(options.network.as_ref()).map_or("bridge", String::as_str);
+        let is_published = options.publish_ports || !address::is_on_network(&docker, network).await?;
+        let on_loopback = PortBinding { host_ip: Some("127.0.0.1".into()), host_port: None };
+
+        let mut env = image.env.clone();
+        env.entry("PORT".into()).or_insert(port.to_string());
+        env.extend(image.secret_env.iter().map(|(name, secret)| (name.clone(), secret.expose_text())));
+        let labels = [
+            (OWNER_LABEL, self.engine.owner.clone()),
+            (FUNCTION_LABEL, self.function.to_string()),
+            (VERSION_LABEL, self.version.to_string()),
+            (watch::PORT_LABEL, port.to_string()),
+        ];
+        let has_secrets = !image.secret_files.is_empty();
+        let config = ContainerCreateBody {
+            image: Some(image.name.to_string()),
+            entrypoint: image.entrypoint.clone(),
+            cmd: image.args.clone(),
+            env: Some(env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+            labels: Some(labels.into_iter().map(|(label, value)| (label.to_owned(), value)).collect()),
+            exposed_ports: Some(vec![format!("{port}/tcp")]),
+            // A volume takes files even under a read-only root, and needs no path on the engine's host.
+            volumes: has_secrets.then(|| vec![SECRETS_FOLDER.into()]),
+            host_config: Some(HostConfig {
+                network_mode: Some(network.to_owned()),
+                port_bindings: is_published.then(|| HashMap::from([(format!("{port}/tcp"), Some(vec![on_loopback]))])),
+                ..image.host_config()
+            }),
+            ..ContainerCreateBody::default()
+        };
+        let named = CreateContainerOptions { name: Some(name.to_owned()), ..CreateContainerOptions::default() };
+        docker.create_container(Some(named), config).await.map_err(plain)?;
+
+        for network in image.networks.iter().skip(1) {
+            let joining = NetworkConnectRequest { container: name.to_owned(), endpoint_config: None };
+            docker.connect_network(network, joining).await.map_err(plain)?;
+        }
+        if has_secrets {
+            let place = UploadToContainerOptions { path: SECRETS_FOLDER.into(), ..UploadToContainerOptions::default() };
+            let archive = bollard::body_full(image.secrets_archive()?.into());
+            docker.upload_to_container(name, Some(place), archive).await.map_err(plain)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,17 @@
+//! Runs functions as containers on a Docker engine.
+
+mod address;
+mod container;
+mod engine;
+mod health;
+mod image;
+mod name;
+mod watch;
+
+pub use container::Container;
+pub(crate) use container::ContainerRunner;
+pub(crate) use engine::Engine;
+pub use engine::{DockerOptions, Login};
+pub(crate) use image::ImageRunner;
+pub use image::{Gpus, Image};
+pub use name::ImageName;

@@ -1,0 +1,61 @@
+//! Makes what an instance prints fit for a log.
+
+use std::cmp::Reverse;
+use std::pin::pin;
+use std::sync::Arc;
+
+use preheat_core::InstanceId;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+
+use crate::{Observer, Secret};
+
+/// Longer lines are logged in pieces.
+const LONGEST_LINE: u64 = 16 << 10;
+/// Masking anything shorter would garble ordinary text, and give the secret away by that.
+const SHORTEST_MASKED: usize = 4;
+
+/// The lines of a function's secrets, longest first.
+pub(crate) struct Mask(Vec<String>);
+
+impl Mask {
+    pub(crate) fn new<'a>(secrets: impl IntoIterator<Item = &'a Secret>) -> Self {
+        let mut lines = Vec::new();
+        for secret in secrets {
+            lines.extend(secret.expose_text().lines().map(|line| line.trim().to_owned()));
+        }
+        lines.retain(|line| line.len() >= SHORTEST_MASKED);
+        lines.sort_by_key(|line| Reverse(line.len()));
+        Self(lines)
+    }
+
+    /// Control characters are escaped, or a function could rewrite the terminal or forge a line of ours.
+    fn printable(&self, line: &[u8]) -> String {
+        let line = String::from_utf8_lossy(line.trim_ascii_end()).into_owned();
+        let line = self.0.iter().fold(line, |line, secret| line.replace(secret, "[secret]"));
+        let mut text = String::with_capacity(line.len());
+        for character in line.chars() {
+            if character.is_control() && character != '\t' {
+                text.extend(character.escape_default());
+            } else {
+                text.push(character);
+            }
+        }
+        text
+    }
+}
+
+pub(crate) async fn pass_on(output: impl AsyncRead, mask: Mask, id: InstanceId, observer: Arc<dyn Observer>) {
+    let mut output = pin!(BufReader::new(output));
+    let mut line = Vec::new();
+    while matches!((&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line).await, Ok(1..)) {
+        observer.printed(id, mask.printable(&line));
+        line.clear();
+    }
+}
+
+#[test]
+fn control_characters_stay_text_and_secrets_are_masked() {
+    let mask = Mask::new(&[Secret::new(b"first line\r\nsecond line\r\n"), Secret::new(b"a")]);
+    assert_eq!(mask.printable(b"a\x1b[2J\rb\t\xff\r\n"), "a\\u{1b}[2J\\rb\t\u{fffd}");
+    assert_eq!(mask.printable(b"a key: second line."), "a key: [secret].");
+}

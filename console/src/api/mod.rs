@@ -1,0 +1,96 @@
+//! `/system/*`: its routes, and who may use them.
+
+mod dead_letters;
+mod functions;
+mod logs;
+mod secrets;
+
+use axum::extract::{Query, Request, State};
+use axum::http::StatusCode;
+use axum::http::header::{AUTHORIZATION, ORIGIN, RETRY_AFTER};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{delete, get, post};
+use axum::{Json, Router};
+use preheat_core::Time;
+use preheat_gateway::NAMESPACE;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::Console;
+use crate::credentials::Verdict;
+use crate::deployment::check_namespace;
+use crate::error::{Error, Result};
+
+pub(crate) fn routes(console: Console) -> Router {
+    Router::new()
+        .route(
+            "/system/functions",
+            get(functions::list).post(functions::deploy).put(functions::deploy).delete(functions::remove),
+        )
+        .route("/system/function/{name}", get(functions::describe))
+        .route("/system/scale-function/{name}", post(functions::scale))
+        .route("/system/secrets", get(secrets::list).post(secrets::put).put(secrets::put).delete(secrets::remove))
+        .route("/system/logs", get(logs::read))
+        .route("/system/dead-letters", get(dead_letters::list))
+        .route("/system/dead-letters/{id}", delete(dead_letters::remove))
+        .route("/system/dead-letters/{id}/retry", post(dead_letters::retry))
+        .route("/system/namespaces", get(Json([NAMESPACE])))
+        .route("/system/info", get(Json(info())))
+        .fallback(async || Error::Missing("there is no such route".into()))
+        .layer(middleware::from_fn_with_state(console.clone(), admit))
+        .with_state(console)
+}
+
+#[derive(Deserialize)]
+struct InNamespace {
+    #[serde(default)]
+    namespace: String,
+}
+
+/// Functions share this origin, and their pages run in browsers. So no browser is asked for credentials, and
+/// none is served, in case it has learnt them from a function.
+async fn admit(State(console): State<Console>, request: Request, next: Next) -> Response {
+    let headers = request.headers();
+    if headers.contains_key(ORIGIN) || headers.contains_key("sec-fetch-site") {
+        return (StatusCode::FORBIDDEN, "the management API is not for browsers\n").into_response();
+    }
+    let verdict = match (&console.credentials, headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok())) {
+        (Some(credentials), Some(authorization)) => credentials.check(authorization).await,
+        _ => Verdict::Wrong,
+    };
+    let namespace =
+        Query::<InNamespace>::try_from_uri(request.uri()).map(|query| query.0.namespace).unwrap_or_default();
+    match (verdict, check_namespace(&namespace)) {
+        (Verdict::Right, Ok(())) => next.run(request).await,
+        (Verdict::Right, Err(error)) => error.into_response(),
+        (Verdict::Wrong, _) => (StatusCode::UNAUTHORIZED, "this needs the admin's password\n").into_response(),
+        (Verdict::Busy, _) => {
+            (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")], "too many logins\n").into_response()
+        }
+    }
+}
+
+fn info() -> Value {
+    let version = json!({ "release": env!("CARGO_PKG_VERSION"), "sha": "" });
+    let provider = json!({ "provider": "preheat", "orchestration": "docker", "version": version });
+    json!({ "provider": provider, "version": version, "arch": std::env::consts::ARCH })
+}
+
+/// Whatever the `Content-Type`, which OpenFaaS's clients leave out. The error quotes nothing, as it may be a secret.
+fn parse<T: DeserializeOwned>(body: &[u8], expected: &str) -> Result<T> {
+    serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).map_err(|error| {
+        Error::Invalid(format!("expected {expected} in JSON; see line {}, column {}", error.line(), error.column()))
+    })
+}
+
+/// In a task of its own, so that a client that hangs up cannot leave it half done.
+async fn change(change: impl Future<Output = Result<()>> + Send + 'static) -> Result<StatusCode> {
+    tokio::spawn(change).await.map_err(|error| Error::Unavailable(error.to_string()))??;
+    Ok(StatusCode::ACCEPTED)
+}
+
+fn rfc3339(time: Time) -> String {
+    jiff::Timestamp::from_microsecond(time.as_micros().cast_signed()).unwrap_or_default().to_string()
+}

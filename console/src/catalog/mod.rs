@@ -1,0 +1,194 @@
+//! Every function that exists: those of the config file, which come first, and those that were deployed.
+
+mod changes;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use preheat_backends::{Backend, Backends, DockerOptions, Runtime, Secret};
+use preheat_core::{Settings, Time};
+use preheat_gateway::{Control, Definition, Front, Rules};
+use preheat_storage::Store;
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::deployment::Deployment;
+use crate::error::{Error, Result};
+use crate::vault::Vault;
+
+pub(crate) use self::changes::Existing;
+
+const FIRST_LOAD_TIMEOUT: Duration = Duration::from_secs(2);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+
+/// What the config file says, of all that can change while the gateway runs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Configured {
+    /// Its functions.
+    pub functions: Vec<Declared>,
+    /// What a deployed function has where its labels say nothing.
+    pub deployed_settings: Settings,
+    /// Likewise.
+    pub deployed_front: Front,
+    /// The gateway's own settings.
+    pub rules: Rules,
+    /// How Docker is used.
+    pub docker: DockerOptions,
+}
+
+/// A function as it is asked for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Declared {
+    /// Its name.
+    pub name: Arc<str>,
+    /// How its pool behaves.
+    pub settings: Settings,
+    /// How its calls get to it.
+    pub front: Arc<Front>,
+    /// What its instances are.
+    pub runtime: Runtime,
+    /// A change of this replaces its instances, as one of its runtime does.
+    pub release: String,
+}
+
+/// A secret that cannot be decrypted is there without its value.
+pub(crate) type Secrets = BTreeMap<String, Option<Secret>>;
+
+pub(crate) struct Catalog {
+    contents: Mutex<Contents>,
+    backends: Backends,
+    vault: Option<Vault>,
+    control: Control,
+    store: Store,
+}
+
+#[derive(Default)]
+pub(crate) struct Contents {
+    pub(crate) configured: Configured,
+    pub(crate) deployed: BTreeMap<String, Deployed>,
+    pub(crate) secrets: Secrets,
+    is_loaded: bool,
+    /// A write has failed, and may have been committed all the same.
+    is_in_doubt: bool,
+    /// Kept while they stay the same, since making a backend has its image looked for.
+    made: HashMap<Arc<str>, (Runtime, String, Arc<dyn Backend>)>,
+}
+
+pub(crate) struct Deployed {
+    pub(crate) deployment: Deployment,
+    pub(crate) created: Time,
+    deployed: Time,
+}
+
+impl Contents {
+    pub(crate) fn in_config(&self, name: &str) -> Option<&Declared> {
+        self.configured.functions.iter().find(|function| &*function.name == name)
+    }
+
+    fn declare(&self, deployed: &Deployed) -> Result<Declared> {
+        deployed.deployment.declare(&self.configured, &self.secrets, deployed.deployed)
+    }
+}
+
+impl Catalog {
+    pub(crate) async fn start(
+        configured: Configured,
+        backends: Backends,
+        vault: Option<Vault>,
+        control: Control,
+        store: Store,
+    ) -> Arc<Self> {
+        let contents = Mutex::new(Contents { configured, ..Contents::default() });
+        let catalog = Arc::new(Self { contents, backends, vault, control, store });
+        let mut contents = catalog.contents.lock().await;
+        if catalog.store.is_open() {
+            let _ = timeout(FIRST_LOAD_TIMEOUT, catalog.load(&mut contents)).await;
+        }
+        catalog.apply(&mut contents).await;
+        drop(contents);
+        catalog
+    }
+
+    pub(crate) async fn reconfigure(&self, configured: Configured) {
+        let mut contents = self.contents.lock().await;
+        self.backends.configure(configured.docker.clone());
+        contents.configured = configured;
+        self.apply(&mut contents).await;
+    }
+
+    pub(crate) async fn maintain(&self) {
+        let mut sweep_at = Instant::now();
+        loop {
+            if self.contents().await.is_ok_and(|contents| !contents.is_in_doubt) {
+                if Instant::now() >= sweep_at {
+                    self.backends.sweep_docker().await;
+                    sweep_at = Instant::now() + SWEEP_INTERVAL;
+                }
+            // Asked before the lock is taken, so that a database that is away does not hold up a reload.
+            } else if self.store.last_report().await.is_ok() {
+                let mut contents = self.contents.lock().await;
+                if self.load(&mut contents).await.is_ok() {
+                    self.apply(&mut contents).await;
+                }
+            }
+            sleep(RETRY_INTERVAL).await;
+        }
+    }
+
+    pub(crate) async fn contents(&self) -> Result<MutexGuard<'_, Contents>> {
+        let contents = Some(self.contents.lock().await).filter(|contents| contents.is_loaded);
+        contents.ok_or_else(|| Error::Unavailable("the deployments are not known until the database answers".into()))
+    }
+
+    async fn load(&self, contents: &mut Contents) -> Result<()> {
+        let (deployments, secrets) = (self.store.deployments().await?, self.store.secrets().await?);
+        let unseal = |(name, sealed): (String, Vec<u8>)| {
+            let secret = self.vault.as_ref().and_then(|vault| vault.unseal(&name, &sealed));
+            (name, secret)
+        };
+        contents.secrets = secrets.into_iter().map(unseal).collect();
+        contents.deployed.clear();
+        for stored in deployments {
+            match serde_json::from_str(&stored.spec) {
+                Ok(deployment) => {
+                    let deployed = Deployed { deployment, created: stored.created, deployed: stored.deployed };
+                    contents.deployed.insert(stored.function, deployed);
+                }
+                Err(error) => tracing::warn!("the deployment of {} is damaged: {error}", stored.function),
+            }
+        }
+        (contents.is_loaded, contents.is_in_doubt) = (true, false);
+        Ok(())
+    }
+
+    async fn apply(&self, contents: &mut Contents) {
+        let mut functions: BTreeMap<_, _> =
+            contents.configured.functions.iter().map(|function| (function.name.clone(), function.clone())).collect();
+        for (name, deployed) in &contents.deployed {
+            match contents.declare(deployed) {
+                _ if functions.contains_key(&**name) => {
+                    tracing::warn!("the config file's {name} hides the deployed one")
+                }
+                Ok(function) => drop(functions.insert(function.name.clone(), function)),
+                Err(error) => tracing::warn!("the deployed function {name} is not served: {error}"),
+            }
+        }
+        let is_new_in_docker =
+            |function: &Declared| function.runtime.needs_docker() && !contents.made.contains_key(&function.name);
+        if functions.values().any(is_new_in_docker) {
+            self.backends.survey_docker().await;
+        }
+
+        let mut made = std::mem::take(&mut contents.made);
+        let define = |Declared { name, settings, front, runtime, release }: Declared| {
+            let same = made.remove(&name).filter(|earlier| (&earlier.0, &earlier.1) == (&runtime, &release));
+            let backend = same.map_or_else(|| self.backends.backend(&name, &runtime, &release), |same| same.2);
+            contents.made.insert(name.clone(), (runtime, release, backend.clone()));
+            Definition { name, settings, front, backend }
+        };
+        let definitions = functions.into_values().map(define).collect();
+        self.control.apply(definitions, contents.configured.rules.clone(), contents.is_loaded);
+    }
+}

@@ -1,0 +1,99 @@
+//! OpenFaaS's scaling labels, and the annotations that reach our own settings.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use preheat_core::Settings;
+use preheat_gateway::{Front, RateLimit};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::error::{Error, Result};
+
+type Labels = BTreeMap<String, String>;
+
+/// What OpenFaaS assumes.
+const USUAL_TARGET: f64 = 50.0;
+const USUAL_PROPORTION: f64 = 0.9;
+
+pub(super) fn scale(labels: &Labels, settings: &mut Settings) -> Result<()> {
+    let count = |name: &str| label::<u32>(labels, name, "a whole number");
+    let (min, max) = (count("min")?, count("max")?);
+    settings.max = max.unwrap_or(settings.max.max(min.unwrap_or(0)));
+    (settings.min, settings.min_awake) = match (label::<bool>(labels, "zero", "true or false")?, min) {
+        (Some(true), min) => (0, min.filter(|min| *min > 1).unwrap_or(0)),
+        (Some(false), min) => (min.unwrap_or(1).max(1), 0),
+        (None, Some(min)) => (min, 0),
+        (None, None) => (settings.min.min(settings.max), settings.min_awake.min(settings.max)),
+    };
+    if count("factor")? == Some(0) {
+        settings.max = settings.min.max(settings.min_awake).max(1);
+    }
+    settings.idle = label(labels, "zero-duration", "a duration, such as 15m")?.unwrap_or(settings.idle);
+
+    let (kind, target) = (label::<String>(labels, "type", "")?, label::<f64>(labels, "target", "a number")?);
+    let proportion = label(labels, "target-proportion", "a number")?.unwrap_or(USUAL_PROPORTION);
+    let load = Some(target.unwrap_or(USUAL_TARGET) * proportion);
+    let is_sized = settings.concurrency > 0 || settings.target_rps.is_some() || settings.target_concurrency.is_some();
+    (settings.target_rps, settings.target_concurrency) = match kind.as_deref() {
+        None if target.is_none() && is_sized => (settings.target_rps, settings.target_concurrency),
+        None | Some("rps") => (load, None),
+        Some("capacity" | "queue") => (None, load),
+        // No processor time is read. A call is taken to keep one core busy, as the target is in thousandths of one.
+        Some("cpu") => (None, load.map(|millicpus| (millicpus / 1000.0).max(1.0))),
+        Some(other) => {
+            let expected = "rps, capacity, queue or cpu";
+            return Err(Error::Invalid(format!(
+                "the label com.openfaas.scale.type: expected {expected}, found {other:.80?}"
+            )));
+        }
+    };
+    Ok(())
+}
+
+fn label<T: FromStr>(labels: &Labels, name: &str, expected: &str) -> Result<Option<T>> {
+    let key = format!("com.openfaas.scale.{name}");
+    let invalid = |text: &str| Error::Invalid(format!("the label {key}: expected {expected}, found {text:.80?}"));
+    labels.get(&key).map(|text| text.trim().to_ascii_lowercase().parse().map_err(|_| invalid(text))).transpose()
+}
+
+pub(super) fn annotate(annotations: &Labels, settings: &mut Settings, front: &mut Front) -> Result<()> {
+    // In order of name, which puts the readiness path after the health path, and ours after both.
+    for (key, text) in annotations {
+        let set = match (key.as_str(), key.strip_prefix("com.preheat.")) {
+            ("com.openfaas.health.http.path" | "com.openfaas.ready.http.path", _) => {
+                set("ready_path", text, settings, front)
+            }
+            (_, Some(name)) => set(name, text, settings, front),
+            _ => Ok(()),
+        };
+        set.map_err(|cause| Error::Invalid(format!("the annotation {key:.80}: {cause}")))?;
+    }
+    Ok(())
+}
+
+fn set(name: &str, text: &str, settings: &mut Settings, front: &mut Front) -> std::result::Result<(), String> {
+    let text = text.trim();
+    let number_or_text = || text.parse().map_or_else(|_| text.into(), Value::Number);
+    match name {
+        "protocol" => front.protocol = from(text)?,
+        "ready_path" => (front.ready_path, front.ready_path_is_optional) = (from(text)?, false),
+        "health_paths" => front.health_paths = from(Vec::from_iter(text.split(',').map(str::trim)))?,
+        "token_sha256" => front.token = from(text)?,
+        "rate_limit" => {
+            let limit = RateLimit { per_second: from(number_or_text())?, burst: None, per_caller: false };
+            limit.check()?;
+            front.rate_limit = Some(limit);
+        }
+        _ => {
+            let mut all = serde_json::json!(settings);
+            *all.get_mut(name).ok_or("it is no setting that the API may give")? = number_or_text();
+            *settings = from(all)?;
+        }
+    }
+    Ok(())
+}
+
+fn from<T: DeserializeOwned>(value: impl Into<Value>) -> std::result::Result<T, String> {
+    serde_json::from_value(value.into()).map_err(|error| error.to_string())
+}

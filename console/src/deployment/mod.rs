@@ -1,0 +1,165 @@
+//! A function as OpenFaaS describes it, and what that means here.
+
+mod labels;
+mod quantity;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use preheat_backends::{Image, Runtime};
+use preheat_core::{Settings, Span, Time};
+use preheat_gateway::{Front, NAMESPACE};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::catalog::Secrets;
+use crate::error::{Error, Result};
+use crate::{Configured, Declared};
+
+const WATCHDOG_PORT: u16 = 8080;
+/// What other platforms call the ways out of a container. Being ignored would hide that they were not granted.
+const FORBIDDEN: [&str; 12] = [
+    "command",
+    "args",
+    "entrypoint",
+    "volumes",
+    "mounts",
+    "binds",
+    "privileged",
+    "capabilities",
+    "capadd",
+    "devices",
+    "hostconfig",
+    "securitycontext",
+];
+
+/// OpenFaaS's `FunctionDeployment`. It is stored as JSON, so new fields need defaults.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Deployment {
+    pub(crate) service: String,
+    pub(crate) image: String,
+    #[serde(deserialize_with = "or_default")]
+    namespace: String,
+    #[serde(deserialize_with = "or_default")]
+    env_process: String,
+    #[serde(deserialize_with = "or_default")]
+    env_vars: BTreeMap<String, String>,
+    #[serde(deserialize_with = "or_default")]
+    constraints: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub(crate) secrets: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    labels: BTreeMap<String, String>,
+    #[serde(deserialize_with = "or_default")]
+    annotations: BTreeMap<String, String>,
+    limits: Option<Resources>,
+    requests: Option<Resources>,
+    #[serde(deserialize_with = "or_default")]
+    read_only_root_filesystem: bool,
+}
+
+/// By `memory` and `cpu`.
+type Resources = BTreeMap<String, String>;
+
+/// Go writes an empty map or list as `null`.
+fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(from: D) -> std::result::Result<T, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or_default())
+}
+
+pub(crate) fn check_namespace(namespace: &str) -> Result<()> {
+    if namespace.is_empty() || namespace == NAMESPACE {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("the only namespace is {NAMESPACE}, not {namespace:.80?}")))
+}
+
+impl Deployment {
+    pub(crate) fn parse(fields: serde_json::Map<String, serde_json::Value>) -> Result<Self> {
+        let is_forbidden = |field: &&String| FORBIDDEN.contains(&&*field.to_ascii_lowercase().replace('_', ""));
+        if let Some(field) = fields.keys().find(is_forbidden) {
+            return Err(Error::Invalid(format!("`{field}` cannot be asked for over the API; use the config file")));
+        }
+        let deployment: Self = serde_path_to_error::deserialize(serde_json::Value::from(fields))
+            .map_err(|error| Error::Invalid(format!("`{}`: {}", error.path(), error.inner())))?;
+        check_namespace(&deployment.namespace)?;
+        let name = &deployment.service;
+        let is_label = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+        if !is_label || !(1..=63).contains(&name.len()) || name.starts_with('-') || name.ends_with('-') {
+            let expected = "1 to 63 lower-case letters, digits or `-`, with no `-` at either end";
+            return Err(Error::Invalid(format!("`service`: expected {expected}, found {name:.80?}")));
+        }
+        Ok(deployment)
+    }
+
+    pub(crate) fn declare(&self, configured: &Configured, secrets: &Secrets, deployed: Time) -> Result<Declared> {
+        let image = self.image(secrets)?;
+        let mut settings = configured.deployed_settings.clone();
+        let mut front = Front { openfaas_headers: true, ..configured.deployed_front.clone() };
+        let requested = quantity::megabytes(self.requests.as_ref(), "requests")?;
+        settings.memory_mb = image.memory_mb.or(requested).unwrap_or(settings.memory_mb);
+        self.follow_watchdog(&mut settings, &mut front)?;
+        labels::scale(&self.labels, &mut settings)?;
+        labels::annotate(&self.annotations, &mut settings, &mut front)?;
+        settings.check().map_err(|(key, expected)| Error::Invalid(format!("its `{key}`: {expected}")))?;
+        Ok(Declared {
+            name: self.service.as_str().into(),
+            settings,
+            front: Arc::new(front),
+            runtime: Runtime::Image(Arc::new(image)),
+            release: deployed.as_micros().to_string(),
+        })
+    }
+
+    fn image(&self, secrets: &Secrets) -> Result<Image> {
+        let name = self.image.parse().map_err(|expected| Error::Invalid(format!("`image`: {expected}")))?;
+        let mut env = self.env_vars.clone();
+        env.extend(Some(("fprocess".into(), self.env_process.clone())).filter(|_| !self.env_process.is_empty()));
+        if let Some((name, _)) =
+            env.iter().find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0'))
+        {
+            return Err(Error::Invalid(format!("`envVars`: {name:.80?} cannot be set")));
+        }
+        let secret = |name: &String| match secrets.get(name) {
+            Some(Some(secret)) => Ok((name.clone(), secret.clone())),
+            Some(None) => Err(Error::Invalid(format!("the secret {name} was stored with another key; update it"))),
+            None => Err(Error::Invalid(format!("there is no secret {name:.80?}; create it first"))),
+        };
+        if let Some(other) =
+            self.limits.iter().flatten().map(|limit| limit.0).find(|kind| !["memory", "cpu"].contains(&kind.as_str()))
+        {
+            return Err(Error::Invalid(format!(
+                "`limits`: {other:.80?} cannot be asked for over the API; use the config file"
+            )));
+        }
+        Ok(Image {
+            port: Some(self.variable("port")?.unwrap_or(WATCHDOG_PORT)),
+            env,
+            secret_files: self.secrets.iter().map(secret).collect::<Result<_>>()?,
+            memory_mb: quantity::megabytes(self.limits.as_ref(), "limits")?,
+            millicpus: quantity::millicpus(self.limits.as_ref())?,
+            read_only: self.read_only_root_filesystem,
+            confined: true,
+            ..Image::plain(name)
+        })
+    }
+
+    /// The watchdog's own variables say how much it takes, how long it may need, and how to tell that it is ready.
+    fn follow_watchdog(&self, settings: &mut Settings, front: &mut Front) -> Result<()> {
+        settings.concurrency = self.variable("max_inflight")?.unwrap_or(settings.concurrency);
+        let limit = |text: &String| text.parse().ok().or_else(|| text.parse().map(Span::from_secs).ok());
+        let longest =
+            ["exec_timeout", "write_timeout"].iter().filter_map(|name| limit(self.env_vars.get(*name)?)).max();
+        settings.response_timeout = settings.response_timeout.max(longest.unwrap_or_default() + Span::SECOND);
+        let path = if self.env_vars.contains_key("ready_path") { "/_/ready" } else { "/_/health" };
+        (front.ready_path, front.ready_path_is_optional) = (path.to_owned().try_into().ok(), path == "/_/health");
+        Ok(())
+    }
+
+    fn variable<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>> {
+        let invalid =
+            |text: &str| Error::Invalid(format!("`envVars.{name}`: expected a whole number, found {text:.80?}"));
+        self.env_vars.get(name).map(|text| text.trim().parse().map_err(|_| invalid(text))).transpose()
+    }
+}

@@ -1,0 +1,53 @@
+//! Amounts of memory and processor time, as Kubernetes writes them.
+
+use super::Resources;
+use crate::error::{Error, Result};
+
+/// Docker refuses less.
+const LEAST_MEGABYTES: f64 = 6.0;
+const LEAST_MILLICPUS: f64 = 10.0;
+
+pub(super) fn megabytes(resources: Option<&Resources>, field: &str) -> Result<Option<u32>> {
+    let bytes = |unit: &str| match unit.to_ascii_lowercase().trim_end_matches('b') {
+        "" => Some(1.0),
+        "k" => Some(1e3),
+        // Kubernetes would read `128m` as a tenth of a byte. Stack files mean megabytes by it.
+        "m" => Some(1e6),
+        "g" => Some(1e9),
+        "ki" => Some(1024.0),
+        "mi" => Some(1024.0 * 1024.0),
+        "gi" => Some(1024.0 * 1024.0 * 1024.0),
+        _ => None,
+    };
+    let in_megabytes = |unit: &str| Some(bytes(unit)? / (1024.0 * 1024.0));
+    read(resources, "memory", in_megabytes, LEAST_MEGABYTES).map_err(|text| {
+        Error::Invalid(format!("`{field}.memory`: expected 6Mi or more, such as 128Mi, found {text:.80?}"))
+    })
+}
+
+pub(super) fn millicpus(limits: Option<&Resources>) -> Result<Option<u32>> {
+    let in_millicpus =
+        |unit: &str| [("", 1000.0), ("m", 1.0)].iter().find(|known| known.0 == unit).map(|known| known.1);
+    read(limits, "cpu", in_millicpus, LEAST_MILLICPUS)
+        .map_err(|text| Error::Invalid(format!("`limits.cpu`: expected 10m or more, such as 0.5, found {text:.80?}")))
+}
+
+/// The error is the text that could not be read.
+fn read<'a>(
+    resources: Option<&'a Resources>,
+    key: &str,
+    unit: impl Fn(&str) -> Option<f64>,
+    least: f64,
+) -> std::result::Result<Option<u32>, &'a str> {
+    let Some(text) = resources.and_then(|resources| resources.get(key)).filter(|text| !text.is_empty()) else {
+        return Ok(None);
+    };
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let amount = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(unit(&text[number.len()..]))
+        .map(|(number, unit)| (number * unit).round());
+    amount.filter(|amount| (least..=f64::from(u32::MAX)).contains(amount)).map(|amount| Some(amount as u32)).ok_or(text)
+}

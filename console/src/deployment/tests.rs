@@ -1,0 +1,77 @@
+use serde_json::{Value, json};
+
+use super::*;
+
+fn declared(mut fields: Value) -> Result<Declared> {
+    let fields = fields.as_object_mut().unwrap();
+    fields.entry("service").or_insert("f".into());
+    fields.entry("image").or_insert("team/app:1".into());
+    let deployed_settings = Settings { concurrency: 0, ..Settings::default() };
+    let configured = Configured { deployed_settings, ..Configured::default() };
+    Deployment::parse(fields.clone())?.declare(&configured, &Secrets::new(), Time::ZERO)
+}
+
+fn scaled(labels: &[(&str, &str)]) -> Settings {
+    let labels: Value = labels.iter().map(|(name, value)| (format!("com.openfaas.scale.{name}"), *value)).collect();
+    declared(json!({ "labels": labels })).unwrap().settings
+}
+
+#[test]
+fn scaling_labels_mean_what_they_do_in_openfaas() {
+    let sizes = |labels| Some(scaled(labels)).map(|s| (s.min, s.min_awake, s.max)).unwrap();
+    assert_eq!(sizes(&[]), (0, 0, 20));
+    assert_eq!(sizes(&[("min", "2"), ("max", "5")]), (2, 0, 5));
+    assert_eq!(sizes(&[("min", "30")]), (30, 0, 30));
+    assert_eq!(sizes(&[("min", "2"), ("zero", "True")]), (0, 2, 20));
+    assert_eq!(sizes(&[("zero", "false")]), (1, 0, 20));
+    assert_eq!(sizes(&[("min", "3"), ("factor", "0")]), (3, 0, 3));
+    assert_eq!(scaled(&[("zero-duration", "2m30s")]).idle, Span::from_secs(150));
+
+    let targets = |labels| Some(scaled(labels)).map(|s| (s.target_rps, s.target_concurrency)).unwrap();
+    assert_eq!(targets(&[]), (Some(45.0), None));
+    assert_eq!(targets(&[("type", "capacity"), ("target", "10"), ("target-proportion", "0.5")]), (None, Some(5.0)));
+}
+
+#[test]
+fn the_watchdogs_variables_and_our_annotations_are_followed() {
+    let function = declared(json!({
+        "envProcess": "cat",
+        "envVars": { "max_inflight": "3", "exec_timeout": "20m", "port": "9000", "ready_path": "/up" },
+        "annotations": { "com.preheat.policy": "kpa", "com.preheat.slo": "2s", "com.preheat.queue": "7", "topic": "x" },
+        "limits": { "memory": "0.5Gi", "cpu": "250m" },
+        "labels": null,
+    }))
+    .unwrap();
+    let Settings { concurrency, target_rps, memory_mb, queue, slo, policy, response_timeout, .. } = function.settings;
+    assert_eq!((concurrency, target_rps, memory_mb, queue, slo), (3, None, 512, 7, Span::from_secs(2)));
+    assert_eq!((policy.name(), response_timeout), ("kpa", Span::from_secs(1201)));
+    assert_eq!(function.front.ready_path, "/_/ready".to_owned().try_into().ok());
+    let Runtime::Image(image) = function.runtime else { panic!("{function:?}") };
+    assert_eq!(
+        (image.port, image.millicpus, &*image.env["fprocess"], image.confined),
+        (Some(9000), Some(250), "cat", true)
+    );
+}
+
+#[test]
+fn what_cannot_be_granted_is_refused_with_its_cause() {
+    for (fields, cause) in [
+        (json!({ "command": ["sh"] }), "`command` cannot be asked for"),
+        (json!({ "Volumes": ["/:/host"] }), "`Volumes` cannot be asked for"),
+        (json!({ "privileged": true }), "`privileged` cannot be asked for"),
+        (json!({ "limits": { "nvidia.com/gpu": "1" } }), "cannot be asked for"),
+        (json!({ "annotations": { "com.preheat.volumes": "/:/host" } }), "no setting that the API may give"),
+        (json!({ "annotations": { "com.preheat.max": "0" } }), "its `max`"),
+        (json!({ "labels": { "com.openfaas.scale.min": "many" } }), "com.openfaas.scale.min: expected a whole number"),
+        (json!({ "labels": { "com.openfaas.scale.target": "NaN" } }), "a number above 0"),
+        (json!({ "service": "A\"b" }), "`service`"),
+        (json!({ "image": "../x" }), "`image`"),
+        (json!({ "namespace": "dev" }), "the only namespace"),
+        (json!({ "envVars": { "A": 1 } }), "`envVars.A`"),
+        (json!({ "limits": { "memory": "lots" } }), "`limits.memory`"),
+        (json!({ "secrets": ["key"] }), "no secret \"key\""),
+    ] {
+        let error = declared(fields).unwrap_err();
+        assert!(matches!(&error, Error::Invalid(message) if message.contains(cause)), "{error:?}");
+    }
+}

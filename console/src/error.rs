@@ -1,0 +1,45 @@
+//! Why a management request is refused.
+
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Error {
+    Invalid(String),
+    Missing(String),
+    Conflict(String),
+    Unavailable(String),
+}
+
+impl Error {
+    pub(crate) fn no_function(name: &str) -> Self {
+        Self::Missing(format!("there is no function {name:.80?}"))
+    }
+}
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (Self::Invalid(cause) | Self::Missing(cause) | Self::Conflict(cause) | Self::Unavailable(cause)) = self;
+        f.write_str(cause)
+    }
+}
+
+impl From<preheat_storage::Error> for Error {
+    fn from(error: preheat_storage::Error) -> Self {
+        Self::Unavailable(format!("cannot use the database: {error}"))
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let status = match self {
+            Self::Invalid(_) => StatusCode::BAD_REQUEST,
+            Self::Missing(_) => StatusCode::NOT_FOUND,
+            Self::Conflict(_) => StatusCode::CONFLICT,
+            Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        (status, format!("{self}\n")).into_response()
+    }
+}

@@ -1,0 +1,61 @@
+//! The management API, which is that of an OpenFaaS gateway, and the catalog of functions behind it.
+
+mod api;
+mod catalog;
+mod credentials;
+mod deployment;
+mod error;
+mod state_folder;
+mod vault;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use preheat_backends::Backends;
+use preheat_gateway::Control;
+use preheat_storage::Store;
+
+use crate::catalog::Catalog;
+use crate::credentials::Credentials;
+use crate::state_folder::StateFolder;
+use crate::vault::Vault;
+
+pub use catalog::{Configured, Declared};
+
+/// Keeps a gateway serving the functions of the config file and those that were deployed. Cheap to clone.
+#[derive(Clone)]
+pub struct Console {
+    catalog: Arc<Catalog>,
+    /// Without them every management route is refused.
+    credentials: Option<Arc<Credentials>>,
+    control: Control,
+    store: Store,
+}
+
+impl Console {
+    /// Gives the gateway its functions. The credentials in `state_folder` are made if they are not there.
+    pub async fn start(configured: Configured, state_folder: PathBuf, control: Control, store: Store) -> Self {
+        let secured =
+            StateFolder::open(state_folder).and_then(|folder| Ok((Credentials::open(&folder)?, Vault::open(&folder)?)));
+        let secured = secured.inspect_err(|error| tracing::warn!("the management API is closed: {error:#}"));
+        let (credentials, vault) = secured.ok().unzip();
+        let backends = Backends::new(store.database().to_string(), configured.docker.clone());
+        let catalog = Catalog::start(configured, backends, vault, control.clone(), store.clone()).await;
+        Self { catalog, credentials: credentials.map(Arc::new), control, store }
+    }
+
+    /// Takes a config file that has been read again.
+    pub async fn reconfigure(&self, configured: Configured) {
+        self.catalog.reconfigure(configured).await;
+    }
+
+    /// `/system/*`.
+    pub fn routes(&self) -> axum::Router {
+        api::routes(self.clone())
+    }
+
+    /// Never returns. It loads the deployments once the database answers, and removes left-over containers.
+    pub async fn maintain(&self) {
+        self.catalog.maintain().await;
+    }
+}

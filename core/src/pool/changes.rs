@@ -1,0 +1,74 @@
+//! What happens to a pool from outside: a restart, a new version, new settings, a size that is asked for.
+//!
+//! Each holds the pool's size for one `idle` period, because a policy that has just begun knows nothing.
+
+use super::{InstanceId, Pool};
+use crate::policy::Hold;
+use crate::{Settings, Slots, Time};
+
+impl<C> Pool<C> {
+    /// A pool that takes over instances before it starts any. `survivors` tells of each whether it is of the
+    /// present version. Report them ready or gone like any other.
+    pub fn resume(now: Time, settings: Settings, slots: Slots, survivors: &[bool]) -> (Self, Vec<InstanceId>) {
+        let policy = settings.policy.build(&settings, slots);
+        let mut pool = Self::unsettled(now, settings, slots, policy);
+        (pool.version, pool.rolling) = (1, survivors.contains(&false));
+        let ids = survivors.iter().map(|&is_current| pool.instances.adopt(now, is_current.into())).collect();
+        pool.hold(pool.warm());
+        pool.settle();
+        (pool, ids)
+    }
+
+    /// An instance that this pool did not ask for exists. Report it ready or gone like any other.
+    pub fn adopt(&mut self, now: Time) -> InstanceId {
+        self.advance(now);
+        let id = self.instances.adopt(self.now, self.version);
+        self.settle();
+        id
+    }
+
+    /// Instances started from now on are of a new version. Each that becomes ready replaces an old one.
+    pub fn redeploy(&mut self, now: Time) {
+        self.advance(now);
+        // During an earlier roll-out the pool is above its size on purpose.
+        if !self.rolling {
+            self.hold(self.warm());
+        }
+        self.version += 1;
+        self.rolling = true;
+        self.backoff = Default::default();
+        self.settle();
+    }
+
+    /// Takes new settings. Calls that are running beyond a lowered limit are left to end.
+    pub fn reconfigure(&mut self, now: Time, settings: Settings) {
+        self.advance(now);
+        let is_blank = (settings.policy, settings.concurrency) != (self.settings.policy, self.settings.concurrency);
+        if is_blank || (settings.idle, settings.slo) != (self.settings.idle, self.settings.slo) {
+            let learnt = self.policy.q_table();
+            self.policy = settings.policy.build(&settings, self.slots);
+            learnt.into_iter().for_each(|table| self.policy.restore(table));
+        }
+        self.instances.set_concurrency(settings.concurrency);
+        self.settings = settings;
+        self.floors.held.until = self.floors.held.until.min(self.now + self.settings.idle);
+        if is_blank {
+            self.hold(self.warm());
+        }
+        self.settle();
+    }
+
+    /// Goes to this size now, as far as `min`, `max` and the calls under way allow.
+    pub fn scale_to(&mut self, now: Time, count: u32) {
+        self.advance(now);
+        self.floors = Default::default();
+        self.hold(count);
+        self.settle();
+        self.shrink_to(self.target);
+        self.settle();
+    }
+
+    fn hold(&mut self, count: u32) {
+        self.floors.held = Hold { count, until: self.now + self.settings.idle };
+    }
+}

@@ -1,0 +1,37 @@
+//! Sizes that a pool keeps whatever its policy says.
+
+use super::Estimates;
+use crate::policy::Hold;
+use crate::{Decision, Reason, Settings, Span, Time};
+
+/// A load target looks at the highest load of about this long.
+const LOAD_WINDOW: Span = Span::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct Floors {
+    pub(super) held: Hold,
+    pub(super) last_arrival: Option<Time>,
+    loaded: Hold,
+}
+
+impl Floors {
+    #[inline]
+    pub(super) fn raise(&mut self, decision: &mut Decision, now: Time, settings: &Settings, estimates: &Estimates) {
+        decision.hold(now, self.held, Reason::Held);
+        if settings.min_awake > 0
+            && let Some(arrival) = self.last_arrival
+        {
+            decision.hold(now, Hold { count: settings.min_awake, until: arrival + settings.idle }, Reason::Min);
+        }
+        if settings.has_load_target() {
+            let by_rate = settings.target_rps.map_or(0.0, |target| estimates.arrival_rate(now, 0.0) / target);
+            let by_calls = settings.target_concurrency.map_or(0.0, |target| f64::from(estimates.running()) / target);
+            let count = by_rate.max(by_calls).ceil() as u32;
+            // The first instance is the policy's business.
+            if count > 1 && (count >= self.loaded.count || now >= self.loaded.until) {
+                self.loaded = Hold { count, until: now + LOAD_WINDOW };
+            }
+            decision.hold(now, self.loaded, Reason::LoadTarget);
+        }
+    }
+}

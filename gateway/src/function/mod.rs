@@ -1,0 +1,254 @@
+//! Drives one function's pool with real time, a backend and waiting callers.
+
+mod admission;
+mod log;
+mod readiness;
+mod upstream;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use preheat_backends::{Backend, Observer, Resize};
+use preheat_core::{Action, Demand, Exit, InstanceId, Plan, Pool, PoolStatus, Time, Usage};
+use tokio::sync::Notify;
+
+use self::admission::Waiter;
+use self::log::Log;
+use crate::metrics::Counts;
+use crate::{Definition, Front, Shared};
+
+pub(crate) use self::admission::Permit;
+pub use self::log::Line;
+pub(crate) use self::upstream::{Answer, Connection, SendError, SharedConnections, Upstream};
+
+pub(crate) struct Function {
+    pub(crate) name: Arc<str>,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) log: Arc<Log>,
+    state: Mutex<State>,
+    timer: Notify,
+}
+
+struct State {
+    pool: Pool<Waiter>,
+    /// When the timer will fire. It is disturbed only for an earlier time, so a warm call wakes no task.
+    timer_set_for: Time,
+    /// Of every instance that has had an address and is not gone.
+    upstreams: BTreeMap<InstanceId, Arc<Upstream>>,
+    counts: Counts,
+    /// Starts the new instances.
+    backend: Arc<dyn Backend>,
+    /// Those that earlier versions' backends started.
+    outdated: BTreeMap<InstanceId, Arc<dyn Backend>>,
+    current: Vec<InstanceId>,
+    front: Arc<Front>,
+    reported: Option<PoolStatus>,
+}
+
+/// All that `/metrics` shows of a function.
+pub(crate) struct Snapshot {
+    pub(crate) name: Arc<str>,
+    pub(crate) status: PoolStatus,
+    pub(crate) usage: Usage,
+    pub(crate) memory_mb: u32,
+    pub(crate) counts: Counts,
+}
+
+impl Function {
+    /// Adopts what its backend finds running, before it starts anything.
+    pub(crate) fn start(definition: &Definition, shared: Arc<Shared>) -> Arc<Self> {
+        let Definition { name, settings, front, backend } = definition.clone();
+        let survivors = backend.survivors();
+        let versions: Vec<_> = survivors.iter().map(|survivor| survivor.is_current).collect();
+        let (pool, adopted) = Pool::resume(shared.clock.now(), settings, shared.slots, &versions);
+        let state = Mutex::new(State {
+            pool,
+            timer_set_for: Time::NEVER,
+            upstreams: BTreeMap::new(),
+            counts: Counts::default(),
+            backend,
+            outdated: BTreeMap::new(),
+            current: adopted.clone(),
+            front,
+            reported: None,
+        });
+        let function = Arc::new(Self { name, shared, log: Arc::default(), state, timer: Notify::new() });
+        function.update(|state, _| {
+            for (id, survivor) in adopted.into_iter().zip(survivors) {
+                tracing::info!("{}#{id} is {}, which was running", function.name, survivor.name);
+                state.backend.adopt(id, survivor, function.clone());
+            }
+        });
+        tokio::spawn(function.clone().keep_time());
+        function
+    }
+
+    pub(crate) fn redefine(self: &Arc<Self>, definition: &Definition) -> Arc<Self> {
+        self.update(|state, now| {
+            state.front = definition.front.clone();
+            if *state.pool.settings() != definition.settings {
+                state.pool.reconfigure(now, definition.settings.clone());
+            }
+        });
+        self.update(|state, now| {
+            if state.backend.version() != definition.backend.version() {
+                tracing::info!("{} has a new version", self.name);
+                let earlier = std::mem::replace(&mut state.backend, definition.backend.clone());
+                state.outdated.extend(state.current.drain(..).map(|id| (id, earlier.clone())));
+                state.pool.redeploy(now);
+            }
+        });
+        self.clone()
+    }
+
+    /// Ticks the pool whenever it asks, until it is over.
+    async fn keep_time(self: Arc<Self>) {
+        let tick = |state: &mut State, now: Time| {
+            state.pool.tick(now);
+            state.timer_set_for = state.pool.wake_at();
+            (!state.pool.is_over()).then_some(state.timer_set_for)
+        };
+        while let Some(wake_at) = self.update(tick) {
+            tokio::select! {
+                () = self.shared.clock.sleep_until(wake_at) => {}
+                () = self.timer.notified() => {}
+            }
+        }
+        self.log.close();
+    }
+
+    /// Has the timer look at the clock again.
+    pub(crate) fn wake(&self) {
+        self.timer.notify_one();
+    }
+
+    pub(crate) fn follow(self: &Arc<Self>, plan: Plan) {
+        self.update(|state, now| state.pool.follow(now, plan));
+    }
+
+    pub(crate) fn scale_to(self: &Arc<Self>, count: u32) {
+        self.update(|state, now| state.pool.scale_to(now, count));
+    }
+
+    pub(crate) fn close(self: &Arc<Self>) {
+        self.update(|state, now| state.pool.close(now));
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.state.lock().pool.is_over()
+    }
+
+    pub(crate) fn outlives_gateway(&self) -> bool {
+        self.state.lock().backend.outlives_gateway()
+    }
+
+    /// Takes over what is stored of it, and has its status written again.
+    pub(crate) fn registered(&self, stored: Option<PoolStatus>) {
+        let mut state = self.state.lock();
+        stored.into_iter().for_each(|earlier| state.pool.remember(earlier.measured, earlier.q_table));
+        state.reported = None;
+    }
+
+    pub(crate) fn status(&self) -> PoolStatus {
+        self.state.lock().pool.status()
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        let State { pool, counts, .. } = &mut *self.state.lock();
+        let (usage, status) = (pool.usage(self.shared.clock.now()), PoolStatus { q_table: None, ..pool.status() });
+        Snapshot {
+            name: self.name.clone(),
+            status,
+            usage,
+            memory_mb: pool.settings().memory_mb,
+            counts: counts.clone(),
+        }
+    }
+
+    pub(crate) fn count_error(&self, name: &'static str) {
+        self.state.lock().counts.count_error(name);
+    }
+
+    /// Hands over its demand, and its status if that is wanted and has changed.
+    pub(crate) fn report(&self, now: Time, wants_status: bool, take: impl FnMut((Time, Demand))) -> Option<PoolStatus> {
+        let State { pool, upstreams, reported, .. } = &mut *self.state.lock();
+        upstreams.values().for_each(|upstream| upstream.close_stale());
+        pool.take_demand(now).for_each(take);
+        let status = wants_status.then(|| pool.status()).filter(|status| reported.as_ref() != Some(status))?;
+        Some(reported.insert(status).clone())
+    }
+
+    /// Gives the pool an event, and does what it then asks for.
+    fn update<T>(self: &Arc<Self>, event: impl FnOnce(&mut State, Time) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = event(&mut state, self.shared.clock.now());
+
+        let (mut answers, mut resize) = (Vec::new(), Resize::default());
+        while let Some(action) = state.pool.poll_action() {
+            match action {
+                Action::Dispatch(waiter, lease) => answers.push((waiter, Ok(self.permit(&state, lease)))),
+                Action::Refuse(waiter, refusal) => answers.push((waiter, Err(refusal))),
+                Action::Start(id) => resize.start.push(id),
+                Action::Stop(id) => resize.victims.push(id),
+            }
+        }
+        if !resize.start.is_empty() || !resize.victims.is_empty() {
+            // Under the lock, so that no stop overtakes its start.
+            self.resize(&mut state, resize);
+        }
+        if state.pool.wake_at() < state.timer_set_for || state.pool.is_over() {
+            state.timer_set_for = state.pool.wake_at();
+            self.wake();
+        }
+        drop(state);
+
+        // Outside it, because the permit of a caller that has just left is dropped here.
+        for (waiter, answer) in answers {
+            let _ = waiter.send(answer);
+        }
+        result
+    }
+
+    fn resize(self: &Arc<Self>, state: &mut State, mut resize: Resize) {
+        resize.count = state.pool.warm();
+        resize.victims.iter().filter_map(|id| state.upstreams.get(id)).for_each(|upstream| upstream.retire());
+        resize.victims.retain(|&id| {
+            let alone = Resize { count: resize.count, start: Vec::new(), victims: vec![id] };
+            state.outdated.get(&id).map(|earlier| earlier.resize(alone, self.clone())).is_none()
+        });
+        state.counts.starts += resize.start.len() as u64;
+        state.current.extend(&resize.start);
+        state.backend.resize(resize, self.clone());
+    }
+}
+
+impl Observer for Function {
+    fn ready(self: Arc<Self>, id: InstanceId, address: SocketAddr) {
+        let front = self.state.lock().front.clone();
+        let shared = front.remote.as_ref().map(|_| &self.shared.remote_connections);
+        let upstream = Arc::new(Upstream::new(address, shared));
+        self.state.lock().upstreams.insert(id, upstream.clone());
+        readiness::announce(self, id, upstream, front);
+    }
+
+    fn printed(&self, id: InstanceId, text: String) {
+        tracing::info!("{}#{id} | {text}", self.name);
+        self.log.push(Line { time: self.shared.clock.now(), instance: id.number(), text });
+    }
+
+    fn gone(self: Arc<Self>, id: InstanceId, exit: Exit) {
+        let was_asked = self.update(|state, now| {
+            state.upstreams.remove(&id).inspect(|upstream| upstream.retire());
+            state.outdated.remove(&id);
+            state.current.retain(|other| *other != id);
+            state.pool.instance_gone(now, id, exit.clone())
+        });
+        if was_asked {
+            tracing::info!("{}#{id} has stopped", self.name);
+        } else {
+            tracing::warn!("{}#{id} ended by itself: {exit}", self.name);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! One attempt at a stored call's next step, and what follows from it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result, anyhow};
+use http_body_util::BodyExt;
+use hyper::header::{HeaderMap, HeaderValue};
+use hyper::{Request, StatusCode};
+use preheat_core::Span;
+use preheat_storage::AsyncCall;
+
+use super::head::Head;
+use super::{AsyncRules, callback};
+use crate::failure::ERROR_HEADER;
+use crate::proxy::Call;
+use crate::routes::Routes;
+
+const LONGEST_PAUSE: Span = Span::from_secs(300);
+/// Marks a failure of the callback alone.
+const CALLBACK: &str = "callback: ";
+
+pub(super) enum Next {
+    Done,
+    After(Span),
+    Dead,
+}
+
+struct Answered {
+    status: StatusCode,
+    headers: HeaderMap,
+    /// Nothing if it was too large to keep.
+    body: Option<Vec<u8>>,
+}
+
+pub(super) async fn attempt(call: &mut AsyncCall, routes: Arc<Routes>) -> Next {
+    let rules = &routes.rules.asynchronous;
+    call.attempts += 1;
+    if call.reply.is_some() { call_back(call, rules).await } else { call_function(call, &routes).await }
+}
+
+async fn call_function(call: &mut AsyncCall, routes: &Routes) -> Next {
+    let (rules, began) = (&routes.rules.asynchronous, Instant::now());
+    let Answered { status, mut headers, body } = ask(call, routes).await.unwrap_or_else(|error| {
+        let headers =
+            HeaderMap::from_iter(ERROR_HEADER.parse().map(|name| (name, HeaderValue::from_static("undelivered"))));
+        Answered { status: StatusCode::BAD_GATEWAY, headers, body: Some(format!("{error:#}\n").into()) }
+    });
+    // A function's own words stay out of the list of dead letters: they may be anything.
+    let ours = body.as_deref().filter(|_| headers.contains_key(ERROR_HEADER)).unwrap_or_default();
+    call.failure = is_worth_repeating(status).then(|| {
+        let cause: String = String::from_utf8_lossy(ours).chars().filter(|c| !c.is_control()).take(300).collect();
+        if cause.is_empty() { format!("it was answered with {status}") } else { cause }
+    });
+    if call.failure.is_some() && call.attempts < rules.attempts {
+        return pause(call, rules);
+    }
+    if call.callback.is_none() {
+        return if call.failure.is_some() { Next::Dead } else { Next::Done };
+    }
+    let Some(body) = body else {
+        call.failure = Some(format!("it ran, but its reply is too large to send (async.body_kb = {})", rules.body_kb));
+        return Next::Dead;
+    };
+    for (name, value) in [
+        ("x-call-id", call.call_id.clone()),
+        ("x-function-name", call.function.clone()),
+        ("x-function-status", status.as_u16().to_string()),
+        ("x-duration-seconds", format!("{:.6}", began.elapsed().as_secs_f64())),
+    ] {
+        if let Ok(value) = value.try_into() {
+            headers.insert(name, value);
+        }
+    }
+    // Stored before it is sent, so that a callback that fails does not run the function again.
+    (call.reply, call.attempts) = (Some(Head::message(String::new(), &headers, body)), 0);
+    Next::After(Span::ZERO)
+}
+
+async fn ask(call: &AsyncCall, routes: &Routes) -> Result<Answered> {
+    let route = routes.named(&call.function).context("there is no function of that name")?;
+    let (target, headers) = Head::read(&call.request)?;
+    let mut request = Request::post(target).body(call.request.body.clone().into())?;
+    *request.headers_mut() = headers;
+    request.headers_mut().insert(hyper::header::CONTENT_LENGTH, call.request.body.len().into());
+
+    let (head, mut reply) = Call::stored(route.clone(), request).make().await.into_parts();
+    let (largest, mut body) = (routes.rules.asynchronous.body_kb as usize * 1024, Some(Vec::new()));
+    while let Some(frame) = reply.frame().await {
+        let data = frame.map_err(|error| anyhow!("its reply broke off: {error}"))?.into_data().unwrap_or_default();
+        body = body.filter(|body| body.len() + data.len() <= largest);
+        body.iter_mut().for_each(|body| body.extend_from_slice(&data));
+    }
+    Ok(Answered { status: head.status, headers: head.headers, body })
+}
+
+async fn call_back(call: &mut AsyncCall, rules: &AsyncRules) -> Next {
+    let (Some(url), Some(reply)) = (&call.callback, &call.reply) else { return Next::Done };
+    let (failure, may_pass) = match callback::send(url, reply, rules).await {
+        Ok(status) if status.is_success() => (None, false),
+        Ok(status) => (Some(format!("{CALLBACK}it was answered with {status}")), is_worth_repeating(status)),
+        Err(error) => (Some(format!("{CALLBACK}{error:#}")), true),
+    };
+    let function_failed = call.failure.as_ref().is_some_and(|failure| !failure.starts_with(CALLBACK));
+    if !function_failed {
+        call.failure = failure;
+    }
+    if may_pass && call.attempts < rules.attempts {
+        return pause(call, rules);
+    }
+    // A dead letter that is revived begins at the step that failed.
+    call.reply.take_if(|_| function_failed);
+    if call.failure.is_some() { Next::Dead } else { Next::Done }
+}
+
+fn is_worth_repeating(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 408 | 429 | 500 | 502 | 503 | 504)
+}
+
+/// Up to a quarter longer by chance, so that calls that failed together do not come back together.
+fn pause(call: &AsyncCall, rules: &AsyncRules) -> Next {
+    let pause = (rules.first_pause * (1 << (call.attempts - 1).min(32))).min(LONGEST_PAUSE.max(rules.first_pause));
+    Next::After(pause + pause / 100 * rand::random_range(0..25))
+}

@@ -1,0 +1,83 @@
+//! `/metrics`. Ten thousand functions make 50 MB of it, so it is written piece by piece as it is read.
+
+mod counts;
+mod families;
+
+use std::convert::Infallible;
+use std::fmt::Write;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use axum::body::Body;
+use futures_util::{StreamExt, stream};
+use hyper::Response;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use tokio::task::yield_now;
+
+use self::families::{FAMILIES, Lines};
+use crate::Shared;
+use crate::proxy::Reply;
+
+pub(crate) use self::counts::Counts;
+
+/// Calls get their turn after so many.
+const FUNCTIONS_AT_ONCE: usize = 64;
+
+pub(crate) async fn scrape(shared: Arc<Shared>) -> Response<Reply> {
+    let mut groups = Vec::new();
+    for routes in shared.routes().all.chunks(FUNCTIONS_AT_ONCE) {
+        groups.push(Vec::from_iter(routes.iter().map(|route| route.function.snapshot())));
+        yield_now().await;
+    }
+    let count = groups.len();
+    let pieces = FAMILIES.iter().flat_map(move |family| (0..count).map(move |group| (family, group)));
+    let pieces = pieces.map(move |(family, group)| {
+        let mut text = if group == 0 { heading(family.name, family.kind, family.help) } else { String::new() };
+        for snapshot in &groups[group] {
+            (family.write)(snapshot, &mut Lines::new(&mut text, family.name, &snapshot.name));
+        }
+        text
+    });
+    let pieces = stream::iter(pieces.chain([of_the_gateway(&shared)]).filter(|piece| !piece.is_empty()));
+    let body = pieces.then(|piece| async {
+        yield_now().await;
+        Ok::<_, Infallible>(piece)
+    });
+    let mut response = Response::new(Reply::Own(Body::from_stream(body)));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4"));
+    response
+}
+
+fn heading(name: &str, kind: &str, help: &str) -> String {
+    format!("# HELP {name} {help}\n# TYPE {name} {kind}\n")
+}
+
+fn of_the_gateway(shared: &Shared) -> String {
+    let (health, mut text) = (shared.recorder.health(), String::new());
+    let mut add = |name: &str, help: &str, series: &[(&str, u64)]| {
+        text += &heading(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
+        for (labels, value) in series {
+            let _ = writeln!(text, "{name}{labels} {value}");
+        }
+    };
+    add("preheat_open_connections", "Callers' connections", &[("", shared.open_connections.load(Relaxed))]);
+    let refused = shared.refused_connections.load(Relaxed);
+    add("preheat_refused_connections_total", "Connections beyond the limit", &[("", refused)]);
+    let [accepted, done, dead] = shared.inbox.counts();
+    add(
+        "preheat_async_calls_total",
+        "Asynchronous calls that were accepted, done, or given up on",
+        &[(r#"{event="accepted"}"#, accepted), (r#"{event="done"}"#, done), (r#"{event="dead"}"#, dead)],
+    );
+    add("preheat_storage_up", "1 while the database takes writes", &[("", health.is_writing.into())]);
+    let buffered = health.buffered_demand as u64;
+    add("preheat_buffered_demand_records", "Demand records that wait for the database", &[("", buffered)]);
+    let dropped = health.dropped_slots;
+    add("preheat_dropped_slots_total", "Slots of demand lost because their buffer was full", &[("", dropped)]);
+    add(
+        "preheat_unrecorded_calls_total",
+        "Calls that got no row, because of the rate or the buffer",
+        &[(r#"{reason="rate"}"#, health.sampled_out), (r#"{reason="buffer"}"#, health.overflowed)],
+    );
+    text
+}

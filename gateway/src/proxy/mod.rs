@@ -1,0 +1,196 @@
+//! One call: gets it an instance, and streams both ways.
+
+mod detachable;
+mod frames;
+pub(crate) mod headers;
+mod open_call;
+mod progress;
+mod relay;
+mod reply;
+mod tunnel;
+mod upload;
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use hyper::body::{Body, Bytes, Incoming};
+use hyper::header::{EXPECT, HeaderValue, UPGRADE};
+use hyper::upgrade::OnUpgrade;
+use hyper::{Request, Response, StatusCode, Version};
+use preheat_core::Span;
+use tokio::time::{Instant, sleep_until};
+
+use self::detachable::Detachable;
+use self::headers::CallId;
+use self::open_call::OpenCall;
+use self::progress::{Progress, Stage};
+use self::reply::CallBody;
+use crate::Protocol;
+use crate::failure::Failure;
+use crate::function::{Answer, SendError, Upstream};
+use crate::routes::Route;
+
+pub(crate) use self::headers::Peer;
+pub(crate) use self::reply::Reply;
+pub(crate) use self::upload::{Upload, discard};
+
+/// A request as an instance will get it.
+pub(crate) struct Call {
+    request: Box<Request<Upload>>,
+    manner: Manner,
+}
+
+/// How a call is to be carried.
+struct Manner {
+    route: Arc<Route>,
+    progress: Option<Arc<Progress>>,
+    /// How long its caller may pause in an upload before there is an answer.
+    patience: Span,
+    upgrade: Option<OnUpgrade>,
+    id: Option<Box<CallId>>,
+    is_grpc: bool,
+    caller_speaks_http2: bool,
+    instance_speaks_http2: bool,
+    awaits_continue: bool,
+}
+
+impl Call {
+    pub(crate) fn from_caller(
+        route: Arc<Route>,
+        mut request: Request<Incoming>,
+        is_upgrade: bool,
+        client_timeout: Span,
+    ) -> Self {
+        let upgrade = is_upgrade.then(|| hyper::upgrade::on(&mut request));
+        let progress = (!request.body().is_end_stream()).then(|| Arc::new(Progress::new()));
+        let request = request.map(|body| Upload::new(body, progress.clone()));
+        Self::new(route, request, progress, upgrade, client_timeout)
+    }
+
+    pub(crate) fn stored(route: Arc<Route>, request: Request<Bytes>) -> Self {
+        Self::new(route, request.map(Upload::whole), None, None, Span::FOREVER)
+    }
+
+    fn new(
+        route: Arc<Route>,
+        mut request: Request<Upload>,
+        progress: Option<Arc<Progress>>,
+        upgrade: Option<OnUpgrade>,
+        client_timeout: Span,
+    ) -> Self {
+        let caller_speaks_http2 = request.version() == Version::HTTP_2;
+        let is_grpc = caller_speaks_http2 && headers::is_grpc(request.headers());
+        let instance_speaks_http2 = match route.front.protocol {
+            Protocol::Auto => is_grpc,
+            Protocol::Http1 => false,
+            Protocol::H2c => upgrade.is_none(),
+        };
+        // The server answers it when the body is first read.
+        let awaits_continue = progress.is_some() && request.headers_mut().remove(EXPECT).is_some();
+        let id = route.front.openfaas_headers.then(|| Box::new(CallId::add_to(request.headers_mut())));
+        headers::address(&mut request, route.front.remote.as_ref(), instance_speaks_http2);
+        // A gRPC stream may well be silent before its first reply.
+        let patience = route.settings.stream_timeout.min(if is_grpc { Span::FOREVER } else { client_timeout });
+        let manner = Manner {
+            route,
+            progress,
+            patience,
+            upgrade,
+            id,
+            is_grpc,
+            caller_speaks_http2,
+            instance_speaks_http2,
+            awaits_continue,
+        };
+        Self { request: Box::new(request), manner }
+    }
+
+    /// A call is sent again only if nothing of it reached an instance, so it runs at most once.
+    pub(crate) async fn make(self) -> Response<Reply> {
+        let Self { mut request, manner } = self;
+        let mut call = OpenCall::new(manner.route.clone());
+        let function = &manner.route.function;
+        loop {
+            let permit = match function.admit(call.permit.take()).await {
+                Ok(permit) => call.permit.insert(permit),
+                Err(refusal) => {
+                    if !manner.awaits_continue {
+                        request.into_body().discard();
+                    }
+                    return manner.fail(call, &Failure::Refused(refusal));
+                }
+            };
+            let upstream = permit.upstream.clone();
+            let exchange = exchange(call, upstream, request, manner.progress.clone(), manner.patience);
+            // Over HTTP/2 a handler hears that its caller has left, and stops.
+            let cut = (!manner.instance_speaks_http2).then_some(&function.shared.cut_calls);
+            (call, request) = match Detachable::new(exchange, cut).await {
+                (call, Ok(answer)) => return manner.pass_on(call, answer),
+                (call, Err(SendError::Unsent(request))) => (call, request),
+                (call, Err(SendError::Failed(failure))) => return manner.fail(call, &failure),
+            };
+        }
+    }
+}
+
+impl Manner {
+    fn pass_on(self, mut call: OpenCall, Answer { mut response, connection }: Answer) -> Response<Reply> {
+        let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        if is_switching && self.upgrade.is_none() {
+            return self.fail(call, &Failure::Broken("it switched protocols unasked".into()));
+        }
+        call.status = response.status().as_u16();
+        headers::for_caller(&mut response, call.start_wait());
+        self.id.inspect(|id| id.mark_reply(response.headers_mut()));
+        if let Some(caller) = self.upgrade.filter(|_| is_switching) {
+            let is_websocket = |protocol: &HeaderValue| protocol.as_bytes().eq_ignore_ascii_case(b"websocket");
+            let is_websocket = response.headers().get(UPGRADE).is_some_and(is_websocket);
+            tokio::spawn(tunnel::carry(caller, hyper::upgrade::on(&mut response), is_websocket, call));
+            return response.map(|_| Reply::Own(axum::body::Body::empty()));
+        }
+        response.map(|body| {
+            let body = CallBody::new(body, connection, self.progress, call);
+            if self.caller_speaks_http2 && !body.is_end_stream() { relay::relay(body) } else { Reply::Call(body) }
+        })
+    }
+
+    fn fail(&self, mut call: OpenCall, failure: &Failure) -> Response<Reply> {
+        (call.status, call.outcome) = (failure.status().0.as_u16(), failure.outcome());
+        let mut response = failure.response(Some(&self.route), self.is_grpc);
+        self.id.as_ref().inspect(|id| id.mark_reply(response.headers_mut()));
+        response
+    }
+}
+
+/// Sends the call and waits for the head of its answer, until the instance or the caller has taken too long.
+async fn exchange(
+    mut call: OpenCall,
+    upstream: Arc<Upstream>,
+    request: Box<Request<Upload>>,
+    progress: Option<Arc<Progress>>,
+    patience: Span,
+) -> (OpenCall, Result<Answer, SendError>) {
+    let (began, limit) = (Instant::now(), call.route.settings.response_timeout);
+    let deadline = progress::after(began, limit);
+    let stage = || progress.as_ref().map_or(Stage::Moving, |progress| progress.stage());
+    let mut sending = pin!(upstream.send(request));
+    let mut look_at = if progress.is_some() { deadline.min(progress::after(began, patience)) } else { deadline };
+    let failure = loop {
+        tokio::select! {
+            biased;
+            sent = &mut sending => match sent {
+                Err(SendError::Failed(_)) if stage() == Stage::Broken => break Failure::BadUpload,
+                sent => return (call, sent),
+            },
+            () = sleep_until(look_at) => {}
+        }
+        let now = Instant::now();
+        let waiting = progress.as_ref().filter(|_| stage() == Stage::AwaitingCaller);
+        look_at = deadline.min(progress::after(waiting.map_or(now, |progress| progress.last().max(began)), patience));
+        if look_at <= now {
+            call.timed_out = waiting.is_none();
+            break if waiting.is_some() { Failure::SlowCaller } else { Failure::ResponseDeadline(limit) };
+        }
+    };
+    (call, Err(SendError::Failed(failure)))
+}

@@ -1,0 +1,54 @@
+//! One call from its arrival to its last byte. However it ends, it is counted and recorded once.
+
+use std::sync::Arc;
+
+use preheat_core::{Span, Time};
+use preheat_storage::{Call, Outcome};
+
+use crate::function::Permit;
+use crate::routes::Route;
+
+/// What nginx logs when a caller leaves before there is an answer.
+const CALLER_LEFT: u16 = 499;
+
+pub(crate) struct OpenCall {
+    pub(super) route: Arc<Route>,
+    arrived: Time,
+    pub(super) permit: Option<Permit>,
+    pub(super) status: u16,
+    pub(super) outcome: Outcome,
+    /// Whether its instance missed the response deadline.
+    pub(super) timed_out: bool,
+}
+
+impl OpenCall {
+    pub(super) fn new(route: Arc<Route>) -> Self {
+        let arrived = route.function.shared.clock.now();
+        Self { route, arrived, permit: None, status: CALLER_LEFT, outcome: Outcome::Abandoned, timed_out: false }
+    }
+
+    pub(super) fn start_wait(&self) -> Span {
+        self.permit.as_ref().and_then(Permit::lease).map_or(Span::ZERO, |lease| lease.start_wait)
+    }
+}
+
+impl Drop for OpenCall {
+    fn drop(&mut self) {
+        let function = &self.route.function;
+        let lease = self.permit.as_mut().and_then(Permit::take_lease);
+        let dispatched = lease.as_ref().map(|lease| lease.dispatched);
+        let cold_start = lease.as_ref().is_some_and(|lease| lease.cold_wait > Span::ZERO);
+        let instance = lease.as_ref().map(|lease| lease.instance.number());
+        let call = function.end_call(lease, self.timed_out, |now| Call {
+            function: function.name.clone(),
+            arrived: self.arrived,
+            wait: dispatched.unwrap_or(now) - self.arrived,
+            duration: now - dispatched.unwrap_or(now),
+            status: self.status,
+            outcome: self.outcome,
+            cold_start,
+            instance,
+        });
+        function.shared.recorder.record_call(call);
+    }
+}

@@ -1,0 +1,34 @@
+//! Frees the instance of an HTTP/2 caller that has stopped reading.
+//!
+//! Such a caller closes only its stream's window, so the socket shows nothing, and the server stops asking
+//! the body for more. The deadline therefore needs a task of its own.
+
+use axum::BoxError;
+use futures_util::stream;
+use http_body_util::{BodyExt, StreamBody};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use super::reply::{CallBody, Reply};
+
+pub(super) fn relay(mut body: CallBody) -> Reply {
+    let patience = body.call.route.function.shared.routes().rules.limits.client_timeout.into();
+    let (frames, mut relayed) = mpsc::channel(2);
+    tokio::spawn(async move {
+        loop {
+            let frame = tokio::select! {
+                biased;
+                frame = body.frame() => frame,
+                () = frames.closed() => return,
+            };
+            let is_last = !matches!(frame, Some(Ok(_)));
+            if !matches!(timeout(patience, frames.send(frame)).await, Ok(Ok(()))) || is_last {
+                return;
+            }
+        }
+    });
+    // The end is sent as a message, so that a relay that gave up is not taken for it.
+    let gave_up = || Some(Err(BoxError::from("the caller read nothing for its client_timeout")));
+    let relayed = stream::poll_fn(move |context| relayed.poll_recv(context).map(|frame| frame.unwrap_or_else(gave_up)));
+    Reply::Own(axum::body::Body::new(StreamBody::new(relayed)))
+}

@@ -1,0 +1,87 @@
+//! Which function a name or a host stands for. A table is never changed, only replaced.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use hyper::header::HeaderValue;
+use preheat_core::Settings;
+use serde::Deserialize;
+
+use crate::function::Function;
+use crate::{Front, Rules, without_namespace};
+
+#[derive(Default)]
+pub(crate) struct Routes {
+    /// In order of name.
+    pub(crate) all: Vec<Arc<Route>>,
+    by_name: HashMap<Arc<str>, Arc<Route>>,
+    by_host: HashMap<String, Arc<Route>>,
+    /// Removed, with instances or calls that may not have ended.
+    pub(crate) leaving: Vec<Arc<Function>>,
+    /// Until then a name that is not listed may still exist.
+    pub(crate) is_complete: bool,
+    pub(crate) rules: Rules,
+}
+
+pub(crate) struct Route {
+    pub(crate) function: Arc<Function>,
+    pub(crate) settings: Settings,
+    pub(crate) front: Arc<Front>,
+    /// `/function/NAME`.
+    pub(crate) prefix: Option<HeaderValue>,
+}
+
+impl Routes {
+    pub(crate) fn new(mut all: Vec<Arc<Route>>, leaving: Vec<Arc<Function>>, rules: Rules, is_complete: bool) -> Self {
+        all.sort_by(|one, other| one.function.name.cmp(&other.function.name));
+        let by_name = all.iter().map(|route| (route.function.name.clone(), route.clone())).collect();
+        let by_host =
+            all.iter().flat_map(|route| route.front.hosts.iter().map(|host| (host.0.clone(), route.clone()))).collect();
+        Self { all, by_name, by_host, leaving, is_complete, rules }
+    }
+
+    pub(crate) fn functions(&self) -> impl Iterator<Item = &Arc<Function>> {
+        self.all.iter().map(|route| &route.function)
+    }
+
+    pub(crate) fn named(&self, name: &str) -> Option<&Arc<Route>> {
+        self.by_name.get(without_namespace(name))
+    }
+
+    pub(crate) fn has_hosts(&self) -> bool {
+        !self.by_host.is_empty()
+    }
+
+    /// An exact name comes before a wildcard, which stands for one label.
+    pub(crate) fn hosted(&self, authority: &str) -> Option<&Arc<Route>> {
+        let host = authority.split(':').next()?.trim_end_matches('.').to_ascii_lowercase();
+        self.by_host.get(&host).or_else(|| self.by_host.get(&format!("*.{}", host.split_once('.')?.1)))
+    }
+}
+
+/// `shop.example` or `*.shop.example`, in lower case.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(try_from = "String")]
+pub struct HostName(String);
+
+impl TryFrom<String> for HostName {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let name = text.trim_end_matches('.').to_ascii_lowercase();
+        let is_label =
+            |label: &str| !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        if name.strip_prefix("*.").unwrap_or(&name).split('.').all(is_label) {
+            Ok(Self(name))
+        } else {
+            Err(format!(r#"expected a host name with no port, such as "shop.example" or "*.example", found {text:?}"#))
+        }
+    }
+}
+
+impl fmt::Display for HostName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

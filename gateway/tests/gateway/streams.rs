@@ -1,0 +1,102 @@
+//! Bodies that take their time, and callers who do.
+
+use std::convert::Infallible;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::extract::Request;
+use futures_util::{StreamExt, stream};
+use http_body_util::{BodyExt, Channel};
+use preheat_core::{Settings, Span};
+use preheat_gateway::{Front, Limits, Rules};
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+
+use crate::rig::*;
+
+fn impatient() -> Rules {
+    Rules { limits: Limits { client_timeout: Span::SECOND, ..Limits::default() }, ..Rules::default() }
+}
+
+#[tokio::test]
+async fn case_14_events_and_chunks_arrive_piece_by_piece_whatever_is_accepted() {
+    // The instance makes each piece only once the caller has the one before.
+    static ASKED: Semaphore = Semaphore::const_new(0);
+    let app = Router::new().fallback(async |request: Request| {
+        let pieces = stream::iter(0..3).then(async |number| {
+            ASKED.acquire().await.unwrap().forget();
+            Ok::<_, Infallible>(format!("data: {number}\n\n"))
+        });
+        ([("content-type", request.uri().query().unwrap().to_owned())], Body::from_stream(pieces))
+    });
+    let rig = Rig::with(app, Settings::default(), Front::default(), Rules::default()).await;
+    let mut http2 = http2_over(TcpStream::connect(rig.address).await.unwrap()).await;
+    for kind in ["text/event-stream", "text/plain"] {
+        for accept in ["text/event-stream", "*/*", "application/json"] {
+            for is_http2 in [false, true] {
+                let request = Request::get(format!("http://x/function/f0?{kind}")).header("accept", accept);
+                let request = request.body(Body::empty()).unwrap();
+                let response = if is_http2 {
+                    http2.send_request(request).await.unwrap()
+                } else {
+                    send(rig.address, request).await
+                };
+                let mut body = response.into_body();
+                for number in 0..3 {
+                    ASKED.add_permits(1);
+                    assert_eq!(
+                        body.frame().await.unwrap().unwrap().into_data().unwrap(),
+                        format!("data: {number}\n\n")
+                    );
+                }
+                assert_eq!(body.collect().await.unwrap().to_bytes(), "");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_reply_is_cut_once_both_directions_have_been_silent_for_the_stream_timeout() {
+    let app = Router::new().fallback(async |request: Request| {
+        tokio::spawn(request.into_body().collect());
+        Body::from_stream(stream::pending::<Result<Bytes, Infallible>>())
+    });
+    let settings = Settings { stream_timeout: Span::SECOND, response_timeout: Span::SECOND, ..Settings::default() };
+    let rig = Rig::with(app, settings, Front::default(), Rules::default()).await;
+    let (mut upload, body) = Channel::<Bytes, Infallible>::new(1);
+    let reply =
+        tokio::spawn(send(rig.address, Request::post("/function/f0").body(Body::new(body)).unwrap()).await.collect());
+    for _ in 0..25 {
+        upload.send_data("more".into()).await.unwrap();
+        sleep(Duration::from_millis(100)).await;
+    }
+    assert!(!reply.is_finished());
+    assert!(reply.await.unwrap().is_err());
+    rig.until_running(0).await;
+    assert_eq!(rig.metric(r#"preheat_call_errors_total{function="f0",reason="stream-deadline"}"#).await, 1.0);
+}
+
+#[tokio::test]
+async fn a_caller_who_stalls_is_cut_off_and_its_instance_is_not_blamed() {
+    let rig = Rig::with(echo_after(0), Settings::default(), Front::default(), impatient()).await;
+    assert_eq!(raw(rig.address, "").await, "");
+    assert!(!raw(rig.address, "GET /function/f0 HTTP/1.1\r\nHost:").await.contains("200"));
+    let reply = raw(rig.address, "POST /function/f0 HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\npart").await;
+    assert!(reply.starts_with("HTTP/1.1 408") && reply.contains("slow-caller"), "{reply}");
+    assert_eq!(get(rig.address, "/function/f0").await.headers["x-instance"], "1");
+}
+
+#[tokio::test]
+async fn a_caller_who_reads_nothing_loses_its_instance_in_either_http_version() {
+    let endless = async || Body::from_stream(stream::repeat(Ok::<_, Infallible>(Bytes::from_static(&[0; 1 << 16]))));
+    let rig = Rig::with(Router::new().fallback(endless), Settings::default(), Front::default(), impatient()).await;
+    let _http1 = call_without_reading(rig.address).await;
+    let mut http2 = http2_over(TcpStream::connect(rig.address).await.unwrap()).await;
+    let unread = http2.send_request(Request::get("http://x/function/f0").body(Body::empty()).unwrap()).await.unwrap();
+    eventually("both calls", async || rig.seen.calls.load(SeqCst) == 2).await;
+    rig.until_running(0).await;
+    assert!(unread.collect().await.is_err());
+}

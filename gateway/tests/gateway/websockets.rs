@@ -1,0 +1,115 @@
+//! WebSockets, with tungstenite at both ends.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::extract::Request;
+use futures_util::{SinkExt, StreamExt};
+use hyper::StatusCode;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use preheat_core::{Settings, Span};
+use preheat_gateway::{Definition, Rules};
+use tokio::net::TcpStream;
+use tokio::time::sleep;
+use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
+use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role};
+use tokio_tungstenite::{WebSocketStream, client_async};
+
+use crate::rig::*;
+
+type Socket = WebSocketStream<TcpStream>;
+/// The close codes that instances were sent.
+type Codes = Arc<Mutex<Vec<u16>>>;
+
+fn closing(code: u16) -> Message {
+    Message::Close(Some(CloseFrame { code: code.into(), reason: "".into() }))
+}
+
+/// Answers each message with its version, but `close` with a close and `flood` with messages without end.
+fn deploy(rig: &Rig, version: u64, settings: Settings, codes: &Codes) {
+    let codes = codes.clone();
+    let app = Router::new().fallback(async move |mut request: Request| {
+        let accept = derive_accept_key(request.headers()["sec-websocket-key"].as_bytes());
+        tokio::spawn(async move {
+            let stream = TokioIo::new(hyper::upgrade::on(&mut request).await.unwrap());
+            let mut socket = WebSocketStream::from_raw_socket(stream, Role::Server, None).await;
+            while let Some(Ok(message)) = socket.next().await {
+                match message {
+                    Message::Close(frame) => codes.lock().push(frame.unwrap().code.into()),
+                    Message::Text(text) if text == "close" => socket.send(closing(4001)).await.unwrap(),
+                    Message::Text(text) if text == "flood" => {
+                        while socket.send(vec![0x88; 100_001].into()).await.is_ok() {}
+                    }
+                    _ => socket.send(version.to_string().into()).await.unwrap(),
+                }
+            }
+        });
+        let headers = [("upgrade", "websocket"), ("connection", "upgrade"), ("sec-websocket-accept", &accept)];
+        (StatusCode::SWITCHING_PROTOCOLS, headers.map(|(name, value)| (name, value.to_owned())))
+    });
+    let script = Script { app, start_time: Duration::from_millis(100), ..Script::default() };
+    rig.control.apply(vec![Definition { settings, ..rig.define(0, script, version) }], Rules::default(), true);
+}
+
+async fn open(rig: &Rig) -> Socket {
+    client_async("ws://x/function/f0/chat", TcpStream::connect(rig.address).await.unwrap()).await.unwrap().0
+}
+
+async fn ask(socket: &mut Socket, text: &str) -> Message {
+    socket.send(text.into()).await.unwrap();
+    socket.next().await.unwrap().unwrap()
+}
+
+/// It must end with a whole closing handshake, and with no broken frame before that.
+async fn close_code(socket: Socket) -> Message {
+    socket.map(Result::unwrap).fold(None, async |_, message| Some(message)).await.unwrap()
+}
+
+#[tokio::test]
+async fn case_15_a_socket_wakes_a_function_outlives_the_response_timeout_and_passes_close_codes() {
+    let (rig, codes) = (Rig::empty().await, Codes::default());
+    let settings = Settings { response_timeout: Span::SECOND, idle: Span::from_millis(200), ..Settings::default() };
+    deploy(&rig, 1, settings, &codes);
+    let (mut one, mut other) = (open(&rig).await, open(&rig).await);
+    sleep(Duration::from_secs(2)).await;
+    assert_eq!(ask(&mut one, "hello").await, "1".into());
+    assert_eq!(ask(&mut other, "close").await, closing(4001));
+    one.send(closing(4002)).await.unwrap();
+    assert_eq!(close_code(one).await, closing(4002));
+    assert!(codes.lock().contains(&4002));
+    drop(other);
+    rig.until_running(0).await;
+}
+
+#[tokio::test]
+async fn case_15_a_redeploy_sends_new_sockets_to_the_new_version_and_closes_old_ones_at_the_drain_deadline() {
+    let (rig, codes) = (Rig::empty().await, Codes::default());
+    let settings = Settings { concurrency: 0, drain_timeout: Span::from_secs(2), ..Settings::default() };
+    deploy(&rig, 1, settings.clone(), &codes);
+    let (mut quiet, mut flooded) = (open(&rig).await, open(&rig).await);
+    let redeployed = Instant::now();
+    deploy(&rig, 2, settings, &codes);
+    eventually("the old instance draining", async || rig.control.standing("f0").unwrap().pool.leaving == 1).await;
+    assert_eq!(ask(&mut open(&rig).await, "hello").await, "2".into());
+    assert_eq!(ask(&mut quiet, "hello").await, "1".into());
+
+    ask(&mut flooded, "flood").await;
+    assert_eq!(tokio::join!(close_code(quiet), close_code(flooded)), (closing(1001), closing(1001)));
+    assert!(redeployed.elapsed() >= Duration::from_secs(2));
+    eventually("the goodbye at the instance", async || *codes.lock() == [1001]).await;
+}
+
+#[tokio::test]
+async fn a_silent_socket_and_one_of_a_stopping_gateway_are_closed_in_good_order() {
+    let (rig, codes) = (Rig::empty().await, Codes::default());
+    deploy(&rig, 1, Settings { stream_timeout: Span::from_millis(300), ..Settings::default() }, &codes);
+    assert_eq!(close_code(open(&rig).await).await, closing(1001));
+    deploy(&rig, 1, Settings { drain_timeout: Span::from_millis(300), ..Settings::default() }, &codes);
+    let socket = open(&rig).await;
+    rig.stop.cancel();
+    assert_eq!(close_code(socket).await, closing(1001));
+    rig.serving.await.unwrap();
+}

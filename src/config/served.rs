@@ -1,0 +1,126 @@
+//! The part of the config that only the gateway reads, and reads again at a reload. It opens secrets and keys.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use ipnet::IpNet;
+use preheat_backends::{DockerOptions, Login, Runtime};
+use preheat_console::{Configured, Declared};
+use preheat_core::{Settings, Span};
+use preheat_gateway::{CertificateFiles, Front, Rules};
+use serde::Deserialize;
+
+use super::File;
+use super::function::{FunctionTable, Tables, read_secret};
+use super::runtime::check_network;
+use super::source::Source;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct DockerTable {
+    host: Option<String>,
+    network: Option<String>,
+    publish_ports: bool,
+    keep_on_exit: bool,
+    registries: BTreeMap<String, LoginTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `username` and `password_file`")]
+struct LoginTable {
+    username: String,
+    password_file: PathBuf,
+}
+
+pub(super) fn configured(file: &File, source: &Source) -> Result<Configured> {
+    let nothing = FunctionTable::default();
+    let defaults = Tables { own: &file.defaults, defaults: &nothing, place: &["defaults"], source };
+    let (settings, Front { token, rate_limit, .. }) = (defaults.settings()?, defaults.front()?);
+    let declare = |(name, own): (&String, &FunctionTable)| {
+        Tables { own, defaults: &file.defaults, place: &["functions", name], source }.declare(name)
+    };
+    let functions = file.functions.iter().map(declare).collect::<Result<Vec<_>>>()?;
+    check_nothing_is_shared(&functions, source)?;
+    Ok(Configured {
+        functions,
+        deployed_settings: Settings { concurrency: file.defaults.concurrency.unwrap_or(0), ..settings },
+        deployed_front: Front { token, rate_limit, ..Front::default() },
+        rules: rules(file, source)?,
+        docker: docker(&file.docker, source)?,
+    })
+}
+
+fn check_nothing_is_shared(functions: &[Declared], source: &Source) -> Result<()> {
+    let mut owners = HashMap::new();
+    for Declared { name, front, runtime, .. } in functions {
+        let container = if let Runtime::Container(container) = runtime { Some(container.name.clone()) } else { None };
+        let hosts = front.hosts.iter().map(|host| ("hosts", host.to_string()));
+        for (key, value) in hosts.chain(container.map(|container| ("container", container))) {
+            if let Some(other) = owners.insert((key, value.clone()), name).filter(|other| *other != name) {
+                return Err(source.error(&["functions", name, key], format_args!("{value} belongs to {other} already")));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn rules(file: &File, source: &Source) -> Result<Rules> {
+    let (limits, asynchronous) = (file.limits, file.r#async.clone());
+    for (key, value, range) in [
+        (["limits", "connections"], limits.connections, 1..=u32::MAX),
+        (["limits", "header_kb"], limits.header_kb, 1..=1024),
+        (["async", "body_kb"], asynchronous.body_kb, 1..=16 * 1024),
+        (["async", "backlog"], asynchronous.backlog, 1..=1_000_000),
+        (["async", "parallel"], asynchronous.parallel, 1..=128),
+        (["async", "attempts"], asynchronous.attempts, 1..=10_000),
+    ] {
+        if !range.contains(&value) {
+            return Err(
+                source.error(&key, format_args!("expected {} to {}, found {value}", range.start(), range.end()))
+            );
+        }
+    }
+    if !(Span::from_millis(100)..=Span::DAY).contains(&limits.client_timeout) {
+        return Err(source.error(&["limits", "client_timeout"], "expected 100ms to 1d"));
+    }
+
+    let range = |text: &String| {
+        let expected = || format!(r#"expected an address or a range, such as "10.0.0.0/8", found {text:?}"#);
+        let parsed = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        parsed.map_err(|_| source.error(&["trusted_proxies"], expected()))
+    };
+    let trusted_proxies = file.trusted_proxies.iter().map(range).collect::<Result<_>>()?;
+
+    let from_folder = |files: &CertificateFiles| CertificateFiles {
+        certificate: source.folder().join(&files.certificate),
+        key: source.folder().join(&files.key),
+    };
+    let certificates: Vec<_> = file.tls.iter().flat_map(|tls| &tls.certificates).map(from_folder).collect();
+    let error = |cause: String| source.error(&["tls", "certificates"], cause);
+    if file.tls.is_some() && certificates.is_empty() {
+        return Err(error(r#"expected at least one, such as [{ certificate = "chain.pem", key = "key.pem" }]"#.into()));
+    }
+    certificates.iter().try_for_each(CertificateFiles::check).map_err(|cause| error(format!("{cause:#}")))?;
+    Ok(Rules { trusted_proxies, limits, asynchronous, certificates })
+}
+
+fn docker(table: &DockerTable, source: &Source) -> Result<DockerOptions> {
+    let DockerTable { host, network, publish_ports, keep_on_exit, registries } = table;
+    if host.as_ref().is_some_and(|host| !host.starts_with("unix://") && !host.starts_with("tcp://")) {
+        return Err(source.error(&["docker", "host"], r#"expected "unix://PATH" or "tcp://HOST:PORT""#));
+    }
+    network
+        .iter()
+        .try_for_each(|name| check_network(name))
+        .map_err(|cause| source.error(&["docker", "network"], cause))?;
+    let login = |(registry, LoginTable { username, password_file }): (&String, &LoginTable)| {
+        let error = |cause: String| source.error(&["docker", "registries", registry, "password_file"], cause);
+        let password = read_secret(&source.folder().join(password_file)).map_err(error)?;
+        Ok((registry.to_ascii_lowercase(), Login { username: username.clone(), password }))
+    };
+    let logins = registries.iter().map(login).collect::<Result<_>>()?;
+    let (host, network) = (host.clone(), network.clone());
+    Ok(DockerOptions { host, network, publish_ports: *publish_ports, keep_on_exit: *keep_on_exit, logins })
+}

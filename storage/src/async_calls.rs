@@ -1,0 +1,190 @@
+//! The `async_calls` table: a queue whose calls are leased, so that a gateway that dies loses none.
+
+use std::collections::HashMap;
+
+use preheat_core::Time;
+use sqlx::Row;
+use sqlx::any::AnyRow;
+
+use crate::sql::{Statement, instant, to_count, to_time};
+use crate::{Result, Store};
+
+/// A call that was accepted for later.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AsyncCall {
+    /// Names it in the table. Ids rise in order of acceptance.
+    pub id: i64,
+    /// The function's name.
+    pub function: String,
+    /// What its caller knows it by, which need not be unique.
+    pub call_id: String,
+    /// When it was accepted.
+    pub accepted: Time,
+    /// Failed attempts at its present step.
+    pub attempts: u32,
+    /// Why the last of them failed.
+    pub failure: Option<String>,
+    /// Where its reply goes.
+    pub callback: Option<String>,
+    /// What the function gets.
+    pub request: Message,
+    /// What the function answered, once only the callback is left to do.
+    pub reply: Option<Message>,
+}
+
+/// A request or a reply.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Message {
+    /// All but the body, as JSON.
+    pub head: String,
+    /// The body.
+    pub body: Vec<u8>,
+}
+
+/// A call that has been given up on, without its content.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeadLetter {
+    /// Names it in the table.
+    pub id: i64,
+    /// The function's name.
+    pub function: String,
+    /// What its caller knows it by.
+    pub call_id: String,
+    /// When it was accepted.
+    pub accepted: Time,
+    /// Why it was given up on.
+    pub failure: String,
+}
+
+impl Store {
+    /// Stores the calls whose functions have fewer than `backlog` waiting, and tells of each whether it did.
+    pub async fn add_async_calls(&self, calls: &[AsyncCall], backlog: u32) -> Result<Vec<bool>> {
+        const WAITING: &str = "SELECT COUNT(*) FROM async_calls WHERE function = $1 AND due_us IS NOT NULL";
+        const ADD: &str = "INSERT INTO async_calls \
+            (id, function, call_id, accepted_us, due_us, attempts, callback, request, request_body) \
+            VALUES ($1, $2, $3, $4, $4, 0, $5, $6, $7)";
+        self.durably(async |pool| {
+            // Before the transaction: SQLite fails one that reads and then finds another writer at work.
+            let mut waiting: HashMap<&str, i64> = calls.iter().map(|call| (&*call.function, 0)).collect();
+            for (function, count) in &mut waiting {
+                *count = sqlx::query_scalar(WAITING).bind(*function).fetch_one(pool).await?;
+            }
+            let (mut transaction, mut stored) = (pool.begin().await?, Vec::new());
+            for AsyncCall { id, function, call_id, accepted, callback, request, .. } in calls {
+                let count = waiting.entry(function).or_default();
+                *count += 1;
+                stored.push(*count <= backlog.into());
+                if *count <= backlog.into() {
+                    let add = sqlx::query(ADD).bind(id).bind(function).bind(call_id).bind(instant(*accepted));
+                    let add = add.bind(callback.as_deref()).bind(&request.head).bind(&request.body[..]);
+                    add.execute(&mut *transaction).await?;
+                }
+            }
+            transaction.commit().await?;
+            Ok(stored)
+        })
+        .await
+    }
+
+    /// The functions that have a call due.
+    pub async fn functions_with_async_calls(&self, now: Time) -> Result<Vec<String>> {
+        let due = sqlx::query_scalar("SELECT DISTINCT function FROM async_calls WHERE due_us <= $1").bind(instant(now));
+        self.with(async |pool| Ok(due.fetch_all(pool).await?)).await
+    }
+
+    /// Takes up to `limit` of a function's due calls. They are due again at `until`.
+    pub async fn lease_async_calls(
+        &self,
+        function: &str,
+        now: Time,
+        until: Time,
+        limit: u32,
+    ) -> Result<Vec<AsyncCall>> {
+        const LEASE: &str = "UPDATE async_calls SET due_us = $1 WHERE due_us <= $2 AND id IN (\
+            SELECT id FROM async_calls WHERE function = $3 AND due_us <= $2 ORDER BY due_us LIMIT $4) \
+            RETURNING id, function, call_id, accepted_us, attempts, failure, callback, \
+            request, request_body, reply, reply_body";
+        let lease = sqlx::query(LEASE).bind(instant(until)).bind(instant(now)).bind(function).bind(i64::from(limit));
+        self.with(async |pool| lease.fetch_all(pool).await?.iter().map(read_call).collect()).await
+    }
+
+    /// Extends leases.
+    pub async fn renew_async_calls(&self, ids: &[i64], until: Time) -> Result<()> {
+        self.with(async |pool| {
+            let mut transaction = pool.begin().await?;
+            for id in ids {
+                let renew = sqlx::query("UPDATE async_calls SET due_us = $1 WHERE id = $2 AND due_us IS NOT NULL");
+                renew.bind(instant(until)).bind(id).execute(&mut *transaction).await?;
+            }
+            Ok(transaction.commit().await?)
+        })
+        .await
+    }
+
+    /// Stores how far a call has got, and when it is next due. Without a time it becomes a dead letter.
+    pub async fn put_async_call_back(&self, call: &AsyncCall, due: Option<Time>) -> Result<()> {
+        const PUT: &str = "UPDATE async_calls \
+            SET due_us = $1, attempts = $2, failure = $3, reply = $4, reply_body = $5 WHERE id = $6";
+        let (head, body) = call.reply.as_ref().map(|reply| (&*reply.head, &*reply.body)).unzip();
+        let put = sqlx::query(PUT).bind(due.map(instant)).bind(i64::from(call.attempts)).bind(call.failure.as_deref());
+        self.changes_a_row(put.bind(head).bind(body).bind(call.id)).await.map(drop)
+    }
+
+    /// Forgets a call that is done.
+    pub async fn remove_async_call(&self, id: i64) -> Result<()> {
+        self.changes_a_row(sqlx::query("DELETE FROM async_calls WHERE id = $1").bind(id)).await.map(drop)
+    }
+
+    /// Up to `limit` dead letters with ids above `after`, oldest first.
+    pub async fn dead_letters(&self, after: i64, limit: u32) -> Result<Vec<DeadLetter>> {
+        const DEAD: &str = "SELECT id, function, call_id, accepted_us, COALESCE(failure, '') FROM async_calls \
+            WHERE due_us IS NULL AND id > $1 ORDER BY id LIMIT $2";
+        let decode = |(id, function, call_id, accepted, failure): (i64, String, String, i64, String)| DeadLetter {
+            id,
+            function,
+            call_id,
+            accepted: to_time(accepted),
+            failure,
+        };
+        let dead = sqlx::query_as(DEAD).bind(after).bind(i64::from(limit));
+        self.with(async |pool| Ok(dead.fetch_all(pool).await?.into_iter().map(decode).collect())).await
+    }
+
+    /// Gives a dead letter all its attempts again. Returns whether there was one.
+    pub async fn revive_dead_letter(&self, id: i64) -> Result<bool> {
+        const REVIVE: &str =
+            "UPDATE async_calls SET due_us = 0, attempts = 0, failure = NULL WHERE id = $1 AND due_us IS NULL";
+        self.changes_a_row(sqlx::query(REVIVE).bind(id)).await
+    }
+
+    /// Returns whether there was one.
+    pub async fn remove_dead_letter(&self, id: i64) -> Result<bool> {
+        self.changes_a_row(sqlx::query("DELETE FROM async_calls WHERE id = $1 AND due_us IS NULL").bind(id)).await
+    }
+
+    /// Forgets some of the dead letters that were accepted before this.
+    pub async fn expire_dead_letters(&self, before: Time) -> Result<()> {
+        const EXPIRE: &str = "DELETE FROM async_calls WHERE id IN (\
+            SELECT id FROM async_calls WHERE due_us IS NULL AND accepted_us < $1 LIMIT 1000)";
+        self.changes_a_row(sqlx::query(EXPIRE).bind(instant(before))).await.map(drop)
+    }
+
+    async fn changes_a_row(&self, statement: Statement<'_>) -> Result<bool> {
+        self.with(async |pool| Ok(statement.execute(pool).await?.rows_affected() > 0)).await
+    }
+}
+
+fn read_call(row: &AnyRow) -> Result<AsyncCall> {
+    let reply = row.try_get::<Option<String>, _>(9)?.zip(row.try_get::<Option<Vec<u8>>, _>(10)?);
+    Ok(AsyncCall {
+        id: row.try_get(0)?,
+        function: row.try_get(1)?,
+        call_id: row.try_get(2)?,
+        accepted: to_time(row.try_get(3)?),
+        attempts: to_count(row.try_get(4)?),
+        failure: row.try_get(5)?,
+        callback: row.try_get(6)?,
+        request: Message { head: row.try_get(7)?, body: row.try_get(8)? },
+        reply: reply.map(|(head, body)| Message { head, body }),
+    })
+}
