@@ -35,11 +35,14 @@ pub struct Console {
 impl Console {
     /// Gives the gateway its functions. The credentials in `state_folder` are made if they are not there.
     pub async fn start(configured: Configured, state_folder: PathBuf, control: Control, store: Store) -> Self {
-        let secured =
-            StateFolder::open(state_folder).and_then(|folder| Ok((Credentials::open(&folder)?, Vault::open(&folder)?)));
-        let secured = secured.inspect_err(|error| tracing::warn!("the management API is closed: {error:#}"));
-        let (credentials, vault) = secured.ok().unzip();
-        let backends = Backends::new(store.database().to_string(), configured.docker.clone());
+        let folder = StateFolder::new(state_folder);
+        let credentials = Credentials::open(&folder)
+            .inspect_err(|error| tracing::warn!("the management API is closed: {error:#}"))
+            .ok();
+        let vault =
+            Vault::open(&folder).inspect_err(|error| tracing::warn!("stored secrets cannot be used: {error:#}")).ok();
+        let owner = folder.identity().unwrap_or_else(|_| store.database().to_string());
+        let backends = Backends::new(owner, configured.docker.clone());
         let catalog = Catalog::start(configured, backends, vault, control.clone(), store.clone()).await;
         Self { catalog, credentials: credentials.map(Arc::new), control, store }
     }

@@ -10,10 +10,24 @@ use anyhow::{Context, Result};
 pub(crate) struct StateFolder(PathBuf);
 
 impl StateFolder {
-    pub(crate) fn open(path: PathBuf) -> Result<Self> {
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);
-        made.with_context(|| format!("cannot make {}; set `state_folder` to one that can be written", path.display()))?;
-        Ok(Self(path))
+    /// It is made when something is first written.
+    pub(crate) fn new(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    /// Names this gateway from run to run. The path tells copies of a folder apart, and the random part
+    /// folders of one path in different containers.
+    pub(crate) fn identity(&self) -> Result<String> {
+        let id = self.read_or_write("id", || format!("{:016x}", rand::random::<u64>()))?;
+        Ok(format!("{id} {}", self.0.canonicalize()?.display()))
+    }
+
+    pub(crate) fn read_or_write(&self, name: &str, make: impl FnOnce() -> String) -> Result<String> {
+        if let Some(text) = self.read(name)? {
+            return Ok(text);
+        }
+        let text = make();
+        self.write(name, &text).map(|()| text)
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -32,6 +46,7 @@ impl StateFolder {
     /// Whole or not at all, and on the disk when it returns.
     pub(crate) fn write(&self, name: &str, text: &str) -> Result<()> {
         let write = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
             let draft = self.path(&format!(".{name}.{:x}", rand::random::<u64>()));
             let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
             writeln!(file, "{text}")?;
@@ -39,6 +54,6 @@ impl StateFolder {
             fs::rename(draft, self.path(name))?;
             File::open(&self.0)?.sync_all()
         };
-        write().with_context(|| format!("cannot write {}", self.path(name).display()))
+        write().with_context(|| format!("cannot write {} (see `state_folder`)", self.path(name).display()))
     }
 }

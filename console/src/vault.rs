@@ -16,10 +16,8 @@ pub(crate) struct Vault(LessSafeKey);
 
 impl Vault {
     pub(crate) fn open(folder: &StateFolder) -> Result<Self> {
-        if folder.read(KEY_FILE)?.is_none() {
-            folder.write(KEY_FILE, &BASE64_STANDARD.encode(rand::random::<[u8; 32]>()))?;
-        }
-        let bytes = folder.read(KEY_FILE)?.and_then(|text| BASE64_STANDARD.decode(text).ok());
+        let text = folder.read_or_write(KEY_FILE, || BASE64_STANDARD.encode(rand::random::<[u8; 32]>()))?;
+        let bytes = BASE64_STANDARD.decode(text).ok();
         let key = bytes.and_then(|bytes| UnboundKey::new(&CHACHA20_POLY1305, &bytes).ok());
         Ok(Self(LessSafeKey::new(key.with_context(|| format!("{} is damaged", folder.path(KEY_FILE).display()))?)))
     }

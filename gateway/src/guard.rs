@@ -76,8 +76,11 @@ impl RateLimit {
     }
 }
 
-/// For each function, or each caller of one, when its calls so far will have been paid off.
-pub(crate) struct RateLimiter(Cache<(Arc<str>, Option<IpAddr>), Arc<AtomicU64>>);
+/// For each account, when its calls so far will have been paid off.
+pub(crate) struct RateLimiter(Cache<Account, Arc<AtomicU64>>);
+
+/// A function or one caller of it, with the limit, so that a debt does not outlast a change of that.
+type Account = (Arc<str>, Option<IpAddr>, [Span; 2]);
 
 impl RateLimiter {
     pub(crate) fn new() -> Self {
@@ -89,7 +92,10 @@ impl RateLimiter {
     fn admit(&self, function: &Arc<str>, caller: IpAddr, limit: RateLimit, now: Time) -> Result<(), Span> {
         let interval = Span::from_secs_f64(1.0 / limit.per_second);
         let credit = interval * limit.burst.map_or(limit.per_second.ceil() as u64, u64::from);
-        let paid_off = self.0.get_with((function.clone(), limit.per_caller.then(|| subscriber(caller))), Arc::default);
+        let paid_off = self.0.get_with(
+            (function.clone(), limit.per_caller.then(|| subscriber(caller)), [interval, credit]),
+            Arc::default,
+        );
         let with_this_call = |micros: u64| Time::from_micros(micros).max(now) + interval;
         let updated = paid_off.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |micros| {
             (with_this_call(micros) - now <= credit).then(|| with_this_call(micros).as_micros())

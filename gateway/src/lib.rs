@@ -165,7 +165,7 @@ impl Gateway {
         shared.draining.cancel();
         let routes = shared.routes();
         let functions: Vec<_> = routes.functions().chain(&routes.leaving).cloned().collect();
-        let drain = routes.all.iter().map(|route| route.settings.drain_timeout).max().unwrap_or(Span::SECOND);
+        let drain = functions.iter().map(|function| function.drain_timeout()).max().unwrap_or(Span::SECOND);
         let calls_ended = || until_all(&functions, |function| function.status().running == 0);
         let drained = async {
             let _ = tokio::join!(&mut serving, &mut delivering);

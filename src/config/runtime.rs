@@ -121,6 +121,7 @@ impl Tables<'_> {
         let volumes = self.get(|table| &table.volumes).unwrap_or_default();
         Ok(Image {
             port: self.get(|table| &table.port).map(u16::from),
+            is_told_its_port: true,
             entrypoint: self.get(|table| &table.entrypoint),
             args: self.get(|table| &table.args),
             env,

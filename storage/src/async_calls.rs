@@ -162,11 +162,13 @@ impl Store {
         self.changes_a_row(sqlx::query("DELETE FROM async_calls WHERE id = $1 AND due_us IS NULL").bind(id)).await
     }
 
-    /// Forgets some of the dead letters that were accepted before this.
-    pub async fn expire_dead_letters(&self, before: Time) -> Result<()> {
-        const EXPIRE: &str = "DELETE FROM async_calls WHERE id IN (\
-            SELECT id FROM async_calls WHERE due_us IS NULL AND accepted_us < $1 LIMIT 1000)";
-        self.changes_a_row(sqlx::query(EXPIRE).bind(instant(before))).await.map(drop)
+    /// Forgets some of the dead letters that were accepted before this, or are not among their function's
+    /// newest. Returns whether there were any.
+    pub async fn expire_dead_letters(&self, before: Time, most_kept: u32) -> Result<bool> {
+        const EXPIRE: &str = "DELETE FROM async_calls WHERE due_us IS NULL AND id IN (SELECT id FROM (\
+            SELECT id, accepted_us, ROW_NUMBER() OVER (PARTITION BY function ORDER BY id DESC) AS newness \
+            FROM async_calls WHERE due_us IS NULL) AS dead WHERE accepted_us < $1 OR newness > $2 LIMIT 1000)";
+        self.changes_a_row(sqlx::query(EXPIRE).bind(instant(before)).bind(i64::from(most_kept))).await
     }
 
     async fn changes_a_row(&self, statement: Statement<'_>) -> Result<bool> {

@@ -18,7 +18,7 @@ fn a_container_gets_what_the_config_gives_it_and_is_removed_when_unused() {
     let name = &image.name;
     docker(&format!("network create {name}"));
     let function = format!(
-        "[functions.plain]\nimage = '{name}'\nidle = '1s'\n[functions.f]\nimage = '{name}'\nargs = ['--fast']\nenv.MODE = 'a b'\n\
+        "[functions.plain]\nimage = '{name}'\nidle = '1s'\ncpus = 1000\n[functions.f]\nimage = '{name}'\nargs = ['--fast']\nenv.MODE = 'a b'\n\
          secrets.db-key = 'key'\nsecret_env.KEY = 'key'\nmemory_mb = 64\ncpus = 0.5\nshm_mb = 96\nread_only = true\n\
          volumes = ['./function.py:/model:ro']\nnetworks = ['{name}', 'bridge']\n"
     );
@@ -145,6 +145,11 @@ fn a_container_of_the_users_is_woken_stopped_and_adopted_but_never_removed() {
     let gateway = site.start("gateway");
     eventually("the container stopped", || !is_running());
     assert_eq!((gateway.metric(r#"preheat_starts_total{function="f"}"#), image.containers().len()), (0.0, 1));
+
+    docker(&format!("run --detach --rm --name {name}-fleeting {name}"));
+    site.configure(&format!("[functions.f]\ncontainer = '{name}-fleeting'"));
+    gateway.reload();
+    assert!(gateway.get("/function/f").1.contains("was run with --rm") && image.containers().len() == 2);
 }
 
 struct Registry(Child);
@@ -167,12 +172,12 @@ fn an_image_is_pulled_ahead_of_need_with_the_registrys_credentials() {
         "version: 0.1\nstorage: {{filesystem: {{rootdirectory: images}}}}\nhttp: {{addr: '{host}'}}\n\
          auth: {{htpasswd: {{realm: test, path: users}}}}"
     );
-    // The first is the password `open sesame` under bcrypt, and the last is `me:open sesame` in base64.
+    // The password is one that differs between the two kinds of base64. The first has it under bcrypt.
     for (name, content) in [
-        ("users", "me:$2b$04$uw66BiSehcoGOIQIRLyzTO0kXdFjIBPyyVwMbyKtw6oYdhTKDoWf2"),
+        ("users", "me:$2b$04$vLS/E6KAwWyJzRWgybMhYe.Pqk0VXQk3nkkujEdhJNz.PAT0crHeq"),
         ("registry.yml", &settings),
-        ("password", "open sesame\n"),
-        ("config.json", &format!(r#"{{"auths": {{"{host}": {{"auth": "bWU6b3BlbiBzZXNhbWU="}}}}}}"#)),
+        ("password", "???~~~>>>\n"),
+        ("config.json", &format!(r#"{{"auths": {{"{host}": {{"auth": "bWU6Pz8/fn5+Pj4+"}}}}}}"#)),
     ] {
         std::fs::write(site.path(name), content).unwrap();
     }

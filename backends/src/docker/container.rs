@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use preheat_core::Exit;
 
-use super::engine::{Claim, Engine};
+use super::engine::{Claim, Engine, plain};
 use super::watch;
 use crate::Survivor;
 use crate::output::Mask;
@@ -32,10 +32,11 @@ impl Runner for ContainerRunner {
             Some(_) => Some(Claim { engine: &self.engine, name }),
             None => life.stop.run_until_cancelled(self.engine.claim(name)).await,
         };
-        match claim {
-            Some(claim) => watch::run(&claim, self.container.port, Mask::new([]), life).await,
-            None => Ok(Exit::Code(0)),
-        }
+        let Some(claim) = claim else { return Ok(Exit::Code(0)) };
+        let container = self.engine.client()?.inspect_container(&claim.name, None).await.map_err(plain)?;
+        let is_fleeting = container.host_config.and_then(|config| config.auto_remove) == Some(true);
+        ensure!(!is_fleeting, "{} was run with --rm, so stopping it would remove it", claim.name);
+        watch::run(&claim, self.container.port, Mask::new([]), life).await
     }
 
     fn survivors(&self) -> Vec<Survivor> {

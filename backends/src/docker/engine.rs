@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use bollard::Docker;
 use bollard::auth::DockerCredentials;
 use bollard::errors::Error;
-use bollard::models::ContainerSummaryStateEnum;
+use bollard::models::{ContainerSummaryStateEnum, ImageInspect};
 use bollard::query_parameters::{CreateImageOptions, ListContainersOptions, RemoveContainerOptions};
-use futures_util::future::{BoxFuture, Shared};
+use bollard::{BollardRequest, Docker};
+use futures_util::future::{BoxFuture, OptionFuture, Shared};
 use futures_util::{FutureExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -65,7 +65,7 @@ pub(crate) struct Engine {
 struct State {
     options: Arc<DockerOptions>,
     client: Option<Docker>,
-    pulls: HashMap<ImageName, Pull>,
+    pulls: HashMap<ImageName, (u64, Pull)>,
     /// Running at the last survey.
     found: Vec<Listed>,
     claimed: HashSet<String>,
@@ -105,29 +105,37 @@ impl Engine {
         }
         let client =
             state.options.host.as_deref().map_or_else(Docker::connect_with_defaults, Docker::connect_with_host);
-        Ok(state.client.insert(client.context("cannot reach Docker")?).clone())
+        Ok(state
+            .client
+            .insert(client.context("cannot reach Docker")?.with_request_modifier(with_readable_credentials))
+            .clone())
     }
 
-    /// Has the image present. It goes on whether or not anybody waits, and joins a pull that is under way.
+    /// Has the image present. It goes on whether or not anybody waits. One that is under way is joined, or if
+    /// this is to look `again`, followed.
     pub(crate) fn pull(self: &Arc<Self>, image: &ImageName, again: bool) -> Pull {
-        let begin = || {
-            let (engine, image) = (self.clone(), image.clone());
-            let task = tokio::spawn(async move {
-                let pulled = timeout(PULL_TIMEOUT, engine.fetch(&image, again)).await.context("it took an hour");
-                engine.state.lock().pulls.remove(&image);
-                let pulled = pulled.flatten().map_err(|error| format!("cannot pull {image}: {error:#}"));
-                pulled.inspect_err(|cause| tracing::warn!("{cause}"))
-            });
-            task.map(|joined| joined.map_err(|error| error.to_string()).flatten()).boxed().shared()
-        };
-        self.state.lock().pulls.entry(image.clone()).or_insert_with(begin).clone()
+        let pulls = &mut self.state.lock().pulls;
+        let under_way = pulls.get(image).map(|(_, pull)| pull.clone());
+        if let Some(pull) = under_way.clone().filter(|_| !again) {
+            return pull;
+        }
+        let (engine, name, id) = (self.clone(), image.clone(), rand::random());
+        let task = tokio::spawn(async move {
+            OptionFuture::from(under_way).await;
+            let pulled = timeout(PULL_TIMEOUT, engine.fetch(&name, again)).await.context("it took an hour");
+            engine.state.lock().pulls.retain(|_, (other, _)| *other != id);
+            let pulled = pulled.flatten().map_err(|error| format!("cannot pull {name}: {error:#}"));
+            pulled.inspect_err(|cause| tracing::warn!("{cause}"))
+        });
+        let pull = task.map(|joined| joined.map_err(|error| error.to_string()).flatten()).boxed().shared();
+        pulls.insert(image.clone(), (id, pull.clone()));
+        pull
     }
 
     async fn fetch(&self, image: &ImageName, again: bool) -> Result<()> {
         let docker = self.client()?;
         let is_present = match docker.inspect_image(image.as_str()).await {
-            // Without a digest it was built here, and a registry's image of that name is a stranger's.
-            Ok(present) if !again || present.repo_digests.as_ref().is_none_or(Vec::is_empty) => return Ok(()),
+            Ok(present) if !again || may_be_built_here(image, &present) => return Ok(()),
             Ok(_) => true,
             Err(error) if is_missing(&error) => false,
             Err(error) => return Err(plain(error)),
@@ -220,6 +228,23 @@ impl Drop for Claim<'_> {
         state.found.retain(|listed| listed.name != self.name);
         self.engine.released.notify_waiters();
     }
+}
+
+/// A registry's image of the same name would then be a stranger's. Only a pull or a push gives an image a
+/// digest, except in containerd's store, which also gives it a descriptor.
+fn may_be_built_here(name: &ImageName, image: &ImageInspect) -> bool {
+    let is_bare = !name.as_str().contains('/');
+    image.repo_digests.as_ref().is_none_or(Vec::is_empty) || (image.descriptor.is_some() && is_bare)
+}
+
+/// The client writes credentials in standard base64, and the engine reads the URL-safe kind.
+fn with_readable_credentials(mut request: BollardRequest) -> BollardRequest {
+    if let Some(value) = request.headers_mut().get_mut("x-registry-auth")
+        && let Ok(readable) = value.to_str().unwrap_or_default().replace('+', "-").replace('/', "_").parse()
+    {
+        *value = readable;
+    }
+    request
 }
 
 pub(super) fn is_missing(error: &Error) -> bool {

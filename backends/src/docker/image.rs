@@ -26,6 +26,8 @@ pub struct Image {
     pub name: ImageName,
     /// The port inside. By default the one that the image exposes, or else 8080.
     pub port: Option<u16>,
+    /// Whether it gets that as `$PORT`, where neither the image nor `env` sets one.
+    pub is_told_its_port: bool,
     /// In place of the image's own.
     pub entrypoint: Option<Vec<String>>,
     /// In place of the image's command.
@@ -71,6 +73,7 @@ impl Image {
         Self {
             name,
             port: None,
+            is_told_its_port: false,
             entrypoint: None,
             args: None,
             env: BTreeMap::new(),
@@ -175,15 +178,22 @@ impl Runner for ImageRunner {
 impl ImageRunner {
     async fn create(&self, name: &str) -> Result<()> {
         let (docker, options, image) = (self.engine.client()?, self.engine.options(), &*self.image);
-        let exposed =
-            docker.inspect_image(image.name.as_str()).await.map_err(plain)?.config.and_then(|c| c.exposed_ports);
-        let port = image.port.unwrap_or_else(|| address::port_among(exposed.as_deref()));
+        let built = docker.inspect_image(image.name.as_str()).await.map_err(plain)?.config.unwrap_or_default();
+        let port = image.port.unwrap_or_else(|| address::port_among(built.exposed_ports.as_deref()));
         let network = image.networks.first().or(options.network.as_ref()).map_or("bridge", String::as_str);
         let is_published = options.publish_ports || !address::is_on_network(&docker, network).await?;
         let on_loopback = PortBinding { host_ip: Some("127.0.0.1".into()), host_port: None };
 
         let mut env = image.env.clone();
-        env.entry("PORT".into()).or_insert(port.to_string());
+        if image.is_told_its_port && !built.env.iter().flatten().any(|variable| variable.starts_with("PORT=")) {
+            env.entry("PORT".into()).or_insert(port.to_string());
+        }
+        let mut limits = image.host_config();
+        // Docker refuses a limit above what the machine has.
+        if image.millicpus > Some(1000) {
+            let cores = docker.info().await.map_err(plain)?.ncpu.unwrap_or(1);
+            limits.nano_cpus = limits.nano_cpus.min(Some(cores.saturating_mul(1_000_000_000)));
+        }
         env.extend(image.secret_env.iter().map(|(name, secret)| (name.clone(), secret.expose_text())));
         let labels = [
             (OWNER_LABEL, self.engine.owner.clone()),
@@ -204,7 +214,7 @@ impl ImageRunner {
             host_config: Some(HostConfig {
                 network_mode: Some(network.to_owned()),
                 port_bindings: is_published.then(|| HashMap::from([(format!("{port}/tcp"), Some(vec![on_loopback]))])),
-                ..image.host_config()
+                ..limits
             }),
             ..ContainerCreateBody::default()
         };

@@ -41,8 +41,8 @@ pub(super) async fn run(claim: &Claim<'_>, port: Option<u16>, mask: Mask, life: 
     let exit = tokio::select! {
         exit = until_ended(&docker, name) => Ok(exit),
         trouble = serve(&docker, claim, port, life) => {
-            // It gets no time to tidy up, as it would be sent calls meanwhile.
-            let _ = docker.kill_container(name, None).await;
+            // One that has been given calls gets no time to tidy up, as it would be sent more meanwhile.
+            let _ = if trouble.is_ok() { docker.kill_container(name, None).await } else { docker.stop_container(name, None).await };
             trouble
         }
         () = life.stop.cancelled() => {

@@ -73,7 +73,7 @@ pub(crate) struct Contents {
     /// A write has failed, and may have been committed all the same.
     is_in_doubt: bool,
     /// Kept while they stay the same, since making a backend has its image looked for.
-    made: HashMap<Arc<str>, (Runtime, String, Arc<dyn Backend>)>,
+    made: HashMap<Arc<str>, (Declared, Arc<dyn Backend>)>,
 }
 
 pub(crate) struct Deployed {
@@ -172,7 +172,13 @@ impl Catalog {
                     tracing::warn!("the config file's {name} hides the deployed one")
                 }
                 Ok(function) => drop(functions.insert(function.name.clone(), function)),
-                Err(error) => tracing::warn!("the deployed function {name} is not served: {error}"),
+                Err(error) => {
+                    let earlier =
+                        contents.made.get(&**name).map(|(earlier, _)| (earlier.name.clone(), earlier.clone()));
+                    let fate = if earlier.is_some() { "stays as it was" } else { "is not served" };
+                    tracing::warn!("the deployed function {name} {fate}: {error}");
+                    functions.extend(earlier);
+                }
             }
         }
         let is_new_in_docker =
@@ -182,10 +188,12 @@ impl Catalog {
         }
 
         let mut made = std::mem::take(&mut contents.made);
-        let define = |Declared { name, settings, front, runtime, release }: Declared| {
-            let same = made.remove(&name).filter(|earlier| (&earlier.0, &earlier.1) == (&runtime, &release));
-            let backend = same.map_or_else(|| self.backends.backend(&name, &runtime, &release), |same| same.2);
-            contents.made.insert(name.clone(), (runtime, release, backend.clone()));
+        let define = |declared: Declared| {
+            let Declared { name, settings, front, runtime, release } = declared.clone();
+            let same =
+                made.remove(&name).filter(|(earlier, _)| (&earlier.runtime, &earlier.release) == (&runtime, &release));
+            let backend = same.map_or_else(|| self.backends.backend(&name, &runtime, &release), |(_, backend)| backend);
+            contents.made.insert(name.clone(), (declared, backend.clone()));
             Definition { name, settings, front, backend }
         };
         let definitions = functions.into_values().map(define).collect();

@@ -2,6 +2,7 @@
 //!
 //! Each holds the pool's size for one `idle` period, because a policy that has just begun knows nothing.
 
+use super::instances::{Instance, State};
 use super::{InstanceId, Pool};
 use crate::policy::Hold;
 use crate::{Settings, Slots, Time};
@@ -34,6 +35,10 @@ impl<C> Pool<C> {
         if !self.rolling {
             self.hold(self.warm());
         }
+        // These serve nobody yet, and may be why there is a new version.
+        let is_unborn = |instance: &&Instance| instance.state == State::Starting && !instance.used && !instance.adopted;
+        let unborn: Vec<_> = self.instances.iter().filter(is_unborn).map(|instance| instance.id).collect();
+        unborn.into_iter().for_each(|id| self.stop(id));
         self.version += 1;
         self.rolling = true;
         self.backoff = Default::default();

@@ -85,3 +85,14 @@ fn min_awake_holds_from_a_call_until_the_pool_sleeps() {
     rig.run_until(640.0);
     assert_eq!(rig.pool.warm(), 0);
 }
+
+#[test]
+fn a_fix_does_not_wait_behind_the_start_that_hangs() {
+    let mut rig = Rig::new(Settings { max: 1, ..idle(600) }, 3600.0, 0.1);
+    rig.call_at(0.0);
+    rig.run_until(10.0);
+    rig.start_time = Span::SECOND;
+    rig.pool.redeploy(rig.now);
+    rig.run_until(12.0);
+    assert_eq!(rig.served.len(), 1);
+}

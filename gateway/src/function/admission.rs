@@ -41,7 +41,7 @@ impl Function {
                     state.pool.arrive(now, waiter)
                 }
                 Some((lease, upstream)) => {
-                    tokio::spawn(readiness::recover(self.clone(), lease.instance, upstream, state.front.clone()));
+                    tokio::spawn(readiness::recover(self.clone(), lease.instance, upstream));
                     state.pool.bounce(now, lease, waiter)
                 }
             };

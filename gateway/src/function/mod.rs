@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use preheat_backends::{Backend, Observer, Resize};
-use preheat_core::{Action, Demand, Exit, InstanceId, Plan, Pool, PoolStatus, Time, Usage};
+use preheat_core::{Action, Demand, Exit, InstanceId, Plan, Pool, PoolStatus, Span, Time, Usage};
 use tokio::sync::Notify;
 
 use self::admission::Waiter;
@@ -41,7 +41,7 @@ struct State {
     /// Starts the new instances.
     backend: Arc<dyn Backend>,
     /// Those that earlier versions' backends started.
-    outdated: BTreeMap<InstanceId, Arc<dyn Backend>>,
+    outdated: BTreeMap<InstanceId, (Arc<dyn Backend>, Arc<Front>)>,
     current: Vec<InstanceId>,
     front: Arc<Front>,
     reported: Option<PoolStatus>,
@@ -86,18 +86,19 @@ impl Function {
     }
 
     pub(crate) fn redefine(self: &Arc<Self>, definition: &Definition) -> Arc<Self> {
+        let Definition { settings, front, backend, .. } = definition;
         self.update(|state, now| {
-            state.front = definition.front.clone();
-            if *state.pool.settings() != definition.settings {
-                state.pool.reconfigure(now, definition.settings.clone());
-            }
-        });
-        self.update(|state, now| {
-            if state.backend.version() != definition.backend.version() {
+            let earlier = (state.backend.clone(), std::mem::replace(&mut state.front, front.clone()));
+            if (earlier.0.version(), earlier.1.protocol, &earlier.1.remote)
+                != (backend.version(), front.protocol, &front.remote)
+            {
                 tracing::info!("{} has a new version", self.name);
-                let earlier = std::mem::replace(&mut state.backend, definition.backend.clone());
+                state.backend = backend.clone();
                 state.outdated.extend(state.current.drain(..).map(|id| (id, earlier.clone())));
                 state.pool.redeploy(now);
+            }
+            if state.pool.settings() != settings {
+                state.pool.reconfigure(now, settings.clone());
             }
         });
         self.clone()
@@ -134,6 +135,10 @@ impl Function {
 
     pub(crate) fn close(self: &Arc<Self>) {
         self.update(|state, now| state.pool.close(now));
+    }
+
+    pub(crate) fn drain_timeout(&self) -> Span {
+        self.state.lock().pool.settings().drain_timeout
     }
 
     pub(crate) fn is_over(&self) -> bool {
@@ -216,7 +221,7 @@ impl Function {
         resize.victims.iter().filter_map(|id| state.upstreams.get(id)).for_each(|upstream| upstream.retire());
         resize.victims.retain(|&id| {
             let alone = Resize { count: resize.count, start: Vec::new(), victims: vec![id] };
-            state.outdated.get(&id).map(|earlier| earlier.resize(alone, self.clone())).is_none()
+            state.outdated.get(&id).map(|(earlier, _)| earlier.resize(alone, self.clone())).is_none()
         });
         state.counts.starts += resize.start.len() as u64;
         state.current.extend(&resize.start);
@@ -226,11 +231,12 @@ impl Function {
 
 impl Observer for Function {
     fn ready(self: Arc<Self>, id: InstanceId, address: SocketAddr) {
-        let front = self.state.lock().front.clone();
-        let shared = front.remote.as_ref().map(|_| &self.shared.remote_connections);
-        let upstream = Arc::new(Upstream::new(address, shared));
-        self.state.lock().upstreams.insert(id, upstream.clone());
-        readiness::announce(self, id, upstream, front);
+        let mut state = self.state.lock();
+        let front = state.outdated.get(&id).map_or(&state.front, |(_, front)| front).clone();
+        let upstream = Arc::new(Upstream::new(address, front, &self.shared.remote_connections));
+        state.upstreams.insert(id, upstream.clone());
+        drop(state);
+        readiness::announce(self, id, upstream);
     }
 
     fn printed(&self, id: InstanceId, text: String) {

@@ -11,8 +11,8 @@ use preheat_core::InstanceId;
 use tokio::time::{sleep, timeout};
 
 use super::{Function, Upstream};
-use crate::proxy::{Upload, headers};
-use crate::{Front, Protocol, RequestPath, WarmUp};
+use crate::proxy::Upload;
+use crate::{RequestPath, WarmUp};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -20,19 +20,19 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const WARM_UP_PAUSE: Duration = Duration::from_millis(250);
 
 /// For a new instance.
-pub(super) fn announce(function: Arc<Function>, id: InstanceId, upstream: Arc<Upstream>, front: Arc<Front>) {
+pub(super) fn announce(function: Arc<Function>, id: InstanceId, upstream: Arc<Upstream>) {
     let (name, address) = (function.name.clone(), upstream.address);
     let report = move || {
         tracing::info!("{}#{id} is ready on {address}", function.name);
         function.update(|state, now| state.pool.instance_ready(now, id));
     };
-    if front.ready_path.is_none() && front.warm_up.is_none() {
+    if upstream.front.ready_path.is_none() && upstream.front.warm_up.is_none() {
         return report();
     }
     tokio::spawn(upstream.retired.clone().run_until_cancelled_owned(async move {
-        until_ready(&upstream, &front).await;
-        if let Some(warm_up) = &front.warm_up
-            && let status = warm(&upstream, &front, warm_up).await
+        until_ready(&upstream).await;
+        if let Some(warm_up) = &upstream.front.warm_up
+            && let status = warm(&upstream, warm_up).await
             && status.is_client_error()
         {
             tracing::warn!("{name}#{id} answered its warm-up request with {status}");
@@ -42,40 +42,40 @@ pub(super) fn announce(function: Arc<Function>, id: InstanceId, upstream: Arc<Up
 }
 
 /// For one that refused a connection.
-pub(super) async fn recover(function: Arc<Function>, id: InstanceId, upstream: Arc<Upstream>, front: Arc<Front>) {
+pub(super) async fn recover(function: Arc<Function>, id: InstanceId, upstream: Arc<Upstream>) {
     let recovered = async {
         until_accepting(upstream.address).await;
-        until_ready(&upstream, &front).await;
+        until_ready(&upstream).await;
     };
     if upstream.retired.run_until_cancelled(recovered).await.is_some() {
         function.update(|state, now| state.pool.instance_ready(now, id));
     }
 }
 
-async fn until_ready(upstream: &Upstream, front: &Front) {
-    let Some(path) = &front.ready_path else { return };
+async fn until_ready(upstream: &Upstream) {
+    let Some(path) = &upstream.front.ready_path else { return };
     let began = Instant::now();
     loop {
-        match timeout(PROBE_TIMEOUT, ask(upstream, front, path, None)).await.ok().flatten() {
+        match timeout(PROBE_TIMEOUT, ask(upstream, path, None)).await.ok().flatten() {
             Some(status) if status.as_u16() < 400 => return,
-            Some(status) if front.ready_path_is_optional && status.is_client_error() => return,
+            Some(status) if upstream.front.ready_path_is_optional && status.is_client_error() => return,
             _ => sleep((began.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await,
         }
     }
 }
 
 /// Repeated while the instance fails it, as a model server does until it has loaded.
-async fn warm(upstream: &Upstream, front: &Front, warm_up: &WarmUp) -> StatusCode {
+async fn warm(upstream: &Upstream, warm_up: &WarmUp) -> StatusCode {
     let content_type = warm_up.content_type.as_deref().unwrap_or("application/json");
     loop {
-        match ask(upstream, front, &warm_up.path, warm_up.body.as_deref().map(|body| (content_type, body))).await {
+        match ask(upstream, &warm_up.path, warm_up.body.as_deref().map(|body| (content_type, body))).await {
             Some(status) if !status.is_server_error() => return status,
             _ => sleep(WARM_UP_PAUSE).await,
         }
     }
 }
 
-async fn ask(upstream: &Upstream, front: &Front, path: &RequestPath, body: Option<(&str, &str)>) -> Option<StatusCode> {
+async fn ask(upstream: &Upstream, path: &RequestPath, body: Option<(&str, &str)>) -> Option<StatusCode> {
     let request = Request::builder().uri(path.0.clone()).header(HOST, "localhost").header(USER_AGENT, "preheat-probe");
     let request = match body {
         Some((kind, text)) => {
@@ -84,7 +84,7 @@ async fn ask(upstream: &Upstream, front: &Front, path: &RequestPath, body: Optio
         None => request.body(Upload::Whole(None)),
     };
     let mut request = request.ok()?;
-    headers::address(&mut request, front.remote.as_ref(), front.protocol == Protocol::H2c);
+    *request.version_mut() = upstream.version_for(false, false);
     let (head, mut body) = upstream.send(Box::new(request)).await.ok()?.response.into_parts();
     while body.frame().await.transpose().ok()?.is_some() {}
     Some(head.status)

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
+use hyper::header::HOST;
 use hyper::{Request, Response, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
@@ -16,7 +17,8 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::Failure;
-use crate::proxy::Upload;
+use crate::proxy::{Upload, headers};
+use crate::{Front, Protocol};
 
 /// Shorter than any common server's keep-alive. A call sent just as the server closes cannot be repeated.
 const LONGEST_REUSE: Duration = Duration::from_secs(1);
@@ -32,7 +34,8 @@ pub(crate) type Connection = http1::SendRequest<Upload>;
 pub(crate) struct Upstream {
     pub(crate) address: SocketAddr,
     connections: Arc<Connections>,
-    is_shared: bool,
+    /// Of its own version, whatever has been deployed since.
+    pub(super) front: Arc<Front>,
     pub(crate) retired: CancellationToken,
 }
 
@@ -61,12 +64,32 @@ pub(crate) enum SendError {
 }
 
 impl Upstream {
-    pub(super) fn new(address: SocketAddr, shared: Option<&SharedConnections>) -> Self {
-        let connections = shared.map(|shared| shared.to(address)).unwrap_or_default();
-        Self { address, connections, is_shared: shared.is_some(), retired: CancellationToken::new() }
+    pub(super) fn new(address: SocketAddr, front: Arc<Front>, shared: &SharedConnections) -> Self {
+        let connections = front.remote.as_ref().map(|_| shared.to(address)).unwrap_or_default();
+        Self { address, connections, front, retired: CancellationToken::new() }
     }
 
+    pub(crate) fn version_for(&self, is_grpc: bool, is_upgrade: bool) -> Version {
+        match self.front.protocol {
+            Protocol::Auto if is_grpc => Version::HTTP_2,
+            Protocol::H2c if !is_upgrade => Version::HTTP_2,
+            _ => Version::HTTP_11,
+        }
+    }
+
+    /// Sends it in the version of HTTP that it has.
     pub(crate) async fn send(&self, mut request: Box<Request<Upload>>) -> Result<Answer, SendError> {
+        let (target, host) = (request.uri().clone(), request.headers().get(HOST).cloned());
+        headers::address(&mut request, self.front.remote.as_ref());
+        let mut sent = self.send_addressed(request).await;
+        if let Err(SendError::Unsent(request)) = &mut sent {
+            *request.uri_mut() = target;
+            request.headers_mut().extend(host.map(|host| (Some(HOST), host)));
+        }
+        sent
+    }
+
+    async fn send_addressed(&self, mut request: Box<Request<Upload>>) -> Result<Answer, SendError> {
         if request.version() == Version::HTTP_2 {
             return Box::pin(self.send_multiplexed(request)).await;
         }
@@ -126,7 +149,7 @@ impl Upstream {
     /// Closes the unused connections, which some servers would wait for before they exit.
     pub(super) fn retire(&self) {
         self.retired.cancel();
-        if !self.is_shared {
+        if self.front.remote.is_none() {
             self.connections.unused.lock().clear();
             drop(self.connections.multiplexed.try_lock().map(|mut kept| kept.take()));
         }
@@ -143,6 +166,8 @@ impl Upstream {
     async fn open_multiplexed(&self) -> io::Result<http2::SendRequest<Upload>> {
         let mut http = http2::Builder::new(TokioExecutor::new());
         http.initial_stream_window_size(2 * BUFFER as u32).initial_connection_window_size(CONNECTION_WINDOW);
+        // Until the instance has named its limit. Calls beyond that would be refused, and could not be repeated.
+        http.initial_max_send_streams(1);
         http.max_send_buf_size(BUFFER).max_header_list_size(BUFFER as u32);
         let (connection, driver) = http.handshake(self.connect().await?).await.map_err(io::Error::other)?;
         tokio::spawn(driver);

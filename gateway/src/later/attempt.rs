@@ -1,9 +1,9 @@
 //! One attempt at a stored call's next step, and what follows from it.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use http_body_util::BodyExt;
 use hyper::header::{HeaderMap, HeaderValue};
 use hyper::{Request, StatusCode};
@@ -86,7 +86,10 @@ async fn ask(call: &AsyncCall, routes: &Routes) -> Result<Answered> {
 
     let (head, mut reply) = Call::stored(route.clone(), request).make().await.into_parts();
     let (largest, mut body) = (routes.rules.asynchronous.body_kb as usize * 1024, Some(Vec::new()));
+    // Nobody is there to hang up on a reply without end.
+    let (began, limit) = (Instant::now(), Duration::from(route.settings.response_timeout));
     while let Some(frame) = reply.frame().await {
+        ensure!(began.elapsed() < limit, "its reply did not end within its response_timeout");
         let data = frame.map_err(|error| anyhow!("its reply broke off: {error}"))?.into_data().unwrap_or_default();
         body = body.filter(|body| body.len() + data.len() <= largest);
         body.iter_mut().for_each(|body| body.extend_from_slice(&data));

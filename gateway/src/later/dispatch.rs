@@ -12,6 +12,7 @@ use preheat_storage::{AsyncCall, Result};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use super::AsyncRules;
 use super::attempt::{Next, attempt};
 use crate::Shared;
 use crate::routes::Routes;
@@ -20,7 +21,7 @@ use crate::routes::Routes;
 const LEASE: Span = Span::from_secs(10);
 const RENEWAL_INTERVAL: Span = Span::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-const EXPIRY_INTERVAL: Span = Span::from_secs(60);
+const EXPIRY_INTERVAL: Span = Span::from_secs(10);
 /// Each holds its body, and perhaps its reply's.
 const MOST_AT_ONCE: usize = 128;
 
@@ -107,8 +108,9 @@ impl Dispatcher {
         }
         let now = shared.clock.now();
         if now >= self.expire_at {
-            shared.store.expire_dead_letters(now - routes.rules.asynchronous.keep_dead).await?;
-            self.expire_at = now + EXPIRY_INTERVAL;
+            let AsyncRules { keep_dead, backlog, .. } = routes.rules.asynchronous;
+            let has_expired_some = shared.store.expire_dead_letters(now - keep_dead, backlog).await?;
+            self.expire_at = if has_expired_some { now } else { now + EXPIRY_INTERVAL };
         }
         let mut functions = shared.store.functions_with_async_calls(now).await?;
         // When there is not room for all, none is always last.

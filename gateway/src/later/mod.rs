@@ -21,7 +21,7 @@ pub struct AsyncRules {
     pub callback_hosts: Vec<CallbackHost>,
     /// The largest body of a call, and of a reply that goes to a callback.
     pub body_kb: u32,
-    /// Calls that may wait for one function.
+    /// Calls that may wait for one function, and dead letters that are kept of it.
     pub backlog: u32,
     /// Calls of one function that are delivered at once.
     pub parallel: u32,

@@ -7,6 +7,7 @@ use hyper::header::{self, Entry, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Request, Response, StatusCode, Uri, Version};
 use preheat_core::Span;
 
+use super::Upload;
 use crate::{RemoteTarget, Rules};
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -90,23 +91,25 @@ pub(crate) fn for_instance<B>(
 }
 
 /// Puts the target and the host where the instance's protocol has them.
-pub(crate) fn address<B>(request: &mut Request<B>, remote: Option<&RemoteTarget>, is_http2: bool) {
-    if let Some(RemoteTarget { authority, base_path }) = remote {
-        request.headers_mut().insert(header::HOST, authority.as_str().try_into().unwrap_or(NO_HOST));
+pub(crate) fn address(request: &mut Request<Upload>, remote: Option<&RemoteTarget>) {
+    if let Some(RemoteTarget { host, base_path, .. }) = remote {
+        request.headers_mut().insert(header::HOST, host.clone());
         if !base_path.is_empty()
             && let Ok(target) = format!("{base_path}{}", request.uri()).try_into()
         {
             *request.uri_mut() = target;
         }
     }
-    *request.version_mut() = if is_http2 { Version::HTTP_2 } else { Version::HTTP_11 };
-    if is_http2 {
+    if request.version() == Version::HTTP_2 {
         let host = request.headers_mut().remove(header::HOST).unwrap_or(NO_HOST);
         let at = |host: &HeaderValue| {
             let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
             Uri::builder().scheme("http").authority(host.as_bytes()).path_and_query(target).build()
         };
         *request.uri_mut() = at(&host).or_else(|_| at(&NO_HOST)).unwrap_or_default();
+    } else if matches!(request.body(), Upload::Streamed(_)) && !request.headers().contains_key(header::CONTENT_LENGTH) {
+        // Unless told, the client would send a GET without its body.
+        request.headers_mut().entry(header::TRANSFER_ENCODING).or_insert(HeaderValue::from_static("chunked"));
     }
 }
 

@@ -5,7 +5,6 @@ mod frames;
 pub(crate) mod headers;
 mod open_call;
 mod progress;
-mod relay;
 mod reply;
 mod tunnel;
 mod upload;
@@ -25,7 +24,6 @@ use self::headers::CallId;
 use self::open_call::OpenCall;
 use self::progress::{Progress, Stage};
 use self::reply::CallBody;
-use crate::Protocol;
 use crate::failure::Failure;
 use crate::function::{Answer, SendError, Upstream};
 use crate::routes::Route;
@@ -49,8 +47,6 @@ struct Manner {
     upgrade: Option<OnUpgrade>,
     id: Option<Box<CallId>>,
     is_grpc: bool,
-    caller_speaks_http2: bool,
-    instance_speaks_http2: bool,
     awaits_continue: bool,
 }
 
@@ -62,46 +58,24 @@ impl Call {
         client_timeout: Span,
     ) -> Self {
         let upgrade = is_upgrade.then(|| hyper::upgrade::on(&mut request));
+        let is_grpc = request.version() == Version::HTTP_2 && headers::is_grpc(request.headers());
+        // A gRPC stream may well be silent before its first reply.
+        let patience = route.settings.stream_timeout.min(if is_grpc { Span::FOREVER } else { client_timeout });
         let progress = (!request.body().is_end_stream()).then(|| Arc::new(Progress::new()));
-        let request = request.map(|body| Upload::new(body, progress.clone()));
-        Self::new(route, request, progress, upgrade, client_timeout)
+        // The server answers it when the body is first read.
+        let awaits_continue = progress.is_some() && request.headers_mut().remove(EXPECT).is_some();
+        let request = request.map(|body| Upload::new(body, progress.clone(), patience));
+        Self::new(request, Manner { route, progress, patience, upgrade, id: None, is_grpc, awaits_continue })
     }
 
     pub(crate) fn stored(route: Arc<Route>, request: Request<Bytes>) -> Self {
-        Self::new(route, request.map(Upload::whole), None, None, Span::FOREVER)
+        let (patience, is_grpc, awaits_continue) = (Span::FOREVER, false, false);
+        let manner = Manner { route, progress: None, patience, upgrade: None, id: None, is_grpc, awaits_continue };
+        Self::new(request.map(Upload::whole), manner)
     }
 
-    fn new(
-        route: Arc<Route>,
-        mut request: Request<Upload>,
-        progress: Option<Arc<Progress>>,
-        upgrade: Option<OnUpgrade>,
-        client_timeout: Span,
-    ) -> Self {
-        let caller_speaks_http2 = request.version() == Version::HTTP_2;
-        let is_grpc = caller_speaks_http2 && headers::is_grpc(request.headers());
-        let instance_speaks_http2 = match route.front.protocol {
-            Protocol::Auto => is_grpc,
-            Protocol::Http1 => false,
-            Protocol::H2c => upgrade.is_none(),
-        };
-        // The server answers it when the body is first read.
-        let awaits_continue = progress.is_some() && request.headers_mut().remove(EXPECT).is_some();
-        let id = route.front.openfaas_headers.then(|| Box::new(CallId::add_to(request.headers_mut())));
-        headers::address(&mut request, route.front.remote.as_ref(), instance_speaks_http2);
-        // A gRPC stream may well be silent before its first reply.
-        let patience = route.settings.stream_timeout.min(if is_grpc { Span::FOREVER } else { client_timeout });
-        let manner = Manner {
-            route,
-            progress,
-            patience,
-            upgrade,
-            id,
-            is_grpc,
-            caller_speaks_http2,
-            instance_speaks_http2,
-            awaits_continue,
-        };
+    fn new(mut request: Request<Upload>, mut manner: Manner) -> Self {
+        manner.id = manner.route.front.openfaas_headers.then(|| Box::new(CallId::add_to(request.headers_mut())));
         Self { request: Box::new(request), manner }
     }
 
@@ -111,7 +85,14 @@ impl Call {
         let mut call = OpenCall::new(manner.route.clone());
         let function = &manner.route.function;
         loop {
-            let permit = match function.admit(call.permit.take()).await {
+            let admitted = tokio::select! {
+                biased;
+                admitted = function.admit(call.permit.take()) => admitted,
+                () = request.body_mut().until_broken(), if !manner.awaits_continue => {
+                    return manner.fail(call, &Failure::BadUpload);
+                }
+            };
+            let permit = match admitted {
                 Ok(permit) => call.permit.insert(permit),
                 Err(refusal) => {
                     if !manner.awaits_continue {
@@ -121,9 +102,11 @@ impl Call {
                 }
             };
             let upstream = permit.upstream.clone();
+            let version = upstream.version_for(manner.is_grpc, manner.upgrade.is_some());
+            *request.version_mut() = version;
             let exchange = exchange(call, upstream, request, manner.progress.clone(), manner.patience);
             // Over HTTP/2 a handler hears that its caller has left, and stops.
-            let cut = (!manner.instance_speaks_http2).then_some(&function.shared.cut_calls);
+            let cut = (version != Version::HTTP_2).then_some(&function.shared.cut_calls);
             (call, request) = match Detachable::new(exchange, cut).await {
                 (call, Ok(answer)) => return manner.pass_on(call, answer),
                 (call, Err(SendError::Unsent(request))) => (call, request),
@@ -148,14 +131,12 @@ impl Manner {
             tokio::spawn(tunnel::carry(caller, hyper::upgrade::on(&mut response), is_websocket, call));
             return response.map(|_| Reply::Own(axum::body::Body::empty()));
         }
-        response.map(|body| {
-            let body = CallBody::new(body, connection, self.progress, call);
-            if self.caller_speaks_http2 && !body.is_end_stream() { relay::relay(body) } else { Reply::Call(body) }
-        })
+        response.map(|body| Reply::Call(CallBody::new(body, connection, self.progress, call)))
     }
 
     fn fail(&self, mut call: OpenCall, failure: &Failure) -> Response<Reply> {
         (call.status, call.outcome) = (failure.status().0.as_u16(), failure.outcome());
+        self.progress.as_ref().inspect(|progress| progress.end_call());
         let mut response = failure.response(Some(&self.route), self.is_grpc);
         self.id.as_ref().inspect(|id| id.mark_reply(response.headers_mut()));
         response

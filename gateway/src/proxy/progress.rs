@@ -1,6 +1,6 @@
 //! When a stream last moved, for deadlines that count both directions.
 
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use preheat_core::Span;
@@ -13,6 +13,7 @@ pub(crate) struct Progress {
     origin: Instant,
     micros: AtomicU64,
     stage: AtomicU8,
+    has_call_ended: AtomicBool,
 }
 
 /// How an upload stands.
@@ -26,7 +27,12 @@ pub(super) enum Stage {
 
 impl Progress {
     pub(super) fn new() -> Self {
-        Self { origin: Instant::now(), micros: 0.into(), stage: (Stage::Moving as u8).into() }
+        Self {
+            origin: Instant::now(),
+            micros: 0.into(),
+            stage: (Stage::Moving as u8).into(),
+            has_call_ended: false.into(),
+        }
     }
 
     pub(super) fn moved(&self) {
@@ -46,6 +52,14 @@ impl Progress {
 
     pub(super) fn stage(&self) -> Stage {
         [Stage::Moving, Stage::AwaitingCaller, Stage::Broken][usize::from(self.stage.load(Relaxed))]
+    }
+
+    pub(super) fn end_call(&self) {
+        self.has_call_ended.store(true, Relaxed);
+    }
+
+    pub(super) fn has_call_ended(&self) -> bool {
+        self.has_call_ended.load(Relaxed)
     }
 
     pub(super) async fn until_still_for(&self, span: Span) {

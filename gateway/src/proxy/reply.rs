@@ -114,6 +114,7 @@ impl Body for CallBody {
 impl Drop for CallBody {
     /// The connection goes back before the permit does, so that the next call finds it.
     fn drop(&mut self) {
+        self.upload.as_ref().inspect(|upload| upload.end_call());
         if self.call.outcome == Outcome::Abandoned && self.body.is_end_stream() {
             self.call.outcome = Outcome::Served;
         }

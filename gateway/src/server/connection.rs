@@ -13,7 +13,7 @@ use futures_util::FutureExt;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -21,6 +21,7 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
+use super::relay::relay;
 use crate::proxy::Peer;
 use crate::router::Router;
 use crate::{Limits, Shared};
@@ -70,7 +71,8 @@ async fn greet(
     rustix::net::sockopt::set_tcp_user_timeout(&stream, stall_millis).ok()?;
     let greeting = async {
         if let Some(tls) = tls {
-            let stream = tls.accept(stream).await.ok()?;
+            let mut stream = tls.accept(stream).await.ok()?;
+            stream.fill_buf().await.ok()?;
             let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
             return Some((Either::Right(Box::new(stream)), is_http2));
         }
@@ -125,10 +127,11 @@ async fn serve_http2(
     // Calls that wait with a full window must leave room for those that run.
     http.initial_stream_window_size(BUFFER).initial_connection_window_size(BUFFER * MOST_STREAMS);
     http.max_send_buf_size(BUFFER as usize);
-    let requests = AtomicU64::new(0);
+    let (requests, alive) = (AtomicU64::new(0), Arc::new(()));
     let service = service_fn(|request| {
         requests.fetch_add(1, Relaxed);
-        router.route(&peer, request).answer().map(Ok::<_, Infallible>)
+        let (answer, alive) = (router.route(&peer, request).answer(), alive.clone());
+        answer.map(move |response| Ok::<_, Infallible>(response.map(|body| relay(body, patience, alive))))
     });
     let mut connection = pin!(http.serve_connection(io, service));
     let until_unused = async {
@@ -143,10 +146,15 @@ async fn serve_http2(
         () = draining.cancelled() => {}
         () = until_unused => {}
     }
-    // Streams that are open go on. A caller that has never made one may not answer the goodbye either.
     connection.as_mut().graceful_shutdown();
-    if timeout(FIRST_REQUEST_GRACE, &mut connection).await.is_err() && requests.load(Relaxed) > 0 {
-        let _ = connection.await;
+    // Calls go on. A caller that has stopped reading, or never began, would keep the connection for ever.
+    let mut wait = if requests.load(Relaxed) == 0 { FIRST_REQUEST_GRACE } else { patience };
+    loop {
+        let had_calls = Arc::strong_count(&alive) > 1;
+        if timeout(wait, &mut connection).await.is_ok() || (!had_calls && Arc::strong_count(&alive) == 1) {
+            return;
+        }
+        wait = patience;
     }
 }
 

@@ -1,6 +1,7 @@
 //! The functions' listeners: taking connections, refusing too many, and draining.
 
 mod connection;
+mod relay;
 mod tls;
 
 use std::io::{self, Write};

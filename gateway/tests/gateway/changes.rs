@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use preheat_core::Settings;
-use preheat_gateway::{Definition, Rules};
+use preheat_gateway::{Definition, Front, Protocol, Rules};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -67,4 +67,15 @@ async fn while_not_all_functions_are_known_none_is_denied_or_forgotten() {
     sleep(Duration::from_millis(1500)).await;
     rig.control.apply(vec![rig.define(0, Script::default(), 0)], Rules::default(), true);
     eventually("the stored plan's instance", async || rig.seen.instances.load(SeqCst) == 1).await;
+}
+
+#[tokio::test]
+async fn an_instance_is_spoken_to_in_the_protocol_of_its_own_version() {
+    let rig = Rig::new(1, Settings::default(), Script { app: mirror(), ..Script::default() }).await;
+    get(rig.address, "/function/f0").await;
+    let slow = rig.define(0, Script { app: mirror(), start_time: Duration::from_secs(2), ..Script::default() }, 1);
+    let front = Front { protocol: Protocol::H2c, ..Front::default() }.into();
+    rig.control.apply(vec![Definition { front, ..slow }], Rules::default(), true);
+    assert!(get(rig.address, "/function/f0").await.body.starts_with("HTTP/1.1"));
+    eventually("the new one", async || get(rig.address, "/function/f0").await.body.starts_with("HTTP/2")).await;
 }

@@ -98,5 +98,36 @@ async fn a_caller_who_reads_nothing_loses_its_instance_in_either_http_version() 
     let unread = http2.send_request(Request::get("http://x/function/f0").body(Body::empty()).unwrap()).await.unwrap();
     eventually("both calls", async || rig.seen.calls.load(SeqCst) == 2).await;
     rig.until_running(0).await;
+    eventually("both connections closed", async || rig.metric("preheat_open_connections").await == 1.0).await;
     assert!(unread.collect().await.is_err());
+}
+
+#[tokio::test]
+async fn a_waiting_upload_whose_caller_has_left_is_dropped_and_one_that_stays_is_whole() {
+    let script = Script { app: echo_after(0), start_time: Duration::from_secs(2), ..Script::default() };
+    let rig = Rig::new(1, Settings { max: 1, ..Settings::default() }, script).await;
+    let text = "0123456789".repeat(5000);
+    let post = |text: &str| exchange(rig.address, Request::post("/function/f0").body(text.to_owned().into()).unwrap());
+    assert!(tokio::time::timeout(Duration::from_millis(300), post(&text)).await.is_err());
+    assert_eq!(post(&text.repeat(9)).await.body, text.repeat(9));
+    assert_eq!(rig.seen.calls.load(SeqCst), 1);
+}
+
+#[tokio::test]
+async fn a_get_keeps_a_body_of_unknown_length() {
+    let rig = Rig::with(echo_after(0), Settings::default(), Front::default(), Rules::default()).await;
+    let mut http2 = http2_over(TcpStream::connect(rig.address).await.unwrap()).await;
+    for _cold_and_warm in 0..2 {
+        let body = Body::from_stream(stream::iter(["a ", "query"].map(Ok::<_, Infallible>)));
+        let response = http2.send_request(Request::get("http://x/function/f0").body(body).unwrap()).await.unwrap();
+        assert_eq!(read(response).await.body, "a query");
+    }
+}
+
+#[tokio::test]
+async fn an_upload_that_stalls_after_an_early_answer_is_cut_off() {
+    let app = Router::new().fallback(async |request: Request| drop(tokio::spawn(request.into_body().collect())));
+    let rig = Rig::with(app, Settings::default(), Front::default(), impatient()).await;
+    let reply = raw(rig.address, "POST /function/f0 HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\npart").await;
+    assert!(reply.starts_with("HTTP/1.1 200"), "{reply}");
 }

@@ -33,12 +33,16 @@ pub(crate) async fn an_async_call_is_leased_put_back_buried_and_revived(db: Fixt
     }
     let dead = async || Vec::from_iter(store.dead_letters(0, 9).await.unwrap().into_iter().map(|dead| dead.id));
     assert_eq!((lease(999.0).await, dead().await), (vec![], vec![1, 2]));
-    store.expire_dead_letters(at(1.5)).await.unwrap();
+    assert!(
+        !store.expire_dead_letters(at(0.5), 2).await.unwrap() && store.expire_dead_letters(at(0.5), 1).await.unwrap()
+    );
     assert!(store.revive_dead_letter(2).await.unwrap() && !store.remove_dead_letter(2).await.unwrap());
     assert_eq!(
         (lease(999.0).await, dead().await),
         (vec![AsyncCall { attempts: 0, failure: None, ..answered }], vec![])
     );
+    store.put_async_call_back(&calls[3], None).await.unwrap();
+    assert!(store.expire_dead_letters(at(4.5), 9).await.unwrap() && dead().await.is_empty());
 }
 
 pub(crate) async fn deployments_and_secrets_are_replaced_and_removed(db: Fixture) {

@@ -3,18 +3,26 @@
 //! Such a caller closes only its stream's window, so the socket shows nothing, and the server stops asking
 //! the body for more. The deadline therefore needs a task of its own.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use axum::BoxError;
 use futures_util::stream;
 use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Body;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::reply::{CallBody, Reply};
+use crate::proxy::Reply;
 
-pub(super) fn relay(mut body: CallBody) -> Reply {
-    let patience = body.call.route.function.shared.routes().rules.limits.client_timeout.into();
+/// `alive` is held until the reply has been passed on or given up.
+pub(super) fn relay(mut body: Reply, patience: Duration, alive: Arc<()>) -> Reply {
+    if body.is_end_stream() {
+        return body;
+    }
     let (frames, mut relayed) = mpsc::channel(2);
     tokio::spawn(async move {
+        let _alive = alive;
         loop {
             let frame = tokio::select! {
                 biased;
