@@ -20,6 +20,9 @@ use preheat_bench::{FetchArgs, ReplayArgs, StandInArgs, StandInConfigArgs};
 use crate::config::Config;
 use crate::ml::Ml;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Scale to zero, with instances warm just before they are needed
 #[derive(Parser)]
 #[command(name = "preheat", version)]

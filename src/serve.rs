@@ -11,14 +11,21 @@ use preheat_console::Console;
 use preheat_gateway::{Gateway, Setup};
 use preheat_storage::{Database, Store};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
 use crate::{log, supervisor};
 
-#[tokio::main]
-pub(crate) async fn run(path: &Path, with_scaler: bool) -> Result<()> {
+pub(crate) fn run(path: &Path, with_scaler: bool) -> Result<()> {
+    // On one core, threads that can take each other's work only cost.
+    let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+    let mut runtime = if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    runtime.enable_all().build()?.block_on(serve(path, with_scaler))
+}
+
+async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
     let (config, configured) = Config::read_whole(path)?;
     let _log = log::start();
     // Each call takes two descriptors and each instance four, and the usual soft limit is 1024.

@@ -61,8 +61,7 @@ impl Load {
 
     /// Replaces the callers. They will call the functions `f0`, `f1` and so on in turn.
     pub(crate) fn connect(&mut self, address: SocketAddr, callers: usize, functions: usize) -> Result<()> {
-        self.sockets.retain(|_, socket| socket.due.is_none());
-        self.free.clear();
+        self.hang_up();
         self.pause(Duration::from_millis(100))?;
         let headers = "Host: shop.example\r\nUser-Agent: bench/1.0\r\nAccept: */*\r\n";
         let request =
@@ -74,6 +73,11 @@ impl Load {
             self.poll()?;
         }
         Ok(())
+    }
+
+    pub(crate) fn hang_up(&mut self) {
+        self.sockets.retain(|_, socket| socket.due.is_none());
+        self.free.clear();
     }
 
     /// Keeps this many calls under way, and returns how many there were.

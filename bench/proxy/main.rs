@@ -17,9 +17,9 @@ use crate::proxies::{Kind, Proxy};
 const CALLERS: usize = 64;
 const MANY_FUNCTIONS: usize = 10_000;
 const MANY_CONNECTIONS: usize = 5000;
-const WARM_UP: Duration = Duration::from_secs(2);
+const WARM_UP: Duration = Duration::from_millis(1200);
 /// Whole seconds, since Preheat writes its rows once a second.
-const RUN: Duration = Duration::from_secs(4);
+const RUN: Duration = Duration::from_secs(2);
 
 struct Bench {
     load: Load,
@@ -37,7 +37,7 @@ fn main() -> Result<()> {
     own.set(own_core);
     sched_setaffinity(None, &own)?;
 
-    let rounds = std::env::var("ROUNDS").map_or(Ok(5), |rounds| rounds.parse()).context("ROUNDS is not a number")?;
+    let rounds = std::env::var("ROUNDS").map_or(Ok(9), |rounds| rounds.parse()).context("ROUNDS is not a number")?;
     let mut bench = Bench { load: Load::new()?, proxy_core, rounds };
     let parts: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
@@ -54,7 +54,8 @@ fn main() -> Result<()> {
 }
 
 impl Bench {
-    fn start(&self, kind: Kind) -> Result<Proxy> {
+    fn start(&mut self, kind: Kind) -> Result<Proxy> {
+        self.load.hang_up();
         Proxy::start(kind, self.proxy_core, self.load.upstream)
     }
 
@@ -65,9 +66,13 @@ impl Bench {
         let before = proxy.cpu_seconds()?;
         let calls = self.load.flat_out(RUN, CALLERS)? as f64;
         let spent = proxy.cpu_seconds()? - before;
-        // What it still has to write must not fall into the next one's run.
-        self.load.pause(Duration::from_millis(1200))?;
+        self.let_settle(proxy.kind)?;
         Ok([calls / spent, calls / RUN.as_secs_f64()])
+    }
+
+    /// What Preheat still has to write must not fall into the next one's run.
+    fn let_settle(&mut self, kind: Kind) -> Result<()> {
+        self.load.pause(if matches!(kind, Kind::Preheat(_)) { 2 * WARM_UP } else { Duration::ZERO })
     }
 
     fn compare_speed(&mut self) -> Result<()> {
@@ -79,7 +84,10 @@ impl Bench {
             bench.load.connect(*address, CALLERS, 1)?;
             bench.load.paced(WARM_UP, rate)?;
             let mut times = bench.load.paced(RUN, rate)?;
-            bench.load.pause(Duration::from_millis(1200))?;
+            proxies
+                .iter()
+                .filter(|proxy| proxy.address == *address)
+                .try_for_each(|proxy| bench.let_settle(proxy.kind))?;
             times.sort_unstable();
             Ok([50, 99].map(|percent| times[times.len() * percent / 100].as_secs_f64() * 1e6))
         })?;
@@ -102,8 +110,10 @@ impl Bench {
                 added(at, 1)
             );
         }
-        let better_peer = median(&speeds[1], 0).max(median(&speeds[2], 0));
-        println!("\nCalls per CPU-second: {:.2} of the better peer's.", median(&speeds[0], 0) / better_peer);
+        // A shared machine's speed drifts, so each run is set against its neighbours.
+        let against = |peer: usize| ratios(&speeds[0], &speeds[peer]);
+        let against_better = if median(&against(1), 0) < median(&against(2), 0) { against(1) } else { against(2) };
+        println!("\nCalls per CPU-second, by round: {}% of the better peer's.", spread(&against_better, 0));
         println!("Added p99: {:.2} of nginx's.\n", added(0, 1) / added(1, 1));
         Ok(())
     }
@@ -116,14 +126,12 @@ impl Bench {
             cases.iter().try_for_each(|(other, _)| other.set_frozen(other.address != proxy.address))?;
             bench.saturate(proxy, *called)
         })?;
-        println!("| Functions | Of them called | Calls per CPU-second | Of that with one |\n|--:|--:|--:|--:|");
+        println!(
+            "| Functions | Of them called | Calls per CPU-second | By round, % of that with one |\n|--:|--:|--:|--:|"
+        );
         for (functions, (runs, (_, called))) in [1, MANY_FUNCTIONS, MANY_FUNCTIONS].iter().zip(speeds.iter().zip(cases))
         {
-            println!(
-                "| {functions} | {called} | {} | {:.2} |",
-                spread(runs, 0),
-                median(runs, 0) / median(&speeds[0], 0)
-            );
+            println!("| {functions} | {called} | {} | {} |", spread(runs, 0), spread(&ratios(runs, &speeds[0]), 0));
         }
         println!();
         Ok(())
@@ -136,7 +144,7 @@ impl Bench {
         println!("|---|--:|--:|--:|--:|");
         for kind in [Kind::Preheat(1), Kind::Nginx, Kind::Haproxy, Kind::Preheat(MANY_FUNCTIONS)] {
             let proxy = self.start(kind)?;
-            self.load.pause(WARM_UP)?;
+            self.load.pause(RUN * 2)?;
             print!("| {kind} | {:.0} |", proxy.megabytes("VmRSS")?);
             let functions = if let Kind::Preheat(functions) = kind { functions } else { 1 };
             for (connections, at_once) in
@@ -184,4 +192,9 @@ fn range(runs: &[[f64; 2]], figure: usize) -> String {
 
 fn spread(runs: &[[f64; 2]], figure: usize) -> String {
     format!("{:.0} ({})", median(runs, figure), range(runs, figure))
+}
+
+/// In percent, round by round.
+fn ratios(runs: &[[f64; 2]], others: &[[f64; 2]]) -> Vec<[f64; 2]> {
+    runs.iter().zip(others).map(|(run, other)| [0, 1].map(|figure| 100.0 * run[figure] / other[figure])).collect()
 }

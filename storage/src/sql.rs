@@ -34,7 +34,7 @@ impl Insert {
             if rows.len() < size {
                 continue;
             }
-            let sql: Arc<str> = self.sql(size).into();
+            let sql: Arc<str> = self.sql(size, connection.backend_name() == "SQLite").into();
             while let Some((chunk, rest)) = rows.split_at_checked(size) {
                 chunk.iter().fold(sqlx::query(AssertSqlSafe(sql.clone())), &bind).execute(&mut *connection).await?;
                 rows = rest;
@@ -43,10 +43,11 @@ impl Insert {
         Ok(())
     }
 
-    fn sql(&self, rows: usize) -> String {
+    /// SQLite looks numbered parameters up by name, one list search each, which costs more than the insert.
+    fn sql(&self, rows: usize, is_sqlite: bool) -> String {
         let width = self.columns.len();
-        let row =
-            |row: usize| (1..=width).map(|column| format!("${}", row * width + column)).collect::<Vec<_>>().join(",");
+        let parameter = |number: usize| if is_sqlite { "?".to_owned() } else { format!("${number}") };
+        let row = |row: usize| (1..=width).map(|column| parameter(row * width + column)).collect::<Vec<_>>().join(",");
         let values = (0..rows).map(row).collect::<Vec<_>>().join("),(");
         let insert = format!("INSERT INTO {} ({}) VALUES ({values})", self.table, self.columns.join(","));
         let (key, rest) = self.columns.split_at(self.key);

@@ -157,7 +157,8 @@ impl Upstream {
 
     async fn open(&self) -> io::Result<Connection> {
         let mut http = http1::Builder::new();
-        let handshake = http.preserve_header_case(true).max_buf_size(BUFFER).handshake(self.connect().await?);
+        let handshake =
+            http.preserve_header_case(true).writev(false).max_buf_size(BUFFER).handshake(self.connect().await?);
         let (connection, driver) = handshake.await.map_err(io::Error::other)?;
         tokio::spawn(driver.with_upgrades());
         Ok(connection)

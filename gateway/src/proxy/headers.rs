@@ -80,6 +80,7 @@ pub(crate) fn for_instance<B>(
         join(headers, header::COOKIE, b"; ", None);
     }
 
+    headers.reserve(4);
     let host = headers.entry(header::HOST).or_insert(NO_HOST).clone();
     headers.entry(FORWARDED_HOST).or_insert(host);
     headers.entry(FORWARDED_PROTO).or_insert_with(|| peer.scheme.clone());

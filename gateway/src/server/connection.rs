@@ -1,7 +1,7 @@
 //! One caller's connection: TLS, which HTTP it speaks, its deadlines, and how it ends.
 
 use std::convert::Infallible;
-use std::io::{self, IoSlice};
+use std::io;
 use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -102,6 +102,8 @@ async fn serve_http1(
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(Duration::from(limits.client_timeout));
     http.preserve_header_case(true).max_header_size(header_bytes).max_buf_size(header_bytes.max(BUFFER as usize));
+    // Copying a small body behind its head is cheaper than gathering the two in the kernel.
+    http.writev(false);
     let service = service_fn(|request| router.route(&peer, request).answer().map(Ok::<_, Infallible>));
     let mut connection = pin!(http.serve_connection(io, service).with_upgrades());
     tokio::select! {
@@ -192,18 +194,6 @@ impl AsyncRead for Counted {
 impl AsyncWrite for Counted {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(context, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -6,6 +6,7 @@ mod sampler;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use preheat_core::{PoolStatus, SlotDemand, Slots, Span, Time};
@@ -17,6 +18,10 @@ use crate::{Call, Result, Store};
 
 /// Keeps each transaction short, so that demand never waits long behind rows.
 const ROWS_PER_WRITE: usize = 5000;
+/// A second's rows are written in pieces with pauses between, so that calls on the same core do not queue up.
+const PIECES_PER_SECOND: usize = 40;
+const SMALLEST_PIECE: usize = 256;
+const PIECE_PAUSE: Duration = Duration::from_millis(10);
 const PRUNE_INTERVAL: Span = Span::from_secs(10);
 
 /// How much is recorded, buffered and kept.
@@ -177,11 +182,21 @@ impl Recorder {
         if batch.is_empty() {
             return Ok(false);
         }
-        let rows = batch.calls.len().min(ROWS_PER_WRITE);
+        let per_second = self.limits.rows_per_second as usize;
+        let is_behind = batch.calls.len() > per_second;
+        let piece = if is_behind {
+            ROWS_PER_WRITE
+        } else {
+            (per_second / PIECES_PER_SECOND).clamp(SMALLEST_PIECE, ROWS_PER_WRITE)
+        };
+        let rows = batch.calls.len().min(piece);
         self.store.add_calls(now, *batches_written + 1, &batch.calls[..rows], &batch.unrecorded).await?;
         *batches_written += 1;
         batch.calls.drain(..rows);
         batch.unrecorded.clear();
+        if !is_behind && !batch.is_empty() {
+            tokio::time::sleep(PIECE_PAUSE).await;
+        }
         Ok(!batch.is_empty() || self.calls.lock().has_rows_before(now.index(Span::SECOND)))
     }
 
