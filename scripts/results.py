@@ -172,6 +172,8 @@ def papers(bench: Bench) -> None:
 
 def live_run(bench: Bench, policy: str) -> list[Figures]:
     trace = [str(bench.traces / "azure-sparse@8d..8d6h"), "--pick", "sample:60", "--policy", policy]
+    # At the default of 1 s, which is also the slo, a call that queues behind another is on the edge of being late.
+    trace += ["--duration", "500ms"]
     with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address, config = f"127.0.0.1:{probe.getsockname()[1]}", Path(folder, "preheat.toml")
