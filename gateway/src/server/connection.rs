@@ -10,8 +10,10 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
+use hyper::{Method, Request};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
@@ -22,7 +24,7 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
 use super::relay::relay;
-use crate::proxy::Peer;
+use crate::proxy::{Peer, Reply};
 use crate::router::Router;
 use crate::{Limits, Shared};
 
@@ -130,10 +132,13 @@ async fn serve_http2(
     http.initial_stream_window_size(BUFFER).initial_connection_window_size(BUFFER * MOST_STREAMS);
     http.max_send_buf_size(BUFFER as usize);
     let (requests, alive) = (AtomicU64::new(0), Arc::new(()));
-    let service = service_fn(|request| {
+    let service = service_fn(|request: Request<Incoming>| {
         requests.fetch_add(1, Relaxed);
-        let (answer, alive) = (router.route(&peer, request).answer(), alive.clone());
-        answer.map(move |response| Ok::<_, Infallible>(response.map(|body| relay(body, patience, alive))))
+        let (is_head, alive) = (request.method() == Method::HEAD, alive.clone());
+        // Unlike in HTTP/1.1, the server would send the body of a reply to HEAD.
+        let pass_on =
+            move |body: Reply| if is_head { Reply::Own(Default::default()) } else { relay(body, patience, alive) };
+        router.route(&peer, request).answer().map(|response| Ok::<_, Infallible>(response.map(pass_on)))
     });
     let mut connection = pin!(http.serve_connection(io, service));
     let until_unused = async {

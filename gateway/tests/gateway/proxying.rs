@@ -197,3 +197,14 @@ async fn either_http_version_reaches_an_instance_of_either() {
         assert!(seen.starts_with(start) && !seen.contains("upgrade"), "{seen}");
     }
 }
+
+#[tokio::test]
+async fn over_http2_no_reply_to_head_has_a_body() {
+    let rig = serving(mirror()).await;
+    let mut caller = http2_over(TcpStream::connect(rig.address).await.unwrap()).await;
+    for (path, status) in [("healthz", 200), ("function/f0", 200), ("function/nobody", 404)] {
+        let request = Request::head(format!("http://x/{path}")).body(Body::empty()).unwrap();
+        let reply = read(caller.send_request(request).await.unwrap()).await;
+        assert_eq!((reply.status, &*reply.body), (status, ""));
+    }
+}
