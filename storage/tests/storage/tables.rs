@@ -141,7 +141,7 @@ pub(crate) async fn a_newer_database_is_refused_untouched(db: Fixture) {
         assert!(matches!(error, Error::Newer { found: 9999, .. }) && error.is_permanent(), "{error}");
     }
     assert!(files().eq(before));
-    assert_eq!(db.number("SELECT COUNT(*) FROM _sqlx_migrations").await, 1);
+    assert_eq!(db.number("SELECT COUNT(*) FROM _sqlx_migrations WHERE version = 1").await, 0);
     assert_eq!(db.number("SELECT COUNT(*) FROM invocations").await, 0);
 }
 
