@@ -31,6 +31,8 @@ pub(crate) struct Load {
     latencies: Vec<Duration>,
 }
 
+pub(crate) struct Callers(VecDeque<RawFd>);
+
 struct Socket {
     stream: TcpStream,
     read: Vec<u8>,
@@ -63,16 +65,29 @@ impl Load {
     pub(crate) fn connect(&mut self, address: SocketAddr, callers: usize, functions: usize) -> Result<()> {
         self.hang_up();
         self.pause(Duration::from_millis(100))?;
+        self.free = self.more_callers(address, callers, functions)?.0;
+        Ok(())
+    }
+
+    /// Callers that stay quiet until they get a turn.
+    pub(crate) fn more_callers(&mut self, address: SocketAddr, callers: usize, functions: usize) -> Result<Callers> {
         let headers = "Host: shop.example\r\nUser-Agent: bench/1.0\r\nAccept: */*\r\n";
         let request =
             |function: usize| format!("GET /function/f{function}/items?page=2 HTTP/1.1\r\n{headers}\r\n").into_bytes();
         self.requests = (0..functions).map(request).collect();
-        for _ in 0..callers {
-            let caller = self.watch(TcpStream::connect(address)?, Some(Instant::now()))?;
-            self.free.push_back(caller);
+        let connect = |_| {
             self.poll()?;
-        }
-        Ok(())
+            self.watch(TcpStream::connect(address)?, Some(Instant::now()))
+        };
+        Ok(Callers((0..callers).map(connect).collect::<Result<_>>()?))
+    }
+
+    /// Has them all call flat out, and returns how many calls there were.
+    pub(crate) fn turn(&mut self, callers: &mut Callers, length: Duration) -> Result<usize> {
+        std::mem::swap(&mut self.free, &mut callers.0);
+        let calls = self.flat_out(length, usize::MAX);
+        std::mem::swap(&mut self.free, &mut callers.0);
+        calls
     }
 
     pub(crate) fn hang_up(&mut self) {

@@ -20,6 +20,8 @@ const MANY_CONNECTIONS: usize = 5000;
 const WARM_UP: Duration = Duration::from_millis(1200);
 /// Whole seconds, since Preheat writes its rows once a second.
 const RUN: Duration = Duration::from_secs(2);
+/// A shared machine's speed drifts within a run, but hardly within a turn.
+const TURNS_PER_RUN: u32 = 40;
 
 struct Bench {
     load: Load,
@@ -77,7 +79,7 @@ impl Bench {
 
     fn compare_speed(&mut self) -> Result<()> {
         let proxies = [self.start(Kind::Preheat(1))?, self.start(Kind::Nginx)?, self.start(Kind::Haproxy)?];
-        let speeds = self.alternate(&proxies, |bench, proxy| bench.saturate(proxy, 1))?;
+        let speeds = self.saturate_in_turns(&proxies)?;
         let rate = speeds.iter().map(|runs| median(runs, 1)).fold(f64::INFINITY, f64::min) / 2.0;
         let addresses = [proxies[0].address, proxies[1].address, proxies[2].address, self.load.upstream];
         let latencies = self.alternate(&addresses, |bench, address| {
@@ -110,12 +112,30 @@ impl Bench {
                 added(at, 1)
             );
         }
-        // A shared machine's speed drifts, so each run is set against its neighbours.
         let against = |peer: usize| ratios(&speeds[0], &speeds[peer]);
         let against_better = if median(&against(1), 0) < median(&against(2), 0) { against(1) } else { against(2) };
         println!("\nCalls per CPU-second, by round: {}% of the better peer's.", spread(&against_better, 0));
         println!("Added p99: {:.2} of nginx's.\n", added(0, 1) / added(1, 1));
         Ok(())
+    }
+
+    /// Each one's calls per CPU-second and per second, by round. With a third of the time, Preheat stays near the
+    /// rate up to which every call gets a row, so it records a larger share of them than it would alone.
+    fn saturate_in_turns(&mut self, proxies: &[Proxy; 3]) -> Result<Vec<Vec<[f64; 2]>>> {
+        let callers = proxies.iter().map(|proxy| self.load.more_callers(proxy.address, CALLERS, 1));
+        let (mut callers, mut speeds) = (callers.collect::<Result<Vec<_>>>()?, vec![Vec::new(); 3]);
+        for round in 0..=self.rounds {
+            let (before, mut calls) = (proxies.iter().map(Proxy::cpu_seconds).collect::<Result<Vec<_>>>()?, [0.0; 3]);
+            for at in (0..3).cycle().take(3 * TURNS_PER_RUN as usize) {
+                calls[at] += self.load.turn(&mut callers[at], RUN / TURNS_PER_RUN)? as f64;
+            }
+            // The first round is a warm-up.
+            for at in (0..3).filter(|_| round > 0) {
+                speeds[at].push([calls[at] / (proxies[at].cpu_seconds()? - before[at]), calls[at] / RUN.as_secs_f64()]);
+            }
+        }
+        self.let_settle(Kind::Preheat(1))?;
+        Ok(speeds)
     }
 
     fn compare_function_counts(&mut self) -> Result<()> {

@@ -47,7 +47,7 @@ impl Control {
                 None => Function::start(&definition, self.shared.clone()),
             };
             let Definition { name, settings, front, .. } = definition;
-            Arc::new(Route { function, settings, front, prefix: format!("/function/{name}").try_into().ok() })
+            Arc::new(Route { function, settings, front, prefix: format!("/function/{name}") })
         };
         let all = definitions.into_iter().map(route).collect();
         let leaving = before.leaving.iter().filter(|function| !function.is_over()).chain(removed.values().copied());

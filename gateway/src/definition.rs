@@ -4,7 +4,6 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use hyper::Uri;
-use hyper::header::HeaderValue;
 use hyper::http::uri::{Authority, PathAndQuery};
 use preheat_backends::Backend;
 use preheat_core::Settings;
@@ -101,8 +100,7 @@ impl TryFrom<String> for RequestPath {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct RemoteTarget {
-    authority: Authority,
-    pub(crate) host: HeaderValue,
+    pub(crate) authority: Authority,
     pub(crate) base_path: String,
 }
 
@@ -120,11 +118,7 @@ impl TryFrom<String> for RemoteTarget {
         let url = Uri::from_str(&text).ok().filter(|url| url.scheme_str() == Some("http") && url.query().is_none());
         let target = url.and_then(|url| {
             let authority = url.authority().filter(|authority| !authority.as_str().contains('@'))?.clone();
-            Some(Self {
-                host: authority.as_str().try_into().ok()?,
-                authority,
-                base_path: url.path().trim_end_matches('/').to_owned(),
-            })
+            Some(Self { authority, base_path: url.path().trim_end_matches('/').to_owned() })
         });
         target.ok_or(r#"expected "http://HOST[:PORT][/PATH]", with no user and no query"#)
     }

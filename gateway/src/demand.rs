@@ -13,12 +13,16 @@ use crate::Shared;
 const FUNCTIONS_AT_ONCE: usize = 128;
 /// Every busy function's status changes all the time. Beyond this many, they take turns.
 const STATUSES_PER_REPORT: usize = 200;
+/// With more functions in it, the open slot is written less often, but at least twelve times.
+const RECORDS_PER_REPORT: usize = 2000;
+const LEAST_WRITES_PER_SLOT: u64 = 12;
 /// After a longer pause the machine was asleep or frozen. Nobody was watching, so that time is a gap.
 const LONGEST_PAUSE: Span = Span::from_secs(10);
 
 pub(crate) struct Reporter {
     shared: Arc<Shared>,
     through: Time,
+    recorded: Time,
     /// By their start. A pool may be a slot ahead of a report that straddles a boundary.
     unfinished: BTreeMap<Time, Gathered>,
     /// The function whose status has the next turn.
@@ -34,7 +38,7 @@ struct Gathered {
 impl Reporter {
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
         let through = shared.clock.now();
-        Self { shared, through, unfinished: BTreeMap::new(), next_status: 0 }
+        Self { shared, through, recorded: through, unfinished: BTreeMap::new(), next_status: 0 }
     }
 
     /// Reports once more when it is stopped.
@@ -80,6 +84,13 @@ impl Reporter {
         }
         self.through = now;
 
+        let records = self.unfinished.values().map(|slot| slot.functions.len()).sum::<usize>();
+        let pause =
+            (slots.report_interval() * (records / RECORDS_PER_REPORT) as u64).min(slots.length / LEAST_WRITES_PER_SLOT);
+        if now < self.recorded + pause && self.unfinished.len() == 1 && !self.shared.draining.is_cancelled() {
+            return;
+        }
+        self.recorded = now;
         recorder.record_demand(self.unfinished.range(..=now).map(|(&start, slot)| SlotDemand {
             start,
             covered: slot.covered,

@@ -1,11 +1,12 @@
 //! The one place where a request that got no answer from a function gets a status and a message.
 
 use axum::body::Body;
-use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
-use hyper::{Response, StatusCode};
+use hyper::StatusCode;
 use preheat_core::{Refusal, Span, StartFailure};
 use preheat_storage::Outcome;
 
+use crate::http1::Fault;
+use crate::message::{Headers, Response};
 use crate::proxy::Reply;
 use crate::routes::Route;
 
@@ -13,6 +14,8 @@ use crate::routes::Route;
 pub(crate) const ERROR_HEADER: &str = "x-preheat-error";
 
 pub(crate) enum Failure {
+    BadRequest(&'static str),
+    LargeHead { kilobytes: u32 },
     UnknownPath,
     UnknownFunction,
     NotLoaded,
@@ -35,6 +38,7 @@ impl Failure {
     /// With a name from a small set, for the header and for metrics.
     pub(crate) fn status(&self) -> (StatusCode, &'static str) {
         let (code, name) = match self {
+            Self::BadRequest(_) => (400, "bad-request"),
             Self::BadPath => (400, "bad-path"),
             Self::BadUpload => (400, "bad-upload"),
             Self::BadCallback(_) => (400, "bad-callback"),
@@ -45,6 +49,7 @@ impl Failure {
             Self::SlowCaller => (408, "slow-caller"),
             Self::TooLarge { .. } => (413, "too-large"),
             Self::RateLimited(_) => (429, "rate-limited"),
+            Self::LargeHead { .. } => (431, "head-too-large"),
             Self::Broken(_) => (502, "instance-failed"),
             Self::Refused(Refusal::QueueDeadline) => (504, "queue-deadline"),
             Self::Refused(Refusal::CannotStart { failure: StartFailure::Deadline(_), .. }) => (504, "start-deadline"),
@@ -71,6 +76,8 @@ impl Failure {
         let (queue, queue_timeout) =
             route.map(|route| (route.settings.queue, route.settings.queue_timeout)).unwrap_or_default();
         match self {
+            Self::BadRequest(cause) => format!("the request cannot be read: {cause}"),
+            Self::LargeHead { kilobytes } => format!("{} (limits.header_kb = {kilobytes})", Fault::TooLarge),
             Self::UnknownPath => "calls go to /function/NAME/".into(),
             Self::UnknownFunction => "there is no function of that name".into(),
             Self::NotLoaded => "the deployed functions are not known until the database answers".into(),
@@ -102,27 +109,30 @@ impl Failure {
         let about = route.map(|route| format!("function {}: ", route.function.name)).unwrap_or_default();
         let message = about + &self.cause(route);
         let mut response = if is_grpc { grpc(status, &message) } else { text(status, message + "\n") };
-        let headers = response.headers_mut();
-        headers.insert(ERROR_HEADER, HeaderValue::from_static(name));
-        let seconds = |wait: Span| HeaderValue::from((wait.as_secs_f64().ceil() as u64).max(1));
-        headers.extend(match (self, status.as_u16()) {
+        let headers = &mut response.headers;
+        headers.add(ERROR_HEADER, name);
+        let seconds = |wait: Span| (wait.as_secs_f64().ceil() as u64).max(1).to_string();
+        match (self, status.as_u16()) {
             (Self::RateLimited(wait), _) | (Self::Refused(Refusal::CannotStart { retry_in: wait, .. }), 503) => {
-                Some((RETRY_AFTER, seconds(*wait)))
+                headers.add("retry-after", seconds(*wait));
             }
-            (_, 503) => Some((RETRY_AFTER, seconds(Span::SECOND))),
-            (Self::Unauthorized, _) => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
-            (Self::OnlyPost, _) => Some((ALLOW, HeaderValue::from_static("POST"))),
-            _ => None,
-        });
+            (_, 503) => headers.add("retry-after", "1"),
+            (Self::Unauthorized, _) => headers.add("www-authenticate", "Bearer"),
+            (Self::OnlyPost, _) => headers.add("allow", "POST"),
+            _ => {}
+        }
         response
     }
 }
 
 pub(crate) fn text(status: StatusCode, body: impl Into<Body>) -> Response<Reply> {
-    let mut response = Response::new(Reply::Own(body.into()));
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    response
+    typed(status, "text/plain; charset=utf-8", body.into())
+}
+
+pub(crate) fn typed(status: StatusCode, content_type: &str, body: Body) -> Response<Reply> {
+    let mut headers = Headers::default();
+    headers.add("content-type", content_type);
+    Response { status, reason: None, headers, body: Reply::Own(body) }
 }
 
 /// gRPC clients show no HTTP body, so the cause goes where they look for it.
@@ -139,12 +149,8 @@ fn grpc(status: StatusCode, message: &str) -> Response<Reply> {
         b' '..=b'~' if byte != b'%' => char::from(byte).to_string(),
         _ => format!("%{byte:02X}"),
     };
-    let mut response = Response::new(Reply::Own(Body::empty()));
-    let headers = response.headers_mut();
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-    headers.insert("grpc-status", code.into());
-    if let Ok(message) = HeaderValue::try_from(message.bytes().map(escaped).collect::<String>()) {
-        headers.insert("grpc-message", message);
-    }
+    let mut response = typed(StatusCode::OK, "application/grpc", Body::empty());
+    response.headers.add("grpc-status", code.to_string());
+    response.headers.add("grpc-message", message.bytes().map(escaped).collect::<String>());
     response
 }

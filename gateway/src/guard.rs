@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName};
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use preheat_core::{Span, Time};
@@ -13,10 +12,11 @@ use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 
 use crate::failure::Failure;
+use crate::message::Headers;
 use crate::routes::Route;
 
 /// For a function that has a use of its own for `Authorization`.
-const TOKEN_HEADER: HeaderName = HeaderName::from_static("x-preheat-token");
+const TOKEN_HEADER: &str = "x-preheat-token";
 const MOST_RATE_STATES: u64 = 100_000;
 const RATE_STATE_LIFE: Duration = Duration::from_secs(86_400);
 
@@ -32,15 +32,15 @@ impl TokenHash {
     }
 
     /// The header that held the token is the gateway's, and is taken out.
-    fn take_from(self, headers: &mut HeaderMap) -> bool {
-        if let Some(token) = headers.remove(TOKEN_HEADER) {
-            return Self::of(token.as_bytes()) == self;
-        }
-        let credentials = headers.remove(AUTHORIZATION);
-        let split = credentials.as_ref().and_then(|value| value.as_bytes().split_at_checked("bearer ".len()));
-        split.is_some_and(|(scheme, token)| {
-            scheme.eq_ignore_ascii_case(b"bearer ") && Self::of(token.trim_ascii()) == self
-        })
+    fn take_from(self, headers: &mut Headers) -> bool {
+        let bearer = || {
+            let (scheme, token) = headers.get("authorization")?.split_at_checked("bearer ".len())?;
+            scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())
+        };
+        let own = headers.get(TOKEN_HEADER);
+        let is_right = own.or_else(bearer).is_some_and(|token| Self::of(token) == self);
+        headers.remove(if own.is_some() { TOKEN_HEADER } else { "authorization" });
+        is_right
     }
 }
 
@@ -115,8 +115,8 @@ fn subscriber(address: IpAddr) -> IpAddr {
 /// The token comes first, so that strangers cannot use up a function's rate.
 pub(crate) fn check(
     route: &Route,
-    headers: &mut HeaderMap,
-    caller: impl FnOnce(&HeaderMap) -> IpAddr,
+    headers: &mut Headers,
+    caller: impl FnOnce(&Headers) -> IpAddr,
 ) -> Result<(), Failure> {
     if route.front.token.is_some_and(|token| !token.take_from(headers)) {
         return Err(Failure::Unauthorized);

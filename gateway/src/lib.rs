@@ -7,7 +7,9 @@ mod demand;
 mod failure;
 mod function;
 mod guard;
+mod http1;
 mod later;
+mod message;
 mod metrics;
 mod proxy;
 mod router;
@@ -15,10 +17,11 @@ mod routes;
 mod rules;
 mod server;
 mod storage;
+mod writer;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -38,6 +41,7 @@ use crate::later::Inbox;
 use crate::router::Router;
 use crate::routes::Routes;
 use crate::server::Listeners;
+use crate::writer::Writer;
 
 pub use control::{Control, Standing};
 pub use definition::{Definition, Front, NAMESPACE, Protocol, RemoteTarget, RequestPath, WarmUp, without_namespace};
@@ -54,7 +58,6 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(2);
 /// For WebSockets to say goodbye.
 const CUT_TIMEOUT: Duration = Duration::from_secs(3);
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a gateway is made from. The rest can change while it runs, through its [`Control`].
 pub struct Setup {
@@ -94,6 +97,8 @@ struct Shared {
     inbox: Inbox,
     open_connections: AtomicU64,
     refused_connections: AtomicU64,
+    /// Callers are asked to close their connections. Every response looks at it, so it is no token.
+    is_leaving: AtomicBool,
     /// No new work is taken.
     draining: CancellationToken,
     /// Ends the calls that run on without their callers.
@@ -120,7 +125,7 @@ impl Gateway {
         let shared = Arc::new(Shared {
             clock: Clock::new(),
             slots,
-            recorder: Recorder::new(store.clone(), slots, recording),
+            recorder: Recorder::new(store.apart()?, slots, recording),
             store,
             routes: RwLock::default(),
             reported: Notify::new(),
@@ -131,6 +136,7 @@ impl Gateway {
             inbox: Inbox::new(),
             open_connections: 0.into(),
             refused_connections: 0.into(),
+            is_leaving: false.into(),
             draining: CancellationToken::new(),
             cut_calls: CancellationToken::new(),
         });
@@ -153,15 +159,16 @@ impl Gateway {
         let Self { listeners, shared } = self;
         let mut background = JoinSet::new();
         background.spawn(storage::stay_registered(shared.clone()));
-        background.spawn(storage::write(shared.clone()));
         background.spawn(storage::follow_plans(shared.clone()));
         background.spawn(later::store_accepted(shared.clone()));
         let (stopped, reporter) = (CancellationToken::new(), Reporter::new(shared.clone()));
         let reporting = tokio::spawn(reporter.run(stopped.clone()));
+        let writer = Writer::start(shared.clone());
         let mut delivering = tokio::spawn(later::deliver(shared.clone()));
         let mut serving = tokio::spawn(listeners.serve(Arc::new(Router::new(shared.clone(), system))));
 
         stop.await;
+        shared.is_leaving.store(true, Ordering::Relaxed);
         shared.draining.cancel();
         let routes = shared.routes();
         let functions: Vec<_> = routes.functions().chain(&routes.leaving).cloned().collect();
@@ -182,9 +189,7 @@ impl Gateway {
         background.shutdown().await;
         stopped.cancel();
         let _ = reporting.await;
-        if !matches!(timeout(FLUSH_TIMEOUT, shared.recorder.flush(shared.clock.now())).await, Ok(Ok(()))) {
-            tracing::warn!("{} is not taking writes, so what was buffered is lost", shared.store.database());
-        }
+        writer.finish().await;
         let _ = timeout(Duration::from_secs(1), shared.store.close()).await;
     }
 }

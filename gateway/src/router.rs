@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use axum::body::Body;
-use hyper::body::Incoming;
-use hyper::header::{HOST, HeaderValue};
-use hyper::{Request, Response, StatusCode, Uri};
+use hyper::StatusCode;
 use tower::ServiceExt;
 
 use crate::failure::{Failure, text};
-use crate::proxy::{self, Call, Peer, Reply, headers};
+use crate::message::{Request, Response};
+use crate::proxy::{Call, Peer, Reply, headers};
 use crate::routes::{Route, Routes};
+use crate::server::Inbound;
 use crate::{Shared, guard, later, metrics};
 
 const CALLS: &str = "/function/";
@@ -45,19 +45,15 @@ impl Router {
         Self { shared, system }
     }
 
-    pub(crate) fn route(&self, peer: &Peer, mut request: Request<Incoming>) -> Work {
+    pub(crate) fn route(&self, peer: &Peer, request: Request<Inbound>) -> Work {
         let routes = self.shared.routes.read();
-        // HTTP/2, and an absolute target in HTTP/1.1, carry the host apart from the headers.
-        if let Some(host) = request.uri().authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok()) {
-            request.headers_mut().insert(HOST, host);
-        }
         if routes.has_hosts()
-            && let Some(route) = request.headers().get(HOST).and_then(|host| routes.hosted(host.to_str().ok()?))
+            && let Some(route) = request.headers.text("host").and_then(|host| routes.hosted(host))
         {
             return self.call(&routes, route, peer, request, 0, false);
         }
 
-        let path = request.uri().path();
+        let path = request.path();
         let Some(kind) = [CALLS, ASYNC_CALLS].into_iter().find(|kind| path.starts_with(kind)) else {
             return self.own(request);
         };
@@ -70,13 +66,14 @@ impl Router {
         }
     }
 
-    fn own(&self, request: Request<Incoming>) -> Work {
-        match request.uri().path() {
+    fn own(&self, request: Request<Inbound>) -> Work {
+        match request.path() {
             "/healthz" => Work::done(text(StatusCode::OK, "ok\n")),
             "/metrics" => Work::Other(Box::pin(metrics::scrape(self.shared.clone()))),
             path if path.starts_with("/system/") => {
-                let answer = self.system.clone().oneshot(request.map(Body::new));
-                Work::Other(Box::pin(async { answer.await.unwrap_or_default().map(Reply::Own) }))
+                let Ok(uri) = request.target.parse() else { return refuse(&Failure::BadPath, None, request) };
+                let answer = self.system.clone().oneshot(request.map(Body::new).into_hyper(uri));
+                Work::Other(Box::pin(async { answer.await.unwrap_or_default().map(Reply::Own).into() }))
             }
             _ => refuse(&Failure::UnknownPath, None, request),
         }
@@ -87,21 +84,24 @@ impl Router {
         routes: &Routes,
         route: &Arc<Route>,
         peer: &Peer,
-        mut request: Request<Incoming>,
+        mut request: Request<Inbound>,
         prefix_length: usize,
         is_async: bool,
     ) -> Work {
-        let Some(target) = target_after(request.uri(), prefix_length) else {
-            return refuse(&Failure::BadPath, Some(route), request);
-        };
-        if !is_async && route.front.health_paths.iter().any(|path| path.0.path() == target.path()) {
+        request.target.drain(..prefix_length);
+        match request.target.as_bytes() {
+            [b'/', ..] => {}
+            b"*" if prefix_length == 0 => {}
+            _ if prefix_length == 0 => return refuse(&Failure::BadPath, Some(route), request),
+            _ => request.target.insert(0, '/'),
+        }
+        if !is_async && route.front.health_paths.iter().any(|path| path.0.path() == request.path()) {
             return Work::done(text(StatusCode::OK, "ok\n"));
         }
-        if let Err(failure) = guard::check(route, request.headers_mut(), |sent| peer.caller(sent, &routes.rules)) {
+        if let Err(failure) = guard::check(route, &mut request.headers, |sent| peer.caller(sent, &routes.rules)) {
             return refuse(&failure, Some(route), request);
         }
-        *request.uri_mut() = target;
-        let prefix = route.prefix.as_ref().filter(|_| prefix_length > 0);
+        let prefix = (prefix_length > 0).then_some(&*route.prefix);
         let upgrade = headers::for_instance(&mut request, peer, routes.rules.trusts(peer.address), prefix);
         if is_async {
             Work::Other(Box::pin(later::accept(route.clone(), request)))
@@ -111,18 +111,8 @@ impl Router {
     }
 }
 
-fn target_after(uri: &Uri, prefix_length: usize) -> Option<Uri> {
-    let whole = uri.path_and_query()?;
-    match whole.as_str().get(prefix_length..)? {
-        _ if prefix_length == 0 => Some(whole.clone().into()),
-        "" | "/" => Some(Uri::default()),
-        rest if rest.starts_with('/') => rest.parse().ok(),
-        query => format!("/{query}").try_into().ok(),
-    }
-}
-
-fn refuse(failure: &Failure, route: Option<&Arc<Route>>, request: Request<Incoming>) -> Work {
-    let response = failure.response(route.map(|route| &**route), headers::is_grpc(request.headers()));
-    proxy::discard(request);
+fn refuse(failure: &Failure, route: Option<&Arc<Route>>, request: Request<Inbound>) -> Work {
+    let response = failure.response(route.map(|route| &**route), headers::is_grpc(&request.headers));
+    request.body.discard();
     Work::done(response)
 }

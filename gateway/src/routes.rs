@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use hyper::header::HeaderValue;
 use preheat_core::Settings;
 use serde::Deserialize;
 
@@ -29,7 +28,7 @@ pub(crate) struct Route {
     pub(crate) settings: Settings,
     pub(crate) front: Arc<Front>,
     /// `/function/NAME`.
-    pub(crate) prefix: Option<HeaderValue>,
+    pub(crate) prefix: String,
 }
 
 impl Routes {

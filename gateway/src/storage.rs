@@ -51,17 +51,6 @@ async fn register(shared: &Shared, known: &mut HashSet<Arc<str>>) -> Result<Time
     Ok(now)
 }
 
-/// Writes after each report, and goes on while there is a backlog.
-pub(crate) async fn write(shared: Arc<Shared>) {
-    loop {
-        match shared.recorder.write(shared.clock.now()).await {
-            Ok(true) => {}
-            Ok(false) => shared.reported.notified().await,
-            Err(_) => sleep(RETRY_INTERVAL).await,
-        }
-    }
-}
-
 /// Hands each new plan to its pool, beginning with those stored before this run.
 pub(crate) async fn follow_plans(shared: Arc<Shared>) {
     let mut latest = Time::ZERO;

@@ -52,6 +52,11 @@ impl Store {
         Ok(Self { database, options, pool, durable_pool, migrated: Arc::default(), writer })
     }
 
+    /// The same database with connections of its own, for use on another runtime.
+    pub fn apart(&self) -> Result<Self> {
+        Ok(Self { migrated: self.migrated.clone(), writer: self.writer, ..Self::new(self.database.clone())? })
+    }
+
     /// Where it is.
     pub fn database(&self) -> &Database {
         &self.database

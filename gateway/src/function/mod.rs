@@ -1,6 +1,7 @@
 //! Drives one function's pool with real time, a backend and waiting callers.
 
 mod admission;
+mod answer;
 mod log;
 mod readiness;
 mod upstream;
@@ -20,8 +21,9 @@ use crate::metrics::Counts;
 use crate::{Definition, Front, Shared};
 
 pub(crate) use self::admission::Permit;
+pub(crate) use self::answer::Answer;
 pub use self::log::Line;
-pub(crate) use self::upstream::{Answer, Connection, SendError, SharedConnections, Upstream};
+pub(crate) use self::upstream::{SendError, SharedConnections, Upstream};
 
 pub(crate) struct Function {
     pub(crate) name: Arc<str>,

@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http_body_util::BodyExt;
-use hyper::header::{CONTENT_TYPE, HOST, USER_AGENT};
-use hyper::{Method, Request, StatusCode};
+use hyper::{Method, StatusCode};
 use preheat_backends::until_accepting;
 use preheat_core::InstanceId;
 use tokio::time::{sleep, timeout};
 
 use super::{Function, Upstream};
+use crate::message::{Headers, Request};
 use crate::proxy::Upload;
+use crate::proxy::headers::NO_HOST;
 use crate::{RequestPath, WarmUp};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
@@ -76,16 +77,15 @@ async fn warm(upstream: &Upstream, warm_up: &WarmUp) -> StatusCode {
 }
 
 async fn ask(upstream: &Upstream, path: &RequestPath, body: Option<(&str, &str)>) -> Option<StatusCode> {
-    let request = Request::builder().uri(path.0.clone()).header(HOST, "localhost").header(USER_AGENT, "preheat-probe");
-    let request = match body {
-        Some((kind, text)) => {
-            request.method(Method::POST).header(CONTENT_TYPE, kind).body(Upload::whole(text.to_owned().into()))
-        }
-        None => request.body(Upload::Whole(None)),
-    };
-    let mut request = request.ok()?;
-    *request.version_mut() = upstream.version_for(false, false);
-    let (head, mut body) = upstream.send(Box::new(request)).await.ok()?.response.into_parts();
-    while body.frame().await.transpose().ok()?.is_some() {}
-    Some(head.status)
+    let mut request = Request::new(Method::GET, path.0.to_string(), Headers::default(), Upload::Whole(None));
+    request.headers.add("host", NO_HOST);
+    request.headers.add("user-agent", "preheat-probe");
+    if let Some((kind, text)) = body {
+        request.headers.add("content-type", kind);
+        (request.method, request.body) = (Method::POST, Upload::whole(text.to_owned().into()));
+    }
+    request.version = upstream.version_for(false, false);
+    let mut response = upstream.send(Box::new(request)).await.ok()?;
+    while response.body.frame().await.transpose().ok()?.is_some() {}
+    Some(response.status)
 }

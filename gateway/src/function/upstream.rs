@@ -6,30 +6,27 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use hyper::body::Incoming;
-use hyper::client::conn::{TrySendError, http1, http2};
-use hyper::header::HOST;
-use hyper::{Request, Response, Version};
+use hyper::client::conn::http2;
+use hyper::{Uri, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::Answer;
 use crate::failure::Failure;
-use crate::proxy::{Upload, headers};
+use crate::http1::Connection;
+use crate::message::{Request, Response};
+use crate::proxy::Upload;
+use crate::proxy::headers::NO_HOST;
 use crate::{Front, Protocol};
 
 /// Shorter than any common server's keep-alive. A call sent just as the server closes cannot be repeated.
 const LONGEST_REUSE: Duration = Duration::from_secs(1);
-/// A connection that has just been handed back may need a moment to finish its last exchange.
-const SETTLING: Duration = Duration::from_millis(50);
 /// Bounds what is held for a slow caller, and the headers of an answer.
 const BUFFER: usize = 128 << 10;
 /// So wide that no slow caller's stream holds up the others.
 const CONNECTION_WINDOW: u32 = 1 << 30;
-
-pub(crate) type Connection = http1::SendRequest<Upload>;
 
 pub(crate) struct Upstream {
     pub(crate) address: SocketAddr,
@@ -49,12 +46,6 @@ struct Connections {
 /// Functions that are paths or hosts of one remote service use the same connections.
 #[derive(Default)]
 pub(crate) struct SharedConnections(Mutex<HashMap<SocketAddr, Weak<Connections>>>);
-
-pub(crate) struct Answer {
-    pub(crate) response: Response<Incoming>,
-    /// To be kept once the body has been read.
-    pub(crate) connection: Option<Connection>,
-}
 
 pub(crate) enum SendError {
     /// The instance takes no connections, so the request is whole and can go elsewhere.
@@ -78,43 +69,37 @@ impl Upstream {
     }
 
     /// Sends it in the version of HTTP that it has.
-    pub(crate) async fn send(&self, mut request: Box<Request<Upload>>) -> Result<Answer, SendError> {
-        let (target, host) = (request.uri().clone(), request.headers().get(HOST).cloned());
-        headers::address(&mut request, self.front.remote.as_ref());
-        let mut sent = self.send_addressed(request).await;
-        if let Err(SendError::Unsent(request)) = &mut sent {
-            *request.uri_mut() = target;
-            request.headers_mut().extend(host.map(|host| (Some(HOST), host)));
-        }
-        sent
-    }
-
-    async fn send_addressed(&self, mut request: Box<Request<Upload>>) -> Result<Answer, SendError> {
-        if request.version() == Version::HTTP_2 {
+    pub(crate) async fn send(&self, mut request: Box<Request<Upload>>) -> Result<Response<Answer>, SendError> {
+        if request.version == Version::HTTP_2 {
             return Box::pin(self.send_multiplexed(request)).await;
         }
-        loop {
-            let unused = self.connections.unused.lock().pop();
-            let (mut connection, is_new) = match unused {
-                Some((since, _)) if since.elapsed() > LONGEST_REUSE => continue,
-                Some((_, connection)) if connection.is_ready() => (connection, false),
-                Some((_, mut connection)) => match Box::pin(timeout(SETTLING, connection.ready())).await {
-                    Ok(Ok(())) => (connection, false),
-                    _ => continue,
-                },
-                None => match Box::pin(self.open()).await {
-                    Ok(connection) => (connection, true),
-                    Err(error) => return Err(unconnected(&error, request)),
-                },
-            };
-            request = match connection.try_send_request(*request).await {
-                Ok(response) => return Ok(Answer { response, connection: Some(connection) }),
-                Err(error) => unsent(error, is_new)?,
-            };
+        let connection = match self.take_unused() {
+            Some(connection) => connection,
+            None => match Box::pin(self.connect()).await {
+                Ok(stream) => Connection::new(stream),
+                Err(error) => return Err(unconnected(&error, request)),
+            },
+        };
+        self.address_to_remote(&mut request);
+        let sent = connection.send(request).await;
+        sent.map(|response| response.map(Answer::Http1)).map_err(broken)
+    }
+
+    fn take_unused(&self) -> Option<Connection> {
+        let mut unused = self.connections.unused.lock();
+        let is_usable =
+            |(since, connection): &(Instant, Connection)| since.elapsed() <= LONGEST_REUSE && connection.is_quiet();
+        std::iter::from_fn(|| unused.pop()).find(is_usable).map(|(_, connection)| connection)
+    }
+
+    fn address_to_remote<B>(&self, request: &mut Request<B>) {
+        if let Some(remote) = &self.front.remote {
+            request.headers.set("host", remote.authority.as_str());
+            request.target.insert_str(0, &remote.base_path);
         }
     }
 
-    async fn send_multiplexed(&self, mut request: Box<Request<Upload>>) -> Result<Answer, SendError> {
+    async fn send_multiplexed(&self, mut request: Box<Request<Upload>>) -> Result<Response<Answer>, SendError> {
         loop {
             let mut kept = self.connections.multiplexed.lock().await;
             let (mut connection, is_new) = match kept.clone().filter(|connection| !connection.is_closed()) {
@@ -125,18 +110,31 @@ impl Upstream {
                 },
             };
             drop(kept);
-            request = match connection.try_send_request(*request).await {
-                Ok(response) => return Ok(Answer { response, connection: None }),
-                Err(error) => unsent(error, is_new)?,
+            let Request { method, target, version, headers, body } = *request;
+            let head = Request { method, target, version, headers, body: () };
+            let sent = self.for_http2(head.clone()).ok_or(SendError::Failed(Failure::BadPath))?.map(|()| body);
+            let unsent = match connection.try_send_request(sent).await {
+                Ok(response) => return Ok(response.map(Answer::Http2).into()),
+                Err(mut error) => error.take_message().ok_or_else(|| broken(error.into_error()))?,
             };
+            *request = head.map(|()| unsent.into_body());
+            if is_new {
+                return Err(SendError::Unsent(request));
+            }
         }
+    }
+
+    fn for_http2(&self, mut head: Request<()>) -> Option<hyper::Request<()>> {
+        self.address_to_remote(&mut head);
+        let at = |host: &[u8]| Uri::builder().scheme("http").authority(host).path_and_query(&head.target).build().ok();
+        let uri = head.headers.get("host").and_then(at).or_else(|| at(NO_HOST.as_bytes()))?;
+        head.headers.remove("host");
+        Some(head.into_hyper(uri))
     }
 
     /// Takes back a connection whose response has been read to its end.
     pub(crate) fn keep(&self, connection: Connection) {
-        if !connection.is_closed() {
-            self.connections.unused.lock().push((Instant::now(), connection));
-        }
+        self.connections.unused.lock().push((Instant::now(), connection));
     }
 
     /// A server with a worker per connection may have other calls waiting behind one that is unused.
@@ -155,32 +153,24 @@ impl Upstream {
         }
     }
 
-    async fn open(&self) -> io::Result<Connection> {
-        let mut http = http1::Builder::new();
-        let handshake =
-            http.preserve_header_case(true).writev(false).max_buf_size(BUFFER).handshake(self.connect().await?);
-        let (connection, driver) = handshake.await.map_err(io::Error::other)?;
-        tokio::spawn(driver.with_upgrades());
-        Ok(connection)
-    }
-
     async fn open_multiplexed(&self) -> io::Result<http2::SendRequest<Upload>> {
         let mut http = http2::Builder::new(TokioExecutor::new());
         http.initial_stream_window_size(2 * BUFFER as u32).initial_connection_window_size(CONNECTION_WINDOW);
         // Until the instance has named its limit. Calls beyond that would be refused, and could not be repeated.
         http.initial_max_send_streams(1);
         http.max_send_buf_size(BUFFER).max_header_list_size(BUFFER as u32);
-        let (connection, driver) = http.handshake(self.connect().await?).await.map_err(io::Error::other)?;
+        let (connection, driver) =
+            http.handshake(TokioIo::new(self.connect().await?)).await.map_err(io::Error::other)?;
         tokio::spawn(driver);
         Ok(connection)
     }
 
     /// The address of a container that has died answers nothing at all, so its end must cut the wait short.
-    async fn connect(&self) -> io::Result<TokioIo<TcpStream>> {
+    async fn connect(&self) -> io::Result<TcpStream> {
         let connected = self.retired.run_until_cancelled(TcpStream::connect(self.address)).await;
         let stream = connected.ok_or(ErrorKind::ConnectionRefused)??;
         stream.set_nodelay(true)?;
-        Ok(TokioIo::new(stream))
+        Ok(stream)
     }
 }
 
@@ -203,15 +193,10 @@ fn unconnected(error: &io::Error, request: Box<Request<Upload>>) -> SendError {
         ConnectionRefused | ConnectionReset | HostUnreachable | NetworkUnreachable | TimedOut => {
             SendError::Unsent(request)
         }
-        _ => SendError::Failed(Failure::Broken(error.to_string())),
+        _ => broken(error),
     }
 }
 
-/// The request, if it is worth another connection to the same instance.
-fn unsent(mut error: TrySendError<Request<Upload>>, was_new: bool) -> Result<Box<Request<Upload>>, SendError> {
-    match error.take_message().map(Box::new) {
-        Some(request) if was_new => Err(SendError::Unsent(request)),
-        Some(request) => Ok(request),
-        None => Err(SendError::Failed(Failure::Broken(error.into_error().to_string()))),
-    }
+fn broken(cause: impl ToString) -> SendError {
+    SendError::Failed(Failure::Broken(cause.to_string()))
 }

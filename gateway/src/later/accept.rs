@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
-use hyper::{Method, Request, Response, StatusCode};
+use hyper::body::Body;
+use hyper::{Method, StatusCode};
 use preheat_storage::AsyncCall;
 use tokio::sync::{Mutex, Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
@@ -14,9 +14,11 @@ use super::head::Head;
 use super::{AsyncRules, callback};
 use crate::Shared;
 use crate::failure::{Failure, text};
+use crate::message::{Request, Response};
+use crate::proxy::Reply;
 use crate::proxy::headers::CallId;
-use crate::proxy::{self, Reply};
 use crate::routes::Route;
+use crate::server::Inbound;
 
 const MOST_UNSTORED_CALLS: usize = 1024;
 const MOST_UNSTORED_BYTES: usize = 64 << 20;
@@ -59,40 +61,40 @@ impl Inbox {
     }
 }
 
-pub(crate) async fn accept(route: Arc<Route>, mut request: Request<Incoming>) -> Response<Reply> {
-    let id = CallId::add_to(request.headers_mut());
+pub(crate) async fn accept(route: Arc<Route>, mut request: Request<Inbound>) -> Response<Reply> {
+    let id = CallId::add_to(&mut request.headers);
     let mut response = match store(&route, &mut request, &id).await {
         Ok(()) => text(StatusCode::ACCEPTED, ""),
         Err(failure) => failure.response(Some(&route), false),
     };
-    proxy::discard(request);
-    id.mark_reply(response.headers_mut());
+    request.body.discard();
+    id.mark(&mut response.headers);
     response
 }
 
-async fn store(route: &Route, request: &mut Request<Incoming>, id: &CallId) -> Result<(), Failure> {
+async fn store(route: &Route, request: &mut Request<Inbound>, id: &CallId) -> Result<(), Failure> {
     let shared = &route.function.shared;
     let routes = shared.routes();
     let rules = &routes.rules.asynchronous;
-    if request.method() != Method::POST {
+    if request.method != Method::POST {
         return Err(Failure::OnlyPost);
     }
-    let callback = request.headers().get("x-callback-url").filter(|url| !url.is_empty());
-    let callback = callback.map(|url| callback::allowed(url.to_str().unwrap_or_default(), rules));
+    let callback = request.headers.get("x-callback-url").filter(|url| !url.is_empty());
+    let callback = callback.map(|url| callback::allowed(str::from_utf8(url).unwrap_or_default(), rules));
     let callback = callback.transpose().map_err(Failure::BadCallback)?.map(String::from);
-    let reading = read_body(request.body_mut(), rules, &shared.inbox.room);
+    let reading = read_body(&mut request.body, rules, &shared.inbox.room);
     let (body, room) =
         timeout(routes.rules.limits.client_timeout.into(), reading).await.map_err(|_| Failure::SlowCaller)??;
 
     let call = AsyncCall {
         id: 0,
         function: route.function.name.to_string(),
-        call_id: String::from_utf8_lossy(id.id.as_bytes()).into_owned(),
+        call_id: String::from_utf8_lossy(&id.id).into_owned(),
         accepted: shared.clock.now(),
         attempts: 0,
         failure: None,
         callback,
-        request: Head::message(request.uri().to_string(), request.headers(), body),
+        request: Head::message(request.target.clone(), &request.headers.to_map(), body),
         reply: None,
     };
     let (answer, answered) = oneshot::channel();
@@ -102,7 +104,7 @@ async fn store(route: &Route, request: &mut Request<Incoming>, id: &CallId) -> R
 
 /// Room is taken as the bytes come, so that a caller cannot hold it with a promise.
 async fn read_body(
-    body: &mut Incoming,
+    body: &mut Inbound,
     rules: &AsyncRules,
     room: &Arc<Semaphore>,
 ) -> Result<(Vec<u8>, Option<OwnedSemaphorePermit>), Failure> {

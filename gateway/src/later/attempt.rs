@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use http_body_util::BodyExt;
 use hyper::header::{HeaderMap, HeaderValue};
-use hyper::{Request, StatusCode};
+use hyper::{Method, StatusCode};
 use preheat_core::Span;
 use preheat_storage::AsyncCall;
 
 use super::head::Head;
 use super::{AsyncRules, callback};
 use crate::failure::ERROR_HEADER;
+use crate::message::{Request, Response};
 use crate::proxy::Call;
 use crate::routes::Routes;
 
@@ -80,11 +81,10 @@ async fn call_function(call: &mut AsyncCall, routes: &Routes) -> Next {
 async fn ask(call: &AsyncCall, routes: &Routes) -> Result<Answered> {
     let route = routes.named(&call.function).context("there is no function of that name")?;
     let (target, headers) = Head::read(&call.request)?;
-    let mut request = Request::post(target).body(call.request.body.clone().into())?;
-    *request.headers_mut() = headers;
-    request.headers_mut().insert(hyper::header::CONTENT_LENGTH, call.request.body.len().into());
+    let mut request = Request::new(Method::POST, target, (&headers).into(), call.request.body.clone().into());
+    request.headers.set("content-length", call.request.body.len().to_string());
 
-    let (head, mut reply) = Call::stored(route.clone(), request).make().await.into_parts();
+    let Response { status, headers, body: mut reply, .. } = Call::stored(route.clone(), request).make().await;
     let (largest, mut body) = (routes.rules.asynchronous.body_kb as usize * 1024, Some(Vec::new()));
     // Nobody is there to hang up on a reply without end.
     let (began, limit) = (Instant::now(), Duration::from(route.settings.response_timeout));
@@ -94,7 +94,7 @@ async fn ask(call: &AsyncCall, routes: &Routes) -> Result<Answered> {
         body = body.filter(|body| body.len() + data.len() <= largest);
         body.iter_mut().for_each(|body| body.extend_from_slice(&data));
     }
-    Ok(Answered { status: head.status, headers: head.headers, body })
+    Ok(Answered { status, headers: headers.to_map(), body })
 }
 
 async fn call_back(call: &mut AsyncCall, rules: &AsyncRules) -> Next {

@@ -10,12 +10,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use axum::body::Body;
 use futures_util::{StreamExt, stream};
-use hyper::Response;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::StatusCode;
 use tokio::task::yield_now;
 
 use self::families::{FAMILIES, Lines};
 use crate::Shared;
+use crate::failure::typed;
+use crate::message::Response;
 use crate::proxy::Reply;
 
 pub(crate) use self::counts::Counts;
@@ -43,9 +44,7 @@ pub(crate) async fn scrape(shared: Arc<Shared>) -> Response<Reply> {
         yield_now().await;
         Ok::<_, Infallible>(piece)
     });
-    let mut response = Response::new(Reply::Own(Body::from_stream(body)));
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4"));
-    response
+    typed(StatusCode::OK, "text/plain; version=0.0.4", Body::from_stream(body))
 }
 
 fn heading(name: &str, kind: &str, help: &str) -> String {

@@ -12,10 +12,8 @@ mod upload;
 use std::pin::pin;
 use std::sync::Arc;
 
-use hyper::body::{Body, Bytes, Incoming};
-use hyper::header::{EXPECT, HeaderValue, UPGRADE};
-use hyper::upgrade::OnUpgrade;
-use hyper::{Request, Response, StatusCode, Version};
+use hyper::body::{Body, Bytes};
+use hyper::{StatusCode, Version};
 use preheat_core::Span;
 use tokio::time::{Instant, sleep_until};
 
@@ -26,14 +24,20 @@ use self::progress::{Progress, Stage};
 use self::reply::CallBody;
 use crate::failure::Failure;
 use crate::function::{Answer, SendError, Upstream};
+use crate::http1::Download;
+use crate::message::{Request, Response};
 use crate::routes::Route;
+use crate::server::Inbound;
 
 pub(crate) use self::headers::Peer;
+pub(crate) use self::progress::after;
 pub(crate) use self::reply::Reply;
-pub(crate) use self::upload::{Upload, discard};
+pub(crate) use self::tunnel::Tunnel;
+pub(crate) use self::upload::Upload;
 
 /// A request as an instance will get it.
 pub(crate) struct Call {
+    /// Boxed, as each future that it passes through would hold a copy.
     request: Box<Request<Upload>>,
     manner: Manner,
 }
@@ -44,7 +48,7 @@ struct Manner {
     progress: Option<Arc<Progress>>,
     /// How long its caller may pause in an upload before there is an answer.
     patience: Span,
-    upgrade: Option<OnUpgrade>,
+    is_upgrade: bool,
     id: Option<Box<CallId>>,
     is_grpc: bool,
     awaits_continue: bool,
@@ -53,29 +57,31 @@ struct Manner {
 impl Call {
     pub(crate) fn from_caller(
         route: Arc<Route>,
-        mut request: Request<Incoming>,
+        mut request: Request<Inbound>,
         is_upgrade: bool,
         client_timeout: Span,
     ) -> Self {
-        let upgrade = is_upgrade.then(|| hyper::upgrade::on(&mut request));
-        let is_grpc = request.version() == Version::HTTP_2 && headers::is_grpc(request.headers());
+        let is_grpc = request.version == Version::HTTP_2 && headers::is_grpc(&request.headers);
         // A gRPC stream may well be silent before its first reply.
         let patience = route.settings.stream_timeout.min(if is_grpc { Span::FOREVER } else { client_timeout });
-        let progress = (!request.body().is_end_stream()).then(|| Arc::new(Progress::new()));
         // The server answers it when the body is first read.
-        let awaits_continue = progress.is_some() && request.headers_mut().remove(EXPECT).is_some();
-        let request = request.map(|body| Upload::new(body, progress.clone(), patience));
-        Self::new(request, Manner { route, progress, patience, upgrade, id: None, is_grpc, awaits_continue })
+        let awaits_continue = !request.body.is_end_stream() && request.headers.get("expect").is_some();
+        if awaits_continue {
+            request.headers.remove("expect");
+        }
+        let request = request.map(|body| Upload::new(body, patience));
+        let progress = request.body.progress();
+        Self::new(request, Manner { route, progress, patience, is_upgrade, id: None, is_grpc, awaits_continue })
     }
 
     pub(crate) fn stored(route: Arc<Route>, request: Request<Bytes>) -> Self {
         let (patience, is_grpc, awaits_continue) = (Span::FOREVER, false, false);
-        let manner = Manner { route, progress: None, patience, upgrade: None, id: None, is_grpc, awaits_continue };
+        let manner = Manner { route, progress: None, patience, is_upgrade: false, id: None, is_grpc, awaits_continue };
         Self::new(request.map(Upload::whole), manner)
     }
 
     fn new(mut request: Request<Upload>, mut manner: Manner) -> Self {
-        manner.id = manner.route.front.openfaas_headers.then(|| Box::new(CallId::add_to(request.headers_mut())));
+        manner.id = manner.route.front.openfaas_headers.then(|| Box::new(CallId::add_to(&mut request.headers)));
         Self { request: Box::new(request), manner }
     }
 
@@ -88,22 +94,20 @@ impl Call {
             let admitted = tokio::select! {
                 biased;
                 admitted = function.admit(call.permit.take()) => admitted,
-                () = request.body_mut().until_broken(), if !manner.awaits_continue => {
+                () = request.body.until_broken(), if !manner.awaits_continue => {
                     return manner.fail(call, &Failure::BadUpload);
                 }
             };
             let permit = match admitted {
                 Ok(permit) => call.permit.insert(permit),
                 Err(refusal) => {
-                    if !manner.awaits_continue {
-                        request.into_body().discard();
-                    }
+                    request.body.discard();
                     return manner.fail(call, &Failure::Refused(refusal));
                 }
             };
             let upstream = permit.upstream.clone();
-            let version = upstream.version_for(manner.is_grpc, manner.upgrade.is_some());
-            *request.version_mut() = version;
+            let version = upstream.version_for(manner.is_grpc, manner.is_upgrade);
+            request.version = version;
             let exchange = exchange(call, upstream, request, manner.progress.clone(), manner.patience);
             // Over HTTP/2 a handler hears that its caller has left, and stops.
             let cut = (version != Version::HTTP_2).then_some(&function.shared.cut_calls);
@@ -117,28 +121,29 @@ impl Call {
 }
 
 impl Manner {
-    fn pass_on(self, mut call: OpenCall, Answer { mut response, connection }: Answer) -> Response<Reply> {
-        let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        if is_switching && self.upgrade.is_none() {
+    fn pass_on(self, mut call: OpenCall, mut response: Response<Answer>) -> Response<Reply> {
+        let is_switching = response.status == StatusCode::SWITCHING_PROTOCOLS;
+        if is_switching && !self.is_upgrade {
             return self.fail(call, &Failure::Broken("it switched protocols unasked".into()));
         }
-        call.status = response.status().as_u16();
+        call.status = response.status.as_u16();
         headers::for_caller(&mut response, call.start_wait());
-        self.id.inspect(|id| id.mark_reply(response.headers_mut()));
-        if let Some(caller) = self.upgrade.filter(|_| is_switching) {
-            let is_websocket = |protocol: &HeaderValue| protocol.as_bytes().eq_ignore_ascii_case(b"websocket");
-            let is_websocket = response.headers().get(UPGRADE).is_some_and(is_websocket);
-            tokio::spawn(tunnel::carry(caller, hyper::upgrade::on(&mut response), is_websocket, call));
-            return response.map(|_| Reply::Own(axum::body::Body::empty()));
+        self.id.as_ref().inspect(|id| id.mark(&mut response.headers));
+        if !is_switching {
+            return response.map(|body| Reply::Call(Box::new(CallBody::new(body, self.progress, call))));
         }
-        response.map(|body| Reply::Call(CallBody::new(body, connection, self.progress, call)))
+        let is_websocket = response.headers.has_token("upgrade", "websocket");
+        let Some(instance) = std::mem::take(&mut response.body).into_http1().and_then(Download::into_connection) else {
+            return self.fail(call, &Failure::Broken("it switched protocols before the request had ended".into()));
+        };
+        response.map(|_| Reply::Tunnel(Box::new(Tunnel { instance, is_websocket, call })))
     }
 
     fn fail(&self, mut call: OpenCall, failure: &Failure) -> Response<Reply> {
         (call.status, call.outcome) = (failure.status().0.as_u16(), failure.outcome());
         self.progress.as_ref().inspect(|progress| progress.end_call());
         let mut response = failure.response(Some(&self.route), self.is_grpc);
-        self.id.as_ref().inspect(|id| id.mark_reply(response.headers_mut()));
+        self.id.as_ref().inspect(|id| id.mark(&mut response.headers));
         response
     }
 }
@@ -150,7 +155,7 @@ async fn exchange(
     request: Box<Request<Upload>>,
     progress: Option<Arc<Progress>>,
     patience: Span,
-) -> (OpenCall, Result<Answer, SendError>) {
+) -> (OpenCall, Result<Response<Answer>, SendError>) {
     let (began, limit) = (Instant::now(), call.route.settings.response_timeout);
     let deadline = progress::after(began, limit);
     let stage = || progress.as_ref().map_or(Stage::Moving, |progress| progress.stage());

@@ -69,6 +69,6 @@ impl Progress {
     }
 }
 
-pub(super) fn after(instant: Instant, span: Span) -> Instant {
+pub(crate) fn after(instant: Instant, span: Span) -> Instant {
     instant + FAR.min(span.into())
 }

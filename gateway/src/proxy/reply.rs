@@ -5,19 +5,23 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use axum::BoxError;
-use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Bytes, Frame, SizeHint};
 use preheat_storage::Outcome;
 use tokio::time::{Instant, Sleep, sleep_until};
 
+use super::Tunnel;
 use super::open_call::OpenCall;
 use super::progress::{Progress, after};
-use crate::function::Connection;
+use crate::function::Answer;
+use crate::http1::Download;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
 pub(crate) enum Reply {
-    Call(CallBody),
+    Call(Box<CallBody>),
     Own(axum::body::Body),
+    /// Empty. The connection then belongs to this.
+    Tunnel(Box<Tunnel>),
 }
 
 impl Body for Reply {
@@ -28,6 +32,7 @@ impl Body for Reply {
         match self.get_mut() {
             Self::Call(body) => Pin::new(body).poll_frame(context),
             Self::Own(body) => Pin::new(body).poll_frame(context).map_err(axum::Error::into_inner),
+            Self::Tunnel(_) => Poll::Ready(None),
         }
     }
 
@@ -35,13 +40,14 @@ impl Body for Reply {
         match self {
             Self::Call(body) => body.is_end_stream(),
             Self::Own(body) => body.is_end_stream(),
+            Self::Tunnel(_) => true,
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match self {
-            Self::Call(body) => body.size_hint(),
             Self::Own(body) => body.size_hint(),
+            Self::Call(_) | Self::Tunnel(_) => SizeHint::default(),
         }
     }
 }
@@ -50,8 +56,7 @@ impl Body for Reply {
 ///
 /// It gives no size hint, which would become a `Content-Length` that the instance never sent.
 pub(crate) struct CallBody {
-    body: Incoming,
-    connection: Option<Connection>,
+    body: Answer,
     upload: Option<Arc<Progress>>,
     /// Made only when the instance keeps us waiting.
     silence: Option<Pin<Box<Sleep>>>,
@@ -60,13 +65,8 @@ pub(crate) struct CallBody {
 }
 
 impl CallBody {
-    pub(super) fn new(
-        body: Incoming,
-        connection: Option<Connection>,
-        upload: Option<Arc<Progress>>,
-        call: OpenCall,
-    ) -> Self {
-        Self { body, connection, upload, silence: None, is_silent: false, call }
+    pub(super) fn new(body: Answer, upload: Option<Arc<Progress>>, call: OpenCall) -> Self {
+        Self { body, upload, silence: None, is_silent: false, call }
     }
 
     fn poll_silence(&mut self, context: &mut Context<'_>) -> Poll<()> {
@@ -103,7 +103,7 @@ impl Body for CallBody {
             // Trailers are the last thing that is read.
             Some(Ok(_)) | None => self.call.outcome = Outcome::Served,
         }
-        Poll::Ready(frame.map(|frame| frame.map_err(BoxError::from)))
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
@@ -118,9 +118,8 @@ impl Drop for CallBody {
         if self.call.outcome == Outcome::Abandoned && self.body.is_end_stream() {
             self.call.outcome = Outcome::Served;
         }
-        if let (Outcome::Served, Some(permit), Some(connection)) =
-            (self.call.outcome, &self.call.permit, self.connection.take())
-        {
+        let connection = std::mem::take(&mut self.body).into_http1().and_then(Download::finish);
+        if let (Some(permit), Some(connection)) = (&self.call.permit, connection) {
             permit.upstream.keep(connection);
         }
     }

@@ -3,21 +3,17 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use axum::BoxError;
-use http_body_util::{BodyExt, Limited};
-use hyper::Request;
-use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
-use hyper::header::EXPECT;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Bytes, Frame, SizeHint};
 use preheat_core::Span;
-use tokio::time::{Instant, Sleep, sleep_until, timeout};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::progress::{Progress, Stage, after};
+use crate::server::Inbound;
 
 const MOST_READ_AHEAD: usize = 64 << 10;
-const MOST_DISCARDED: usize = 4 << 20;
-const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) enum Upload {
     Whole(Option<Bytes>),
@@ -28,7 +24,7 @@ pub(crate) struct Streamed {
     /// What was read while the call waited, and the trailers if they came too.
     ahead: Vec<u8>,
     trailers: Option<Frame<Bytes>>,
-    rest: Incoming,
+    rest: Inbound,
     progress: Arc<Progress>,
     patience: Span,
     stall: Option<Pin<Box<Sleep>>>,
@@ -37,9 +33,19 @@ pub(crate) struct Streamed {
 type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
 impl Upload {
-    pub(super) fn new(rest: Incoming, progress: Option<Arc<Progress>>, patience: Span) -> Self {
-        let streamed = |progress| Streamed { ahead: Vec::new(), trailers: None, rest, progress, patience, stall: None };
-        progress.map_or(Self::Whole(None), |progress| Self::Streamed(Box::new(streamed(progress))))
+    pub(super) fn new(rest: Inbound, patience: Span) -> Self {
+        match rest {
+            Inbound::Whole(bytes) => Self::Whole(bytes),
+            rest if rest.is_end_stream() => Self::Whole(None),
+            rest => {
+                let (ahead, progress) = (Vec::new(), Arc::new(Progress::new()));
+                Self::Streamed(Box::new(Streamed { ahead, trailers: None, rest, progress, patience, stall: None }))
+            }
+        }
+    }
+
+    pub(super) fn progress(&self) -> Option<Arc<Progress>> {
+        if let Self::Streamed(upload) = self { Some(upload.progress.clone()) } else { None }
     }
 
     /// Reads ahead for a waiting call. Behind a body that nobody reads, the server cannot see its caller leave.
@@ -64,21 +70,9 @@ impl Upload {
 
     pub(super) fn discard(self) {
         if let Self::Streamed(upload) = self {
-            read_to_nowhere(upload.rest);
+            upload.rest.discard();
         }
     }
-}
-
-/// Reads some of a refused request. Many clients send all before they listen, and would see only a reset.
-pub(crate) fn discard(request: Request<Incoming>) {
-    if !request.body().is_end_stream() && !request.headers().contains_key(EXPECT) {
-        read_to_nowhere(request.into_body());
-    }
-}
-
-fn read_to_nowhere(body: Incoming) {
-    let mut body = Limited::new(body, MOST_DISCARDED);
-    tokio::spawn(timeout(DISCARD_TIMEOUT, async move { while let Some(Ok(_)) = body.frame().await {} }));
 }
 
 impl Streamed {
@@ -86,7 +80,7 @@ impl Streamed {
         let ahead = (!self.ahead.is_empty()).then(|| Frame::data(std::mem::take(&mut self.ahead).into()));
         let polled = match ahead.or_else(|| self.trailers.take()) {
             Some(frame) => Poll::Ready(Some(Ok(frame))),
-            None => Pin::new(&mut self.rest).poll_frame(context).map_err(BoxError::from),
+            None => Pin::new(&mut self.rest).poll_frame(context),
         };
         self.progress.enter(match polled {
             Poll::Pending => Stage::AwaitingCaller,

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use hyper::body::Incoming;
-use hyper::server::conn::{http1, http2};
+use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper::{Method, Request};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -24,6 +24,7 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
 use super::relay::relay;
+use super::{Inbound, http1};
 use crate::proxy::{Peer, Reply};
 use crate::router::Router;
 use crate::{Limits, Shared};
@@ -49,11 +50,11 @@ pub(super) fn serve(
         let draining = router.shared.draining.child_token();
         let peer = Peer::new(caller, tls.is_some());
         let Some((stream, is_http2)) = Box::pin(greet(stream, tls, limits, &draining)).await else { return };
-        let io = TokioIo::new(Counted { stream, _place: place });
+        let stream = Counted { stream, _place: place };
         if is_http2 {
-            Box::pin(serve_http2(io, peer, limits, router, draining)).await;
+            Box::pin(serve_http2(TokioIo::new(stream), peer, limits, router, draining)).await;
         } else {
-            serve_http1(io, peer, limits, router, draining).await;
+            http1::serve(stream, peer, limits, router, draining).await;
         }
     }
 }
@@ -93,30 +94,6 @@ async fn greet(
     }
 }
 
-async fn serve_http1(
-    io: TokioIo<Counted>,
-    peer: Peer,
-    limits: Limits,
-    router: Arc<Router>,
-    draining: CancellationToken,
-) {
-    let header_bytes = limits.header_kb as usize * 1024;
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(Duration::from(limits.client_timeout));
-    http.preserve_header_case(true).max_header_size(header_bytes).max_buf_size(header_bytes.max(BUFFER as usize));
-    // Copying a small body behind its head is cheaper than gathering the two in the kernel.
-    http.writev(false);
-    let service = service_fn(|request| router.route(&peer, request).answer().map(Ok::<_, Infallible>));
-    let mut connection = pin!(http.serve_connection(io, service).with_upgrades());
-    tokio::select! {
-        // A request that has arrived is read before the connection is taken for an unused one.
-        biased;
-        _ = &mut connection => return,
-        () = draining.cancelled() => connection.as_mut().graceful_shutdown(),
-    }
-    let _ = connection.await;
-}
-
 async fn serve_http2(
     io: TokioIo<Counted>,
     peer: Peer,
@@ -138,7 +115,8 @@ async fn serve_http2(
         // Unlike in HTTP/1.1, the server would send the body of a reply to HEAD.
         let pass_on =
             move |body: Reply| if is_head { Reply::Own(Default::default()) } else { relay(body, patience, alive) };
-        router.route(&peer, request).answer().map(|response| Ok::<_, Infallible>(response.map(pass_on)))
+        let work = router.route(&peer, request.map(Inbound::Multiplexed).into());
+        work.answer().map(|response| Ok::<_, Infallible>(response.map(pass_on).into_hyper()))
     });
     let mut connection = pin!(http.serve_connection(io, service));
     let until_unused = async {
@@ -181,7 +159,7 @@ impl Drop for Place {
 }
 
 /// A stream that keeps its place among the open connections through an upgrade.
-struct Counted {
+pub(crate) struct Counted {
     stream: Stream,
     _place: Place,
 }

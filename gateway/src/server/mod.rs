@@ -1,6 +1,8 @@
 //! The functions' listeners: taking connections, refusing too many, and draining.
 
 mod connection;
+mod http1;
+mod inbound;
 mod relay;
 mod tls;
 
@@ -20,6 +22,8 @@ use tokio_rustls::TlsAcceptor;
 use self::tls::Certificates;
 use crate::router::Router;
 
+pub(crate) use self::connection::Counted;
+pub(crate) use self::inbound::Inbound;
 pub use self::tls::CertificateFiles;
 pub(crate) use self::tls::provider;
 

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod changes;
+mod framing;
 mod grpc;
 mod guards;
 mod later;

@@ -154,6 +154,11 @@ impl Recorder {
         Ok(())
     }
 
+    /// Disconnects its store.
+    pub async fn close(&self) {
+        self.store.close().await;
+    }
+
     async fn write_demand(&self, now: Time) -> Result<bool> {
         let reports = self.demand.lock().oldest(ROWS_PER_WRITE);
         if !reports.is_empty() {

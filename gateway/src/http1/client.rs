@@ -1,0 +1,129 @@
+//! One connection to an instance, driven by the task of the call that has it.
+
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use hyper::body::{Body, Frame};
+use hyper::{Method, StatusCode};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::head::parse_response;
+use super::{Decoder, Fault, Message, Reader, Sequel};
+use crate::message::{Request, Response};
+
+const LARGEST_HEAD: usize = 128 << 10;
+/// A socket takes this much at once. A larger body needs a task, since the instance may answer while it reads.
+const SMALL_BODY: u64 = 16 << 10;
+
+pub(crate) struct Connection {
+    pub(crate) reader: Reader<OwnedReadHalf>,
+    pub(crate) writer: OwnedWriteHalf,
+}
+
+/// The body of a response. Dropping it closes the connection.
+pub(crate) struct Download {
+    reader: Reader<OwnedReadHalf>,
+    decoder: Decoder,
+    sending: Sending,
+    keeps_alive: bool,
+}
+
+enum Sending {
+    UnderWay(AbortOnDropHandle<Result<OwnedWriteHalf, Fault>>),
+    Done(OwnedWriteHalf),
+    Failed,
+}
+
+impl Connection {
+    pub(crate) fn new(stream: TcpStream) -> Self {
+        let (reader, writer) = stream.into_split();
+        Self { reader: Reader::new(reader), writer }
+    }
+
+    /// Whether the instance has neither closed it nor sent anything unasked.
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.reader.stream.try_read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    }
+
+    pub(crate) async fn send<B>(self, mut request: Box<Request<B>>) -> Result<Response<Download>, Fault>
+    where
+        B: Body<Data = Bytes, Error: Send> + Send + Unpin + 'static,
+    {
+        let Self { mut reader, mut writer } = self;
+        let (message, Request { method, body, .. }) = (Message::request(&mut request), *request);
+        let mut sending = if body.size_hint().exact().is_some_and(|length| length <= SMALL_BODY) {
+            message.write(body, &mut writer).await?;
+            Sending::Done(writer)
+        } else {
+            let upload = async move { message.write(body, &mut writer).await.map(|()| writer) };
+            Sending::UnderWay(AbortOnDropHandle::new(tokio::spawn(upload)))
+        };
+        let is_head = method == Method::HEAD;
+        loop {
+            let response = tokio::select! {
+                biased;
+                fault = poll_fn(|context| sending.poll_broken(context)) => return Err(fault),
+                head = reader.head(LARGEST_HEAD, |bytes| parse_response(bytes, is_head)) => head?,
+            };
+            if !response.status.is_informational() || response.status == StatusCode::SWITCHING_PROTOCOLS {
+                // After a CONNECT the instance may take the connection for a tunnel.
+                let Sequel { body: decoder, keeps_alive } = response.body;
+                let keeps_alive = keeps_alive && method != Method::CONNECT;
+                return Ok(response.map(|_| Download { reader, decoder, sending, keeps_alive }));
+            }
+        }
+    }
+}
+
+impl Sending {
+    /// Only for a body that broke off. An instance that has stopped reading may still answer.
+    fn poll_broken(&mut self, context: &mut Context<'_>) -> Poll<Fault> {
+        let Self::UnderWay(upload) = self else { return Poll::Pending };
+        let ended = ready!(upload.poll_unpin(context)).unwrap_or_else(|error| Err(io::Error::from(error).into()));
+        let is_broken = matches!(ended, Err(Fault::Body));
+        *self = ended.map_or(Self::Failed, Self::Done);
+        if is_broken { Poll::Ready(Fault::Body) } else { Poll::Pending }
+    }
+}
+
+impl Download {
+    /// The connection, if it can carry another call. An upload that the instance has not waited for goes on.
+    pub(crate) fn finish(self) -> Option<Connection> {
+        let is_reusable = self.keeps_alive && self.reader.unread.is_empty();
+        self.into_connection().filter(|_| is_reusable)
+    }
+
+    /// The connection, once both messages have ended.
+    pub(crate) fn into_connection(self) -> Option<Connection> {
+        let writer = match self.sending {
+            _ if !self.decoder.is_done() => None,
+            Sending::Done(writer) => Some(writer),
+            Sending::UnderWay(upload) => upload.detach().now_or_never()?.ok()?.ok(),
+            Sending::Failed => None,
+        };
+        Some(Connection { reader: self.reader, writer: writer? })
+    }
+}
+
+impl Body for Download {
+    type Data = Bytes;
+    type Error = Fault;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
+        let Self { reader, decoder, sending, .. } = self.get_mut();
+        if let Poll::Ready(fault) = sending.poll_broken(context) {
+            return Poll::Ready(Some(Err(fault)));
+        }
+        decoder.poll_frame(reader, context).map(Result::transpose)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.decoder.is_done()
+    }
+}
