@@ -3,6 +3,7 @@
 mod config;
 mod log;
 mod ml;
+mod release;
 mod serve;
 mod status;
 mod supervisor;
@@ -31,10 +32,12 @@ enum Command {
     Up(ConfigFile),
     /// Run only the gateway, which scales to and from zero by itself
     Gateway(ConfigFile),
-    /// Run only the scaler, which plans for the gateway on the same database
+    /// Run only the scaler, which plans for the gateway on the same database, or as a sidecar
     Scaler(ConfigFile),
     /// Show each function's instances, why there are that many, and what is failing
     Status(ConfigFile),
+    /// After an uninstall: wake the Deployments that sleep, and take our floors off Knative's revisions
+    Release(ConfigFile),
     /// Replay a trace under several policies, and compare what they cost
     Replay(Box<ReplayArgs>),
     /// Fetch a public trace, or prepare a live run of one
@@ -93,10 +96,11 @@ fn run(command: Command) -> Result<()> {
         Command::Up(file) => serve::run(&file.config, true),
         Command::Gateway(file) => serve::run(&file.config, false),
         Command::Scaler(file) => {
-            let job = Config::read(&file.config)?.scaler_job(false);
+            let job = Config::read_for_scaler(&file.config)?.scaler_job(false);
             ml::hand_over(Ml::find()?.scaler(&job)?)
         }
         Command::Status(file) => status::print(Config::read(&file.config)?),
+        Command::Release(file) => release::run(Config::read(&file.config)?),
         Command::Replay(replay) if !replay.needs_models() => replay.run(|_| bail!("this program has no networks")),
         Command::Trace(TraceCommand::Fetch(fetch)) => fetch.run(),
         Command::Trace(TraceCommand::Config(config)) => config.run(),

@@ -42,7 +42,9 @@ async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
     let (plain, secure) = gateway.addresses()?;
     let secure = secure.map(|secure| format!(" and https://{secure}")).unwrap_or_default();
     tracing::info!("listening on http://{plain}{secure} for {count} function(s), recording to {database}");
-    let console = Console::start(configured, config.state_folder.clone(), gateway.control(), store).await;
+    let console =
+        Console::start(configured, config.state_folder.clone(), config.cluster.clone(), gateway.control(), store)
+            .await?;
 
     let scaler = async {
         if with_scaler {
@@ -50,7 +52,18 @@ async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
         }
     };
     let upkeep = async { tokio::join!(console.maintain(), reload_on(hangups, path, &config, &console)) };
-    tokio::join!(gateway.serve(console.routes(), stop.cancelled()), scaler, stop.run_until_cancelled(upkeep));
+    let leaving = async {
+        stop.cancelled().await;
+        console.leave();
+    };
+    // A gateway that leaves a cluster must still hear who takes its functions over.
+    let serving = async {
+        tokio::select! {
+            () = gateway.serve(console.routes(), leaving) => {}
+            _ = upkeep => {}
+        }
+    };
+    tokio::join!(serving, scaler);
     Ok(())
 }
 
@@ -62,7 +75,8 @@ async fn reload_on(mut hangups: Signal, path: &Path, running: &Config, console: 
             Err(error) => tracing::error!("the config was not reloaded: {error:#}"),
             Ok((config, configured)) => {
                 if config != *running {
-                    let fixed = "listen, tls.listen, database, state_folder, [recording] and [scaler]";
+                    let fixed =
+                        "listen, tls.listen, database, state_folder, [recording], [kubernetes] and the scaler's tables";
                     tracing::warn!("{fixed} keep their values until a restart");
                 }
                 let count = configured.functions.len();

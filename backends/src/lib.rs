@@ -1,6 +1,7 @@
 //! Starts, watches and stops instances. A backend does as it is told and reports what happened.
 
 mod docker;
+mod kubernetes;
 mod output;
 mod probe;
 mod process;
@@ -12,11 +13,13 @@ mod tasks;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use preheat_core::{Exit, InstanceId};
+use preheat_core::{Exit, InstanceId, Reason, Span};
 
 pub use docker::{Container, DockerOptions, Gpus, Image, ImageName, Login};
+pub use kubernetes::{FUNCTION_ANNOTATION, Kubernetes, Pod, Target, Workload, wake_all};
 pub use probe::until_accepting;
 pub use process::{KEEPER_NAME, Program, run_keeper};
+pub use remote::remote;
 pub use runtime::{Backends, Runtime};
 pub use secret::Secret;
 
@@ -37,6 +40,17 @@ pub trait Backend: Send + Sync {
     /// Watches a survivor as if it had just been started. It is called like [`resize`](Self::resize).
     fn adopt(&self, _id: InstanceId, _survivor: Survivor, _observer: Arc<dyn Observer>) {}
 
+    /// Its pool has begun, with its survivors adopted. It is called like [`resize`](Self::resize).
+    fn attach(&self, _drain_timeout: Span, _observer: Arc<dyn Observer>) {}
+
+    /// Its pool is closing. A backend whose instances are not its own leaves them as they are from here on.
+    fn let_go(&self) {}
+
+    /// Whether the platform replaces instances by itself. A new backend then needs a new pool, for the same instances.
+    fn rolls_out_itself(&self) -> bool {
+        false
+    }
+
     /// Whether its instances are left running when the gateway stops.
     fn outlives_gateway(&self) -> bool {
         false
@@ -53,14 +67,14 @@ pub struct Survivor {
 }
 
 /// A change in the size of a pool.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resize {
-    /// Instances that should be starting or ready afterwards, for a platform that only takes a count.
-    pub count: u32,
     /// Names for the new instances.
     pub start: Vec<InstanceId>,
-    /// The instances that should go. If others go in their place, those are reported gone like any crash.
+    /// The instances that should go. They have no calls, unless those have had their time.
     pub victims: Vec<InstanceId>,
+    /// What set the pool's target.
+    pub reason: Reason,
 }
 
 /// Hears what becomes of instances.
@@ -70,6 +84,9 @@ pub trait Observer: Send + Sync {
 
     /// The instance printed this line. It has no control characters, and its secrets are masked.
     fn printed(&self, instance: InstanceId, line: String);
+
+    /// The platform is taking the instance away. It is stopped once its calls have ended, and its successor adopted.
+    fn replace(self: Arc<Self>, instance: InstanceId);
 
     /// The instance has ended, asked or not. Every instance that was started is reported gone once.
     fn gone(self: Arc<Self>, instance: InstanceId, exit: Exit);

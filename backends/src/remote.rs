@@ -1,10 +1,19 @@
 //! A service that something else runs. Starting its one instance only looks up its address.
 
+use std::net::SocketAddr;
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use preheat_core::Exit;
 use tokio::net::{TcpStream, lookup_host};
 
-use crate::tasks::{Life, Runner};
+use crate::Backend;
+use crate::tasks::{Life, Runner, Tasks};
+
+/// The backend of a service whose address is known.
+pub fn remote(address: SocketAddr) -> Arc<dyn Backend> {
+    Tasks::backend(Remote(address.to_string()), 0)
+}
 
 /// `host:port`.
 pub(crate) struct Remote(pub(crate) String);

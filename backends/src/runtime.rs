@@ -4,9 +4,10 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use crate::docker::{ContainerRunner, Engine, ImageRunner};
+use crate::kubernetes::Pods;
 use crate::remote::Remote;
 use crate::tasks::Tasks;
-use crate::{Backend, Container, DockerOptions, Image, ImageName, Program};
+use crate::{Backend, Container, DockerOptions, Image, ImageName, Kubernetes, Program, Target};
 
 /// What a function's instances are.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -19,6 +20,8 @@ pub enum Runtime {
     Container(Container),
     /// A service at this `host:port`, which something else runs.
     Remote(String),
+    /// The pods of a Deployment.
+    Pods(Target),
 }
 
 impl Runtime {
@@ -32,12 +35,18 @@ impl Runtime {
 #[derive(Clone)]
 pub struct Backends {
     docker: Arc<Engine>,
+    kubernetes: Option<Arc<Kubernetes>>,
 }
 
 impl Backends {
     /// `owner` marks this gateway's containers, and must be the same after a restart.
     pub fn new(owner: String, docker: DockerOptions) -> Self {
-        Self { docker: Arc::new(Engine::new(owner, docker)) }
+        Self { docker: Arc::new(Engine::new(owner, docker)), kubernetes: None }
+    }
+
+    /// Without this, no function has pods.
+    pub fn in_cluster(self, kubernetes: Option<Arc<Kubernetes>>) -> Self {
+        Self { kubernetes, ..self }
     }
 
     /// Takes new options for what is done from now on.
@@ -53,6 +62,10 @@ impl Backends {
             Runtime::Process(program) => Tasks::backend(program, version),
             Runtime::Remote(address) => Tasks::backend(Remote(address), version),
             Runtime::Container(container) => Tasks::backend(ContainerRunner { engine, container }, version),
+            Runtime::Pods(target) => {
+                let kubernetes = self.kubernetes.clone().expect("only a cluster has Deployments");
+                Arc::new(Pods::new(kubernetes, target, version))
+            }
             Runtime::Image(image) => {
                 drop(engine.pull(&image.name, false));
                 Tasks::backend(ImageRunner { engine, function: function.clone(), image, version }, version)

@@ -71,7 +71,7 @@ impl ReplayArgs {
         ensure!(self.export.is_none() || self.policies.len() == 1, "--export needs exactly one --policy");
         ensure!(
             self.weights.is_none() || self.needs_models(),
-            "--weights is only for hprl-cas, forecast, lstm and dqn"
+            "--weights is only for hprl-cas, forecast, kpa+floor, lstm and dqn"
         );
         let speed = self.live.as_ref().map_or(1, |_| self.speed.unwrap_or(live::DEFAULT_SPEED));
         let model = ReplayModel { speed, ..self.model.clone() };

@@ -2,7 +2,6 @@
 
 mod command;
 mod gateway_config;
-mod http;
 mod live;
 mod progress;
 mod replay;

@@ -87,7 +87,8 @@ impl Credentials {
                 let is_long = password.chars().count() >= SHORTEST_PASSWORD;
                 ensure!(is_long, "{} must hold at least {SHORTEST_PASSWORD} characters", place.display());
                 let hash = Hash::of(&password);
-                folder.write(HASH_FILE, &hash.text())?;
+                // A mounted Secret cannot be written to, and keeps its password anyway.
+                let _ = folder.write(HASH_FILE, &hash.text());
                 hash
             }
             (None, hash) => {

@@ -32,6 +32,16 @@ impl From<preheat_storage::Error> for Error {
     }
 }
 
+impl From<preheat_cluster::Error> for Error {
+    fn from(error: preheat_cluster::Error) -> Self {
+        match error.status {
+            Some(400 | 413 | 422) => Self::Invalid(format!("Kubernetes refuses it: {error}")),
+            Some(409) => Self::Conflict(error.to_string()),
+            _ => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let status = match self {

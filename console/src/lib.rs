@@ -2,6 +2,7 @@
 
 mod api;
 mod catalog;
+mod cluster;
 mod credentials;
 mod deployment;
 mod error;
@@ -16,11 +17,13 @@ use preheat_gateway::Control;
 use preheat_storage::Store;
 
 use crate::catalog::Catalog;
+use crate::cluster::InCluster;
 use crate::credentials::Credentials;
 use crate::state_folder::StateFolder;
 use crate::vault::Vault;
 
 pub use catalog::{Configured, Declared};
+pub use cluster::ClusterOptions;
 
 /// Keeps a gateway serving the functions of the config file and those that were deployed. Cheap to clone.
 #[derive(Clone)]
@@ -34,17 +37,28 @@ pub struct Console {
 
 impl Console {
     /// Gives the gateway its functions. The credentials in `state_folder` are made if they are not there.
-    pub async fn start(configured: Configured, state_folder: PathBuf, control: Control, store: Store) -> Self {
+    pub async fn start(
+        configured: Configured,
+        state_folder: PathBuf,
+        cluster: Option<ClusterOptions>,
+        control: Control,
+        store: Store,
+    ) -> anyhow::Result<Self> {
         let folder = StateFolder::new(state_folder);
+        let cluster = match cluster {
+            Some(options) => Some(InCluster::new(options, &folder).await?),
+            None => None,
+        };
         let credentials = Credentials::open(&folder)
             .inspect_err(|error| tracing::warn!("the management API is closed: {error:#}"))
             .ok();
-        let vault =
-            Vault::open(&folder).inspect_err(|error| tracing::warn!("stored secrets cannot be used: {error:#}")).ok();
+        let warn = |error: anyhow::Error| tracing::warn!("stored secrets cannot be used: {error:#}");
+        let vault = cluster.is_none().then(|| Vault::open(&folder).map_err(warn).ok()).flatten();
         let owner = folder.identity().unwrap_or_else(|_| store.database().to_string());
         let backends = Backends::new(owner, configured.docker.clone());
-        let catalog = Catalog::start(configured, backends, vault, control.clone(), store.clone()).await;
-        Self { catalog, credentials: credentials.map(Arc::new), control, store }
+        let backends = backends.in_cluster(cluster.as_ref().map(|cluster| cluster.kubernetes.clone()));
+        let catalog = Catalog::start(configured, backends, vault, cluster, control.clone(), store.clone()).await;
+        Ok(Self { catalog, credentials: credentials.map(Arc::new), control, store })
     }
 
     /// Takes a config file that has been read again.
@@ -57,7 +71,13 @@ impl Console {
         api::routes(self.clone())
     }
 
-    /// Never returns. It loads the deployments once the database answers, and removes left-over containers.
+    /// The gateway is about to stop, so it scales no Deployment down any more.
+    pub fn leave(&self) {
+        self.catalog.cluster.iter().for_each(|cluster| cluster.kubernetes.leave());
+    }
+
+    /// Never returns. It follows the cluster, or loads the deployments once the database answers, and removes
+    /// left-over containers.
     pub async fn maintain(&self) {
         self.catalog.maintain().await;
     }

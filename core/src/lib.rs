@@ -19,5 +19,5 @@ pub use policy::{
     QRow, QTable, Reason, Surplus,
 };
 pub use pool::{Action, Admission, Exit, InstanceId, Lease, Measured, Pool, PoolStatus, Refusal, StartFailure, Ticket};
-pub use settings::Settings;
+pub use settings::{Floor, Settings};
 pub use time::{CLOCK_SKEW, Span, Time};

@@ -48,6 +48,19 @@ pub struct Settings {
     pub late_cost: Option<f64>,
     /// Dollars that a start costs besides its idle time: the load that it puts on the cluster.
     pub start_cost: f64,
+    /// For a service that another platform runs: where the scaler's counts go.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub floor: Option<Floor>,
+}
+
+/// A service of another platform, by its name there.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Floor {
+    /// `NAME.NAMESPACE`.
+    Knative(String),
+    /// `NAME` or `NAME.NAMESPACE`.
+    OpenFaas(String),
 }
 
 impl Default for Settings {
@@ -72,6 +85,7 @@ impl Default for Settings {
             slo: Span::SECOND,
             late_cost: None,
             start_cost: 0.0,
+            floor: None,
         }
     }
 }

@@ -109,6 +109,11 @@ impl RemoteTarget {
     pub fn address(&self) -> String {
         format!("{}:{}", self.authority.host(), self.authority.port_u16().unwrap_or(80))
     }
+
+    /// What every call's path begins with.
+    pub fn base_path(&self) -> &str {
+        &self.base_path
+    }
 }
 
 impl TryFrom<String> for RemoteTarget {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use preheat_core::{Demand, SlotDemand, Span, Time};
 use tokio_util::sync::CancellationToken;
 
-use crate::Shared;
+use crate::{Peers, Shared};
 
 /// Calls get their turn after so many.
 const FUNCTIONS_AT_ONCE: usize = 128;
@@ -50,7 +50,7 @@ impl Reporter {
             .is_some()
         {
             if shared.clock.catch_up() {
-                shared.routes().functions().for_each(|function| function.wake());
+                shared.routes().pools().for_each(|function| function.wake());
             }
             self.report(STATUSES_PER_REPORT).await;
             shared.reported.notify_one();
@@ -62,9 +62,9 @@ impl Reporter {
         let Shared { clock, slots, recorder, is_registered, .. } = &*self.shared;
         let (now, routes) = (clock.now(), self.shared.routes());
         let is_registered = is_registered.load(Ordering::Relaxed);
-        let first = self.next_status.min(routes.all.len());
-        for (done, index) in (first..routes.all.len()).chain(0..first).enumerate() {
-            let function = &routes.all[index].function;
+        let first = self.next_status.min(routes.functions.len());
+        for (done, index) in (first..routes.functions.len()).chain(0..first).enumerate() {
+            let function = &routes.functions[index];
             let take = |(start, demand): (Time, Demand)| {
                 self.unfinished.entry(start).or_default().functions.insert(function.name.clone(), demand);
             };
@@ -77,10 +77,15 @@ impl Reporter {
             }
         }
 
-        let watched_from = if now - self.through > LONGEST_PAUSE { now } else { self.through };
+        routes.links.values().for_each(|link| drop(link.report(now, false, drop)));
+
+        // Each gateway covers its share of the time, so that the shares add up to a whole slot.
+        let gateways = routes.rules.peers.as_ref().map_or(Some(1), Peers::sharing);
+        gateways.into_iter().for_each(|gateways| recorder.set_gateways(gateways));
+        let watched_from = if now - self.through > LONGEST_PAUSE || gateways.is_none() { now } else { self.through };
         for start in (watched_from.index(slots.length)..=now.index(slots.length)).map(|slot| slots.start(slot)) {
             self.unfinished.entry(start).or_default().covered +=
-                now.min(start + slots.length) - watched_from.max(start);
+                (now.min(start + slots.length) - watched_from.max(start)) / gateways.unwrap_or(1).into();
         }
         self.through = now;
 

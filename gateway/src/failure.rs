@@ -21,6 +21,8 @@ pub(crate) enum Failure {
     NotLoaded,
     BadPath,
     Unauthorized,
+    BadPass,
+    NoOwner,
     RateLimited(Span),
     Refused(Refusal),
     ResponseDeadline(Span),
@@ -42,7 +44,7 @@ impl Failure {
             Self::BadPath => (400, "bad-path"),
             Self::BadUpload => (400, "bad-upload"),
             Self::BadCallback(_) => (400, "bad-callback"),
-            Self::Unauthorized => (401, "unauthorized"),
+            Self::Unauthorized | Self::BadPass => (401, "unauthorized"),
             Self::UnknownPath => (404, "unknown-path"),
             Self::UnknownFunction => (404, "unknown-function"),
             Self::OnlyPost => (405, "bad-method"),
@@ -57,6 +59,7 @@ impl Failure {
             Self::Refused(Refusal::QueueFull) => (503, "queue-full"),
             Self::Refused(Refusal::CannotStart { .. }) => (503, "start-failed"),
             Self::Refused(Refusal::Closed) => (503, "shutting-down"),
+            Self::NoOwner => (503, "no-owner"),
             Self::NotLoaded => (503, "not-loaded"),
             Self::BacklogFull => (503, "backlog-full"),
             Self::NotStored => (503, "not-stored"),
@@ -80,9 +83,11 @@ impl Failure {
             Self::LargeHead { kilobytes } => format!("{} (limits.header_kb = {kilobytes})", Fault::TooLarge),
             Self::UnknownPath => "calls go to /function/NAME/".into(),
             Self::UnknownFunction => "there is no function of that name".into(),
-            Self::NotLoaded => "the deployed functions are not known until the database answers".into(),
+            Self::NotLoaded => "the functions are not known until the database, or Kubernetes, answers".into(),
             Self::BadPath => "the path is not valid".into(),
             Self::Unauthorized => "it needs its token, as `Authorization: Bearer TOKEN`".into(),
+            Self::BadPass => "X-Preheat-Peer is only for gateways with the same peer-key and clock".into(),
+            Self::NoOwner => "the gateways do not agree which of them has it".into(),
             Self::RateLimited(_) => "its rate limit is used up".into(),
             Self::Refused(Refusal::QueueFull) => format!("its queue is full (queue = {queue})"),
             Self::Refused(Refusal::QueueDeadline) => {
@@ -106,7 +111,7 @@ impl Failure {
     pub(crate) fn response(&self, route: Option<&Route>, is_grpc: bool) -> Response<Reply> {
         let (status, name) = self.status();
         route.inspect(|route| route.function.count_error(name));
-        let about = route.map(|route| format!("function {}: ", route.function.name)).unwrap_or_default();
+        let about = route.map(|route| format!("function {}: ", route.name)).unwrap_or_default();
         let message = about + &self.cause(route);
         let mut response = if is_grpc { grpc(status, &message) } else { text(status, message + "\n") };
         let headers = &mut response.headers;

@@ -112,21 +112,14 @@ fn subscriber(address: IpAddr) -> IpAddr {
     }
 }
 
-/// The token comes first, so that strangers cannot use up a function's rate.
-pub(crate) fn check(
-    route: &Route,
-    headers: &mut Headers,
-    caller: impl FnOnce(&Headers) -> IpAddr,
-) -> Result<(), Failure> {
-    if route.front.token.is_some_and(|token| !token.take_from(headers)) {
-        return Err(Failure::Unauthorized);
-    }
+pub(crate) fn check_token(route: &Route, headers: &mut Headers) -> Result<(), Failure> {
+    if route.front.token.is_none_or(|token| token.take_from(headers)) { Ok(()) } else { Err(Failure::Unauthorized) }
+}
+
+pub(crate) fn check_rate(route: &Route, caller: IpAddr) -> Result<(), Failure> {
     let Some(limit) = route.front.rate_limit else { return Ok(()) };
     let shared = &route.function.shared;
-    shared
-        .rate_limiter
-        .admit(&route.function.name, caller(headers), limit, shared.clock.now())
-        .map_err(Failure::RateLimited)
+    shared.rate_limiter.admit(&route.name, caller, limit, shared.clock.now()).map_err(Failure::RateLimited)
 }
 
 #[test]

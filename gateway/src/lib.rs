@@ -11,6 +11,7 @@ mod http1;
 mod later;
 mod message;
 mod metrics;
+mod peers;
 mod proxy;
 mod router;
 mod routes;
@@ -48,6 +49,7 @@ pub use definition::{Definition, Front, NAMESPACE, Protocol, RemoteTarget, Reque
 pub use function::Line;
 pub use guard::{RateLimit, TokenHash};
 pub use later::{AsyncRules, CallbackHost};
+pub use peers::{Member, Peers};
 pub use routes::HostName;
 pub use rules::{Limits, Rules};
 pub use server::CertificateFiles;
@@ -56,6 +58,9 @@ pub use server::CertificateFiles;
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 /// Callers wait for this at most. A slower database is dealt with beside the calls.
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(2);
+const UNLISTING_TIMEOUT: Duration = Duration::from_secs(10);
+/// For load balancers to hear that this gateway is no longer listed.
+const LAME_DUCK: Duration = Duration::from_secs(5);
 /// For WebSockets to say goodbye.
 const CUT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -90,6 +95,8 @@ struct Shared {
     reported: Notify,
     /// The functions have changed, and must be registered.
     redefined: Notify,
+    /// The routes have changed, which forwarded calls may be waiting for.
+    rerouted: Notify,
     /// Until then the stored statuses have not been read, and must not be replaced.
     is_registered: AtomicBool,
     rate_limiter: RateLimiter,
@@ -99,6 +106,8 @@ struct Shared {
     refused_connections: AtomicU64,
     /// Callers are asked to close their connections. Every response looks at it, so it is no token.
     is_leaving: AtomicBool,
+    /// Saves a lone gateway a look at its routes for each call.
+    has_peers: AtomicBool,
     /// No new work is taken.
     draining: CancellationToken,
     /// Ends the calls that run on without their callers.
@@ -108,6 +117,19 @@ struct Shared {
 impl Shared {
     fn routes(&self) -> Arc<Routes> {
         self.routes.read().clone()
+    }
+
+    async fn until_routes(&self, patience: Duration, hold: impl Fn(&Routes) -> bool) {
+        let waiting = async {
+            loop {
+                let rerouted = self.rerouted.notified();
+                if hold(&self.routes()) {
+                    return;
+                }
+                rerouted.await;
+            }
+        };
+        let _ = timeout(patience, waiting).await;
     }
 }
 
@@ -130,6 +152,7 @@ impl Gateway {
             routes: RwLock::default(),
             reported: Notify::new(),
             redefined: Notify::new(),
+            rerouted: Notify::new(),
             is_registered: false.into(),
             rate_limiter: RateLimiter::new(),
             remote_connections: SharedConnections::default(),
@@ -137,6 +160,7 @@ impl Gateway {
             open_connections: 0.into(),
             refused_connections: 0.into(),
             is_leaving: false.into(),
+            has_peers: false.into(),
             draining: CancellationToken::new(),
             cut_calls: CancellationToken::new(),
         });
@@ -169,10 +193,13 @@ impl Gateway {
 
         stop.await;
         shared.is_leaving.store(true, Ordering::Relaxed);
+        leave_peers(&shared).await;
         shared.draining.cancel();
         let routes = shared.routes();
-        let functions: Vec<_> = routes.functions().chain(&routes.leaving).cloned().collect();
-        let drain = functions.iter().map(|function| function.drain_timeout()).max().unwrap_or(Span::SECOND);
+        let functions: Vec<_> = routes.pools().chain(&routes.leaving).cloned().collect();
+        let own = routes.leaving.iter().filter(|function| !function.is_link()).map(|function| function.drain_timeout());
+        let drain =
+            routes.all.iter().map(|route| route.settings.drain_timeout).chain(own).max().unwrap_or(Span::SECOND);
         let calls_ended = || until_all(&functions, |function| function.status().running == 0);
         let drained = async {
             let _ = tokio::join!(&mut serving, &mut delivering);
@@ -191,6 +218,19 @@ impl Gateway {
         let _ = reporting.await;
         writer.finish().await;
         let _ = timeout(Duration::from_secs(1), shared.store.close()).await;
+    }
+}
+
+/// Serves on until the cluster has taken this gateway off its lists, and the others have its functions.
+async fn leave_peers(shared: &Shared) {
+    if shared.routes().rules.peers.is_some() {
+        let is_unlisted = |routes: &Routes| routes.rules.peers.as_ref().is_none_or(|peers| !peers.is_listed);
+        shared.until_routes(UNLISTING_TIMEOUT, is_unlisted).await;
+        sleep(LAME_DUCK).await;
+        // Once the listener has closed, the new owners take every instance for free.
+        let leaving = Vec::from_iter(shared.routes().leaving.iter().filter(|function| !function.is_link()).cloned());
+        let drain = leaving.iter().map(|function| function.drain_timeout()).max().unwrap_or_default();
+        let _ = timeout(drain.into(), until_all(&leaving, |function| function.addresses().is_empty())).await;
     }
 }
 

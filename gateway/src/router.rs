@@ -1,6 +1,8 @@
 //! Decides what a request is: a call by host or by path, or one for the gateway itself.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use axum::body::Body;
 use hyper::StatusCode;
@@ -8,6 +10,7 @@ use tower::ServiceExt;
 
 use crate::failure::{Failure, text};
 use crate::message::{Request, Response};
+use crate::peers::{self, PASS_HEADER, Pass};
 use crate::proxy::{Call, Peer, Reply, headers};
 use crate::routes::{Route, Routes};
 use crate::server::Inbound;
@@ -15,6 +18,10 @@ use crate::{Shared, guard, later, metrics};
 
 const CALLS: &str = "/function/";
 const ASYNC_CALLS: &str = "/async-function/";
+/// For a gateway to hear of a change that another has heard of, or to have started.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
+/// A call is forwarded once, unless its function changes hands on the way.
+const MOST_HOPS: u8 = 4;
 
 pub(crate) struct Router {
     pub(crate) shared: Arc<Shared>,
@@ -47,6 +54,20 @@ impl Router {
 
     pub(crate) fn route(&self, peer: &Peer, request: Request<Inbound>) -> Work {
         let routes = self.shared.routes.read();
+        if let Some(peers) = &routes.rules.peers
+            && let Some(header) = request.headers.get(PASS_HEADER)
+        {
+            return match str::from_utf8(header).ok().and_then(|header| peers.verify(header)) {
+                None => refuse(&Failure::BadPass, None, request),
+                Some(pass) if pass.function.is_empty() => {
+                    Work::Other(Box::pin(peers::answer(self.shared.clone(), request.body)))
+                }
+                Some(pass) if is_ahead(&pass, &routes) => {
+                    Work::Other(Box::pin(once_caught_up(self.shared.clone(), pass, request)))
+                }
+                Some(pass) => forwarded(&routes, pass, request),
+            };
+        }
         if routes.has_hosts()
             && let Some(route) = request.headers.text("host").and_then(|host| routes.hosted(host))
         {
@@ -55,7 +76,7 @@ impl Router {
 
         let path = request.path();
         let Some(kind) = [CALLS, ASYNC_CALLS].into_iter().find(|kind| path.starts_with(kind)) else {
-            return self.own(request);
+            return self.own(&routes, request);
         };
         let name = path[kind.len()..].split('/').next().unwrap_or_default();
         let prefix_length = kind.len() + name.len();
@@ -66,9 +87,14 @@ impl Router {
         }
     }
 
-    fn own(&self, request: Request<Inbound>) -> Work {
+    fn own(&self, routes: &Routes, request: Request<Inbound>) -> Work {
         match request.path() {
             "/healthz" => Work::done(text(StatusCode::OK, "ok\n")),
+            "/readyz" if self.shared.is_leaving.load(Relaxed) => {
+                Work::done(text(StatusCode::SERVICE_UNAVAILABLE, "stopping\n"))
+            }
+            "/readyz" if routes.is_complete => Work::done(text(StatusCode::OK, "ok\n")),
+            "/readyz" => refuse(&Failure::NotLoaded, None, request),
             "/metrics" => Work::Other(Box::pin(metrics::scrape(self.shared.clone()))),
             path if path.starts_with("/system/") => {
                 let Ok(uri) = request.target.parse() else { return refuse(&Failure::BadPath, None, request) };
@@ -98,7 +124,12 @@ impl Router {
         if !is_async && route.front.health_paths.iter().any(|path| path.0.path() == request.path()) {
             return Work::done(text(StatusCode::OK, "ok\n"));
         }
-        if let Err(failure) = guard::check(route, &mut request.headers, |sent| peer.caller(sent, &routes.rules)) {
+        let caller = route.front.rate_limit.map(|_| peer.caller(&request.headers, &routes.rules));
+        // A function's owner keeps its rate limit. The token comes first, so that strangers cannot use that up.
+        let pass = (route.function.is_link() && !is_async).then(|| Pass { caller, ..Pass::default() });
+        let check_rate =
+            |()| caller.filter(|_| pass.is_none()).map_or(Ok(()), |caller| guard::check_rate(route, caller));
+        if let Err(failure) = guard::check_token(route, &mut request.headers).and_then(check_rate) {
             return refuse(&failure, Some(route), request);
         }
         let prefix = (prefix_length > 0).then_some(&*route.prefix);
@@ -106,9 +137,41 @@ impl Router {
         if is_async {
             Work::Other(Box::pin(later::accept(route.clone(), request)))
         } else {
-            Work::Call(Call::from_caller(route.clone(), request, upgrade, routes.rules.limits.client_timeout))
+            Work::Call(
+                Call::from_caller(route.clone(), request, upgrade, routes.rules.limits.client_timeout).with_pass(pass),
+            )
         }
     }
+}
+
+/// Whether its sender knows of a function, or of a change among the gateways, that we do not yet.
+fn is_ahead(pass: &Pass, routes: &Routes) -> bool {
+    let is_later = routes.rules.peers.as_ref().is_some_and(|peers| pass.epoch > peers.epoch);
+    routes.named(&pass.function).is_none_or(|route| route.function.is_link() && is_later)
+}
+
+async fn once_caught_up(shared: Arc<Shared>, pass: Pass, request: Request<Inbound>) -> Response<Reply> {
+    shared.until_routes(CATCH_UP_TIMEOUT, |routes| !is_ahead(&pass, routes)).await;
+    let work = forwarded(&shared.routes(), pass, request);
+    work.answer().await
+}
+
+/// Its first gateway has checked its token and prepared its headers.
+fn forwarded(routes: &Routes, mut pass: Pass, request: Request<Inbound>) -> Work {
+    let Some(route) = routes.named(&pass.function) else {
+        return refuse(if routes.is_complete { &Failure::UnknownFunction } else { &Failure::NotLoaded }, None, request);
+    };
+    let admitted = match pass.caller.take_if(|_| !route.function.is_link()) {
+        Some(caller) => guard::check_rate(route, caller),
+        None if route.function.is_link() && pass.hops >= MOST_HOPS => Err(Failure::NoOwner),
+        None => Ok(()),
+    };
+    if let Err(failure) = admitted {
+        return refuse(&failure, Some(route), request);
+    }
+    let is_upgrade = request.headers.get("upgrade").is_some();
+    let call = Call::from_caller(route.clone(), request, is_upgrade, routes.rules.limits.client_timeout);
+    Work::Call(call.with_pass(Some(pass)))
 }
 
 fn refuse(failure: &Failure, route: Option<&Arc<Route>>, request: Request<Inbound>) -> Work {

@@ -2,18 +2,23 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use preheat_core::Settings;
 use serde::Deserialize;
 
 use crate::function::Function;
-use crate::{Front, Rules, without_namespace};
+use crate::{Front, Member, Rules, Standing, without_namespace};
 
 #[derive(Default)]
 pub(crate) struct Routes {
     /// In order of name.
     pub(crate) all: Vec<Arc<Route>>,
+    /// Those that this gateway has, in the same order.
+    pub(crate) functions: Vec<Arc<Function>>,
+    /// To the gateways that have the others.
+    pub(crate) links: HashMap<Member, Arc<Function>>,
     by_name: HashMap<Arc<str>, Arc<Route>>,
     by_host: HashMap<String, Arc<Route>>,
     /// Removed, with instances or calls that may not have ended.
@@ -24,6 +29,8 @@ pub(crate) struct Routes {
 }
 
 pub(crate) struct Route {
+    pub(crate) name: Arc<str>,
+    /// Its pool, or the link to the gateway that has that.
     pub(crate) function: Arc<Function>,
     pub(crate) settings: Settings,
     pub(crate) front: Arc<Front>,
@@ -32,16 +39,40 @@ pub(crate) struct Route {
 }
 
 impl Routes {
-    pub(crate) fn new(mut all: Vec<Arc<Route>>, leaving: Vec<Arc<Function>>, rules: Rules, is_complete: bool) -> Self {
-        all.sort_by(|one, other| one.function.name.cmp(&other.function.name));
-        let by_name = all.iter().map(|route| (route.function.name.clone(), route.clone())).collect();
+    pub(crate) fn new(
+        mut all: Vec<Arc<Route>>,
+        links: HashMap<Member, Arc<Function>>,
+        leaving: Vec<Arc<Function>>,
+        rules: Rules,
+        is_complete: bool,
+    ) -> Self {
+        all.sort_by(|one, other| one.name.cmp(&other.name));
+        let functions = all.iter().map(|route| route.function.clone()).filter(|function| !function.is_link()).collect();
+        let by_name = all.iter().map(|route| (route.name.clone(), route.clone())).collect();
         let by_host =
             all.iter().flat_map(|route| route.front.hosts.iter().map(|host| (host.0.clone(), route.clone()))).collect();
-        Self { all, by_name, by_host, leaving, is_complete, rules }
+        Self { all, functions, links, by_name, by_host, leaving, is_complete, rules }
     }
 
-    pub(crate) fn functions(&self) -> impl Iterator<Item = &Arc<Function>> {
-        self.all.iter().map(|route| &route.function)
+    /// Links too.
+    pub(crate) fn pools(&self) -> impl Iterator<Item = &Arc<Function>> {
+        self.functions.iter().chain(self.links.values())
+    }
+
+    pub(crate) fn own(&self, name: &str) -> Option<&Arc<Function>> {
+        self.named(name).map(|route| &route.function).filter(|function| !function.is_link())
+    }
+
+    pub(crate) fn standings(&self) -> HashMap<Arc<str>, Standing> {
+        self.functions.iter().map(|function| (function.name.clone(), function.standing())).collect()
+    }
+
+    /// The instances that pools which have been closed still have calls on.
+    pub(crate) fn draining(&self) -> Vec<(Arc<str>, SocketAddr)> {
+        let of = |function: &Arc<Function>| {
+            Vec::from_iter(function.addresses().into_iter().map(|address| (function.name.clone(), address)))
+        };
+        self.leaving.iter().flat_map(of).collect()
     }
 
     pub(crate) fn named(&self, name: &str) -> Option<&Arc<Route>> {

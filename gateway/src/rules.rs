@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use preheat_core::Span;
 use serde::Deserialize;
 
-use crate::{AsyncRules, CertificateFiles};
+use crate::{AsyncRules, CertificateFiles, Peers};
 
 /// The gateway's own settings.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +19,8 @@ pub struct Rules {
     pub asynchronous: AsyncRules,
     /// For TLS. The first also serves names that none is for.
     pub certificates: Vec<CertificateFiles>,
+    /// Where there can be several gateways.
+    pub peers: Option<Peers>,
 }
 
 /// What a caller may take up.

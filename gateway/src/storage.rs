@@ -22,7 +22,8 @@ pub(crate) async fn stay_registered(shared: Arc<Shared>) {
         let pause = if ours.is_some() { REGISTRATION_CHECK } else { RETRY_INTERVAL };
         if timeout(pause, shared.redefined.notified()).await.is_err() && ours.is_some() {
             let stored = shared.store.functions_registered().await.unwrap_or(ours);
-            if stored == ours || shared.routes().all.is_empty() {
+            // Gateways that know of each other all register the same.
+            if stored == ours || shared.routes().all.is_empty() || shared.routes().rules.peers.is_some() {
                 continue;
             }
             let database = shared.store.database();
@@ -38,15 +39,14 @@ pub(crate) async fn stay_registered(shared: Arc<Shared>) {
 /// measured and learnt. Returns the time that marks the registration as ours.
 async fn register(shared: &Shared, known: &mut HashSet<Arc<str>>) -> Result<Time> {
     let (now, routes) = (shared.clock.now(), shared.routes());
-    let settings: Vec<_> =
-        routes.all.iter().map(|route| (route.function.name.clone(), route.settings.clone())).collect();
+    let settings: Vec<_> = routes.all.iter().map(|route| (route.name.clone(), route.settings.clone())).collect();
     shared.store.register_functions(now, &settings).await?;
     for stored in shared.store.functions().await? {
-        if let Some(route) = routes.named(&stored.name) {
-            route.function.registered(stored.status.filter(|_| !known.contains(&stored.name)));
+        if let Some(function) = routes.own(&stored.name) {
+            function.registered(stored.status.filter(|_| !known.contains(&stored.name)));
         }
     }
-    *known = settings.into_iter().map(|(name, _)| name).collect();
+    *known = routes.functions.iter().map(|function| function.name.clone()).collect();
     shared.is_registered.store(true, Ordering::Relaxed);
     Ok(now)
 }
@@ -63,8 +63,8 @@ pub(crate) async fn follow_plans(shared: Arc<Shared>) {
             if routes.is_complete {
                 latest = latest.max(made);
             }
-            if let Some(route) = routes.named(&name) {
-                route.function.follow(plan);
+            if let Some(function) = routes.own(&name) {
+                function.follow(plan);
             }
         }
         drop(routes);

@@ -1,16 +1,13 @@
 //! The half of Preheat that needs libtorch. `preheat` starts it, or hands over to it.
 
 use std::io::IsTerminal;
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
 use preheat_bench::ReplayArgs;
-use preheat_core::Slots;
 use preheat_ml::{AccuracyArgs, TrainArgs};
 use preheat_scaler::{ModelChoice, ScalerJob};
-use preheat_storage::{Database, Store};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tracing::Level;
@@ -72,12 +69,11 @@ async fn run_scaler() -> Result<()> {
         }
     };
 
-    let store = Store::new(Database::parse(&job.database, Path::new("/")).map_err(anyhow::Error::msg)?)?;
     let models = preheat_ml::load(&ModelChoice {
         device: job.device,
-        weights: job.weights,
+        weights: job.weights.clone(),
         seed: rand::random(),
         without_forecast: false,
     })?;
-    preheat_scaler::serve(store, Slots { length: job.slot }, job.prices, models, stop).await
+    preheat_scaler::serve(job, models, stop).await
 }

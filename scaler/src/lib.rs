@@ -3,30 +3,44 @@
 //! The [`Planner`] does no I/O and reads no clock, so the live scaler and the replay run the same one.
 //! Its two networks sit behind [`Forecaster`] and [`Corrector`], which keeps libtorch out of this crate.
 
+mod board;
 mod correction;
 mod decision;
 mod dips;
 mod features;
 mod forecast;
 mod history;
+pub mod http;
 mod job;
 mod oracle;
 mod planner;
+mod platforms;
 mod pool_model;
 mod profile;
+mod prometheus;
+mod report;
+mod run;
 mod scorecard;
 mod service;
 mod steady;
 mod timetable;
 mod tracker;
+mod watched;
 
 pub use correction::{ACTIONS, Corrector, MAX_CORRECTION, STATE_SIZE, State, Transition};
 pub use decision::{Decision, Missing, Verdict};
 pub use features::{FEATURES, Inputs, Past, SEQUENCE_STEPS, SEQUENCE_WIDTH};
 pub use forecast::{Example, Forecast, Forecaster, QUANTILES};
 pub use history::Level;
-pub use job::{Device, ModelChoice, ScalerJob};
+pub use job::{Device, Floors, ModelChoice, ScalerJob};
 pub use oracle::oracle_plan;
 pub use planner::{Advice, Models, Planner};
+pub use platforms::knative::KnativeOptions;
+pub use platforms::openfaas::OpenFaasOptions;
 pub use pool_model::late_price;
-pub use service::serve;
+pub use prometheus::{Answer, Preset, PrometheusOptions, Queries, Series, scraped_demand};
+pub use run::{release, serve};
+
+fn wall_clock() -> preheat_core::Time {
+    std::time::SystemTime::now().into()
+}

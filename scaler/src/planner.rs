@@ -1,13 +1,12 @@
 //! The planning pass: forecast, size a baseline, correct it, and learn from the slots that have closed.
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use preheat_core::{Plan, PolicySpec, Prices, Settings, SlotDemand, Slots, Span, Time};
 use rayon::prelude::*;
 
-use crate::history::KEPT_SLOTS;
 use crate::tracker::{Draft, Lesson, Tracker};
+use crate::watched::Watched;
 use crate::{Corrector, Decision, Forecast, Forecaster, Inputs};
 
 /// Demand older than this means that its source is down. Plans then run out, which holds every pool.
@@ -45,12 +44,7 @@ pub struct Planner {
     slots: Slots,
     prices: Prices,
     models: Box<dyn Models>,
-    settings: HashMap<Arc<str>, Settings>,
-    /// Only functions that have been called lately, in an order that does not depend on the others.
-    trackers: BTreeMap<Arc<str>, Tracker>,
-    /// The latest slot that demand has been seen for, and how much of it.
-    open: Option<(u64, Span)>,
-    lessons: Vec<Lesson>,
+    watched: Watched,
     /// The minute of the hour at time zero.
     first_minute: u32,
 }
@@ -58,16 +52,7 @@ pub struct Planner {
 impl Planner {
     /// A planner that knows no function yet.
     pub fn new(slots: Slots, prices: Prices, models: Box<dyn Models>) -> Self {
-        Self {
-            slots,
-            prices,
-            models,
-            settings: HashMap::new(),
-            trackers: BTreeMap::new(),
-            open: None,
-            lessons: Vec::new(),
-            first_minute: 0,
-        }
+        Self { slots, prices, models, watched: Watched::new(slots), first_minute: 0 }
     }
 
     /// For a trace whose time zero lies at this minute of an hour.
@@ -82,62 +67,43 @@ impl Planner {
 
     /// Sets the functions that exist. Those whose policy takes no plans are passed over.
     pub fn set_functions(&mut self, functions: impl IntoIterator<Item = (Arc<str>, Settings)>) {
-        self.settings = functions.into_iter().filter(|(_, settings)| settings.policy.needs_scaler()).collect();
-        self.trackers.retain(|name, tracker| {
-            self.settings.get(name).inspect(|settings| tracker.settings.clone_from(settings)).is_some()
-        });
+        self.watched.set_functions(functions);
     }
 
     /// Takes in one slot, whole or so far. Slots come in order, and a later one closes those before it.
     pub fn observe(&mut self, demand: &SlotDemand) {
-        let slot = demand.start.index(self.slots.length);
-        if let Some((open, covered)) = self.open {
-            if slot < open {
-                return;
-            }
-            // Slots that nobody reported are gaps. Past a whole history of them, more change nothing.
-            for closing in (open..slot).take(KEPT_SLOTS + 2) {
-                self.close(closing, if closing == open { covered.ratio(self.slots.length) } else { 0.0 });
-            }
-        }
-        self.open = Some((slot, demand.covered));
-        for (name, record) in &demand.functions {
-            if let Some(tracker) = self.trackers.get_mut(name) {
-                tracker.open = *record;
-            } else if let Some(settings) = self.settings.get(name).filter(|_| record.arrivals > 0) {
-                self.trackers.entry(name.clone()).or_insert(Tracker::new(settings.clone(), self.slots)).open = *record;
-            }
-        }
+        self.watched.observe(demand);
     }
 
-    fn close(&mut self, slot: u64, covered: f64) {
-        self.trackers.retain(|_, tracker| {
-            self.lessons.extend(
-                Some(tracker.close(slot, covered))
-                    .filter(|lesson| lesson.example.is_some() || lesson.transition.is_some()),
-            );
-            !tracker.is_dormant()
-        });
+    pub(crate) fn knows(&self, function: &str) -> bool {
+        self.watched.settings.contains_key(function)
+    }
+
+    /// Takes in functions that have been shown the same slots as the others, apart from them.
+    pub(crate) fn adopt(&mut self, mut newcomers: Watched) {
+        if newcomers.open.map(|open| open.0) == self.watched.open.map(|open| open.0) {
+            self.watched.trackers.append(&mut newcomers.trackers);
+        }
     }
 
     /// When a function's next count is due: just early enough for an instance to be ready.
     pub fn next_due(&self) -> Time {
-        let Some((open, _)) = self.open else { return Time::NEVER };
-        self.trackers.values().map(|tracker| tracker.next_due(open)).min().unwrap_or(Time::NEVER)
+        let Some((open, _)) = self.watched.open else { return Time::NEVER };
+        self.watched.trackers.values().map(|tracker| tracker.next_due(open)).min().unwrap_or(Time::NEVER)
     }
 
     /// Whether demand has stopped coming in.
     pub fn is_stale(&self, now: Time) -> bool {
-        self.open.is_none_or(|(open, _)| now > self.slots.start(open + 1) + STALE_AFTER)
+        self.watched.open.is_none_or(|(open, _)| now > self.slots.start(open + 1) + STALE_AFTER)
     }
 
     /// Decides for every function that is due, in one batch through each network.
     pub fn plan(&mut self, now: Time) -> Vec<Advice> {
-        let Some((open, covered)) = self.open.filter(|_| !self.is_stale(now)) else { return Vec::new() };
+        let Some((open, covered)) = self.watched.open.filter(|_| !self.is_stale(now)) else { return Vec::new() };
         let open_share = covered.ratio(self.slots.length).min(1.0) as f32;
         let first_minute = (self.slots.length == self.models.calendar_slot()).then_some(self.first_minute);
         let prices = self.prices;
-        let due: Vec<(&Arc<str>, u64, &mut Tracker)> = (self.trackers.iter_mut())
+        let due: Vec<(&Arc<str>, u64, &mut Tracker)> = (self.watched.trackers.iter_mut())
             .filter_map(|(name, tracker)| Some((name, tracker.due_slot(now, open)?, tracker)))
             .collect();
 
@@ -175,7 +141,7 @@ impl Planner {
     /// Teaches the networks what the closed slots showed. Call it once the plans are on their way.
     pub fn learn(&mut self) {
         let (mut examples, mut transitions) = (Vec::new(), Vec::new());
-        for Lesson { example, transition } in self.lessons.drain(..) {
+        for Lesson { example, transition } in self.watched.lessons.drain(..) {
             examples.extend(example);
             transitions.extend(transition);
         }

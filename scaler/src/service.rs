@@ -1,59 +1,33 @@
-//! The live scaler: reads demand from the database, and writes plans, decisions and checkpoints to it.
+//! Planning live: reads demand from the database, and writes plans, decisions and checkpoints to it.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use preheat_core::{CLOCK_SKEW, Plan, Prices, Slots, Span, Time};
+use preheat_core::{CLOCK_SKEW, Plan, Settings, SlotDemand, Slots, Span, Time};
 use preheat_storage::{Store, StoredDecision};
 
+use crate::board::Board;
 use crate::history::KEPT_SLOTS;
-use crate::{Advice, Missing, Models, Planner, Verdict};
+use crate::watched::Watched;
+use crate::{Advice, Missing, Planner, Verdict, wall_clock};
 
 const SLOTS_PER_READ: u32 = 32;
 const SLOTS_PER_CHECKPOINT: u64 = 10;
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const LAST_CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Plans until `stop` completes, then saves a checkpoint. It waits out a database that is away.
-pub async fn serve(
-    store: Store,
-    slots: Slots,
-    prices: Prices,
-    models: Box<dyn Models>,
-    stop: impl Future<Output = ()>,
-) -> Result<()> {
-    let mut service = Service {
-        planner: Planner::new(slots, prices, models),
-        store,
-        slots,
-        restored: false,
-        registered: None,
-        read_from: wall_clock() - slots.length * KEPT_SLOTS as u64,
-        now: Time::ZERO,
-        checkpoint_at: wall_clock() + slots.length * SLOTS_PER_CHECKPOINT,
-        saved: Vec::new(),
-        last_stored: HashMap::new(),
-        unpublished: Default::default(),
-        trouble: None,
-    };
-    tokio::select! {
-        error = service.run() => return Err(error),
-        () = stop => {}
-    }
-    if !matches!(tokio::time::timeout(LAST_CHECKPOINT_TIMEOUT, service.checkpoint()).await, Ok(Ok(()))) {
-        tracing::warn!("stopping without a last checkpoint, as the database is not taking writes");
-    }
-    Ok(())
-}
-
-struct Service {
+pub(crate) struct Service {
     store: Store,
     slots: Slots,
     planner: Planner,
+    board: Arc<Board>,
+    is_on: bool,
     restored: bool,
-    registered: Option<Time>,
+    /// When the gateways registered their functions, and the board's revision.
+    registered: Option<(Option<Time>, u64)>,
     /// The start of the latest slot that has been read, which may have grown since.
     read_from: Time,
     /// Never goes back, and is never behind the gateway's reports.
@@ -73,10 +47,39 @@ enum Trouble {
 }
 
 impl Service {
+    pub(crate) fn new(store: Store, slots: Slots, planner: Planner, board: Arc<Board>, is_on: bool) -> Self {
+        Self {
+            store,
+            slots,
+            planner,
+            board,
+            is_on,
+            restored: false,
+            registered: None,
+            read_from: oldest_kept(slots),
+            now: Time::ZERO,
+            checkpoint_at: wall_clock() + slots.length * SLOTS_PER_CHECKPOINT,
+            saved: Vec::new(),
+            last_stored: HashMap::new(),
+            unpublished: Default::default(),
+            trouble: None,
+        }
+    }
+
+    pub(crate) async fn finish(&mut self) {
+        if !matches!(tokio::time::timeout(LAST_CHECKPOINT_TIMEOUT, self.checkpoint()).await, Ok(Ok(()))) {
+            tracing::warn!("stopping without a last checkpoint, as the database is not taking writes");
+        }
+    }
+
     /// Returns only an error that waiting will not mend.
-    async fn run(&mut self) -> anyhow::Error {
+    pub(crate) async fn run(&mut self) -> anyhow::Error {
+        // Another scaler may have led since this one did.
+        (self.restored, self.unpublished) = (false, Default::default());
         loop {
-            let pause = match self.round().await {
+            let round = self.round().await;
+            self.board.set_flowing(round.is_ok() && self.trouble.is_none(), wall_clock());
+            let pause = match round {
                 Ok(()) => self.until_next_round(),
                 Err(error) if !error.is::<preheat_storage::Error>() => return error,
                 Err(error) if error.downcast_ref().is_some_and(preheat_storage::Error::is_permanent) => {
@@ -112,11 +115,11 @@ impl Service {
 
         let trouble = self.planner.is_stale(self.now).then_some(Trouble::NoDemand);
         match (std::mem::replace(&mut self.trouble, trouble), trouble) {
-            (None | Some(Trouble::Database), Some(_)) => tracing::info!("waiting for a gateway to report demand"),
+            (None | Some(Trouble::Database), Some(_)) => tracing::info!("waiting for demand"),
             (Some(_), None) => tracing::info!("demand is coming in"),
             _ => {}
         }
-        let advice = self.planner.plan(self.now);
+        let advice = if self.is_on { self.planner.plan(self.now) } else { Vec::new() };
         self.publish(advice).await?;
         self.planner.learn();
 
@@ -156,23 +159,35 @@ impl Service {
     }
 
     async fn read_demand(&mut self) -> Result<()> {
-        let registered = self.store.functions_registered().await?;
-        if registered != self.registered {
-            let functions = self.store.functions().await?;
-            self.planner.set_functions(functions.into_iter().map(|function| (function.name, function.settings)));
-            self.registered = registered;
+        let registered = (self.store.functions_registered().await?, self.board.revision());
+        if Some(registered) != self.registered {
+            let stored = self.store.functions().await?.into_iter().map(|function| (function.name, function.settings));
+            let functions = self.board.with_services(stored.collect());
+            let is_newcomer =
+                |name: &str, settings: &Settings| settings.policy.kept_and_lag().is_some() && !self.planner.knows(name);
+            let newcomers = functions.iter().filter(|(name, settings)| is_newcomer(name, settings));
+            let mut recalled = Watched::new(self.slots);
+            recalled.set_functions(newcomers.map(|(name, settings)| (name.clone(), settings.clone())));
+            // Another platform's service has had calls before it opted in.
+            if !recalled.settings.is_empty() {
+                read(&self.store, self.slots, &self.board, oldest_kept(self.slots)..=self.read_from, |slot| {
+                    recalled.observe(slot)
+                })
+                .await?;
+            }
+            self.planner.set_functions(functions);
+            self.planner.adopt(recalled);
+            self.registered = Some(registered);
         }
-        while self.registered.is_some() {
-            let mut slots = self.store.demand(self.slots, self.read_from, SLOTS_PER_READ).await?;
-            slots.retain(|slot| slot.start <= wall_clock() + CLOCK_SKEW);
-            for slot in &slots {
-                self.planner.observe(slot);
-                self.read_from = slot.start;
-                self.now = self.now.max((slot.start + slot.covered).min(wall_clock() + CLOCK_SKEW / 2));
-            }
-            if slots.len() < SLOTS_PER_READ as usize {
-                break;
-            }
+        if registered.0.is_some() || self.board.is_sidecar() {
+            let Self { store, slots, board, planner, read_from, now, .. } = self;
+            let starts = *read_from..=wall_clock() + CLOCK_SKEW;
+            let observe = |slot: &SlotDemand| {
+                planner.observe(slot);
+                (*read_from, *now) =
+                    (slot.start, (*now).max((slot.start + slot.covered).min(wall_clock() + CLOCK_SKEW / 2)));
+            };
+            read(store, *slots, board, starts, observe).await?;
         }
         Ok(())
     }
@@ -197,12 +212,37 @@ impl Service {
         if !plans.is_empty() || !decisions.is_empty() {
             let latest: Vec<_> = plans.iter().map(|(function, plan)| (function.clone(), plan.clone())).collect();
             self.store.publish(self.now, &latest, decisions).await?;
+            self.board.follow(plans.iter());
             self.unpublished = Default::default();
         }
         Ok(())
     }
 }
 
-fn wall_clock() -> Time {
-    SystemTime::now().into()
+fn oldest_kept(slots: Slots) -> Time {
+    wall_clock() - slots.length * KEPT_SLOTS as u64
+}
+
+/// Hands over the slots that start in this range, in order.
+async fn read(
+    store: &Store,
+    slots: Slots,
+    board: &Board,
+    starts: RangeInclusive<Time>,
+    mut observe: impl FnMut(&SlotDemand),
+) -> Result<()> {
+    let (mut from, until) = starts.into_inner();
+    loop {
+        let mut page = store.demand(slots, from, SLOTS_PER_READ).await?;
+        page.retain(|slot| slot.start <= until);
+        let count = page.len();
+        for (at, mut slot) in page.into_iter().enumerate() {
+            board.complete(&mut slot, at + 1 == count);
+            observe(&slot);
+            from = slot.start;
+        }
+        if count < SLOTS_PER_READ as usize {
+            return Ok(());
+        }
+    }
 }

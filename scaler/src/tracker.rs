@@ -16,6 +16,8 @@ use crate::{ACTIONS, Decision, Example, Forecast, Inputs, Level, MAX_CORRECTION,
 
 /// The chance of one more call than a forecast whose median and highest quantile agree.
 const OVERRUN_CHANCE: f64 = 0.002;
+/// Of the usual default. Scrapes blur a call over two slots, so preventing its lateness costs about twice as much.
+const BLURRED_LATE_PRICE: f64 = 0.5;
 
 pub(crate) struct Tracker {
     pub(crate) settings: Settings,
@@ -109,7 +111,8 @@ impl Tracker {
         self.history.push(level);
         self.profile.observe(&demand, self.slots.length);
 
-        let kept_alive = self.scorecard.kept_alive(slot, self.settings.idle.ratio(self.slots.length).round() as u64);
+        let idle = self.settings.policy.kept_and_lag().map_or(self.settings.idle, |(kept, _)| kept);
+        let kept_alive = self.scorecard.kept_alive(slot, idle.ratio(self.slots.length).round() as u64);
         let within_limits = |count: u32| count.clamp(self.settings.min, self.settings.max).min(MOST_INSTANCES);
         let kept_alive = within_limits(kept_alive);
         self.scorecard.needed(slot, self.settings.instances_for(demand.peak.max(demand.running)));
@@ -148,9 +151,20 @@ impl Tracker {
         options.realised_rewards(&model, &outcomes, errors.late_bias())
     }
 
+    /// How long before the slot that it is counted in a call may have come. Counters rise when a call has ended,
+    /// and show that at their next scrape.
+    fn earliness(&self) -> Span {
+        let lag = self.settings.policy.kept_and_lag().map(|(_, lag)| lag).filter(|lag| *lag > Span::ZERO);
+        lag.map_or(Span::ZERO, |lag| lag + Span::from_secs_f64(self.profile.duration()).min(self.slots.length * 5))
+    }
+
+    fn lead(&self) -> Span {
+        self.profile.lead() + self.earliness()
+    }
+
     /// How long before a slot its count must be chosen.
     fn notice(&self) -> Span {
-        self.profile.lead() + self.slots.delivery()
+        self.lead() + self.slots.delivery()
     }
 
     /// When the first slot that has no count yet, and is still to come, must be decided.
@@ -199,12 +213,14 @@ impl Tracker {
 
     fn pool_model(&self, forecast: &Forecast, prices: Prices) -> PoolModel {
         let Self { settings, slots, profile, open, .. } = self;
-        let (start_time, calls) = (profile.start_time(), forecast.calls_if_active());
+        let (start_time, calls) = (profile.start_time() + self.earliness(), forecast.calls_if_active());
         let model = PoolModel::new(settings, *slots, prices, start_time, profile.duration(), calls);
         let carried_over = f64::from(open.running + open.queue) * (1.0 - model.slot / model.duration).max(0.0);
         let calls_before = self.pending.back().map_or(0.0, |before| before.expected_calls.round());
         let calls_before = calls_before.max(open.arrivals.into());
-        PoolModel { carried_over, calls_before, burstiness: profile.burstiness(), ..model }
+        let is_blurred = settings.late_cost.is_none() && self.earliness() > Span::ZERO;
+        let late_price = model.late_price * if is_blurred { BLURRED_LATE_PRICE } else { 1.0 };
+        PoolModel { carried_over, calls_before, late_price, burstiness: profile.burstiness(), ..model }
     }
 
     /// The number of calls after which a slot's instances may go, if it is sure enough to pay.
@@ -291,6 +307,6 @@ impl Tracker {
         let late_price = model.late_price;
         let decision =
             Decision { verdict, warm, baseline, forecast, late_price, plan_score, keep_alive_score, missing };
-        (decision, acted.then(|| self.timetable.plan(self.slots, self.profile.lead())))
+        (decision, acted.then(|| self.timetable.plan(self.slots, self.lead())))
     }
 }

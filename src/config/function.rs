@@ -10,15 +10,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use preheat_backends::{ImageName, Runtime, Secret};
+use preheat_cluster::is_dns_label;
 use preheat_console::Declared;
-use preheat_core::{PolicySpec, Settings, Span};
+use preheat_core::{Floor, PolicySpec, Settings, Span};
 use preheat_gateway::{Front, HostName, Protocol, RateLimit, RemoteTarget, RequestPath, TokenHash, WarmUp};
 use serde::Deserialize;
 
 use super::runtime::GpusKey;
 use super::source::Source;
-
-const LONGEST_NAME: usize = 63;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table of a function's settings")]
@@ -27,6 +26,7 @@ pub(super) struct FunctionTable {
     pub(super) image: Option<ImageName>,
     pub(super) container: Option<String>,
     pub(super) url: Option<RemoteTarget>,
+    pub(super) floor: Option<String>,
     version: Option<String>,
     pub(super) env: BTreeMap<String, String>,
     pub(super) secret_env: BTreeMap<String, PathBuf>,
@@ -89,11 +89,7 @@ impl Tables<'_> {
     }
 
     pub(super) fn declare(&self, name: &str) -> Result<Declared> {
-        let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
-        if !(1..=LONGEST_NAME).contains(&name.len()) || !name.chars().all(is_allowed) {
-            let expected = format!("expected a name of 1 to {LONGEST_NAME} letters, digits, `-` or `_`");
-            return Err(self.source.error(self.place, expected));
-        }
+        Declared::check_name(name).map_err(|expected| self.source.error(self.place, expected))?;
         let (mut settings, mut front, runtime) = (self.settings()?, self.front()?, self.runtime()?);
         if matches!(runtime, Runtime::Container(_) | Runtime::Remote(_)) {
             if self.own.max.is_some_and(|max| max > 1) || self.own.min.is_some_and(|min| min > 1) {
@@ -109,9 +105,34 @@ impl Tables<'_> {
             settings.max += u32::from(settings.concurrency == 0);
             settings.policy = self.own.policy.unwrap_or(PolicySpec::KeepAlive { idle: None });
             front.remote = self.get(|table| &table.url);
+            let floor = self.get(|table| &table.floor).zip(front.remote.as_ref());
+            settings.floor = floor.map(|(text, url)| self.floor(&text, url)).transpose()?;
         }
         let release = self.get(|table| &table.version).unwrap_or_default();
         Ok(Declared { name: name.into(), settings, front: Arc::new(front), runtime, release })
+    }
+
+    /// `PLATFORM`, with the service that the URL names, or `PLATFORM:SERVICE`.
+    fn floor(&self, text: &str, url: &RemoteTarget) -> Result<Floor> {
+        let (platform, named) =
+            text.split_once(':').map_or((text, None), |(platform, name)| (platform, Some(name.trim())));
+        let (address, in_path) = (url.address(), url.base_path().rsplit_once("/function/").map(|(_, rest)| rest));
+        let labels = Vec::from_iter(named.unwrap_or(&address).split(['.', ':']));
+        let is_name = |label: &str| is_dns_label(label) && !label.chars().all(|c| c.is_ascii_digit());
+        match (
+            &*platform.trim().to_ascii_lowercase(),
+            &labels[..],
+            named.or(in_path.and_then(|rest| rest.split('/').next())),
+        ) {
+            ("knative", [name, namespace, ..], _) if is_name(name) && is_name(namespace) => {
+                Ok(Floor::Knative(format!("{name}.{namespace}")))
+            }
+            ("openfaas", _, Some(name)) if name.split('.').all(is_dns_label) => Ok(Floor::OpenFaas(name.into())),
+            _ => {
+                let named = r#""knative:NAME.NAMESPACE" or "openfaas:NAME" if the `url` does not tell the name"#;
+                Err(self.error("floor", format_args!(r#"expected "knative" or "openfaas", or {named}"#)))
+            }
+        }
     }
 
     pub(super) fn settings(&self) -> Result<Settings> {
@@ -136,6 +157,7 @@ impl Tables<'_> {
             slo: self.get(|table| &table.slo).unwrap_or(usual.slo),
             late_cost: self.get(|table| &table.late_cost),
             start_cost: self.get(|table| &table.start_cost).unwrap_or(usual.start_cost),
+            floor: None,
         };
         let Settings { min, max, .. } = settings;
         if min > max && self.own.min.is_none() {

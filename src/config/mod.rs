@@ -1,6 +1,7 @@
 //! The config file. A mistake in it is reported with the file, the line, the key and what was expected.
 
 mod function;
+mod platforms;
 mod runtime;
 mod served;
 mod source;
@@ -8,18 +9,19 @@ mod source;
 mod tests;
 
 use std::collections::BTreeMap;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use preheat_console::Configured;
+use preheat_console::{ClusterOptions, Configured};
 use preheat_core::{Prices, Slots, Span};
 use preheat_gateway::{AsyncRules, CertificateFiles, Limits};
-use preheat_scaler::{Device, ScalerJob};
+use preheat_scaler::{Device, KnativeOptions, ScalerJob};
 use preheat_storage::{Database, Recording};
 use serde::Deserialize;
 
 use self::function::FunctionTable;
+use self::platforms::{FloorsTable, KedaTable, KubernetesTable, OpenFaasTable, PrometheusTable};
 use self::served::DockerTable;
 use self::source::Source;
 
@@ -32,9 +34,8 @@ pub(crate) struct Config {
     pub(crate) database: Database,
     pub(crate) recording: Recording,
     pub(crate) slots: Slots,
-    device: Device,
-    weights: Option<PathBuf>,
-    prices: Prices,
+    pub(crate) cluster: Option<ClusterOptions>,
+    scaler: ScalerJob,
 }
 
 #[derive(Default, Deserialize)]
@@ -50,6 +51,12 @@ struct File {
     docker: DockerTable,
     recording: Recording,
     scaler: ScalerTable,
+    kubernetes: Option<KubernetesTable>,
+    prometheus: Option<PrometheusTable>,
+    floors: FloorsTable,
+    knative: Option<KnativeOptions>,
+    keda: Option<KedaTable>,
+    openfaas: Option<OpenFaasTable>,
     defaults: FunctionTable,
     functions: BTreeMap<String, FunctionTable>,
 }
@@ -61,6 +68,16 @@ struct ScalerTable {
     device: Device,
     weights: Option<PathBuf>,
     idle_price: Option<f64>,
+    mode: Mode,
+    listen: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Mode {
+    #[default]
+    On,
+    Off,
 }
 
 #[derive(Deserialize)]
@@ -77,21 +94,30 @@ impl Config {
         Self::new(&source.parse()?, &source)
     }
 
+    /// Also checks the files that only the scaler reads.
+    pub(crate) fn read_for_scaler(path: &Path) -> Result<Self> {
+        let source = Source::read(path)?;
+        let config = Self::new(&source.parse()?, &source)?;
+        platforms::check_logins(config.scaler.prometheus.as_ref(), &config.scaler.floors, &source)?;
+        Ok(config)
+    }
+
     /// Also what the gateway serves.
     pub(crate) fn read_whole(path: &Path) -> Result<(Self, Configured)> {
         let source = Source::read(path)?;
-        let file = source.parse()?;
+        let file: File = source.parse()?;
+        if file.prometheus.is_some() {
+            return Err(
+                source.error(&["prometheus"], "this is for a sidecar, which has no gateway: run `preheat scaler`")
+            );
+        }
         Ok((Self::new(&file, &source)?, served::configured(&file, &source)?))
     }
 
     fn new(file: &File, source: &Source) -> Result<Self> {
         let folder = source.folder();
-        let address = |text: &str, key: &[&str]| {
-            let expected = format_args!(r#"expected an address and port, such as "127.0.0.1:8080", found {text:?}"#);
-            text.to_socket_addrs().ok().and_then(Iterator::min).ok_or_else(|| source.error(key, expected))
-        };
-        let listen = address(file.listen.as_deref().unwrap_or("127.0.0.1:8080"), &["listen"])?;
-        let tls_listen = file.tls.as_ref().map(|tls| address(&tls.listen, &["tls", "listen"])).transpose()?;
+        let listen = source.address(file.listen.as_deref().unwrap_or("127.0.0.1:8080"), &["listen"])?;
+        let tls_listen = file.tls.as_ref().map(|tls| source.address(&tls.listen, &["tls", "listen"])).transpose()?;
         let database = Database::parse(file.database.as_deref().unwrap_or("sqlite://preheat.db"), folder)
             .map_err(|expected| source.error(&["database"], expected))?;
 
@@ -122,19 +148,39 @@ impl Config {
 
         let state_folder =
             file.state_folder.as_ref().map_or_else(|| source.path().with_extension("state"), |own| folder.join(own));
-        let (recording, slots, device) = (file.recording.clone(), Slots { length: slot }, file.scaler.device);
-        Ok(Self { listen, tls_listen, state_folder, database, recording, slots, device, weights, prices })
+        let (recording, slots) = (file.recording.clone(), Slots { length: slot });
+        let cluster = file.kubernetes.as_ref().map(|table| table.options(source)).transpose()?;
+        let is_shared = cluster.as_ref().is_some_and(|cluster| cluster.gateways.is_some());
+        if is_shared && listen.ip().is_loopback() {
+            return Err(source
+                .error(&["listen"], r#"expected an address that other gateways can reach, such as "0.0.0.0:8080""#));
+        }
+        let scaler = ScalerJob {
+            database: database.expose(),
+            slot,
+            device: file.scaler.device,
+            weights,
+            prices,
+            supervised: false,
+            listen: file.scaler.listen.as_ref().map(|text| source.address(text, &["scaler", "listen"])).transpose()?,
+            access: cluster.as_ref().map(|cluster| cluster.access.clone()).unwrap_or_default(),
+            lease: file.kubernetes.as_ref().and_then(|table| table.lease.clone()),
+            prometheus: file.prometheus.as_ref().map(|table| table.options(source)).transpose()?,
+            recording: recording.clone(),
+            floors: platforms::floors(file, source)?,
+        };
+        Ok(Self { listen, tls_listen, state_folder, database, recording, slots, cluster, scaler })
+    }
+
+    pub(crate) fn is_sidecar(&self) -> bool {
+        self.scaler.prometheus.is_some()
+    }
+
+    pub(crate) fn is_scaler_on(&self) -> bool {
+        self.scaler.floors.is_on
     }
 
     pub(crate) fn scaler_job(&self, supervised: bool) -> ScalerJob {
-        let Self { database, slots, device, prices, .. } = self;
-        ScalerJob {
-            database: database.expose(),
-            slot: slots.length,
-            device: *device,
-            weights: self.weights.clone(),
-            prices: *prices,
-            supervised,
-        }
+        ScalerJob { supervised, ..self.scaler.clone() }
     }
 }

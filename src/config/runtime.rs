@@ -25,11 +25,12 @@ impl FunctionTable {
     /// Each key that is given, with the kinds of function that it is for. The kinds come first.
     fn keys(&self) -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
         const IMAGE: &[&str] = &["image"];
-        let keys: [(bool, &str, &[&str]); 17] = [
+        let keys: [(bool, &str, &[&str]); 18] = [
             (self.command.is_some(), "command", &["command"]),
             (self.image.is_some(), "image", IMAGE),
             (self.container.is_some(), "container", &["container"]),
             (self.url.is_some(), "url", &["url"]),
+            (self.floor.is_some(), "floor", &["url"]),
             (self.directory.is_some(), "directory", &["command"]),
             (!self.env.is_empty(), "env", &["command", "image"]),
             (!self.secret_env.is_empty(), "secret_env", &["command", "image"]),

@@ -8,7 +8,7 @@ use anyhow::Result;
 use ipnet::IpNet;
 use preheat_backends::{DockerOptions, Login, Runtime};
 use preheat_console::{Configured, Declared};
-use preheat_core::{Settings, Span};
+use preheat_core::{Floor, Settings, Span};
 use preheat_gateway::{CertificateFiles, Front, Rules};
 use serde::Deserialize;
 
@@ -43,6 +43,16 @@ pub(super) fn configured(file: &File, source: &Source) -> Result<Configured> {
     };
     let functions = file.functions.iter().map(declare).collect::<Result<Vec<_>>>()?;
     check_nothing_is_shared(&functions, source)?;
+    for Declared { name, settings, .. } in &functions {
+        let missing = match settings.floor {
+            Some(Floor::Knative(_)) if file.knative.is_none() => "knative",
+            Some(Floor::OpenFaas(_)) if file.openfaas.is_none() => "openfaas",
+            _ => continue,
+        };
+        return Err(
+            source.error(&["functions", name, "floor"], format_args!("expected a [{missing}] table in the file too"))
+        );
+    }
     Ok(Configured {
         functions,
         deployed_settings: Settings { concurrency: file.defaults.concurrency.unwrap_or(0), ..settings },
@@ -54,10 +64,14 @@ pub(super) fn configured(file: &File, source: &Source) -> Result<Configured> {
 
 fn check_nothing_is_shared(functions: &[Declared], source: &Source) -> Result<()> {
     let mut owners = HashMap::new();
-    for Declared { name, front, runtime, .. } in functions {
+    for Declared { name, settings, front, runtime, .. } in functions {
         let container = if let Runtime::Container(container) = runtime { Some(container.name.clone()) } else { None };
         let hosts = front.hosts.iter().map(|host| ("hosts", host.to_string()));
-        for (key, value) in hosts.chain(container.map(|container| ("container", container))) {
+        let floor = settings
+            .floor
+            .as_ref()
+            .map(|(Floor::Knative(service) | Floor::OpenFaas(service))| ("floor", service.clone()));
+        for (key, value) in hosts.chain(container.map(|container| ("container", container))).chain(floor) {
             if let Some(other) = owners.insert((key, value.clone()), name).filter(|other| *other != name) {
                 return Err(source.error(&["functions", name, key], format_args!("{value} belongs to {other} already")));
             }
@@ -103,7 +117,7 @@ fn rules(file: &File, source: &Source) -> Result<Rules> {
         return Err(error(r#"expected at least one, such as [{ certificate = "chain.pem", key = "key.pem" }]"#.into()));
     }
     certificates.iter().try_for_each(CertificateFiles::check).map_err(|cause| error(format!("{cause:#}")))?;
-    Ok(Rules { trusted_proxies, limits, asynchronous, certificates })
+    Ok(Rules { trusted_proxies, limits, asynchronous, certificates, peers: None })
 }
 
 fn docker(table: &DockerTable, source: &Source) -> Result<DockerOptions> {

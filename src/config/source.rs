@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -51,6 +52,11 @@ impl Source {
             let at = error.inner().span().map_or(0, |span| span.start);
             self.error_at(at, &error.path().to_string(), in_plain_words(error.inner().message()))
         })
+    }
+
+    pub(super) fn address(&self, text: &str, key: &[&str]) -> Result<SocketAddr> {
+        let expected = format_args!(r#"expected an address and port, such as "127.0.0.1:8080", found {text:?}"#);
+        text.to_socket_addrs().ok().and_then(Iterator::min).ok_or_else(|| self.error(key, expected))
     }
 
     /// An error about a key. Where the file lacks the key, it points at the table that should have it.

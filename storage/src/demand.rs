@@ -10,8 +10,11 @@ use sqlx::any::AnyRow;
 use crate::sql::{Insert, instant, length, to_count, to_span, to_time};
 use crate::{Result, Store};
 
-const COVERAGE: Insert =
-    Insert { table: "coverage", columns: &["slot_start_us", "writer", "slot_us", "covered_us", "written_us"], key: 2 };
+const COVERAGE: Insert = Insert {
+    table: "coverage",
+    columns: &["slot_start_us", "writer", "slot_us", "covered_us", "written_us", "gateways"],
+    key: 2,
+};
 const DEMAND: Insert = Insert {
     table: "demand",
     columns: &[
@@ -34,6 +37,17 @@ const DEMAND: Insert = Insert {
 impl Store {
     /// Stores slots in place of this run's earlier reports of them, so repeating a write changes nothing.
     pub async fn put_demand(&self, now: Time, slots: Slots, reports: &[Arc<SlotDemand>]) -> Result<()> {
+        self.put_share_of_demand(now, slots, reports, 1).await
+    }
+
+    /// Likewise, for one of so many gateways. A slot is read only once all have written it.
+    pub async fn put_share_of_demand(
+        &self,
+        now: Time,
+        slots: Slots,
+        reports: &[Arc<SlotDemand>],
+        gateways: u32,
+    ) -> Result<()> {
         let records: Vec<(Time, &str, Demand)> = (reports.iter())
             .flat_map(|slot| slot.functions.iter().map(|(function, demand)| (slot.start, &**function, *demand)))
             .collect();
@@ -46,6 +60,7 @@ impl Store {
                         .bind(length(slots.length))
                         .bind(length(slot.covered))
                         .bind(instant(now))
+                        .bind(i64::from(gateways))
                 })
                 .await?;
             DEMAND
@@ -67,6 +82,16 @@ impl Store {
         .await
     }
 
+    /// How far demand has been counted in slots of this length.
+    pub async fn counted_through(&self, slots: Slots) -> Result<Option<Time>> {
+        const LAST: &str = "SELECT slot_start_us + CAST(SUM(covered_us) AS BIGINT) FROM coverage WHERE slot_us = $1 \
+            GROUP BY slot_start_us ORDER BY slot_start_us DESC LIMIT 1";
+        self.with(async |pool| {
+            Ok(sqlx::query_scalar(LAST).bind(length(slots.length)).fetch_optional(pool).await?.map(to_time))
+        })
+        .await
+    }
+
     /// Every slot length that demand has been counted in.
     pub async fn slot_lengths(&self) -> Result<Vec<Slots>> {
         let lengths = sqlx::query_scalar("SELECT DISTINCT slot_us FROM coverage WHERE slot_us > 0 ORDER BY slot_us");
@@ -77,7 +102,9 @@ impl Store {
     /// Up to `limit` watched slots of this length that start at or after `from`, in order, summed over runs.
     pub async fn demand(&self, slots: Slots, from: Time, limit: u32) -> Result<Vec<SlotDemand>> {
         const COVERED: &str = "SELECT slot_start_us, CAST(SUM(covered_us) AS BIGINT) FROM coverage \
-            WHERE slot_start_us >= $1 AND slot_us = $2 GROUP BY slot_start_us ORDER BY slot_start_us LIMIT $3";
+            WHERE slot_start_us >= $1 AND slot_us = $2 GROUP BY slot_start_us \
+            HAVING MAX(gateways) = 1 OR SUM(CASE WHEN covered_us > 0 THEN 1 ELSE 0 END) \
+            >= MIN(CASE WHEN covered_us > 0 THEN gateways END) ORDER BY slot_start_us LIMIT $3";
         const RECORDS: &str = "SELECT slot_start_us, function, CAST(SUM(arrivals) AS BIGINT), \
             CAST(SUM(finished) AS BIGINT), CAST(SUM(busy_us) AS BIGINT), MAX(peak), CAST(SUM(late) AS BIGINT), \
             MAX(running), MAX(queue), MAX(warm), MAX(start_time_us) \

@@ -10,6 +10,7 @@ mod deployments;
 mod error;
 mod functions;
 mod models;
+mod notices;
 mod plans;
 mod recorder;
 mod retention;

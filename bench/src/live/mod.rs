@@ -14,13 +14,14 @@ use hyper::body::Bytes;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use preheat_core::{Span, Time};
+use preheat_scaler::http;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use url::Url;
 
 use self::meters::Meters;
 use crate::replay::Arrivals;
-use crate::{Figures, Replay, gateway_config, http, progress_bar};
+use crate::{Figures, Replay, gateway_config, progress_bar};
 
 pub use self::stand_in::{StandInArgs, StandInConfigArgs};
 

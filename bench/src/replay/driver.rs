@@ -1,6 +1,7 @@
 //! Drives one function's pool with a virtual clock, jumping from event to event.
 
 use std::collections::{HashMap, VecDeque};
+use std::hash::Hasher;
 
 use preheat_core::{Action, Admission, Demand, Exit, InstanceId, Lease, Plan, PolicySpec, Pool, Slots, Span, Time};
 use preheat_scaler::oracle_plan;
@@ -8,8 +9,9 @@ use preheat_scaler::oracle_plan;
 use super::arrivals::Arrivals;
 use super::export::{CallRow, InstanceRow, Rows};
 use super::running::Running;
+use super::scrapes::Scrapes;
 use super::tally::Tally;
-use super::{FunctionOutcome, ReplayModel};
+use super::{FunctionOutcome, ReplayModel, hasher};
 use crate::Function;
 
 /// For policies that count nothing by the slot, and whose demand records nobody would read.
@@ -30,6 +32,8 @@ pub(super) struct Driver<'a> {
     plans: VecDeque<(Time, Plan)>,
     /// Those that are still to come.
     edges: &'a [Time],
+    /// Under a sidecar, which sees no more than this.
+    scrapes: Option<Scrapes>,
     pub(super) tally: Tally,
     most_instances: u32,
     /// Kept only for an export.
@@ -66,6 +70,13 @@ impl<'a> Driver<'a> {
             arrivals: Arrivals::new(function, model),
             running: Running::default(),
             starting: VecDeque::new(),
+            scrapes: policy.kept_and_lag().map(|(_, lag)| {
+                Scrapes::new(
+                    model.sped_up(lag),
+                    hasher(&format!("{} {}", model.seed, function.name)).finish(),
+                    start_time,
+                )
+            }),
             plans,
             most_instances: 0,
             edges,
@@ -90,7 +101,9 @@ impl<'a> Driver<'a> {
         }
         while self.step(until) {}
         self.now = until;
-        self.pool.take_demand(until)
+        let scraped = self.scrapes.as_mut().map(|scrapes| scrapes.take(until, self.model.slots()));
+        let is_seen = scraped.is_none();
+        self.pool.take_demand(until).filter(move |_| is_seen).chain(scraped.into_iter().flatten())
     }
 
     /// Lets the calls and starts under way at the trace's end finish, then stops every instance.
@@ -125,6 +138,7 @@ impl<'a> Driver<'a> {
         if ends == now
             && let Some(lease) = self.running.pop(now)
         {
+            self.scrapes.iter_mut().for_each(|scrapes| scrapes.call_ended(now, now - lease.dispatched));
             self.pool.finish(now, lease);
         } else if let Some((_, id)) = self.starting.pop_front_if(|_| ready == now) {
             self.pool.instance_ready(now, id);

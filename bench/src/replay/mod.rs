@@ -7,6 +7,7 @@ mod figures;
 mod model;
 mod planned;
 mod running;
+mod scrapes;
 mod tally;
 
 use std::path::Path;

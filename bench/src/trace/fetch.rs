@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
+use preheat_scaler::http;
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use crate::{http, progress_bar};
+use crate::progress_bar;
 
 const AZURE_2019: Archive = Archive {
     url: "https://github.com/Azure/AzurePublicDataset/releases/download/dataset-functions-2019/\
@@ -103,7 +104,7 @@ impl Archive {
         let found = self.bytes + 1 - source.limit();
         ensure!(found >= self.bytes, "it ends after {found} of {} bytes", self.bytes);
         ensure!(found == self.bytes, "it is longer than {} bytes", self.bytes);
-        let sha256 = format!("{:x}", hasher.finalize());
+        let sha256: String = hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
         ensure!(sha256 == self.sha256, "its SHA-256 is {sha256}, and should be {}", self.sha256);
         Ok(())
     }

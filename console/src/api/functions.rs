@@ -1,5 +1,7 @@
 //! Listing, deploying, scaling and removing functions.
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, State};
@@ -16,45 +18,47 @@ use crate::error::{Error, Result};
 use crate::{Console, Declared};
 
 pub(super) async fn list(State(console): State<Console>) -> Result<Json<Vec<Value>>> {
-    let contents = console.catalog.contents().await?;
-    let configured = contents.configured.functions.iter().map(|function| of_configured(&console, function));
-    let deployed = contents.deployed.values().map(|function| of_deployed(&console, function));
-    let mut all: Vec<_> = configured.chain(deployed).collect();
-    all.sort_by(|one, other| one["name"].as_str().cmp(&other["name"].as_str()));
-    all.dedup_by(|later, earlier| later["name"] == earlier["name"]);
-    Ok(Json(all))
+    statuses(&console, |_| true).await.map(Json)
 }
 
 pub(super) async fn describe(State(console): State<Console>, Path(name): Path<String>) -> Result<Json<Value>> {
-    let (contents, name) = (console.catalog.contents().await?, without_namespace(&name));
-    let configured = contents.in_config(name).map(|function| of_configured(&console, function));
-    let found = configured.or_else(|| contents.deployed.get(name).map(|function| of_deployed(&console, function)));
-    found.map(Json).ok_or_else(|| Error::no_function(name))
+    let name = without_namespace(&name);
+    statuses(&console, |found| found == name).await?.pop().map(Json).ok_or_else(|| Error::no_function(name))
 }
 
-/// Its command and its environment are the operator's, and are not shown.
-fn of_configured(console: &Console, function: &Declared) -> Value {
-    let image = if let Runtime::Image(image) = &function.runtime { image.name.to_string() } else { String::new() };
-    with_standing(console, &function.name, json!({ "image": image }))
-}
-
-fn of_deployed(console: &Console, function: &Deployed) -> Value {
-    let mut status = json!(function.deployment);
-    status.as_object_mut().map(|fields| fields.remove("service"));
-    status["createdAt"] = rfc3339(function.created).into();
-    with_standing(console, &function.deployment.service, status)
-}
-
-fn with_standing(console: &Console, name: &str, mut status: Value) -> Value {
-    let standing =
-        console.control.standing(name).map(|standing| (standing.pool.starting, standing.pool.ready, standing.calls));
-    let (starting, ready, calls) = standing.unwrap_or_default();
-    status["name"] = name.into();
-    status["namespace"] = NAMESPACE.into();
-    status["replicas"] = (starting + ready).into();
-    status["availableReplicas"] = ready.into();
-    status["invocationCount"] = calls.into();
-    status
+/// In order of name. The command and the environment of an operator's function are not shown.
+async fn statuses(console: &Console, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Value>> {
+    let elsewhere = console.control.standings_elsewhere().await;
+    let (contents, mut all) = (console.catalog.contents().await?, BTreeMap::new());
+    for (name, found) in contents.found.iter().filter(|(name, _)| is_wanted(name)) {
+        all.insert(&**name, json!({ "image": found.workload.image }));
+    }
+    for Deployed { deployment, created, .. } in
+        contents.all_deployed().filter(|found| is_wanted(&found.deployment.service))
+    {
+        let mut status = json!(deployment);
+        status.as_object_mut().map(|fields| fields.remove("service"));
+        status["createdAt"] = rfc3339(*created).into();
+        all.insert(&deployment.service, status);
+    }
+    for Declared { name, runtime, .. } in
+        contents.configured.functions.iter().filter(|function| is_wanted(&function.name))
+    {
+        let image = if let Runtime::Image(image) = runtime { image.name.to_string() } else { String::new() };
+        all.insert(name, json!({ "image": image }));
+    }
+    let with_standing = |(name, mut status): (&str, Value)| {
+        let standing = console.control.standing(name).or_else(|| elsewhere.get(name).cloned());
+        let (starting, ready, calls) =
+            standing.map(|has| (has.pool.starting, has.pool.ready, has.calls)).unwrap_or_default();
+        status["name"] = name.into();
+        status["namespace"] = NAMESPACE.into();
+        status["replicas"] = (starting + ready).into();
+        status["availableReplicas"] = ready.into();
+        status["invocationCount"] = calls.into();
+        status
+    };
+    Ok(all.into_iter().map(with_standing).collect())
 }
 
 pub(super) async fn deploy(State(console): State<Console>, method: Method, body: Bytes) -> Result<StatusCode> {
@@ -85,5 +89,8 @@ struct Scaling {
 pub(super) async fn scale(State(console): State<Console>, Path(name): Path<String>, body: Bytes) -> Result<StatusCode> {
     let Scaling { replicas, namespace } = parse(&body, "a whole number of replicas")?;
     check_namespace(&namespace.unwrap_or_default())?;
-    console.control.scale(&name, replicas).then_some(StatusCode::ACCEPTED).ok_or_else(|| Error::no_function(&name))
+    let exists = console.control.scale(&name, replicas).await;
+    let exists =
+        exists.map_err(|error| Error::Unavailable(format!("cannot reach the gateway that has it: {error}")))?;
+    exists.then_some(StatusCode::ACCEPTED).ok_or_else(|| Error::no_function(&name))
 }

@@ -10,6 +10,8 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
+use futures_util::stream::{BoxStream, select_all};
+use preheat_cluster::Object;
 use preheat_core::Time;
 use preheat_gateway::{Line, NAMESPACE, without_namespace};
 use serde::Deserialize;
@@ -18,6 +20,8 @@ use serde_json::json;
 use super::rfc3339;
 use crate::Console;
 use crate::error::Error;
+
+const MOST_PODS: usize = 50;
 
 #[derive(Deserialize)]
 pub(super) struct Wanted {
@@ -38,20 +42,50 @@ pub(super) async fn read(State(console): State<Console>, query: Result<Query<Wan
         Err(rejection) => return unreadable(rejection.body_text()),
     };
     let since = match since.map(|text| text.parse::<jiff::Timestamp>()).transpose() {
-        Ok(since) => Time::from_micros(since.map_or(0, |since| since.as_microsecond().max(0).unsigned_abs())),
+        Ok(since) => since.map_or(Time::ZERO, from_timestamp),
         Err(_) => return unreadable("`since`: expected a time such as 2026-01-31T12:00:00Z".into()),
     };
     let tail = usize::try_from(tail).ok().filter(|tail| *tail > 0).unwrap_or(usize::MAX);
     let name = without_namespace(&name).to_owned();
-    let Some(lines) = console.control.logs(&name, since, tail, follow) else {
-        return Error::no_function(&name).into_response();
+    let lines = match lines(&console, &name, since, tail, follow).await {
+        Ok(lines) => lines,
+        Err(error) => return error.into_response(),
     };
-    let lines = lines.filter_map(move |Line { time, instance: number, text }| {
-        let own = format!("{name}-{number}");
+    let lines = lines.filter_map(move |(own, time, text)| {
         let is_wanted = instance.as_ref().is_none_or(|wanted| wanted.is_empty() || *wanted == own);
         let line =
             json!({ "name": name, "namespace": NAMESPACE, "instance": own, "timestamp": rfc3339(time), "text": text });
         ready(is_wanted.then(|| Ok::<_, Infallible>(format!("{line}\n"))))
     });
     ([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
+}
+
+/// Instance, time and text.
+type Lines = BoxStream<'static, (String, Time, String)>;
+
+async fn lines(console: &Console, name: &str, since: Time, tail: usize, follow: bool) -> Result<Lines, Error> {
+    let found =
+        console.catalog.contents().await.ok().and_then(|contents| Some(contents.found.get(name)?.workload.clone()));
+    let (Some(cluster), Some(workload)) = (&console.catalog.cluster, found) else {
+        let (lines, name) =
+            (console.control.logs(name, since, tail, follow).ok_or_else(|| Error::no_function(name))?, name.to_owned());
+        return Ok(lines.map(move |Line { time, instance, text }| (format!("{name}-{instance}"), time, text)).boxed());
+    };
+    let (cluster, mut all) = (cluster.kubernetes.cluster(), Vec::new());
+    let is_running = |pod: &Object| pod.text("/status/phase") == Some("Running");
+    for pod in workload.pods(cluster).await?.into_iter().filter(is_running).take(MOST_PODS) {
+        let lines = cluster.logs(&pod.key, tail.try_into().ok(), follow).await?;
+        let read = move |line: String| {
+            let (time, text) = line.split_once(' ')?;
+            let time = from_timestamp(time.parse().ok()?);
+            (time >= since)
+                .then(|| (pod.key.name.clone(), time, text.replace(|c: char| c.is_control() && c != '\t', "")))
+        };
+        all.push(lines.map(read).filter_map(ready).boxed());
+    }
+    Ok(select_all(all).take_until(console.control.until_draining()).boxed())
+}
+
+fn from_timestamp(time: jiff::Timestamp) -> Time {
+    Time::from_micros(time.as_microsecond().max(0).unsigned_abs())
 }

@@ -37,7 +37,7 @@ pub(crate) fn routes(console: Console) -> Router {
         .route("/system/dead-letters/{id}", delete(dead_letters::remove))
         .route("/system/dead-letters/{id}/retry", post(dead_letters::retry))
         .route("/system/namespaces", get(Json([NAMESPACE])))
-        .route("/system/info", get(Json(info())))
+        .route("/system/info", get(Json(info(&console))))
         .fallback(async || Error::Missing("there is no such route".into()))
         .layer(middleware::from_fn_with_state(console.clone(), admit))
         .with_state(console)
@@ -72,9 +72,10 @@ async fn admit(State(console): State<Console>, request: Request, next: Next) -> 
     }
 }
 
-fn info() -> Value {
+fn info(console: &Console) -> Value {
+    let orchestration = if console.catalog.cluster.is_some() { "kubernetes" } else { "docker" };
     let version = json!({ "release": env!("CARGO_PKG_VERSION"), "sha": "" });
-    let provider = json!({ "provider": "preheat", "orchestration": "docker", "version": version });
+    let provider = json!({ "provider": "preheat", "orchestration": orchestration, "version": version });
     json!({ "provider": provider, "version": version, "arch": std::env::consts::ARCH })
 }
 

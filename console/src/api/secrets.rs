@@ -36,8 +36,8 @@ impl Sent {
 }
 
 pub(super) async fn list(State(console): State<Console>) -> Result<Json<Vec<Value>>> {
-    let contents = console.catalog.contents().await?;
-    Ok(Json(contents.secrets.keys().map(|name| json!({ "name": name, "namespace": NAMESPACE })).collect()))
+    let names = console.catalog.secret_names().await?;
+    Ok(Json(names.iter().map(|name| json!({ "name": name, "namespace": NAMESPACE })).collect()))
 }
 
 pub(super) async fn put(State(console): State<Console>, method: Method, body: Bytes) -> Result<StatusCode> {

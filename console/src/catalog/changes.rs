@@ -1,19 +1,21 @@
-//! What the API changes: first in the database, and then in the gateway.
+//! What the API changes: first in the database or the cluster, and then in the gateway.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use axum::http::Method;
 use preheat_backends::{Runtime, Secret};
 use preheat_core::Time;
 use preheat_storage::StoredDeployment;
+use tokio::time::{sleep, timeout};
 
-use super::{Catalog, Contents, Deployed};
+use super::{Catalog, Configured, Contents, Deployed};
 use crate::deployment::Deployment;
 use crate::error::{Error, Result};
 
 const MOST_DEPLOYMENTS: usize = 10_000;
 const MOST_SECRETS: usize = 1000;
+const WATCH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Whether a change is an update or makes something new.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,12 +28,19 @@ impl Catalog {
     pub(crate) async fn deploy(self: Arc<Self>, deployment: Deployment, existing: Existing) -> Result<()> {
         let mut contents = self.contents().await?;
         let (name, now) = (deployment.service.clone(), Time::from(SystemTime::now()));
-        refuse_if_configured(&contents, &name)?;
-        let created = contents.deployed.get(&name).map(|earlier| earlier.created);
-        existing.check(created.is_some(), "function", &name)?;
-        if created.is_none() && contents.deployed.len() >= MOST_DEPLOYMENTS {
+        refuse_if_from_elsewhere(&contents, &name)?;
+        let created =
+            contents.all_deployed().find(|earlier| earlier.deployment.service == name).map(|earlier| earlier.created);
+        if created.is_none() && contents.all_deployed().count() >= MOST_DEPLOYMENTS {
             return Err(Error::Invalid(format!("at most {MOST_DEPLOYMENTS} functions can be deployed")));
         }
+        if let Some(cluster) = &self.cluster {
+            let configured = Configured { functions: Vec::new(), ..contents.configured.clone() };
+            drop(contents);
+            cluster.deploy(&deployment, existing, &configured).await?;
+            return self.until(|contents| contents.all_deployed().any(|found| found.deployment == deployment)).await;
+        }
+        existing.check(created.is_some(), "function", &name)?;
         let deployed = Deployed { deployment, created: created.unwrap_or(now), deployed: now };
         let declared = contents.declare(&deployed)?;
 
@@ -49,8 +58,14 @@ impl Catalog {
 
     pub(crate) async fn remove(self: Arc<Self>, name: String) -> Result<()> {
         let mut contents = self.contents().await?;
+        if let Some(cluster) = &self.cluster {
+            refuse_if_from_elsewhere(&contents, &name)?;
+            drop(contents);
+            cluster.remove(&name).await?;
+            return self.until(|contents| !contents.found.contains_key(&name)).await;
+        }
         if !contents.deployed.contains_key(&name) {
-            return refuse_if_configured(&contents, &name).and(Err(Error::no_function(&name)));
+            return refuse_if_from_elsewhere(&contents, &name).and(Err(Error::no_function(&name)));
         }
         contents.note(self.store.remove_deployment(&name).await)?;
         contents.deployed.remove(&name);
@@ -60,6 +75,9 @@ impl Catalog {
 
     /// The functions that use it are rolled over to the new value.
     pub(crate) async fn put_secret(self: Arc<Self>, name: String, secret: Secret, existing: Existing) -> Result<()> {
+        if let Some(cluster) = &self.cluster {
+            return cluster.put_secret(&name, &secret, existing).await;
+        }
         let mut contents = self.contents().await?;
         existing.check(contents.secrets.contains_key(&name), "secret", &name)?;
         if existing == Existing::Refused && contents.secrets.len() >= MOST_SECRETS {
@@ -75,14 +93,39 @@ impl Catalog {
 
     pub(crate) async fn remove_secret(self: Arc<Self>, name: String) -> Result<()> {
         let mut contents = self.contents().await?;
-        Existing::Required.check(contents.secrets.contains_key(&name), "secret", &name)?;
-        if let Some((user, _)) =
-            contents.deployed.iter().find(|(_, deployed)| deployed.deployment.secrets.contains(&name))
+        if let Some(user) =
+            contents.all_deployed().map(|user| &user.deployment).find(|user| user.secrets.contains(&name))
         {
-            return Err(Error::Conflict(format!("the function {user} uses it, and could not start without it")));
+            return Err(Error::Conflict(format!(
+                "the function {} uses it, and could not start without it",
+                user.service
+            )));
         }
+        if let Some(cluster) = &self.cluster {
+            drop(contents);
+            return cluster.remove_secret(&name).await;
+        }
+        Existing::Required.check(contents.secrets.contains_key(&name), "secret", &name)?;
         contents.note(self.store.remove_secret(&name).await)?;
         contents.secrets.remove(&name);
+        Ok(())
+    }
+
+    pub(crate) async fn secret_names(&self) -> Result<Vec<String>> {
+        match &self.cluster {
+            Some(cluster) => Ok(cluster.secrets().await?.into_keys().collect()),
+            None => Ok(self.contents().await?.secrets.keys().cloned().collect()),
+        }
+    }
+
+    /// Waits for the watch to bring a change back, so that whoever made it can use it at once.
+    async fn until(&self, holds: impl Fn(&Contents) -> bool) -> Result<()> {
+        let waiting = async {
+            while !holds(&*self.contents.lock().await) {
+                sleep(Duration::from_millis(20)).await;
+            }
+        };
+        let _ = timeout(WATCH_TIMEOUT, waiting).await;
         Ok(())
     }
 }
@@ -92,7 +135,7 @@ impl Existing {
         if method == Method::PUT { Self::Required } else { Self::Refused }
     }
 
-    fn check(self, exists: bool, kind: &str, name: &str) -> Result<()> {
+    pub(crate) fn check(self, exists: bool, kind: &str, name: &str) -> Result<()> {
         match (self, exists) {
             (Self::Required, false) => Err(Error::Missing(format!("there is no {kind} {name:.80?}"))),
             (Self::Refused, true) => Err(Error::Conflict(format!("the {kind} {name} exists already"))),
@@ -108,9 +151,12 @@ impl Contents {
     }
 }
 
-fn refuse_if_configured(contents: &Contents, name: &str) -> Result<()> {
-    match contents.in_config(name) {
-        Some(_) => Err(Error::Conflict(format!("{name} comes from the config file, and can be changed only there"))),
-        None => Ok(()),
-    }
+fn refuse_if_from_elsewhere(contents: &Contents, name: &str) -> Result<()> {
+    let is_annotated = contents.found.get(name).is_some_and(|found| found.deployed.is_none());
+    let source = match contents.in_config(name) {
+        Some(_) => "the config file",
+        None if is_annotated => "a Deployment's annotations",
+        None => return Ok(()),
+    };
+    Err(Error::Conflict(format!("{name} comes from {source}, and can be changed only there")))
 }

@@ -1,4 +1,5 @@
-//! Every function that exists: those of the config file, which come first, and those that were deployed.
+//! Every function that exists: those of the config file, which come first, and those that were deployed or are
+//! found in the cluster.
 
 mod changes;
 
@@ -8,11 +9,13 @@ use std::time::Duration;
 
 use preheat_backends::{Backend, Backends, DockerOptions, Runtime, Secret};
 use preheat_core::{Settings, Time};
-use preheat_gateway::{Control, Definition, Front, Rules};
+use preheat_gateway::{Control, Definition, Front, Protocol, Rules};
 use preheat_storage::Store;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
+use crate::cluster::{Found, InCluster};
 use crate::deployment::Deployment;
 use crate::error::{Error, Result};
 use crate::vault::Vault;
@@ -21,6 +24,9 @@ pub(crate) use self::changes::Existing;
 
 const FIRST_LOAD_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+/// Changes in the cluster that come faster than this are taken together.
+const CHANGE_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_NAME: usize = 63;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What the config file says, of all that can change while the gateway runs.
@@ -53,6 +59,22 @@ pub struct Declared {
     pub release: String,
 }
 
+impl Declared {
+    /// What was expected, if a function cannot have this name.
+    pub fn check_name(name: &str) -> std::result::Result<(), String> {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
+        if (1..=LONGEST_NAME).contains(&name.len()) && name.chars().all(is_allowed) {
+            return Ok(());
+        }
+        Err(format!("expected a name of 1 to {LONGEST_NAME} letters, digits, `-` or `_`"))
+    }
+
+    /// What a backend is made for.
+    fn version(&self) -> (&Runtime, &str, Option<Protocol>) {
+        (&self.runtime, &self.release, matches!(self.runtime, Runtime::Pods(_)).then_some(self.front.protocol))
+    }
+}
+
 /// A secret that cannot be decrypted is there without its value.
 pub(crate) type Secrets = BTreeMap<String, Option<Secret>>;
 
@@ -60,6 +82,7 @@ pub(crate) struct Catalog {
     contents: Mutex<Contents>,
     backends: Backends,
     vault: Option<Vault>,
+    pub(crate) cluster: Option<InCluster>,
     control: Control,
     store: Store,
 }
@@ -68,23 +91,36 @@ pub(crate) struct Catalog {
 pub(crate) struct Contents {
     pub(crate) configured: Configured,
     pub(crate) deployed: BTreeMap<String, Deployed>,
-    pub(crate) secrets: Secrets,
+    secrets: Secrets,
+    pub(crate) found: BTreeMap<String, Found>,
     is_loaded: bool,
     /// A write has failed, and may have been committed all the same.
     is_in_doubt: bool,
     /// Kept while they stay the same, since making a backend has its image looked for.
-    made: HashMap<Arc<str>, (Declared, Arc<dyn Backend>)>,
+    made: HashMap<Arc<str>, Made>,
+}
+
+struct Made {
+    declared: Declared,
+    backend: Arc<dyn Backend>,
+    /// Whether this gateway has it, and not another.
+    is_ours: bool,
 }
 
 pub(crate) struct Deployed {
     pub(crate) deployment: Deployment,
     pub(crate) created: Time,
-    deployed: Time,
+    pub(crate) deployed: Time,
 }
 
 impl Contents {
     pub(crate) fn in_config(&self, name: &str) -> Option<&Declared> {
         self.configured.functions.iter().find(|function| &*function.name == name)
+    }
+
+    /// Those that came over the API.
+    pub(crate) fn all_deployed(&self) -> impl Iterator<Item = &Deployed> {
+        self.deployed.values().chain(self.found.values().filter_map(|found| found.deployed.as_ref()))
     }
 
     fn declare(&self, deployed: &Deployed) -> Result<Declared> {
@@ -97,13 +133,14 @@ impl Catalog {
         configured: Configured,
         backends: Backends,
         vault: Option<Vault>,
+        cluster: Option<InCluster>,
         control: Control,
         store: Store,
     ) -> Arc<Self> {
         let contents = Mutex::new(Contents { configured, ..Contents::default() });
-        let catalog = Arc::new(Self { contents, backends, vault, control, store });
+        let catalog = Arc::new(Self { contents, backends, vault, cluster, control, store });
         let mut contents = catalog.contents.lock().await;
-        if catalog.store.is_open() {
+        if catalog.store.is_open() && catalog.cluster.is_none() {
             let _ = timeout(FIRST_LOAD_TIMEOUT, catalog.load(&mut contents)).await;
         }
         catalog.apply(&mut contents).await;
@@ -119,6 +156,24 @@ impl Catalog {
     }
 
     pub(crate) async fn maintain(&self) {
+        if let Some(InCluster { kubernetes, .. }) = &self.cluster {
+            let applying = async {
+                loop {
+                    kubernetes.changed().await;
+                    if kubernetes.is_listed() {
+                        let mut contents = self.contents.lock().await;
+                        contents.is_loaded = true;
+                        self.apply(&mut contents).await;
+                        drop(contents);
+                        sleep(CHANGE_INTERVAL).await;
+                    }
+                }
+            };
+            // In a task of its own, so that pods are heard of while a long list of functions is applied.
+            let kubernetes = kubernetes.clone();
+            let _following = AbortOnDropHandle::new(tokio::spawn(async move { kubernetes.follow().await }));
+            return applying.await;
+        }
         let mut sweep_at = Instant::now();
         loop {
             if self.contents().await.is_ok_and(|contents| !contents.is_in_doubt) {
@@ -139,7 +194,8 @@ impl Catalog {
 
     pub(crate) async fn contents(&self) -> Result<MutexGuard<'_, Contents>> {
         let contents = Some(self.contents.lock().await).filter(|contents| contents.is_loaded);
-        contents.ok_or_else(|| Error::Unavailable("the deployments are not known until the database answers".into()))
+        let source = if self.cluster.is_some() { "Kubernetes" } else { "the database" };
+        contents.ok_or_else(|| Error::Unavailable(format!("the deployments are not known until {source} answers")))
     }
 
     async fn load(&self, contents: &mut Contents) -> Result<()> {
@@ -174,12 +230,17 @@ impl Catalog {
                 Ok(function) => drop(functions.insert(function.name.clone(), function)),
                 Err(error) => {
                     let earlier =
-                        contents.made.get(&**name).map(|(earlier, _)| (earlier.name.clone(), earlier.clone()));
+                        contents.made.get(&**name).map(|made| (made.declared.name.clone(), made.declared.clone()));
                     let fate = if earlier.is_some() { "stays as it was" } else { "is not served" };
                     tracing::warn!("the deployed function {name} {fate}: {error}");
                     functions.extend(earlier);
                 }
             }
+        }
+        if let Some(cluster) = self.cluster.as_ref().filter(|_| contents.is_loaded) {
+            contents.found = cluster.find(&contents.configured, std::mem::take(&mut contents.found));
+            functions
+                .extend(contents.found.values().map(|found| (found.declared.name.clone(), found.declared.clone())));
         }
         let is_new_in_docker =
             |function: &Declared| function.runtime.needs_docker() && !contents.made.contains_key(&function.name);
@@ -187,16 +248,20 @@ impl Catalog {
             self.backends.survey_docker().await;
         }
 
+        let rules =
+            Rules { peers: self.cluster.as_ref().and_then(InCluster::peers), ..contents.configured.rules.clone() };
         let mut made = std::mem::take(&mut contents.made);
         let define = |declared: Declared| {
             let Declared { name, settings, front, runtime, release } = declared.clone();
-            let same =
-                made.remove(&name).filter(|(earlier, _)| (&earlier.runtime, &earlier.release) == (&runtime, &release));
-            let backend = same.map_or_else(|| self.backends.backend(&name, &runtime, &release), |(_, backend)| backend);
-            contents.made.insert(name.clone(), (declared, backend.clone()));
+            let is_ours = rules.peers.as_ref().is_none_or(|peers| peers.other_owner(&name).is_none());
+            let same = made
+                .remove(&name)
+                .filter(|made| (made.declared.version(), made.is_ours) == (declared.version(), is_ours));
+            let backend = same.map_or_else(|| self.backends.backend(&name, &runtime, &release), |made| made.backend);
+            contents.made.insert(name.clone(), Made { declared, backend: backend.clone(), is_ours });
             Definition { name, settings, front, backend }
         };
         let definitions = functions.into_values().map(define).collect();
-        self.control.apply(definitions, contents.configured.rules.clone(), contents.is_loaded);
+        self.control.apply(definitions, rules, contents.is_loaded);
     }
 }

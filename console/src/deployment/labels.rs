@@ -60,7 +60,7 @@ fn label<T: FromStr>(labels: &Labels, name: &str, expected: &str) -> Result<Opti
 pub(super) fn annotate(annotations: &Labels, settings: &mut Settings, front: &mut Front) -> Result<()> {
     // In order of name, which puts the readiness path after the health path, and ours after both.
     for (key, text) in annotations {
-        let set = match (key.as_str(), key.strip_prefix("com.preheat.")) {
+        let set = match (key.as_str(), key.strip_prefix(preheat_cluster::PREFIX)) {
             ("com.openfaas.health.http.path" | "com.openfaas.ready.http.path", _) => {
                 set("ready_path", text, settings, front)
             }
@@ -72,7 +72,12 @@ pub(super) fn annotate(annotations: &Labels, settings: &mut Settings, front: &mu
     Ok(())
 }
 
-fn set(name: &str, text: &str, settings: &mut Settings, front: &mut Front) -> std::result::Result<(), String> {
+pub(crate) fn set(
+    name: &str,
+    text: &str,
+    settings: &mut Settings,
+    front: &mut Front,
+) -> std::result::Result<(), String> {
     let text = text.trim();
     let number_or_text = || text.parse().map_or_else(|_| text.into(), Value::Number);
     match name {
@@ -86,8 +91,9 @@ fn set(name: &str, text: &str, settings: &mut Settings, front: &mut Front) -> st
             front.rate_limit = Some(limit);
         }
         _ => {
+            // `floor` is not among these, as it is left out while unset.
             let mut all = serde_json::json!(settings);
-            *all.get_mut(name).ok_or("it is no setting that the API may give")? = number_or_text();
+            *all.get_mut(name).ok_or("it is no setting that an annotation may give")? = number_or_text();
             *settings = from(all)?;
         }
     }

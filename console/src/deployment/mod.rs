@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use preheat_backends::{Image, Runtime};
+use preheat_cluster::is_dns_label;
 use preheat_core::{Settings, Span, Time};
 use preheat_gateway::{Front, NAMESPACE};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -16,6 +17,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::catalog::Secrets;
 use crate::error::{Error, Result};
 use crate::{Configured, Declared};
+
+pub(crate) use self::labels::set;
+pub(crate) use self::quantity::megabytes_of;
 
 const WATCHDOG_PORT: u16 = 8080;
 /// What other platforms call the ways out of a container. Being ignored would hide that they were not granted.
@@ -47,7 +51,7 @@ pub(crate) struct Deployment {
     #[serde(deserialize_with = "or_default")]
     env_vars: BTreeMap<String, String>,
     #[serde(deserialize_with = "or_default")]
-    constraints: Vec<String>,
+    pub(crate) constraints: Vec<String>,
     #[serde(deserialize_with = "or_default")]
     pub(crate) secrets: Vec<String>,
     #[serde(deserialize_with = "or_default")]
@@ -85,8 +89,7 @@ impl Deployment {
             .map_err(|error| Error::Invalid(format!("`{}`: {}", error.path(), error.inner())))?;
         check_namespace(&deployment.namespace)?;
         let name = &deployment.service;
-        let is_label = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
-        if !is_label || !(1..=63).contains(&name.len()) || name.starts_with('-') || name.ends_with('-') {
+        if !is_dns_label(name) {
             let expected = "1 to 63 lower-case letters, digits or `-`, with no `-` at either end";
             return Err(Error::Invalid(format!("`service`: expected {expected}, found {name:.80?}")));
         }
@@ -110,6 +113,14 @@ impl Deployment {
             runtime: Runtime::Image(Arc::new(image)),
             release: deployed.as_micros().to_string(),
         })
+    }
+
+    /// Megabytes, and thousandths of a core.
+    pub(crate) fn requested(&self) -> Result<(Option<u32>, Option<u32>)> {
+        Ok((
+            quantity::megabytes(self.requests.as_ref(), "requests")?,
+            quantity::millicpus(self.requests.as_ref(), "requests")?,
+        ))
     }
 
     fn image(&self, secrets: &Secrets) -> Result<Image> {
@@ -138,7 +149,7 @@ impl Deployment {
             env,
             secret_files: self.secrets.iter().map(secret).collect::<Result<_>>()?,
             memory_mb: quantity::megabytes(self.limits.as_ref(), "limits")?,
-            millicpus: quantity::millicpus(self.limits.as_ref())?,
+            millicpus: quantity::millicpus(self.limits.as_ref(), "limits")?,
             read_only: self.read_only_root_filesystem,
             confined: true,
             ..Image::plain(name)

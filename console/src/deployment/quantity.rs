@@ -7,6 +7,10 @@ use crate::error::{Error, Result};
 const LEAST_MEGABYTES: f64 = 6.0;
 const LEAST_MILLICPUS: f64 = 10.0;
 
+pub(crate) fn megabytes_of(memory: &str) -> Option<u32> {
+    megabytes(Some(&[("memory".into(), memory.into())].into()), "").ok()?
+}
+
 pub(super) fn megabytes(resources: Option<&Resources>, field: &str) -> Result<Option<u32>> {
     let bytes = |unit: &str| match unit.to_ascii_lowercase().trim_end_matches('b') {
         "" => Some(1.0),
@@ -25,11 +29,11 @@ pub(super) fn megabytes(resources: Option<&Resources>, field: &str) -> Result<Op
     })
 }
 
-pub(super) fn millicpus(limits: Option<&Resources>) -> Result<Option<u32>> {
+pub(super) fn millicpus(resources: Option<&Resources>, field: &str) -> Result<Option<u32>> {
     let in_millicpus =
         |unit: &str| [("", 1000.0), ("m", 1.0)].iter().find(|known| known.0 == unit).map(|known| known.1);
-    read(limits, "cpu", in_millicpus, LEAST_MILLICPUS)
-        .map_err(|text| Error::Invalid(format!("`limits.cpu`: expected 10m or more, such as 0.5, found {text:.80?}")))
+    read(resources, "cpu", in_millicpus, LEAST_MILLICPUS)
+        .map_err(|text| Error::Invalid(format!("`{field}.cpu`: expected 10m or more, such as 0.5, found {text:.80?}")))
 }
 
 /// The error is the text that could not be read.

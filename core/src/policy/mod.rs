@@ -8,6 +8,8 @@ mod kpa;
 mod spec;
 mod threshold;
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::pool::Estimates;
@@ -137,4 +139,11 @@ pub enum Reason {
     Max,
     /// The pool is shutting down.
     Closed,
+}
+
+impl fmt::Display for Reason {
+    /// Its name, as it is stored.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }

@@ -10,7 +10,7 @@ use super::guarded::Guarded;
 use super::histogram::{Histogram, HistogramOptions};
 use super::hpa::{Hpa, HpaOptions};
 use super::keep_alive::KeepAlive;
-use super::kpa::{Kpa, KpaOptions};
+use super::kpa::{Floored, Kpa, KpaOptions};
 use super::threshold::{Method, Objective, Threshold};
 use crate::{Policy, Settings, Slots, Span};
 
@@ -35,6 +35,8 @@ pub enum PolicySpec {
     },
     /// Knative's pod autoscaler.
     Kpa(KpaOptions),
+    /// The same above a floor that the scaler sets, from demand that is scraped this often.
+    KpaFloor(KpaOptions, Span),
     /// Kubernetes' horizontal pod autoscaler.
     Hpa(HpaOptions),
     /// The hybrid histogram of "Serverless in the Wild".
@@ -43,12 +45,13 @@ pub enum PolicySpec {
     Threshold(Method, Objective),
 }
 
-const PLAIN: [(&str, PolicySpec); 12] = [
+const PLAIN: [(&str, PolicySpec); 13] = [
     ("hprl-cas", PolicySpec::HprlCas),
     ("forecast", PolicySpec::Forecast),
     ("keep-alive", PolicySpec::KeepAlive { idle: None }),
     ("kpa", PolicySpec::Kpa(KpaOptions::DEFAULT)),
     ("hpaqt", PolicySpec::Threshold(Method::Hpaqt, Objective::Wait)),
+    ("kpa+floor", PolicySpec::KpaFloor(KpaOptions::DEFAULT, Span::from_secs(30))),
     ("hpa", PolicySpec::Hpa(HpaOptions::DEFAULT)),
     ("histogram", PolicySpec::Histogram(HistogramOptions::DEFAULT)),
     ("q-threshold", PolicySpec::Threshold(Method::Original, Objective::Wait)),
@@ -61,7 +64,17 @@ const PLAIN: [(&str, PolicySpec); 12] = [
 impl PolicySpec {
     /// Whether it follows the plans of the scaler and its networks.
     pub fn needs_scaler(self) -> bool {
-        matches!(self, Self::HprlCas | Self::Forecast | Self::Lstm | Self::Dqn)
+        matches!(self, Self::HprlCas | Self::Forecast | Self::Lstm | Self::Dqn | Self::KpaFloor(..))
+    }
+
+    /// What the scaler plans by for a platform that keeps unused instances for a minute and this `delay`.
+    pub fn floor(delay: Span, lag: Span) -> Self {
+        Self::KpaFloor(KpaOptions { delay, ..KpaOptions::DEFAULT }, lag)
+    }
+
+    /// If it sets another platform's floor: how long that keeps an unused instance by itself, and how late demand is seen.
+    pub fn kept_and_lag(self) -> Option<(Span, Span)> {
+        if let Self::KpaFloor(kpa, lag) = self { Some((kpa.window + kpa.delay, lag)) } else { None }
     }
 
     /// Whether a gateway offers it. The others are rivals for the replay.
@@ -86,6 +99,7 @@ impl PolicySpec {
             Self::HprlCas | Self::Forecast | Self::Lstm | Self::Dqn | Self::Oracle => Box::new(Guarded::new(slots)),
             Self::KeepAlive { idle } => Box::new(KeepAlive { idle: idle.unwrap_or(settings.idle) }),
             Self::Kpa(options) => Box::new(Kpa::new(settings.nominal_concurrency(), options)),
+            Self::KpaFloor(options, _) => Box::new(Floored::new(Kpa::new(settings.nominal_concurrency(), options))),
             Self::Hpa(options) => Box::new(Hpa::new(options)),
             Self::Histogram(options) => Box::new(Histogram::new(options)),
             Self::Threshold(method, objective) => Box::new(Threshold::new(method, objective, settings.slo)),
@@ -96,9 +110,10 @@ impl PolicySpec {
         let (second, hour) = (Span::SECOND, Span::MINUTE * 60);
         match (&mut *self, key) {
             (Self::KeepAlive { idle }, "idle") => *idle = Some(value.parse()?),
-            (Self::Kpa(kpa), "delay") => kpa.delay = value.parse()?,
-            (Self::Kpa(kpa), "target") => kpa.percent = percent(value, 1..=100)?,
-            (Self::Kpa(kpa), "window") => kpa.window = span(value, second * 6..=hour)?,
+            (Self::Kpa(kpa) | Self::KpaFloor(kpa, _), "delay") => kpa.delay = value.parse()?,
+            (Self::Kpa(kpa) | Self::KpaFloor(kpa, _), "target") => kpa.percent = percent(value, 1..=100)?,
+            (Self::Kpa(kpa) | Self::KpaFloor(kpa, _), "window") => kpa.window = span(value, second * 6..=hour)?,
+            (Self::KpaFloor(_, lag), "lag") => *lag = span(value, Span::ZERO..=Span::MINUTE * 5)?,
             (Self::Hpa(hpa), "target") => hpa.percent = percent(value, 1..=100)?,
             (Self::Hpa(hpa), "calls") => hpa.calls = Some(positive(value)?),
             (Self::Hpa(hpa), "delay") => hpa.delay = Some(span(value, Span::ZERO..=hour)?),
@@ -122,6 +137,7 @@ impl PolicySpec {
         match self {
             Self::KeepAlive { .. } => "idle=DURATION",
             Self::Kpa(_) => "delay=DURATION, target=PERCENT or window=DURATION",
+            Self::KpaFloor(..) => "lag=DURATION, delay=DURATION, target=PERCENT or window=DURATION",
             Self::Hpa(_) => "target=PERCENT, calls=NUMBER or delay=DURATION",
             Self::Histogram(_) => "range=DURATION, head=PERCENT, tail=PERCENT or margin=PERCENT",
             Self::Threshold(..) => "p95=DURATION or efficiency=NUMBER",
@@ -138,6 +154,9 @@ impl PolicySpec {
             Self::KeepAlive { idle } => vec![span("idle", idle)],
             Self::Kpa(KpaOptions { delay, percent: target, window }) => {
                 vec![span("delay", Some(delay)), percent("target", target), span("window", Some(window))]
+            }
+            Self::KpaFloor(kpa, lag) => {
+                Self::Kpa(kpa).options().into_iter().map(Some).chain([span("lag", Some(lag))]).collect()
             }
             Self::Hpa(HpaOptions { percent: target, calls, delay }) => {
                 vec![percent("target", target), given("calls", calls.map(|n| n.to_string())), span("delay", delay)]
@@ -222,6 +241,7 @@ mod tests {
     fn names_survive_being_read_and_written() {
         let with_settings = [
             "kpa:delay=5m,target=50%,window=6s",
+            "kpa+floor:delay=1m,lag=15s",
             "keep-alive:idle=10m",
             "hpa:calls=0.5,delay=0s",
             "histogram:range=1h,head=0%,tail=95%,margin=20%",

@@ -20,12 +20,16 @@ impl<C> Pool<C> {
         (pool, ids)
     }
 
-    /// An instance that this pool did not ask for exists. Report it ready or gone like any other.
-    pub fn adopt(&mut self, now: Time) -> InstanceId {
+    /// The platform is taking an instance away, and makes another in its place unasked. The old one finishes its
+    /// calls. Report the new one ready or gone like any other.
+    pub fn replace(&mut self, now: Time, id: InstanceId) -> Option<InstanceId> {
         self.advance(now);
-        let id = self.instances.adopt(self.now, self.version);
+        let is_warm = |instance: &&Instance| matches!(instance.state, State::Starting | State::Ready);
+        let version = self.instances.get(id).filter(is_warm)?.version;
+        self.retire(id);
+        let successor = self.instances.adopt(self.now, version);
         self.settle();
-        id
+        Some(successor)
     }
 
     /// Instances started from now on are of a new version. Each that becomes ready replaces an old one.

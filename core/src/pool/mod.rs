@@ -257,6 +257,11 @@ impl<C> Pool<C> {
         &self.settings
     }
 
+    /// What set its target.
+    pub fn reason(&self) -> Reason {
+        self.reason
+    }
+
     /// Calls in the queue.
     pub fn waiting(&self) -> u32 {
         self.queue.len() as u32

@@ -151,7 +151,7 @@ impl<C> Pool<C> {
         self.instances.iter().filter(is_warm).filter(|instance| instance.version != self.version)
     }
 
-    fn retire(&mut self, id: InstanceId) {
+    pub(super) fn retire(&mut self, id: InstanceId) {
         if self.instances.get(id).is_some_and(|instance| instance.calls > 0) {
             self.instances.set_state(self.now, id, State::Draining);
         } else {

@@ -18,7 +18,7 @@ enum Event {
     Ready(usize),
     Stopped(usize),
     Crash(usize),
-    Adopt,
+    Replace(usize),
     Redeploy,
     ScaleTo(u32),
     Retarget(bool),
@@ -37,7 +37,7 @@ fn event() -> impl Strategy<Value = Event> {
         12 => pick().prop_map(Event::Ready),
         6 => pick().prop_map(Event::Stopped),
         1 => pick().prop_map(Event::Crash),
-        1 => Just(Event::Adopt),
+        1 => any::<usize>().prop_map(Event::Replace),
         1 => Just(Event::Redeploy),
         1 => (0..8_u32).prop_map(Event::ScaleTo),
         1 => any::<bool>().prop_map(Event::Retarget),
@@ -179,7 +179,10 @@ impl World {
                 self.instances.remove(&id);
                 self.pool.instance_gone(now, id, Exit::Code(1));
             }
-            Event::Adopt => drop(self.instances.insert(self.pool.adopt(now), Known::default())),
+            Event::Replace(pick) => {
+                let Some(id) = self.instance(pick, |_| true) else { return };
+                self.instances.extend(self.pool.replace(now, id).map(|successor| (successor, Known::default())));
+            }
             Event::Redeploy => self.pool.redeploy(now),
             Event::ScaleTo(count) => self.pool.scale_to(now, count),
             Event::Retarget(is_set) => {

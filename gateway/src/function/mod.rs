@@ -11,14 +11,15 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use preheat_backends::{Backend, Observer, Resize};
+use preheat_backends::{Backend, Observer, Resize, Survivor};
 use preheat_core::{Action, Demand, Exit, InstanceId, Plan, Pool, PoolStatus, Span, Time, Usage};
 use tokio::sync::Notify;
 
 use self::admission::Waiter;
 use self::log::Log;
 use crate::metrics::Counts;
-use crate::{Definition, Front, Shared};
+use crate::peers::Handover;
+use crate::{Definition, Front, Shared, Standing};
 
 pub(crate) use self::admission::Permit;
 pub(crate) use self::answer::Answer;
@@ -29,8 +30,15 @@ pub(crate) struct Function {
     pub(crate) name: Arc<str>,
     pub(crate) shared: Arc<Shared>,
     pub(crate) log: Arc<Log>,
+    role: Role,
     state: Mutex<State>,
     timer: Notify,
+}
+
+pub(crate) enum Role {
+    Own(Handover),
+    /// Its one instance is another gateway, which records the calls.
+    Link,
 }
 
 struct State {
@@ -60,7 +68,7 @@ pub(crate) struct Snapshot {
 
 impl Function {
     /// Adopts what its backend finds running, before it starts anything.
-    pub(crate) fn start(definition: &Definition, shared: Arc<Shared>) -> Arc<Self> {
+    pub(crate) fn start(definition: &Definition, role: Role, shared: Arc<Shared>) -> Arc<Self> {
         let Definition { name, settings, front, backend } = definition.clone();
         let survivors = backend.survivors();
         let versions: Vec<_> = survivors.iter().map(|survivor| survivor.is_current).collect();
@@ -76,15 +84,27 @@ impl Function {
             front,
             reported: None,
         });
-        let function = Arc::new(Self { name, shared, log: Arc::default(), state, timer: Notify::new() });
+        let function = Arc::new(Self { name, shared, log: Arc::default(), role, state, timer: Notify::new() });
         function.update(|state, _| {
             for (id, survivor) in adopted.into_iter().zip(survivors) {
                 tracing::info!("{}#{id} is {}, which was running", function.name, survivor.name);
                 state.backend.adopt(id, survivor, function.clone());
             }
+            state.backend.attach(state.pool.settings().drain_timeout, function.clone());
         });
         tokio::spawn(function.clone().keep_time());
         function
+    }
+
+    pub(crate) fn is_link(&self) -> bool {
+        matches!(self.role, Role::Link)
+    }
+
+    /// Whether this pool can go on under a definition.
+    pub(crate) fn can_become(&self, definition: &Definition) -> bool {
+        let backend = &self.state.lock().backend;
+        Arc::ptr_eq(backend, &definition.backend)
+            || !(backend.rolls_out_itself() || definition.backend.rolls_out_itself())
     }
 
     pub(crate) fn redefine(self: &Arc<Self>, definition: &Definition) -> Arc<Self> {
@@ -136,7 +156,10 @@ impl Function {
     }
 
     pub(crate) fn close(self: &Arc<Self>) {
-        self.update(|state, now| state.pool.close(now));
+        self.update(|state, now| {
+            state.backend.let_go();
+            state.pool.close(now);
+        });
     }
 
     pub(crate) fn drain_timeout(&self) -> Span {
@@ -160,6 +183,15 @@ impl Function {
 
     pub(crate) fn status(&self) -> PoolStatus {
         self.state.lock().pool.status()
+    }
+
+    pub(crate) fn standing(&self) -> Standing {
+        let State { pool, counts, .. } = &*self.state.lock();
+        Standing { pool: PoolStatus { q_table: None, ..pool.status() }, calls: counts.ended() }
+    }
+
+    pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
+        self.state.lock().upstreams.values().map(|upstream| upstream.address).collect()
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
@@ -192,7 +224,8 @@ impl Function {
         let mut state = self.state.lock();
         let result = event(&mut state, self.shared.clock.now());
 
-        let (mut answers, mut resize) = (Vec::new(), Resize::default());
+        let (mut answers, mut resize) =
+            (Vec::new(), Resize { start: Vec::new(), victims: Vec::new(), reason: state.pool.reason() });
         while let Some(action) = state.pool.poll_action() {
             match action {
                 Action::Dispatch(waiter, lease) => answers.push((waiter, Ok(self.permit(&state, lease)))),
@@ -219,10 +252,9 @@ impl Function {
     }
 
     fn resize(self: &Arc<Self>, state: &mut State, mut resize: Resize) {
-        resize.count = state.pool.warm();
         resize.victims.iter().filter_map(|id| state.upstreams.get(id)).for_each(|upstream| upstream.retire());
         resize.victims.retain(|&id| {
-            let alone = Resize { count: resize.count, start: Vec::new(), victims: vec![id] };
+            let alone = Resize { start: Vec::new(), victims: vec![id], reason: resize.reason };
             state.outdated.get(&id).map(|(earlier, _)| earlier.resize(alone, self.clone())).is_none()
         });
         state.counts.starts += resize.start.len() as u64;
@@ -244,6 +276,16 @@ impl Observer for Function {
     fn printed(&self, id: InstanceId, text: String) {
         tracing::info!("{}#{id} | {text}", self.name);
         self.log.push(Line { time: self.shared.clock.now(), instance: id.number(), text });
+    }
+
+    fn replace(self: Arc<Self>, id: InstanceId) {
+        self.update(|state, now| {
+            if let Some(successor) = state.pool.replace(now, id) {
+                tracing::info!("{}#{id} is being replaced by #{successor}", self.name);
+                state.current.push(successor);
+                state.backend.adopt(successor, Survivor { name: String::new(), is_current: true }, self.clone());
+            }
+        });
     }
 
     fn gone(self: Arc<Self>, id: InstanceId, exit: Exit) {

@@ -9,7 +9,7 @@ use preheat_backends::until_accepting;
 use preheat_core::InstanceId;
 use tokio::time::{sleep, timeout};
 
-use super::{Function, Upstream};
+use super::{Function, Role, Upstream};
 use crate::message::{Headers, Request};
 use crate::proxy::Upload;
 use crate::proxy::headers::NO_HOST;
@@ -23,14 +23,19 @@ const WARM_UP_PAUSE: Duration = Duration::from_millis(250);
 /// For a new instance.
 pub(super) fn announce(function: Arc<Function>, id: InstanceId, upstream: Arc<Upstream>) {
     let (name, address) = (function.name.clone(), upstream.address);
+    let handover = if let Role::Own(handover) = &function.role { Some(handover.clone()) } else { None };
+    let handover = handover.filter(|handover| !handover.is_over());
     let report = move || {
         tracing::info!("{}#{id} is ready on {address}", function.name);
         function.update(|state, now| state.pool.instance_ready(now, id));
     };
-    if upstream.front.ready_path.is_none() && upstream.front.warm_up.is_none() {
+    if handover.is_none() && upstream.front.ready_path.is_none() && upstream.front.warm_up.is_none() {
         return report();
     }
     tokio::spawn(upstream.retired.clone().run_until_cancelled_owned(async move {
+        if let Some(handover) = handover {
+            handover.until_free(name.clone(), address).await;
+        }
         until_ready(&upstream).await;
         if let Some(warm_up) = &upstream.front.warm_up
             && let status = warm(&upstream, warm_up).await

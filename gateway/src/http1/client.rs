@@ -20,6 +20,8 @@ use crate::message::{Request, Response};
 const LARGEST_HEAD: usize = 128 << 10;
 /// A socket takes this much at once. A larger body needs a task, since the instance may answer while it reads.
 const SMALL_BODY: u64 = 16 << 10;
+/// For an instance that has answered, and then reads no more of the upload.
+const LONGEST_STALL_MILLIS: u32 = 75_000;
 
 pub(crate) struct Connection {
     pub(crate) reader: Reader<OwnedReadHalf>,
@@ -104,7 +106,10 @@ impl Download {
         let writer = match self.sending {
             _ if !self.decoder.is_done() => None,
             Sending::Done(writer) => Some(writer),
-            Sending::UnderWay(upload) => upload.detach().now_or_never()?.ok()?.ok(),
+            Sending::UnderWay(upload) => {
+                rustix::net::sockopt::set_tcp_user_timeout(self.reader.stream.as_ref(), LONGEST_STALL_MILLIS).ok()?;
+                upload.detach().now_or_never()?.ok()?.ok()
+            }
             Sending::Failed => None,
         };
         Some(Connection { reader: self.reader, writer: writer? })

@@ -29,7 +29,7 @@ pub(crate) fn parse_request(bytes: &[u8]) -> Parsed<Request<Sequel>> {
     let (mut room, mut parsed) = ([MaybeUninit::uninit(); MOST_HEADERS], httparse::Request::new(&mut []));
     let Status::Complete(size) = parsed.parse_with_uninit_headers(bytes, &mut room)? else { return Ok(None) };
     let version = version(parsed.version);
-    let Fields { headers, length, is_chunked, keeps_alive } = Fields::read(parsed.headers, size, version)?;
+    let Fields { headers, length, is_chunked, keeps_alive } = Fields::read(parsed.headers, size, version, true)?;
     let body = match (is_chunked, length) {
         (false, length) => Decoder::Length(length.unwrap_or(0)),
         (true, None) => Decoder::ChunkSize,
@@ -52,7 +52,7 @@ pub(super) fn parse_response(bytes: &[u8], is_to_head: bool) -> Parsed<Response<
     let Status::Complete(size) = outcome else { return Ok(None) };
     let status = StatusCode::from_u16(parsed.code.unwrap_or(0)).map_err(|_| httparse::Error::Status)?;
     let Fields { mut headers, length, is_chunked, mut keeps_alive } =
-        Fields::read(parsed.headers, size, version(parsed.version))?;
+        Fields::read(parsed.headers, size, version(parsed.version), false)?;
     if is_chunked && length.is_some() {
         headers.remove("content-length");
         keeps_alive = false;
@@ -73,13 +73,17 @@ pub(super) fn has_no_body(status: StatusCode) -> bool {
 }
 
 impl Fields {
-    fn read(parsed: &[Header<'_>], size: usize, version: Version) -> Result<Self, Fault> {
+    /// Programs that copy another's headers into their reply repeat some, and that leaves no doubt.
+    fn read(parsed: &[Header<'_>], size: usize, version: Version, is_request: bool) -> Result<Self, Fault> {
         let mut headers = Headers::with_capacity(parsed.len(), size);
         let (mut length, mut is_chunked, mut has_host, mut has_connection) = (None, false, false, false);
         for &Header { name, value } in parsed {
             let is = |other: &str| name.eq_ignore_ascii_case(other);
             if is("transfer-encoding") {
-                if is_chunked || version == Version::HTTP_10 || !is_among(value, ["chunked"]) {
+                if !is_request && is_among(value, ["identity"]) {
+                    continue;
+                }
+                if (is_chunked && is_request) || version == Version::HTTP_10 || !is_among(value, ["chunked"]) {
                     return Err(Fault::Malformed("Transfer-Encoding can only be chunked, once, in HTTP/1.1"));
                 }
                 is_chunked = true;
@@ -88,7 +92,7 @@ impl Fields {
             match is("content-length").then(|| length.replace(value)).flatten() {
                 Some(earlier) if earlier == value => continue,
                 Some(_) => return Err(Fault::Malformed("it has two different Content-Lengths")),
-                None if is("host") && std::mem::replace(&mut has_host, true) => {
+                None if is_request && is("host") && std::mem::replace(&mut has_host, true) => {
                     return Err(Fault::Malformed("it has two Hosts"));
                 }
                 None => headers.add(name, value),

@@ -7,6 +7,7 @@ use std::task::Poll;
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame};
 use hyper::header::HeaderName;
@@ -104,9 +105,11 @@ impl Message {
             let at_hand = poll_fn(|context| Poll::Ready(Pin::new(&mut body).poll_frame(context).map_err(drop))).await;
             let frame = match at_hand {
                 Poll::Ready(frame) => frame,
+                Poll::Pending if self.framing == Framing::Length(0) => None,
+                // Both at once, so that a body which has more to give is not taken for the slow side.
                 Poll::Pending => {
-                    self.flush(stream).await?;
-                    body.frame().await.map(|frame| frame.map_err(drop))
+                    let frame = body.frame().map(|frame| Ok(frame.map(|frame| frame.map_err(drop))));
+                    tokio::try_join!(self.flush(stream), frame)?.1
                 }
             };
             is_whole = match frame {
@@ -184,7 +187,23 @@ impl Message {
 
 /// Some servers add trailers to the headers, past the gateway's checks.
 fn may_trail(name: &HeaderName) -> bool {
+    const REFUSED: [&str; 15] = [
+        "authorization",
+        "cache-control",
+        "connection",
+        "content-encoding",
+        "content-length",
+        "content-range",
+        "content-type",
+        "cookie",
+        "forwarded",
+        "host",
+        "max-forwards",
+        "set-cookie",
+        "te",
+        "trailer",
+        "transfer-encoding",
+    ];
     let name = name.as_str();
-    !name.starts_with("x-forwarded-")
-        && !["content-length", "transfer-encoding", "connection", "host", "forwarded"].contains(&name)
+    !REFUSED.contains(&name) && !name.starts_with("x-forwarded-") && !name.starts_with("x-preheat-")
 }

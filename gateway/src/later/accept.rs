@@ -88,7 +88,7 @@ async fn store(route: &Route, request: &mut Request<Inbound>, id: &CallId) -> Re
 
     let call = AsyncCall {
         id: 0,
-        function: route.function.name.to_string(),
+        function: route.name.to_string(),
         call_id: String::from_utf8_lossy(&id.id).into_owned(),
         accepted: shared.clock.now(),
         attempts: 0,

@@ -26,8 +26,8 @@ const FUNCTIONS_AT_ONCE: usize = 64;
 
 pub(crate) async fn scrape(shared: Arc<Shared>) -> Response<Reply> {
     let mut groups = Vec::new();
-    for routes in shared.routes().all.chunks(FUNCTIONS_AT_ONCE) {
-        groups.push(Vec::from_iter(routes.iter().map(|route| route.function.snapshot())));
+    for functions in shared.routes().functions.chunks(FUNCTIONS_AT_ONCE) {
+        groups.push(Vec::from_iter(functions.iter().map(|function| function.snapshot())));
         yield_now().await;
     }
     let count = groups.len();
@@ -62,6 +62,15 @@ fn of_the_gateway(shared: &Shared) -> String {
     add("preheat_open_connections", "Callers' connections", &[("", shared.open_connections.load(Relaxed))]);
     let refused = shared.refused_connections.load(Relaxed);
     add("preheat_refused_connections_total", "Connections beyond the limit", &[("", refused)]);
+    let routes = shared.routes();
+    if let Some(peers) = &routes.rules.peers {
+        add("preheat_gateways", "Gateways that functions are shared among", &[("", peers.owners.len() as u64)]);
+        let counts = Vec::from_iter(routes.links.values().map(|link| link.snapshot().counts));
+        let (calls, errors) = (counts.iter().map(Counts::ended), counts.iter().flat_map(|counts| &counts.errors));
+        add("preheat_forwarded_calls_total", "Calls passed to the gateways that are still there", &[("", calls.sum())]);
+        let errors = errors.map(|(_, count)| count).sum();
+        add("preheat_forwarding_errors_total", "Calls for those that this one refused or failed", &[("", errors)]);
+    }
     let [accepted, done, dead] = shared.inbox.counts();
     add(
         "preheat_async_calls_total",

@@ -81,12 +81,13 @@ pub(crate) fn for_instance<B>(request: &mut Request<B>, peer: &Peer, is_trusted:
     is_upgrade
 }
 
-/// Prepares an instance's headers for the caller.
-pub(super) fn for_caller<B>(response: &mut Response<B>, start_wait: Span) {
+/// Prepares an instance's headers for the caller. Another gateway has told of the wait itself.
+pub(super) fn for_caller<B>(response: &mut Response<B>, start_wait: Option<Span>) {
     let Response { status, headers, .. } = response;
     if headers.iter().any(|(name, _)| is_hop_by_hop(name)) {
         remove_hop_by_hop(headers, *status == StatusCode::SWITCHING_PROTOCOLS);
     }
+    let Some(start_wait) = start_wait else { return };
     if start_wait == Span::ZERO {
         return headers.set(START_WAIT, "0");
     }

@@ -11,10 +11,11 @@ mod upload;
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use hyper::body::{Body, Bytes};
 use hyper::{StatusCode, Version};
-use preheat_core::Span;
+use preheat_core::{Refusal, Span};
 use tokio::time::{Instant, sleep_until};
 
 use self::detachable::Detachable;
@@ -25,7 +26,8 @@ use self::reply::CallBody;
 use crate::failure::Failure;
 use crate::function::{Answer, SendError, Upstream};
 use crate::http1::Download;
-use crate::message::{Request, Response};
+use crate::message::{Headers, Request, Response};
+use crate::peers::{PASS_HEADER, Pass};
 use crate::routes::Route;
 use crate::server::Inbound;
 
@@ -52,6 +54,8 @@ struct Manner {
     id: Option<Box<CallId>>,
     is_grpc: bool,
     awaits_continue: bool,
+    /// Set if it has been forwarded, or is to be.
+    pass: Option<Box<Pass>>,
 }
 
 impl Call {
@@ -71,12 +75,29 @@ impl Call {
         }
         let request = request.map(|body| Upload::new(body, patience));
         let progress = request.body.progress();
-        Self::new(request, Manner { route, progress, patience, is_upgrade, id: None, is_grpc, awaits_continue })
+        Self::new(
+            request,
+            Manner { route, progress, patience, is_upgrade, id: None, is_grpc, awaits_continue, pass: None },
+        )
+    }
+
+    pub(crate) fn with_pass(mut self, pass: Option<Pass>) -> Self {
+        self.manner.pass = pass.map(Box::new);
+        self
     }
 
     pub(crate) fn stored(route: Arc<Route>, request: Request<Bytes>) -> Self {
         let (patience, is_grpc, awaits_continue) = (Span::FOREVER, false, false);
-        let manner = Manner { route, progress: None, patience, is_upgrade: false, id: None, is_grpc, awaits_continue };
+        let manner = Manner {
+            route,
+            progress: None,
+            patience,
+            is_upgrade: false,
+            id: None,
+            is_grpc,
+            awaits_continue,
+            pass: None,
+        };
         Self::new(request.map(Upload::whole), manner)
     }
 
@@ -87,10 +108,10 @@ impl Call {
 
     /// A call is sent again only if nothing of it reached an instance, so it runs at most once.
     pub(crate) async fn make(self) -> Response<Reply> {
-        let Self { mut request, manner } = self;
+        let Self { mut request, mut manner } = self;
         let mut call = OpenCall::new(manner.route.clone());
-        let function = &manner.route.function;
         loop {
+            let function = &manner.route.function;
             let admitted = tokio::select! {
                 biased;
                 admitted = function.admit(call.permit.take()) => admitted,
@@ -100,6 +121,11 @@ impl Call {
             };
             let permit = match admitted {
                 Ok(permit) => call.permit.insert(permit),
+                Err(Refusal::Closed) if let Some(route) = manner.new_route() => {
+                    call.has_moved = true;
+                    (call, manner.route) = (OpenCall::new(route.clone()), route);
+                    continue;
+                }
                 Err(refusal) => {
                     request.body.discard();
                     return manner.fail(call, &Failure::Refused(refusal));
@@ -108,9 +134,12 @@ impl Call {
             let upstream = permit.upstream.clone();
             let version = upstream.version_for(manner.is_grpc, manner.is_upgrade);
             request.version = version;
+            if function.shared.has_peers.load(Relaxed) {
+                manner.address(&mut request.headers);
+            }
             let exchange = exchange(call, upstream, request, manner.progress.clone(), manner.patience);
-            // Over HTTP/2 a handler hears that its caller has left, and stops.
-            let cut = (version != Version::HTTP_2).then_some(&function.shared.cut_calls);
+            // Over HTTP/2 a handler hears that its caller has left, and stops. Another gateway hears it in any case.
+            let cut = (version != Version::HTTP_2 && !function.is_link()).then_some(&function.shared.cut_calls);
             (call, request) = match Detachable::new(exchange, cut).await {
                 (call, Ok(answer)) => return manner.pass_on(call, answer),
                 (call, Err(SendError::Unsent(request))) => (call, request),
@@ -121,13 +150,33 @@ impl Call {
 }
 
 impl Manner {
+    /// Where the function is now, if it has changed hands while the call waited.
+    fn new_route(&self) -> Option<Arc<Route>> {
+        let routes = self.route.function.shared.routes();
+        routes.named(&self.route.name).filter(|route| !Arc::ptr_eq(&route.function, &self.route.function)).cloned()
+    }
+
+    /// Gives a call its pass if it goes to another gateway, and otherwise takes that away.
+    fn address(&self, headers: &mut Headers) {
+        let (Route { name, function, .. }, pass) = (&*self.route, self.pass.as_deref());
+        headers.remove(PASS_HEADER);
+        if function.is_link()
+            && let Some(peers) = &function.shared.routes().rules.peers
+        {
+            headers.add(
+                PASS_HEADER,
+                peers.sign(name, pass.and_then(|pass| pass.caller), pass.map_or(0, |pass| pass.hops) + 1),
+            );
+        }
+    }
+
     fn pass_on(self, mut call: OpenCall, mut response: Response<Answer>) -> Response<Reply> {
         let is_switching = response.status == StatusCode::SWITCHING_PROTOCOLS;
         if is_switching && !self.is_upgrade {
             return self.fail(call, &Failure::Broken("it switched protocols unasked".into()));
         }
         call.status = response.status.as_u16();
-        headers::for_caller(&mut response, call.start_wait());
+        headers::for_caller(&mut response, (!self.route.function.is_link()).then(|| call.start_wait()));
         self.id.as_ref().inspect(|id| id.mark(&mut response.headers));
         if !is_switching {
             return response.map(|body| Reply::Call(Box::new(CallBody::new(body, self.progress, call))));

@@ -19,12 +19,22 @@ pub(crate) struct OpenCall {
     pub(super) outcome: Outcome,
     /// Whether its instance missed the response deadline.
     pub(super) timed_out: bool,
+    /// It goes on in another pool, and is counted there.
+    pub(super) has_moved: bool,
 }
 
 impl OpenCall {
     pub(super) fn new(route: Arc<Route>) -> Self {
         let arrived = route.function.shared.clock.now();
-        Self { route, arrived, permit: None, status: CALLER_LEFT, outcome: Outcome::Abandoned, timed_out: false }
+        Self {
+            route,
+            arrived,
+            permit: None,
+            status: CALLER_LEFT,
+            outcome: Outcome::Abandoned,
+            timed_out: false,
+            has_moved: false,
+        }
     }
 
     pub(super) fn start_wait(&self) -> Span {
@@ -34,6 +44,9 @@ impl OpenCall {
 
 impl Drop for OpenCall {
     fn drop(&mut self) {
+        if self.has_moved {
+            return;
+        }
         let function = &self.route.function;
         let lease = self.permit.as_mut().and_then(Permit::take_lease);
         let dispatched = lease.as_ref().map(|lease| lease.dispatched);
@@ -49,6 +62,8 @@ impl Drop for OpenCall {
             cold_start,
             instance,
         });
-        function.shared.recorder.record_call(call);
+        if !function.is_link() {
+            function.shared.recorder.record_call(call);
+        }
     }
 }

@@ -32,6 +32,8 @@ enum Next {
     Close,
     /// The caller may still be sending.
     Linger,
+    /// With no orderly end of TLS, which would make a reply that broke off look whole.
+    Abort,
 }
 
 struct Caller {
@@ -86,6 +88,7 @@ pub(super) async fn serve(
     match last {
         // In a task that outlasts the connections' end, to say goodbye.
         Next::Tunnel(tunnel) => drop(tokio::spawn(tunnel.carry(caller.reader, caller.writer))),
+        Next::Abort => {}
         _ => drop(Box::pin(timeout(LINGER, caller.close(matches!(last, Next::Linger)))).await),
     }
 }
@@ -176,5 +179,5 @@ fn respond(mut response: Response<Reply>, asked: Asked, writer: &mut WriteHalf<C
         Reply::Tunnel(tunnel) => (Reply::Own(axum::body::Body::empty()), Next::Tunnel(tunnel)),
         body => (body, if keeps_alive { Next::Request } else { Next::Close }),
     };
-    async move { message.write(body, writer).await.map_or(Next::Close, |()| next) }
+    async move { message.write(body, writer).await.map_or(Next::Abort, |()| next) }
 }

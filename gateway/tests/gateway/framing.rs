@@ -90,6 +90,12 @@ async fn every_way_that_an_instance_ends_a_reply_reaches_the_caller() {
             304,
             "close\r\n\r\n",
         ),
+        (
+            "1.1",
+            &chunked.replace("Content-Length: 9", "Transfer-Encoding: chunked\r\nConnection: close"),
+            200,
+            "sum: 1\r\n\r\n",
+        ),
         // A reply that breaks off must not look whole.
         ("1.1", "200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n", 200, "\r\n\r\n2\r\nok\r\n"),
         ("1.1", "200 OK\r\nContent-Length: x\r\n\r\n", 502, "Content-Length is not a number\n"),

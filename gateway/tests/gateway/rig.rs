@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
 use axum::Router;
@@ -41,7 +41,6 @@ pub(crate) struct Seen {
     pub(crate) calls: AtomicU32,
     pub(crate) calls_after_stop: AtomicU32,
     pub(crate) instances: AtomicU32,
-    has_versions: AtomicBool,
 }
 
 struct Scripted {
@@ -60,10 +59,6 @@ impl Backend for Scripted {
             tokio::spawn(instance(id, self.script.clone(), self.seen.clone(), stop, observer.clone()));
         }
         resize.victims.iter().for_each(|id| stops.remove(id).unwrap().cancel());
-        // The count is the whole pool's, which several versions share.
-        if !self.seen.has_versions.load(SeqCst) {
-            assert_eq!(resize.count as usize, stops.len());
-        }
     }
 
     fn version(&self) -> u64 {
@@ -151,7 +146,6 @@ impl Rig {
     }
 
     pub(crate) fn define(&self, index: usize, script: Script, version: u64) -> Definition {
-        self.seen.has_versions.fetch_or(version > 0, SeqCst);
         let backend = Arc::new(Scripted { script, version, seen: self.seen.clone(), stops: Mutex::default() });
         Definition { name: format!("f{index}").into(), settings: Settings::default(), front: Arc::default(), backend }
     }

@@ -5,12 +5,12 @@ mod sampler;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use preheat_core::{PoolStatus, SlotDemand, Slots, Span, Time};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use self::backlog::Backlog;
 use self::sampler::{Batch, Sampler};
@@ -25,7 +25,7 @@ const PIECE_PAUSE: Duration = Duration::from_millis(10);
 const PRUNE_INTERVAL: Span = Span::from_secs(10);
 
 /// How much is recorded, buffered and kept.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Recording {
     /// Up to this rate every call gets a row. Beyond it rows are sampled, and the rest counted.
@@ -80,6 +80,7 @@ pub struct Recorder {
     statuses: Mutex<HashMap<Arc<str>, PoolStatus>>,
     writer: tokio::sync::Mutex<Writer>,
     is_writing: AtomicBool,
+    gateways: AtomicU32,
 }
 
 /// Changed only after a write succeeds, so that a failed or cancelled one is repeated as it was.
@@ -101,8 +102,14 @@ impl Recorder {
             statuses: Mutex::default(),
             writer: tokio::sync::Mutex::default(),
             is_writing: AtomicBool::new(true),
+            gateways: AtomicU32::new(1),
             limits,
         }
+    }
+
+    /// How many gateways share the watching of demand, this one included.
+    pub fn set_gateways(&self, gateways: u32) {
+        self.gateways.store(gateways, Ordering::Relaxed);
     }
 
     /// Takes a call that has ended.
@@ -162,7 +169,7 @@ impl Recorder {
     async fn write_demand(&self, now: Time) -> Result<bool> {
         let reports = self.demand.lock().oldest(ROWS_PER_WRITE);
         if !reports.is_empty() {
-            self.store.put_demand(now, self.slots, &reports).await?;
+            self.store.put_share_of_demand(now, self.slots, &reports, self.gateways.load(Ordering::Relaxed)).await?;
             self.demand.lock().written(&reports);
         }
         let statuses: Vec<_> =

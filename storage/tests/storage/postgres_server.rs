@@ -12,23 +12,30 @@ const NOBODY: u32 = 65534;
 
 pub(crate) struct PostgresServer {
     folder: TempDir,
-    port: u16,
+    host: &'static str,
+    pub(crate) port: u16,
 }
 
 impl PostgresServer {
     pub(crate) fn start() -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let server = Self { folder: tempfile::tempdir().unwrap(), port };
+        Self::start_on("127.0.0.1")
+    }
+
+    /// It trusts whoever can reach this address.
+    pub(crate) fn start_on(host: &'static str) -> Self {
+        let port = TcpListener::bind((host, 0)).unwrap().local_addr().unwrap().port();
+        let server = Self { folder: tempfile::tempdir().unwrap(), host, port };
         if rustix::process::geteuid().is_root() {
             std::os::unix::fs::chown(server.folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
         }
         assert!(server.run("initdb", &["--username=preheat", "--auth=trust", "--no-sync", "--no-locale", "-EUTF8"]));
+        std::fs::write(server.folder.path().join("data/pg_hba.conf"), "host all all all trust").unwrap();
         server.resume();
         server
     }
 
     pub(crate) fn url(&self) -> String {
-        format!("postgres://preheat@127.0.0.1:{}/postgres", self.port)
+        format!("postgres://preheat@{}:{}/postgres", self.host, self.port)
     }
 
     /// Ends it without warning to its clients, as a crash would.
@@ -37,7 +44,7 @@ impl PostgresServer {
     }
 
     pub(crate) fn resume(&self) {
-        let options = format!("-p {} -h 127.0.0.1 -c unix_socket_directories= -c fsync=off", self.port);
+        let options = format!("-p {} -h {} -c unix_socket_directories= -c fsync=off", self.port, self.host);
         assert!(self.run("pg_ctl", &["start", "--wait", "--log=log", "-o", &options]));
     }
 

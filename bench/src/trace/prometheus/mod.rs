@@ -8,13 +8,13 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use preheat_core::{Span, Time};
+use preheat_scaler::{Answer, Series, http};
 use serde_json::Value;
 use url::Url;
 
-use self::series::{Answer, Series, Values};
+use self::series::Values;
 use super::Trace;
 use super::collector::{Collector, LONGEST_TRACE_DAYS, MINUTE};
-use crate::http;
 
 /// Prometheus refuses more than 11,000 points a series. A day at a time also bounds an answer's size.
 const ASKED_AT_ONCE: Span = Span::DAY;
@@ -61,7 +61,7 @@ pub(super) fn query(url: &str, options: &PrometheusOptions, label: Option<&str>)
                 ensure!((Span::MINUTE..longest).contains(&since), "--since must be from 1m to under {longest}");
                 // A sleeping service may have no series. While anything is scraped, that is zero demand and no gap.
                 for scraped in ask_since(&url, "count(up == 1)", since)? {
-                    scraped.watch(MINUTE, &mut collector);
+                    series::watch(&scraped, MINUTE, &mut collector);
                 }
                 (query, ask_since(&url, query, since)?)
             }

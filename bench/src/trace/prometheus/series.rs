@@ -1,11 +1,10 @@
 //! From Prometheus' series to calls per function and minute.
 
-use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use preheat_core::Span;
-use serde::Deserialize;
+use preheat_scaler::Series;
 
 use crate::trace::collector::{Collector, MINUTE};
 use crate::trace::log::UNNAMED;
@@ -63,72 +62,30 @@ impl FromStr for Values {
     }
 }
 
-#[derive(Deserialize)]
-pub(super) struct Answer {
-    status: String,
-    error: Option<String>,
-    data: Option<Data>,
+fn pairs(series: &Series) -> impl Iterator<Item = ((i64, f64), (i64, f64))> {
+    series.samples().zip(series.samples().skip(1))
 }
 
-#[derive(Deserialize)]
-struct Data {
-    #[serde(rename = "resultType")]
-    kind: String,
-    result: serde_json::Value,
+pub(super) fn watch(series: &Series, step: i64, collector: &mut Collector) {
+    series.samples().for_each(|(at, _)| collector.watch(at - step, at));
 }
 
-#[derive(Deserialize)]
-pub(super) struct Series {
-    pub(super) metric: BTreeMap<String, String>,
-    /// (seconds since the epoch, number)
-    pub(super) values: Vec<(f64, String)>,
-}
-
-impl Answer {
-    pub(super) fn series(self) -> Result<Vec<Series>> {
-        let Some(Data { kind, result }) = self.data.filter(|_| self.status == "success") else {
-            bail!("the query failed: {}", self.error.unwrap_or(self.status));
-        };
-        ensure!(kind == "matrix", "it holds a {kind:?}, not a range: ask /api/v1/query_range");
-        let found: Vec<Series> = serde_json::from_value(result).context("its series are damaged")?;
-        let is_time = |sample: &(f64, String)| (0.0..1e11).contains(&sample.0);
-        ensure!(found.iter().flat_map(|series| &series.values).all(is_time), "expected times in seconds since 1970");
-        Ok(found)
-    }
-}
-
-impl Series {
-    /// (microseconds, number), without those that are not numbers: they are missing data.
-    fn samples(&self) -> impl Iterator<Item = (i64, f64)> {
-        let number = |text: &str| text.parse().ok().filter(|number: &f64| number.is_finite());
-        self.values.iter().filter_map(move |(seconds, text)| Some(((seconds * 1e6).round() as i64, number(text)?)))
-    }
-
-    fn pairs(&self) -> impl Iterator<Item = ((i64, f64), (i64, f64))> {
-        self.samples().zip(self.samples().skip(1))
-    }
-
-    pub(super) fn watch(&self, step: i64, collector: &mut Collector) {
-        self.samples().for_each(|(at, _)| collector.watch(at - step, at));
-    }
-
-    fn function(&self, label: Option<&str>) -> Result<&str> {
-        let mut others =
-            self.metric.iter().filter(|label| !OTHER_LABELS.contains(&label.0.as_str())).map(|label| label.1);
-        let only = others.next().filter(|_| others.next().is_none());
-        match label {
-            Some(label) => {
-                self.metric.get(label).map(String::as_str).with_context(|| format!("a series has no {label:?}"))
-            }
-            None => {
-                Ok(FUNCTION_LABELS.iter().find_map(|name| self.metric.get(*name)).or(only).map_or(UNNAMED, |name| name))
-            }
+fn function<'a>(series: &'a Series, label: Option<&str>) -> Result<&'a str> {
+    let mut others =
+        series.metric.iter().filter(|label| !OTHER_LABELS.contains(&label.0.as_str())).map(|label| label.1);
+    let only = others.next().filter(|_| others.next().is_none());
+    match label {
+        Some(label) => {
+            series.metric.get(label).map(String::as_str).with_context(|| format!("a series has no {label:?}"))
+        }
+        None => {
+            Ok(FUNCTION_LABELS.iter().find_map(|name| series.metric.get(*name)).or(only).map_or(UNNAMED, |name| name))
         }
     }
+}
 
-    fn is_counter(&self) -> bool {
-        self.metric.get("__name__").is_some_and(|name| name.ends_with("_total") || name.ends_with("_count"))
-    }
+fn is_counter(series: &Series) -> bool {
+    series.metric.get("__name__").is_some_and(|name| name.ends_with("_total") || name.ends_with("_count"))
 }
 
 /// A sample speaks of the step that ends at it. Series of one function add up.
@@ -139,21 +96,21 @@ pub(super) fn collect(
     collector: &mut Collector,
 ) -> Result<()> {
     ensure!(!found.is_empty(), "it has no series");
-    let values = values.or(found.iter().all(Series::is_counter).then_some(Values::Counter));
+    let values = values.or(found.iter().all(is_counter).then_some(Values::Counter));
     let values = values
         .context("say what its numbers are: --values counter, --values rate, or --values 1m for increase(…[1m])")?;
-    let usual_step = median_step(found.iter().flat_map(Series::pairs)).unwrap_or(MINUTE);
+    let usual_step = median_step(found.iter().flat_map(pairs)).unwrap_or(MINUTE);
     let first = found.iter().filter_map(|series| series.samples().next()).map(|sample| sample.0).min();
 
     for series in found {
-        let name = series.function(label)?;
+        let name = function(series, label)?;
         ensure!(series.samples().all(|sample| sample.1 >= 0.0), "{name:?} has a negative number of calls");
-        let step = median_step(series.pairs()).unwrap_or(usual_step);
-        let is_in_order = series.pairs().all(|(before, after)| before.0 < after.0);
+        let step = median_step(pairs(series)).unwrap_or(usual_step);
+        let is_in_order = pairs(series).all(|(before, after)| before.0 < after.0);
         ensure!(is_in_order && step <= LONGEST_STEP, "expected samples in order, at most a day apart");
         // What a counter gained during a longer outage has no minute to go to.
-        let scraped = || series.pairs().filter(|(before, after)| after.0 - before.0 <= LOOKBACK.max(2 * step));
-        series.watch(step, collector);
+        let scraped = || pairs(series).filter(|(before, after)| after.0 - before.0 <= LOOKBACK.max(2 * step));
+        watch(series, step, collector);
         scraped().filter(|_| values == Values::Counter).for_each(|(before, after)| collector.watch(before.0, after.0));
 
         let app = ["namespace", "namespace_name", "k8s_namespace_name"].iter().find_map(|key| series.metric.get(*key));

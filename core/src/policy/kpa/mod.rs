@@ -1,11 +1,14 @@
 //! Knative's pod autoscaler, with the activator always in the path.
 
+mod floored;
 mod rule;
 mod window;
 
 use self::rule::{Rule, TICK, Tuning};
 use self::window::Window;
 use crate::{Decision, Load, Policy, Reason, Span, Surplus, Time};
+
+pub(super) use self::floored::Floored;
 
 const ONE_CALL: u64 = 1_000_000;
 

@@ -1,0 +1,133 @@
+//! Runs functions as the pods of Deployments.
+
+mod endpoints;
+mod failure;
+mod replicas;
+mod roster;
+mod steward;
+mod workload;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Mutex, RwLock};
+use preheat_cluster::{Cluster, Key, Kind, Mirror};
+use tokio::sync::Notify;
+
+use self::endpoints::{Endpoints, Slice};
+
+pub use self::endpoints::Pod;
+pub(crate) use self::steward::Pods;
+pub use self::workload::{FUNCTION_ANNOTATION, Target, Workload, wake_all};
+
+/// What a gateway knows of its cluster. Two watches serve all functions.
+pub struct Kubernetes {
+    cluster: Cluster,
+    workloads: Mirror<Workload>,
+    slices: Mirror<Slice>,
+    endpoints: RwLock<Endpoints>,
+    /// By the name of a Deployment or a Service.
+    listeners: Mutex<HashMap<Key, Vec<Weak<Notify>>>>,
+    /// The Service of the gateways themselves, which may be in a namespace without functions.
+    gateways: Option<(String, Mirror<Slice>)>,
+    changed: Notify,
+    is_leaving: AtomicBool,
+}
+
+impl Kubernetes {
+    /// It knows nothing until it [follows](Self::follow) the cluster.
+    pub fn new(cluster: Cluster, gateways: Option<String>) -> Self {
+        Self {
+            cluster,
+            workloads: Mirror::new(Kind::DEPLOYMENT, Workload::read),
+            slices: Mirror::new(Kind::ENDPOINT_SLICE, Slice::read),
+            endpoints: RwLock::default(),
+            listeners: Mutex::default(),
+            gateways: gateways.map(|service| (service, Mirror::new(Kind::ENDPOINT_SLICE, Slice::read))),
+            changed: Notify::new(),
+            is_leaving: false.into(),
+        }
+    }
+
+    /// For requests of one's own.
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    /// Never returns.
+    pub async fn follow(&self) {
+        let workloads = self.workloads.follow(&self.cluster, "", |key, was, is| {
+            self.tell(key);
+            if !matches!((was, is), (Some(was), Some(is)) if was.declares_the_same(is)) {
+                self.changed.notify_one();
+            }
+        });
+        let slices = self.slices.follow(&self.cluster, endpoints::SERVICE_LABEL, |key, was, is| {
+            self.endpoints.write().replace(key, was, is);
+            was.into_iter().chain(is).for_each(|slice| self.tell(&Key::new(&key.namespace, &slice.service)));
+            if was.or(is).is_none() {
+                self.changed.notify_one();
+            }
+        });
+        let gateways = async {
+            let Some((service, slices)) = &self.gateways else { return };
+            let (home, labels) =
+                (self.cluster.within(self.cluster.own_namespace()), format!("{}={service}", endpoints::SERVICE_LABEL));
+            slices.follow(&home, &labels, |_, _, _| self.changed.notify_one()).await;
+        };
+        tokio::join!(workloads, slices, gateways);
+    }
+
+    /// Completes when the functions or the gateways may have changed since it last did. It is for one caller.
+    pub async fn changed(&self) {
+        self.changed.notified().await;
+    }
+
+    /// Whether all that exists has been seen.
+    pub fn is_listed(&self) -> bool {
+        self.workloads.is_listed()
+            && self.slices.is_listed()
+            && self.gateways.iter().all(|(_, slices)| slices.is_listed())
+    }
+
+    /// The Deployments that are functions.
+    pub fn workloads(&self) -> Vec<Workload> {
+        self.workloads.items().values().cloned().collect()
+    }
+
+    /// If there can be several gateways: their pods, and a number that rises with each change of them.
+    pub fn gateways(&self) -> Option<(Vec<Pod>, u64)> {
+        let (_, slices) = self.gateways.as_ref()?;
+        let items = slices.items();
+        Some((
+            endpoints::pods(items.values(), None).unwrap_or_default(),
+            items.values().map(|slice| slice.version).max().unwrap_or(0),
+        ))
+    }
+
+    /// From now on nothing is scaled down, as there may soon be no gateway to wake it.
+    pub fn leave(&self) {
+        self.is_leaving.store(true, Relaxed);
+    }
+
+    fn listen(&self, key: Key, listener: &Arc<Notify>) {
+        let mut listeners = self.listeners.lock();
+        if listeners.len() == listeners.capacity() {
+            listeners.retain(|_, listeners| listeners.iter().any(|listener| listener.strong_count() > 0));
+        }
+        let listeners = listeners.entry(key).or_default();
+        listeners.retain(|listener| listener.strong_count() > 0);
+        listeners.push(Arc::downgrade(listener));
+    }
+
+    fn tell(&self, key: &Key) {
+        self.listeners
+            .lock()
+            .get(key)
+            .into_iter()
+            .flatten()
+            .filter_map(Weak::upgrade)
+            .for_each(|listener| listener.notify_one());
+    }
+}

@@ -1,0 +1,121 @@
+//! When a Deployment's count is written. It is ours, but another writer must not start a war over it.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+const FIRST_TRUCE: Duration = Duration::from_secs(10);
+const LONGEST_TRUCE: Duration = Duration::from_secs(60);
+/// A function that another has put to sleep is woken this often even in a truce, since callers wait.
+const WAKING_INTERVAL: Duration = Duration::from_secs(10);
+/// A conflict is forgotten after this long without another.
+const PEACE: Duration = Duration::from_secs(300);
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+const LONGEST_RETRY: Duration = Duration::from_secs(3);
+
+pub(super) struct Replicas {
+    pub(super) known: u32,
+    version: u64,
+    /// What a write that is under way, or that failed, may have set.
+    attempted: Option<u32>,
+    written_at: Instant,
+    conflicts: u32,
+    conflict_at: Instant,
+    truce_ends: Instant,
+    failures: u32,
+    retry_at: Instant,
+}
+
+impl Replicas {
+    pub(super) fn new(known: u32, version: u64, now: Instant) -> Self {
+        Self {
+            known,
+            version,
+            attempted: None,
+            written_at: now,
+            conflicts: 0,
+            conflict_at: now,
+            truce_ends: now,
+            failures: 0,
+            retry_at: now,
+        }
+    }
+
+    /// Returns whether somebody else has set a count that we do not want.
+    pub(super) fn observe(&mut self, replicas: u32, version: u64, wanted: u32, now: Instant) -> bool {
+        if version <= self.version {
+            return false;
+        }
+        let is_conflict = ![Some(self.known), self.attempted, Some(wanted)].contains(&Some(replicas));
+        (self.known, self.version) = (replicas, version);
+        if is_conflict {
+            self.conflicts = if now > self.conflict_at + PEACE { 1 } else { self.conflicts.saturating_add(1) };
+            self.conflict_at = now;
+            // A single `kubectl scale` or `helm upgrade` is undone at once.
+            if self.conflicts > 1 && now >= self.truce_ends {
+                self.truce_ends = now + LONGEST_TRUCE.min(FIRST_TRUCE * (1 << (self.conflicts - 2).min(8)));
+            }
+        }
+        is_conflict
+    }
+
+    /// When this count may be written, if it needs to be.
+    pub(super) fn due(&self, wanted: u32) -> Option<Instant> {
+        let truce_ends =
+            if self.known == 0 { self.truce_ends.min(self.written_at + WAKING_INTERVAL) } else { self.truce_ends };
+        (wanted != self.known || self.attempted.is_some()).then_some(truce_ends.max(self.retry_at))
+    }
+
+    pub(super) fn attempt(&mut self, count: u32) {
+        self.attempted = Some(count);
+    }
+
+    pub(super) fn written(&mut self, version: u64, now: Instant) {
+        if let Some(count) = self.attempted.take()
+            && version >= self.version
+        {
+            (self.known, self.version) = (count, version);
+        }
+        (self.failures, self.written_at) = (0, now);
+    }
+
+    /// Returns whether it is the first failure in a row.
+    pub(super) fn failed(&mut self, now: Instant) -> bool {
+        self.retry_at = now + LONGEST_RETRY.min(FIRST_RETRY * (1 << self.failures.min(8)));
+        self.failures = self.failures.saturating_add(1);
+        self.failures == 1
+    }
+}
+
+#[test]
+fn case_25_a_writer_that_resets_the_count_every_5_s_gets_few_writes_back() {
+    for (theirs, most_writes) in [(3, 14), (0, 61)] {
+        let began = Instant::now();
+        let (mut replicas, mut version, mut writes, mut conflicts) = (Replicas::new(1, 0, began), 0, 0, 0);
+        for now in (0..600).map(|second| began + Duration::from_secs(second)) {
+            version += 2;
+            if (now - began).as_secs() % 5 == 0 {
+                conflicts += u32::from(replicas.observe(theirs, version, 1, now));
+            }
+            if replicas.due(1).is_some_and(|due| due <= now) {
+                replicas.attempt(1);
+                replicas.written(version + 1, now);
+                writes += 1;
+            }
+        }
+        assert!((9..=most_writes).contains(&writes) && conflicts >= writes, "{writes} writes, {conflicts} conflicts");
+    }
+}
+
+#[test]
+fn our_own_writes_are_no_conflict_in_whatever_order_they_are_heard_of() {
+    let now = Instant::now();
+    let mut replicas = Replicas::new(0, 1, now);
+    replicas.attempt(2);
+    assert!(!replicas.observe(2, 2, 3, now));
+    replicas.written(2, now);
+    replicas.attempt(3);
+    replicas.written(4, now);
+    assert!(!replicas.observe(2, 3, 3, now));
+    assert_eq!((replicas.known, replicas.due(3)), (3, None));
+}

@@ -1,0 +1,300 @@
+//! One task for each Deployment, which keeps its count and its pods in step with a pool.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::{BoxFuture, Fuse, FusedFuture, try_join_all};
+use futures_util::{FutureExt, TryFutureExt};
+use parking_lot::Mutex;
+use preheat_cluster::{Cluster, Error, Events, Key, Kind, Severity, Subject};
+use preheat_core::{Exit, InstanceId, Reason, Span};
+use serde_json::json;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
+
+use super::replicas::Replicas;
+use super::roster::Roster;
+use super::{Kubernetes, Pod, Target, Workload, failure};
+use crate::{Backend, Observer, Resize, Survivor};
+
+/// Pods are looked at only when one is slow to come.
+const INSPECTION_INTERVAL: Duration = Duration::from_secs(3);
+/// A failing pod is left for so long, so that it can be looked into, and is not made again and again.
+const POST_MORTEM: Duration = Duration::from_secs(120);
+/// The gateway that had the function before may still be writing.
+const HANDOVER: Duration = Duration::from_secs(2);
+const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+/// A cost is minus the seconds since this, in 2020, so that a later victim goes before one that was passed over.
+const COST_EPOCH: i64 = 1_600_000_000;
+
+/// The backend. It serves one pool, once.
+pub(crate) struct Pods {
+    kubernetes: Arc<Kubernetes>,
+    target: Target,
+    version: u64,
+    orders: Arc<Mutex<Orders>>,
+    wake: Arc<Notify>,
+}
+
+#[derive(Default)]
+struct Orders {
+    /// The Deployment as the pool was told of it.
+    found: (u32, u64),
+    start: Vec<InstanceId>,
+    stop: Vec<InstanceId>,
+    reason: Option<Reason>,
+    is_let_go: bool,
+}
+
+impl Pods {
+    pub(crate) fn new(kubernetes: Arc<Kubernetes>, target: Target, version: u64) -> Self {
+        Self { kubernetes, target, version, orders: Arc::default(), wake: Arc::default() }
+    }
+
+    fn order(&self, change: impl FnOnce(&mut Orders)) {
+        change(&mut self.orders.lock());
+        self.wake.notify_one();
+    }
+
+    fn workload(&self) -> Option<Workload> {
+        self.kubernetes
+            .workloads
+            .items()
+            .get(&self.target.deployment)
+            .filter(|found| found.subject.uid == self.target.uid)
+            .cloned()
+    }
+}
+
+impl Backend for Pods {
+    fn resize(&self, Resize { start, victims, reason }: Resize, _: Arc<dyn Observer>) {
+        self.order(|orders| {
+            orders.start.extend(start);
+            orders.stop.extend(victims);
+            orders.reason = Some(reason);
+        });
+    }
+
+    fn version(&self) -> u64 {
+        self.version
+    }
+
+    fn survivors(&self) -> Vec<Survivor> {
+        let found = self.workload().map_or((0, 0), |workload| (workload.replicas, workload.version));
+        self.orders.lock().found = found;
+        // No pool may have more.
+        vec![
+            Survivor { name: format!("a pod of {}", self.target.deployment), is_current: true };
+            found.0.min(10_000) as usize
+        ]
+    }
+
+    fn adopt(&self, id: InstanceId, _: Survivor, _: Arc<dyn Observer>) {
+        self.order(|orders| orders.start.push(id));
+    }
+
+    fn attach(&self, drain_timeout: Span, observer: Arc<dyn Observer>) {
+        let Self { kubernetes, target, version, orders, wake } = self;
+        let service = Key::new(&target.deployment.namespace, &target.service);
+        kubernetes.listen(target.deployment.clone(), wake);
+        kubernetes.listen(service.clone(), wake);
+        let subject = Subject { kind: Kind::DEPLOYMENT, key: target.deployment.clone(), uid: target.uid.clone() };
+        let ((replicas, found), now) = (orders.lock().found, Instant::now());
+        let steward = Steward {
+            pods: Self {
+                orders: orders.clone(),
+                wake: wake.clone(),
+                ..Self::new(kubernetes.clone(), target.clone(), *version)
+            },
+            service,
+            observer,
+            events: Events::new(kubernetes.cluster.clone(), subject),
+            roster: Roster::default(),
+            replicas: Replicas::new(replicas, found, now),
+            began: now,
+            inspect_at: now,
+            failing_until: now,
+            inherited_until: now
+                + if replicas > 0 && kubernetes.gateways.is_some() {
+                    drain_timeout.min(Span::DAY).into()
+                } else {
+                    Duration::ZERO
+                },
+            writing: Fuse::terminated(),
+            inspecting: Fuse::terminated(),
+        };
+        tokio::spawn(steward.run());
+    }
+
+    fn let_go(&self) {
+        self.order(|orders| orders.is_let_go = true);
+    }
+
+    fn rolls_out_itself(&self) -> bool {
+        true
+    }
+
+    fn outlives_gateway(&self) -> bool {
+        true
+    }
+}
+
+struct Steward {
+    pods: Pods,
+    service: Key,
+    observer: Arc<dyn Observer>,
+    events: Events,
+    roster: Roster,
+    replicas: Replicas,
+    began: Instant,
+    inspect_at: Instant,
+    failing_until: Instant,
+    /// Until then another gateway may have calls on its pods, so none is removed.
+    inherited_until: Instant,
+    /// Requests run beside the rest, so that a silent API server holds up no call. This one yields its Event's note.
+    writing: Fuse<BoxFuture<'static, Result<(u64, String), Error>>>,
+    inspecting: Fuse<BoxFuture<'static, Vec<String>>>,
+}
+
+impl Steward {
+    async fn run(mut self) {
+        loop {
+            let is_let_go = self.take_orders();
+            if is_let_go && self.roster.is_empty() {
+                return self.hand_back().await;
+            }
+            let wake_at = if is_let_go { None } else { self.reconcile(Instant::now()) };
+            tokio::select! {
+                () = self.pods.wake.notified() => {}
+                () = sleep_until(wake_at.unwrap_or(self.began)), if wake_at.is_some() => {}
+                written = &mut self.writing => self.note_write(written),
+                causes = &mut self.inspecting => self.fail(causes),
+            }
+        }
+    }
+
+    /// An instance is gone as soon as it is stopped: its pod gets no more calls, and the count does the rest.
+    fn take_orders(&mut self) -> bool {
+        let mut orders = self.pods.orders.lock();
+        let (start, stop, is_let_go) =
+            (std::mem::take(&mut orders.start), std::mem::take(&mut orders.stop), orders.is_let_go);
+        drop(orders);
+        start.into_iter().for_each(|id| self.roster.add(id, Instant::now()));
+        for id in stop.into_iter().filter(|id| self.roster.remove(*id)) {
+            self.observer.clone().gone(id, Exit::Code(0));
+        }
+        is_let_go
+    }
+
+    /// Returns when to look again if nothing happens.
+    fn reconcile(&mut self, now: Instant) -> Option<Instant> {
+        let listed = self.pods.kubernetes.endpoints.read().of(&self.service, self.pods.target.port.as_deref());
+        let pods = listed.as_deref().unwrap_or_default();
+        self.roster.lose(pods).into_iter().for_each(|id| self.observer.clone().replace(id));
+        self.roster.bind(pods, now).into_iter().for_each(|(id, address)| self.observer.clone().ready(id, address));
+        let workload = self.pods.workload()?;
+        let orders = self.pods.orders.lock();
+        // The count is between two changes that belong together.
+        if !orders.start.is_empty() || !orders.stop.is_empty() || orders.is_let_go {
+            return None;
+        }
+        let (reason, wanted) = (orders.reason.unwrap_or(Reason::Held), self.roster.wanted());
+        drop(orders);
+
+        if self.replicas.observe(workload.replicas, workload.version, wanted, now) && now > self.began + HANDOVER {
+            let note = format!(
+                "another writer set the replicas to {}, where {wanted} are wanted; remove its HPA, or `replicas` from its manifest",
+                workload.replicas
+            );
+            self.events.report(Severity::Warning, "ReplicasConflict", &note);
+        }
+        let mut write_at = self.replicas.due(wanted).filter(|_| self.writing.is_terminated());
+        if wanted < self.replicas.known {
+            write_at = write_at
+                .max(write_at.and(Some(self.failing_until.max(self.inherited_until))))
+                .filter(|_| !self.pods.kubernetes.is_leaving.load(Relaxed));
+        }
+        if write_at.take_if(|at| *at <= now).is_some() {
+            self.write(wanted, pods, reason, now);
+        }
+
+        let awaited = self.roster.awaited().next().filter(|_| self.inspecting.is_terminated());
+        let mut inspect_at = awaited.map(|(_, since)| self.inspect_at.max(since + INSPECTION_INTERVAL));
+        if inspect_at.take_if(|at| *at <= now).is_some() {
+            self.inspect_at = now + INSPECTION_INTERVAL;
+            let cluster = self.pods.kubernetes.cluster.clone();
+            self.inspecting = match listed {
+                Ok(_) => failure::causes(cluster, workload).boxed(),
+                Err(cause) => std::future::ready(vec![cause; wanted as usize]).boxed(),
+            }
+            .fuse();
+        }
+        [write_at, inspect_at, self.roster.next_free()].into_iter().flatten().min()
+    }
+
+    fn write(&mut self, wanted: u32, pods: &[Pod], reason: Reason, now: Instant) {
+        let mut victims = if wanted < self.replicas.known { self.roster.offer_spare(pods, now) } else { Vec::new() };
+        victims.retain(|_| wanted > 0);
+        let note = format!("scaled from {} to {wanted}: {reason}", self.replicas.known);
+        self.replicas.attempt(wanted);
+        let writing = scale(self.pods.kubernetes.cluster.clone(), self.pods.target.deployment.clone(), wanted, victims);
+        self.writing = writing.map_ok(|version| (version, note)).boxed().fuse();
+    }
+
+    fn note_write(&mut self, written: Result<(u64, String), Error>) {
+        self.roster.offered_at(Instant::now());
+        match written {
+            Ok((version, note)) => {
+                self.replicas.written(version, Instant::now());
+                self.events.report(Severity::Normal, "Scaled", &note);
+            }
+            Err(error) if self.replicas.failed(Instant::now()) => {
+                self.events.report(Severity::Warning, "ScalingFailed", &format!("cannot scale it: {error}"));
+            }
+            Err(_) => {}
+        }
+    }
+
+    /// The newest instances are given up, since older ones may be about to get pods that are well.
+    fn fail(&mut self, causes: Vec<String>) {
+        let now = Instant::now();
+        let awaited = Vec::from_iter(self.roster.awaited().filter(|(_, since)| *since + INSPECTION_INTERVAL <= now));
+        for ((id, _), cause) in awaited.into_iter().rev().zip(causes) {
+            if std::mem::replace(&mut self.failing_until, now + POST_MORTEM) <= now {
+                self.events.report(Severity::Warning, "StartFailed", &cause);
+            }
+            self.roster.remove(id);
+            self.observer.clone().gone(id, Exit::Other(cause));
+        }
+    }
+
+    /// A Deployment that is no function any more must not be left without a pod.
+    async fn hand_back(mut self) {
+        let (cluster, Target { deployment, uid, .. }) = (&self.pods.kubernetes.cluster, &self.pods.target);
+        if self.pods.workload().is_none()
+            && let Ok(Some(object)) = cluster.get(Kind::DEPLOYMENT, deployment).await
+            && (&object.uid, object.is_deleting, object.count("/spec/replicas")) == (uid, false, 0)
+            && cluster.scale(deployment, 1).await.is_ok()
+        {
+            self.events.report(Severity::Normal, "Released", "scaled from 0 to 1, as it is no function any more");
+        }
+    }
+}
+
+/// The ReplicaSet removes the pods that cost least, so those without calls are marked first.
+async fn scale(cluster: Cluster, deployment: Key, replicas: u32, victims: Vec<String>) -> Result<u64, Error> {
+    let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed();
+    let cost = json!({ "metadata": { "annotations": { DELETION_COST: (COST_EPOCH - seconds).to_string() } } });
+    let mark = async |pod: &String| match cluster
+        .merge(Kind::POD, &Key::new(&deployment.namespace, pod), cost.clone())
+        .await
+    {
+        Err(error) if error.status != Some(404) => Err(error),
+        _ => Ok(()),
+    };
+    for some in victims.chunks(16) {
+        try_join_all(some.iter().map(mark)).await?;
+    }
+    cluster.scale(&deployment, replicas).await
+}

@@ -1,0 +1,96 @@
+//! A Deployment that is a function.
+
+use std::collections::BTreeMap;
+
+use preheat_cluster::{Cluster, Error, Key, Kind, Object, PREFIX, Subject};
+
+/// Makes a Deployment a function.
+pub const FUNCTION_ANNOTATION: &str = "com.preheat.function";
+
+/// As much of it as matters here.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workload {
+    /// Its name.
+    pub subject: Subject,
+    /// Seconds since 1970.
+    pub created: i64,
+    /// Ours, without their prefix.
+    pub annotations: BTreeMap<String, String>,
+    /// That of its first container.
+    pub image: String,
+    /// What each container requests, or else is limited to.
+    pub memory: Vec<String>,
+    /// Its pods' labels, as a selector.
+    selector: String,
+    pub(super) replicas: u32,
+    pub(super) version: u64,
+}
+
+/// Where a function's pods come from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    /// The Deployment.
+    pub deployment: Key,
+    /// Tells it from an earlier one of that name.
+    pub uid: String,
+    /// The Service that lists its pods.
+    pub service: String,
+    /// A name of the Service's, or a number of the pod's. By default the only one, or `http`.
+    pub port: Option<String>,
+}
+
+impl Workload {
+    pub(super) fn read(object: &Object) -> Option<Self> {
+        object
+            .annotations
+            .get(FUNCTION_ANNOTATION)
+            .filter(|name| !name.trim().eq_ignore_ascii_case("false") && !object.is_deleting)?;
+        let ours =
+            object.annotations.iter().filter_map(|(key, text)| Some((key.strip_prefix(PREFIX)?.into(), text.clone())));
+        let containers = object.list("/spec/template/spec/containers").iter().map(|container| &container["resources"]);
+        let memory =
+            containers.filter_map(|has| has["requests"]["memory"].as_str().or(has["limits"]["memory"].as_str()));
+        let labels = object.body.pointer("/spec/template/metadata/labels").and_then(|labels| labels.as_object());
+        let labels =
+            labels.into_iter().flatten().filter_map(|(label, value)| Some(format!("{label}={}", value.as_str()?)));
+        Some(Self {
+            subject: object.subject(Kind::DEPLOYMENT),
+            created: object.created,
+            annotations: ours.collect(),
+            image: object.text("/spec/template/spec/containers/0/image").unwrap_or_default().to_owned(),
+            memory: memory.map(String::from).collect(),
+            selector: Vec::from_iter(labels).join(","),
+            replicas: object.count("/spec/replicas"),
+            version: object.version,
+        })
+    }
+
+    /// Without those of other workloads that have the same labels and more.
+    pub async fn pods(&self, cluster: &Cluster) -> Result<Vec<Object>, Error> {
+        let Key { namespace, name } = &self.subject.key;
+        let mut pods = cluster.within(namespace).list(Kind::POD, &self.selector).await?;
+        // Kubernetes cuts a name short to make room for its five random letters.
+        let prefix = |hash: &String| format!("{:.58}", format!("{name}-{hash}-"));
+        pods.retain(|pod| {
+            pod.labels.get("pod-template-hash").is_some_and(|hash| pod.key.name.starts_with(&prefix(hash)))
+        });
+        Ok(pods)
+    }
+
+    pub(super) fn declares_the_same(&self, other: &Self) -> bool {
+        (&self.subject, &self.annotations, &self.image, &self.memory, &self.selector)
+            == (&other.subject, &other.annotations, &other.image, &other.memory, &other.selector)
+    }
+}
+
+/// Gives a pod to each function that has none, for when no gateway is left to. Returns those.
+pub async fn wake_all(cluster: &Cluster) -> Result<Vec<Key>, Error> {
+    let mut woken = Vec::new();
+    for workload in cluster.list(Kind::DEPLOYMENT, "").await?.iter().filter_map(Workload::read) {
+        if workload.replicas == 0 {
+            cluster.scale(&workload.subject.key, 1).await?;
+            woken.push(workload.subject.key);
+        }
+    }
+    Ok(woken)
+}

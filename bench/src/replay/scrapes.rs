@@ -1,0 +1,54 @@
+//! A function's demand as a sidecar sees it: calls count when they have ended, and show at the next scrape.
+
+use std::collections::VecDeque;
+
+use preheat_core::{Demand, Slots, Span, Time};
+use preheat_scaler::scraped_demand;
+
+pub(super) struct Scrapes {
+    interval: Span,
+    /// Prometheus spreads its targets over the interval.
+    phase: Span,
+    /// When each scrape is made, and the calls and their time that it adds.
+    coming: VecDeque<(Time, u32, Span)>,
+    /// The same for the latest slot that has had any, by its start.
+    open: (Time, u32, Span),
+    start_time: Span,
+}
+
+impl Scrapes {
+    pub(super) fn new(interval: Span, hash: u64, start_time: Span) -> Self {
+        let interval = interval.max(Span::from_micros(1));
+        let phase = Span::from_micros(hash % interval.as_micros());
+        Self { interval, phase, coming: VecDeque::new(), open: Default::default(), start_time }
+    }
+
+    pub(super) fn call_ended(&mut self, now: Time, duration: Span) {
+        let at = (now + self.interval - self.phase).floor(self.interval) + self.phase;
+        match self.coming.back_mut().filter(|scrape| scrape.0 == at) {
+            Some(scrape) => *scrape = (at, scrape.1.saturating_add(1), scrape.2 + duration),
+            None => self.coming.push_back((at, 1, duration)),
+        }
+    }
+
+    /// The slots that scrapes before `until` have added to. A later record of a slot replaces an earlier one.
+    /// Within a slot, a sidecar asks every five seconds, half a second late.
+    pub(super) fn take(&mut self, until: Time, slots: Slots) -> Vec<(Time, Demand)> {
+        let until = if until == until.floor(slots.length) {
+            until
+        } else {
+            (until - slots.length / 120).floor(slots.length / 12)
+        };
+        let mut records = Vec::new();
+        while let Some((at, calls, busy)) = self.coming.pop_front_if(|scrape| scrape.0 < until) {
+            let start = at.floor(slots.length);
+            let (_, earlier_calls, earlier_busy) = Some(self.open).filter(|open| open.0 == start).unwrap_or_default();
+            self.open = (start, earlier_calls.saturating_add(calls), earlier_busy + busy);
+            records.push((
+                start,
+                Demand { start_time: self.start_time, ..scraped_demand(self.open.1, self.open.2, slots) },
+            ));
+        }
+        records
+    }
+}

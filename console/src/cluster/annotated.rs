@@ -1,0 +1,139 @@
+//! From a Deployment's annotations to a function.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use preheat_backends::{Runtime, Secret, Target, Workload};
+use preheat_cluster::{Events, PREFIX, Severity, is_dns_label};
+use preheat_core::{Span, Time};
+use preheat_gateway::HostName;
+
+use super::InCluster;
+use super::manifest::{self, SPEC_KEY};
+use crate::catalog::Deployed;
+use crate::deployment::{self, Deployment};
+use crate::{Configured, Declared};
+
+/// Knative's, for pods that have no limit of their own.
+const USUAL_CONCURRENCY_TARGET: f64 = 70.0;
+
+pub(crate) struct Found {
+    pub(crate) declared: Declared,
+    pub(crate) workload: Workload,
+    /// Set if it came over the API.
+    pub(crate) deployed: Option<Deployed>,
+}
+
+impl InCluster {
+    /// A name or a host goes to the config file first, then to a Deployment of that name, and then to the oldest. A
+    /// mistake leaves a function as it was, and is told in an Event.
+    pub(crate) fn find(&self, configured: &Configured, earlier: BTreeMap<String, Found>) -> BTreeMap<String, Found> {
+        let mut earlier: HashMap<_, _> =
+            earlier.into_values().map(|found| (found.workload.subject.uid.clone(), found)).collect();
+        let mut taken: HashMap<_, _> =
+            configured.functions.iter().flat_map(claims).map(|claim| (claim, "the config file".to_owned())).collect();
+        let (mut found, mut complaints) = (BTreeMap::new(), HashMap::new());
+        let mut workloads = self.kubernetes.workloads();
+        workloads.sort_by_key(|workload| (name_of(workload) != workload.subject.key.name, workload.created));
+        for workload in workloads {
+            let subject = workload.subject.clone();
+            let untaken = |function: Found| {
+                let clash = claims(&function.declared).find(|claim| taken.contains_key(claim));
+                clash.map_or(Ok(function), |claim| Err(format!("{claim} belongs to {} already", taken[&claim])))
+            };
+            let function = read(workload, configured)
+                .and_then(|function| self.check_hosts(function))
+                .and_then(untaken)
+                .map_err(|cause| {
+                    if self.complaints.lock().get(&subject.uid) != Some(&cause) {
+                        let mut events = Events::new(self.kubernetes.cluster().clone(), subject.clone());
+                        events.report(Severity::Warning, "BadAnnotation", &cause);
+                    }
+                    complaints.insert(subject.uid.clone(), cause);
+                });
+            if let Some(function) = function.ok().or_else(|| untaken(earlier.remove(&subject.uid)?).ok()) {
+                taken.extend(claims(&function.declared).map(|claim| (claim, subject.key.to_string())));
+                found.insert(function.declared.name.to_string(), function);
+            }
+        }
+        *self.complaints.lock() = complaints;
+        found
+    }
+
+    /// A host gets every path, so claiming the gateway's own would catch its probes and its administrator's password.
+    fn check_hosts(&self, function: Found) -> Result<Found, String> {
+        let is_allowed =
+            |host: &&HostName| self.domains.iter().any(|domain| format!(".{host}").ends_with(&format!(".{domain}")));
+        match function.declared.front.hosts.iter().find(|host| !is_allowed(host)) {
+            Some(host) => {
+                Err(format!("the annotation {PREFIX}hosts: {host} is in none of the gateway's `kubernetes.domains`"))
+            }
+            None => Ok(function),
+        }
+    }
+}
+
+fn name_of(workload: &Workload) -> &str {
+    let given = workload.annotations.get("function").map(|name| name.trim());
+    given.filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("true")).unwrap_or(&workload.subject.key.name)
+}
+
+fn claims(function: &Declared) -> impl Iterator<Item = String> {
+    function.front.hosts.iter().map(|host| format!("the host {host}")).chain([format!("the name {}", function.name)])
+}
+
+fn read(workload: Workload, configured: &Configured) -> Result<Found, String> {
+    let (deployment, uid) = (workload.subject.key.clone(), workload.subject.uid.clone());
+    let mut target = Target { service: deployment.name.clone(), deployment, uid, port: None };
+    let Some(spec) = workload.annotations.get(SPEC_KEY) else {
+        return Ok(Found { declared: annotated(&workload, configured, target)?, workload, deployed: None });
+    };
+    let deployment: Deployment =
+        serde_json::from_str(spec).map_err(|error| format!("{PREFIX}{SPEC_KEY} is damaged: {error}"))?;
+    check_name(&deployment.service)?;
+    // The kubelet gives pods their secrets, so only the names matter here.
+    let secrets = deployment.secrets.iter().map(|name| (name.clone(), Some(Secret::new(b"")))).collect();
+    let declared = deployment.declare(configured, &secrets, Time::ZERO).map_err(|error| error.to_string())?;
+    target.service = manifest::service_name(&target.uid);
+    let created = Time::ZERO + Span::from_secs(workload.created.max(0).unsigned_abs());
+    let deployed = Some(Deployed { deployment, created, deployed: created });
+    Ok(Found { declared: Declared { runtime: Runtime::Pods(target), ..declared }, workload, deployed })
+}
+
+fn annotated(workload: &Workload, configured: &Configured, mut target: Target) -> Result<Declared, String> {
+    let (mut settings, mut front) = (configured.deployed_settings.clone(), configured.deployed_front.clone());
+    let memory = workload.memory.iter().filter_map(|text| deployment::megabytes_of(text)).reduce(u32::saturating_add);
+    settings.memory_mb = memory.unwrap_or(settings.memory_mb);
+    let name = name_of(workload);
+    for (key, text) in &workload.annotations {
+        let text = text.trim();
+        let set = match key.as_str() {
+            "function" => check_name(name),
+            "service" => check_label(text, "a Service").map(|()| text.clone_into(&mut target.service)),
+            "port" => check_label(text, "a port, or its number").map(|()| target.port = Some(text.to_owned())),
+            "hosts" => {
+                let hosts = text.split(',').map(str::trim).filter(|host| !host.is_empty());
+                hosts
+                    .map(|host| HostName::try_from(host.to_owned()))
+                    .collect::<Result<_, _>>()
+                    .map(|hosts| front.hosts = hosts)
+            }
+            _ => deployment::set(key, text, &mut settings, &mut front),
+        };
+        set.map_err(|cause| format!("the annotation {PREFIX}{key}: {cause}"))?;
+    }
+    if settings.concurrency == 0 && settings.target_rps.is_none() && settings.policy.name() != "kpa" {
+        settings.target_concurrency.get_or_insert(USUAL_CONCURRENCY_TARGET);
+    }
+    settings.check().map_err(|(key, expected)| format!("the annotation {PREFIX}{key}: {expected}"))?;
+    let runtime = Runtime::Pods(target);
+    Ok(Declared { name: name.into(), settings, front: Arc::new(front), runtime, release: String::new() })
+}
+
+fn check_name(name: &str) -> Result<(), String> {
+    Declared::check_name(name).map_err(|expected| format!("{expected}, found {name:.80?}"))
+}
+
+fn check_label(name: &str, of: &str) -> Result<(), String> {
+    if is_dns_label(name) { Ok(()) } else { Err(format!("expected the name of {of}, found {name:.80?}")) }
+}

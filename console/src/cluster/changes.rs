@@ -1,0 +1,93 @@
+//! What the API changes in a cluster. It touches only the objects that it has made.
+
+use std::time::SystemTime;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use preheat_backends::{Runtime, Secret};
+use preheat_cluster::{Cluster, Key, Kind, Object, PREFIX};
+use serde_json::json;
+
+use super::InCluster;
+use super::manifest::{self, SPEC_KEY};
+use crate::Configured;
+use crate::catalog::{Existing, Secrets};
+use crate::deployment::Deployment;
+use crate::error::{Error, Result};
+
+const SECRET_LABEL: &str = "com.preheat.secret";
+/// The count may be written between our read and our write.
+const ATTEMPTS: u32 = 4;
+
+impl InCluster {
+    fn home(&self) -> Result<(Cluster, &str)> {
+        let unset = || Error::Invalid("this gateway may not deploy: set `kubernetes.deploy_to` to a namespace".into());
+        let namespace = self.deploy_to.as_deref().ok_or_else(unset)?;
+        Ok((self.kubernetes.cluster().within(namespace), namespace))
+    }
+
+    /// The object of this name, which is an error if it is somebody else's.
+    async fn ours(&self, kind: Kind, name: &str) -> Result<Option<Object>> {
+        let (cluster, namespace) = self.home()?;
+        let is_ours = |object: &Object| {
+            object.labels.contains_key(SECRET_LABEL) || object.annotations.contains_key(&format!("{PREFIX}{SPEC_KEY}"))
+        };
+        match cluster.get(kind, &Key::new(namespace, name)).await? {
+            Some(object) if !is_ours(&object) => {
+                Err(Error::Conflict(format!("{} was not made over this API", object.key)))
+            }
+            found => Ok(found),
+        }
+    }
+
+    pub(crate) async fn deploy(&self, sent: &Deployment, existing: Existing, configured: &Configured) -> Result<()> {
+        let (cluster, namespace) = self.home()?;
+        let declared = sent.declare(configured, &self.secrets().await?, SystemTime::now().into())?;
+        let Runtime::Image(image) = &declared.runtime else { return Err(Error::Invalid("expected an image".into())) };
+        let mut wanted = manifest::deployment(sent, image, &declared.settings, &declared.release)?;
+        let mut attempts = 1..ATTEMPTS;
+        let made = loop {
+            let earlier = self.ours(Kind::DEPLOYMENT, &sent.service).await?;
+            existing.check(earlier.is_some(), "function", &sent.service)?;
+            if let Some(earlier) = earlier {
+                wanted["metadata"]["resourceVersion"] = earlier.version.to_string().into();
+                wanted["spec"]["replicas"] = earlier.count("/spec/replicas").into();
+            }
+            match cluster.put(Kind::DEPLOYMENT, namespace, wanted.clone()).await {
+                Err(error) if error.status == Some(409) && attempts.next().is_some() => {}
+                made => break made?,
+            }
+        };
+        match cluster.put(Kind::SERVICE, namespace, manifest::service(&made)).await {
+            Err(error) if error.status != Some(409) => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) async fn remove(&self, name: &str) -> Result<()> {
+        let found = if preheat_cluster::is_dns_label(name) { self.ours(Kind::DEPLOYMENT, name).await? } else { None };
+        Ok(self.home()?.0.delete(Kind::DEPLOYMENT, &found.ok_or_else(|| Error::no_function(name))?.key).await?)
+    }
+
+    /// Without their values.
+    pub(crate) async fn secrets(&self) -> Result<Secrets> {
+        let found = self.home()?.0.list(Kind::SECRET, SECRET_LABEL).await?;
+        Ok(found.into_iter().map(|secret| (secret.key.name, Some(Secret::new(b"")))).collect())
+    }
+
+    /// The kubelet brings the new value to running pods, within about a minute.
+    pub(crate) async fn put_secret(&self, name: &str, secret: &Secret, existing: Existing) -> Result<()> {
+        let (earlier, (cluster, namespace)) = (self.ours(Kind::SECRET, name).await?, self.home()?);
+        existing.check(earlier.is_some(), "secret", name)?;
+        let version = earlier.map(|earlier| earlier.version.to_string());
+        let metadata = json!({ "name": name, "labels": { SECRET_LABEL: "true" }, "resourceVersion": version });
+        let manifest = json!({ "metadata": metadata, "data": { name: BASE64_STANDARD.encode(secret.expose()) } });
+        Ok(cluster.put(Kind::SECRET, namespace, manifest).await.map(drop)?)
+    }
+
+    pub(crate) async fn remove_secret(&self, name: &str) -> Result<()> {
+        let found = self.ours(Kind::SECRET, name).await?;
+        Existing::Required.check(found.is_some(), "secret", name)?;
+        Ok(self.home()?.0.delete(Kind::SECRET, &found.unwrap_or_default().key).await?)
+    }
+}

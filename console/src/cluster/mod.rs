@@ -1,0 +1,85 @@
+//! In a cluster, Kubernetes holds what has been deployed, and every gateway reads it from there.
+
+mod annotated;
+mod changes;
+mod manifest;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use parking_lot::Mutex;
+use preheat_backends::{Kubernetes, Pod, Secret};
+use preheat_cluster::{Access, Cluster};
+use preheat_gateway::{HostName, Member, Peers};
+
+use crate::state_folder::StateFolder;
+
+pub(crate) use self::annotated::Found;
+
+const PEER_KEY_FILE: &str = "peer-key";
+const SHORTEST_PEER_KEY: usize = 16;
+
+/// How a gateway uses Kubernetes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ClusterOptions {
+    /// Where it looks for functions.
+    pub access: Access,
+    /// Where the API makes Deployments and Secrets. Without one, it makes none.
+    pub deploy_to: Option<String>,
+    /// The Service that lists the gateways, if there can be several.
+    pub gateways: Option<String>,
+    /// An annotation may claim only hosts in these.
+    pub domains: Vec<HostName>,
+}
+
+pub(crate) struct InCluster {
+    pub(crate) kubernetes: Arc<Kubernetes>,
+    deploy_to: Option<String>,
+    domains: Vec<HostName>,
+    peer_key: Option<Secret>,
+    last_owners: Mutex<Vec<Member>>,
+    /// What has been said of each Deployment, by its uid.
+    complaints: Mutex<HashMap<String, String>>,
+}
+
+impl InCluster {
+    pub(crate) async fn new(options: ClusterOptions, folder: &StateFolder) -> Result<Self> {
+        let ClusterOptions { access, deploy_to, gateways, domains } = options;
+        let cluster = Cluster::new(&access).await?;
+        if let Some(namespace) = &deploy_to {
+            ensure!(
+                cluster.covers(namespace),
+                "`kubernetes.deploy_to` is {namespace}, which is not among `namespaces`"
+            );
+        }
+        let generate = || BASE64_STANDARD.encode(rand::random::<[u8; 32]>());
+        let key = gateways.as_ref().map(|_| folder.read_or_write(PEER_KEY_FILE, generate)).transpose()?;
+        let is_long = key.as_ref().is_none_or(|key| key.len() >= SHORTEST_PEER_KEY);
+        ensure!(is_long, "{} must hold at least {SHORTEST_PEER_KEY} characters", folder.path(PEER_KEY_FILE).display());
+        Ok(Self {
+            kubernetes: Arc::new(Kubernetes::new(cluster, gateways)),
+            deploy_to,
+            domains,
+            peer_key: key.map(|key| Secret::new(key.as_bytes())),
+            last_owners: Mutex::default(),
+            complaints: Mutex::default(),
+        })
+    }
+
+    /// While none is ready, as at an uninstall, each keeps what it has rather than all taking everything.
+    pub(crate) fn peers(&self) -> Option<Peers> {
+        let ((pods, epoch), me) = (self.kubernetes.gateways()?, preheat_cluster::own_name());
+        let member = |pod: &Pod| Member { name: pod.name.clone(), address: pod.address };
+        let ready = Vec::from_iter(pods.iter().filter(|pod| pod.is_ready).map(member));
+        let (is_listed, mut owners) = (ready.iter().any(|owner| owner.name == me), self.last_owners.lock());
+        if !ready.is_empty() && *owners != ready {
+            tracing::info!("the gateways are {}", Vec::from_iter(ready.iter().map(|owner| &*owner.name)).join(", "));
+            *owners = ready;
+        }
+        let all = pods.iter().map(member).collect();
+        Some(Peers { me, owners: owners.clone(), all, is_listed, epoch, key: self.peer_key.clone()? })
+    }
+}

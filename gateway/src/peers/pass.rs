@@ -1,0 +1,53 @@
+//! What shows that a request comes from another gateway. It is signed, so that the key never travels.
+
+use std::net::IpAddr;
+use std::time::SystemTime;
+
+use preheat_core::{Span, Time};
+use ring::hmac::{self, HMAC_SHA256};
+
+use super::Peers;
+
+pub(crate) const PASS_HEADER: &str = "x-preheat-peer";
+const VALIDITY: Span = Span::from_secs(60);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Pass {
+    /// Empty for a question.
+    pub(crate) function: String,
+    /// That of the sender's view.
+    pub(crate) epoch: u64,
+    /// Whom the call is to be counted against, until its owner has applied the rate limit.
+    pub(crate) caller: Option<IpAddr>,
+    /// How often it has been forwarded.
+    pub(crate) hops: u8,
+}
+
+impl Peers {
+    pub(crate) fn sign(&self, function: &str, caller: Option<IpAddr>, hops: u8) -> String {
+        let (now, caller) = (Time::from(SystemTime::now()).as_micros(), caller.map(|caller| caller.to_string()));
+        let text = format!("{now},{function},{},{},{hops}", self.epoch, caller.unwrap_or_default());
+        let signature = hmac::sign(&self.signing_key(), text.as_bytes());
+        signature.as_ref().iter().fold(text + ",", |text, byte| text + &format!("{byte:02x}"))
+    }
+
+    pub(crate) fn verify(&self, header: &str) -> Option<Pass> {
+        let (text, signature) = header.rsplit_once(',')?;
+        let byte = |at: usize| u8::from_str_radix(signature.get(at..at + 2)?, 16).ok();
+        let signature = (0..signature.len()).step_by(2).map(byte).collect::<Option<Vec<_>>>()?;
+        hmac::verify(&self.signing_key(), text.as_bytes(), &signature).ok()?;
+        let [signed, function, epoch, caller, hops] = Vec::from_iter(text.split(','))[..] else { return None };
+        let (signed, now) = (Time::from_micros(signed.parse().ok()?), Time::from(SystemTime::now()));
+        let pass = Pass {
+            function: function.into(),
+            epoch: epoch.parse().ok()?,
+            caller: caller.parse().ok(),
+            hops: hops.parse().ok()?,
+        };
+        ((now - signed).max(signed - now) < VALIDITY).then_some(pass)
+    }
+
+    fn signing_key(&self) -> hmac::Key {
+        hmac::Key::new(HMAC_SHA256, self.key.expose())
+    }
+}

@@ -1,0 +1,135 @@
+//! How Knative is set up: its version, and the scaling settings of the cluster and of a revision.
+
+use anyhow::{Context, Result};
+use preheat_cluster::{Cluster, Key, Kind};
+use preheat_core::Span;
+use serde::{Deserialize, Serialize};
+
+use super::mark::Annotations;
+use super::objects::{AUTOSCALER, REVISION};
+
+/// From here on a Revision's annotations reach its PodAutoscaler. Before, changing them restarted its pods.
+const REVISIONS_TAKE_FLOORS: (u32, u32) = (1, 21);
+const USUAL_TARGET: f64 = 100.0;
+
+/// Where Knative Serving is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct KnativeOptions {
+    /// Its own namespace.
+    pub namespace: String,
+    /// In place of the one that its objects are labelled with.
+    pub version: Option<String>,
+}
+
+impl Default for KnativeOptions {
+    fn default() -> Self {
+        Self { namespace: "knative-serving".into(), version: None }
+    }
+}
+
+impl KnativeOptions {
+    /// The major and the minor of a version such as `1.21.2`.
+    pub fn release(version: &str) -> Option<(u32, u32)> {
+        let mut numbers =
+            version.trim().trim_start_matches("knative-").trim_start_matches('v').split('.').map(str::parse);
+        Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+    }
+}
+
+pub(super) struct Installation {
+    /// What a floor is set on.
+    pub(super) carrier: Kind,
+    /// `config-autoscaler`.
+    pub(super) settings: Annotations,
+}
+
+impl Installation {
+    pub(super) async fn read(cluster: &Cluster, options: &KnativeOptions) -> Result<Self> {
+        let key = Key::new(&options.namespace, "config-autoscaler");
+        let found =
+            cluster.get(Kind::CONFIG_MAP, &key).await.with_context(|| format!("cannot read Knative's {key}"))?;
+        let found = found.with_context(|| format!("Knative's {key} does not exist; check `knative.namespace`"))?;
+        let version =
+            options.version.as_ref().or(found.labels.get("app.kubernetes.io/version")).cloned().unwrap_or_default();
+        // A wrong guess would restart pods.
+        let release = KnativeOptions::release(&version).with_context(|| {
+            format!("Knative calls its version {version:?}; set `knative.version`, such as \"1.21\"")
+        })?;
+        let carrier = if release >= REVISIONS_TAKE_FLOORS { REVISION } else { AUTOSCALER };
+        Ok(Self { carrier, settings: serde_json::from_value(found.body["data"].clone()).unwrap_or_default() })
+    }
+}
+
+/// A revision's settings, over the cluster's.
+#[derive(Clone, Copy)]
+pub(super) struct Scaling<'a> {
+    pub(super) annotations: &'a Annotations,
+    pub(super) cluster: &'a Annotations,
+}
+
+impl<'a> Scaling<'a> {
+    /// Knative takes `minScale` for `min-scale` too.
+    fn own(self, name: &str) -> Option<&'a str> {
+        let capitalised = |word: &str| word[..1].to_uppercase() + &word[1..];
+        let camel: String = name
+            .split('-')
+            .enumerate()
+            .map(|(at, word)| if at == 0 { word.into() } else { capitalised(word) })
+            .collect();
+        [name, &camel]
+            .iter()
+            .find_map(|name| self.annotations.get(&format!("autoscaling.knative.dev/{name}")))
+            .map(|text| text.trim())
+    }
+
+    fn get(self, name: &str) -> Option<&'a str> {
+        self.own(name).or(self.cluster.get(name).map(|text| text.trim()))
+    }
+
+    fn count(self, name: &str) -> Option<u32> {
+        self.get(name)?.parse().ok().filter(|count| *count > 0)
+    }
+
+    fn span(self, name: &str) -> Option<Span> {
+        self.get(name)?.parse().ok().filter(|span| *span > Span::ZERO)
+    }
+
+    pub(super) fn min(self) -> u32 {
+        self.count("min-scale").unwrap_or(0)
+    }
+
+    /// The webhook refuses more.
+    pub(super) fn highest_floor(self) -> u32 {
+        ["max-scale", "activation-scale"].iter().filter_map(|name| self.count(name)).min().unwrap_or(u32::MAX)
+    }
+
+    /// How long an unused pod is kept, beyond the stable window.
+    pub(super) fn delay(self) -> Span {
+        self.span("scale-down-delay").unwrap_or_default()
+            + self.span("scale-to-zero-pod-retention-period").unwrap_or_default()
+    }
+
+    /// The calls at once that a pod is meant for, given its hard limit.
+    pub(super) fn concurrency(self, limit: u32) -> u32 {
+        let target = self.own("target").filter(|_| self.own("metric").is_none_or(|metric| metric == "concurrency"));
+        let target = target.or(self.cluster.get("container-concurrency-target-default").map(String::as_str));
+        if limit > 0 {
+            limit
+        } else {
+            target.and_then(|text| text.parse().ok()).unwrap_or(USUAL_TARGET).max(1.0) as u32
+        }
+    }
+
+    /// What keeps pods whatever the demand, each with where it is set.
+    pub(super) fn standing(self) -> Vec<String> {
+        let delays = ["scale-down-delay", "scale-to-zero-pod-retention-period"]
+            .into_iter()
+            .filter(|name| self.span(name).is_some());
+        let describe = |name: &str| {
+            let place = if self.own(name).is_some() { "its template" } else { "config-autoscaler" };
+            format!("{name}={} in {place}", self.get(name).unwrap_or_default())
+        };
+        (self.min() > 0).then_some("min-scale").into_iter().chain(delays).map(describe).collect()
+    }
+}

@@ -1,0 +1,127 @@
+//! Our floor in a revision's annotations, with what it takes to undo it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::installation::Scaling;
+
+pub(super) const MIN_SCALE: &str = "autoscaling.knative.dev/min-scale";
+const BURST_CAPACITY: &str = "autoscaling.knative.dev/target-burst-capacity";
+/// Under Knative's own prefix, since any other annotation would reach the pod template and restart the pods.
+const MARK: &str = "autoscaling.knative.dev/preheat";
+
+pub(super) type Annotations = BTreeMap<String, String>;
+
+/// Later releases must be able to undo it, so new fields need defaults.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Mark {
+    /// Which installation of ours set it.
+    pub(super) by: String,
+    pub(super) floor: u32,
+    /// The user's values of the annotations that we have changed.
+    own: BTreeMap<String, Option<String>>,
+}
+
+impl Mark {
+    pub(super) fn of(annotations: &Annotations) -> Option<Self> {
+        serde_json::from_str(annotations.get(MARK)?).ok()
+    }
+
+    fn ours(&self, key: &str) -> String {
+        if key == MIN_SCALE { self.floor.to_string() } else { "-1".into() }
+    }
+}
+
+/// As they would be without us. A value that has been changed since we set it is the user's.
+pub(super) fn users(annotations: &Annotations) -> Annotations {
+    let (mark, mut users) = (Mark::of(annotations).unwrap_or_default(), annotations.clone());
+    users.remove(MARK);
+    for key in [MIN_SCALE, BURST_CAPACITY].into_iter().filter(|key| annotations.get(*key) == Some(&mark.ours(key))) {
+        match mark.own.get(key) {
+            Some(Some(own)) => users.insert(key.into(), own.clone()),
+            Some(None) => users.remove(key),
+            None => None,
+        };
+    }
+    users
+}
+
+/// The merge patch that gives them this floor, if any is needed.
+///
+/// After a restart, Knative's autoscaler ignores the floor of a sleeping revision until that has a sample. Having the
+/// activator report for it gives it one, which is the `nudge`.
+pub(super) fn patch(
+    annotations: &Annotations,
+    cluster: &Annotations,
+    by: &str,
+    floor: u32,
+    nudge: bool,
+) -> Option<Value> {
+    let mut wanted = users(annotations);
+    let scaling = Scaling { annotations: &wanted, cluster };
+    let mut mark = Mark { by: by.into(), floor: floor.min(scaling.highest_floor()), own: BTreeMap::new() };
+    if mark.floor > scaling.min() {
+        for key in [MIN_SCALE].into_iter().chain(nudge.then_some(BURST_CAPACITY)) {
+            mark.own.insert(key.into(), wanted.insert(key.into(), mark.ours(key)));
+        }
+        wanted.insert(MARK.into(), json!(mark).to_string());
+    }
+    let changed = [MIN_SCALE, BURST_CAPACITY, MARK].into_iter().filter(|key| wanted.get(*key) != annotations.get(*key));
+    Some(Map::from_iter(changed.map(|key| (key.into(), json!(wanted.get(key))))))
+        .filter(|patch| !patch.is_empty())
+        .map(Value::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn given(pairs: &[(&str, &str)]) -> Annotations {
+        pairs.iter().map(|(key, value)| (format!("autoscaling.knative.dev/{key}"), value.to_string())).collect()
+    }
+
+    fn with_floor(annotations: &Annotations, cluster: &Annotations, floor: u32, nudge: bool) -> Annotations {
+        let mut patched = annotations.clone();
+        for (key, value) in patch(annotations, cluster, "us", floor, nudge).iter().flat_map(Value::as_object).flatten()
+        {
+            patched.remove(key);
+            patched.extend(value.as_str().map(|value| (key.clone(), value.to_owned())));
+        }
+        assert_eq!(patch(&patched, cluster, "us", floor, nudge), None);
+        patched
+    }
+
+    #[test]
+    fn a_floor_stays_within_the_users_bounds_and_is_undone_exactly() {
+        let for_all = Annotations::from([("min-scale".into(), "3".into())]);
+        for (own, cluster, set) in [
+            (given(&[]), given(&[]), Some("3")),
+            (given(&[("min-scale", "1"), ("target-burst-capacity", "50")]), given(&[]), Some("3")),
+            (given(&[("min-scale", "4")]), given(&[]), Some("4")),
+            (given(&[("minScale", "4")]), given(&[]), None),
+            (given(&[]), for_all, None),
+            (given(&[("max-scale", "2")]), given(&[]), Some("2")),
+            (given(&[("max-scale", "0"), ("activation-scale", "2")]), given(&[]), Some("2")),
+        ] {
+            let raised = with_floor(&with_floor(&own, &cluster, 9, true), &cluster, 3, false);
+            assert_eq!(
+                (raised.get(MIN_SCALE).map(String::as_str), raised.get(BURST_CAPACITY)),
+                (set, own.get(BURST_CAPACITY))
+            );
+            assert_eq!(with_floor(&raised, &cluster, 0, false), own);
+        }
+    }
+
+    #[test]
+    fn a_value_that_the_user_sets_meanwhile_is_theirs() {
+        let mut raised = with_floor(&given(&[]), &given(&[]), 3, false);
+        raised.insert(MIN_SCALE.into(), "2".into());
+        assert_eq!(
+            with_floor(&with_floor(&raised, &given(&[]), 5, false), &given(&[]), 0, false),
+            given(&[("min-scale", "2")])
+        );
+    }
+}

@@ -1,0 +1,81 @@
+//! What Prometheus is asked.
+
+use serde::{Deserialize, Serialize};
+
+/// While any target is scraped, a service without a series has had no calls.
+const ANY_SCRAPE: &str = "max(timestamp(up) and up == 1)";
+
+/// Counters with a `service` label, and a `namespace` if the name needs one. Each series belongs to one process.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Queries {
+    /// Calls that have ended.
+    pub calls: String,
+    /// The seconds that those took.
+    pub busy: Option<String>,
+    /// When the counters were last scraped, in seconds since 1970.
+    pub scraped_at: String,
+}
+
+/// Whose metrics they are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Preset {
+    /// The queue-proxy's, which see every call once, in the names of all releases.
+    Knative,
+    /// The gateway's.
+    Openfaas,
+    /// The controller's.
+    IngressNginx,
+}
+
+impl Queries {
+    /// With one's own `calls`, and nothing else.
+    pub fn of(calls: String) -> Self {
+        Self { calls, busy: None, scraped_at: ANY_SCRAPE.into() }
+    }
+}
+
+impl From<Preset> for Queries {
+    fn from(preset: Preset) -> Self {
+        let (calls, busy, scraped_at) = match preset {
+            Preset::Knative => (
+                knative("count", "revision_app_request_count"),
+                knative("sum", "revision_app_request_latencies_sum / 1000"),
+                ANY_SCRAPE,
+            ),
+            Preset::Openfaas => {
+                let [calls, busy] =
+                    ["gateway_function_invocation_total", "gateway_functions_seconds_sum"].map(|counter| {
+                        let named = copy(counter, "service", "function_name");
+                        format!(r#"label_replace({named}, "namespace", "", "namespace", ".*")"#)
+                    });
+                (calls, busy, "max(timestamp(gateway_service_count))")
+            }
+            Preset::IngressNginx => {
+                // Prometheus renames a label that the target has too.
+                let [calls, busy] = ["requests", "request_duration_seconds_sum"].map(|name| {
+                    let counter = format!("nginx_ingress_controller_{name}");
+                    copy(&copy(&counter, "service", "exported_service"), "namespace", "exported_namespace")
+                });
+                (calls, busy, "max(timestamp(nginx_ingress_controller_config_last_reload_successful))")
+            }
+        };
+        Self { calls, busy: Some(busy), scraped_at: scraped_at.into() }
+    }
+}
+
+/// From 1.19 on, only `target_info` says whose a series is. Its pod's name tells two pods at one address apart.
+fn knative(part: &str, until_1_18: &str) -> String {
+    const OWNER: &str = "kn_service_name, k8s_namespace_name, k8s_pod_name";
+    let counter = format!(r#"{{__name__=~"kn_(serving_invocation|queueproxy_app)_duration_seconds_{part}"}}"#);
+    let owners = format!(
+        r#"topk by (job, instance) (1, group by (job, instance, {OWNER}) (target_info{{kn_service_name!=""}}))"#
+    );
+    let joined = format!("{counter} * on (job, instance) group_left ({OWNER}) {owners}");
+    let newer = copy(&copy(&joined, "service", "kn_service_name"), "namespace", "k8s_namespace_name");
+    format!("{newer} or {}", copy(&copy(until_1_18, "service", "service_name"), "namespace", "namespace_name"))
+}
+
+fn copy(series: &str, to: &str, from: &str) -> String {
+    format!(r#"label_replace({series}, "{to}", "$1", "{from}", "(.+)")"#)
+}

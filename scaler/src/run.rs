@@ -1,0 +1,101 @@
+//! The live scaler whole: its listeners, its election, and all that a leader does.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Error, Result};
+use axum::Router;
+use axum::routing::get;
+use futures_util::future::OptionFuture;
+use preheat_cluster::{Cluster, Election};
+use preheat_core::Slots;
+use preheat_storage::{Database, Store};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use crate::board::Board;
+use crate::platforms::{keda, knative, openfaas};
+use crate::service::Service;
+use crate::{Models, Planner, ScalerJob, prometheus, report, wall_clock};
+
+/// Plans until `stop` completes, then saves a checkpoint. It waits out whatever is away.
+pub async fn serve(job: ScalerJob, models: Box<dyn Models>, stop: impl Future<Output = ()>) -> Result<()> {
+    let store = Store::new(Database::parse(&job.database, Path::new("/")).map_err(Error::msg)?)?;
+    let (slots, lag) = (Slots { length: job.slot }, job.prometheus.as_ref().map(|prometheus| prometheus.lag));
+    let board = Arc::new(Board::new(slots, job.floors.clone(), lag, wall_clock()));
+    let cluster = OptionFuture::from(job.cluster().map(Cluster::new)).await.transpose()?;
+    let mut election = cluster.clone().zip(job.lease.as_ref()).map(|(cluster, lease)| Election::new(cluster, lease));
+
+    let (mut listeners, measured) = (JoinSet::new(), board.clone());
+    let own =
+        Router::new().route("/healthz", get("ok\n")).route("/metrics", get(async move || report::metrics(&measured)));
+    listen(&mut listeners, job.listen, "/metrics", own).await?;
+    listen(&mut listeners, job.floors.keda, "KEDA", keda::routes(board.clone())).await?;
+
+    let mut service =
+        Service::new(store.clone(), slots, Planner::new(slots, job.prices, models), board.clone(), job.floors.is_on);
+    let mut openfaas = job.floors.openfaas.clone().map(openfaas::Provider::new);
+    let campaign = async {
+        loop {
+            OptionFuture::from(election.as_mut().map(Election::win)).await;
+            board.set_leading(true, wall_clock());
+            let knative = cluster.as_ref().zip(job.floors.knative.as_ref());
+            let around = async {
+                tokio::join!(
+                    report::keep_stored(&board, &store),
+                    OptionFuture::from(job.prometheus.as_ref().map(|source| prometheus::collect(
+                        source,
+                        &store,
+                        slots,
+                        &job.recording,
+                        &board
+                    ))),
+                    OptionFuture::from(knative.map(|(cluster, options)| knative::steer(
+                        cluster,
+                        options,
+                        job.owner(cluster),
+                        &board
+                    ))),
+                    OptionFuture::from(openfaas.as_mut().map(|provider| provider.steer(&board, slots))),
+                )
+            };
+            tokio::select! {
+                error = service.run() => return error,
+                _ = around => {}
+                Some(()) = OptionFuture::from(election.as_mut().map(Election::keep)) => {}
+            }
+            tracing::warn!("the Lease could not be kept, so this scaler stands by");
+            board.set_leading(false, wall_clock());
+        }
+    };
+    tokio::select! {
+        error = campaign => return Err(error),
+        () = stop => {}
+    }
+    if board.state().is_leading {
+        tokio::join!(service.finish(), OptionFuture::from(openfaas.as_mut().map(openfaas::Provider::restore)));
+    }
+    OptionFuture::from(election.map(Election::resign)).await;
+    Ok(())
+}
+
+async fn listen(
+    tasks: &mut JoinSet<std::io::Result<()>>,
+    address: Option<SocketAddr>,
+    purpose: &str,
+    routes: Router,
+) -> Result<()> {
+    let Some(address) = address else { return Ok(()) };
+    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    tracing::info!("serving {purpose} on {}", listener.local_addr()?);
+    tasks.spawn(axum::serve(listener, routes).into_future());
+    Ok(())
+}
+
+/// Takes away the floors that a scaler with this job has set on Knative. Returns whose they were.
+pub async fn release(job: &ScalerJob) -> Result<Vec<String>> {
+    let Some((access, options)) = job.cluster().zip(job.floors.knative.as_ref()) else { return Ok(Vec::new()) };
+    let cluster = Cluster::new(access).await?;
+    knative::release(&cluster, options, &job.owner(&cluster)).await
+}

@@ -1,0 +1,26 @@
+//! `preheat release`: leaves every service as it would be without Preheat.
+
+use std::io::{Write, stdout};
+
+use anyhow::{Context, Result};
+use preheat_cluster::Cluster;
+
+use crate::config::Config;
+
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn run(config: Config) -> Result<()> {
+    let mut lines = Vec::new();
+    if let Some(options) = config.cluster.as_ref().filter(|_| !config.is_sidecar()) {
+        let woken = preheat_backends::wake_all(&Cluster::new(&options.access).await?).await;
+        lines.extend(
+            woken.context("cannot wake the Deployments")?.iter().map(|key| format!("{key} has one replica again")),
+        );
+    }
+    let restored = preheat_scaler::release(&config.scaler_job(false)).await?;
+    lines.extend(restored.iter().map(|revision| format!("{revision} has its own min-scale again")));
+    Ok(writeln!(
+        stdout(),
+        "{}",
+        if lines.is_empty() { "Nothing was left to release.".into() } else { lines.join("\n") }
+    )?)
+}
