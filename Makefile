@@ -8,11 +8,12 @@ PERIOD ?= 12
 TABLES ?= targets
 
 WITH_LIBTORCH = LIBTORCH=$${LIBTORCH:-$$(scripts/libtorch.sh $(DEVICE))} && export LIBTORCH &&
+VERSION = $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 CARGO_FLAGS = --release --workspace --locked
 RELEASE_FOLDER = $$(cargo metadata --format-version 1 --no-deps | \
 	python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])')/release
 
-.PHONY: bench bench-proxy bench-speed build demo lint results soak test test-all test-gpu test-traces weights
+.PHONY: bench bench-cluster bench-proxy bench-speed build demo images lint results soak test test-all test-cluster test-gpu test-traces weights
 
 build:
 	@$(WITH_LIBTORCH) cargo build $(CARGO_FLAGS)
@@ -20,12 +21,23 @@ build:
 demo: build
 	@python3 examples/demo.py "$(RELEASE_FOLDER)/preheat" --period $(PERIOD)
 
+# DEVICE=cuda makes the scaler's for a GPU. IMAGE_FLAGS can name other bases: --build-arg BASE=… or RUST=…
+images:
+	docker build $(IMAGE_FLAGS) --file deploy/images/programs.Dockerfile --build-arg DEVICE=$(DEVICE:auto=cpu) --tag preheat-programs .
+	docker build $(IMAGE_FLAGS) --file deploy/images/gateway.Dockerfile --tag preheat-gateway:$(VERSION) deploy/images
+	docker build $(IMAGE_FLAGS) --file deploy/images/scaler.Dockerfile --tag preheat-scaler:$(VERSION)$(if $(filter cuda,$(DEVICE)),-cuda) deploy/images
+
 test:
 	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS)
 
 # Adds the tests that need other programs: Postgres, Prometheus, Chromium, and Docker with busybox and a registry.
 test-all: test
-	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored --skip real_traces --skip on_a_gpu
+	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored --skip real_traces --skip on_a_gpu --skip cluster::
+
+# Needs root, Docker, Postgres, Prometheus, nftables, the CNI plugins and micromamba. The tests mostly wait.
+test-cluster:
+	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) --test programs --no-run
+	@$(WITH_LIBTORCH) scripts/cluster.sh cargo test $(CARGO_FLAGS) --test programs -- --ignored --test-threads 12 cluster::
 
 soak:
 	@$(WITH_LIBTORCH) PREHEAT_SOAK_SECONDS=600 cargo test $(CARGO_FLAGS) --test programs -- --ignored --nocapture soak
@@ -40,6 +52,9 @@ test-gpu: build
 
 bench:
 	@$(WITH_LIBTORCH) cargo bench --workspace --locked --bench live
+
+bench-cluster: build
+	scripts/cluster.sh --no-node python3 scripts/cluster_bench.py "$(RELEASE_FOLDER)/preheat"
 
 # Needs two quiet cores, and Debian's nginx and haproxy.
 bench-proxy:

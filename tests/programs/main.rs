@@ -1,6 +1,7 @@
 //! The programs as users run them, with real processes and real databases.
 #![allow(clippy::unwrap_used)]
 
+mod cluster;
 mod database;
 mod docker;
 mod docker_engine;

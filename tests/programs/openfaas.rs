@@ -13,7 +13,7 @@ use crate::running::*;
 
 const PASSWORD: &str = "preheat.state/admin-password";
 
-struct Admin<'a> {
+pub(crate) struct Admin<'a> {
     gateway: &'a Running,
     authorization: String,
 }
@@ -26,16 +26,20 @@ impl<'a> Admin<'a> {
         }
     }
 
+    pub(crate) fn of(site: &Site, gateway: &'a Running) -> Self {
+        Self::new(gateway, &site.read(PASSWORD))
+    }
+
     fn send(&self, method: &str, path: &str, body: Value) -> (u16, String) {
         let body = if body.is_null() { String::new() } else { body.to_string() };
         self.gateway.send(method, &format!("/system/{path}"), &[("authorization", &self.authorization)], &body).unwrap()
     }
 
-    fn status(&self, method: &str, path: &str, body: Value) -> u16 {
+    pub(crate) fn status(&self, method: &str, path: &str, body: Value) -> u16 {
         self.send(method, path, body).0
     }
 
-    fn get(&self, path: &str) -> Value {
+    pub(crate) fn get(&self, path: &str) -> Value {
         let (status, body) = self.send("GET", path, Value::Null);
         assert_eq!(status, 200, "{body}");
         serde_json::from_str(&body).unwrap()

@@ -1,0 +1,63 @@
+{{/* A table of strings and lists, which JSON writes as TOML does. Empty values are left out. */}}
+{{- define "preheat.keys" -}}
+{{- range $key, $value := . }}
+{{- if kindIs "map" $value }}
+{{- range $inner, $text := $value }}
+{{ $key }}.{{ toJson $inner }} = {{ $text | toString | toJson }}
+{{- end }}
+{{- else if $value }}
+{{ $key }} = {{ toJson $value }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "preheat.config" -}}
+{{- $isGateway := eq .Values.arrangement "gateway" -}}
+{{- if not (or $isGateway (eq .Values.arrangement "sidecar")) }}{{ fail "arrangement is gateway or sidecar" }}{{ end -}}
+{{- if $isGateway -}}
+listen = "0.0.0.0:8080"
+state_folder = "/etc/preheat-state"
+database = {{ required "gateways need a Postgres database: set database.url" .Values.database.url | toJson }}
+{{- else -}}
+{{- if not (or .Values.knative.enabled .Values.keda.enabled .Values.openfaas) }}{{ fail "a sidecar needs knative.enabled, keda.enabled or openfaas.url" }}{{ end -}}
+database = {{ .Values.database.url | default "sqlite:///var/lib/preheat/preheat.db" | toJson }}
+{{- end }}
+{{ .Values.config }}
+[scaler]
+listen = "0.0.0.0:9091"
+slot = {{ toJson .Values.scaler.slot }}
+mode = {{ ternary "on" "off" .Values.prewarm | toJson }}
+device = {{ ternary "cuda" "cpu" .Values.scaler.gpu.enabled | toJson }}
+
+[kubernetes]
+namespaces = {{ include "preheat.namespaces" . }}
+lease = "{{ include "preheat.name" . }}-scaler"
+{{- if $isGateway }}
+gateways = "{{ include "preheat.name" . }}-gateway"
+{{- include "preheat.keys" (dict "deploy_to" .Values.gateway.deployTo "domains" .Values.gateway.domains) }}
+{{- else }}
+
+[prometheus]
+{{- $_ := required "a sidecar needs prometheus.url" .Values.prometheus.url }}
+{{- include "preheat.keys" .Values.prometheus }}
+{{- end }}
+
+[floors]
+{{- include "preheat.keys" .Values.floors }}
+{{- if .Values.knative.enabled }}
+
+[knative]
+{{- if not (kindIs "string" .Values.knative.version) }}{{ fail "quote knative.version, or 1.30 is read as 1.3" }}{{ end }}
+{{- include "preheat.keys" (dict "namespace" .Values.knative.namespace "version" .Values.knative.version) }}
+{{- end }}
+{{- if .Values.keda.enabled }}
+
+[keda]
+listen = "0.0.0.0:9092"
+{{- end }}
+{{- with .Values.openfaas }}
+
+[openfaas]
+{{- include "preheat.keys" . }}
+{{- end }}
+{{ end }}

@@ -1,0 +1,54 @@
+{{- /* A rule is "GROUP RESOURCES VERBS [NAME]". */}}
+{{- $watched := include "preheat.namespaces" . | fromJsonArray }}
+{{- $home := list .Release.Namespace }}
+{{- $lease := printf "%s-scaler" (include "preheat.name" .) }}
+
+{{- if eq .Values.arrangement "gateway" }}
+{{- include "preheat.grant" (dict "root" . "account" "gateway" "purpose" "functions" "namespaces" $watched "rules" (list
+  "apps deployments get,list,watch"
+  "apps deployments/scale patch"
+  "discovery.k8s.io endpointslices list,watch"
+  "core pods list,patch"
+  "core pods/log get"
+  "events.k8s.io events create"
+)) }}
+{{- include "preheat.grant" (dict "root" . "account" "gateway" "purpose" "peers" "namespaces" $home "rules" (list
+  "discovery.k8s.io endpointslices list,watch"
+)) }}
+{{- with .Values.gateway.deployTo }}
+{{- if eq . $.Release.Namespace }}{{ fail "gateway.deployTo must be another namespace than the release's, whose Secrets it would open" }}{{ end }}
+{{- if not (or (has . $watched) (has "*" $watched)) }}{{ fail "gateway.deployTo must be one of namespaces" }}{{ end }}
+{{- include "preheat.grant" (dict "root" $ "account" "gateway" "purpose" "deploying" "namespaces" (list .) "rules" (list
+  "apps deployments create,update,delete"
+  "core services create"
+  "core secrets get,list,create,update,delete"
+)) }}
+{{- end }}
+{{- include "preheat.grant" (dict "root" . "account" "release" "purpose" "functions" "namespaces" $watched "rules" (list
+  "apps deployments list"
+  "apps deployments/scale patch"
+)) }}
+{{- end }}
+
+{{- include "preheat.grant" (dict "root" . "account" "scaler" "purpose" "election" "namespaces" $home "rules" (list
+  "coordination.k8s.io leases create"
+  (printf "coordination.k8s.io leases get,update,patch %s" $lease)
+)) }}
+
+{{- if .Values.knative.enabled }}
+{{- include "preheat.grant" (dict "root" . "account" "scaler" "purpose" "floors" "namespaces" $watched "rules" (list
+  "serving.knative.dev services list,watch"
+  "serving.knative.dev revisions list,watch,patch"
+  "autoscaling.internal.knative.dev podautoscalers list,watch,patch"
+  "events.k8s.io events create"
+)) }}
+{{- include "preheat.grant" (dict "root" . "account" "release" "purpose" "floors" "namespaces" $watched "rules" (list
+  "serving.knative.dev revisions list,patch"
+  "autoscaling.internal.knative.dev podautoscalers list,patch"
+)) }}
+{{- range list "scaler" "release" }}
+{{- include "preheat.grant" (dict "root" $ "account" . "purpose" "knative" "namespaces" (list $.Values.knative.namespace) "rules" (list
+  "core configmaps get config-autoscaler"
+)) }}
+{{- end }}
+{{- end }}

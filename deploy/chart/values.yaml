@@ -1,0 +1,71 @@
+# gateway: our gateways front annotated Deployments. sidecar: the scaler alone sets another platform's floors.
+arrangement: gateway
+# false follows no plan, and takes every floor away.
+prewarm: true
+# Where functions or Knative services are looked for. By default the release's own; ["*"] is all.
+namespaces: []
+
+images:
+  gateway: preheat-gateway:0.1.0
+  scaler: preheat-scaler:0.1.0
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+database:
+  # postgres://USER@HOST/NAME. Gateways need one. Without it a sidecar reads its history again at each start.
+  url: ""
+  # A Secret with the key `password`.
+  passwordSecret: ""
+
+gateway:
+  replicas: 2
+  # One of `namespaces`, in which the OpenFaaS API may make Deployments and Secrets. Not the release's own.
+  deployTo: ""
+  # The domains in which a Deployment's com.preheat.hosts may lie. Leave the gateway's own names out.
+  domains: []
+  # A Secret with `admin-password` and `peer-key`. By default one is generated, and kept through upgrades.
+  stateSecret: ""
+  service: { type: ClusterIP, port: 80, annotations: {} }
+  # At least twice the longest drain_timeout, and 30 s more.
+  graceSeconds: 90
+  resources:
+    requests: { cpu: 100m, memory: 128Mi }
+  nodeSelector: {}
+  tolerations: []
+
+scaler:
+  # One leads, and the others stand by. A sidecar has one.
+  replicas: 1
+  slot: 1m
+  # It needs an image built with DEVICE=cuda.
+  gpu: { enabled: false, resource: nvidia.com/gpu }
+  resources:
+    requests: { cpu: 100m, memory: 384Mi }
+  nodeSelector: {}
+  tolerations: []
+
+# A sidecar's source of demand: the keys of the config's [prometheus].
+prometheus:
+  url: ""
+  queries: knative
+  lag: 30s
+# Secrets to mount in /etc/preheat-secrets/NAME, for a token_file, a password_file or a ca_file.
+secrets: []
+
+floors:
+  # Every service in these is acted on. Elsewhere only those labelled com.preheat.enabled=true are.
+  namespaces: []
+knative: { enabled: false, namespace: knative-serving, version: "" }
+keda: { enabled: false }
+# The keys of the config's [openfaas].
+openfaas: {}
+
+# More of the config file, such as [defaults] or [functions.NAME].
+config: ""
+
+monitoring:
+  # The first two need the Prometheus Operator. The dashboard is a ConfigMap for Grafana's sidecar.
+  podMonitor: false
+  rules: false
+  dashboard: false
+  labels: {}

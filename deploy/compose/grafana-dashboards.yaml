@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - { name: preheat, options: { path: /etc/grafana/dashboards } }

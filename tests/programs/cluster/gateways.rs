@@ -1,0 +1,97 @@
+//! Three gateways as one.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::helm::*;
+use super::kubectl::*;
+use crate::running::*;
+
+const READY: &str = r#"preheat_instances{function="one",state="ready"}"#;
+
+/// The owner of `one` first.
+fn settled(release: &Release<'_>) -> Vec<(String, String)> {
+    let of = |pod: &(String, String), series| metric(&format!("{}:8080", pod.1), series);
+    let mut pods = Vec::new();
+    eventually("three gateways that agree", || {
+        pods = release.pods("gateway");
+        let owners = pods.iter().filter(|pod| of(pod, READY).is_some()).count();
+        (pods.len(), owners) == (3, 1) && pods.iter().all(|pod| of(pod, "preheat_gateways") == Some(3.0))
+    });
+    pods.sort_by_key(|pod| of(pod, READY).is_none());
+    pods
+}
+
+fn through_each(pods: &[(String, String)]) -> Vec<String> {
+    pods.iter().map(|pod| working(&format!("http://{}:8080", pod.1), "one", 0.3)).collect()
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn three_gateways_hold_a_limit_of_one_while_they_stop_restart_lose_storage_and_are_killed() {
+    let namespace = Namespace::new("gateways");
+    namespace.function("one", "concurrency=1 max=2 idle=10m", |_| {});
+    let release = Release::install(&namespace, json!({ "gateway": { "replicas": 3 }, "scaler": { "replicas": 2 } }));
+    let (service, pods) = (vec![working(&release.url(), "one", 0.3); 4], settled(&release));
+    let pause = |seconds| sleep(Duration::from_secs(seconds));
+
+    let replies = under_load(&[through_each(&pods), through_each(&pods)].concat(), || {
+        eventually("two pods", || namespace.replicas("one") == (2, 2));
+        pause(3);
+    });
+    assert_all_served(&replies, "one");
+    let forged = ["--silent", "--noproxy", "*", "--header", "x-preheat-peer: 1,one,1,,1,00", &through_each(&pods)[0]];
+    assert!(run("curl", &forged, "").contains("only for gateways"));
+
+    let replies = under_load(&service, || {
+        namespace.kubectl(&format!("delete pod {}", pods[0].0));
+        settled(&release);
+        namespace.kubectl("rollout restart deployment preheat-gateway preheat-scaler");
+        namespace.kubectl("rollout status deployment preheat-gateway --timeout 3m");
+        let gateways = || namespace.items("v1/pods?labelSelector=app.kubernetes.io/component=gateway").len();
+        eventually("the old ones gone", || gateways() == 3);
+    });
+    assert_all_served(&replies, "one");
+
+    // Case 22. The others' reports must not pass for a slot without calls.
+    let (pods, scalers) = (settled(&release), release.pods("scaler"));
+    let has_demand =
+        || scalers.iter().any(|pod| metric(&format!("{}:9091", pod.1), "preheat_scaler_demand_up") == Some(1.0));
+    let port = release.postgres.as_ref().unwrap().port;
+    let cut = format!(
+        "table ip cut {{ chain in {{ type filter hook input priority 0; ip saddr {} tcp dport {port} drop; }}; }}",
+        pods[0].1
+    );
+    let replies = under_load(&[through_each(&pods), through_each(&pods)].concat(), || {
+        eventually("demand", || has_demand() && namespace.replicas("one") == (2, 2));
+        run("nft", &[&cut], "");
+        eventually("the scaler to miss it", || {
+            assert_eq!(namespace.replicas("one"), (2, 2));
+            !has_demand()
+        });
+    });
+    assert_all_served(&replies, "one");
+    pause(4);
+    assert_eq!(namespace.replicas("one"), (2, 2));
+    run("nft", &["delete table ip cut"], "");
+    eventually("demand again", has_demand);
+
+    // The calls that the owner had may fail, or be running still when their pods get others.
+    let container =
+        namespace.get(&format!("v1/pods/{}", pods[0].0))["status"]["containerStatuses"][0]["containerID"].clone();
+    let kill =
+        r#"ctr --address "$PREHEAT_CLUSTER/containerd.sock" --namespace k8s.io tasks kill --signal KILL "${0#*//}""#;
+    let replies = under_load(&through_each(&pods[1..]), || {
+        pause(1);
+        run("sh", &["-c", kill, container.as_str().unwrap()], "");
+        pause(1);
+        settled(&release);
+        pause(2);
+    });
+    for replies in replies {
+        let failed = Vec::from_iter(replies.iter().filter(|reply| !is_served(reply, "one")));
+        assert!(failed.len() <= 1 && is_served(replies.last().unwrap(), "one") && replies.len() > 5, "{failed:#?}");
+    }
+}

@@ -1,0 +1,92 @@
+//! Our images, built from a local base, and releases of the chart.
+
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+
+use super::kubectl::*;
+use crate::postgres_server::PostgresServer;
+use crate::running::*;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// The base is busybox with this machine's C and C++ libraries.
+const BUILD_IMAGES: &str = r#"set -euo pipefail; cd "$(mktemp -d -p "$PREHEAT_CLUSTER")"; root=$0 release=$1
+    trap 'docker rmi --force preheat-test-{base,programs,gateway,scaler}:1 >/dev/null' EXIT
+    mkdir -p base/bin empty; cp /bin/busybox base/bin/; for program in sh mkdir chown; do ln -s busybox base/bin/$program; done
+    ldd "$release/preheat-ml" | grep -v "$LIBTORCH" | grep -o '/[^ ]*' | xargs cp --dereference --parents --target-directory base
+    tar -c -C base . | docker import --change 'ENV PATH=/usr/local/bin:/bin' - preheat-test-base:1
+    "$root/scripts/stage.sh" "$release" "$LIBTORCH" staged
+    tar -c -C staged . | docker import - preheat-test-programs:1
+    for image in gateway scaler; do
+        docker build --quiet --tag preheat-test-$image:1 --file "$root/deploy/images/$image.Dockerfile" \
+            --build-arg BASE=preheat-test-base:1 --build-arg PROGRAMS=preheat-test-programs:1 empty
+    done
+    docker save preheat-test-{gateway,scaler}:1 | ctr --address "$PREHEAT_CLUSTER/containerd.sock" --namespace k8s.io images import -"#;
+
+static IMAGES: LazyLock<Value> = LazyLock::new(|| {
+    run("bash", &["-c", BUILD_IMAGES, ROOT, PREHEAT.trim_end_matches("/preheat")], "");
+    json!({ "gateway": "preheat-test-gateway:1", "scaler": "preheat-test-scaler:1" })
+});
+
+/// It is called `preheat`, and has slots of a second.
+pub(super) struct Release<'a> {
+    namespace: &'a Namespace,
+    pub(super) postgres: Option<PostgresServer>,
+}
+
+impl<'a> Release<'a> {
+    pub(super) fn install(namespace: &'a Namespace, mut values: Value) -> Self {
+        let postgres = (values["arrangement"] != "sidecar").then(|| PostgresServer::start_on(HOST));
+        values["database"]["url"] = postgres.as_ref().map(PostgresServer::url).unwrap_or_default().into();
+        (values["images"], values["scaler"]["slot"]) = (IMAGES.clone(), "1s".into());
+        // The node has few cores to promise.
+        for part in ["gateway", "scaler"] {
+            values[part]["resources"] = json!({ "requests": { "cpu": "1m" } });
+        }
+        let release = Self { namespace, postgres };
+        release
+            .helm(&format!("install preheat {ROOT}/deploy/chart --wait --timeout 3m --values -"), &values.to_string());
+        release
+    }
+
+    pub(super) fn uninstall(&self) {
+        self.helm("uninstall preheat --timeout 2m", "");
+    }
+
+    fn helm(&self, arguments: &str, input: &str) {
+        run("helm", &Vec::from_iter(arguments.split(' ').chain(["--namespace", self.namespace.0])), input);
+    }
+
+    /// That of the gateways' Service.
+    pub(super) fn url(&self) -> String {
+        let url = format!(
+            "http://{}",
+            self.namespace.get("v1/services/preheat-gateway")["spec"]["clusterIP"].as_str().unwrap()
+        );
+        eventually("the Service", || call(&format!("{url}/readyz")).is_ok_and(|reply| reply.status == 200));
+        url
+    }
+
+    /// The name and address of each that is not on its way out.
+    pub(super) fn pods(&self, component: &str) -> Vec<(String, String)> {
+        let pods = self.namespace.items(&format!("v1/pods?labelSelector=app.kubernetes.io/component={component}"));
+        let staying = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        staying
+            .filter_map(|pod| Some((pod["metadata"]["name"].as_str()?.into(), pod["status"]["podIP"].as_str()?.into())))
+            .collect()
+    }
+
+    pub(super) fn status(&self) -> String {
+        self.namespace.kubectl("exec deploy/preheat-scaler -- preheat status --config /etc/preheat/preheat.toml")
+    }
+}
+
+/// Nothing if it does not have the series, or does not answer.
+pub(super) fn metric(address: &str, series: &str) -> Option<f64> {
+    call(&format!("http://{address}/metrics"))
+        .ok()?
+        .body
+        .lines()
+        .find_map(|line| line.strip_prefix(series)?.trim().parse().ok())
+}

@@ -1,0 +1,175 @@
+//! A namespace of the test's own, with functions in it.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::scope;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use ureq::Agent;
+
+use crate::docker_engine::*;
+use crate::running::*;
+
+/// The machine that the tests run on, as pods see it.
+pub(super) const HOST: &str = "192.0.2.1";
+
+/// It runs the query of `/cgi-bin/run` as a command, and ends at once on SIGTERM, whatever is running.
+pub(super) static FUNCTION_IMAGE: LazyLock<String> = LazyLock::new(|| {
+    let image = TestImage::build("");
+    let tagged = format!("{}:1", image.name);
+    docker(&format!("tag {} {tagged}", image.name));
+    load(&tagged);
+    tagged
+});
+
+pub(super) fn run(program: &str, arguments: &[&str], input: &str) -> String {
+    let mut command = Command::new(program);
+    let child = command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child = child.unwrap_or_else(|error| panic!("cannot run {program}; use `make test-cluster`: {error}"));
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success(), "{program} {arguments:?}: {}{}", text(&output.stdout), text(&output.stderr));
+    text(&output.stdout).trim().to_owned()
+}
+
+/// From Docker to the node.
+pub(super) fn load(images: &str) {
+    let import = r#"ctr --address "$PREHEAT_CLUSTER/containerd.sock" --namespace k8s.io images import -"#;
+    run("bash", &["-c", &format!("set -o pipefail; docker save {images} | {import}")], "");
+}
+
+/// Asking the API server directly takes far less of a core than starting kubectl.
+pub(super) fn api(path: &str) -> Value {
+    static PROXY: LazyLock<String> = LazyLock::new(|| {
+        run("sh", &["-c", "kubectl proxy --port 8001 >/dev/null 2>&1 &"], "");
+        eventually("kubectl proxy", || std::net::TcpStream::connect("127.0.0.1:8001").is_ok());
+        "http://127.0.0.1:8001".into()
+    });
+    call(&format!("{}{path}", *PROXY)).unwrap().body.parse().unwrap()
+}
+
+pub(super) struct Namespace(pub(super) &'static str);
+
+impl Namespace {
+    pub(super) fn new(name: &'static str) -> Self {
+        run("kubectl", &["create", "namespace", name], "");
+        Self(name)
+    }
+
+    pub(super) fn kubectl(&self, arguments: &str) -> String {
+        run("kubectl", &Vec::from_iter(["--namespace", self.0].into_iter().chain(arguments.split(' '))), "")
+    }
+
+    pub(super) fn apply(&self, objects: Value) {
+        let list = json!({ "apiVersion": "v1", "kind": "List", "items": objects });
+        run("kubectl", &["--namespace", self.0, "apply", "--validate=false", "--filename", "-"], &list.to_string());
+    }
+
+    /// A Deployment with no pod and its Service. `settings` are our annotations, as `key=value`.
+    pub(super) fn function(&self, name: &str, settings: &str, change: impl FnOnce(&mut Value)) {
+        let ours = settings.split_whitespace().chain(["function=true"]).map(|pair| pair.split_once('=').unwrap());
+        let annotations = Value::from_iter(ours.map(|(key, value)| (format!("com.preheat.{key}"), value)));
+        let (labels, probe) = (json!({ "app": name }), json!({ "tcpSocket": { "port": 8080 }, "periodSeconds": 1 }));
+        let mut container = json!({ "name": "web", "image": *FUNCTION_IMAGE, "readinessProbe": probe });
+        change(&mut container);
+        let template = json!({ "metadata": { "labels": labels }, "spec": { "containers": [container] } });
+        self.apply(json!([
+            { "apiVersion": "v1", "kind": "Service", "metadata": { "name": name },
+              "spec": { "selector": labels, "ports": [{ "port": 80, "targetPort": 8080 }] } },
+            { "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": name, "annotations": annotations },
+              "spec": { "replicas": 0, "selector": { "matchLabels": labels }, "template": template } },
+        ]));
+    }
+
+    /// `resource` is such as `apps/v1/deployments/NAME` or `v1/pods?QUERY`.
+    pub(super) fn get(&self, resource: &str) -> Value {
+        let (version, rest) = resource
+            .split_at(resource.find("v1").unwrap() + resource[resource.find("v1").unwrap()..].find('/').unwrap());
+        api(&format!("/{}/{version}/namespaces/{}{rest}", if version == "v1" { "api" } else { "apis" }, self.0))
+    }
+
+    pub(super) fn items(&self, resource: &str) -> Vec<Value> {
+        self.get(resource)["items"].as_array().unwrap().clone()
+    }
+
+    /// Those that are asked for, and those that are ready.
+    pub(super) fn replicas(&self, name: &str) -> (u64, u64) {
+        let deployment = self.get(&format!("apps/v1/deployments/{name}"));
+        (deployment["spec"]["replicas"].as_u64().unwrap(), deployment["status"]["readyReplicas"].as_u64().unwrap_or(0))
+    }
+
+    /// The messages of the Events with this reason.
+    pub(super) fn events(&self, name: &str, reason: &str) -> Vec<String> {
+        let events = self.items(&format!("v1/events?fieldSelector=involvedObject.name={name},reason={reason}"));
+        events.iter().map(|event| event["message"].as_str().unwrap().to_owned()).collect()
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        let describe = "kubectl -n $0 get pods; kubectl -n $0 get events --sort-by .metadata.resourceVersion | tail -n 40; \
+            kubectl -n $0 logs --prefix --tail 60 -l app.kubernetes.io/name=preheat";
+        if std::thread::panicking() {
+            eprintln!("{}", text(&Command::new("sh").args(["-c", describe, self.0]).output().unwrap().stdout));
+        }
+        let _ = Command::new("kubectl")
+            .args(["--namespace", self.0, "delete", "deployments", "--all", "--wait=false"])
+            .output();
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Reply {
+    pub(super) status: u16,
+    pub(super) start_wait: Option<u64>,
+    pub(super) body: String,
+}
+
+pub(super) fn call(url: &str) -> Result<Reply, ureq::Error> {
+    let config =
+        Agent::config_builder().http_status_as_error(false).proxy(None).timeout_global(Some(Duration::from_secs(90)));
+    let mut response = Agent::from(config.build()).get(url).call()?;
+    let start_wait =
+        response.headers().get("x-preheat-start-wait-ms").map(|millis| millis.to_str().unwrap().parse().unwrap());
+    Ok(Reply { status: response.status().as_u16(), start_wait, body: response.body_mut().read_to_string()? })
+}
+
+/// The URL of a call that takes so long. Its reply is the pod's name, unless another call was running there.
+pub(super) fn working(gateway: &str, function: &str, seconds: f64) -> String {
+    let command = format!("mkdir /tmp/busy && sleep {seconds} && rmdir /tmp/busy && hostname");
+    format!("{gateway}/function/{function}/cgi-bin/run?{}", command.replace(' ', "%20").replace('&', "%26"))
+}
+
+/// Whether a [`working`] call ran to its end, alone.
+pub(super) fn is_served(reply: &Result<Reply, ureq::Error>, function: &str) -> bool {
+    reply.as_ref().is_ok_and(|reply| reply.status == 200 && reply.body.starts_with(&format!("{function}-")))
+}
+
+/// Has one caller for each URL call again and again while `meanwhile` runs. Returns each one's replies.
+pub(super) fn under_load(urls: &[String], meanwhile: impl FnOnce()) -> Vec<Vec<Result<Reply, ureq::Error>>> {
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, SeqCst);
+        }
+    }
+    let is_over = &AtomicBool::new(false);
+    let once = |url: &String| call(url).inspect_err(|_| std::thread::sleep(Duration::from_millis(200)));
+    scope(|scope| {
+        let calling = |url| {
+            scope.spawn(move || Vec::from_iter(std::iter::from_fn(|| (!is_over.load(SeqCst)).then(|| once(url)))))
+        };
+        let (callers, stop) = (Vec::from_iter(urls.iter().map(calling)), Stop(is_over));
+        meanwhile();
+        drop(stop);
+        callers.into_iter().map(|caller| caller.join().unwrap()).collect()
+    })
+}
+
+pub(super) fn assert_all_served(replies: &[Vec<Result<Reply, ureq::Error>>], function: &str) {
+    let failed = Vec::from_iter(replies.iter().flatten().filter(|reply| !is_served(reply, function)));
+    assert!(failed.is_empty() && replies.iter().all(|replies| !replies.is_empty()), "{failed:#?}");
+}
