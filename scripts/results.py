@@ -102,6 +102,13 @@ def targets(bench: Bench) -> None:
     table(["Trace", "Policy", *FIGURES.values()], ([t, f"`{p}`", *cells(f)] for (t, p), f in means.items()), 2)
 
 
+def sidecar(bench: Bench) -> None:
+    runs = {(t, p): bench.replay(t, p) for t in ["azure-sparse", "azure-day"] for p in ["kpa+floor", KPA]}
+    table(
+        ["Trace", "Policy", *FIGURES.values()], ([t, f"`{p}`", *cells(first(run))] for (t, p), run in runs.items()), 2
+    )
+
+
 def dqn(bench: Bench) -> None:
     runs = {trace: [bench.replay(trace, policy) for policy in ("forecast", "hprl-cas")] for trace in TARGETS}
     rows = []
@@ -201,7 +208,7 @@ def live(bench: Bench) -> None:
 
 
 TABLES: dict[str, Callable[[Bench], None]] = {
-    make.__name__: make for make in (targets, dqn, rivals, conditions, papers, live)
+    make.__name__: make for make in (targets, sidecar, dqn, rivals, conditions, papers, live)
 }
 
 if __name__ == "__main__":

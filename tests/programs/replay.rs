@@ -128,6 +128,16 @@ fn every_policy_serves_every_call() {
 }
 
 #[test]
+fn a_floor_spares_the_kpa_cold_starts_and_a_scrape_lag_makes_that_dearer() {
+    let site = Site::new(SQLITE, "");
+    let arguments = "--json --score-from 2h --policy kpa --policy kpa+floor:lag=0s --policy kpa+floor";
+    let results = policies(&replay(PREHEAT, &trace_in(&site), arguments));
+    let [late, idle] =
+        ["late_calls", "idle_usd"].map(|figure| [0, 1, 2].map(|at| results[at][figure].as_f64().unwrap()));
+    assert!(late[1] < late[0] / 2.0 && late[2] < late[0] / 2.0 && idle[1] < idle[2], "{late:?} {idle:?}");
+}
+
+#[test]
 #[ignore = "needs the Azure samples: make test-traces TRACES=FOLDER"]
 fn on_real_traces_the_baselines_match_an_independent_simulator_and_are_beaten() {
     let trace = PathBuf::from(std::env::var("PREHEAT_TRACES").unwrap()).join("azure-day");

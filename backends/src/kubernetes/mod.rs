@@ -1,5 +1,6 @@
 //! Runs functions as the pods of Deployments.
 
+mod backend;
 mod endpoints;
 mod failure;
 mod replicas;
@@ -17,8 +18,8 @@ use tokio::sync::Notify;
 
 use self::endpoints::{Endpoints, Slice};
 
+pub(crate) use self::backend::Pods;
 pub use self::endpoints::Pod;
-pub(crate) use self::steward::Pods;
 pub use self::workload::{FUNCTION_ANNOTATION, Target, Workload, wake_all};
 
 /// What a gateway knows of its cluster. Two watches serve all functions.

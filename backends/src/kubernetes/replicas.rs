@@ -94,7 +94,7 @@ fn case_25_a_writer_that_resets_the_count_every_5_s_gets_few_writes_back() {
         let (mut replicas, mut version, mut writes, mut conflicts) = (Replicas::new(1, 0, began), 0, 0, 0);
         for now in (0..600).map(|second| began + Duration::from_secs(second)) {
             version += 2;
-            if (now - began).as_secs() % 5 == 0 {
+            if (now - began).as_secs().is_multiple_of(5) {
                 conflicts += u32::from(replicas.observe(theirs, version, 1, now));
             }
             if replicas.due(1).is_some_and(|due| due <= now) {

@@ -6,17 +6,15 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::{BoxFuture, Fuse, FusedFuture, try_join_all};
 use futures_util::{FutureExt, TryFutureExt};
-use parking_lot::Mutex;
 use preheat_cluster::{Cluster, Error, Events, Key, Kind, Severity, Subject};
-use preheat_core::{Exit, InstanceId, Reason, Span};
+use preheat_core::{Exit, Reason, Span};
 use serde_json::json;
-use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::replicas::Replicas;
 use super::roster::Roster;
-use super::{Kubernetes, Pod, Target, Workload, failure};
-use crate::{Backend, Observer, Resize, Survivor};
+use super::{Pod, Pods, Target, failure};
+use crate::Observer;
 
 /// Pods are looked at only when one is slow to come.
 const INSPECTION_INTERVAL: Duration = Duration::from_secs(3);
@@ -28,119 +26,7 @@ const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 /// A cost is minus the seconds since this, in 2020, so that a later victim goes before one that was passed over.
 const COST_EPOCH: i64 = 1_600_000_000;
 
-/// The backend. It serves one pool, once.
-pub(crate) struct Pods {
-    kubernetes: Arc<Kubernetes>,
-    target: Target,
-    version: u64,
-    orders: Arc<Mutex<Orders>>,
-    wake: Arc<Notify>,
-}
-
-#[derive(Default)]
-struct Orders {
-    /// The Deployment as the pool was told of it.
-    found: (u32, u64),
-    start: Vec<InstanceId>,
-    stop: Vec<InstanceId>,
-    reason: Option<Reason>,
-    is_let_go: bool,
-}
-
-impl Pods {
-    pub(crate) fn new(kubernetes: Arc<Kubernetes>, target: Target, version: u64) -> Self {
-        Self { kubernetes, target, version, orders: Arc::default(), wake: Arc::default() }
-    }
-
-    fn order(&self, change: impl FnOnce(&mut Orders)) {
-        change(&mut self.orders.lock());
-        self.wake.notify_one();
-    }
-
-    fn workload(&self) -> Option<Workload> {
-        self.kubernetes
-            .workloads
-            .items()
-            .get(&self.target.deployment)
-            .filter(|found| found.subject.uid == self.target.uid)
-            .cloned()
-    }
-}
-
-impl Backend for Pods {
-    fn resize(&self, Resize { start, victims, reason }: Resize, _: Arc<dyn Observer>) {
-        self.order(|orders| {
-            orders.start.extend(start);
-            orders.stop.extend(victims);
-            orders.reason = Some(reason);
-        });
-    }
-
-    fn version(&self) -> u64 {
-        self.version
-    }
-
-    fn survivors(&self) -> Vec<Survivor> {
-        let found = self.workload().map_or((0, 0), |workload| (workload.replicas, workload.version));
-        self.orders.lock().found = found;
-        // No pool may have more.
-        vec![
-            Survivor { name: format!("a pod of {}", self.target.deployment), is_current: true };
-            found.0.min(10_000) as usize
-        ]
-    }
-
-    fn adopt(&self, id: InstanceId, _: Survivor, _: Arc<dyn Observer>) {
-        self.order(|orders| orders.start.push(id));
-    }
-
-    fn attach(&self, drain_timeout: Span, observer: Arc<dyn Observer>) {
-        let Self { kubernetes, target, version, orders, wake } = self;
-        let service = Key::new(&target.deployment.namespace, &target.service);
-        kubernetes.listen(target.deployment.clone(), wake);
-        kubernetes.listen(service.clone(), wake);
-        let subject = Subject { kind: Kind::DEPLOYMENT, key: target.deployment.clone(), uid: target.uid.clone() };
-        let ((replicas, found), now) = (orders.lock().found, Instant::now());
-        let steward = Steward {
-            pods: Self {
-                orders: orders.clone(),
-                wake: wake.clone(),
-                ..Self::new(kubernetes.clone(), target.clone(), *version)
-            },
-            service,
-            observer,
-            events: Events::new(kubernetes.cluster.clone(), subject),
-            roster: Roster::default(),
-            replicas: Replicas::new(replicas, found, now),
-            began: now,
-            inspect_at: now,
-            failing_until: now,
-            inherited_until: now
-                + if replicas > 0 && kubernetes.gateways.is_some() {
-                    drain_timeout.min(Span::DAY).into()
-                } else {
-                    Duration::ZERO
-                },
-            writing: Fuse::terminated(),
-            inspecting: Fuse::terminated(),
-        };
-        tokio::spawn(steward.run());
-    }
-
-    fn let_go(&self) {
-        self.order(|orders| orders.is_let_go = true);
-    }
-
-    fn rolls_out_itself(&self) -> bool {
-        true
-    }
-
-    fn outlives_gateway(&self) -> bool {
-        true
-    }
-}
-
-struct Steward {
+pub(super) struct Steward {
     pods: Pods,
     service: Key,
     observer: Arc<dyn Observer>,
@@ -158,7 +44,31 @@ struct Steward {
 }
 
 impl Steward {
-    async fn run(mut self) {
+    pub(super) fn new(pods: Pods, drain_timeout: Span, observer: Arc<dyn Observer>) -> Self {
+        let Pods { kubernetes, target, orders, wake, .. } = &pods;
+        let service = Key::new(&target.deployment.namespace, &target.service);
+        kubernetes.listen(target.deployment.clone(), wake);
+        kubernetes.listen(service.clone(), wake);
+        let subject = Subject { kind: Kind::DEPLOYMENT, key: target.deployment.clone(), uid: target.uid.clone() };
+        let ((replicas, version), now) = (orders.lock().found, Instant::now());
+        let is_inherited = replicas > 0 && kubernetes.gateways.is_some();
+        Self {
+            service,
+            observer,
+            events: Events::new(kubernetes.cluster.clone(), subject),
+            roster: Roster::default(),
+            replicas: Replicas::new(replicas, version, now),
+            began: now,
+            inspect_at: now,
+            failing_until: now,
+            inherited_until: if is_inherited { now + drain_timeout.min(Span::DAY).into() } else { now },
+            writing: Fuse::terminated(),
+            inspecting: Fuse::terminated(),
+            pods,
+        }
+    }
+
+    pub(super) async fn run(mut self) {
         loop {
             let is_let_go = self.take_orders();
             if is_let_go && self.roster.is_empty() {

@@ -7,6 +7,7 @@ mod grpc;
 mod guards;
 mod later;
 mod load;
+mod peers;
 mod proxying;
 mod rig;
 mod streams;

@@ -227,3 +227,36 @@ impl Provider {
         tokio::task::spawn_blocking(send).await?.with_context(|| format!("cannot use OpenFaaS at {shown}"))
     }
 }
+
+/// The Community Edition's gateway takes any count and keeps to five, and its provider refuses.
+#[cfg(test)]
+#[tokio::test]
+async fn a_count_that_an_edition_refuses_is_told_with_the_cause() {
+    use axum::http::StatusCode;
+    use axum::routing::post;
+    let routes = axum::Router::new()
+        .route("/system/scale-function/capped", post(StatusCode::ACCEPTED))
+        .route("/system/scale-function/refused", post((StatusCode::BAD_REQUEST, "too many")));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    let mut provider = Provider::new(OpenFaasOptions { url, login: Login::Anonymous, namespaces: Vec::new() });
+    for (name, cause) in
+        [("capped", "keeps it at 5 when asked for 8"), ("refused", r#"refuses 8 replicas with "too many""#)]
+    {
+        for second in 1..10 {
+            provider
+                .settle(
+                    &Listed { name: name.into(), replicas: 5, ..Listed::default() },
+                    8,
+                    Time::ZERO + Span::SECOND * second,
+                )
+                .await;
+        }
+        let Raised { refusal, unheeded, .. } = &provider.raised[&(name.into(), String::new())];
+        assert!(
+            refusal.as_ref().is_some_and(|text| text.contains(cause) && text.ends_with(EDITIONS)) && *unheeded <= 4,
+            "{refusal:?}"
+        );
+    }
+}

@@ -30,9 +30,10 @@ macro_rules! on_both_databases {
 on_both_databases![
     durable::an_async_call_is_leased_put_back_buried_and_revived,
     durable::deployments_and_secrets_are_replaced_and_removed,
-    durable::a_database_of_the_first_schema_is_brought_up_whole,
+    durable::a_database_of_an_earlier_schema_is_brought_up_whole,
     tables::calls_are_stored_as_given_and_only_once,
     tables::demand_is_replaced_within_a_run_and_summed_over_runs,
+    tables::a_slot_that_gateways_share_is_a_gap_until_all_have_written,
     tables::functions_keep_their_status_until_they_are_removed,
     tables::plans_are_replaced_and_decisions_kept,
     tables::a_model_set_aside_gives_way_to_the_one_before,

@@ -48,6 +48,18 @@ pub(crate) async fn demand_is_replaced_within_a_run_and_summed_over_runs(db: Fix
     assert_eq!(db.store.last_report().await.unwrap(), Some(at(500.0)));
 }
 
+pub(crate) async fn a_slot_that_gateways_share_is_a_gap_until_all_have_written(db: Fixture) {
+    let share = |covered: Span| [Arc::new(SlotDemand { covered, ..slot(1, 5) })];
+    // The second is on its way out, and has no share.
+    for covered in [SLOTS.length / 2, Span::ZERO, SLOTS.length / 2] {
+        assert_eq!(db.store.demand(SLOTS, Time::ZERO, 9).await.unwrap(), []);
+        db.another_run().put_share_of_demand(at(0.0), SLOTS, &share(covered), 2).await.unwrap();
+    }
+    let whole = db.store.demand(SLOTS, Time::ZERO, 9).await.unwrap().remove(0);
+    assert_eq!((whole.covered, whole.functions[0].1.arrivals), (SLOTS.length, 15));
+    assert_eq!(db.store.counted_through(SLOTS).await.unwrap(), Some(SLOTS.start(2)));
+}
+
 pub(crate) async fn functions_keep_their_status_until_they_are_removed(db: Fixture) {
     let settings = Settings { max: 3, response_timeout: Span::FOREVER, late_cost: Some(0.1), ..Settings::default() };
     let status = Pool::<()>::new(Time::ZERO, Settings { min: 2, ..Settings::default() }, SLOTS).status();

@@ -37,14 +37,19 @@ fn keda_is_told_the_floor_when_it_asks_and_is_woken_by_a_push() {
         (format!("nginx_ingress_controller_request_duration_seconds_sum{labels}"), |calls| calls),
         (r#"nginx_ingress_controller_config_last_reload_successful{a="b"}"#.into(), |_| 1.0),
     ]);
-    let prometheus = Prometheus::start(std::slice::from_ref(&traffic.target), &traffic.history);
+    let prometheus = Prometheus::guarded(&traffic);
     let tables = format!(
-        "[prometheus]\nurl = 'http://{}'\nqueries = 'ingress-nginx'\nlag = '1s'\n[keda]\nlisten = '127.0.0.1:0'",
-        prometheus.address
+        "[prometheus]\nurl = 'https://{}'\nca_file = '{}/ca.crt'\nusername = 'me'\npassword_file = 'password'\n\
+         queries = 'ingress-nginx'\nlag = '1s'\n[keda]\nlisten = '127.0.0.1:0'",
+        prometheus.address,
+        std::env::var("PREHEAT_CLUSTER").unwrap()
     );
     let site = Site::new(SQLITE, &tables);
     std::fs::write(site.path("keda.proto"), CONTRACT).unwrap();
+    std::fs::write(site.path("password"), "barley").unwrap();
     let scaler = site.start("scaler");
+    scaler.wait_for_log("it answered 401 Unauthorized");
+    std::fs::write(site.path("password"), "\u{feff}sesame\r\n").unwrap();
     scaler.wait_for_log("demand is coming in");
     let address = scaler.log().split("serving KEDA on ").nth(1).unwrap().lines().next().unwrap().to_owned();
     let grpcurl = |method: &str, message: &Value| {

@@ -26,6 +26,23 @@ pub(super) struct Prometheus {
 impl Prometheus {
     /// It scrapes every second, under the chart's alert rules. `history` is in the OpenMetrics format.
     pub(super) fn start(targets: &[String], history: &str) -> Self {
+        let prometheus = Self::launch(targets, history, json!({}));
+        let is_ready =
+            || call(&format!("http://{}/-/ready", prometheus.address)).is_ok_and(|reply| reply.status == 200);
+        eventually("Prometheus", is_ready);
+        prometheus
+    }
+
+    /// It takes only TLS, under the cluster's authority, and the user `me` with the password `sesame`.
+    pub(super) fn guarded(traffic: &Traffic) -> Self {
+        let (folder, hash) =
+            (std::env::var("PREHEAT_CLUSTER").unwrap(), "$2b$04$N65Q.HueaZfDEDVXrkai7uX35Kzc64fEkHmqEAQMxIqjHX8fFgHhm");
+        let tls = json!({ "cert_file": format!("{folder}/server.crt"), "key_file": format!("{folder}/server.key") });
+        let web = json!({ "tls_server_config": tls, "basic_auth_users": { "me": hash } });
+        Self::launch(std::slice::from_ref(&traffic.target), &traffic.history, web)
+    }
+
+    fn launch(targets: &[String], history: &str, web: Value) -> Self {
         let (folder, address) =
             (tempfile::tempdir().unwrap(), TcpListener::bind((HOST, 0)).unwrap().local_addr().unwrap().to_string());
         let path = |name: &str| folder.path().join(name).to_str().unwrap().to_owned();
@@ -35,14 +52,19 @@ impl Prometheus {
             "scrape_configs": [{ "job_name": "test", "static_configs": [{ "targets": targets }] }],
         });
         std::fs::write(path("config"), config.to_string()).unwrap();
+        std::fs::write(path("web"), web.to_string()).unwrap();
         if !history.is_empty() {
             std::fs::write(path("history"), format!("{history}# EOF\n")).unwrap();
             run("promtool", &["tsdb", "create-blocks-from", "openmetrics", &path("history"), &path("data")], "");
         }
         let flags =
             ["--config.file", &path("config"), "--storage.tsdb.path", &path("data"), "--web.listen-address", &address];
-        let server = Command::new("prometheus").args(flags).stderr(Stdio::null()).spawn().unwrap();
-        eventually("Prometheus", || call(&format!("http://{address}/-/ready")).is_ok_and(|reply| reply.status == 200));
+        let server = Command::new("prometheus")
+            .args(flags)
+            .args(["--web.config.file", &path("web")])
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         Self { address, server, _folder: folder }
     }
 

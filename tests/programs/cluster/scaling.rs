@@ -139,8 +139,6 @@ fn the_openfaas_api_makes_a_deployment(namespace: &Namespace, functions: &Namesp
     assert_eq!(send("DELETE", "secrets", json!({ "name": "key" })), "202");
     assert_eq!(call(&format!("{url}/function/api")).unwrap().status, 404);
     // For the dashboard's errors.
-    functions.kubectl(
-        "annotate deployment web com.preheat.rate_limit=0.001 com.preheat.queue=1 com.preheat.start_timeout=1ms",
-    );
+    functions.kubectl("annotate deployment web com.preheat.rate_limit=0.001");
     eventually("a refusal", || call(&format!("{url}/function/web")).unwrap().status == 429);
 }

@@ -1,16 +1,30 @@
 //! As much of Knative's objects as matters here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use preheat_cluster::{Kind, Object, PREFIX, Subject};
+use parking_lot::Mutex;
+use preheat_cluster::{Key, Kind, Mirror, Object, PREFIX, Subject};
+use preheat_core::{Span, Time};
 
 use super::mark::Annotations;
 use crate::platforms::OPT_IN_LABEL;
+use crate::wall_clock;
 
 pub(super) const SERVICE: Kind = Kind::new("serving.knative.dev", "v1", "Service", "services");
 pub(super) const REVISION: Kind = Kind::new("serving.knative.dev", "v1", "Revision", "revisions");
 pub(super) const AUTOSCALER: Kind =
     Kind::new("autoscaling.internal.knative.dev", "v1alpha1", "PodAutoscaler", "podautoscalers");
+const REMEMBERED_STARTS: usize = 5;
+
+pub(super) struct Objects {
+    pub(super) services: Mirror<Routed>,
+    pub(super) revisions: Mirror<Scaled>,
+    pub(super) autoscalers: Mirror<Scaled>,
+    /// By revision: since when it has been waking, and how long that took the last few times.
+    pub(super) starts: Mutex<HashMap<Key, Starts>>,
+}
+
+type Starts = (Option<Time>, Vec<Span>);
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Routed {
@@ -30,6 +44,48 @@ pub(super) struct Scaled {
     /// Only a PodAutoscaler has these.
     pub(super) desired: u32,
     pub(super) ready: u32,
+}
+
+impl Objects {
+    pub(super) fn new() -> Self {
+        let [revisions, autoscalers] = [REVISION, AUTOSCALER].map(|kind| Mirror::new(kind, Scaled::read));
+        Self { services: Mirror::new(SERVICE, Routed::read), revisions, autoscalers, starts: Mutex::default() }
+    }
+
+    pub(super) fn is_listed(&self) -> bool {
+        self.services.is_listed() && self.revisions.is_listed() && self.autoscalers.is_listed()
+    }
+
+    pub(super) fn trouble(&self) -> Option<String> {
+        self.services.trouble().or(self.revisions.trouble()).or(self.autoscalers.trouble())
+    }
+
+    pub(super) fn carriers(&self, kind: Kind) -> &Mirror<Scaled> {
+        if kind == REVISION { &self.revisions } else { &self.autoscalers }
+    }
+
+    pub(super) fn routed_to(&self, service: &Routed, kind: Kind) -> BTreeMap<Key, Scaled> {
+        let (all, namespace) = (self.carriers(kind).items(), &service.subject.key.namespace);
+        let revisions = service.traffic.keys().map(|revision| Key::new(namespace, revision));
+        revisions.filter_map(|revision| Some((revision.clone(), all.get(&revision)?.clone()))).collect()
+    }
+
+    pub(super) fn time_start(&self, revision: &Key, was: Option<&Scaled>, is: Option<&Scaled>) {
+        let mut starts = self.starts.lock();
+        let Some((was, is)) = was.zip(is) else {
+            starts.remove(revision);
+            return;
+        };
+        let (began, took) = starts.entry(revision.clone()).or_default();
+        match (was.desired + was.ready, is.desired, is.ready) {
+            (0, 1.., 0) => *began = Some(wall_clock()),
+            (_, _, 1..) if let Some(began) = began.take() => {
+                took.truncate(REMEMBERED_STARTS - 1);
+                took.insert(0, wall_clock() - began);
+            }
+            _ => {}
+        }
+    }
 }
 
 impl Routed {
