@@ -100,7 +100,7 @@ fn a_second_gateway_on_the_same_file_is_refused() {
 fn demand_dated_by_a_wrong_clock_does_not_stop_the_scaler() {
     let site = Site::new(SQLITE, "[functions.f]");
     let gateway = site.start("gateway");
-    site.execute("INSERT INTO coverage VALUES (9000000000000000, 1, 1000000, 1000000, 0)");
+    site.execute("INSERT INTO coverage VALUES (9000000000000000, 1, 1000000, 1000000, 0, 1)");
     let scaler = site.start("scaler");
     scaler.wait_for_log("device: ");
     std::thread::sleep(std::time::Duration::from_secs(1));

@@ -1,7 +1,7 @@
 //! A `preheat` process in a folder of its own.
 
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::sleep;
@@ -208,11 +208,10 @@ impl Drop for Running {
     }
 }
 
-/// Its sockets stay open until its last thread has gone.
+/// Its sockets stay open until its last thread has gone. A listing of its threads may skip some while others end.
 pub(crate) fn is_alive(pid: &Pid) -> bool {
-    let threads = Path::new("/proc").join(pid.as_raw_pid().to_string()).join("task").read_dir();
-    let mut stats = threads.into_iter().flatten().flatten().map(|thread| thread.path().join("stat"));
-    stats.any(|stat| std::fs::read_to_string(stat).is_ok_and(|stat| !stat.contains(") Z ")))
+    let status = std::fs::read_to_string(format!("/proc/{}/status", pid.as_raw_pid()));
+    status.is_ok_and(|status| !(status.contains("State:\tZ") && status.contains("Threads:\t1\n")))
 }
 
 pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {

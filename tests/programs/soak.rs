@@ -119,7 +119,12 @@ fn soak_on_postgres() {
             began <= to && ended >= from && ran_in.iter().all(|ran_in| *ran_in == pid.as_raw_pid())
         };
         let is_cut_off = matches!(answer, Ok((502, _)) | Err(ureq::Error::Io(_) | ureq::Error::Protocol(_)));
-        assert!(is_cut_off && chaos.killed.iter().any(was_inside), "{path}: {answer:?}");
+        let since_a_death = || chaos.killed.iter().filter_map(|(_, _, to)| began.checked_duration_since(*to)).min();
+        assert!(
+            is_cut_off && chaos.killed.iter().any(was_inside),
+            "{path}, {:?} after a death: {answer:?}",
+            since_a_death()
+        );
         failed += 1;
     }
 
