@@ -60,7 +60,7 @@ fn what_cannot_be_granted_is_refused_with_its_cause() {
         (json!({ "Volumes": ["/:/host"] }), "`Volumes` cannot be asked for"),
         (json!({ "privileged": true }), "`privileged` cannot be asked for"),
         (json!({ "limits": { "nvidia.com/gpu": "1" } }), "cannot be asked for"),
-        (json!({ "annotations": { "com.preheat.volumes": "/:/host" } }), "no setting that the API may give"),
+        (json!({ "annotations": { "com.preheat.volumes": "/:/host" } }), "no setting that an annotation may give"),
         (json!({ "annotations": { "com.preheat.max": "0" } }), "its `max`"),
         (json!({ "labels": { "com.openfaas.scale.min": "many" } }), "com.openfaas.scale.min: expected a whole number"),
         (json!({ "labels": { "com.openfaas.scale.target": "NaN" } }), "a number above 0"),

@@ -64,7 +64,7 @@ fn a_periodic_caller_finds_its_pod_warm(functions: &Namespace, url: &str) {
     // In the middle of a slot.
     sleep(Duration::from_millis(1500 - u64::from(std::time::UNIX_EPOCH.elapsed().unwrap().subsec_millis())));
     let (began, mut waits, mut has_slept) = (Instant::now(), Vec::new(), false);
-    for round in 1..=14 {
+    for round in 1..=24 {
         let reply = call(&working(url, "timer", 0.0));
         assert!(is_served(&reply, "timer"), "{reply:?}");
         waits.push(reply.unwrap().start_wait.unwrap());
