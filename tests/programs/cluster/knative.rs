@@ -108,7 +108,8 @@ fn a_sidecars_floor_rises_before_a_peak_falls_after_it_and_is_restored() {
 
     namespace.kubectl("label services.serving.knative.dev shop com.preheat.enabled=true");
     eventually("a plan from the history alone", || !namespace.events("shop", "Advice").is_empty());
-    assert!(release.status().contains("remove min-scale=1 in its template and scale-down-delay=5m in its template"));
+    let advice = "remove min-scale=1 in its template and scale-down-delay=5m in its template";
+    eventually("the advice, which is stored after its Event is sent", || release.status().contains(advice));
     assert_it_follows_the_peaks(floor, 2, 1);
     // Case 26: nothing but the routed revision's annotations has changed.
     for (kind, name) in [(REVISIONS, "shop-1"), (AUTOSCALERS, "shop-2"), (REVISIONS, "shop-2")] {
