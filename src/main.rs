@@ -3,6 +3,7 @@
 mod config;
 mod log;
 mod ml;
+mod place;
 mod release;
 mod serve;
 mod status;
@@ -20,6 +21,7 @@ use preheat_bench::{FetchArgs, ReplayArgs, StandInArgs, StandInConfigArgs};
 
 use crate::config::Config;
 use crate::ml::Ml;
+use crate::place::PlaceCommand;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -43,6 +45,9 @@ enum Command {
     /// Fetch a public trace, or prepare a live run of one
     #[command(subcommand)]
     Trace(TraceCommand),
+    /// Choose nodes for containers, in a simulator or in a cluster
+    #[command(subcommand)]
+    Place(PlaceCommand),
     /// Train the LSTM and the DQN on traces
     Train(HandedOver),
     /// Compare the forecast's error on a trace with that of simpler forecasts
@@ -105,6 +110,7 @@ fn run(command: Command) -> Result<()> {
         Command::Trace(TraceCommand::Fetch(fetch)) => fetch.run(),
         Command::Trace(TraceCommand::Config(config)) => config.run(),
         Command::Trace(TraceCommand::StandIn(stand_in)) => stand_in.run(),
+        Command::Place(command) => command.run(),
         Command::Replay(_) | Command::Train(_) | Command::Accuracy(_) | Command::Devices(_) => {
             ml::hand_over(Ml::find()?.with_our_arguments())
         }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
+use preheat_placement::live::PlacerJob;
 use preheat_scaler::ScalerJob;
 
 const NAME: &str = "preheat-ml";
@@ -37,6 +38,12 @@ impl Ml {
     pub(crate) fn scaler(&self, job: &ScalerJob) -> Result<Command> {
         let mut command = Command::new(&self.0);
         command.arg("scaler").env(ScalerJob::VARIABLE, serde_json::to_string(job)?);
+        Ok(command)
+    }
+
+    pub(crate) fn placer(&self, job: &PlacerJob) -> Result<Command> {
+        let mut command = Command::new(&self.0);
+        command.args(["place", "serve"]).env(PlacerJob::VARIABLE, serde_json::to_string(job)?);
         Ok(command)
     }
 

@@ -111,7 +111,8 @@ impl ReplayArgs {
         let text = if self.json { serde_json::to_string_pretty(&summary)? } else { summary.to_text() };
         let printed = writeln!(std::io::stdout(), "{text}");
         if let (Some(path), [ours, baseline]) = (&self.report, compared.as_slice()) {
-            Report { trace: &trace, model: &model, summary: &summary, outcomes: [ours, baseline] }.write(path)?;
+            let report = Report { trace: &trace, model: &model, summary: &summary, outcomes: [ours, baseline] };
+            report::save(path, report.page())?;
             eprintln!("Wrote {}", path.display());
         }
         Ok(printed?)

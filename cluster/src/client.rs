@@ -100,6 +100,11 @@ impl Cluster {
         Self { client: self.client.clone(), namespaces: vec![Some(namespace.to_owned())] }
     }
 
+    /// The same cluster, looking at all of it.
+    pub fn everywhere(&self) -> Self {
+        Self { client: self.client.clone(), namespaces: vec![None] }
+    }
+
     /// Whether it looks at this namespace.
     pub fn covers(&self, namespace: &str) -> bool {
         self.namespaces.iter().any(|own| own.as_ref().is_none_or(|own| own == namespace))
@@ -159,6 +164,33 @@ impl Cluster {
             (self.api(Kind::DEPLOYMENT, Some(&key.namespace)), json!({ "spec": { "replicas": replicas } }));
         Ok(Object::from(in_time(api.patch_subresource("scale", &key.name, &by_us(), &Patch::Merge(patch))).await?)
             .version)
+    }
+
+    /// Gives a pod its node, and these annotations with it.
+    pub async fn bind(&self, pod: &Key, uid: &str, node: &str, annotations: Value) -> Result<(), Error> {
+        let metadata = json!({ "name": pod.name, "uid": uid, "annotations": annotations });
+        let target = json!({ "apiVersion": "v1", "kind": "Node", "name": node });
+        self.post(
+            pod,
+            "binding",
+            json!({ "apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target }),
+        )
+        .await
+    }
+
+    /// Asks for a pod to go, or only whether it could. A disruption budget refuses with 429.
+    pub async fn evict(&self, pod: &Key, uid: &str, is_trial: bool) -> Result<(), Error> {
+        let options = json!({ "preconditions": { "uid": uid }, "dryRun": Vec::from_iter(is_trial.then_some("All")) });
+        let metadata = json!({ "name": pod.name, "namespace": pod.namespace });
+        let eviction =
+            json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options });
+        self.post(pod, "eviction", eviction).await
+    }
+
+    async fn post(&self, pod: &Key, subresource: &str, body: Value) -> Result<(), Error> {
+        let pods = kube::core::Request::new(self.api(Kind::POD, Some(&pod.namespace)).resource_url());
+        let request = pods.create_subresource(subresource, &pod.name, &PostParams::default(), body.to_string().into());
+        in_time(self.client.request_text(request.map_err(kube::Error::BuildRequest)?)).await.map(drop)
     }
 
     /// Deletes it, and then what it owns.

@@ -35,7 +35,7 @@ impl Election {
         loop {
             let state = match self.claim().await {
                 Ok(true) => return,
-                Ok(false) => "another scaler leads".to_owned(),
+                Ok(false) => "another replica leads".to_owned(),
                 Err(error) => format!("cannot use the Lease {}: {error}", self.lease),
             };
             if said.replace(state.clone()).as_ref() != Some(&state) {

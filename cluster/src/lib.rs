@@ -1,4 +1,4 @@
-//! What the gateway and the scaler both need of Kubernetes: requests, watches, Events and a Lease.
+//! What the gateway, the scaler and the placer need of Kubernetes: requests, watches, Events and a Lease.
 //!
 //! Objects are untyped, and each reader keeps only the few fields that it uses.
 
@@ -6,16 +6,21 @@ mod client;
 mod election;
 mod events;
 mod mirror;
+mod moves;
 mod object;
 
 pub use client::{Access, Cluster, Error};
 pub use election::Election;
 pub use events::{Events, Severity};
 pub use mirror::Mirror;
+pub use moves::Move;
 pub use object::{Key, Kind, Object, Subject, is_dns_label};
 
 /// Of the labels and annotations that users give us.
 pub const PREFIX: &str = "com.preheat.";
+
+/// Makes a Deployment a function.
+pub const FUNCTION_ANNOTATION: &str = "com.preheat.function";
 
 /// The name of the pod that this program runs in, or else of its host.
 pub fn own_name() -> String {

@@ -20,6 +20,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 /// What `read` makes of each object of one kind.
 pub struct Mirror<T> {
     kind: Kind,
+    fields: String,
     read: fn(&Object) -> Option<T>,
     items: RwLock<BTreeMap<Key, T>>,
     is_listed: AtomicBool,
@@ -36,7 +37,19 @@ enum Change {
 impl<T: Clone + PartialEq> Mirror<T> {
     /// Empty until it follows a cluster.
     pub fn new(kind: Kind, read: fn(&Object) -> Option<T>) -> Self {
-        Self { kind, read, items: RwLock::default(), is_listed: false.into(), trouble: None.into() }
+        Self {
+            kind,
+            fields: String::new(),
+            read,
+            items: RwLock::default(),
+            is_listed: false.into(),
+            trouble: None.into(),
+        }
+    }
+
+    /// Only of those that match a field selector.
+    pub fn selecting(self, fields: String) -> Self {
+        Self { fields, ..self }
     }
 
     /// All of them. The watch waits while this is held.
@@ -58,7 +71,7 @@ impl<T: Clone + PartialEq> Mirror<T> {
     pub async fn follow(&self, cluster: &Cluster, labels: &str, changed: impl Fn(&Key, Option<&T>, Option<&T>)) {
         let unlisted = AtomicUsize::new(cluster.namespaces.len());
         join_all(cluster.namespaces.iter().map(async |namespace| {
-            let mut changes = pin!(watch(cluster, self.kind, namespace.as_deref(), labels));
+            let mut changes = pin!(watch(cluster, self.kind, namespace.as_deref(), labels, &self.fields));
             let (mut listed, mut is_first, mut pause) = (None::<HashSet<Key>>, true, FIRST_PAUSE);
             while let Some(change) = changes.next().await {
                 match change {
@@ -119,8 +132,9 @@ fn watch(
     kind: Kind,
     namespace: Option<&str>,
     labels: &str,
+    fields: &str,
 ) -> BoxStream<'static, Result<Change, String>> {
-    let config = watcher::Config::default().labels(labels).timeout(WATCH_SECONDS);
+    let config = watcher::Config::default().labels(labels).fields(fields).timeout(WATCH_SECONDS);
     let change = |event: watcher::Result<Event<_>>| match event {
         Ok(Event::Init) => Ok(Change::ListBegins),
         Ok(Event::InitApply(object) | Event::Apply(object)) => Ok(Change::Is(Object::from(object))),

@@ -7,7 +7,7 @@ use kube::api::{ApiResource, DynamicObject};
 use kube::core::GroupVersionKind;
 use serde_json::Value;
 
-/// A kind of object that lives in a namespace.
+/// A kind of object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kind {
     group: &'static str,
@@ -23,6 +23,8 @@ impl Kind {
     pub const ENDPOINT_SLICE: Self = Self::new("discovery.k8s.io", "v1", "EndpointSlice", "endpointslices");
     pub(crate) const EVENT: Self = Self::new("events.k8s.io", "v1", "Event", "events");
     pub(crate) const LEASE: Self = Self::new("coordination.k8s.io", "v1", "Lease", "leases");
+    /// The only one that lives in no namespace.
+    pub const NODE: Self = Self::new("", "v1", "Node", "nodes");
     pub const POD: Self = Self::new("", "v1", "Pod", "pods");
     pub const SECRET: Self = Self::new("", "v1", "Secret", "secrets");
     pub const SERVICE: Self = Self::new("", "v1", "Service", "services");
@@ -82,6 +84,8 @@ pub struct Object {
     pub created: i64,
     /// Whether it is on its way out.
     pub is_deleting: bool,
+    /// The kind and the name of its controller.
+    pub owner: Option<(String, String)>,
     /// Its labels.
     pub labels: BTreeMap<String, String>,
     /// Its annotations.
@@ -94,6 +98,17 @@ impl Object {
     /// For an Event.
     pub fn subject(&self, kind: Kind) -> Subject {
         Subject { kind, key: self.key.clone(), uid: self.uid.clone() }
+    }
+
+    /// Ours of this name, as a label or else as an annotation.
+    pub fn setting(&self, name: &str) -> Option<&str> {
+        let key = format!("{}{name}", crate::PREFIX);
+        self.labels.get(&key).or(self.annotations.get(&key)).map(|text| text.trim())
+    }
+
+    /// Whether a gateway scales this Deployment.
+    pub fn is_function(&self) -> bool {
+        self.annotations.get(crate::FUNCTION_ANNOTATION).is_some_and(|name| !name.trim().eq_ignore_ascii_case("false"))
     }
 
     /// The text at a JSON pointer.
@@ -114,7 +129,9 @@ impl Object {
 
 impl From<DynamicObject> for Object {
     fn from(DynamicObject { metadata, data, .. }: DynamicObject) -> Self {
+        let mut owners = metadata.owner_references.into_iter().flatten();
         Self {
+            owner: owners.find(|owner| owner.controller == Some(true)).map(|owner| (owner.kind, owner.name)),
             key: Key { namespace: metadata.namespace.unwrap_or_default(), name: metadata.name.unwrap_or_default() },
             uid: metadata.uid.unwrap_or_default(),
             version: metadata.resource_version.and_then(|version| version.parse().ok()).unwrap_or(0),
@@ -124,6 +141,14 @@ impl From<DynamicObject> for Object {
             annotations: metadata.annotations.unwrap_or_default(),
             body: data,
         }
+    }
+}
+
+impl TryFrom<Value> for Object {
+    type Error = serde_json::Error;
+
+    fn try_from(manifest: Value) -> Result<Self, Self::Error> {
+        serde_json::from_value::<DynamicObject>(manifest).map(Self::from)
     }
 }
 

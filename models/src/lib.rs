@@ -1,4 +1,4 @@
-//! The LSTM and the DQN behind the scaler's traits. This is the only crate that links libtorch.
+//! The networks behind the scaler's and the placer's traits. This is the only crate that links libtorch.
 
 mod accuracy;
 mod agreement;
@@ -8,10 +8,12 @@ mod dqn;
 mod lstm;
 mod memory;
 mod networks;
+mod node_load;
 mod tensors;
 mod train;
 
 pub use accuracy::AccuracyArgs;
 pub use agreement::compare_devices;
 pub use networks::load;
+pub use node_load::load_foresight;
 pub use train::TrainArgs;

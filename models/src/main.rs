@@ -4,9 +4,10 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::Parser;
-use preheat_bench::ReplayArgs;
+use clap::{Parser, Subcommand};
+use preheat_bench::{ReplayArgs, SimulateArgs};
 use preheat_ml::{AccuracyArgs, TrainArgs};
+use preheat_placement::live::{self, PlacerJob};
 use preheat_scaler::{ModelChoice, ScalerJob};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
@@ -29,6 +30,15 @@ enum Command {
     /// Run the scaler with the job that `preheat` has put in the environment
     #[command(hide = true)]
     Scaler,
+    #[command(subcommand, hide = true)]
+    Place(PlaceCommand),
+}
+
+#[derive(Subcommand)]
+enum PlaceCommand {
+    Simulate(Box<SimulateArgs>),
+    /// With the job that `preheat` has put in the environment
+    Serve,
 }
 
 fn main() -> ExitCode {
@@ -41,11 +51,19 @@ fn main() -> ExitCode {
         Command::Accuracy(arguments) => arguments.run(),
         Command::Devices => preheat_ml::compare_devices(),
         Command::Scaler => run_scaler(),
+        Command::Place(PlaceCommand::Simulate(arguments)) => arguments.run(preheat_ml::load_foresight),
+        Command::Place(PlaceCommand::Serve) => run_placer(),
     };
     if let Err(error) = &result {
         eprintln!("error: {error:#}");
     }
     ExitCode::from(u8::from(result.is_err()))
+}
+
+fn run_placer() -> Result<()> {
+    let job =
+        std::env::var(PlacerJob::VARIABLE).context("start the placer with `preheat place serve --config FILE`")?;
+    live::run_placer(serde_json::from_str(&job)?, Some(preheat_ml::load_foresight()?))
 }
 
 #[tokio::main(flavor = "current_thread")]

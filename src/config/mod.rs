@@ -1,6 +1,7 @@
 //! The config file. A mistake in it is reported with the file, the line, the key and what was expected.
 
 mod function;
+mod placer;
 mod platforms;
 mod runtime;
 mod served;
@@ -16,11 +17,13 @@ use anyhow::Result;
 use preheat_console::{ClusterOptions, Configured};
 use preheat_core::{Prices, Slots, Span};
 use preheat_gateway::{AsyncRules, CertificateFiles, Limits};
+use preheat_placement::live::PlacerJob;
 use preheat_scaler::{Device, KnativeOptions, ScalerJob};
 use preheat_storage::{Database, Recording};
 use serde::Deserialize;
 
 use self::function::FunctionTable;
+use self::placer::PlacerTable;
 use self::platforms::{FloorsTable, KedaTable, KubernetesTable, OpenFaasTable, PrometheusTable};
 use self::served::DockerTable;
 use self::source::Source;
@@ -35,6 +38,7 @@ pub(crate) struct Config {
     pub(crate) recording: Recording,
     pub(crate) slots: Slots,
     pub(crate) cluster: Option<ClusterOptions>,
+    pub(crate) placer: PlacerJob,
     scaler: ScalerJob,
 }
 
@@ -51,6 +55,7 @@ struct File {
     docker: DockerTable,
     recording: Recording,
     scaler: ScalerTable,
+    placer: PlacerTable,
     kubernetes: Option<KubernetesTable>,
     prometheus: Option<PrometheusTable>,
     floors: FloorsTable,
@@ -169,7 +174,8 @@ impl Config {
             recording: recording.clone(),
             floors: platforms::floors(file, source)?,
         };
-        Ok(Self { listen, tls_listen, state_folder, database, recording, slots, cluster, scaler })
+        let placer = file.placer.job(scaler.access.clone(), source)?;
+        Ok(Self { listen, tls_listen, state_folder, database, recording, slots, cluster, placer, scaler })
     }
 
     pub(crate) fn is_sidecar(&self) -> bool {

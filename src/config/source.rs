@@ -94,6 +94,7 @@ fn in_plain_words(message: &str) -> String {
         ("expected a nonzero u16", "expected a port from 1 to 65535"),
         ("expected a nonzero u32", "expected a whole number above 0"),
         ("expected u64", "expected a whole number, 0 or more"),
+        ("expected f32", "expected a number"),
         ("expected f64", "expected a number"),
         ("expected a sequence", r#"expected a list, such as ["one", "two"]"#),
         ("expected a map", "expected a table"),

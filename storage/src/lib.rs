@@ -11,6 +11,7 @@ mod error;
 mod functions;
 mod models;
 mod notices;
+mod placement;
 mod plans;
 mod recorder;
 mod retention;

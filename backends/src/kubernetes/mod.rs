@@ -20,7 +20,7 @@ use self::endpoints::{Endpoints, Slice};
 
 pub(crate) use self::backend::Pods;
 pub use self::endpoints::Pod;
-pub use self::workload::{FUNCTION_ANNOTATION, Target, Workload, wake_all};
+pub use self::workload::{Target, Workload, wake_all};
 
 /// What a gateway knows of its cluster. Two watches serve all functions.
 pub struct Kubernetes {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use preheat_cluster::Move;
 use preheat_core::InstanceId;
 use tokio::time::Instant;
 
@@ -17,6 +18,8 @@ pub(super) struct Roster {
     instances: BTreeMap<InstanceId, Place>,
     /// Until when each gets no calls.
     offered: HashMap<String, Instant>,
+    /// A ready pod that the placer is moving, and whether it should get no more calls.
+    moving: Option<(String, bool)>,
 }
 
 enum Place {
@@ -41,7 +44,26 @@ impl Roster {
 
     /// The replicas that the Deployment should have.
     pub(super) fn wanted(&self) -> u32 {
-        self.instances.values().filter(|place| !matches!(place, Place::Lost(_))).count() as u32
+        let instances = self.instances.values().filter(|place| !matches!(place, Place::Lost(_))).count() as u32;
+        instances + u32::from(self.moving.is_some() && !self.instances.is_empty())
+    }
+
+    /// While a pod is being moved, there is one more: first its replacement, and then it, until it is evicted.
+    pub(super) fn follow(&mut self, order: Option<&Move>, pods: &[Pod]) {
+        let is_there = |order: &&Move| pods.iter().any(|pod| pod.name == order.pod && pod.is_ready);
+        self.moving = order.filter(is_there).map(|order| (order.pod.clone(), order.is_draining));
+    }
+
+    /// The pod that is being moved, once it has no calls and will get none.
+    pub(super) fn drained(&self) -> Option<&str> {
+        let has = |name: &str| {
+            self.instances.values().any(|place| matches!(place, Place::On(pod) | Place::Lost(pod) if pod.name == name))
+        };
+        self.draining().filter(|name| !has(name))
+    }
+
+    fn draining(&self) -> Option<&str> {
+        self.moving.as_ref().filter(|moving| moving.1).map(|moving| moving.0.as_str())
     }
 
     /// Those without a pod, the oldest first, and since when.
@@ -55,10 +77,12 @@ impl Roster {
     pub(super) fn lose(&mut self, pods: &[Pod]) -> Vec<InstanceId> {
         let is_ready =
             |pod: &Pod| pods.binary_search_by_key(&&pod.name, |pod| &pod.name).is_ok_and(|at| pods[at] == *pod);
-        let mut lost = Vec::new();
+        // A pod that is being moved serves until another can take over.
+        let has_successor = self.spare(pods).any(|pod| !self.offered.contains_key(&pod.name));
+        let (mut lost, leaving) = (Vec::new(), self.draining().filter(|_| has_successor).map(String::from));
         for (id, place) in &mut self.instances {
             if let Place::On(pod) = place
-                && !is_ready(pod)
+                && (!is_ready(pod) || leaving.as_ref() == Some(&pod.name))
             {
                 *place = Place::Lost(pod.clone());
                 lost.push(*id);
@@ -99,7 +123,7 @@ impl Roster {
             Place::On(pod) | Place::Lost(pod) => Some(pod.name.clone()),
             Place::Awaited(_) => None,
         });
-        let taken = std::collections::HashSet::<_>::from_iter(taken);
+        let taken = std::collections::HashSet::<_>::from_iter(taken.chain(self.draining().map(String::from)));
         pods.iter().filter(move |pod| pod.is_ready && !taken.contains(&pod.name))
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::{BoxFuture, Fuse, FusedFuture, try_join_all};
 use futures_util::{FutureExt, TryFutureExt};
-use preheat_cluster::{Cluster, Error, Events, Key, Kind, Severity, Subject};
+use preheat_cluster::{Cluster, Error, Events, Key, Kind, Move, Severity, Subject};
 use preheat_core::{Exit, Reason, Span};
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
@@ -35,6 +35,7 @@ pub(super) struct Steward {
     replicas: Replicas,
     began: Instant,
     inspect_at: Instant,
+    drained_at: Instant,
     failing_until: Instant,
     /// Until then another gateway may have calls on its pods, so none is removed.
     inherited_until: Instant,
@@ -60,6 +61,7 @@ impl Steward {
             replicas: Replicas::new(replicas, version, now),
             began: now,
             inspect_at: now,
+            drained_at: now,
             failing_until: now,
             inherited_until: if is_inherited { now + drain_timeout.min(Span::DAY).into() } else { now },
             writing: Fuse::terminated(),
@@ -101,15 +103,20 @@ impl Steward {
     fn reconcile(&mut self, now: Instant) -> Option<Instant> {
         let listed = self.pods.kubernetes.endpoints.read().of(&self.service, self.pods.target.port.as_deref());
         let pods = listed.as_deref().unwrap_or_default();
+        let workload = self.pods.workload();
+        let moving = workload.as_ref().and_then(|workload| workload.moving.clone()).filter(|order| !order.is_overdue());
+        self.roster.follow(moving.as_ref(), pods);
         self.roster.lose(pods).into_iter().for_each(|id| self.observer.clone().replace(id));
         self.roster.bind(pods, now).into_iter().for_each(|(id, address)| self.observer.clone().ready(id, address));
-        let workload = self.pods.workload()?;
+        let workload = workload?;
+        let drained_at = self.say_drained(moving.as_ref(), now);
         let orders = self.pods.orders.lock();
         // The count is between two changes that belong together.
         if !orders.start.is_empty() || !orders.stop.is_empty() || orders.is_let_go {
             return None;
         }
         let (reason, wanted) = (orders.reason.unwrap_or(Reason::Held), self.roster.wanted());
+        let reason = moving.as_ref().map_or_else(|| reason.to_string(), |order| format!("{} is moving", order.pod));
         drop(orders);
 
         if self.replicas.observe(workload.replicas, workload.version, wanted, now) && now > self.began + HANDOVER {
@@ -126,7 +133,7 @@ impl Steward {
                 .filter(|_| !self.pods.kubernetes.is_leaving.load(Relaxed));
         }
         if write_at.take_if(|at| *at <= now).is_some() {
-            self.write(wanted, pods, reason, now);
+            self.write(wanted, pods, &reason, now);
         }
 
         let awaited = self.roster.awaited().next().filter(|_| self.inspecting.is_terminated());
@@ -140,10 +147,22 @@ impl Steward {
             }
             .fuse();
         }
-        [write_at, inspect_at, self.roster.next_free()].into_iter().flatten().min()
+        [write_at, inspect_at, drained_at, self.roster.next_free()].into_iter().flatten().min()
     }
 
-    fn write(&mut self, wanted: u32, pods: &[Pod], reason: Reason, now: Instant) {
+    /// Tells the placer that it may evict, again and again until the move is over. Returns when to look again.
+    fn say_drained(&mut self, moving: Option<&Move>, now: Instant) -> Option<Instant> {
+        let order = moving?;
+        if self.roster.drained().is_some() && now >= self.drained_at.max(self.inherited_until) {
+            self.drained_at = now + INSPECTION_INTERVAL;
+            let (cluster, pod) = (self.pods.kubernetes.cluster.clone(), Key::new(&self.service.namespace, &order.pod));
+            let mark = json!({ "metadata": { "annotations": { Move::DRAINED: order.since.to_string() } } });
+            tokio::spawn(async move { cluster.merge(Kind::POD, &pod, mark).await.is_ok() });
+        }
+        Some(now + INSPECTION_INTERVAL)
+    }
+
+    fn write(&mut self, wanted: u32, pods: &[Pod], reason: &str, now: Instant) {
         let mut victims = if wanted < self.replicas.known { self.roster.offer_spare(pods, now) } else { Vec::new() };
         victims.retain(|_| wanted > 0);
         let note = format!("scaled from {} to {wanted}: {reason}", self.replicas.known);

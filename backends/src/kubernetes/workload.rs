@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use preheat_cluster::{Cluster, Error, Key, Kind, Object, PREFIX, Subject};
-
-/// Makes a Deployment a function.
-pub const FUNCTION_ANNOTATION: &str = "com.preheat.function";
+use preheat_cluster::{Cluster, Error, Key, Kind, Move, Object, PREFIX, Subject};
 
 /// As much of it as matters here.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +21,7 @@ pub struct Workload {
     selector: String,
     pub(super) replicas: u32,
     pub(super) version: u64,
+    pub(super) moving: Option<Move>,
 }
 
 /// Where a function's pods come from.
@@ -41,12 +39,11 @@ pub struct Target {
 
 impl Workload {
     pub(super) fn read(object: &Object) -> Option<Self> {
-        object
-            .annotations
-            .get(FUNCTION_ANNOTATION)
-            .filter(|name| !name.trim().eq_ignore_ascii_case("false") && !object.is_deleting)?;
-        let ours =
-            object.annotations.iter().filter_map(|(key, text)| Some((key.strip_prefix(PREFIX)?.into(), text.clone())));
+        if !object.is_function() || object.is_deleting {
+            return None;
+        }
+        let settings = object.annotations.iter().filter(|(key, _)| *key != Move::ANNOTATION);
+        let ours = settings.filter_map(|(key, text)| Some((key.strip_prefix(PREFIX)?.into(), text.clone())));
         let containers = object.list("/spec/template/spec/containers").iter().map(|container| &container["resources"]);
         let memory =
             containers.filter_map(|has| has["requests"]["memory"].as_str().or(has["limits"]["memory"].as_str()));
@@ -62,6 +59,7 @@ impl Workload {
             selector: Vec::from_iter(labels).join(","),
             replicas: object.count("/spec/replicas"),
             version: object.version,
+            moving: Move::read(object),
         })
     }
 

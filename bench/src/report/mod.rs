@@ -3,6 +3,7 @@
 mod chart;
 mod config;
 mod functions;
+pub(crate) mod placement;
 mod timelines;
 mod trade_off;
 
@@ -56,44 +57,49 @@ fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-impl Report<'_> {
-    pub(crate) fn write(&self, path: &Path) -> Result<()> {
-        let write = || -> Result<()> {
-            let readable = std::fs::Permissions::from_mode(0o644);
-            let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(folder_of(path))?;
-            file.write_all(self.page().0.as_bytes())?;
-            Ok(file.persist(path).map(drop)?)
-        };
-        write().with_context(|| format!("cannot write {}", path.display()))
-    }
+pub(crate) fn save(path: &Path, page: Markup) -> Result<()> {
+    let write = || -> Result<()> {
+        let readable = std::fs::Permissions::from_mode(0o644);
+        let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(folder_of(path))?;
+        file.write_all(page.0.as_bytes())?;
+        Ok(file.persist(path).map(drop)?)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
 
+fn document(title: &str, body: Markup) -> Markup {
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                title { (title) }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body { (body) }
+        }
+    }
+}
+
+impl Report<'_> {
     fn names(&self) -> [&str; 2] {
         [0, 1].map(|place| self.summary.policies[place].policy.as_str())
     }
 
-    fn page(&self) -> Markup {
+    pub(crate) fn page(&self) -> Markup {
         let [ours, baseline] = self.names();
-        html! {
-            (DOCTYPE)
-            html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-                    title { "Preheat replay: " (ours) " against " (baseline) }
-                    style { (PreEscaped(include_str!("style.css"))) }
-                }
-                body {
-                    h1 { code { (ours) } " against " code { (baseline) } }
-                    p.note { (self.summary.heading()) ". " (self.assumptions()) }
-                    (self.headline())
-                    (self.trade_off())
-                    (self.overview())
-                    (self.gains_and_losses())
-                    (self.config())
-                }
-            }
-        }
+        let body = html! {
+            h1 { code { (ours) } " against " code { (baseline) } }
+            p.note { (self.summary.heading()) ". " (self.assumptions()) }
+            (self.headline())
+            (self.trade_off())
+            (self.overview())
+            (self.gains_and_losses())
+            (self.config())
+        };
+        document(&format!("Preheat replay: {ours} against {baseline}"), body)
     }
 
     fn assumptions(&self) -> String {

@@ -12,6 +12,7 @@ mod pick;
 mod prometheus;
 mod source;
 mod table;
+pub(crate) mod tasks;
 mod text;
 
 use std::ops::Range;

@@ -22,6 +22,8 @@ pub(super) struct Table<'a> {
     pub(super) lines: Text<'a>,
     parser: csv_core::Reader,
     row: ByteRecord,
+    /// Whether the line that was looked at last is a row, which has not been given out yet.
+    is_row_held: bool,
 }
 
 impl<'a> Table<'a> {
@@ -35,6 +37,7 @@ impl<'a> Table<'a> {
             lines,
             parser: csv_core::Reader::new(),
             row: ByteRecord::new(),
+            is_row_held: false,
         };
         while table.lines.number < MOST_LINES_BEFORE_HEADER && table.next_line()? {
             for delimiter in DELIMITERS {
@@ -51,13 +54,37 @@ impl<'a> Table<'a> {
         Ok(None)
     }
 
+    /// For a file that may lack its header, and then has these columns.
+    pub(super) fn open_known(lines: Text<'a>, header: &str) -> Result<Self> {
+        let titles = Vec::from_iter(header.split(',').map(String::from));
+        let (known, label) = (Vec::from_iter(titles.iter().map(|title| normalise(title))), lines.label.clone());
+        let is_header = |cells: &[String]| cells.iter().filter(|cell| known.contains(cell)).count() >= 2;
+        let is_row = |cells: &[String]| {
+            cells.len() + 1 >= known.len() && cells.iter().filter(|cell| cell.parse::<f64>().is_ok()).count() >= 3
+        };
+        let table = Self::open(lines, |cells| is_header(cells) || is_row(cells))?;
+        let mut table = table.with_context(|| format!("{label}: expected rows of {header}"))?;
+        if !is_header(&table.columns) {
+            (table.titles, table.columns, table.is_row_held) = (titles, known, true);
+        }
+        Ok(Self { skips_repeated_header: true, ..table })
+    }
+
+    /// Of columns that it must have.
+    pub(super) fn places<const N: usize>(&self, titles: [&str; N]) -> Result<[usize; N]> {
+        match titles.iter().find(|title| self.column(&normalise(title)).is_none()) {
+            Some(missing) => Err(self.error(format_args!("expected a column {missing:?}"))),
+            None => Ok(titles.map(|title| self.column(&normalise(title)).unwrap_or_default())),
+        }
+    }
+
     pub(super) fn column(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column == name)
     }
 
     /// Moves to the next row that holds anything. Returns whether there is one.
     pub(super) fn next_row(&mut self) -> Result<bool> {
-        while self.next_line()? {
+        while std::mem::take(&mut self.is_row_held) || self.next_line()? {
             while !self.split() {
                 self.lines.extend().map_err(|_| self.error("a quote is not closed"))?;
             }

@@ -2,8 +2,8 @@
 //!
 //! Its labels and annotations are not put on the pods: they could join another Service, or ask for privileges.
 
-use preheat_backends::{FUNCTION_ANNOTATION, Image};
-use preheat_cluster::{Object, PREFIX};
+use preheat_backends::Image;
+use preheat_cluster::{FUNCTION_ANNOTATION, Object, PREFIX};
 use preheat_core::{Settings, Span};
 use serde_json::{Map, Value, json};
 

@@ -1,0 +1,173 @@
+//! The arguments of `preheat place simulate`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, value_parser};
+use preheat_core::Span;
+use preheat_placement::{ContainerId, Foresight};
+use rayon::prelude::*;
+
+use super::schedulers::Spec;
+use super::summary::{PolicyResult, Summary};
+use super::training::{self, Trained};
+use super::world::{Scenario, World};
+use super::{engine, papers, traced};
+use crate::trace::tasks::TaskTrace;
+use crate::{progress_bar, report};
+
+const USUAL_POLICIES: [&str; 8] =
+    ["f-q-lito", "q-lito", "spread", "binpack", "best-fit", "first-fit", "random", "deeprm"];
+const USUAL_SEEDS: u32 = 5;
+
+/// Makes an LSTM that has seen nothing of the run.
+pub type ForesightLoader = fn() -> Result<Box<dyn Foresight>>;
+
+/// What to simulate.
+#[derive(Args)]
+pub struct SimulateArgs {
+    /// A Google 2011 or Alibaba 2018 cluster trace, or the folder of a `replay --export`. By default jobs are made up
+    #[arg(long, value_name = "PATH")]
+    trace: Option<PathBuf>,
+    /// How much of the trace is run
+    #[arg(long, default_value = "2h", value_name = "SPAN")]
+    window: Span,
+    /// How many nodes there are
+    #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..=100_000), value_name = "N")]
+    nodes: u32,
+    /// How many jobs are made up [default: 120 for each node, within 12,000 and 60,000]
+    #[arg(long, conflicts_with = "trace", value_name = "N")]
+    #[arg(value_parser = value_parser!(u32).range(1..=traced::MOST_JOBS as i64))]
+    jobs: Option<u32>,
+    /// About what share of the nodes the jobs request. A trace is sampled down to it
+    #[arg(long, default_value_t = 0.5, value_name = "SHARE")]
+    load: f64,
+    /// A disturbance
+    #[arg(long, ignore_case = true)]
+    scenario: Option<Scenario>,
+    /// A policy, such as spread or f-q-lito:energy=0. It may be repeated [default: all]
+    #[arg(long = "policy", value_parser = named, value_name = "POLICY")]
+    policies: Vec<(String, Spec)>,
+    /// The first seed [default: 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u32>,
+    /// How many seeds are run [default: 5, or 1 with --seed]
+    #[arg(long, value_parser = value_parser!(u32).range(1..=100), value_name = "N")]
+    seeds: Option<u32>,
+    /// How long the policies that learn are trained first, on other jobs
+    #[arg(long, default_value_t = 30, value_parser = value_parser!(u32).range(0..=1000), value_name = "N")]
+    episodes: u32,
+    /// Also measure the reward after each episode of training
+    #[arg(long)]
+    convergence: bool,
+    /// Explain where the first policy puts this job, counted from 0, and compare nothing
+    #[arg(long, value_name = "JOB", conflicts_with_all = ["report", "convergence", "seeds"])]
+    explain: Option<u32>,
+    /// Write a page with plots
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[arg(long, hide = true)]
+    save_table: Option<PathBuf>,
+}
+
+impl SimulateArgs {
+    /// Whether any of the policies needs the LSTM.
+    pub fn needs_models(&self) -> bool {
+        self.all_policies().iter().any(|(_, spec)| matches!(spec, Spec::Lito(lito) if lito.tuning.lstm))
+    }
+
+    /// Runs each policy, with progress on standard error and only the results on standard output.
+    pub fn run(&self, load: ForesightLoader) -> Result<()> {
+        ensure!((0.01..=2.0).contains(&self.load), "--load is a share from 0.01 to 2, not {}", self.load);
+        ensure!(
+            (Span::MINUTE..=Span::DAY * 31).contains(&self.window),
+            "--window is from 1m to 31d, not {}",
+            self.window
+        );
+        self.report.as_deref().map(report::check_path).transpose()?;
+        let trace = self.trace.as_deref().map(|path| TaskTrace::read(path, self.window)).transpose()?;
+        let count = self.seeds.unwrap_or(if self.seed.is_some() { 1 } else { USUAL_SEEDS });
+        let seeds = Vec::from_iter((0..u64::from(count)).map(|later| u64::from(self.seed.unwrap_or(0)) + later));
+        if let Some(job) = self.explain {
+            return self.explain(job, &self.world(trace.as_ref(), seeds[0])?, seeds[0], load);
+        }
+
+        let worlds = seeds.iter().map(|seed| self.world(trace.as_ref(), *seed)).collect::<Result<Vec<_>>>()?;
+        let policies = self.all_policies();
+        let progress = progress_bar("simulating", (policies.len() * (1 + seeds.len())) as u64)?;
+        let outcomes = policies.par_iter().map(|(_, spec)| {
+            let trained = Trained::new(*spec, self.episodes, load)?;
+            if let (Some(path), Trained::Lito(_, tables)) = (&self.save_table, &trained) {
+                std::fs::write(path, tables[0].to_json() + "\n")?;
+            }
+            progress.inc(1);
+            let runs = worlds.par_iter().zip(&seeds).map(|(world, seed)| {
+                let figures = engine::run(world, &mut *trained.scheduler(*seed, load)?);
+                progress.inc(1);
+                Ok(figures)
+            });
+            let rewards = match spec {
+                Spec::Lito(lito) if self.convergence => training::learning_curve(*lito, self.episodes, load)?,
+                _ => Vec::new(),
+            };
+            Ok((runs.collect::<Result<_>>()?, rewards))
+        });
+        let (outcomes, mut results) = (outcomes.collect::<Result<Vec<_>>>()?, Vec::new());
+        drop(progress);
+        for ((name, _), (runs, rewards)) in policies.into_iter().zip(outcomes) {
+            results.push(PolicyResult::new(name, runs, results.first(), rewards));
+        }
+
+        let summary = Summary {
+            nodes: self.nodes as usize,
+            jobs: worlds.iter().map(|world| world.jobs.len() as u64).sum::<u64>() / u64::from(count),
+            load: worlds.iter().map(World::load).sum::<f64>() / f64::from(count),
+            seeds,
+            policies: results,
+        };
+        let text = if self.json { serde_json::to_string_pretty(&summary)? } else { summary.to_text() };
+        let printed = writeln!(std::io::stdout(), "{text}");
+        if let Some(path) = &self.report {
+            report::save(path, report::placement::page(&summary))?;
+            eprintln!("Wrote {}", path.display());
+        }
+        Ok(printed?)
+    }
+
+    fn all_policies(&self) -> Vec<(String, Spec)> {
+        let usual = USUAL_POLICIES.into_iter().filter(|_| self.policies.is_empty()).flat_map(named);
+        self.policies.iter().cloned().chain(usual).collect()
+    }
+
+    fn world(&self, trace: Option<&TaskTrace>, seed: u64) -> Result<World> {
+        let (nodes, jobs) = (self.nodes as usize, self.jobs.unwrap_or((120 * self.nodes).clamp(12_000, 60_000)));
+        match trace {
+            Some(trace) => traced::world(trace, nodes, self.load, self.scenario, seed),
+            None => Ok(papers::world(nodes, jobs as usize, self.load, self.scenario, seed)),
+        }
+    }
+
+    fn explain(&self, number: u32, world: &World, seed: u64, load: ForesightLoader) -> Result<()> {
+        let job =
+            world.jobs.get(number as usize).with_context(|| format!("there are only {} jobs", world.jobs.len()))?;
+        let Trained::Lito(spec, tables) = Trained::new(self.all_policies()[0].1, self.episodes, load)? else {
+            bail!("only f-q-lito and q-lito can explain themselves")
+        };
+        let mut lito = training::lito(spec, tables, seed, load)?;
+        lito.watched = Some((ContainerId(number.into()), None));
+        engine::run(world, &mut lito);
+        let cause = if job.is_forbidden() { "its image is not allowed" } else { "no node could take it in time" };
+        let explanation = lito.watched.and_then(|watched| watched.1);
+        let explanation = explanation.with_context(|| format!("job {number} was not placed: {cause}"))?;
+        let text = if self.json { serde_json::to_string_pretty(&explanation)? } else { explanation.to_string() };
+        Ok(writeln!(std::io::stdout(), "{text}")?)
+    }
+}
+
+fn named(text: &str) -> Result<(String, Spec), String> {
+    Ok((text.to_owned(), text.parse()?))
+}

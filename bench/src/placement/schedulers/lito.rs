@@ -1,0 +1,108 @@
+//! Our placer, with a learner on each node, and with or without an aggregator.
+
+use std::sync::Arc;
+
+use preheat_placement::{
+    Aggregator, Container, ContainerId, Explanation, Foresight, Learner, NodeId, Observation, Placer, Table,
+};
+
+use super::{Felt, LitoSpec, Scheduler};
+
+pub(in crate::placement) struct Lito {
+    spec: LitoSpec,
+    seed: u64,
+    /// One if it is federated. A larger cluster's nodes take them in turn.
+    pub(in crate::placement) tables: Vec<Arc<Table>>,
+    pub(in crate::placement) is_frozen: bool,
+    /// The job to explain, and then its explanation.
+    pub(in crate::placement) watched: Option<(ContainerId, Option<Explanation>)>,
+    learners: Vec<Learner>,
+    aggregator: Option<Aggregator>,
+    foresight: Option<Box<dyn Foresight>>,
+    rounds: u32,
+    rewards: (f64, u32),
+}
+
+impl Lito {
+    pub(in crate::placement) fn new(
+        spec: LitoSpec,
+        tables: Vec<Arc<Table>>,
+        foresight: Option<Box<dyn Foresight>>,
+        seed: u64,
+    ) -> Self {
+        let aggregator = spec.averaging.map(|averaging| Aggregator::new(Table::clone(&tables[0]), averaging));
+        let (learners, rewards) = Default::default();
+        Self {
+            spec,
+            seed,
+            tables,
+            is_frozen: false,
+            watched: None,
+            learners,
+            aggregator,
+            foresight,
+            rounds: 0,
+            rewards,
+        }
+    }
+
+    /// The mean over the rounds and the nodes that had containers.
+    pub(in crate::placement) fn reward(&self) -> f64 {
+        self.rewards.0 / f64::from(self.rewards.1.max(1))
+    }
+
+    fn share(&mut self) {
+        let Some(aggregator) = &mut self.aggregator else {
+            self.learners.iter_mut().for_each(Learner::keep_deltas);
+            return self.tables = self.learners.iter().map(|learner| learner.base().clone()).collect();
+        };
+        for (learner, agent) in self.learners.iter_mut().zip(0..) {
+            let offered = aggregator.offer(agent, learner.base().version, &learner.take_deltas());
+            offered.expect("a learner's deltas are sound, and its table is the latest");
+        }
+        aggregator.close_round();
+        self.learners.iter_mut().for_each(|learner| learner.adopt(aggregator.table().clone()));
+        self.tables = vec![aggregator.table().clone()];
+    }
+}
+
+impl Scheduler for Lito {
+    fn begin(&mut self, nodes: usize) -> Placer {
+        self.learners = vec![Learner::default(); nodes];
+        self.learners
+            .iter_mut()
+            .zip(self.tables.iter().cycle())
+            .for_each(|(learner, table)| learner.adopt(table.clone()));
+        let mut placer = Placer::new(self.spec.tuning, self.seed);
+        placer.tables.clone_from(&self.tables);
+        placer
+    }
+
+    fn checks_images(&self) -> bool {
+        self.spec.checks_images
+    }
+
+    fn choose(&mut self, placer: &mut Placer, container: &Container, except: Option<NodeId>) -> Option<NodeId> {
+        let nodes = (0..placer.ledger().accounts().len()).filter(|node| Some(*node) != except);
+        let ranking = placer.rank(container, nodes).ok()?;
+        if let Some((_, explanation @ None)) = self.watched.as_mut().filter(|watched| watched.0 == container.id) {
+            *explanation = placer.explain(&ranking, ranking.chosen?);
+        }
+        ranking.chosen
+    }
+
+    fn learn(&mut self, placer: &mut Placer, nodes: &[Felt]) {
+        placer.close_round(self.foresight.as_deref_mut());
+        for ((learner, account), felt) in self.learners.iter_mut().zip(placer.ledger().accounts()).zip(nodes) {
+            let &Felt { usage, slowdown, has_gained, has_shed } = felt;
+            if let Some(reward) = learner.observe(Observation { account, usage, slowdown, has_gained, has_shed }) {
+                self.rewards = (self.rewards.0 + f64::from(reward), self.rewards.1 + 1);
+            }
+        }
+        self.rounds += 1;
+        if self.rounds.is_multiple_of(Aggregator::INTERVALS_PER_ROUND) && !self.is_frozen {
+            self.share();
+            placer.tables.clone_from(&self.tables);
+        }
+    }
+}

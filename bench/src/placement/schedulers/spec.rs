@@ -1,0 +1,79 @@
+//! A policy as it is written on the command line: `NAME` or `NAME:KEY=VALUE,…`.
+
+use std::str::FromStr;
+
+use preheat_placement::{Averaging, Tuning};
+
+use super::rules::Rule;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::placement) enum Spec {
+    Lito(LitoSpec),
+    Ruled(Rule),
+    Gradient,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::placement) struct LitoSpec {
+    pub(in crate::placement) tuning: Tuning,
+    /// Nothing where each node learns alone.
+    pub(in crate::placement) averaging: Option<Averaging>,
+    pub(in crate::placement) checks_images: bool,
+}
+
+impl FromStr for Spec {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.to_ascii_lowercase();
+        let (name, settings) = text.split_once(':').unwrap_or((&text, ""));
+        let lito = |averaging| Self::Lito(LitoSpec { tuning: Tuning::default(), averaging, checks_images: true });
+        let mut spec = match name.trim() {
+            "f-q-lito" => lito(Some(Averaging::default())),
+            "q-lito" => lito(None),
+            "spread" => Self::Ruled(Rule::Spread),
+            "binpack" => Self::Ruled(Rule::Binpack),
+            "best-fit" => Self::Ruled(Rule::BestFit),
+            "first-fit" => Self::Ruled(Rule::FirstFit),
+            "random" => Self::Ruled(Rule::Random),
+            "deeprm" => Self::Gradient,
+            _ => return Err("expected f-q-lito, q-lito, spread, binpack, best-fit, first-fit, random or deeprm".into()),
+        };
+        for setting in settings.split(',').filter(|setting| !setting.trim().is_empty()) {
+            let Self::Lito(lito) = &mut spec else { return Err(format!("{name} has no settings")) };
+            let (key, value) =
+                setting.split_once('=').ok_or_else(|| format!("expected KEY=VALUE, found {setting:?}"))?;
+            lito.set(key.trim(), value.trim()).map_err(|expected| format!("`{key}`: {expected}"))?;
+        }
+        Ok(spec)
+    }
+}
+
+impl LitoSpec {
+    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        let switch = || match value {
+            "on" | "true" => Ok(true),
+            "off" | "false" => Ok(false),
+            _ => Err(format!("expected on or off, found {value:?}")),
+        };
+        let number = || value.parse().map_err(|_| format!("expected a number, found {value:?}"));
+        match (key, value, &mut self.averaging) {
+            ("energy", ..) => self.tuning.energy = number()?,
+            ("learned", ..) => self.tuning.learned = number()?,
+            ("overload", ..) => self.tuning.overload = number()?,
+            ("moves_per_minute", ..) => self.tuning.moves_per_minute = number()?,
+            ("explore", ..) => self.tuning.explore = number()?,
+            ("sketch", ..) => self.tuning.sketch = switch()?,
+            ("lstm", ..) => self.tuning.lstm = switch()?,
+            ("images", ..) => self.checks_images = switch()?,
+            ("averaging", "visits", Some(averaging)) => *averaging = Averaging::Visits,
+            ("averaging", "plain", Some(averaging)) => *averaging = Averaging::Plain,
+            ("averaging", ..) => return Err("expected visits or plain, and only for f-q-lito".into()),
+            _ => {
+                let keys = "energy, learned, overload, moves_per_minute, explore, sketch, lstm, images or averaging";
+                return Err(format!("expected one of {keys}"));
+            }
+        }
+        self.tuning.check().map_err(|(_, expected)| expected)
+    }
+}

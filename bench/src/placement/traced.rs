@@ -1,0 +1,65 @@
+//! A run's nodes and jobs from a trace. No trace has real use, power or trust, so those are drawn.
+
+use anyhow::{Result, ensure};
+use preheat_placement::{Amounts, Level, Node, Qos};
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+
+use super::world::{self, Scenario, World};
+use super::{papers, physics};
+use crate::trace::tasks::{Task, TaskTrace};
+
+pub(super) const MOST_JOBS: usize = 2_000_000;
+/// Kubernetes' default.
+const SLOTS: u32 = 110;
+const WATTS_PER_CORE: (f32, f32) = (2.5, 6.0);
+
+/// Where the trace offers more than `load`, its jobs are sampled.
+pub(super) fn world(
+    trace: &TaskTrace,
+    nodes: usize,
+    load: f64,
+    scenario: Option<Scenario>,
+    seed: u64,
+) -> Result<World> {
+    let random = &mut Pcg64Mcg::seed_from_u64(seed);
+    let machine = |number: usize| {
+        let (cores, bytes) = *trace.machines.choose(random)?;
+        Some(Node {
+            name: format!("machine-{number}").into(),
+            capacity: amounts(cores, bytes, cores),
+            slots: SLOTS,
+            trust: Level::ALL[random.random_range(0..4)],
+            power: physics::varied(WATTS_PER_CORE.0 * cores as f32, WATTS_PER_CORE.1 * cores as f32, random),
+        })
+    };
+    let nodes = (0..nodes).map(machine).collect::<Option<_>>().unwrap_or_else(|| papers::nodes(nodes, random));
+
+    let request = |task: &Task| amounts(task.cores, task.bytes, 0.0);
+    let offered = trace.tasks.iter().map(|task| (request(task), task.seconds * f64::from(task.copies)));
+    let kept = (load / world::load(&nodes, offered, trace.seconds)).min(1.0);
+    let expected = kept * trace.tasks.iter().map(|task| f64::from(task.copies)).sum::<f64>();
+    ensure!(
+        expected <= MOST_JOBS as f64,
+        "that is {expected:.0} jobs, and a run takes {MOST_JOBS}: lower --nodes or --load"
+    );
+
+    let workloads = trace.tasks.iter().map(|task| task.workload + 1).max().unwrap_or(0);
+    let mut world = World::new(nodes, workloads, random);
+    let classes = Vec::from_iter((0..workloads).map(|_| Qos::ALL[random.random_range(0..4)]));
+    for task in &trace.tasks {
+        let kind = (task.workload, request(task), task.qos.unwrap_or(classes[task.workload]));
+        for _ in 0..(f64::from(task.copies) * kept + random.random::<f64>()) as u64 {
+            world.add(task.arrives, task.seconds as f32, kind, random);
+        }
+    }
+    ensure!(!world.jobs.is_empty(), "no job of the trace is left at that load: raise --nodes or --load");
+    Ok(world.finish(scenario, random))
+}
+
+/// Bandwidth and I/O are those of so many of the papers' cores.
+fn amounts(cores: f64, bytes: f64, wires: f64) -> Amounts {
+    let [_, _, bandwidth, io] = papers::PER_CORE.map(|amount| amount as f64 * wires);
+    [cores * 1000.0, bytes, bandwidth, io].map(|amount| amount.round() as u64)
+}

@@ -1,0 +1,51 @@
+//! How the placer and a gateway agree on moving a pod. It is written on the Deployment, so that it outlives either.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Object;
+
+/// A move that takes longer is given up.
+const LONGEST_SECONDS: i64 = 600;
+
+/// A pod that is to be replaced, and then evicted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move {
+    /// Its name.
+    pub pod: String,
+    /// The node that it leaves.
+    pub node: String,
+    /// The Deployment's count before.
+    pub replicas: u32,
+    /// In seconds since 1970.
+    pub since: i64,
+    /// Whether the replacement is ready and the disruption budgets agree, so that the pod should get no more calls.
+    pub is_draining: bool,
+}
+
+impl Move {
+    /// On the Deployment, as JSON.
+    pub const ANNOTATION: &str = "com.preheat.move";
+    /// On the pod: the gateway has no calls there. It holds the move's `since`.
+    pub const DRAINED: &str = "com.preheat.drained";
+
+    /// One that begins now.
+    pub fn new(pod: &str, node: &str, replicas: u32) -> Self {
+        Self {
+            pod: pod.into(),
+            node: node.into(),
+            replicas,
+            since: jiff::Timestamp::now().as_second(),
+            is_draining: false,
+        }
+    }
+
+    /// That of a Deployment.
+    pub fn read(deployment: &Object) -> Option<Self> {
+        serde_json::from_str(deployment.annotations.get(Self::ANNOTATION)?).ok()
+    }
+
+    /// Whether it is to be given up.
+    pub fn is_overdue(&self) -> bool {
+        jiff::Timestamp::now().as_second().abs_diff(self.since) > LONGEST_SECONDS.unsigned_abs()
+    }
+}

@@ -1,0 +1,122 @@
+//! The placer's LSTM, which foresees the rise of one resource's load on one node.
+
+use std::f32::consts::TAU;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use preheat_placement::{Foresight, HORIZON, WINDOW, Window};
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+use tch::nn::{self, OptimizerConfig, RNN};
+use tch::{Device, Reduction, Tensor};
+
+use crate::device::use_one_thread;
+use crate::tensors::{self, Weights, matrix, numbers};
+
+const MEMORY_CELLS: i64 = 16;
+/// Loads change by hundredths, and the network works best near 1.
+const SCALE: f64 = 10.0;
+const FIRST_STEPS: u32 = 400;
+const FIRST_BATCH: usize = 64;
+const FIRST_RATE: f64 = 0.01;
+const LATER_RATE: f64 = 0.001;
+/// With fewer, a step would follow the noise.
+const LEAST_BATCH: usize = 32;
+
+/// It is too small to gain from a GPU.
+struct NodeLoad {
+    weights: Weights,
+    recurrent: nn::LSTM,
+    output: nn::Linear,
+    optimiser: nn::Optimizer,
+    examples: Vec<(Window, f32)>,
+}
+
+/// It has learnt from made-up loads, which takes under a second once, and goes on to learn from real ones.
+pub fn load_foresight() -> Result<Box<dyn Foresight>> {
+    static PRIMED: Mutex<Option<Weights>> = Mutex::new(None);
+    let mut primed = PRIMED.lock();
+    let primed = match &mut *primed {
+        Some(weights) => weights,
+        vacant => vacant.insert(prime()?),
+    };
+    let network = NodeLoad::new()?;
+    tensors::pull(&network.weights, primed, 1.0);
+    Ok(Box::new(network))
+}
+
+fn prime() -> Result<Weights> {
+    let (mut network, random) = (NodeLoad::new()?, &mut Pcg64Mcg::seed_from_u64(0));
+    tensors::randomise(&network.weights, random);
+    for step in 0..FIRST_STEPS {
+        network.examples = (0..FIRST_BATCH).map(|_| made_up(random)).collect();
+        network.step(FIRST_RATE * (1.0 - f64::from(step) / f64::from(FIRST_STEPS)));
+    }
+    Ok(tensors::snapshot(&network.weights))
+}
+
+/// A wave, a ramp, a jump and noise, each of which may be absent.
+fn made_up(random: &mut Pcg64Mcg) -> (Window, f32) {
+    let mut size = |most: f32, chance: f64| random.random_range(-most..most) * f32::from(random.random_bool(chance));
+    let (wave, slope, jump, noise) = (size(0.3, 0.5), size(0.05, 0.4), size(0.4, 0.2), size(0.08, 0.8));
+    let (period, phase) = (random.random_range(8.0..120.0), random.random::<f32>());
+    let jumps_at = random.random_range(0..WINDOW + HORIZON);
+    let loads: [f32; WINDOW + HORIZON] = std::array::from_fn(|step| {
+        let smooth = wave * (TAU * (step as f32 / period + phase)).sin() + slope * step as f32;
+        smooth + jump * f32::from(step >= jumps_at) + noise * random.random_range(-1.0..1.0)
+    });
+    let now = loads[WINDOW - 1];
+    (std::array::from_fn(|step| loads[step] - now), loads[WINDOW + HORIZON - 1] - now)
+}
+
+impl NodeLoad {
+    fn new() -> Result<Self> {
+        let store = nn::VarStore::new(Device::Cpu);
+        Ok(Self {
+            recurrent: nn::lstm(store.root() / "recurrent", 1, MEMORY_CELLS, Default::default()),
+            output: nn::linear(store.root() / "output", MEMORY_CELLS, 1, Default::default()),
+            optimiser: nn::Adam::default().build(&store, 0.0)?,
+            weights: tensors::weights(&store),
+            examples: Vec::new(),
+        })
+    }
+
+    /// The rises, scaled.
+    fn forward(&self, windows: impl Iterator<Item = Window>) -> Tensor {
+        use_one_thread();
+        let (_, state) = self.recurrent.seq(&(matrix(windows, Device::Cpu) * SCALE).unsqueeze(2));
+        state.h().squeeze_dim(0).apply(&self.output)
+    }
+
+    fn step(&mut self, rate: f64) {
+        let examples = std::mem::take(&mut self.examples);
+        let rises = matrix(examples.iter().map(|example| [example.1]), Device::Cpu) * SCALE;
+        let loss = self.forward(examples.iter().map(|example| example.0)).smooth_l1_loss(&rises, Reduction::Mean, 1.0);
+        self.optimiser.set_lr(rate);
+        tensors::descend(&mut self.optimiser, &loss);
+    }
+}
+
+impl Foresight for NodeLoad {
+    fn foresee(&mut self, windows: &[Window]) -> Vec<f32> {
+        let rises = |chunk: &[Window]| tch::no_grad(|| numbers(&(self.forward(chunk.iter().copied()) / SCALE)));
+        windows.chunks(1000).flat_map(rises).collect()
+    }
+
+    fn learn(&mut self, examples: &[(Window, f32)]) {
+        self.examples.extend(examples);
+        if self.examples.len() >= LEAST_BATCH {
+            self.step(LATER_RATE);
+        }
+    }
+}
+
+#[test]
+fn it_expects_a_ramp_to_go_on_and_a_steady_load_to_stay_until_it_learns_otherwise() {
+    let mut foresight = load_foresight().unwrap();
+    let ramp: Window = std::array::from_fn(|step| 0.03 * (step as f32 - 11.0));
+    let rises = foresight.foresee(&[ramp, [0.0; WINDOW]]);
+    assert!((0.06..0.12).contains(&rises[0]) && rises[1].abs() < 0.01, "{rises:?}");
+    (0..200).for_each(|_| foresight.learn(&[(ramp, -0.05); LEAST_BATCH]));
+    assert!(foresight.foresee(&[ramp])[0] < 0.0);
+}

@@ -1,0 +1,10 @@
+//! Tabular Q-learning on each node, and the averaging of what the nodes have learnt.
+
+mod aggregator;
+mod learner;
+mod table;
+
+pub use aggregator::{Aggregator, Averaging, Rejection};
+pub use learner::{Learner, Observation};
+pub(crate) use table::{Action, State};
+pub use table::{Delta, Table};

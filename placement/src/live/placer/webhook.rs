@@ -1,0 +1,45 @@
+//! Gives new pods our scheduler's name, so that no Deployment has to change and an uninstall strands none.
+
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::routing::post;
+use axum::{Json, Router};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use preheat_cluster::{Kind, Object};
+use serde_json::{Value, json};
+
+use super::Shared;
+use crate::live::objects::Pod;
+
+const LARGEST_REVIEW: usize = 8 << 20;
+const KNATIVE_LABEL: &str = "serving.knative.dev/revision";
+
+pub(super) fn routes(shared: Arc<Shared>) -> Router {
+    Router::new().route("/admit", post(admit)).layer(DefaultBodyLimit::max(LARGEST_REVIEW)).with_state(shared)
+}
+
+async fn admit(State(shared): State<Arc<Shared>>, Json(review): Json<Value>) -> Json<Value> {
+    let mut response = json!({ "uid": review["request"]["uid"], "allowed": true });
+    if is_wanted(&shared, &review["request"]).await == Some(true) {
+        let patch = json!([{ "op": "add", "path": "/spec/schedulerName", "value": shared.job.scheduler }]);
+        (response["patchType"], response["patch"]) =
+            ("JSONPatch".into(), BASE64_STANDARD.encode(patch.to_string()).into());
+    }
+    Json(json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response }))
+}
+
+/// The pods of functions and of Knative's revisions, and any that has a class or a clearance.
+async fn is_wanted(shared: &Shared, request: &Value) -> Option<bool> {
+    let mut object = Object::try_from(request["object"].clone()).ok()?;
+    object.key.namespace = request["namespace"].as_str().filter(|namespace| shared.cluster.covers(namespace))?.into();
+    let pod = Pod::read(&object).filter(|pod| pod.scheduler == "default-scheduler" && pod.node.is_none())?;
+    if object.labels.contains_key(KNATIVE_LABEL) || object.setting("clearance").or(object.setting("qos")).is_some() {
+        return Some(true);
+    }
+    let key = pod.deployment?;
+    let known = shared.deployments.items().get(&key).map(|owner| owner.is_function);
+    // A Deployment's first pod may come before the watch has shown it.
+    if known.is_some() { known } else { Some(shared.cluster.get(Kind::DEPLOYMENT, &key).await.ok()??.is_function()) }
+}

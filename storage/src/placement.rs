@@ -1,0 +1,18 @@
+//! The `placement_table` table, which holds what the nodes' agents have learnt together.
+
+use crate::{Result, Store};
+
+impl Store {
+    /// Replaces the Q-table.
+    pub async fn save_placement_table(&self, content: &str) -> Result<()> {
+        const SAVE: &str = "INSERT INTO placement_table (id, content) VALUES (1, $1) \
+            ON CONFLICT (id) DO UPDATE SET content = excluded.content";
+        self.with(async |pool| Ok(sqlx::query(SAVE).bind(content).execute(pool).await.map(drop)?)).await
+    }
+
+    /// Nothing until one has been saved.
+    pub async fn placement_table(&self) -> Result<Option<String>> {
+        let query = sqlx::query_scalar("SELECT content FROM placement_table");
+        self.with(async |pool| Ok(query.fetch_optional(pool).await?)).await
+    }
+}
