@@ -37,7 +37,8 @@ test-all: test
 # Needs root, Docker, Postgres, Prometheus, nftables, the CNI plugins and micromamba. The tests mostly wait.
 test-cluster:
 	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) --test programs --no-run
-	@$(WITH_LIBTORCH) scripts/cluster.sh cargo test $(CARGO_FLAGS) --test programs -- --ignored --test-threads 12 cluster::
+	@$(WITH_LIBTORCH) scripts/cluster.sh cargo test $(CARGO_FLAGS) --test programs -- --ignored --test-threads 12 cluster:: --skip placement::
+	@$(WITH_LIBTORCH) scripts/cluster.sh cargo test $(CARGO_FLAGS) --test programs -- --ignored --test-threads 3 cluster::placement::
 
 soak:
 	@$(WITH_LIBTORCH) PREHEAT_SOAK_SECONDS=600 cargo test $(CARGO_FLAGS) --test programs -- --ignored --nocapture soak

@@ -8,6 +8,8 @@ namespaces: []
 images:
   gateway: preheat-gateway:0.1.0
   scaler: preheat-scaler:0.1.0
+  # For the placer: Kubernetes' own kube-scheduler image, of your cluster's version.
+  scheduler: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
@@ -43,6 +45,29 @@ scaler:
     requests: { cpu: 100m, memory: 384Mi }
   nodeSelector: {}
   tolerations: []
+
+# Q-LiTO picks the nodes of functions' and Knative's pods in `namespaces`, through a second kube-scheduler.
+placer:
+  enabled: false
+  replicas: 2
+  # The only images that it places. A name without a tag allows every version. By default it places any.
+  allowedImages: []
+  # More keys of the config's [placer], such as `cluster`, `energy` or `moves_per_minute`.
+  settings: {}
+  # HOST:PORT of another cluster's aggregator. By default this release runs one.
+  aggregator: ""
+  aggregatorService: { type: ClusterIP }
+  # A Secret with ca.crt, and a .crt and a .key for each of placer, agent and aggregator. By default one is generated.
+  tlsSecret: ""
+  resources:
+    requests: { cpu: 100m, memory: 128Mi }
+  nodeSelector: {}
+  tolerations: []
+  agent:
+    resources:
+      requests: { cpu: 5m, memory: 24Mi }
+    nodeSelector: {}
+    tolerations: [{ operator: Exists }]
 
 # A sidecar's source of demand: the keys of the config's [prometheus].
 prometheus:

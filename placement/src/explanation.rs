@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::score::{Facts, Terms};
 use crate::{NodeId, Placer, Ranking, Table};
 
-const FEATURES: [&str; 8] =
-    ["CPU", "memory", "bandwidth", "I/O", "foreseen rise", "power figures", "other containers", "own Q-table"];
+const FEATURES: [&str; 9] =
+    ["CPU", "memory", "bandwidth", "I/O", "foreseen rise", "power figures", "other containers", "trust", "own Q-table"];
 const EXAMPLES: usize = 3;
 
 /// One decision. Pods carry it as JSON, so fields may be added but not changed.
@@ -99,9 +99,12 @@ fn blend<'a>(other: Side<'a>, (chosen, own_table): Side<'a>, coalition: usize) -
         (facts.running, facts.waking) = (chosen.running, chosen.waking);
     }
     if has(6) {
-        (facts.slots_taken, facts.strictest) = (chosen.slots_taken, chosen.strictest);
+        (facts.slots_taken, facts.twins, facts.strictest) = (chosen.slots_taken, chosen.twins, chosen.strictest);
     }
-    (facts, if has(7) { own_table } else { other.1 })
+    if has(7) {
+        facts.spare_trust = chosen.spare_trust;
+    }
+    (facts, if has(8) { own_table } else { other.1 })
 }
 
 /// From the worth of every coalition, which has a bit for each player.

@@ -62,6 +62,8 @@ pub struct Account {
     pub requested: Amounts,
     /// The most urgent class among them. Nothing if the node could sleep.
     pub strictest: Option<Qos>,
+    /// Theirs, side by side, since every decision reads them for every node.
+    pub(crate) workloads: Vec<u64>,
 }
 
 impl Account {
@@ -82,6 +84,11 @@ impl Account {
         }
     }
 
+    /// The share that is requested of whatever is scarcest.
+    pub(crate) fn fill(&self) -> f32 {
+        self.node.fill(self.requested, self.containers.len())
+    }
+
     /// What would be requested with the container.
     pub fn requested_with(&self, container: &Container) -> Amounts {
         std::array::from_fn(|kind| self.requested[kind].saturating_add(container.request[kind]))
@@ -91,6 +98,7 @@ impl Account {
     pub(crate) fn total(&mut self) {
         let sum = |kind: usize| self.containers.iter().map(|one| one.request[kind]).fold(0, u64::saturating_add);
         self.requested = std::array::from_fn(sum);
+        self.workloads = self.containers.iter().map(|one| one.workload).collect();
         self.strictest = self.containers.iter().filter(|one| !one.is_daemon).map(|one| one.qos).max();
     }
 }

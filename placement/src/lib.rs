@@ -22,6 +22,6 @@ pub use images::AllowedImages;
 pub use learning::{Aggregator, Averaging, Delta, Learner, Observation, Rejection, Table};
 pub use ledger::{Account, Ledger, NodeId, Refusal};
 pub use loads::Report;
-pub use migration::Migration;
+pub use migration::{Cause, Migration};
 pub use model::{Amounts, Container, ContainerId, Level, Node, Power, Qos, Resource, Shares, Usage, key_of, largest};
 pub use placer::{Placer, Ranking, Tuning};

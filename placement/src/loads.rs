@@ -4,13 +4,15 @@ use fnv::FnvHashMap;
 
 use crate::foresight::Drift;
 use crate::sketch::Sketch;
-use crate::{Account, Container, ContainerId, Foresight, NodeId, Shares, Usage};
+use crate::{Account, Container, ContainerId, Foresight, NodeId, Resource, Shares, Usage};
 
 /// A container that no report names is taken to be part of its node's total after so many.
 const SETTLING_REPORTS: u8 = 3;
 /// After so many rounds without a report, a node is judged by its containers' requests.
 const STALE_ROUNDS: u32 = 4;
-const ROUNDS_PER_GENERATION: u64 = 60;
+const ROUNDS_PER_GENERATION: u64 = 120;
+/// A workload that has not been measured may use far more than it requests, and a burst of it would fill a node.
+const UNKNOWN_RATIO: f32 = 2.0;
 /// A lighter load is too far from any limit to be worth a forecast.
 const LEAST_FORESEEN: f32 = 0.25;
 const MOST_EXAMPLES: usize = 128;
@@ -48,6 +50,7 @@ impl NodeLoad {
 struct Expected {
     usage: Usage,
     reports: u8,
+    came_in: u64,
 }
 
 #[derive(Clone, Default)]
@@ -56,6 +59,8 @@ pub(crate) struct Loads {
     containers: FnvHashMap<ContainerId, Expected>,
     sketch: Option<Sketch>,
     round: u64,
+    /// Whether agents tell containers apart. If not, caution would never end.
+    has_measured: bool,
 }
 
 impl Loads {
@@ -66,7 +71,10 @@ impl Loads {
     /// What it uses, or else what its like have used, or else what it requests.
     pub(crate) fn usage(&self, container: &Container) -> Usage {
         let known = self.containers.get(&container.id).map(|expected| expected.usage);
-        let requested = container.request.map(|amount| amount as f32);
+        let caution = if self.has_measured { UNKNOWN_RATIO } else { 1.0 };
+        let requested = std::array::from_fn(|kind| {
+            container.request[kind] as f32 * if kind == Resource::Memory as usize { 1.0 } else { caution }
+        });
         let sketched = || {
             let ratios = self.sketch.as_ref()?.estimate(container.workload)?;
             Some(std::array::from_fn(|kind| ratios[kind] * unit(container, kind)))
@@ -75,7 +83,13 @@ impl Loads {
     }
 
     pub(crate) fn add(&mut self, container: &Container) {
-        self.containers.insert(container.id, Expected { usage: self.usage(container), reports: 0 });
+        let expected = Expected { usage: self.usage(container), reports: 0, came_in: self.round };
+        self.containers.entry(container.id).or_insert(expected);
+    }
+
+    /// In rounds.
+    pub(crate) fn age(&self, container: ContainerId) -> u64 {
+        self.containers.get(&container).map_or(0, |expected| self.round - expected.came_in)
     }
 
     pub(crate) fn remove(&mut self, container: ContainerId) {
@@ -94,6 +108,7 @@ impl Loads {
 
     pub(crate) fn report(&mut self, node: NodeId, account: &Account, report: &Report) {
         let (mut rest, mut drift) = (report.total, [0.0; 4]);
+        self.has_measured |= !report.containers.is_empty();
         let measured = FnvHashMap::from_iter(report.containers.iter().copied());
         for container in &account.containers {
             let Some(expected) = self.containers.get_mut(&container.id) else { continue };
@@ -101,7 +116,7 @@ impl Loads {
                 if expected.reports >= SETTLING_REPORTS {
                     drift = plus(drift, plus(usage, expected.usage, -1.0), 1.0);
                 }
-                *expected = Expected { usage, reports: SETTLING_REPORTS };
+                (expected.usage, expected.reports) = (usage, SETTLING_REPORTS);
                 if let Some(sketch) = &mut self.sketch {
                     sketch.note(container.workload, std::array::from_fn(|kind| usage[kind] / unit(container, kind)));
                 }

@@ -92,6 +92,10 @@ pub struct Level(u8);
 impl Level {
     /// In rising order.
     pub const ALL: [Self; 4] = [Self(1), Self(2), Self(3), Self(4)];
+
+    pub(crate) fn above(self, other: Self) -> u8 {
+        self.0.saturating_sub(other.0)
+    }
 }
 
 impl Default for Level {

@@ -26,6 +26,8 @@ pub struct Tuning {
     pub lstm: bool,
     /// The foreseen load above which a container may be moved.
     pub overload: f32,
+    /// A node of which less is requested may be emptied, so that it can sleep.
+    pub drain_below: f32,
     /// The most that are moved.
     pub moves_per_minute: f32,
     /// ε: the share of decisions that are made at random, within the hard limits.
@@ -35,12 +37,13 @@ pub struct Tuning {
 impl Default for Tuning {
     fn default() -> Self {
         Self {
-            energy: 0.35,
-            learned: 1.0,
+            energy: 2.0,
+            learned: 1.3,
             sketch: true,
             lstm: false,
-            overload: 0.9,
-            moves_per_minute: 6.0,
+            overload: 0.8,
+            drain_below: 0.4,
+            moves_per_minute: 20.0,
             explore: 0.0,
         }
     }
@@ -53,6 +56,7 @@ impl Tuning {
             ("energy", self.energy, 0.0, 100.0),
             ("learned", self.learned, 0.0, 100.0),
             ("overload", self.overload, 0.1, 10.0),
+            ("drain_below", self.drain_below, 0.0, 1.0),
             ("moves_per_minute", self.moves_per_minute, 0.0, 10_000.0),
             ("explore", self.explore, 0.0, 1.0),
         ];

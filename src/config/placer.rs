@@ -32,6 +32,7 @@ pub(super) struct PlacerTable {
     sketch: Option<bool>,
     lstm: Option<bool>,
     overload: Option<f32>,
+    drain_below: Option<f32>,
     moves_per_minute: Option<f32>,
     explore: Option<f32>,
 }
@@ -54,6 +55,7 @@ impl PlacerTable {
             sketch: self.sketch.unwrap_or(usual.sketch),
             lstm: self.lstm.unwrap_or(usual.lstm),
             overload: self.overload.unwrap_or(usual.overload),
+            drain_below: self.drain_below.unwrap_or(usual.drain_below),
             moves_per_minute: self.moves_per_minute.unwrap_or(usual.moves_per_minute),
             explore: self.explore.unwrap_or(usual.explore),
         };

@@ -7,6 +7,7 @@ mod docker;
 mod docker_engine;
 mod openfaas;
 mod own_traffic;
+mod placing;
 #[path = "../../storage/tests/storage/postgres_server.rs"]
 mod postgres_server;
 mod processes;

@@ -58,18 +58,24 @@ impl Site {
     }
 
     pub(crate) fn start_with(&self, mut program: Command, subcommand: &str) -> Running {
-        program.arg(subcommand).arg("--config").arg(self.path("preheat.toml"));
-        let mut child = program.stderr(Stdio::piped()).spawn().unwrap();
-        let log = Arc::new(Mutex::new(String::new()));
-        let (lines, written) = (BufReader::new(child.stderr.take().unwrap()).lines(), log.clone());
-        std::thread::spawn(move || lines.for_each(|line| *written.lock().unwrap() += &(line.unwrap() + "\n")));
-        let mut running = Running { child, log, url: String::new() };
+        program.arg(subcommand);
+        let mut running = self.spawn(program);
         if subcommand != "scaler" {
             running.wait_for_log("listening on ");
             running.url = running.log().split(' ').find(|word| word.starts_with("http://")).unwrap().to_owned();
             running.get("/healthz");
         }
         running
+    }
+
+    /// Adds the config file to its arguments, and waits for nothing.
+    pub(crate) fn spawn(&self, mut program: Command) -> Running {
+        program.arg("--config").arg(self.path("preheat.toml"));
+        let mut child = program.stderr(Stdio::piped()).spawn().unwrap();
+        let log = Arc::new(Mutex::new(String::new()));
+        let (lines, written) = (BufReader::new(child.stderr.take().unwrap()).lines(), log.clone());
+        std::thread::spawn(move || lines.for_each(|line| *written.lock().unwrap() += &(line.unwrap() + "\n")));
+        Running { child, log, url: String::new() }
     }
 
     pub(crate) fn run(&self, subcommand: &str) -> Output {

@@ -61,3 +61,34 @@ listen = "0.0.0.0:9092"
 {{- include "preheat.keys" . }}
 {{- end }}
 {{ end }}
+
+{{- define "preheat.scheduler" -}}
+{{ .Values.placer.settings.scheduler | default (include "preheat.name" .) }}
+{{- end }}
+
+{{/* Takes (list ROOT COMPONENT). Only the aggregator is given the database. */}}
+{{- define "preheat.placerConfig" -}}
+{{- $ := first . }}
+{{- $name := include "preheat.name" $ }}
+{{- $database := ternary $.Values.database.url "" (eq (last .) "aggregator") }}
+{{- $given := merge (dict) $.Values.placer.settings (dict
+  "scheduler" (include "preheat.scheduler" $)
+  "aggregator" ($.Values.placer.aggregator | default (printf "%s:9095" ($.Values.placer.aggregatorService.clusterIP | default (printf "%s-aggregator" $name))))
+) }}
+database = {{ $database | default "sqlite:///var/lib/preheat/preheat.db" | toJson }}
+[kubernetes]
+namespaces = {{ include "preheat.namespaces" $ }}
+[placer]
+listen = "0.0.0.0:9091"
+webhook_listen = "0.0.0.0:9096"
+agent_listen = "0.0.0.0:9094"
+aggregator_listen = "0.0.0.0:9095"
+host_root = "/host"
+tls = { certificate = "/etc/preheat-tls/tls.crt", key = "/etc/preheat-tls/tls.key", ca_file = "/etc/preheat-tls/ca.crt" }
+{{- if $.Values.placer.allowedImages }}
+images_file = "allowed-images"
+{{- end }}
+{{- range $key, $value := $given }}
+{{ $key }} = {{ toJson $value }}
+{{- end }}
+{{ end }}

@@ -41,6 +41,7 @@ imagePullPolicy: {{ .Values.images.pullPolicy }}
 securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: [ALL] } }
 env:
   - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
+  - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
   {{- with .Values.database.passwordSecret }}
   - { name: PGPASSWORD, valueFrom: { secretKeyRef: { name: {{ . }}, key: password, optional: true } } }
   {{- end }}
@@ -50,4 +51,43 @@ volumeMounts:
   {{- range $index, $name := .Values.secrets }}
   - { name: secret-{{ $index }}, mountPath: /etc/preheat-secrets/{{ $name }}, readOnly: true }
   {{- end }}
+{{- end }}
+
+{{/* The template of a pod of the placer, up to its container's last mount. Takes root, component, image and values. */}}
+{{- define "preheat.placerPod" -}}
+{{- $name := include "preheat.name" .root }}
+{{- $labels := include "preheat.labels" (list .root .component) | fromYaml }}
+{{- /* No other Secret of the release goes to every node. */}}
+{{- $database := ternary .root.Values.database (dict) (eq .component "aggregator") }}
+{{- $bare := dict "Release" .root.Release "Values" (dict "images" .root.Values.images "database" $database) }}
+{{- if eq .component "agent" }}{{ $_ := set $labels "com.preheat.agent" (include "preheat.scheduler" .root) }}{{ end -}}
+metadata:
+  labels: {{ toJson $labels }}
+  annotations: { checksum/config: {{ include "preheat.placerConfig" (list .root .component) | sha256sum | quote }} }
+spec:
+  nodeSelector: {{ toJson .values.nodeSelector }}
+  tolerations: {{ toJson .values.tolerations }}
+  {{- if eq .component "placer" }}
+  topologySpreadConstraints:
+    - { maxSkew: 1, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: ScheduleAnyway, labelSelector: { matchLabels: {{ toJson $labels }} } }
+  {{- end }}
+  {{- include "preheat.pod" (list $bare .component (printf "%s-%s" $name .component)) | nindent 2 }}
+    - name: tls
+      secret:
+        secretName: {{ .root.Values.placer.tlsSecret | default (printf "%s-placer-tls" $name) }}
+        defaultMode: 288
+        items: [{ key: ca.crt, path: ca.crt }, { key: {{ .component }}.crt, path: tls.crt }, { key: {{ .component }}.key, path: tls.key }]
+    {{- range .volumes }}
+    - {{ toJson . }}
+    {{- end }}
+  containers:
+    - name: {{ .component }}
+      image: {{ .image }}
+      args: {{ concat .args (list "--config" "/etc/preheat/preheat.toml") | toJson }}
+      ports: [{ name: http, containerPort: 9091 }]
+      resources: {{ toJson .values.resources }}
+      readinessProbe: { httpGet: { path: /readyz, port: http }, periodSeconds: 2, timeoutSeconds: 3 }
+      livenessProbe: { httpGet: { path: /healthz, port: http }, timeoutSeconds: 5, failureThreshold: 6 }
+      {{- include "preheat.container" $bare | nindent 6 }}
+        - { name: tls, mountPath: /etc/preheat-tls, readOnly: true }
 {{- end }}

@@ -52,3 +52,27 @@
 )) }}
 {{- end }}
 {{- end }}
+
+{{- if .Values.placer.enabled }}
+{{- $scheduler := include "preheat.scheduler" . }}
+{{- include "preheat.grant" (dict "root" . "account" "placer" "purpose" "election" "namespaces" $home "rules" (list
+  "coordination.k8s.io leases create"
+  (printf "coordination.k8s.io leases get,update,patch %s-scheduler,%s-mover" $scheduler $scheduler)
+)) }}
+{{- include "preheat.grant" (dict "root" . "account" "placer" "purpose" "moving" "namespaces" $watched "rules" (list
+  "apps deployments get,list,watch,patch"
+  "core pods patch"
+  "core pods/eviction create"
+)) }}
+{{- include "preheat.grant" (dict "root" . "account" "agent" "purpose" "learning" "namespaces" (list "*") "rules" (list
+  "core nodes,pods list,watch"
+)) }}
+{{- range list "kube-scheduler" "volume-scheduler" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: { name: {{ include "preheat.name" $ }}-placer.{{ $.Release.Namespace }}.{{ . }} }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:{{ . }}" }
+subjects: [{ kind: ServiceAccount, name: {{ include "preheat.name" $ }}-placer, namespace: {{ $.Release.Namespace }} }]
+{{- end }}
+{{- end }}

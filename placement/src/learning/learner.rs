@@ -10,9 +10,9 @@ use crate::{Account, Qos, Usage, largest};
 const DISCOUNT: f32 = 0.7;
 /// Until it falls to this, the rate makes a value the mean of what was seen.
 const LEAST_RATE: f32 = 0.05;
-/// A critical container that runs a tenth slower loses what a full node gains over an empty one.
-const LATENESS_WEIGHT: f32 = 100.0;
-const MIGRATION_PRICE: f32 = 0.3;
+/// A critical container that runs 1% slower loses more than a full node gains over an empty one.
+const LATENESS_WEIGHT: f32 = 1200.0;
+const MIGRATION_PRICE: f32 = 0.6;
 
 /// A node over one round.
 #[derive(Clone, Copy, Debug)]
@@ -52,8 +52,8 @@ impl Learner {
 
     /// Learns from a round, and returns its reward. A node that could sleep has none.
     pub fn observe(&mut self, seen: Observation<'_>) -> Option<f32> {
-        let (last, Account { node, requested, containers, strictest, .. }) = (self.last.take(), seen.account);
-        let (strictest, fill) = ((*strictest)?, node.fill(*requested, containers.len()));
+        let (last, Account { node, strictest, .. }) = (self.last.take(), seen.account);
+        let (strictest, fill) = ((*strictest)?, seen.account.fill());
         let state = State::new(strictest, fill, largest(node.shares(seen.usage)));
         self.last = Some((state, seen.has_gained));
         let reward = reward(strictest, fill, seen);

@@ -67,8 +67,7 @@ pub(crate) async fn deployments_and_secrets_are_replaced_and_removed(db: Fixture
 pub(crate) async fn a_database_of_an_earlier_schema_is_brought_up_whole(db: Fixture) {
     db.store.add_calls(at(0.0), 1, &[call("f", 1.0)], &[]).await.unwrap();
     db.store.put_demand(at(0.0), SLOTS, &[slot(1, 7).into()]).await.unwrap();
-    let since_the_second =
-        "DROP TABLE notices; ALTER TABLE coverage DROP COLUMN gateways; DELETE FROM _sqlx_migrations WHERE version > 2";
+    let since_the_second = "DROP TABLE placement_table; DROP TABLE notices; ALTER TABLE coverage DROP COLUMN gateways; DELETE FROM _sqlx_migrations WHERE version > 2";
     let since_the_first = "DROP TABLE deployments; DROP TABLE secrets; DROP TABLE async_calls; DELETE FROM _sqlx_migrations WHERE version > 1";
     db.execute(since_the_second).await;
     assert_eq!(db.another_run().demand(SLOTS, at(0.0), 9).await.unwrap(), [slot(1, 7)]);
@@ -77,6 +76,11 @@ pub(crate) async fn a_database_of_an_earlier_schema_is_brought_up_whole(db: Fixt
     db.execute(since_the_first).await;
     let later = db.another_run();
     assert_eq!((later.deployments().await.unwrap(), later.notices().await.unwrap()), (vec![], vec![]));
+    assert_eq!(later.placement_table().await.unwrap(), None);
+    for content in ["first", "second"] {
+        later.save_placement_table(content).await.unwrap();
+        assert_eq!(later.placement_table().await.unwrap().unwrap(), content);
+    }
     assert_eq!(later.calls_after(0, 9).await.unwrap().len(), 1);
     assert_eq!(later.demand(SLOTS, at(0.0), 9).await.unwrap(), [slot(1, 7)]);
 }

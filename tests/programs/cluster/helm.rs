@@ -12,21 +12,23 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// The base is busybox with this machine's C and C++ libraries.
 const BUILD_IMAGES: &str = r#"set -euo pipefail; cd "$(mktemp -d -p "$PREHEAT_CLUSTER")"; root=$0 release=$1
-    trap 'docker rmi --force preheat-test-{base,programs,gateway,scaler}:1 >/dev/null' EXIT
+    trap 'docker rmi --force preheat-test-{base,programs,gateway,scaler,scheduler}:1 >/dev/null' EXIT
     mkdir -p base/bin empty; cp /bin/busybox base/bin/; for program in sh mkdir chown; do ln -s busybox base/bin/$program; done
     ldd "$release/preheat-ml" | grep -v "$LIBTORCH" | grep -o '/[^ ]*' | xargs cp --dereference --parents --target-directory base
     tar -c -C base . | docker import --change 'ENV PATH=/usr/local/bin:/bin' - preheat-test-base:1
+    cp "$(command -v kube-scheduler)" base/bin/
+    tar -c -C base . | docker import --change 'ENV PATH=/bin' - preheat-test-scheduler:1
     "$root/scripts/stage.sh" "$release" "$LIBTORCH" staged
     tar -c -C staged . | docker import - preheat-test-programs:1
     for image in gateway scaler; do
         docker build --quiet --tag preheat-test-$image:1 --file "$root/deploy/images/$image.Dockerfile" \
             --build-arg BASE=preheat-test-base:1 --build-arg PROGRAMS=preheat-test-programs:1 empty
     done
-    docker save preheat-test-{gateway,scaler}:1 | ctr --address "$PREHEAT_CLUSTER/containerd.sock" --namespace k8s.io images import -"#;
+    docker save preheat-test-{gateway,scaler,scheduler}:1 | ctr --address "$PREHEAT_CLUSTER/containerd.sock" --namespace k8s.io images import -"#;
 
 static IMAGES: LazyLock<Value> = LazyLock::new(|| {
     run("bash", &["-c", BUILD_IMAGES, ROOT, PREHEAT.trim_end_matches("/preheat")], "");
-    json!({ "gateway": "preheat-test-gateway:1", "scaler": "preheat-test-scaler:1" })
+    json!({ "gateway": "preheat-test-gateway:1", "scaler": "preheat-test-scaler:1", "scheduler": "preheat-test-scheduler:1" })
 });
 
 /// It is called `preheat`, and has slots of a second.

@@ -42,13 +42,24 @@ pub(super) fn load(images: &str) {
 }
 
 /// Asking the API server directly takes far less of a core than starting kubectl.
+static PROXY: LazyLock<&str> = LazyLock::new(|| {
+    run("sh", &["-c", "kubectl proxy --port 8001 >/dev/null 2>&1 &"], "");
+    eventually("kubectl proxy", || std::net::TcpStream::connect("127.0.0.1:8001").is_ok());
+    "http://127.0.0.1:8001"
+});
+
 pub(super) fn api(path: &str) -> Value {
-    static PROXY: LazyLock<String> = LazyLock::new(|| {
-        run("sh", &["-c", "kubectl proxy --port 8001 >/dev/null 2>&1 &"], "");
-        eventually("kubectl proxy", || std::net::TcpStream::connect("127.0.0.1:8001").is_ok());
-        "http://127.0.0.1:8001".into()
-    });
     call(&format!("{}{path}", *PROXY)).unwrap().body.parse().unwrap()
+}
+
+/// An object that has gone meanwhile is no failure.
+pub(super) fn send(method: &str, path: &str, body: Value) {
+    let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+    let request =
+        ureq::http::Request::builder().method(method).uri(format!("{}{path}", *PROXY)).header("content-type", kind);
+    let agent = Agent::from(Agent::config_builder().proxy(None).build());
+    let sent = agent.run(request.body(body.to_string()).unwrap());
+    assert!(matches!(sent, Ok(_) | Err(ureq::Error::StatusCode(404))), "{method} {path}: {sent:?}");
 }
 
 pub(super) struct Namespace(pub(super) &'static str);

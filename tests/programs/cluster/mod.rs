@@ -6,6 +6,7 @@ mod helm;
 mod keda_and_openfaas;
 mod knative;
 mod kubectl;
+mod placement;
 mod prometheus;
 mod relay;
 mod scaling;

@@ -59,7 +59,7 @@ fn the_chart_scales_a_deployment_from_zero_to_five_and_back_and_then_pre_warms_i
     assert!(["web", "timer"].iter().all(|name| functions.replicas(name).0 > 0));
 }
 
-fn a_periodic_caller_finds_its_pod_warm(functions: &Namespace, url: &str) {
+pub(super) fn a_periodic_caller_finds_its_pod_warm(functions: &Namespace, url: &str) {
     const PERIOD: Duration = Duration::from_secs(16);
     // In the middle of a slot.
     sleep(Duration::from_millis(1500 - u64::from(std::time::UNIX_EPOCH.elapsed().unwrap().subsec_millis())));

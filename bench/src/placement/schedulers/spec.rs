@@ -61,6 +61,7 @@ impl LitoSpec {
             ("energy", ..) => self.tuning.energy = number()?,
             ("learned", ..) => self.tuning.learned = number()?,
             ("overload", ..) => self.tuning.overload = number()?,
+            ("drain_below", ..) => self.tuning.drain_below = number()?,
             ("moves_per_minute", ..) => self.tuning.moves_per_minute = number()?,
             ("explore", ..) => self.tuning.explore = number()?,
             ("sketch", ..) => self.tuning.sketch = switch()?,
@@ -70,7 +71,7 @@ impl LitoSpec {
             ("averaging", "plain", Some(averaging)) => *averaging = Averaging::Plain,
             ("averaging", ..) => return Err("expected visits or plain, and only for f-q-lito".into()),
             _ => {
-                let keys = "energy, learned, overload, moves_per_minute, explore, sketch, lstm, images or averaging";
+                let keys = "energy, learned, overload, drain_below, moves_per_minute, explore, sketch, lstm, images or averaging";
                 return Err(format!("expected one of {keys}"));
             }
         }

@@ -10,11 +10,15 @@ use serde_json::{Value, json};
 
 use super::Shared;
 use crate::live::objects::Pod;
-use crate::{ContainerId, Migration};
+use crate::{Cause, Container, ContainerId, Migration};
 
 const STEP_INTERVAL: Duration = Duration::from_millis(500);
 /// After a move that was given up, a Deployment is left alone for so long.
 const TRUCE: Duration = Duration::from_secs(1800);
+/// Taints or affinities may keep a pod from the home that the placer had in mind. So that it does not wander for ever,
+/// each move to empty a node doubles its Deployment's pause.
+const FIRST_PAUSE: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_secs(86_400);
 /// Disruption budgets get so long to count the replacement.
 const BUDGET_PATIENCE: Duration = Duration::from_secs(30);
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
@@ -51,6 +55,8 @@ struct Mover<'a> {
     shared: &'a Shared,
     began: Instant,
     truces: HashMap<Key, Instant>,
+    /// The last move to empty a node, and the pause after it.
+    drainings: HashMap<Key, (Instant, Duration)>,
     /// Since when each Deployment's eviction has been refused.
     refused: HashMap<Key, Instant>,
 }
@@ -58,7 +64,13 @@ struct Mover<'a> {
 /// Returns after `stop`.
 pub(super) async fn run(shared: &Shared, stop: impl Future<Output = ()>) {
     let mut election = Election::new(shared.cluster.clone(), &format!("{}-mover", shared.job.scheduler));
-    let mut mover = Mover { shared, began: Instant::now(), truces: HashMap::new(), refused: HashMap::new() };
+    let mut mover = Mover {
+        shared,
+        began: Instant::now(),
+        truces: HashMap::new(),
+        drainings: HashMap::new(),
+        refused: HashMap::new(),
+    };
     let mut stop = pin!(stop);
     loop {
         let leading = async {
@@ -99,6 +111,7 @@ impl Mover<'_> {
 
     fn wanted(&mut self) -> Vec<(Owner, Key, Migration, String)> {
         self.truces.retain(|_, since| since.elapsed() < TRUCE);
+        self.drainings.retain(|_, last| last.0.elapsed() < LONGEST_PAUSE * 2);
         let (shared, mut view) = (self.shared, self.shared.view.lock());
         let (pods, owners) = (shared.pods.items(), shared.deployments.items());
         let busy_nodes = Vec::from_iter(owners.values().filter_map(|owner| Some(&owner.moving.as_ref()?.node)));
@@ -109,8 +122,12 @@ impl Mover<'_> {
             let is_free = !self.truces.contains_key(&owner.subject.key) && !busy_nodes.contains(&pod.node.as_ref()?);
             is_free.then_some((pod.container.id, (key, owner)))
         }));
-        let migrations =
-            view.placer.migrations(self.began.elapsed().as_secs_f64(), |one| movable.contains_key(&one.id));
+        let may_move = |container: &Container, cause: Cause| {
+            let is_paused =
+                |owner: &Owner| self.drainings.get(&owner.subject.key).is_some_and(|last| last.0.elapsed() < last.1);
+            movable.get(&container.id).is_some_and(|(_, owner)| cause != Cause::Thin || !is_paused(owner))
+        };
+        let migrations = view.placer.migrations(self.began.elapsed().as_secs_f64(), may_move);
         let described = migrations.into_iter().map(|migration| {
             let (pod, owner) = movable[&migration.container];
             (owner.clone(), pod.clone(), migration, view.placer.ledger.accounts()[migration.from].node.name.to_string())
@@ -119,12 +136,15 @@ impl Mover<'_> {
     }
 
     /// A function's count is the gateway's, which adds the replacement when it sees the move.
-    async fn begin(&self, owner: &Owner, pod: &Key, node: &str, migration: Migration) -> Result<(), Error> {
+    async fn begin(&mut self, owner: &Owner, pod: &Key, node: &str, migration: Migration) -> Result<(), Error> {
         let order = Move::new(&pod.name, node, owner.replicas);
         self.write(owner, Some(&order), Some(owner.replicas + 1)).await?;
-        let (resource, now, foreseen) = (migration.resource.name(), 100.0 * migration.load, 100.0 * migration.foreseen);
-        let note =
-            format!("moving {} off {node}, whose {resource} is at {now:.0}% and foreseen at {foreseen:.0}%", pod.name);
+        if migration.cause == Cause::Thin {
+            let pause =
+                self.drainings.get(&owner.subject.key).map_or(FIRST_PAUSE, |last| LONGEST_PAUSE.min(last.1 * 2));
+            self.drainings.insert(owner.subject.key.clone(), (Instant::now(), pause));
+        }
+        let note = format!("moving {} off {node}, {}", pod.name, migration.cause);
         self.report(owner, Severity::Normal, "Moving", &note);
         Ok(())
     }

@@ -1,0 +1,24 @@
+# A second kube-scheduler, whose choice among the nodes that fit is the placer's.
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+percentageOfNodesToScore: 100
+profiles:
+  - schedulerName: preheat
+    # A pod's own affinities, tolerations and spreading still count.
+    plugins:
+      multiPoint:
+        disabled: [{ name: NodeResourcesBalancedAllocation }, { name: ImageLocality }]
+      score:
+        disabled: [{ name: NodeResourcesFit }]
+    pluginConfig:
+      - { name: PodTopologySpread, args: { defaultingType: List } }
+extenders:
+  - urlPrefix: http://127.0.0.1:9093
+    filterVerb: filter
+    prioritizeVerb: prioritize
+    bindVerb: bind
+    weight: 5
+    nodeCacheCapable: true
+    httpTimeout: 15s
+    # While the placer is away its pods wait, so that no rule of trust is passed over.
+    ignorable: false

@@ -1,0 +1,30 @@
+{{- if and .Values.placer.enabled (not .Values.placer.aggregator) }}
+{{- $name := printf "%s-aggregator" (include "preheat.name" .) }}
+{{- $labels := include "preheat.labels" (list . "aggregator") | fromYaml }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: { name: {{ $name }} }
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Secret
+metadata: { name: {{ $name }} }
+data:
+  preheat.toml: {{ include "preheat.placerConfig" (list . "aggregator") | b64enc }}
+---
+apiVersion: v1
+kind: Service
+metadata: { name: {{ $name }}, labels: {{ toJson $labels }} }
+spec: {{ merge (dict "selector" $labels "ports" (list (dict "name" "grpc" "port" 9095))) .Values.placer.aggregatorService | toJson }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: { name: {{ $name }}, labels: {{ toJson $labels }} }
+spec:
+  # Placing goes on without it, and two would each have a table.
+  replicas: 1
+  strategy: { type: Recreate }
+  selector: { matchLabels: {{ toJson $labels }} }
+  template:
+    {{- include "preheat.placerPod" (dict "root" . "component" "aggregator" "image" .Values.images.gateway "args" (list "place" "aggregator") "values" .Values.placer) | nindent 4 }}
+{{- end }}

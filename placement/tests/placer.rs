@@ -1,0 +1,231 @@
+//! The placer and a learner, in virtual time.
+#![allow(clippy::unwrap_used)]
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use preheat_placement::*;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+fn node(number: usize, cores: u64) -> Node {
+    Node {
+        name: format!("node-{number}").into(),
+        capacity: [1000 * cores; 4],
+        slots: 6,
+        trust: Level::ALL[3],
+        power: Power { idle: 5.0 * cores as f32, peak: 12.0 * cores as f32 },
+    }
+}
+
+fn container(id: u64, millicores: u64) -> Container {
+    let request = [millicores, 1, 1, 1];
+    Container {
+        id: ContainerId(id),
+        workload: id,
+        request,
+        qos: Qos::Critical,
+        is_movable: true,
+        ..Container::default()
+    }
+}
+
+fn placer(tuning: Tuning, nodes: usize) -> Placer {
+    let mut placer = Placer::new(tuning, 0);
+    placer.tables = vec![Table::shipped().into()];
+    (0..nodes).for_each(|number| _ = placer.describe(node(number, 4), true));
+    placer
+}
+
+fn using(id: u64, millicores: f32) -> Report {
+    let usage = [millicores, 0.0, 0.0, 0.0];
+    Report { total: usage, containers: vec![(ContainerId(id), usage)] }
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Describe(Node, bool),
+    /// On the placer's choice, or else on this node.
+    Submit(Container, Option<usize>),
+    Release(u64),
+    Report(usize, u64, f32),
+    Allow(BTreeSet<u8>),
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let described = (0..8_usize, 1..4_u64, 0..4_usize, prop::bool::weighted(0.9));
+    let submitted = (0..40_u64, prop::array::uniform4(0..1500_u64), 0..4_usize, 0..4_usize, 0..4_u8);
+    let submitted = submitted.prop_map(|(id, request, qos, clearance, image)| Container {
+        request,
+        workload: id % 5,
+        qos: Qos::ALL[qos],
+        clearance: Level::ALL[clearance],
+        images: [image.to_string()].into(),
+        ..container(id, 0)
+    });
+    prop_oneof![
+        3 => described.prop_map(|(number, cores, trust, is_open)| Step::Describe(Node { trust: Level::ALL[trust], ..node(number, cores) }, is_open)),
+        9 => (submitted, prop::option::weighted(0.3, 0..8_usize)).prop_map(|(container, node)| Step::Submit(container, node)),
+        2 => (0..40_u64).prop_map(Step::Release),
+        3 => (0..8_usize, 0..40_u64, 0.0..1e4_f32).prop_map(|(node, id, usage)| Step::Report(node, id, usage)),
+        1 => prop::collection::btree_set(0..4_u8, 0..4).prop_map(Step::Allow),
+    ]
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_container_is_placed_exactly_where_no_hard_limit_forbids_it_and_the_choice_adds_up(
+        steps in prop::collection::vec(step(), 1..120),
+        explore in 0.0..1.0_f32,
+    ) {
+        let mut placer = placer(Tuning { explore, ..Tuning::default() }, 1);
+        let mut nodes = BTreeMap::from([(0, (node(0, 4), true))]);
+        let (mut placed, mut allowed) = (BTreeMap::<ContainerId, (usize, Container)>::new(), None::<BTreeSet<String>>);
+        for step in steps {
+            match step {
+                Step::Describe(node, is_open) => _ = nodes.insert(placer.describe(node.clone(), is_open), (node, is_open)),
+                Step::Release(id) => {
+                    placer.release(ContainerId(id));
+                    placed.remove(&ContainerId(id));
+                }
+                Step::Report(node, id, usage) => {
+                    placer.report(node % nodes.len(), &using(id, usage));
+                    placer.close_round(None);
+                }
+                Step::Allow(images) => {
+                    let images = allowed.insert(images.iter().map(u8::to_string).collect());
+                    placer.images.get_or_insert_with(|| AllowedImages::new(BTreeSet::new())).replace(images.clone());
+                }
+                Step::Submit(container, forced) => {
+                    let may_take = |number: usize| {
+                        let (node, is_open) = &nodes[&number];
+                        let all = Vec::from_iter(placed.values().filter(|one| one.0 == number).map(|one| &one.1).chain([&container]));
+                        let has_room = |kind: usize| {
+                            container.request[kind] == 0 || all.iter().map(|one| one.request[kind]).sum::<u64>() <= node.capacity[kind]
+                        };
+                        *is_open && (0..4).all(has_room) && all.len() <= node.slots as usize && container.clearance <= node.trust
+                            && allowed.as_ref().is_none_or(|allowed| allowed.contains(&container.images[0]))
+                            && !placed.contains_key(&container.id)
+                    };
+                    let ranking = placer.rank(&container, 0..nodes.len()).ok();
+                    let chosen = ranking.as_ref().and_then(|ranking| ranking.chosen);
+                    prop_assert!(chosen.map_or(!(0..nodes.len()).any(may_take), may_take));
+                    if let Some(why) = ranking.zip(chosen).map(|(ranking, chosen)| placer.explain(&ranking, chosen).unwrap()) {
+                        let explained: f32 = why.shapley_values.values().sum();
+                        prop_assert!((why.others_score + explained - why.score).abs() < 1e-3, "{why}");
+                    }
+                    let node = forced.map(|node| node % nodes.len()).or(chosen).unwrap_or(0);
+                    prop_assert_eq!(placer.place(container.clone(), node).is_ok(), may_take(node));
+                    if may_take(node) {
+                        placed.insert(container.id, (node, container));
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn of_nodes_that_differ_only_in_power_the_frugal_one_is_chosen_for_that_alone() {
+    let mut placer = placer(Tuning::default(), 3);
+    placer.describe(Node { power: Power { idle: 10.0, peak: 24.0 }, ..node(1, 4) }, true);
+    placer.describe(Node { trust: Level::ALL[0], ..node(3, 4) }, true);
+    let ranking = placer.rank(&Container { clearance: Level::ALL[1], ..container(1, 500) }, 0..4).unwrap();
+    let why = placer.explain(&ranking, ranking.chosen.unwrap()).unwrap();
+    let causes = Vec::from_iter(why.shapley_values.iter().filter(|value| *value.1 != 0.0).map(|value| value.0));
+    assert_eq!((why.node.as_str(), causes), ("node-1", vec![&"power figures".to_owned()]));
+    assert!(why.to_string().contains("1  the node's trust is below the clearance of 2 (node-3)"), "{why}");
+}
+
+#[test]
+fn a_workload_is_expected_to_use_what_it_has_used_and_a_silent_node_is_judged_without_its_report() {
+    let mut placer = placer(Tuning::default(), 2);
+    placer.place(container(1, 400), 0).unwrap();
+    placer.report(0, &Report { total: [3000.0, 0.0, 0.0, 0.0], ..using(1, 1000.0) });
+    placer.place(Container { workload: 1, ..container(2, 400) }, 1).unwrap();
+    assert_eq!([0, 1].map(|node| placer.load(node)[0]), [0.75, 0.25]);
+    (0..5).for_each(|_| placer.close_round(None));
+    assert_eq!(placer.load(0)[0], 0.25);
+}
+
+#[test]
+fn a_foreseen_overload_moves_the_heaviest_container_at_a_limited_rate_and_only_to_a_better_home() {
+    struct Rising;
+    impl Foresight for Rising {
+        fn foresee(&mut self, windows: &[Window]) -> Vec<f32> {
+            vec![0.5; windows.len()]
+        }
+        fn learn(&mut self, _: &[(Window, f32)]) {}
+    }
+    let hot = |moves_per_minute: f32, spare: usize, foresight: Option<&mut dyn Foresight>| {
+        let mut placer = placer(Tuning { moves_per_minute, learned: 0.0, ..Tuning::default() }, 10 + spare);
+        for node in 0..10 {
+            let ids = [100 + node as u64, node as u64];
+            ids.into_iter().for_each(|id| placer.place(container(id, 1000), node).unwrap());
+            let containers = [using(ids[0], 600.0).containers, using(ids[1], 1800.0).containers].concat();
+            placer.report(node, &Report { total: [2400.0, 0.0, 0.0, 0.0], containers });
+        }
+        placer.close_round(foresight);
+        [0.0, 1.0, 61.0].map(|now| placer.migrations(now, |_, _| true))
+    };
+    let moves = hot(3.0, 1, Some(&mut Rising));
+    assert_eq!(moves.each_ref().map(Vec::len), [3, 0, 3]);
+    assert!(moves[0].iter().all(|one| one.container.0 == one.from as u64
+        && one.cause == Cause::Overload { resource: Resource::Cpu, now: 0.6, foreseen: 1.1 }));
+    for none in [hot(3.0, 1, None), hot(0.0, 1, Some(&mut Rising)), hot(3.0, 0, Some(&mut Rising))] {
+        assert_eq!(none.concat(), []);
+    }
+}
+
+#[test]
+fn a_nearly_empty_node_is_drained_into_a_fuller_one_if_all_its_containers_have_settled_and_may_move() {
+    let moves = |rounds: u32, is_movable: bool| {
+        let mut placer = placer(Tuning::default(), 2);
+        placer.place(Container { is_movable, ..container(0, 400) }, 0).unwrap();
+        placer.place(container(1, 2000), 1).unwrap();
+        for _ in 0..rounds {
+            [(0, 300.0), (1, 1500.0)]
+                .into_iter()
+                .for_each(|(node, used)| placer.report(node, &using(node as u64, used)));
+            placer.close_round(None);
+        }
+        placer.migrations(0.0, |_, _| true)
+    };
+    assert_eq!(moves(30, true), [Migration { container: ContainerId(0), from: 0, cause: Cause::Thin }]);
+    assert_eq!([moves(3, true), moves(30, false)].concat(), []);
+}
+
+#[test]
+fn a_node_that_has_suffered_from_being_full_is_spared() {
+    let choice = |slowdown_when_full: f32| {
+        let (mut placer, mut learner) = (placer(Tuning::default(), 2), Learner::default());
+        for (node, millicores, slowdown) in [(0, 2600, slowdown_when_full), (1, 1000, 0.0)] {
+            placer.place(container(node as u64, millicores), node).unwrap();
+            placer.report(node, &using(node as u64, millicores as f32));
+            let mut fuller = placer.clone();
+            fuller.place(container(9, 100), node).unwrap();
+            let (account, usage) = (&fuller.ledger().accounts()[node], fuller.load(node).map(|share| 4000.0 * share));
+            (0..50).for_each(|_| {
+                _ = learner.observe(Observation { account, usage, slowdown, has_gained: true, has_shed: false })
+            });
+        }
+        learner.keep_deltas();
+        placer.tables = vec![learner.base().clone()];
+        placer.rank(&container(9, 100), 0..2).unwrap().chosen
+    };
+    assert_eq!([choice(0.0), choice(0.2)], [Some(0), Some(1)]);
+}
+
+#[test]
+fn a_damaged_table_is_refused_with_the_cause() {
+    let json = Table::shipped().to_json();
+    assert_eq!(Table::from_json(&json).unwrap(), Table::shipped());
+    for (text, cause) in [
+        (json[..100].to_owned(), "not JSON"),
+        (json.replace("\"format\":1", "\"format\":2"), "format 2"),
+        (json.replace("\"entries\":[", "\"entries\":[[0,0],"), "no learner"),
+    ] {
+        assert!(Table::from_json(&text).unwrap_err().to_string().contains(cause));
+    }
+}

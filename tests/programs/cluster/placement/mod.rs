@@ -1,0 +1,7 @@
+//! The placer behind a real kube-scheduler, with agents and an aggregator.
+
+mod chart;
+mod extender;
+mod fake_nodes;
+mod federation;
+mod programs;
