@@ -13,7 +13,7 @@ CARGO_FLAGS = --release --workspace --locked
 RELEASE_FOLDER = $$(cargo metadata --format-version 1 --no-deps | \
 	python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])')/release
 
-.PHONY: bench bench-cluster bench-proxy bench-speed build demo images lint results soak test test-all test-cluster test-gpu test-traces weights
+.PHONY: bench bench-cluster bench-placement bench-proxy bench-speed build demo images lint placement-results placement-table results soak test test-all test-cluster test-gpu test-traces weights
 
 build:
 	@$(WITH_LIBTORCH) cargo build $(CARGO_FLAGS)
@@ -57,6 +57,9 @@ bench:
 bench-cluster: build
 	scripts/cluster.sh --no-node python3 scripts/cluster_bench.py "$(RELEASE_FOLDER)/preheat"
 
+bench-placement: build
+	scripts/cluster.sh --no-node python3 -B scripts/placement_bench.py "$(RELEASE_FOLDER)/preheat"
+
 # Needs two quiet cores, and Debian's nginx and haproxy.
 bench-proxy:
 	@$(WITH_LIBTORCH) cargo bench --workspace --locked --bench proxy
@@ -66,6 +69,13 @@ bench-speed:
 
 results: build
 	@python3 scripts/results.py "$(RELEASE_FOLDER)/preheat" "$(TRACES)" $(TABLES)
+
+placement-results: build
+	@python3 scripts/placement_results.py "$(RELEASE_FOLDER)/preheat" "$(TRACES)"
+
+# What a cluster's placer begins with. Build again afterwards.
+placement-table: build
+	"$(RELEASE_FOLDER)/preheat" place simulate --policy f-q-lito --seed 0 --save-table placement/table.json
 
 # The samples share functions, so none is read at a time that any of them is scored at.
 weights: build

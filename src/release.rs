@@ -16,6 +16,9 @@ pub(crate) async fn run(config: Config) -> Result<()> {
             woken.context("cannot wake the Deployments")?.iter().map(|key| format!("{key} has one replica again")),
         );
     }
+    if config.has_placer {
+        lines.extend(preheat_placement::live::release(&config.placer).await.context("cannot undo the placer's work")?);
+    }
     let restored = preheat_scaler::release(&config.scaler_job(false)).await?;
     lines.extend(restored.iter().map(|revision| format!("{revision} has its own min-scale again")));
     Ok(writeln!(

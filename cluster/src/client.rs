@@ -33,6 +33,8 @@ pub struct Access {
 #[derive(Clone)]
 pub struct Cluster {
     client: Client,
+    /// The other waits out a 429, which from an eviction is the answer.
+    without_retries: Client,
     /// Nothing stands for all.
     pub(crate) namespaces: Vec<Option<String>>,
 }
@@ -87,7 +89,9 @@ impl Cluster {
         } else if namespaces.is_empty() {
             namespaces.push(Some(config.default_namespace.clone()));
         }
-        Ok(Self { client: config.try_into()?, namespaces })
+        let mut hasty = config.clone();
+        hasty.default_retry = false;
+        Ok(Self { client: config.try_into()?, without_retries: hasty.try_into()?, namespaces })
     }
 
     /// The pod's, or that of the kubeconfig's context.
@@ -97,12 +101,12 @@ impl Cluster {
 
     /// The same cluster, looking at this namespace alone.
     pub fn within(&self, namespace: &str) -> Self {
-        Self { client: self.client.clone(), namespaces: vec![Some(namespace.to_owned())] }
+        Self { namespaces: vec![Some(namespace.to_owned())], ..self.clone() }
     }
 
     /// The same cluster, looking at all of it.
     pub fn everywhere(&self) -> Self {
-        Self { client: self.client.clone(), namespaces: vec![None] }
+        Self { namespaces: vec![None], ..self.clone() }
     }
 
     /// Whether it looks at this namespace.
@@ -190,7 +194,7 @@ impl Cluster {
     async fn post(&self, pod: &Key, subresource: &str, body: Value) -> Result<(), Error> {
         let pods = kube::core::Request::new(self.api(Kind::POD, Some(&pod.namespace)).resource_url());
         let request = pods.create_subresource(subresource, &pod.name, &PostParams::default(), body.to_string().into());
-        in_time(self.client.request_text(request.map_err(kube::Error::BuildRequest)?)).await.map(drop)
+        in_time(self.without_retries.request_text(request.map_err(kube::Error::BuildRequest)?)).await.map(drop)
     }
 
     /// Deletes it, and then what it owns.

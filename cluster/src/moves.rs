@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::Object;
 
 /// A move that takes longer is given up.
-const LONGEST_SECONDS: i64 = 600;
+const LONGEST_SECONDS: u64 = 600;
 
 /// A pod that is to be replaced, and then evicted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,8 +44,13 @@ impl Move {
         serde_json::from_str(deployment.annotations.get(Self::ANNOTATION)?).ok()
     }
 
+    /// In seconds.
+    pub fn age(&self) -> u64 {
+        jiff::Timestamp::now().as_second().abs_diff(self.since)
+    }
+
     /// Whether it is to be given up.
     pub fn is_overdue(&self) -> bool {
-        jiff::Timestamp::now().as_second().abs_diff(self.since) > LONGEST_SECONDS.unsigned_abs()
+        self.age() > LONGEST_SECONDS
     }
 }

@@ -59,6 +59,8 @@ placer:
   aggregatorService: { type: ClusterIP }
   # A Secret with ca.crt, and a .crt and a .key for each of placer, agent and aggregator. By default one is generated.
   tlsSecret: ""
+  # Its ca.crt, as PEM. Set both where the chart is rendered without the cluster, as by Argo CD.
+  caCertificate: ""
   resources:
     requests: { cpu: 100m, memory: 128Mi }
   nodeSelector: {}

@@ -71,12 +71,12 @@ pub(crate) struct Mover {
 
 impl Placer {
     /// The moves to begin now, the worst overload first. `now` is in seconds.
-    pub fn migrations(&mut self, now: f64, may_move: impl Fn(&Container, Cause) -> bool) -> Vec<Migration> {
+    pub fn migrations(&mut self, now: f64, may_move: impl Fn(&Container) -> bool) -> Vec<Migration> {
         let price = 60.0 / f64::from(self.tuning.moves_per_minute);
         if !price.is_finite() {
             return Vec::new();
         }
-        let may_move = |container: &Container, cause| container.is_movable && may_move(container, cause);
+        let may_move = |container: &Container| container.is_movable && may_move(container);
         let mut migrations = Vec::new();
         self.mover.resting_until.retain(|_, until| now < *until);
         // A minute's allowance may be spent at once, but half of it is kept for overloads.
@@ -103,15 +103,14 @@ impl Placer {
     }
 
     /// The overloaded ones, the worst first, and those that could be emptied, the easiest first.
-    fn troubled_nodes(&self, may_move: impl Fn(&Container, Cause) -> bool) -> (Vec<NodeId>, Vec<NodeId>) {
+    fn troubled_nodes(&self, may_move: impl Fn(&Container) -> bool) -> (Vec<NodeId>, Vec<NodeId>) {
         let (accounts, load) = (self.ledger.accounts(), |node: &NodeId| largest(self.loads.nodes[*node].foreseen()));
         let is_watched =
             |node: &NodeId| self.loads.nodes[*node].is_measured() && !self.mover.resting_until.contains_key(node);
         let (mut overloaded, mut thin): (Vec<_>, Vec<_>) =
             (0..accounts.len()).filter(is_watched).partition(|node| load(node) > self.tuning.overload);
         overloaded.sort_by(|one, other| load(other).total_cmp(&load(one)));
-        let can_leave =
-            |one: &Container| one.is_daemon || (may_move(one, Cause::Thin) && self.loads.age(one.id) >= SETTLED_ROUNDS);
+        let can_leave = |one: &Container| one.is_daemon || (may_move(one) && self.loads.age(one.id) >= SETTLED_ROUNDS);
         thin.retain(|node| {
             let account = &accounts[*node];
             account.strictest.is_some()
@@ -133,13 +132,13 @@ impl Placer {
         value(Action::Migrate).zip(value(Action::Wait)).is_none_or(|(migrate, wait)| migrate >= wait)
     }
 
-    fn relieve(&self, from: NodeId, may_move: impl Fn(&Container, Cause) -> bool) -> Option<Migration> {
+    fn relieve(&self, from: NodeId, may_move: impl Fn(&Container) -> bool) -> Option<Migration> {
         let (load, foreseen) = (self.loads.nodes[from].now, self.loads.nodes[from].foreseen());
         let kind = (0..4).max_by(|one, other| foreseen[*one].total_cmp(&foreseen[*other]))?;
         let cause = Cause::Overload { resource: Resource::ALL[kind], now: load[kind], foreseen: foreseen[kind] };
         let weight = |container: &Container| self.loads.usage(container)[kind];
         let containers = self.ledger.accounts()[from].containers.iter();
-        let mut movable = Vec::from_iter(containers.filter(|one| may_move(one, cause) && weight(one) > 0.0));
+        let mut movable = Vec::from_iter(containers.filter(|one| may_move(one) && weight(one) > 0.0));
         movable.sort_by(|one, other| weight(other).total_cmp(&weight(one)));
         let container = movable.into_iter().take(MOST_CONTAINERS).find(|one| self.next_home(one, from).is_some())?;
         Some(Migration { container: container.id, from, cause })

@@ -167,7 +167,7 @@ fn a_foreseen_overload_moves_the_heaviest_container_at_a_limited_rate_and_only_t
             placer.report(node, &Report { total: [2400.0, 0.0, 0.0, 0.0], containers });
         }
         placer.close_round(foresight);
-        [0.0, 1.0, 61.0].map(|now| placer.migrations(now, |_, _| true))
+        [0.0, 1.0, 61.0].map(|now| placer.migrations(now, |_| true))
     };
     let moves = hot(3.0, 1, Some(&mut Rising));
     assert_eq!(moves.each_ref().map(Vec::len), [3, 0, 3]);
@@ -190,7 +190,7 @@ fn a_nearly_empty_node_is_drained_into_a_fuller_one_if_all_its_containers_have_s
                 .for_each(|(node, used)| placer.report(node, &using(node as u64, used)));
             placer.close_round(None);
         }
-        placer.migrations(0.0, |_, _| true)
+        placer.migrations(0.0, |_| true)
     };
     assert_eq!(moves(30, true), [Migration { container: ContainerId(0), from: 0, cause: Cause::Thin }]);
     assert_eq!([moves(3, true), moves(30, false)].concat(), []);

@@ -39,6 +39,8 @@ pub(crate) struct Config {
     pub(crate) slots: Slots,
     pub(crate) cluster: Option<ClusterOptions>,
     pub(crate) placer: PlacerJob,
+    /// Whether the file has that table.
+    pub(crate) has_placer: bool,
     scaler: ScalerJob,
 }
 
@@ -55,7 +57,7 @@ struct File {
     docker: DockerTable,
     recording: Recording,
     scaler: ScalerTable,
-    placer: PlacerTable,
+    placer: Option<PlacerTable>,
     kubernetes: Option<KubernetesTable>,
     prometheus: Option<PrometheusTable>,
     floors: FloorsTable,
@@ -174,8 +176,19 @@ impl Config {
             recording: recording.clone(),
             floors: platforms::floors(file, source)?,
         };
-        let placer = file.placer.job(scaler.access.clone(), source)?;
-        Ok(Self { listen, tls_listen, state_folder, database, recording, slots, cluster, placer, scaler })
+        let placer = file.placer.as_ref().unwrap_or(&PlacerTable::default()).job(scaler.access.clone(), source)?;
+        Ok(Self {
+            listen,
+            tls_listen,
+            state_folder,
+            database,
+            recording,
+            slots,
+            cluster,
+            placer,
+            has_placer: file.placer.is_some(),
+            scaler,
+        })
     }
 
     pub(crate) fn is_sidecar(&self) -> bool {

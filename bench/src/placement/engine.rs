@@ -261,7 +261,7 @@ impl Engine<'_> {
         self.tally.imbalance += imbalance(&self.placer);
         self.scheduler.learn(&mut self.placer, &felt);
         let (now, progress) = (self.now(), &self.progress);
-        let is_settled = |container: &Container, _| progress[(container.id.0 % GENERATION) as usize].containers == 1;
+        let is_settled = |container: &Container| progress[(container.id.0 % GENERATION) as usize].containers == 1;
         for migration in self.placer.migrations(now, is_settled) {
             self.migrate(migration);
         }

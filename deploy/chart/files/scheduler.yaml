@@ -7,7 +7,8 @@ profiles:
     # A pod's own affinities, tolerations and spreading still count.
     plugins:
       multiPoint:
-        disabled: [{ name: NodeResourcesBalancedAllocation }, { name: ImageLocality }]
+        # Preemption would clear nodes that the placer then refuses.
+        disabled: [{ name: NodeResourcesBalancedAllocation }, { name: ImageLocality }, { name: DefaultPreemption }]
       score:
         disabled: [{ name: NodeResourcesFit }]
     pluginConfig:

@@ -55,6 +55,11 @@ gateways = "{{ include "preheat.name" . }}-gateway"
 [keda]
 listen = "0.0.0.0:9092"
 {{- end }}
+{{- if .Values.placer.enabled }}
+
+[placer]
+scheduler = {{ include "preheat.scheduler" . | toJson }}
+{{- end }}
 {{- with .Values.openfaas }}
 
 [openfaas]

@@ -64,6 +64,10 @@
   "core pods patch"
   "core pods/eviction create"
 )) }}
+{{- include "preheat.grant" (dict "root" . "account" "release" "purpose" "moving" "namespaces" $watched "rules" (list
+  "apps deployments list,patch"
+  "core pods list,delete"
+)) }}
 {{- include "preheat.grant" (dict "root" . "account" "agent" "purpose" "learning" "namespaces" (list "*") "rules" (list
   "core nodes,pods list,watch"
 )) }}

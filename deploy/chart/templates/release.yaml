@@ -1,5 +1,5 @@
 {{- /* After an uninstall, when the gateways and the scaler can write no more: `preheat release`. */}}
-{{- if or (eq .Values.arrangement "gateway") .Values.knative.enabled }}
+{{- if or (eq .Values.arrangement "gateway") .Values.knative.enabled .Values.placer.enabled }}
 {{- $name := printf "%s-release" (include "preheat.name" .) }}
 apiVersion: v1
 kind: ServiceAccount

@@ -26,7 +26,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use self::agent::run_agent;
 pub use self::aggregator::run_aggregator;
 pub use self::explain::find_explanation;
-pub use self::placer::run_placer;
+pub use self::placer::{release, run_placer};
 pub use self::rpc::Credentials;
 use crate::{Averaging, Tuning};
 

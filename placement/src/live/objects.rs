@@ -83,6 +83,7 @@ pub(super) struct Pod {
     pub(super) is_ready: bool,
     pub(super) is_deleting: bool,
     pub(super) is_evicted: bool,
+    pub(super) is_unschedulable: bool,
     /// The move for which a gateway has drained it.
     pub(super) drained_for: Option<i64>,
     /// The scheduler that it is an agent of, and its address.
@@ -116,7 +117,7 @@ impl Pod {
             is_movable: settings.get("movable", switch).unwrap_or(!is_pinned) && deployment.is_some(),
             is_daemon: matches!(kind, "DaemonSet" | "Node"),
         };
-        let is_eviction = |condition: &Value| condition["reason"] == "EvictionByEvictionAPI";
+        let has_reason = |reason: &str| object.list("/status/conditions").iter().any(|one| one["reason"] == reason);
         let agent = object.labels.get(AGENT_LABEL).zip(object.text("/status/podIP"));
         Some(Self {
             container,
@@ -126,7 +127,8 @@ impl Pod {
             deployment: deployment.map(|name| Key::new(namespace, name)),
             is_ready: has_condition(object, "Ready") && !object.is_deleting,
             is_deleting: object.is_deleting,
-            is_evicted: object.list("/status/conditions").iter().any(is_eviction),
+            is_evicted: has_reason("EvictionByEvictionAPI"),
+            is_unschedulable: has_reason("Unschedulable"),
             drained_for: object.annotations.get(Move::DRAINED).and_then(|since| since.parse().ok()),
             agent: agent.map(|(scheduler, address)| (scheduler.clone(), address.into())),
             mistake: settings.mistake,

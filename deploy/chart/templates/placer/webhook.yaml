@@ -1,9 +1,11 @@
 {{- if .Values.placer.enabled }}
+{{- if semverCompare "<1.28-0" .Capabilities.KubeVersion.Version }}{{ fail "the placer needs Kubernetes 1.28 or later" }}{{ end }}
 {{- $name := printf "%s-placer" (include "preheat.name" .) }}
 {{- $secret := .Values.placer.tlsSecret | default (printf "%s-tls" $name) }}
 {{- $tls := (lookup "v1" "Secret" .Release.Namespace $secret).data | default dict }}
 {{- if .Values.placer.tlsSecret }}
-{{- if not $tls }}{{ fail "placer.tlsSecret must exist before the install, as the webhook needs its ca.crt" }}{{ end }}
+{{- with .Values.placer.caCertificate }}{{ $tls = dict "ca.crt" (b64enc .) }}{{ end }}
+{{- if not $tls }}{{ fail "the webhook needs the ca.crt of placer.tlsSecret: make that Secret first, or set placer.caCertificate" }}{{ end }}
 {{- else }}
 {{- if .Values.placer.aggregator }}{{ fail "another cluster's aggregator needs placer.tlsSecret, from the authority that it trusts" }}{{ end }}
 {{- $cluster := .Values.placer.settings.cluster | default "default" }}
@@ -24,16 +26,19 @@ metadata: { name: {{ $secret }} }
 data: {{ toJson $tls }}
 {{- end }}
 ---
-# Gives pods our scheduler's name. While the placer is away, one with a clearance is not made, and any other goes to the
-# default scheduler.
+# Gives pods our scheduler's name. While the placer is away, a pod that may have a rule to keep is not made, and any
+# other goes to the default scheduler.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: { name: {{ $name }}.{{ .Release.Namespace }} }
 webhooks:
   {{- $watched := include "preheat.namespaces" . | fromJsonArray }}
-  {{- $has := "(has(object.metadata.%[1]s) && 'com.preheat.clearance' in object.metadata.%[1]s)" }}
-  {{- $isCleared := printf "%s || %s" (printf $has "labels") (printf $has "annotations") }}
-  {{- range $policy, $condition := dict "Fail" $isCleared "Ignore" (printf "!(%s)" $isCleared) }}
+  {{- $has := "(has(object.metadata.%[1]s) && '%[2]s' in object.metadata.%[1]s)" }}
+  {{- $marks := list (printf $has "labels" "com.preheat.clearance") (printf $has "annotations" "com.preheat.clearance") }}
+  {{- if .Values.placer.allowedImages }}
+  {{- $marks = concat $marks (list (printf $has "labels" "pod-template-hash") (printf $has "labels" "com.preheat.qos") (printf $has "annotations" "com.preheat.qos")) }}
+  {{- end }}
+  {{- range $policy, $condition := dict "Fail" (join " || " $marks) "Ignore" (printf "!(%s)" (join " || " $marks)) }}
   - name: {{ lower $policy }}.placer.preheat
     failurePolicy: {{ $policy }}
     admissionReviewVersions: [v1]
@@ -44,7 +49,7 @@ webhooks:
       caBundle: {{ get $tls "ca.crt" }}
     rules: [{ operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods] }]
     matchConditions:
-      - { name: clearance, expression: {{ toJson $condition }} }
+      - { name: rules, expression: {{ toJson $condition }} }
       - { name: undecided, expression: "object.spec.schedulerName == 'default-scheduler'" }
     objectSelector:
       matchExpressions: [{ key: app.kubernetes.io/name, operator: NotIn, values: [preheat] }]

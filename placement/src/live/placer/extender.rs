@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::Shared;
 use crate::live::explain::ANNOTATION;
 use crate::live::objects::Pod;
-use crate::{ContainerId, Ranking, Refusal};
+use crate::{Ranking, Refusal};
 
 const LARGEST_REQUEST: usize = 64 << 20;
 /// The best node gets 10 points and the next 9. Each such gap in score costs another.
@@ -145,11 +145,7 @@ fn points(ranking: &Ranking) -> HashMap<usize, u8> {
 }
 
 async fn bind(State(shared): State<Arc<Shared>>, Json(binding): Json<Binding>) -> Json<Value> {
-    let bound = try_to_bind(&shared, &binding).await;
-    if bound.is_err() {
-        shared.view.lock().doubt(ContainerId(crate::key_of(&binding.pod_uid)));
-    }
-    Json(json!({ "Error": bound.err().unwrap_or_default() }))
+    Json(json!({ "Error": try_to_bind(&shared, &binding).await.err().unwrap_or_default() }))
 }
 
 async fn try_to_bind(

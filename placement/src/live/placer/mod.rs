@@ -3,6 +3,8 @@
 mod extender;
 mod images_file;
 mod mover;
+mod owner;
+mod release;
 mod reports;
 mod view;
 mod webhook;
@@ -15,12 +17,16 @@ use parking_lot::Mutex;
 use preheat_cluster::{Cluster, Kind, Mirror};
 
 use self::images_file::read_images;
-use self::mover::Owner;
+use self::owner::Owner;
+pub use self::release::release;
 use self::view::View;
 use super::objects::{Machine, Pod, UNFINISHED};
 use super::rpc::{Credentials, Role};
 use super::{PlacerJob, http, stop_signal};
 use crate::{AllowedImages, Foresight, Placer, Table};
+
+/// The webhook's Service sends reviews here for a moment after the signal.
+const LAME_DUCK: std::time::Duration = std::time::Duration::from_secs(3);
 
 struct Shared {
     job: PlacerJob,
@@ -91,11 +97,17 @@ pub async fn run_placer(job: PlacerJob, foresight: Option<Box<dyn Foresight>>) -
         tokio::spawn(reports::follow_table(shared.clone(), credentials));
     }
     tokio::spawn(images_file::follow(shared.clone()));
+    let leaving = async {
+        mover::run(&shared, stop).await;
+        if job.webhook_listen.is_some() {
+            tokio::time::sleep(LAME_DUCK).await;
+        }
+    };
     tokio::select! {
         () = shared.nodes.follow(&everywhere, "", |_, was, is| shared.view.lock().node_changed(was, is)) => {}
         () = shared.pods.follow(&everywhere, "", |_, was, is| shared.view.lock().pod_changed(was, is)) => {}
         () = shared.deployments.follow(&shared.cluster, "", |_, _, _| {}) => {}
-        () = mover::run(&shared, stop) => {}
+        () = leaving => {}
     }
     Ok(())
 }

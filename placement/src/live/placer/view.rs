@@ -8,6 +8,8 @@ use crate::{Container, ContainerId, Node, NodeId, Placer, Ranking, Refusal};
 
 /// Room is held for so long for a pod that kube-scheduler does not bind.
 const HOLD: Duration = Duration::from_secs(60);
+/// And for so long for one that has been bound, in case the watch never shows it.
+const HOLD_WHEN_BOUND: Duration = Duration::from_secs(900);
 /// A ranking is as large as the cluster, so beyond this many it is made again when it is needed.
 const MOST_RANKINGS: usize = 256;
 
@@ -15,9 +17,7 @@ const MOST_RANKINGS: usize = 256;
 struct Pending {
     container: Container,
     ranking: Option<Ranking>,
-    since: Instant,
-    /// Then it may be on its node already, and its room is held until the watch says.
-    is_bound: bool,
+    until: Instant,
 }
 
 pub(super) struct View {
@@ -53,8 +53,9 @@ impl View {
 
     /// Ranks these nodes, and holds room on the best, so that the next pod is judged with this one in place.
     pub(super) fn judge(&mut self, container: &Container, nodes: &[NodeId]) -> Result<Ranking, Refusal> {
+        let now = Instant::now();
         self.pending.retain(|id, pending| {
-            let stays = pending.is_bound || (*id != container.id && pending.since.elapsed() < HOLD);
+            let stays = *id != container.id && now < pending.until;
             if !stays {
                 self.placer.release(*id);
             }
@@ -64,8 +65,7 @@ impl View {
         if let Some(node) = ranking.chosen {
             self.placer.place(container.clone(), node)?;
             let kept = (self.pending.len() < MOST_RANKINGS).then(|| ranking.clone());
-            let pending =
-                Pending { container: container.clone(), ranking: kept, since: Instant::now(), is_bound: false };
+            let pending = Pending { container: container.clone(), ranking: kept, until: now + HOLD };
             self.pending.insert(container.id, pending);
         }
         Ok(ranking)
@@ -82,13 +82,8 @@ impl View {
         let ranking = judged.and_then(|judged| judged.ranking.filter(|_| judged.container == *container));
         let ranking = ranking.unwrap_or_else(|| self.placer.score(container, 0..self.placer.ledger.accounts().len()));
         self.placer.place(container.clone(), node)?;
-        let pending = Pending { container: container.clone(), ranking: None, since: Instant::now(), is_bound: true };
+        let pending = Pending { container: container.clone(), ranking: None, until: Instant::now() + HOLD_WHEN_BOUND };
         self.pending.insert(container.id, pending);
         Ok(ranking)
-    }
-
-    /// The binding has failed, or its outcome is not known.
-    pub(super) fn doubt(&mut self, container: ContainerId) {
-        self.pending.entry(container).and_modify(|pending| pending.is_bound = false);
     }
 }

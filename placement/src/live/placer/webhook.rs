@@ -33,12 +33,12 @@ async fn admit(State(shared): State<Arc<Shared>>, Json(review): Json<Value>) -> 
 /// The pods of functions and of Knative's revisions, and any that has a class or a clearance.
 async fn is_wanted(shared: &Shared, request: &Value) -> Option<bool> {
     let mut object = Object::try_from(request["object"].clone()).ok()?;
-    object.key.namespace = request["namespace"].as_str().filter(|namespace| shared.cluster.covers(namespace))?.into();
+    object.key.namespace = request["namespace"].as_str()?.into();
     let pod = Pod::read(&object).filter(|pod| pod.scheduler == "default-scheduler" && pod.node.is_none())?;
     if object.labels.contains_key(KNATIVE_LABEL) || object.setting("clearance").or(object.setting("qos")).is_some() {
         return Some(true);
     }
-    let key = pod.deployment?;
+    let key = pod.deployment.filter(|key| shared.cluster.covers(&key.namespace))?;
     let known = shared.deployments.items().get(&key).map(|owner| owner.is_function);
     // A Deployment's first pod may come before the watch has shown it.
     if known.is_some() { known } else { Some(shared.cluster.get(Kind::DEPLOYMENT, &key).await.ok()??.is_function()) }

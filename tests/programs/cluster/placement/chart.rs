@@ -17,7 +17,7 @@ fn with_one_value_a_pre_warmed_pod_is_placed_by_q_lito_and_both_decisions_are_ex
     let small = json!({ "requests": { "cpu": "1m" } });
     let placer = json!({
         "enabled": true, "aggregatorService": { "clusterIP": "198.51.100.9" }, "settings": { "interval": "1s" },
-        "resources": small, "agent": { "nodeSelector": { "kubernetes.io/hostname": "node" } },
+        "allowedImages": [*FUNCTION_IMAGE], "resources": small, "agent": { "nodeSelector": { "kubernetes.io/hostname": "node" } },
     });
     let values = json!({ "namespaces": [functions.0], "gateway": { "replicas": 1 }, "placer": placer });
     let release = Release::install(&namespace, values);

@@ -101,6 +101,8 @@ fn kube_scheduler_places_refuses_and_moves_pods_through_the_extender() {
     namespace.kubectl("delete deployment many streams miner");
     deploy(&namespace, "patient", 1, "", |_| {});
     assert_refused(&namespace, "patient", "connection refused");
+    let released = Command::new(PREHEAT).arg("release").current_dir(site.path("")).output().unwrap();
+    assert!(text(&released.stdout).contains("extender/patient-"), "{released:?}");
     let _placer = start(&site, "serve");
     nodes_of(&namespace, "patient", 1);
 
