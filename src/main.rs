@@ -1,6 +1,7 @@
 //! The `preheat` command. It builds and runs without libtorch; work on tensors goes to `preheat-ml`.
 
 mod config;
+mod explain;
 mod log;
 mod ml;
 mod place;
@@ -20,6 +21,7 @@ use preheat_backends::{KEEPER_NAME, run_keeper};
 use preheat_bench::{FetchArgs, ReplayArgs, StandInArgs, StandInConfigArgs};
 
 use crate::config::Config;
+use crate::explain::ExplainArgs;
 use crate::ml::Ml;
 use crate::place::PlaceCommand;
 
@@ -38,6 +40,8 @@ enum Command {
     Scaler(ConfigFile),
     /// Show each function's instances, why there are that many, and what is failing
     Status(ConfigFile),
+    /// Say how the scaler came to a function's count, now or earlier
+    Explain(ExplainArgs),
     /// After an uninstall: wake the Deployments that sleep, and take our floors off Knative's revisions
     Release(ConfigFile),
     /// Replay a trace under several policies, and compare what they cost
@@ -105,6 +109,7 @@ fn run(command: Command) -> Result<()> {
             ml::hand_over(Ml::find()?.scaler(&job)?)
         }
         Command::Status(file) => status::print(Config::read(&file.config)?),
+        Command::Explain(explain) => explain.run(),
         Command::Release(file) => release::run(Config::read(&file.config)?),
         Command::Replay(replay) if !replay.needs_models() => replay.run(|_| bail!("this program has no networks")),
         Command::Trace(TraceCommand::Fetch(fetch)) => fetch.run(),

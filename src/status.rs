@@ -19,12 +19,17 @@ const SIDECAR_STALE_AFTER: Span = Span::from_secs(15);
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn print(config: Config) -> Result<()> {
+    let store = open(&config)?;
+    let text = describe(&store, &config).await.with_context(|| format!("cannot read {}", store.database()))?;
+    Ok(writeln!(std::io::stdout(), "{text}")?)
+}
+
+/// For a command that only reads, and so must not make the file.
+pub(crate) fn open(config: &Config) -> Result<Store> {
     if let Database::Sqlite(path) = &config.database {
         ensure!(path.exists(), "{} does not exist: nothing has run with this config yet", path.display());
     }
-    let store = Store::new(config.database.clone())?;
-    let text = describe(&store, &config).await.with_context(|| format!("cannot read {}", store.database()))?;
-    Ok(writeln!(std::io::stdout(), "{text}")?)
+    Ok(Store::new(config.database.clone())?)
 }
 
 async fn describe(store: &Store, config: &Config) -> Result<String> {
@@ -77,7 +82,7 @@ async fn describe(store: &Store, config: &Config) -> Result<String> {
     Ok(format!("{table}\n{notes}").trim_end().to_owned())
 }
 
-fn describe_missing(function: &str, missing: Missing, reporter: &str) -> String {
+pub(crate) fn describe_missing(function: &str, missing: Missing, reporter: &str) -> String {
     let wanted = [(missing.slots, "of history"), (missing.active_slots, "with calls")];
     let wanted: Vec<_> = wanted
         .iter()

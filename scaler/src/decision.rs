@@ -24,6 +24,24 @@ pub struct Decision {
     /// What the history lacks.
     #[serde(default)]
     pub missing: Missing,
+    /// The bound that the count was at.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Limit>,
+    /// The last checkpoint of the networks that decided. Before the first, they had their starting weights.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<i64>,
+}
+
+/// A bound on a count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Limit {
+    /// The function's `min`.
+    Min,
+    /// Its `max`.
+    Max,
+    /// An earlier count is held, so that the pool does not go back and forth.
+    Held,
 }
 
 /// What a function's history lacks.

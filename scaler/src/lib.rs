@@ -28,7 +28,7 @@ mod tracker;
 mod watched;
 
 pub use correction::{ACTIONS, Corrector, MAX_CORRECTION, STATE_SIZE, State, Transition};
-pub use decision::{Decision, Missing, Verdict};
+pub use decision::{Decision, Limit, Missing, Verdict};
 pub use features::{FEATURES, Inputs, Past, SEQUENCE_STEPS, SEQUENCE_WIDTH};
 pub use forecast::{Example, Forecast, Forecaster, QUANTILES};
 pub use history::Level;

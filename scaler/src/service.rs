@@ -12,7 +12,7 @@ use preheat_storage::{Store, StoredDecision};
 use crate::board::Board;
 use crate::history::KEPT_SLOTS;
 use crate::watched::Watched;
-use crate::{Advice, Missing, Planner, Verdict, wall_clock};
+use crate::{Advice, Decision, Missing, Planner, Verdict, wall_clock};
 
 const SLOTS_PER_READ: u32 = 32;
 const SLOTS_PER_CHECKPOINT: u64 = 10;
@@ -34,6 +34,8 @@ pub(crate) struct Service {
     now: Time,
     checkpoint_at: Time,
     saved: Vec<u8>,
+    /// The number of the last checkpoint.
+    model: Option<i64>,
     last_stored: HashMap<Arc<str>, (Verdict, u32, Missing)>,
     /// Kept through a failed write. It cannot grow for long, as planning stops when no demand comes.
     unpublished: (HashMap<Arc<str>, Plan>, Vec<StoredDecision>),
@@ -60,6 +62,7 @@ impl Service {
             now: Time::ZERO,
             checkpoint_at: wall_clock() + slots.length * SLOTS_PER_CHECKPOINT,
             saved: Vec::new(),
+            model: None,
             last_stored: HashMap::new(),
             unpublished: Default::default(),
             trouble: None,
@@ -135,6 +138,7 @@ impl Service {
             match self.planner.models().restore(&checkpoint) {
                 Ok(()) => {
                     tracing::info!("restored model checkpoint {id}");
+                    self.model = Some(id);
                     break;
                 }
                 Err(cause) => {
@@ -152,7 +156,7 @@ impl Service {
     async fn checkpoint(&mut self) -> Result<()> {
         let checkpoint = self.planner.models().checkpoint()?;
         if self.restored && checkpoint != self.saved {
-            self.store.save_model(wall_clock(), &checkpoint).await?;
+            self.model = Some(self.store.save_model(wall_clock(), &checkpoint).await?);
             self.saved = checkpoint;
         }
         Ok(())
@@ -195,6 +199,7 @@ impl Service {
     async fn publish(&mut self, advice: Vec<Advice>) -> Result<()> {
         let (plans, decisions) = &mut self.unpublished;
         for Advice { function, slot_start, decision, plan } in advice {
+            let decision = Decision { model: self.model, ..decision };
             // A function that goes on sleeping needs no row for every slot.
             let outcome = (decision.verdict, decision.warm, decision.missing);
             if self.last_stored.insert(function.clone(), outcome) != Some(outcome) || decision.warm > 0 {

@@ -12,7 +12,9 @@ use crate::profile::Profile;
 use crate::scorecard::Scorecard;
 use crate::steady::Steady;
 use crate::timetable::{Booking, Timetable};
-use crate::{ACTIONS, Decision, Example, Forecast, Inputs, Level, MAX_CORRECTION, Past, State, Transition, Verdict};
+use crate::{
+    ACTIONS, Decision, Example, Forecast, Inputs, Level, Limit, MAX_CORRECTION, Past, State, Transition, Verdict,
+};
 
 /// The chance of one more call than a forecast whose median and highest quantile agree.
 const OVERRUN_CHANCE: f64 = 0.002;
@@ -305,8 +307,25 @@ impl Tracker {
 
         let Scorecard { plan: plan_score, keep_alive: keep_alive_score, .. } = self.scorecard;
         let late_price = model.late_price;
-        let decision =
-            Decision { verdict, warm, baseline, forecast, late_price, plan_score, keep_alive_score, missing };
+        let limit = if baseline >= self.settings.max && model.ample(expected_calls) > baseline {
+            Some(Limit::Max)
+        } else if baseline == choice.min && baseline > options.reference {
+            Some(if baseline == self.settings.min { Limit::Min } else { Limit::Held })
+        } else {
+            None
+        };
+        let decision = Decision {
+            verdict,
+            warm,
+            baseline,
+            forecast,
+            late_price,
+            plan_score,
+            keep_alive_score,
+            missing,
+            limit,
+            model: None,
+        };
         (decision, acted.then(|| self.timetable.plan(self.slots, self.lead())))
     }
 }

@@ -9,17 +9,18 @@ use crate::{Result, Store};
 const KEPT_CHECKPOINTS: i64 = 5;
 
 impl Store {
-    /// Stores a checkpoint, and drops the oldest.
-    pub async fn save_model(&self, now: Time, weights: &[u8]) -> Result<()> {
+    /// Stores a checkpoint, drops the oldest, and returns its number.
+    pub async fn save_model(&self, now: Time, weights: &[u8]) -> Result<i64> {
         const PRUNE: &str = "DELETE FROM models \
             WHERE id NOT IN (SELECT id FROM models WHERE set_aside IS NULL ORDER BY id DESC LIMIT $1) \
             AND id NOT IN (SELECT id FROM models WHERE set_aside IS NOT NULL ORDER BY id DESC LIMIT $1)";
         self.with(async |pool| {
             let mut transaction = pool.begin().await?;
-            let insert = sqlx::query("INSERT INTO models (saved_us, weights) VALUES ($1, $2)");
-            insert.bind(instant(now)).bind(weights).execute(&mut *transaction).await?;
+            let insert = sqlx::query_scalar("INSERT INTO models (saved_us, weights) VALUES ($1, $2) RETURNING id");
+            let id = insert.bind(instant(now)).bind(weights).fetch_one(&mut *transaction).await?;
             sqlx::query(PRUNE).bind(KEPT_CHECKPOINTS).execute(&mut *transaction).await?;
-            Ok(transaction.commit().await?)
+            transaction.commit().await?;
+            Ok(id)
         })
         .await
     }

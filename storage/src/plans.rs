@@ -73,15 +73,19 @@ impl Store {
         const LATEST: &str = "SELECT d.function, slot_start_us, warm, reason, detail FROM functions f \
             JOIN decisions d ON d.function = f.function \
             AND slot_start_us = (SELECT MAX(slot_start_us) FROM decisions WHERE function = f.function)";
-        let decode =
-            |(function, slot_start, warm, reason, detail): (String, i64, i64, String, String)| StoredDecision {
-                function: function.into(),
-                slot_start: to_time(slot_start),
-                warm: to_count(warm),
-                reason,
-                detail,
-            };
-        self.with(async |pool| Ok(sqlx::query_as(LATEST).fetch_all(pool).await?.into_iter().map(decode).collect()))
+        self.with(async |pool| Ok(sqlx::query_as(LATEST).fetch_all(pool).await?.into_iter().map(decision).collect()))
             .await
     }
+
+    /// A function's decision for the last slot that began by then.
+    pub async fn decision_at(&self, function: &str, time: Time) -> Result<Option<StoredDecision>> {
+        const LAST: &str = "SELECT function, slot_start_us, warm, reason, detail FROM decisions \
+            WHERE function = $1 AND slot_start_us <= $2 ORDER BY slot_start_us DESC LIMIT 1";
+        let query = sqlx::query_as(LAST).bind(function).bind(instant(time));
+        self.with(async |pool| Ok(query.fetch_optional(pool).await?.map(decision))).await
+    }
+}
+
+fn decision((function, slot_start, warm, reason, detail): (String, i64, i64, String, String)) -> StoredDecision {
+    StoredDecision { function: function.into(), slot_start: to_time(slot_start), warm: to_count(warm), reason, detail }
 }

@@ -1,5 +1,6 @@
 //! The live scaler. These need `preheat-ml` beside `preheat`, which testing the whole workspace builds.
 
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -26,6 +27,26 @@ fn a_plan_warms_an_instance_before_its_call_arrives() {
     });
     assert!(was_prewarmed);
     assert!(site.number("SELECT COUNT(*) FROM decisions WHERE warm > 0 AND reason IN ('forecast', 'corrected')") > 0);
+
+    let explain = |arguments: &str| {
+        let output = Command::new(PREHEAT)
+            .arg("explain")
+            .args(arguments.split(' '))
+            .current_dir(site.path(""))
+            .output()
+            .unwrap();
+        text(&output.stdout) + &text(&output.stderr)
+    };
+    let warmed =
+        site.number("SELECT MAX(slot_start_us) FROM decisions WHERE warm > 0 AND reason IN ('forecast', 'corrected')");
+    let at = jiff::Timestamp::from_microsecond(warmed).unwrap();
+    assert!(explain(&format!("f --at {at}")).contains("the plan was 1 warm"), "{}", explain(&format!("f --at {at}")));
+    let figures: serde_json::Value = explain(&format!("f --json --at {at}")).parse().unwrap();
+    assert_eq!((&figures["decision"]["warm"], &figures["slot_start"]), (&1.into(), &at.to_string().into()));
+    for (arguments, cause) in [("g", "there is no function"), ("f --at 1d", "no decision"), ("f --at noon", "such as")]
+    {
+        assert!(explain(arguments).contains(cause), "{}", explain(arguments));
+    }
 }
 
 #[test]

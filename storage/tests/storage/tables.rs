@@ -95,15 +95,18 @@ pub(crate) async fn plans_are_replaced_and_decisions_kept(db: Fixture) {
     assert_eq!(db.store.plans(at(1.0)).await.unwrap(), [(at(2.0), "f".into(), plan(2))]);
     assert_eq!(db.store.latest_decisions().await.unwrap(), [decision(2, 2)]);
     assert_eq!(db.number("SELECT COUNT(*) FROM decisions").await, 2);
+    assert_eq!(db.store.decision_at("f", decision(1, 1).slot_start).await.unwrap(), Some(decision(1, 1)));
+    assert_eq!(db.store.decision_at("f", Time::ZERO).await.unwrap(), None);
 }
 
 pub(crate) async fn a_model_set_aside_gives_way_to_the_one_before(db: Fixture) {
     assert_eq!(db.store.latest_model().await.unwrap(), None);
+    let mut saved = 0;
     for version in 0..8 {
-        db.store.save_model(at(1.0), &[version, 0, 255]).await.unwrap();
+        saved = db.store.save_model(at(1.0), &[version, 0, 255]).await.unwrap();
     }
     let (id, weights) = db.store.latest_model().await.unwrap().unwrap();
-    assert_eq!(weights, [7, 0, 255]);
+    assert_eq!((id, weights), (saved, vec![7, 0, 255]));
     db.store.set_model_aside(id, "bad").await.unwrap();
     assert_eq!(db.store.latest_model().await.unwrap().unwrap().1, [6, 0, 255]);
     assert_eq!(db.number("SELECT COUNT(*) FROM models").await, 5);

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Gathered, TASK, Table, Task, Text, needed};
+use super::{Gathered, TASK, Table, Task, Text, named, needed};
 
 /// The trace gives memory only from 0 to 100, which is taken to be 512 GB.
 const BYTES_PER_UNIT: f64 = 5.12e9;
@@ -39,7 +39,7 @@ pub(super) fn tasks(text: Text<'_>, gathered: &mut Gathered) -> Result<()> {
             ..TASK
         };
         if arrives > 0.0 {
-            gathered.add(&table.text(job), task)?;
+            gathered.add(&named(&table, job)?, task)?;
         }
     }
     Ok(())

@@ -125,4 +125,9 @@ fn needed(table: &Table<'_>, column: usize) -> Result<f64> {
     table.number(column)?.ok_or_else(|| table.cell_error(column, "expected a number"))
 }
 
+/// A row without its name is no task, but such a thing as a spreadsheet's total.
+fn named<'a>(table: &'a Table<'_>, column: usize) -> Result<std::borrow::Cow<'a, str>> {
+    Some(table.text(column)).filter(|name| !name.is_empty()).ok_or_else(|| table.cell_error(column, "expected a name"))
+}
+
 const TASK: Task = Task { arrives: 0.0, seconds: 0.0, workload: 0, copies: 1, cores: 0.0, bytes: 0.0, qos: None };

@@ -37,7 +37,10 @@ fn with_one_value_a_pre_warmed_pod_is_placed_by_q_lito_and_both_decisions_are_ex
         explanation = name.map(|name| explain(&format!("{}/{name}", functions.0))).unwrap_or_default();
         explanation.contains("Placed on node, in the medium class")
     });
-    assert!(explanation.contains("suitability") && release.status().contains("| timer "), "{explanation}");
+    assert!(explanation.contains("suitability"), "{explanation}");
+    let why_warm =
+        || namespace.kubectl("exec deploy/preheat-scaler -- preheat explain timer --config /etc/preheat/preheat.toml");
+    eventually("the scaler's reasons", || why_warm().contains("the plan was 1 warm"));
     assert!(functions.events("timer", "Scaled").iter().any(|note| note == "scaled from 0 to 1: plan"));
 
     run("kubectl", &["--namespace", functions.0, "run", "other", "--image", &FUNCTION_IMAGE], "");
