@@ -4,7 +4,7 @@
 set -euo pipefail
 
 mkdir -p "$3/bin" "$3/libtorch/torch"
-install --strip "$1/preheat" "$1/preheat-ml" "$3/bin/"
+install --strip "$1"/preheat{,-agent,-ml} "$3/bin/"
 cp --archive "$2/lib" "$3/libtorch/torch/"
 # The CUDA build finds these by a relative path.
 if [ -d "$2/../nvidia" ]; then cp --archive "$2/../nvidia" "$3/libtorch/"; fi

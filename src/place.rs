@@ -1,9 +1,11 @@
 //! `preheat place`.
 
 use std::io::{Write, stdout};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::Command;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::Subcommand;
 use preheat_bench::SimulateArgs;
 use preheat_cluster::Access;
@@ -61,8 +63,10 @@ impl PlaceCommand {
                 live::run_placer(job, None)
             }
             Self::Agent { file, node } => {
-                let _log = log::start();
-                live::run_agent(Config::read(&file.config)?.placer, node)
+                let job = serde_json::to_string(&Config::read(&file.config)?.placer)?;
+                let path = std::env::current_exe()?.with_file_name("preheat-agent");
+                let error = Command::new(&path).arg(node).env(live::PlacerJob::VARIABLE, job).exec();
+                Err(error).with_context(|| format!("cannot run {}, which is built with this program", path.display()))
             }
             Self::Aggregator(file) => {
                 let (Config { placer, database, .. }, _log) = (Config::read(&file.config)?, log::start());

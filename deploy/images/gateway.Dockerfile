@@ -1,4 +1,4 @@
-# The gateway alone, without libtorch.
+# The gateway and the placer, without libtorch.
 ARG BASE=debian:bookworm-slim
 ARG PROGRAMS=preheat-programs
 FROM ${PROGRAMS} AS programs
@@ -6,7 +6,7 @@ FROM ${PROGRAMS} AS programs
 FROM ${BASE}
 RUN mkdir -p /var/lib/preheat && chown 65532:65532 /var/lib/preheat
 COPY --from=programs /ca-certificates.crt /etc/ssl/certs/
-COPY --from=programs /bin/preheat /usr/local/bin/
+COPY --from=programs /bin/preheat /bin/preheat-agent /usr/local/bin/
 USER 65532:65532
 EXPOSE 8080
 ENTRYPOINT ["/usr/local/bin/preheat"]

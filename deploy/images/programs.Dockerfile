@@ -1,4 +1,4 @@
-# Builds both programs once, for the other images to copy. `make images` runs all three files.
+# Builds the programs once, for the other images to copy. `make images` runs all three files.
 ARG RUST=rust:1.95-bookworm
 FROM ${RUST} AS build
 # cpu or cuda

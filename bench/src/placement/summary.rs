@@ -75,18 +75,8 @@ impl PolicyResult {
 }
 
 impl Summary {
-    pub(crate) const HEADINGS: [&str; 10] = [
-        "Policy",
-        "Completed %",
-        "SLA %",
-        "p",
-        "Energy kWh",
-        "p",
-        "Migrations",
-        "Fairness",
-        "Imbalance",
-        "Decision p95 ms",
-    ];
+    pub(crate) const HEADINGS: [&str; 10] =
+        ["Policy", "Completed %", "SLA %", "p", "Energy kWh", "p", "Migrations", "Fairness", "Imbalance", "p95 ms"];
 
     pub(crate) fn heading(&self) -> String {
         let seeds = match self.seeds.as_slice() {
@@ -100,7 +90,9 @@ impl Summary {
     pub(crate) fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if self.seeds.len() > 1 {
-            notes.push("± is the 95% interval, and p is Welch's test against the first policy.".into());
+            notes.push(
+                "± is the 95% interval, and p is Welch's test against the first policy. p95 is of a decision.".into(),
+            );
         }
         for PolicyResult { policy, figures, .. } in &self.policies {
             if figures.violations > 0.0 {

@@ -66,7 +66,7 @@ pub struct PlacerJob {
 }
 
 impl PlacerJob {
-    /// The environment variable that carries it to `preheat-ml`.
+    /// The environment variable that carries it to `preheat-ml` or `preheat-agent`.
     pub const VARIABLE: &str = "PREHEAT_PLACER_JOB";
 }
 

@@ -104,7 +104,7 @@ async fn federate(agent: &Mutex<Agent>, job: &PlacerJob, node: &str, credentials
             }
             synced.table()
         });
-        if let Some(table) = trouble.note("cannot federate", answer).flatten() {
+        if let Some(table) = trouble.note("the aggregator", answer).flatten() {
             let mut agent = agent.lock();
             // What was learnt before the first table is no change to that.
             if !std::mem::replace(&mut agent.is_federated, true) {
