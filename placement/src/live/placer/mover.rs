@@ -154,13 +154,9 @@ impl Mover<'_> {
             }
             Ok(()) => {
                 self.shared.count("moves_total{outcome=\"moved\"}");
-                self.report(
-                    owner,
-                    Severity::Normal,
-                    "Moved",
-                    &format!("evicted {}, as its replacement is ready", order.pod),
-                );
-                owner.end_move(&self.shared.cluster).await?;
+                // The count goes back at a later step. A ReplicaSet that has not yet seen this pod go would remove another.
+                let note = format!("evicted {}, as its replacement is ready", order.pod);
+                self.report(owner, Severity::Normal, "Moved", &note);
             }
         }
         Ok(None)
