@@ -1,0 +1,111 @@
+// One function: its figures, its timeline, and its recent calls and logs.
+
+import { functionPath, get } from "./api.js";
+import {
+  UNKNOWN, badge, count, definitions, dollars, duration, html, modeBadge, noteList, placeholder, scroller, section,
+  table, timeElement, update,
+} from "./dom.js";
+import { figure, savingTiles, tile } from "./overview.js";
+import { timelineSection } from "./timeline.js";
+
+/** @import { Call, LogLine, Row } from "./api.js" */
+/** @import { Child } from "./dom.js" */
+
+/**
+ * @param {string} name
+ * @param {() => void} refresh
+ * @returns {import("./main.js").Page}
+ */
+export function functionPage(name, refresh) {
+  const path = functionPath(name);
+  const summary = html("div", { id: "summary", class: "stack" });
+  const timeline = timelineSection(name, refresh);
+  const calls = html("div", { id: "calls" });
+  const logs = html("div", { id: "logs" });
+
+  // Only the overview tells why a list is empty. Its answer cannot change, so it is asked at most once.
+  let arrangement;
+  const isSidecar = async (signal) => (arrangement ??= (await get("overview", signal)).arrangement) === "sidecar";
+
+  /** @type {(signal: AbortSignal) => Promise<void>} */
+  async function loadCalls(signal) {
+    const all = await get(`${path}/calls`, signal);
+    if (all.length > 0) update(calls, table("Recent calls", CALL_COLUMNS, all, (call) => call.arrived));
+    else update(calls, placeholder(await isSidecar(signal) ? "A sidecar sees no single calls." : "No recent calls."));
+  }
+
+  /** @type {(signal: AbortSignal) => Promise<void>} */
+  async function loadLogs(signal) {
+    const lines = await get(`${path}/logs`, signal);
+    if (lines.length > 0) showLogs(logs, lines);
+    else update(logs, placeholder(await isSidecar(signal) ? "A sidecar sees no logs." : "No recent logs."));
+  }
+
+  return {
+    title: name,
+    element: html("div", { class: "stack" },
+      summary, timeline.element, section("Recent calls", null, calls), section("Logs", null, logs)),
+    load: (signal) => [
+      get(path, signal).then((row) => update(summary, summaryOf(row))),
+      timeline.load(signal),
+      loadCalls(signal),
+      loadLogs(signal),
+    ],
+  };
+}
+
+/** @type {(row: Row) => Child} */
+function summaryOf(row) {
+  return [
+    noteList(row.notes),
+    definitions("card facts", [
+      ["Ready", count(row.ready)],
+      ["Starting", count(row.starting)],
+      ["Running", count(row.running)],
+      ["Waiting", count(row.waiting)],
+      ["Target", [count(row.target), " ", html("span", { class: "muted" }, row.because)]],
+      ["Policy", [row.policy, " ", modeBadge(row.mode)]],
+      ["Scaler", row.scaler || UNKNOWN],
+    ]),
+    html("div", { class: "tiles" }, savingTiles(row.savings), row.scorecard && scorecardTile(row.scorecard)),
+  ];
+}
+
+/** @type {(scorecard: {plan_usd: number, keep_alive_usd: number}) => HTMLElement} */
+function scorecardTile({ plan_usd, keep_alive_usd }) {
+  return tile(
+    "Scorecard",
+    html("div", { class: "figures" },
+      figure(dollars(plan_usd), "under the plans"),
+      figure(dollars(keep_alive_usd), "under keep-alive")),
+    html("p", { class: "footnote" }, "A model's estimate of what idle time and lateness have cost lately."),
+  );
+}
+
+const CALL_COLUMNS = [
+  { title: "Arrived", cell: (call) => timeElement(call.arrived) },
+  { title: "Waited", class: "number", cell: (call) => duration(call.wait_seconds) },
+  { title: "Duration", class: "number", cell: (call) => duration(call.duration_seconds) },
+  { title: "Status", class: "number", cell: (call) => call.status || UNKNOWN },
+  { title: "Instance", class: "number", cell: (call) => call.instance ?? UNKNOWN },
+  { title: "Outcome", cell: outcomeCell },
+];
+
+/** @type {(call: Call) => Child} */
+function outcomeCell({ outcome, cold_start }) {
+  return [outcome === "served" ? outcome : badge(outcome, "bad"), cold_start && [" ", badge("cold start", "cold")]];
+}
+
+/**
+ * Follows the newest line, unless the reader has scrolled away from it.
+ * @param {HTMLElement} container
+ * @param {LogLine[]} lines
+ */
+function showLogs(container, lines) {
+  const box = container.querySelector(".scroller");
+  const isFollowing = !box || box.scrollHeight - box.scrollTop - box.clientHeight < 4;
+  const line = ({ time, instance, text }) =>
+    html("li", { "data-key": time }, timeElement(time), html("span", {}, instance), html("samp", {}, text));
+  update(container, scroller("Logs", html("ol", { class: "log" }, lines.map(line))));
+  if (isFollowing) container.firstChild.scrollTop = container.firstChild.scrollHeight;
+}
