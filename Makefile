@@ -4,7 +4,7 @@
 DEVICE ?= auto
 # Seconds between the demo's calls, from 10 to 20.
 PERIOD ?= 12
-# For `make results`: any of targets, sidecar, dqn, rivals, conditions, papers and live.
+# For `make results`: any of targets, sidecar, budget, shadow, dqn, rivals, conditions, papers and live.
 TABLES ?= targets
 
 WITH_LIBTORCH = LIBTORCH=$${LIBTORCH:-$$(scripts/libtorch.sh $(DEVICE))} && export LIBTORCH &&
@@ -13,13 +13,16 @@ CARGO_FLAGS = --release --workspace --locked
 RELEASE_FOLDER = $$(cargo metadata --format-version 1 --no-deps | \
 	python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])')/release
 
-.PHONY: bench bench-cluster bench-placement bench-proxy bench-speed build demo images lint placement-results placement-table results soak test test-all test-cluster test-gpu test-traces weights
+.PHONY: bench bench-cluster bench-placement bench-proxy bench-speed build demo dist images keep lint placement-results placement-table results soak test test-all test-cluster test-gpu test-install test-traces weights
 
 build:
 	@$(WITH_LIBTORCH) cargo build $(CARGO_FLAGS)
 
 demo: build
 	@python3 examples/demo.py "$(RELEASE_FOLDER)/preheat" --period $(PERIOD)
+
+dist: build
+	@$(WITH_LIBTORCH) scripts/dist.sh "$(RELEASE_FOLDER)" "$$LIBTORCH" $(VERSION) dist
 
 # DEVICE=cuda makes the scaler's for a GPU. IMAGE_FLAGS can name other bases: --build-arg BASE=… or RUST=…
 images:
@@ -32,13 +35,22 @@ test:
 
 # Adds the tests that need other programs: Postgres, Prometheus, Chromium, and Docker with busybox and a registry.
 test-all: test
-	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored --skip real_traces --skip on_a_gpu --skip cluster::
+	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored --skip real_traces --skip on_a_gpu --skip cluster:: --skip keep_this_release
 
 # Needs root, Docker, Postgres, Prometheus, nftables, the CNI plugins and micromamba. The tests mostly wait.
 test-cluster:
 	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) --test programs --no-run
 	@$(WITH_LIBTORCH) scripts/cluster.sh cargo test $(CARGO_FLAGS) --test programs -- --ignored --test-threads 12 cluster:: --skip placement::
 	@$(WITH_LIBTORCH) scripts/cluster.sh cargo test $(CARGO_FLAGS) --test programs -- --ignored --test-threads 3 cluster::placement::
+
+# Needs root. Tries the archive, and then `cargo install`, with the checkout hidden.
+test-install: dist
+	scripts/try_install.sh dist/preheat-$(VERSION)-*.tar.gz
+	scripts/try_install.sh --git
+
+# At a release: keeps its databases and a model in tests/kept, for every later release to open.
+keep:
+	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) --test programs -- --ignored keep_this_release
 
 soak:
 	@$(WITH_LIBTORCH) PREHEAT_SOAK_SECONDS=600 cargo test $(CARGO_FLAGS) --test programs -- --ignored --nocapture soak

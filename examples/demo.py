@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import re
+import select
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 TIME_LIMIT_SECONDS = 170
+LINGER_SECONDS = 60
 CONVINCING_STREAK = 3
 FUNCTIONS = ("preheat", "keep-alive", "always-on")
 CONFIG = """
@@ -127,8 +129,15 @@ def main() -> None:
             up = [arguments.program, "up", "--config", config]
             process = subprocess.Popen(up, stderr=output, start_new_session=True)
         try:
-            if not call_on_a_timer(wait_until_up(process, log), arguments.period, deadline):
+            gateway = wait_until_up(process, log)
+            dashboard = subprocess.check_output([arguments.program, "dashboard", "--config", config], text=True)
+            print(f"Dashboard on {dashboard.strip()}", flush=True)
+            if not call_on_a_timer(gateway, arguments.period, deadline):
                 sys.exit(f"\nThe scaler did not learn the period in time. Its log:\n{log.read_text()}")
+            if sys.stdin.isatty() and sys.stdout.isatty():
+                print(f"\nThe dashboard stays for {LINGER_SECONDS} s, or until you press Enter.")
+                if select.select([sys.stdin], [], [], LINGER_SECONDS)[0]:
+                    sys.stdin.readline()
         except KeyboardInterrupt:
             sys.exit(130)
         finally:

@@ -109,6 +109,29 @@ def sidecar(bench: Bench) -> None:
     )
 
 
+def budget(bench: Bench) -> None:
+    """Caps are shares of what the scaler holds on average with none."""
+    rows, prices = [], {"idle": 0.00000418, "busy": 0.00001667}
+    for trace, hours in {"azure-sparse": 6 * 24, "azure-day": 12}.items():
+        free = first(bench.replay(trace, "hprl-cas"))
+        gb_seconds = free["idle_usd"] / prices["idle"] + (free["cost_usd"] - free["idle_usd"]) / prices["busy"]
+        caps = [round(share * 1024 * gb_seconds / (3600 * hours)) for share in (0.5, 1, 1.5)]
+        policies = ["hprl-cas", "keep-alive:idle=never"]
+        runs = {(cap, p): bench.replay(trace, p, "--warm-budget-mb", str(cap)) for cap in caps for p in policies}
+        rows += [[trace, f"{cap:,}", f"`{p}`", *cells(first(run))] for (cap, p), run in runs.items()]
+    table(["Trace", "Cap, MB", "Policy", *FIGURES.values()], rows, 3)
+
+
+def shadow(bench: Bench) -> None:
+    """What shadow mode would report, against what the replay finds with the plans followed."""
+    keys, rows = ["cost_usd", "idle_usd", "cold_starts", "late_calls"], []
+    runs = {(t, p): bench.replay(t, p, "--estimate") for t in SCORED_FROM for p in ("hprl-cas", "kpa+floor")}
+    for (trace, policy), run in runs.items():
+        real = first(run)
+        rows.append([trace, f"`{policy}`", *(f"{real['estimate']['with'][k] / real[k] - 1:+.1%}" for k in keys)])
+    table(["Trace", "Policy", *(FIGURES[key] for key in keys)], rows, 2)
+
+
 def dqn(bench: Bench) -> None:
     runs = {trace: [bench.replay(trace, policy) for policy in ("forecast", "hprl-cas")] for trace in TARGETS}
     rows = []
@@ -208,7 +231,7 @@ def live(bench: Bench) -> None:
 
 
 TABLES: dict[str, Callable[[Bench], None]] = {
-    make.__name__: make for make in (targets, sidecar, dqn, rivals, conditions, papers, live)
+    make.__name__: make for make in (targets, sidecar, budget, shadow, dqn, rivals, conditions, papers, live)
 }
 
 if __name__ == "__main__":

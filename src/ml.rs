@@ -1,5 +1,6 @@
 //! Finds `preheat-ml`, the half of Preheat that needs libtorch.
 
+use std::fmt;
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -13,7 +14,16 @@ const NAME: &str = "preheat-ml";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The program beside this one, known to start and to be of the same release.
-pub(crate) struct Ml(PathBuf);
+pub(crate) struct Ml {
+    path: PathBuf,
+    logs_json: bool,
+}
+
+impl fmt::Display for Ml {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.path.display().fmt(f)
+    }
+}
 
 impl Ml {
     pub(crate) fn find() -> Result<Self> {
@@ -21,7 +31,9 @@ impl Ml {
         let shown = path.display();
         let output = match Command::new(&path).arg("--version").stdin(Stdio::null()).output() {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                bail!("forecasting needs {NAME}, which is not at {shown}; `make build` builds it, with libtorch")
+                bail!(
+                    "forecasting needs {NAME}, with libtorch, which is not at {shown}; the full archive has it, and `make build` builds it"
+                )
             }
             output => output.with_context(|| format!("cannot run {shown}"))?,
         };
@@ -32,23 +44,44 @@ impl Ml {
             "{shown} is {:?}, but this is preheat {VERSION}; install both from one release",
             found.trim()
         );
-        Ok(Self(path))
+        Ok(Self { path, logs_json: false })
+    }
+
+    pub(crate) fn logging(self, logs_json: bool) -> Self {
+        Self { logs_json, ..self }
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.path);
+        command.envs(self.logs_json.then_some((crate::log::FORMAT_VARIABLE, "json")));
+        command
+    }
+
+    /// The GPUs that it can use, or why there are none.
+    pub(crate) fn gpu(&self) -> Result<String> {
+        let output = self.command().arg("gpu").stdin(Stdio::null()).output()?;
+        ensure!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr).trim().trim_start_matches("error: ")
+        );
+        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }
 
     pub(crate) fn scaler(&self, job: &ScalerJob) -> Result<Command> {
-        let mut command = Command::new(&self.0);
+        let mut command = self.command();
         command.arg("scaler").env(ScalerJob::VARIABLE, serde_json::to_string(job)?);
         Ok(command)
     }
 
     pub(crate) fn placer(&self, job: &PlacerJob) -> Result<Command> {
-        let mut command = Command::new(&self.0);
+        let mut command = self.command();
         command.args(["place", "serve"]).env(PlacerJob::VARIABLE, serde_json::to_string(job)?);
         Ok(command)
     }
 
     pub(crate) fn with_our_arguments(&self) -> Command {
-        let mut command = Command::new(&self.0);
+        let mut command = self.command();
         command.args(std::env::args_os().skip(1));
         command
     }

@@ -1,4 +1,4 @@
-//! `preheat up` and `preheat gateway`.
+//! `preheat up`, `gateway` and `scaler`.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::ErrorKind;
@@ -7,15 +7,19 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use preheat_console::Console;
+use preheat_console::{Console, Dashboard, DashboardSetup};
 use preheat_gateway::{Gateway, Setup};
+use preheat_scaler::Controls;
 use preheat_storage::{Database, Store};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Builder;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
+use crate::ml::Ml;
+use crate::reloads::Reloads;
 use crate::{log, supervisor};
 
 pub(crate) fn run(path: &Path, with_scaler: bool) -> Result<()> {
@@ -27,12 +31,12 @@ pub(crate) fn run(path: &Path, with_scaler: bool) -> Result<()> {
 
 async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
     let (config, configured) = Config::read_whole(path)?;
-    let _log = log::start();
+    let _log = log::start(config.logs_json());
     // Each call takes two descriptors and each instance four, and the usual soft limit is 1024.
     let most_files = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
     let stop = stop_on_signal()?;
-    let hangups = signal(SignalKind::hangup())?;
+    let mut reloads = Reloads::new(path)?;
 
     let Config { listen, tls_listen, slots, ref database, .. } = config;
     let _claim = claim(database)?;
@@ -42,16 +46,31 @@ async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
     let (plain, secure) = gateway.addresses()?;
     let secure = secure.map(|secure| format!(" and https://{secure}")).unwrap_or_default();
     tracing::info!("listening on http://{plain}{secure} for {count} function(s), recording to {database}");
-    let console =
-        Console::start(configured, config.state_folder.clone(), config.cluster.clone(), gateway.control(), store)
-            .await?;
+    let console = Console::start(
+        configured,
+        config.state_folder.clone(),
+        config.cluster.clone(),
+        gateway.control(),
+        store.clone(),
+    )
+    .await?;
+    let (running, controls) = Running::start(&config, store, Some(console.clone()))?;
 
     let scaler = async {
         if with_scaler {
-            supervisor::supervise(config.scaler_job(true), stop.clone()).await;
+            supervisor::supervise(&config, controls, stop.clone()).await;
         }
     };
-    let upkeep = async { tokio::join!(console.maintain(), reload_on(hangups, path, &config, &console)) };
+    let reloading = async {
+        loop {
+            let (config, configured) = reloads.next(Config::read_whole).await;
+            let count = configured.functions.len();
+            running.take(config);
+            console.reconfigure(configured).await;
+            tracing::info!("the config has been reloaded, with {count} function(s)");
+        }
+    };
+    let upkeep = async { tokio::join!(console.maintain(), reloading) };
     let leaving = async {
         stop.cancelled().await;
         console.leave();
@@ -67,23 +86,60 @@ async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
     Ok(())
 }
 
-/// A file with a mistake changes nothing.
-async fn reload_on(mut hangups: Signal, path: &Path, running: &Config, console: &Console) {
-    while hangups.recv().await.is_some() {
-        let path = path.to_owned();
-        match tokio::task::spawn_blocking(move || Config::read_whole(&path)).await.map_err(Into::into).flatten() {
-            Err(error) => tracing::error!("the config was not reloaded: {error:#}"),
-            Ok((config, configured)) => {
-                if config != *running {
-                    let fixed =
-                        "listen, tls.listen, database, state_folder, [recording], [kubernetes] and the scaler's tables";
-                    tracing::warn!("{fixed} keep their values until a restart");
-                }
-                let count = configured.functions.len();
-                console.reconfigure(configured).await;
-                tracing::info!("the config has been reloaded, with {count} function(s)");
-            }
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn run_scaler(path: &Path) -> Result<()> {
+    let config = Config::read_for_scaler(path)?;
+    let _log = log::start(config.logs_json());
+    let (stop, mut reloads) = (stop_on_signal()?, Reloads::new(path)?);
+    let (ml, job) = (Ml::find()?.logging(config.logs_json()), config.scaler_job(false));
+    let (running, mut controls) = Running::start(&config, Store::new(config.database.clone())?, None)?;
+    let reloading = async {
+        loop {
+            running.take(reloads.next(Config::read_for_scaler).await);
+            tracing::info!("the config has been reloaded");
         }
+    };
+    tokio::select! {
+        ended = supervisor::run(&ml, &job, &mut controls, &stop) => ended,
+        () = reloading => Ok(()),
+    }
+}
+
+/// Those parts of a gateway or a scaler that follow the mode and the budget.
+struct Running<'a> {
+    config: &'a Config,
+    controls: watch::Sender<Controls>,
+    dashboard: Option<Dashboard>,
+}
+
+impl<'a> Running<'a> {
+    /// The dashboard is the gateway's or a sidecar's. Its failure is fatal only if the config asks for it.
+    fn start(config: &'a Config, store: Store, console: Option<Console>) -> Result<(Self, watch::Receiver<Controls>)> {
+        let has_dashboard = console.is_some() || config.is_sidecar();
+        let placer = config.has_placer.then(|| (config.placer.access.clone(), config.placer.scheduler.clone()));
+        let (listen, state_folder) = (config.admin_listen, config.state_folder.clone());
+        let setup = DashboardSetup { listen, state_folder, insight: config.insight(store), console, placer };
+        let dashboard = match has_dashboard.then(|| Dashboard::start(setup)).transpose() {
+            Err(error) if listen.is_none() => {
+                tracing::warn!("there is no dashboard: {error:#}");
+                None
+            }
+            started => started?,
+        };
+        let (controls, receiver) = watch::channel(config.controls);
+        Ok((Self { config, controls, dashboard }, receiver))
+    }
+
+    fn take(&self, mut config: Config) {
+        let controls = std::mem::replace(&mut config.controls, self.config.controls);
+        if config != *self.config {
+            tracing::warn!(
+                "the listeners, database, state_folder, log_format, [recording], [kubernetes] and the scaler's tables, \
+                but for its mode, keep their values until a restart"
+            );
+        }
+        self.dashboard.iter().for_each(|dashboard| dashboard.reconfigure(controls));
+        self.controls.send_if_modified(|before| std::mem::replace(before, controls) != controls);
     }
 }
 

@@ -1,30 +1,35 @@
-//! Keeps the scaler running beside the gateway, which serves calls whatever becomes of it.
+//! Runs the scaler in `preheat-ml`, and tells it of reloads.
 
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use preheat_scaler::ScalerJob;
+use anyhow::{Context, Result, bail};
+use preheat_scaler::{Controls, ScalerJob};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
+use tokio::sync::watch::Receiver;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::config::Config;
 use crate::ml::Ml;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// Long enough for its last checkpoint.
-const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+/// Long enough for its last checkpoint, and to give OpenFaaS its counts back.
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub(crate) async fn supervise(job: ScalerJob, stop: CancellationToken) {
+/// Keeps it running beside the gateway, which serves calls whatever becomes of it.
+pub(crate) async fn supervise(config: &Config, mut controls: Receiver<Controls>, stop: CancellationToken) {
     let ml = match tokio::task::spawn_blocking(Ml::find).await.map_err(Into::into).flatten() {
-        Ok(ml) => ml,
+        Ok(ml) => ml.logging(config.logs_json()),
         Err(error) => return tracing::warn!("serving without pre-warming: {error:#}"),
     };
     let mut pause = FIRST_PAUSE;
     while !stop.is_cancelled() {
         let started = Instant::now();
-        let Err(error) = run(&ml, &job, &stop).await else { return };
+        let Err(error) = run(&ml, &config.scaler_job(true), &mut controls, &stop).await else { return };
         if started.elapsed() > LONGEST_PAUSE {
             pause = FIRST_PAUSE;
         }
@@ -35,17 +40,31 @@ pub(crate) async fn supervise(job: ScalerJob, stop: CancellationToken) {
 }
 
 /// Succeeds only when the scaler ended because it was asked to.
-async fn run(ml: &Ml, job: &ScalerJob, stop: &CancellationToken) -> Result<()> {
-    let mut command = Command::from(ml.scaler(job)?);
+pub(crate) async fn run(
+    ml: &Ml,
+    job: &ScalerJob,
+    controls: &mut Receiver<Controls>,
+    stop: &CancellationToken,
+) -> Result<()> {
+    let mut command = Command::from(ml.scaler(&ScalerJob { controls: *controls.borrow_and_update(), ..job.clone() })?);
     // In a group of its own, so that Ctrl-C is not taken for a crash.
     command.stdin(Stdio::piped()).process_group(0).kill_on_drop(true);
     let mut scaler = command.spawn().context("cannot start the scaler")?;
-    // It stops when this closes, which also happens if the gateway is killed.
-    let lifeline = scaler.stdin.take();
-    if let Some(status) = stop.run_until_cancelled(scaler.wait()).await {
-        anyhow::bail!("the scaler ended ({})", status?);
+    // It ends when this closes, as happens if we are killed.
+    let mut lifeline = scaler.stdin.take().context("the scaler has no input")?;
+    loop {
+        tokio::select! {
+            status = scaler.wait() => bail!("the scaler ended ({})", status?),
+            Ok(()) = controls.changed() => {
+                let line = serde_json::to_string(&*controls.borrow_and_update())? + "\n";
+                let _ = lifeline.write_all(line.as_bytes()).await;
+            }
+            () = stop.cancelled() => break,
+        }
     }
-    drop(lifeline);
+    if let Some(pid) = scaler.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+        let _ = kill_process(pid, Signal::TERM);
+    }
     let _ = timeout(STOP_TIMEOUT, scaler.wait()).await;
     Ok(())
 }

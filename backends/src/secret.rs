@@ -8,6 +8,9 @@ use std::sync::Arc;
 pub struct Secret(Arc<[u8]>);
 
 impl Secret {
+    /// Where a container finds their files, as it would under OpenFaaS.
+    pub const FOLDER: &str = "/var/openfaas/secrets";
+
     /// The largest that is taken, from a file or over the API.
     pub const LARGEST: usize = 512 << 10;
 

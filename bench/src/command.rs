@@ -22,7 +22,7 @@ pub struct ReplayArgs {
     /// Azure Functions files or a log of calls, as a folder, an archive or a file; a database of Preheat's;
     /// or the URL of a Prometheus server. TRACE@8d and TRACE@1d..8d take a part
     trace: PathBuf,
-    /// hprl-cas, forecast, kpa, keep-alive, hpa, histogram, hpaqt, q-threshold, augmented-q-threshold, lstm, dqn
+    /// hprl-cas, forecast, kpa, kpa+floor, keep-alive, hpa, histogram, hpaqt, q-threshold, augmented-q-threshold, lstm, dqn
     /// or oracle, with any settings after a colon; repeat it to compare several
     #[arg(long = "policy", value_name = "P", value_parser = named_policy)]
     #[arg(default_values = ["hprl-cas", "kpa:delay=5m", "keep-alive:idle=10m"])]

@@ -2,19 +2,17 @@
 
 use std::hash::Hasher;
 
-use preheat_core::{Prices, Settings};
+use preheat_core::{Prices, Settings, check_name};
 
 use crate::replay::hasher;
 
-const LONGEST_NAME: usize = 63;
-
 /// The name itself if a gateway takes it. Otherwise its beginning, made safe, and a hash of all of it.
 pub(crate) fn name(in_trace: &str) -> String {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
-    if (1..=LONGEST_NAME).contains(&in_trace.len()) && in_trace.chars().all(is_allowed) {
+    if check_name(in_trace).is_ok() {
         return in_trace.to_owned();
     }
-    let beginning: String = in_trace.chars().take(24).map(|c| if is_allowed(c) { c } else { '_' }).collect();
+    let beginning: String =
+        in_trace.chars().take(24).map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect();
     format!("{beginning}-{:012x}", hasher(in_trace).finish() & 0xffff_ffff_ffff)
 }
 
@@ -29,12 +27,12 @@ pub(crate) fn defaults(settings: &Settings) -> String {
 
 /// For the `[scaler]` table.
 pub(crate) fn prices(prices: Prices) -> String {
-    format!("idle_price = {:?}\n", prices.idle)
+    format!("idle_price = {:?}\nbusy_price = {:?}\n", prices.idle, prices.busy)
 }
 
 /// A function's table, which more keys may follow.
 pub(crate) fn function(in_trace: &str, settings: &Settings, max: u32) -> String {
     let Settings { concurrency, memory_mb, .. } = settings;
-    let max = max.max(settings.min).clamp(1, 10_000);
+    let max = max.max(settings.min).clamp(1, Settings::MOST_INSTANCES);
     format!("\n[functions.{}]\nconcurrency = {concurrency}\nmemory_mb = {memory_mb}\nmax = {max}\n", name(in_trace))
 }

@@ -1,7 +1,7 @@
 //! A replay's results, for people and for scripts.
 
 use comfy_table::{CellAlignment, Table, presets};
-use preheat_core::{PolicySpec, Span};
+use preheat_core::{PolicySpec, Span, dollars};
 use serde::Serialize;
 
 use crate::Figures;
@@ -76,12 +76,6 @@ impl PolicyResult {
             format!("{:.3}", 100.0 * late_calls as f64 / calls.max(1) as f64),
         ]
     }
-}
-
-/// At least three significant digits, so that small traces do not read as free.
-pub(crate) fn dollars(amount: f64) -> String {
-    let decimals = if amount > 0.0 { (2.0 - amount.log10().floor()).clamp(2.0, 9.0) as usize } else { 2 };
-    format!("{amount:.decimals$}")
 }
 
 pub(crate) fn grouped(count: u64) -> String {

@@ -121,6 +121,11 @@ impl Cluster {
         }
     }
 
+    /// The API server's.
+    pub async fn version(&self) -> Result<String, Error> {
+        Ok(in_time(self.client.apiserver_version()).await?.git_version)
+    }
+
     /// Nothing if it does not exist.
     pub async fn get(&self, kind: Kind, key: &Key) -> Result<Option<Object>, Error> {
         Ok(in_time(self.api(kind, Some(&key.namespace)).get_opt(&key.name)).await?.map(Object::from))

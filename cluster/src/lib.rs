@@ -8,6 +8,7 @@ mod events;
 mod mirror;
 mod moves;
 mod object;
+mod quantity;
 
 pub use client::{Access, Cluster, Error};
 pub use election::Election;
@@ -15,12 +16,16 @@ pub use events::{Events, Severity};
 pub use mirror::Mirror;
 pub use moves::Move;
 pub use object::{Key, Kind, Object, Subject, is_dns_label};
+pub use quantity::quantity;
 
 /// Of the labels and annotations that users give us.
 pub const PREFIX: &str = "com.preheat.";
 
 /// Makes a Deployment a function.
 pub const FUNCTION_ANNOTATION: &str = "com.preheat.function";
+
+/// On a pod: of those that a Deployment could remove, the lowest goes first.
+pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 /// The name of the pod that this program runs in, or else of its host.
 pub fn own_name() -> String {

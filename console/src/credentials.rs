@@ -1,6 +1,7 @@
 //! The operator's password, of which the gateway keeps only a slow hash.
 
 use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +25,11 @@ const SHORTEST_PASSWORD: usize = 8;
 const TURN_TIMEOUT: Duration = Duration::from_secs(2);
 /// After a wrong guess, so that guessing takes little of a core.
 const PENALTY: Duration = Duration::from_millis(500);
+
+/// Where a gateway with this state folder keeps the admin's password.
+pub fn password_file(state_folder: &Path) -> PathBuf {
+    state_folder.join(PASSWORD_FILE)
+}
 
 pub(crate) struct Credentials {
     hash: Hash,

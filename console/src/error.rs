@@ -5,13 +5,20 @@ use axum::response::{IntoResponse, Response};
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
+/// Why a request is refused, with the cause.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Error {
+pub enum Error {
+    /// It is wrong in itself.
     Invalid(String),
+    /// What it names does not exist.
     Missing(String),
+    /// It clashes with what exists.
     Conflict(String),
+    /// Something that it needs is away.
     Unavailable(String),
 }
+
+impl std::error::Error for Error {}
 
 impl Error {
     pub(crate) fn no_function(name: &str) -> Self {

@@ -1,14 +1,19 @@
-//! The management API, which is that of an OpenFaaS gateway, and the catalog of functions behind it.
+//! The management API, which is that of an OpenFaaS gateway, the catalog of functions behind it, and the
+//! dashboard, which also works without a gateway.
 
 mod api;
 mod catalog;
 mod cluster;
 mod credentials;
+mod dashboard;
+mod declared;
 mod deployment;
 mod error;
+mod insight;
 mod state_folder;
 mod vault;
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -22,8 +27,17 @@ use crate::credentials::Credentials;
 use crate::state_folder::StateFolder;
 use crate::vault::Vault;
 
-pub use catalog::{Configured, Declared};
 pub use cluster::ClusterOptions;
+pub use credentials::password_file;
+pub use dashboard::{Dashboard, DashboardSetup};
+pub use declared::{Configured, Declared};
+pub use error::Error;
+pub use insight::{Checkpoint, Checkpoints, Explanation, Insight, Status};
+
+/// Where this machine reaches a listener of its own.
+pub fn reachable(listen: SocketAddr) -> SocketAddr {
+    if listen.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, listen.port()).into() } else { listen }
+}
 
 /// Keeps a gateway serving the functions of the config file and those that were deployed. Cheap to clone.
 #[derive(Clone)]

@@ -22,6 +22,14 @@ impl Default for Prices {
     }
 }
 
+impl Prices {
+    /// What this time of such instances costs, and the idle part of that.
+    pub fn of(self, usage: Usage, memory_mb: u32) -> (f64, f64) {
+        let idle = usage.idle.as_secs_f64() * gigabytes(memory_mb) * self.idle;
+        (idle + usage.busy.as_secs_f64() * gigabytes(memory_mb) * self.busy, idle)
+    }
+}
+
 /// Instance time, summed over the instances of a pool.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
@@ -41,4 +49,10 @@ impl Sub for Usage {
 /// Memory as it is priced: 1 GB is 1024 MB.
 pub fn gigabytes(memory_mb: u32) -> f64 {
     f64::from(memory_mb) / 1024.0
+}
+
+/// With at least three significant digits, so that small amounts do not read as free.
+pub fn dollars(amount: f64) -> String {
+    let decimals = if amount > 0.0 { (2.0 - amount.log10().floor()).clamp(2.0, 9.0) as usize } else { 2 };
+    format!("{amount:.decimals$}")
 }

@@ -17,6 +17,11 @@ impl Slots {
         Span::SECOND.min(self.length / 4)
     }
 
+    /// The longest between two such writes, which with thousands of active functions are spaced out.
+    pub fn longest_report_interval(self) -> Span {
+        self.length / 12
+    }
+
     /// The time allowed for a plan to be made, stored and picked up by a gateway.
     pub fn delivery(self) -> Span {
         Span::SECOND.min(self.length / 2)
@@ -41,6 +46,8 @@ pub struct Demand {
     pub peak: u32,
     /// Calls dispatched after waiting longer than the function's `slo`.
     pub late: u32,
+    /// Instances whose first call had arrived before they were ready.
+    pub cold_starts: u32,
     /// Calls on instances at the end.
     pub running: u32,
     /// Calls waiting at the end.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{PolicySpec, Span};
+use crate::{Mode, PolicySpec, Schedule, Span};
 
 /// The limits and preferences of one function. Stored as JSON, so new fields need defaults.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +48,15 @@ pub struct Settings {
     pub late_cost: Option<f64>,
     /// Dollars that a start costs besides its idle time: the load that it puts on the cluster.
     pub start_cost: f64,
+    /// Its own, in place of the scaler's for all.
+    pub mode: Option<Mode>,
+    /// Floors for known hours.
+    pub schedule: Option<Schedule>,
+    /// The warm budget goes to higher ones first.
+    pub priority: i32,
+    /// For a service that another platform runs: the instances that its own settings there keep.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub standing: Option<u32>,
     /// For a service that another platform runs: where the scaler's counts go.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub floor: Option<Floor>,
@@ -85,6 +94,10 @@ impl Default for Settings {
             slo: Span::SECOND,
             late_cost: None,
             start_cost: 0.0,
+            mode: None,
+            schedule: None,
+            priority: 0,
+            standing: None,
             floor: None,
         }
     }
@@ -92,7 +105,7 @@ impl Default for Settings {
 
 impl Settings {
     /// The process backend has this many ports to hand out.
-    const MOST_INSTANCES: u32 = 10_000;
+    pub const MOST_INSTANCES: u32 = 10_000;
 
     /// Whether a gateway can run with these. If not, the first key that is wrong and what was expected of it.
     pub fn check(&self) -> Result<(), (&'static str, String)> {
@@ -102,7 +115,8 @@ impl Settings {
         let Self { policy, max, .. } = *self;
         let most = Self::MOST_INSTANCES;
         check((1..=most).contains(&max), "max", format_args!("1 to {most} instances, found {max}"))?;
-        for (key, count) in [("min", self.min), ("min_awake", self.min_awake)] {
+        let scheduled = self.schedule.as_ref().map_or(0, Schedule::highest);
+        for (key, count) in [("min", self.min), ("min_awake", self.min_awake), ("schedule", scheduled)] {
             check(count <= max, key, format_args!("at most `max`, which is {max}, found {count}"))?;
         }
         let live = format_args!("hprl-cas, forecast, keep-alive, kpa or hpaqt; {policy} is only for replays");
@@ -142,4 +156,12 @@ impl Settings {
             limit => calls.div_ceil(limit),
         }
     }
+}
+
+/// What was expected, if a function cannot have this name.
+pub fn check_name(name: &str) -> Result<(), String> {
+    const LONGEST: usize = 63;
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
+    let is_right = (1..=LONGEST).contains(&name.len()) && name.chars().all(is_allowed);
+    is_right.then_some(()).ok_or_else(|| format!("expected a name of 1 to {LONGEST} letters, digits, `-` or `_`"))
 }

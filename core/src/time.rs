@@ -1,10 +1,12 @@
-//! Instants and durations in whole microseconds, so that replays are exact and arithmetic is cheap.
+//! Instants and durations in whole microseconds, so that replays are exact and arithmetic is cheap. It saturates.
 
 use std::fmt;
 use std::ops::{Add, AddAssign, Div, Mul, Sub};
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 const MICROS_PER_SECOND: u64 = 1_000_000;
@@ -50,9 +52,49 @@ impl From<SystemTime> for Time {
     }
 }
 
-/// A length of time, written as `500ms`, `30s`, `1h30m`, `8d` or `never`. Arithmetic saturates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Span(u64);
+impl From<Timestamp> for Time {
+    fn from(time: Timestamp) -> Self {
+        Self(time.as_microsecond().max(0).unsigned_abs())
+    }
+}
+
+impl From<Time> for Timestamp {
+    fn from(time: Time) -> Self {
+        i64::try_from(time.0).ok().and_then(|micros| Self::from_microsecond(micros).ok()).unwrap_or(Self::MAX)
+    }
+}
+
+impl fmt::Display for Time {
+    /// As in RFC 3339.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Timestamp::from(*self).fmt(f)
+    }
+}
+
+impl FromStr for Time {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, &'static str> {
+        let time = text.trim().parse::<Timestamp>();
+        time.map(Self::from).map_err(|_| "expected a time with its offset, such as 2026-01-31T12:00:00Z")
+    }
+}
+
+pub(crate) mod rfc3339 {
+    use super::*;
+
+    pub(crate) fn serialize<S: Serializer>(time: &Time, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(time)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Time, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
+
+/// A length of time, written as `500ms`, `30s`, `1h30m`, `8d` or `never`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
+pub struct Span(#[schemars(with = "String")] u64);
 
 impl Span {
     /// No time.

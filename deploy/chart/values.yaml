@@ -1,7 +1,10 @@
 # gateway: our gateways front annotated Deployments. sidecar: the scaler alone sets another platform's floors.
 arrangement: gateway
-# false follows no plan, and takes every floor away.
-prewarm: true
+# on, shadow (change nothing, and report what would be saved) or off. By default a sidecar is in shadow, and gateways on.
+mode: ""
+# A sidecar that has never been on may only read. true gives it the rights of `on` in any mode, so that one service can
+# be switched on by itself, and so that floors can be taken back where the chart is rendered without the cluster.
+writable: false
 # Where functions or Knative services are looked for. By default the release's own; ["*"] is all.
 namespaces: []
 
@@ -25,7 +28,7 @@ gateway:
   deployTo: ""
   # The domains in which a Deployment's com.preheat.hosts may lie. Leave the gateway's own names out.
   domains: []
-  # A Secret with `admin-password` and `peer-key`. By default one is generated, and kept through upgrades.
+  # A Secret with `admin-password`, `peer-key` and `console-token`. By default one is generated, and kept through upgrades.
   stateSecret: ""
   service: { type: ClusterIP, port: 80, annotations: {} }
   # At least twice the longest drain_timeout, and 30 s more.
@@ -39,6 +42,8 @@ scaler:
   # One leads, and the others stand by. A sidecar has one.
   replicas: 1
   slot: 1m
+  # More keys of the config's [scaler], such as `idle_price`.
+  settings: {}
   # It needs an image built with DEVICE=cuda.
   gpu: { enabled: false, resource: nvidia.com/gpu }
   resources:
@@ -87,7 +92,7 @@ keda: { enabled: false }
 # The keys of the config's [openfaas].
 openfaas: {}
 
-# More of the config file, such as [defaults] or [functions.NAME].
+# More of the config file, such as warm_budget_mb, [defaults] or [functions.NAME].
 config: ""
 
 monitoring:

@@ -7,6 +7,7 @@ use hyper::Uri;
 use hyper::http::uri::{Authority, PathAndQuery};
 use preheat_backends::Backend;
 use preheat_core::Settings;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{HostName, RateLimit, TokenHash};
@@ -58,7 +59,7 @@ pub struct Front {
 }
 
 /// What an instance speaks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
     /// HTTP/2 for gRPC calls, and HTTP/1.1 for the rest.
@@ -71,10 +72,11 @@ pub enum Protocol {
 }
 
 /// A request that fills an instance's caches.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = r#"a table, such as { path = "/warm" }"#)]
 pub struct WarmUp {
     /// Where it goes.
+    #[schemars(with = "String")]
     pub path: RequestPath,
     /// With one it is a POST, and without one a GET.
     pub body: Option<String>,

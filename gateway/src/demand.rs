@@ -13,9 +13,8 @@ use crate::{Peers, Shared};
 const FUNCTIONS_AT_ONCE: usize = 128;
 /// Every busy function's status changes all the time. Beyond this many, they take turns.
 const STATUSES_PER_REPORT: usize = 200;
-/// With more functions in it, the open slot is written less often, but at least twelve times.
+/// With more functions in it, the open slot is written less often.
 const RECORDS_PER_REPORT: usize = 2000;
-const LEAST_WRITES_PER_SLOT: u64 = 12;
 /// After a longer pause the machine was asleep or frozen. Nobody was watching, so that time is a gap.
 const LONGEST_PAUSE: Span = Span::from_secs(10);
 
@@ -91,7 +90,7 @@ impl Reporter {
 
         let records = self.unfinished.values().map(|slot| slot.functions.len()).sum::<usize>();
         let pause =
-            (slots.report_interval() * (records / RECORDS_PER_REPORT) as u64).min(slots.length / LEAST_WRITES_PER_SLOT);
+            (slots.report_interval() * (records / RECORDS_PER_REPORT) as u64).min(slots.longest_report_interval());
         if now < self.recorded + pause && self.unfinished.len() == 1 && !self.shared.draining.is_cancelled() {
             return;
         }

@@ -9,6 +9,7 @@ use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use preheat_core::{Span, Time};
 use ring::digest::{SHA256, digest};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::failure::Failure;
@@ -56,7 +57,7 @@ impl TryFrom<String> for TokenHash {
 }
 
 /// How fast calls may come.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table, such as { per_second = 100 }")]
 pub struct RateLimit {
     /// In the long run.

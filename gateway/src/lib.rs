@@ -1,5 +1,6 @@
 //! Serves calls and drives pools. By itself it is a complete scale-to-zero proxy; the scaler only advises.
 
+mod budget;
 mod clock;
 mod control;
 mod definition;
@@ -184,6 +185,7 @@ impl Gateway {
         let mut background = JoinSet::new();
         background.spawn(storage::stay_registered(shared.clone()));
         background.spawn(storage::follow_plans(shared.clone()));
+        background.spawn(budget::enforce(shared.clone()));
         background.spawn(later::store_accepted(shared.clone()));
         let (stopped, reporter) = (CancellationToken::new(), Reporter::new(shared.clone()));
         let reporting = tokio::spawn(reporter.run(stopped.clone()));

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use preheat_core::Span;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{AsyncRules, CertificateFiles, Peers};
@@ -19,12 +20,14 @@ pub struct Rules {
     pub asynchronous: AsyncRules,
     /// For TLS. The first also serves names that none is for.
     pub certificates: Vec<CertificateFiles>,
+    /// The cap on the memory of all warm instances.
+    pub budget_mb: Option<u64>,
     /// Where there can be several gateways.
     pub peers: Option<Peers>,
 }
 
 /// What a caller may take up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Limits {
     /// Callers' connections at once.

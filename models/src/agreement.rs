@@ -3,10 +3,11 @@
 use std::io::Write;
 use std::time::Instant;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use preheat_scaler::{ACTIONS, Example, Forecast, State, Transition};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
+use serde_json::json;
 use tch::Device;
 
 use crate::device;
@@ -29,25 +30,24 @@ struct Answers {
 }
 
 /// Fails where the two disagree, or where there is no GPU, after timing the CPU.
-pub fn compare_devices() -> Result<()> {
+pub fn compare_devices(is_json: bool) -> Result<()> {
     let (examples, transitions) = work();
-    let run = |name: &str, device: Device| -> Result<Answers> {
+    let (mut lines, mut timings) = (Vec::new(), Vec::new());
+    let mut run = |name: &str, device: Device| -> Result<Answers> {
         let answers = answer(device, &examples, &transitions)?;
         let [pass, step] = [answers.pass_seconds, answers.step_seconds].map(|seconds| seconds * 1000.0);
-        writeln!(
-            std::io::stdout(),
-            "{name}: {pass:.1} ms a pass for {FUNCTIONS} functions, {step:.1} ms a training step"
-        )?;
+        lines.push(format!("{name}: {pass:.1} ms a pass for {FUNCTIONS} functions, {step:.1} ms a training step"));
+        timings.push(json!({ "device": name, "functions": FUNCTIONS, "pass_ms": pass, "step_ms": step }));
         Ok(answers)
     };
     let cpu = run("cpu", Device::Cpu)?;
-    if !tch::Cuda::is_available() {
-        bail!("there is nothing to compare the CPU with, as {}", device::why_no_gpu());
-    }
-    let gpu = run("cuda", Device::Cuda(0))?;
-    let [pass, step] = [cpu.pass_seconds / gpu.pass_seconds, cpu.step_seconds / gpu.step_seconds];
-    writeln!(std::io::stdout(), "cuda is {pass:.1} times as fast for a pass, and {step:.1} times for a step")?;
-    Ok(writeln!(std::io::stdout(), "{}", compare(&cpu, &gpu)?)?)
+    let found = device::find_gpus().map_err(|cause| anyhow!("there is nothing to compare the CPU with, as {cause}"));
+    let agreement = found.and_then(|_| compare(&cpu, &run("cuda", Device::Cuda(0))?));
+    lines.extend(agreement.as_ref().ok().cloned());
+    let text =
+        if is_json { json!({ "devices": timings, "agree": agreement.is_ok() }).to_string() } else { lines.join("\n") };
+    writeln!(std::io::stdout(), "{text}")?;
+    agreement.map(drop)
 }
 
 fn work() -> (Vec<Example>, Vec<Transition>) {

@@ -21,13 +21,18 @@ pub(crate) fn choose(wanted: Device) -> Result<tch::Device> {
     Ok(device)
 }
 
+/// How many GPUs can be used, or why none can.
+pub fn find_gpus() -> Result<i64> {
+    if tch::Cuda::is_available() { Ok(tch::Cuda::device_count()) } else { bail!("{}", why_no_gpu()) }
+}
+
 /// The networks are too small to gain from more threads, and sums split among threads would make
 /// results depend on the number of cores. The setting is per thread, so each pass makes it.
 pub(crate) fn use_one_thread() {
     tch::set_num_threads(1);
 }
 
-pub(crate) fn why_no_gpu() -> &'static str {
+fn why_no_gpu() -> &'static str {
     if tch::utils::has_cudart() {
         "no usable GPU was found"
     } else {

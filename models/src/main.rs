@@ -1,6 +1,10 @@
 //! The half of Preheat that needs libtorch. `preheat` starts it, or hands over to it.
 
-use std::io::IsTerminal;
+#[path = "../../src/exit.rs"]
+mod exit;
+#[path = "../../src/log.rs"]
+mod log;
+
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -9,11 +13,9 @@ use preheat_bench::{ReplayArgs, SimulateArgs};
 use preheat_ml::{AccuracyArgs, TrainArgs};
 use preheat_placement::live::{self, PlacerJob};
 use preheat_scaler::{ModelChoice, ScalerJob};
+use rustix::process::{Signal, getpid, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::oneshot;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+use tokio::sync::{mpsc, oneshot};
 
 /// The half of Preheat that needs libtorch. Run `preheat`, which starts it when needed.
 #[derive(Parser)]
@@ -26,7 +28,14 @@ enum Command {
     /// Compare the forecast's error on a trace with that of simpler forecasts
     Accuracy(Box<AccuracyArgs>),
     /// Check that the CPU and a GPU give the same answers, and time both
-    Devices,
+    Devices {
+        /// Print the results as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Say whether a GPU can be used
+    #[command(hide = true)]
+    Gpu,
     /// Run the scaler with the job that `preheat` has put in the environment
     #[command(hide = true)]
     Scaler,
@@ -43,21 +52,19 @@ enum PlaceCommand {
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
-    log.with_target(false).finish().with(Targets::new().with_target("preheat", Level::INFO)).init();
+    let log = log::start(std::env::var(log::FORMAT_VARIABLE).is_ok_and(|format| format == "json"));
     let result: Result<()> = match command {
         Command::Replay(arguments) => arguments.run(preheat_ml::load),
         Command::Train(arguments) => arguments.run(),
         Command::Accuracy(arguments) => arguments.run(),
-        Command::Devices => preheat_ml::compare_devices(),
+        Command::Devices { json } => preheat_ml::compare_devices(json),
+        Command::Gpu => preheat_ml::find_gpus().map(|count| println!("{count} CUDA device(s)")),
         Command::Scaler => run_scaler(),
         Command::Place(PlaceCommand::Simulate(arguments)) => arguments.run(preheat_ml::load_foresight),
         Command::Place(PlaceCommand::Serve) => run_placer(),
     };
-    if let Err(error) = &result {
-        eprintln!("error: {error:#}");
-    }
-    ExitCode::from(u8::from(result.is_err()))
+    drop(log);
+    exit::code(result)
 }
 
 fn run_placer() -> Result<()> {
@@ -72,13 +79,17 @@ async fn run_scaler() -> Result<()> {
     let job: ScalerJob = serde_json::from_str(&job)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (supervisor, supervisor_gone) = oneshot::channel::<()>();
-    if job.supervised {
-        // On a thread of its own, since a read of standard input cannot be cancelled.
-        std::thread::spawn(move || {
-            let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
-            drop(supervisor);
-        });
-    }
+    let (changes, changed) = mpsc::channel(1);
+    // On a thread of its own, since a read of standard input cannot be cancelled. That closes if `preheat` is killed.
+    std::thread::spawn(move || {
+        for controls in std::io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
+            let _ = changes.blocking_send(controls);
+        }
+        if !job.is_beside_gateway {
+            let _ = kill_process(getpid(), Signal::KILL);
+        }
+        drop(supervisor);
+    });
     let stop = async {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -93,5 +104,5 @@ async fn run_scaler() -> Result<()> {
         seed: rand::random(),
         without_forecast: false,
     })?;
-    preheat_scaler::serve(job, models, stop).await
+    preheat_scaler::serve(job, models, changed, stop).await
 }

@@ -42,6 +42,10 @@ impl<T> Memory<T> {
         is_due
     }
 
+    pub(crate) fn clear(&mut self) {
+        *self = Self::new(self.capacity, self.samples_per_step);
+    }
+
     pub(crate) fn batch(&self, size: usize, random: &mut Pcg64Mcg) -> Vec<&T> {
         draw(&self.samples, size, random)
     }

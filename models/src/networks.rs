@@ -158,6 +158,9 @@ impl Models for Networks {
         let stored = checkpoint::decode(bytes, &self.weights())?;
         ensure!(stored.1.origin == self.origin, "it was learnt from other weights than `[scaler] weights` now names");
         self.set(stored);
+        // After a rollback, these are what it went wrong on.
+        self.examples.clear();
+        self.transitions.clear();
         Ok(())
     }
 }

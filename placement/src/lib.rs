@@ -23,5 +23,6 @@ pub use learning::{Aggregator, Averaging, Delta, Learner, Observation, Rejection
 pub use ledger::{Account, Ledger, NodeId, Refusal};
 pub use loads::Report;
 pub use migration::{Cause, Migration};
-pub use model::{Amounts, Container, ContainerId, Level, Node, Power, Qos, Resource, Shares, Usage, key_of, largest};
+pub use model::{Amounts, Container, ContainerId, Level, Node, Power, Qos, Resource, Shares, Usage};
+use model::{key_of, largest};
 pub use placer::{Placer, Ranking, Tuning};

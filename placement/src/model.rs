@@ -35,12 +35,12 @@ pub type Usage = [f32; 4];
 pub type Shares = [f32; 4];
 
 /// The share of the scarcest resource.
-pub fn largest(shares: Shares) -> f32 {
+pub(crate) fn largest(shares: Shares) -> f32 {
     shares.into_iter().fold(0.0, f32::max)
 }
 
 /// A key for a name, the same in every process.
-pub fn key_of(name: &str) -> u64 {
+pub(crate) fn key_of(name: &str) -> u64 {
     let mut hasher = fnv::FnvHasher::default();
     hasher.write(name.as_bytes());
     hasher.finish()

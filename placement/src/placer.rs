@@ -184,7 +184,7 @@ impl Placer {
     }
 
     /// Books a container that is there, whoever put it there.
-    pub fn find_on(&mut self, container: Container, node: NodeId) {
+    pub(crate) fn find_on(&mut self, container: Container, node: NodeId) {
         if let Some(earlier) = self.ledger.remove(container.id).filter(|earlier| *earlier != node) {
             self.loads.refresh(earlier, &self.ledger.accounts()[earlier]);
         }

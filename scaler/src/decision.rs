@@ -27,6 +27,12 @@ pub struct Decision {
     /// The bound that the count was at.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<Limit>,
+    /// The count after the DQN's correction, where the budget allowed less.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wanted: Option<u32>,
+    /// Whether it was only for show.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shadow: bool,
     /// The last checkpoint of the networks that decided. Before the first, they had their starting weights.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<i64>,
@@ -42,6 +48,8 @@ pub enum Limit {
     Max,
     /// An earlier count is held, so that the pool does not go back and forth.
     Held,
+    /// The warm budget.
+    Budget,
 }
 
 /// What a function's history lacks.

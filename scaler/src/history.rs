@@ -31,7 +31,7 @@ impl Level {
     }
 
     /// Whether the slot is known to have had a call.
-    pub fn is_active(self) -> bool {
+    pub(crate) fn is_active(self) -> bool {
         self.0.wrapping_sub(1) < u16::MAX - 1
     }
 

@@ -2,60 +2,13 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use preheat_cluster::{Access, Cluster};
-use preheat_core::{Prices, Settings, Span};
+use preheat_core::{Mode, Prices, Settings, Span};
 use preheat_storage::Recording;
 use serde::{Deserialize, Serialize};
 
-use crate::{KnativeOptions, OpenFaasOptions, PrometheusOptions};
-
-/// Where the networks run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase", try_from = "String")]
-pub enum Device {
-    /// A GPU where there is one.
-    #[default]
-    Auto,
-    /// Never a GPU.
-    Cpu,
-    /// A GPU, or an error.
-    Cuda,
-}
-
-impl FromStr for Device {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim().to_ascii_lowercase().as_str() {
-            "auto" => Ok(Self::Auto),
-            "cpu" => Ok(Self::Cpu),
-            "cuda" => Ok(Self::Cuda),
-            _ => Err(format!("expected auto, cpu or cuda, found {text:?}")),
-        }
-    }
-}
-
-impl TryFrom<String> for Device {
-    type Error = String;
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-/// Which networks are wanted.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ModelChoice {
-    /// Where they run.
-    pub device: Device,
-    /// A file of `preheat train`, in place of the shipped weights.
-    pub weights: Option<PathBuf>,
-    /// Fixes all further learning.
-    pub seed: u64,
-    /// Takes the DQN that was trained for the `dqn` policy.
-    pub without_forecast: bool,
-}
+use crate::{Device, KnativeOptions, OpenFaasOptions, PrometheusOptions};
 
 /// The scaler's share of the config file. It learns of functions from the database.
 ///
@@ -73,14 +26,18 @@ pub struct ScalerJob {
     pub weights: Option<PathBuf>,
     /// What instance time costs.
     pub prices: Prices,
-    /// Whether to stop when standard input closes, as it does when the supervising gateway ends.
-    pub supervised: bool,
+    /// As they are at its start.
+    pub controls: Controls,
+    /// Whether a gateway supervises it. It then stops in good order when that is killed, and otherwise at once.
+    pub is_beside_gateway: bool,
     /// Where it serves `/healthz` and `/metrics`.
     pub listen: Option<SocketAddr>,
     /// How Kubernetes is reached.
     pub access: Access,
     /// The Lease that elects one of several scalers.
     pub lease: Option<String>,
+    /// Otherwise the Lease only names this installation, and the scaler leads without taking it.
+    pub elects: bool,
     /// Set for a sidecar.
     pub prometheus: Option<PrometheusOptions>,
     /// How long a sidecar keeps what it stores.
@@ -89,11 +46,18 @@ pub struct ScalerJob {
     pub floors: Floors,
 }
 
+/// What can change while a scaler runs. `preheat` sends each change to its standard input, as a line of JSON.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Controls {
+    /// For the functions that have none of their own.
+    pub mode: Mode,
+    /// The cap on the memory of all warm instances.
+    pub budget_mb: Option<u64>,
+}
+
 /// The other platforms, and how their services are planned for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Floors {
-    /// Otherwise no plan is followed, and every floor is taken away.
-    pub is_on: bool,
     /// Those in which a service is acted on unless its label says otherwise.
     pub namespaces: Vec<String>,
     /// What a service has where it says nothing.

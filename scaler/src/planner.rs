@@ -7,24 +7,12 @@ use rayon::prelude::*;
 
 use crate::tracker::{Draft, Lesson, Tracker};
 use crate::watched::Watched;
-use crate::{Corrector, Decision, Forecast, Forecaster, Inputs};
+use crate::{Corrector, Decision, Forecast, Forecaster, Inputs, Models, budget};
 
 /// Demand older than this means that its source is down. Plans then run out, which holds every pool.
 const STALE_AFTER: Span = Span::from_secs(10);
 /// Fewer functions than this are not worth handing to another core.
 const FUNCTIONS_PER_TASK: usize = 32;
-
-/// The two networks.
-pub trait Models: Forecaster + Corrector {
-    /// The slot length whose calendar the forecaster has learnt.
-    fn calendar_slot(&self) -> Span;
-
-    /// Everything needed to carry on after a restart.
-    fn checkpoint(&self) -> anyhow::Result<Vec<u8>>;
-
-    /// Carries on from a checkpoint. On an error nothing has changed.
-    fn restore(&mut self, checkpoint: &[u8]) -> anyhow::Result<()>;
-}
 
 /// The result of a pass for one function.
 #[derive(Clone, Debug, PartialEq)]
@@ -47,17 +35,37 @@ pub struct Planner {
     watched: Watched,
     /// The minute of the hour at time zero.
     first_minute: u32,
+    budget_mb: Option<u64>,
+    /// Of the functions that have floors of their own, planned for or not.
+    floored: Vec<Settings>,
 }
 
 impl Planner {
     /// A planner that knows no function yet.
     pub fn new(slots: Slots, prices: Prices, models: Box<dyn Models>) -> Self {
-        Self { slots, prices, models, watched: Watched::new(slots), first_minute: 0 }
+        Self {
+            slots,
+            prices,
+            models,
+            watched: Watched::new(slots),
+            first_minute: 0,
+            budget_mb: None,
+            floored: Vec::new(),
+        }
     }
 
     /// For a trace whose time zero lies at this minute of an hour.
     pub fn starting_at_minute(self, first_minute: u32) -> Self {
         Self { first_minute, ..self }
+    }
+
+    /// Caps the memory of all plans together.
+    pub fn set_budget(&mut self, budget_mb: Option<u64>) {
+        self.budget_mb = budget_mb;
+    }
+
+    pub(crate) fn tracker(&self, function: &str) -> Option<&Tracker> {
+        self.watched.trackers.get(function)
     }
 
     /// The networks, as they have learnt so far.
@@ -67,7 +75,12 @@ impl Planner {
 
     /// Sets the functions that exist. Those whose policy takes no plans are passed over.
     pub fn set_functions(&mut self, functions: impl IntoIterator<Item = (Arc<str>, Settings)>) {
-        self.watched.set_functions(functions);
+        let has_floor = |settings: &&Settings| settings.min > 0 || settings.schedule.is_some();
+        self.floored.clear();
+        let noted = functions
+            .into_iter()
+            .inspect(|(_, settings)| self.floored.extend(Some(settings).filter(has_floor).cloned()));
+        self.watched.set_functions(noted);
     }
 
     /// Takes in one slot, whole or so far. Slots come in order, and a later one closes those before it.
@@ -89,11 +102,12 @@ impl Planner {
     /// When a function's next count is due: just early enough for an instance to be ready.
     pub fn next_due(&self) -> Time {
         let Some((open, _)) = self.watched.open else { return Time::NEVER };
-        self.watched.trackers.values().map(|tracker| tracker.next_due(open)).min().unwrap_or(Time::NEVER)
+        let planned = self.watched.trackers.values().filter(|tracker| tracker.is_planned_for());
+        planned.map(|tracker| tracker.next_due(open)).min().unwrap_or(Time::NEVER)
     }
 
     /// Whether demand has stopped coming in.
-    pub fn is_stale(&self, now: Time) -> bool {
+    pub(crate) fn is_stale(&self, now: Time) -> bool {
         self.watched.open.is_none_or(|(open, _)| now > self.slots.start(open + 1) + STALE_AFTER)
     }
 
@@ -103,9 +117,13 @@ impl Planner {
         let open_share = covered.ratio(self.slots.length).min(1.0) as f32;
         let first_minute = (self.slots.length == self.models.calendar_slot()).then_some(self.first_minute);
         let prices = self.prices;
-        let due: Vec<(&Arc<str>, u64, &mut Tracker)> = (self.watched.trackers.iter_mut())
-            .filter_map(|(name, tracker)| Some((name, tracker.due_slot(now, open)?, tracker)))
-            .collect();
+        let (mut due, mut other_bids) = (Vec::<(&Arc<str>, u64, &mut Tracker)>::new(), Vec::new());
+        for (name, tracker) in self.watched.trackers.iter_mut().filter(|(_, tracker)| tracker.is_planned_for()) {
+            match tracker.due_slot(now, open) {
+                Some(slot) => due.push((name, slot, tracker)),
+                None => other_bids.push(&tracker.bid),
+            }
+        }
 
         let inputs: Vec<Inputs> = (due.par_iter().with_min_len(FUNCTIONS_PER_TASK))
             .map(|(_, slot, tracker)| tracker.inputs(*slot, open, open_share, first_minute))
@@ -129,13 +147,33 @@ impl Planner {
         let actions: Vec<Option<usize>> =
             is_corrected.iter().map(|&corrected| if corrected { corrections.next() } else { None }).collect();
 
+        let mut granted = vec![u32::MAX; due.len()];
+        if let Some(budget_mb) = self.budget_mb.filter(|_| !due.is_empty()) {
+            due.iter_mut()
+                .zip(&drafts)
+                .zip(&actions)
+                .for_each(|((due, draft), action)| due.2.place_bid(draft, *action));
+            let floors = self
+                .floored
+                .iter()
+                .map(|one| u64::from(budget::floor(one, self.slots.start(open + 1))) * u64::from(one.memory_mb));
+            let left_mb = budget_mb.saturating_sub(floors.sum());
+            // Functions with other start times are due at other moments. Their latest bids stand in for them.
+            granted = budget::share(left_mb, &Vec::from_iter(due.iter().map(|due| &due.2.bid).chain(other_bids)));
+        }
+
         let slots = self.slots;
-        ((due, drafts, inputs, actions).into_par_iter().with_min_len(FUNCTIONS_PER_TASK))
-            .map(|((name, slot, tracker), draft, inputs, action)| {
-                let (decision, plan) = tracker.commit(draft, inputs, action, open);
+        ((due, drafts, inputs, actions, granted).into_par_iter().with_min_len(FUNCTIONS_PER_TASK))
+            .map(|((name, slot, tracker), draft, inputs, action, granted)| {
+                let (decision, plan) = tracker.commit(draft, inputs, action, granted, open);
                 Advice { function: name.clone(), slot_start: slots.start(slot), decision, plan }
             })
             .collect()
+    }
+
+    /// In place of [`learn`](Self::learn), for networks that must stay as they are.
+    pub(crate) fn skip_lessons(&mut self) {
+        self.watched.lessons.clear();
     }
 
     /// Teaches the networks what the closed slots showed. Call it once the plans are on their way.

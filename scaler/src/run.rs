@@ -12,20 +12,30 @@ use preheat_cluster::{Cluster, Election};
 use preheat_core::Slots;
 use preheat_storage::{Database, Store};
 use tokio::net::TcpListener;
+use tokio::sync::mpsc::Receiver;
 use tokio::task::JoinSet;
 
 use crate::board::Board;
+use crate::planning::Planning;
 use crate::platforms::{keda, knative, openfaas};
-use crate::service::Service;
-use crate::{Models, Planner, ScalerJob, prometheus, report, wall_clock};
+use crate::{Controls, Models, ScalerJob, prometheus, report, wall_clock};
 
 /// Plans until `stop` completes, then saves a checkpoint. It waits out whatever is away.
-pub async fn serve(job: ScalerJob, models: Box<dyn Models>, stop: impl Future<Output = ()>) -> Result<()> {
+pub async fn serve(
+    job: ScalerJob,
+    models: Box<dyn Models>,
+    mut changes: Receiver<Controls>,
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
     let store = Store::new(Database::parse(&job.database, Path::new("/")).map_err(Error::msg)?)?;
     let (slots, lag) = (Slots { length: job.slot }, job.prometheus.as_ref().map(|prometheus| prometheus.lag));
     let board = Arc::new(Board::new(slots, job.floors.clone(), lag, wall_clock()));
+    board.set_controls(job.controls);
     let cluster = OptionFuture::from(job.cluster().map(Cluster::new)).await.transpose()?;
-    let mut election = cluster.clone().zip(job.lease.as_ref()).map(|(cluster, lease)| Election::new(cluster, lease));
+    let mut election = cluster
+        .clone()
+        .zip(job.lease.as_ref().filter(|_| job.elects))
+        .map(|(cluster, lease)| Election::new(cluster, lease));
 
     let (mut listeners, measured) = (JoinSet::new(), board.clone());
     let own =
@@ -33,8 +43,7 @@ pub async fn serve(job: ScalerJob, models: Box<dyn Models>, stop: impl Future<Ou
     listen(&mut listeners, job.listen, "/metrics", own).await?;
     listen(&mut listeners, job.floors.keda, "KEDA", keda::routes(board.clone())).await?;
 
-    let mut service =
-        Service::new(store.clone(), slots, Planner::new(slots, job.prices, models), board.clone(), job.floors.is_on);
+    let mut planning = Planning::new(store.clone(), slots, job.prices, models, board.clone())?;
     let mut openfaas = job.floors.openfaas.clone().map(openfaas::Provider::new);
     let campaign = async {
         loop {
@@ -61,7 +70,7 @@ pub async fn serve(job: ScalerJob, models: Box<dyn Models>, stop: impl Future<Ou
                 )
             };
             tokio::select! {
-                error = service.run() => return error,
+                error = planning.run() => return error,
                 _ = around => {}
                 Some(()) = OptionFuture::from(election.as_mut().map(Election::keep)) => {}
             }
@@ -69,12 +78,20 @@ pub async fn serve(job: ScalerJob, models: Box<dyn Models>, stop: impl Future<Ou
             board.set_leading(false, wall_clock());
         }
     };
+    let obeying = async {
+        while let Some(controls) = changes.recv().await {
+            tracing::info!("the mode is {}", controls.mode);
+            board.set_controls(controls);
+        }
+        std::future::pending().await
+    };
     tokio::select! {
         error = campaign => return Err(error),
+        () = obeying => {}
         () = stop => {}
     }
     if board.state().is_leading {
-        tokio::join!(service.finish(), OptionFuture::from(openfaas.as_mut().map(openfaas::Provider::restore)));
+        tokio::join!(planning.finish(), OptionFuture::from(openfaas.as_mut().map(openfaas::Provider::restore)));
     }
     OptionFuture::from(election.map(Election::resign)).await;
     Ok(())

@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
-use preheat_core::{Demand, Plan, PolicySpec, Prices, Settings, Slots, Span, Time};
+use preheat_core::{Demand, Mode, Plan, PolicySpec, Prices, Settings, Slots, Span, Time};
 
+use crate::budget::{self, Bid};
 use crate::correction::{Choice, Options, SITUATION_SIZE};
 use crate::dips::Dips;
 use crate::history::{History, KEPT_SLOTS, LEAST_SLOTS};
@@ -34,6 +35,8 @@ pub(crate) struct Tracker {
     errors: Errors,
     dips: Dips,
     steady: Steady,
+    /// Its latest, kept only under a budget.
+    pub(crate) bid: Bid,
 }
 
 /// A decision on its way through a planning pass.
@@ -97,7 +100,17 @@ impl Tracker {
             errors: Errors::default(),
             dips: Dips::default(),
             steady: Steady::default(),
+            bid: Bid::default(),
         }
+    }
+
+    pub(crate) fn is_planned_for(&self) -> bool {
+        self.settings.mode != Some(Mode::Off)
+    }
+
+    /// How long its starts and its calls take.
+    pub(crate) fn pace(&self) -> (Span, Span) {
+        (self.profile.start_time(), Span::from_secs_f64(self.profile.duration()))
     }
 
     /// Whether nothing is left in its history to forecast from.
@@ -256,36 +269,55 @@ impl Tracker {
         .map(|value| value.clamp(-4.0, 4.0) as f32)
     }
 
-    /// Settles on a count: the baseline, or the DQN's correction of it. There is no plan while it falls back.
-    pub(crate) fn commit(
-        &mut self,
-        draft: Draft,
-        inputs: Inputs,
-        action: Option<usize>,
-        open_slot: u64,
-    ) -> (Decision, Option<Plan>) {
-        let Draft { slot, forecast, choice, options, state } = draft;
-        let model = choice.model;
+    /// The baseline, the count that the DQN makes of it, and whether that is to be acted on.
+    fn judgement(&self, draft: &Draft, action: Option<usize>) -> (u32, u32, Verdict) {
+        let Draft { forecast, choice, options, .. } = draft;
         let by_the_mean = self.settings.policy == PolicySpec::Lstm;
         let baseline = if by_the_mean { choice.carrying(forecast.expected_calls()) } else { options.baseline };
         let warm = action.map_or(baseline, |action| options.counts[action]);
         let missing = self.history.missing();
         let verdict = if missing.slots + missing.active_slots > 0 {
             Verdict::TooLittleHistory
-        } else if self.scorecard.is_losing(model.late_price) {
+        } else if self.scorecard.is_losing(choice.model.late_price) {
             Verdict::LosingToKeepAlive
         } else if warm == baseline {
             Verdict::Forecast
         } else {
             Verdict::Corrected
         };
+        (baseline, warm, verdict)
+    }
+
+    /// Asks the budget for the count that it is about to settle on.
+    pub(crate) fn place_bid(&mut self, draft: &Draft, action: Option<usize>) {
+        let (_, warm, verdict) = self.judgement(draft, action);
+        let costs = if verdict.acts() { &draft.choice.costs[..=warm as usize] } else { &[] };
+        self.bid = Bid::new(&self.settings, budget::floor(&self.settings, self.slots.start(draft.slot)), costs);
+    }
+
+    /// Settles on a count: the baseline or the DQN's correction of it, as far as the budget has `granted` that.
+    /// There is no plan while it falls back.
+    pub(crate) fn commit(
+        &mut self,
+        draft: Draft,
+        inputs: Inputs,
+        action: Option<usize>,
+        granted: u32,
+        open_slot: u64,
+    ) -> (Decision, Option<Plan>) {
+        let (baseline, warm, verdict) = self.judgement(&draft, action);
+        let Draft { slot, forecast, choice, options, state } = draft;
+        let (model, by_the_mean) = (choice.model, self.settings.policy == PolicySpec::Lstm);
+        // The scorecard and the networks are judged by what they wanted.
+        let wanted = Some(warm).filter(|warm| verdict.acts() && *warm > granted);
+        let shadow = self.settings.mode == Some(Mode::Shadow);
 
         self.steady.chosen(slot, if by_the_mean { 0 } else { warm }, options.reference, forecast.expected_calls());
         self.dips.wanted(slot, options.reference);
         if let Some(before) = self.pending.back_mut().filter(|before| action.is_some() && before.slot + 1 == slot) {
             before.next = Some(before.options.counts.map(|count| choice.state(&choice.options(count))));
         }
-        let (expected_calls, acted) = (forecast.expected_calls(), verdict.acts());
+        let (expected_calls, acted) = (forecast.expected_calls(), verdict.acts() && !shadow && wanted.is_none());
         self.pending.push_back(Pending {
             slot,
             inputs,
@@ -301,13 +333,16 @@ impl Tracker {
             // After a restart this plan replaces one that we know nothing of, so the pool is held until its slot.
             self.timetable.book(Booking { slot: open_slot, warm: self.open.warm, until_calls: None });
         }
+        let warm = wanted.map_or(warm, |_| granted);
         let until_calls = self.last_call(&forecast, &model).filter(|_| warm > 0 && !by_the_mean);
         self.timetable.forget_before(open_slot);
         self.timetable.book(Booking { slot, warm, until_calls });
 
         let Scorecard { plan: plan_score, keep_alive: keep_alive_score, .. } = self.scorecard;
         let late_price = model.late_price;
-        let limit = if baseline >= self.settings.max && model.ample(expected_calls) > baseline {
+        let limit = if wanted.is_some() {
+            Some(Limit::Budget)
+        } else if baseline >= self.settings.max && model.ample(expected_calls) > baseline {
             Some(Limit::Max)
         } else if baseline == choice.min && baseline > options.reference {
             Some(if baseline == self.settings.min { Limit::Min } else { Limit::Held })
@@ -322,10 +357,12 @@ impl Tracker {
             late_price,
             plan_score,
             keep_alive_score,
-            missing,
+            missing: self.history.missing(),
             limit,
+            wanted,
+            shadow,
             model: None,
         };
-        (decision, acted.then(|| self.timetable.plan(self.slots, self.lead())))
+        (decision, verdict.acts().then(|| self.timetable.plan(self.slots, self.lead())))
     }
 }

@@ -12,19 +12,22 @@ use anyhow::Result;
 use preheat_backends::{ImageName, Runtime, Secret};
 use preheat_cluster::is_dns_label;
 use preheat_console::Declared;
-use preheat_core::{Floor, PolicySpec, Settings, Span};
+use preheat_core::{Floor, Mode, PolicySpec, Schedule, Settings, Span};
 use preheat_gateway::{Front, HostName, Protocol, RateLimit, RemoteTarget, RequestPath, TokenHash, WarmUp};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::runtime::GpusKey;
 use super::source::Source;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table of a function's settings")]
 pub(super) struct FunctionTable {
     pub(super) command: Option<Vec<String>>,
+    #[schemars(with = "Option<String>")]
     pub(super) image: Option<ImageName>,
     pub(super) container: Option<String>,
+    #[schemars(with = "Option<String>")]
     pub(super) url: Option<RemoteTarget>,
     pub(super) floor: Option<String>,
     version: Option<String>,
@@ -41,14 +44,19 @@ pub(super) struct FunctionTable {
     pub(super) networks: Option<Vec<String>>,
     pub(super) gpus: Option<GpusKey>,
     pub(super) read_only: Option<bool>,
+    #[schemars(with = "Option<Vec<String>>")]
     hosts: Option<Vec<HostName>>,
     protocol: Option<Protocol>,
+    #[schemars(with = "Option<Vec<String>>")]
     health_paths: Option<Vec<RequestPath>>,
+    #[schemars(with = "Option<String>")]
     ready_path: Option<RequestPath>,
     warm_up: Option<WarmUp>,
     token_file: Option<PathBuf>,
+    #[schemars(with = "Option<String>")]
     token_sha256: Option<TokenHash>,
     rate_limit: Option<RateLimit>,
+    #[schemars(with = "Option<String>")]
     policy: Option<PolicySpec>,
     pub(super) concurrency: Option<u32>,
     min: Option<u32>,
@@ -68,6 +76,9 @@ pub(super) struct FunctionTable {
     slo: Option<Span>,
     late_cost: Option<f64>,
     start_cost: Option<f64>,
+    mode: Option<Mode>,
+    schedule: Option<Schedule>,
+    priority: Option<i32>,
 }
 
 /// One table with what it needs to be understood.
@@ -89,7 +100,7 @@ impl Tables<'_> {
     }
 
     pub(super) fn declare(&self, name: &str) -> Result<Declared> {
-        Declared::check_name(name).map_err(|expected| self.source.error(self.place, expected))?;
+        preheat_core::check_name(name).map_err(|expected| self.source.error(self.place, expected))?;
         let (mut settings, mut front, runtime) = (self.settings()?, self.front()?, self.runtime()?);
         if matches!(runtime, Runtime::Container(_) | Runtime::Remote(_)) {
             if self.own.max.is_some_and(|max| max > 1) || self.own.min.is_some_and(|min| min > 1) {
@@ -157,6 +168,10 @@ impl Tables<'_> {
             slo: self.get(|table| &table.slo).unwrap_or(usual.slo),
             late_cost: self.get(|table| &table.late_cost),
             start_cost: self.get(|table| &table.start_cost).unwrap_or(usual.start_cost),
+            mode: self.get(|table| &table.mode),
+            schedule: self.get(|table| &table.schedule),
+            priority: self.get(|table| &table.priority).unwrap_or(usual.priority),
+            standing: None,
             floor: None,
         };
         let Settings { min, max, .. } = settings;

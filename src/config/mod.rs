@@ -1,5 +1,6 @@
 //! The config file. A mistake in it is reported with the file, the line, the key and what was expected.
 
+mod environment;
 mod function;
 mod placer;
 mod platforms;
@@ -11,15 +12,17 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use preheat_console::{ClusterOptions, Configured};
-use preheat_core::{Prices, Slots, Span};
+use preheat_console::{ClusterOptions, Configured, Declared, Insight};
+use preheat_core::{Mode, Prices, Slots, Span};
 use preheat_gateway::{AsyncRules, CertificateFiles, Limits};
 use preheat_placement::live::PlacerJob;
-use preheat_scaler::{Device, KnativeOptions, ScalerJob};
-use preheat_storage::{Database, Recording};
+use preheat_scaler::{Controls, Device, KnativeOptions, ScalerJob};
+use preheat_storage::{Database, Recording, Store};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::function::FunctionTable;
@@ -28,11 +31,14 @@ use self::platforms::{FloorsTable, KedaTable, KubernetesTable, OpenFaasTable, Pr
 use self::served::DockerTable;
 use self::source::Source;
 
-/// What holds for as long as a program runs.
-#[derive(Debug, PartialEq)]
+/// What holds for as long as a program runs, but for `controls`.
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Config {
     pub(crate) listen: SocketAddr,
     pub(crate) tls_listen: Option<SocketAddr>,
+    pub(crate) admin_listen: Option<SocketAddr>,
+    log_format: LogFormat,
+    pub(crate) controls: Controls,
     pub(crate) state_folder: PathBuf,
     pub(crate) database: Database,
     pub(crate) recording: Recording,
@@ -44,10 +50,14 @@ pub(crate) struct Config {
     scaler: ScalerJob,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(title = "preheat.toml")]
 struct File {
     listen: Option<String>,
+    admin_listen: Option<String>,
+    log_format: LogFormat,
+    warm_budget_mb: Option<NonZeroU64>,
     database: Option<String>,
     state_folder: Option<PathBuf>,
     trusted_proxies: Vec<String>,
@@ -68,26 +78,32 @@ struct File {
     functions: BTreeMap<String, FunctionTable>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct ScalerTable {
     slot: Option<Span>,
     device: Device,
     weights: Option<PathBuf>,
     idle_price: Option<f64>,
+    busy_price: Option<f64>,
     mode: Mode,
     listen: Option<String>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Mode {
+enum LogFormat {
     #[default]
-    On,
-    Off,
+    Text,
+    Json,
 }
 
-#[derive(Deserialize)]
+/// The JSON Schema of the file.
+pub(crate) fn schema() -> serde_json::Value {
+    schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<File>().into()
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 struct TlsTable {
     listen: String,
@@ -121,6 +137,13 @@ impl Config {
         Ok((Self::new(&file, &source)?, served::configured(&file, &source)?))
     }
 
+    /// Everything that either program would read, with the functions of a gateway.
+    pub(crate) fn check(path: &Path) -> Result<(Self, Vec<Declared>)> {
+        let config = Self::read_for_scaler(path)?;
+        let functions = if config.is_sidecar() { Vec::new() } else { Self::read_whole(path)?.1.functions };
+        Ok((config, functions))
+    }
+
     fn new(file: &File, source: &Source) -> Result<Self> {
         let folder = source.folder();
         let listen = source.address(file.listen.as_deref().unwrap_or("127.0.0.1:8080"), &["listen"])?;
@@ -142,10 +165,14 @@ impl Config {
                 source.error(&["scaler", "slot"], format_args!("expected whole seconds from 1s to 1h, found {slot}"))
             );
         }
-        let prices = Prices { idle: file.scaler.idle_price.unwrap_or(Prices::default().idle), ..Prices::default() };
-        if !(prices.idle.is_finite() && prices.idle > 0.0) {
-            return Err(source.error(&["scaler", "idle_price"], "expected dollars per GB-second, above 0"));
-        }
+        let price = |key: &str, given: Option<f64>, usual: f64| {
+            let price = Some(given.unwrap_or(usual)).filter(|price| price.is_finite() && *price > 0.0);
+            price.ok_or_else(|| source.error(&["scaler", key], "expected dollars per GB-second, above 0"))
+        };
+        let prices = Prices {
+            idle: price("idle_price", file.scaler.idle_price, Prices::default().idle)?,
+            busy: price("busy_price", file.scaler.busy_price, Prices::default().busy)?,
+        };
 
         let weights = file.scaler.weights.as_ref().map(|weights| folder.join(weights));
         if let Some(missing) = weights.as_ref().filter(|weights| !weights.is_file()) {
@@ -168,10 +195,12 @@ impl Config {
             device: file.scaler.device,
             weights,
             prices,
-            supervised: false,
+            controls: Controls::default(),
+            is_beside_gateway: false,
             listen: file.scaler.listen.as_ref().map(|text| source.address(text, &["scaler", "listen"])).transpose()?,
             access: cluster.as_ref().map(|cluster| cluster.access.clone()).unwrap_or_default(),
             lease: file.kubernetes.as_ref().and_then(|table| table.lease.clone()),
+            elects: file.kubernetes.as_ref().and_then(|table| table.elect).unwrap_or(true),
             prometheus: file.prometheus.as_ref().map(|table| table.options(source)).transpose()?,
             recording: recording.clone(),
             floors: platforms::floors(file, source)?,
@@ -180,6 +209,9 @@ impl Config {
         Ok(Self {
             listen,
             tls_listen,
+            admin_listen: file.admin_listen.as_ref().map(|text| source.address(text, &["admin_listen"])).transpose()?,
+            log_format: file.log_format,
+            controls: Controls { mode: file.scaler.mode, budget_mb: file.warm_budget_mb.map(u64::from) },
             state_folder,
             database,
             recording,
@@ -195,11 +227,15 @@ impl Config {
         self.scaler.prometheus.is_some()
     }
 
-    pub(crate) fn is_scaler_on(&self) -> bool {
-        self.scaler.floors.is_on
+    pub(crate) fn logs_json(&self) -> bool {
+        self.log_format == LogFormat::Json
     }
 
-    pub(crate) fn scaler_job(&self, supervised: bool) -> ScalerJob {
-        ScalerJob { supervised, ..self.scaler.clone() }
+    pub(crate) fn scaler_job(&self, is_beside_gateway: bool) -> ScalerJob {
+        ScalerJob { is_beside_gateway, controls: self.controls, ..self.scaler.clone() }
+    }
+
+    pub(crate) fn insight(&self, store: Store) -> Insight {
+        Insight { store, slots: self.slots, is_sidecar: self.is_sidecar(), controls: self.controls }
     }
 }

@@ -7,11 +7,12 @@ use preheat_cluster::{Access, is_dns_label};
 use preheat_core::Span;
 use preheat_placement::live::{Credentials, PlacerJob};
 use preheat_placement::{Averaging, Tuning};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::source::Source;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct PlacerTable {
     scheduler: Option<String>,

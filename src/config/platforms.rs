@@ -10,28 +10,31 @@ use preheat_core::{Settings, Span};
 use preheat_gateway::HostName;
 use preheat_scaler::http::{self, Login};
 use preheat_scaler::{Floors, KnativeOptions, OpenFaasOptions, Preset, PrometheusOptions, Queries};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
+use super::File;
 use super::function::{FunctionTable, Tables, read_secret};
 use super::source::Source;
-use super::{File, Mode};
 
 const USUAL_LAG: Span = Span::from_secs(30);
 const USUAL_START_TIME: Span = Span::from_secs(15);
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct KubernetesTable {
     kubeconfig: Option<PathBuf>,
     namespaces: Vec<String>,
     deploy_to: Option<String>,
     gateways: Option<String>,
+    #[schemars(with = "Option<Vec<String>>")]
     domains: Vec<HostName>,
     pub(super) lease: Option<String>,
+    pub(super) elect: Option<bool>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct PrometheusTable {
     url: String,
@@ -47,20 +50,20 @@ pub(super) struct PrometheusTable {
     headers: BTreeMap<String, String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct FloorsTable {
     namespaces: Vec<String>,
     start_time: Option<Span>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `listen`")]
 pub(super) struct KedaTable {
     listen: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct OpenFaasTable {
     url: String,
@@ -71,7 +74,7 @@ pub(super) struct OpenFaasTable {
 
 impl KubernetesTable {
     pub(super) fn options(&self, source: &Source) -> Result<ClusterOptions> {
-        let Self { kubeconfig, namespaces, deploy_to, gateways, domains, lease } = self;
+        let Self { kubeconfig, namespaces, deploy_to, gateways, domains, lease, elect: _ } = self;
         check_names(namespaces.iter().filter(|name| *name != "*"), source, ["kubernetes", "namespaces"])?;
         for (key, name) in [("deploy_to", deploy_to), ("gateways", gateways), ("lease", lease)] {
             check_names(name.iter(), source, ["kubernetes", key])?;
@@ -159,7 +162,6 @@ pub(super) fn floors(file: &File, source: &Source) -> Result<Floors> {
     let defaults =
         defaults.map(|settings| Settings { concurrency: file.defaults.concurrency.unwrap_or(0), ..settings });
     Ok(Floors {
-        is_on: file.scaler.mode == Mode::On,
         namespaces: floors.namespaces.clone(),
         defaults: defaults.unwrap_or_default(),
         start_time,

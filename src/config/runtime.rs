@@ -6,14 +6,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use preheat_backends::{Container, Gpus, Image, ImageName, Program, Runtime, Secret};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::function::{FunctionTable, Tables, read_secret};
 
-/// Docker refuses less.
-const LEAST_MEMORY_MB: u32 = 6;
-
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = r#"expected "all", a count, or a list such as ["0", "2"]"#)]
 pub(super) enum GpusKey {
     Word(String),
@@ -108,8 +106,10 @@ impl Tables<'_> {
             .try_for_each(|name| Secret::check_name(name))
             .map_err(|expected| self.error("secrets", expected))?;
         let (memory_mb, cpus) = (self.get(|table| &table.memory_mb), self.get(|table| &table.cpus));
-        if memory_mb.is_some_and(|megabytes| megabytes < LEAST_MEMORY_MB) {
-            return Err(self.error("memory_mb", format_args!("expected at least {LEAST_MEMORY_MB} for a container")));
+        if memory_mb.is_some_and(|megabytes| megabytes < Image::LEAST_MEMORY_MB) {
+            return Err(
+                self.error("memory_mb", format_args!("expected at least {} for a container", Image::LEAST_MEMORY_MB))
+            );
         }
         if cpus.is_some_and(|cpus| !(0.01..=4096.0).contains(&cpus)) {
             return Err(self.error("cpus", "expected 0.01 to 4096 cores"));

@@ -10,6 +10,7 @@ use preheat_backends::{DockerOptions, Login, Runtime};
 use preheat_console::{Configured, Declared};
 use preheat_core::{Floor, Settings, Span};
 use preheat_gateway::{CertificateFiles, Front, Rules};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::File;
@@ -17,7 +18,7 @@ use super::function::{FunctionTable, Tables, read_secret};
 use super::runtime::check_network;
 use super::source::Source;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct DockerTable {
     host: Option<String>,
@@ -27,7 +28,7 @@ pub(super) struct DockerTable {
     registries: BTreeMap<String, LoginTable>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `username` and `password_file`")]
 struct LoginTable {
     username: String,
@@ -117,7 +118,14 @@ fn rules(file: &File, source: &Source) -> Result<Rules> {
         return Err(error(r#"expected at least one, such as [{ certificate = "chain.pem", key = "key.pem" }]"#.into()));
     }
     certificates.iter().try_for_each(CertificateFiles::check).map_err(|cause| error(format!("{cause:#}")))?;
-    Ok(Rules { trusted_proxies, limits, asynchronous, certificates, peers: None })
+    Ok(Rules {
+        trusted_proxies,
+        limits,
+        asynchronous,
+        certificates,
+        budget_mb: file.warm_budget_mb.map(u64::from),
+        peers: None,
+    })
 }
 
 fn docker(table: &DockerTable, source: &Source) -> Result<DockerOptions> {

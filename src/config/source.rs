@@ -2,14 +2,16 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
 use toml::de::DeTable;
+
+use super::environment::{Override, misspelt};
 
 const LARGEST_FILE: u64 = 16 << 20;
 
@@ -17,6 +19,7 @@ pub(super) struct Source {
     name: String,
     path: PathBuf,
     text: String,
+    overrides: Vec<Override>,
 }
 
 impl Source {
@@ -25,14 +28,34 @@ impl Source {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
         let decode = |file: File| DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-        (File::open(path).and_then(|file| decode(file).take(LARGEST_FILE + 1).read_to_end(&mut bytes)))
-            .with_context(|| format!("cannot read the config file {name}"))?;
+        match File::open(path).and_then(|file| decode(file).take(LARGEST_FILE + 1).read_to_end(&mut bytes)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                bail!("cannot read the config file {name}: it does not exist; `preheat init` writes one")
+            }
+            read => read.with_context(|| format!("cannot read the config file {name}"))?,
+        };
         ensure!(bytes.len() as u64 <= LARGEST_FILE, "{name} is larger than the 16 MiB that a config file may have");
         let text = String::from_utf8(bytes).map_err(|error| {
             let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
             anyhow!("{name}, line {line}: expected UTF-8 text; save the file in that encoding")
         })?;
-        Ok(Self { name, path: std::path::absolute(path)?, text: text.replace("\r\n", "\n").replace('\r', "\n") })
+        let mut overrides = Vec::new();
+        for (name, value) in
+            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+        {
+            if let Some(meant) = misspelt(&name) {
+                bail!("the variable {name}: expected {meant}, with two underscores");
+            }
+            overrides.extend(Override::of(name, value));
+        }
+        // A table before the keys in it.
+        overrides.sort_by(|one, other| one.variable.cmp(&other.variable));
+        Ok(Self {
+            name,
+            path: std::path::absolute(path)?,
+            text: text.replace("\r\n", "\n").replace('\r', "\n"),
+            overrides,
+        })
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -44,11 +67,12 @@ impl Source {
     }
 
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        let document = toml::Deserializer::parse(&self.text).map_err(|error| {
+        let mut document = DeTable::parse(&self.text).map_err(|error| {
             let at = error.span().map_or(0, |span| span.start);
             self.error_at(at, self.key_on_line(at), error.message())
         })?;
-        serde_path_to_error::deserialize(document).map_err(|error| {
+        self.overrides.iter().for_each(|one| one.apply(document.get_mut()));
+        serde_path_to_error::deserialize(toml::Deserializer::from(document)).map_err(|error| {
             let at = error.inner().span().map_or(0, |span| span.start);
             self.error_at(at, &error.path().to_string(), in_plain_words(error.inner().message()))
         })
@@ -71,6 +95,9 @@ impl Source {
     }
 
     fn error_at(&self, offset: usize, key: &str, cause: impl Display) -> anyhow::Error {
+        if let Some(setter) = self.overrides.iter().rev().find(|one| one.sets(key)) {
+            return anyhow!("the variable {}: {cause}", setter.variable);
+        }
         let key = if key.is_empty() { String::new() } else { format!("`{key}`: ") };
         anyhow!("{}, line {}: {key}{cause}", self.name, line_at(self.text.as_bytes(), offset))
     }
@@ -93,6 +120,8 @@ fn in_plain_words(message: &str) -> String {
         ("expected u32", "expected a whole number from 0 to 4294967295"),
         ("expected a nonzero u16", "expected a port from 1 to 65535"),
         ("expected a nonzero u32", "expected a whole number above 0"),
+        ("expected a nonzero u64", "expected a whole number above 0"),
+        ("expected i32", "expected a whole number"),
         ("expected u64", "expected a whole number, 0 or more"),
         ("expected f32", "expected a number"),
         ("expected f64", "expected a number"),

@@ -137,3 +137,33 @@ fn mistakes_in_how_functions_are_run_and_reached_are_named() {
         assert!(!message.contains("hunter2"), "{message}");
     }
 }
+
+#[path = "../../tests/support/mutations.rs"]
+mod mutations;
+
+#[test]
+fn a_damaged_file_is_read_or_refused_with_its_name() {
+    let folder = tempfile::tempdir().unwrap();
+    // No address among them, which would be looked up once it was damaged.
+    let functions = r#"warm_budget_mb = 900
+trusted_proxies = ["10.0.0.0/8"]
+async = { callback_hosts = ["*.team.example"], body_kb = 9 }
+scaler = { slot = "5s", mode = "shadow", idle_price = 0.1 }
+placer = { interval = "5s", aggregator = "a:1", energy = 0.5 }
+[knative]
+[functions.a]
+image = "app:1"
+volumes = ["data:/data:ro"]
+gpus = "all"
+cpus = 0.5
+schedule = ["Mon-Fri 06:00-22:00 UTC min=2"]
+rate_limit = { per_second = 10, burst = 20 }
+[functions.b]
+url = "http://shop.default.svc/function/x"
+floor = "knative"
+policy = "kpa:delay=5m"
+"#;
+    mutations::fuzz(&[functions], 3000, |bytes| {
+        read_in(folder.path(), bytes).map_err(|error| assert!(error.contains("my.toml"), "{error}")).is_ok()
+    });
+}

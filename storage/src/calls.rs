@@ -89,6 +89,27 @@ impl Store {
         self.with(async |pool| Ok(page.fetch_all(pool).await?.into_iter().map(decode).collect())).await
     }
 
+    /// A function's latest calls, the newest first. The table has no index for this, so only its end is searched.
+    pub async fn recent_calls(&self, function: &str, limit: u32) -> Result<Vec<Call>> {
+        const LATEST: &str = "SELECT arrived_us, wait_us, duration_us, status, outcome, cold_start, \
+            COALESCE(instance, -1) FROM invocations \
+            WHERE id > (SELECT MAX(id) FROM invocations) - 200000 AND function = $1 ORDER BY id DESC LIMIT $2";
+        let outcomes = [Outcome::Served, Outcome::Refused, Outcome::Abandoned];
+        let decode =
+            |(arrived, wait, duration, status, outcome, cold, instance): (_, _, _, i64, String, i64, i64)| Call {
+                function: function.into(),
+                arrived: to_time(arrived),
+                wait: to_span(wait),
+                duration: to_span(duration),
+                status: status.try_into().unwrap_or_default(),
+                outcome: outcomes.into_iter().find(|known| known.name() == outcome).unwrap_or(Outcome::Failed),
+                cold_start: cold != 0,
+                instance: instance.try_into().ok(),
+            };
+        let query = sqlx::query_as(LATEST).bind(function).bind(i64::from(limit));
+        self.with(async |pool| Ok(query.fetch_all(pool).await?.into_iter().map(decode).collect())).await
+    }
+
     /// Those whose rows of calls are only a sample.
     pub async fn functions_with_unrecorded_calls(&self) -> Result<HashSet<String>> {
         let names = sqlx::query_scalar("SELECT DISTINCT function FROM unrecorded_calls");

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use preheat_core::{Demand, SlotDemand, Slots, Time};
-use sqlx::Row;
 use sqlx::any::AnyRow;
+use sqlx::{AssertSqlSafe, Row};
 
 use crate::sql::{Insert, instant, length, to_count, to_span, to_time};
 use crate::{Result, Store};
@@ -30,6 +30,7 @@ const DEMAND: Insert = Insert {
         "queue",
         "warm",
         "start_time_us",
+        "cold_starts",
     ],
     key: 3,
 };
@@ -75,6 +76,7 @@ impl Store {
                         .bind(i64::from(demand.queue))
                         .bind(i64::from(demand.warm))
                         .bind(length(demand.start_time))
+                        .bind(i64::from(demand.cold_starts))
                 })
                 .await?;
             Ok(transaction.commit().await?)
@@ -101,15 +103,29 @@ impl Store {
 
     /// Up to `limit` watched slots of this length that start at or after `from`, in order, summed over runs.
     pub async fn demand(&self, slots: Slots, from: Time, limit: u32) -> Result<Vec<SlotDemand>> {
+        self.demand_where(slots, from, limit, None).await
+    }
+
+    /// The same with the records of one function alone.
+    pub async fn demand_of(&self, function: &str, slots: Slots, from: Time, limit: u32) -> Result<Vec<SlotDemand>> {
+        self.demand_where(slots, from, limit, Some(function)).await
+    }
+
+    async fn demand_where(&self, slots: Slots, from: Time, limit: u32, only: Option<&str>) -> Result<Vec<SlotDemand>> {
         const COVERED: &str = "SELECT slot_start_us, CAST(SUM(covered_us) AS BIGINT) FROM coverage \
             WHERE slot_start_us >= $1 AND slot_us = $2 GROUP BY slot_start_us \
             HAVING MAX(gateways) = 1 OR SUM(CASE WHEN covered_us > 0 THEN 1 ELSE 0 END) \
             >= MIN(CASE WHEN covered_us > 0 THEN gateways END) ORDER BY slot_start_us LIMIT $3";
-        const RECORDS: &str = "SELECT slot_start_us, function, CAST(SUM(arrivals) AS BIGINT), \
+        const RECORDS: &str = "SELECT d.slot_start_us, function, CAST(SUM(arrivals) AS BIGINT), \
             CAST(SUM(finished) AS BIGINT), CAST(SUM(busy_us) AS BIGINT), MAX(peak), CAST(SUM(late) AS BIGINT), \
-            MAX(running), MAX(queue), MAX(warm), MAX(start_time_us) \
-            FROM demand JOIN coverage USING (slot_start_us, writer) \
-            WHERE slot_start_us BETWEEN $1 AND $2 AND slot_us = $3 GROUP BY slot_start_us, function";
+            MAX(running), MAX(queue), MAX(warm), MAX(start_time_us), CAST(SUM(cold_starts) AS BIGINT)";
+        // For one function SQLite must begin with the slots, and look its records up.
+        let records = AssertSqlSafe(format!(
+            "{RECORDS} FROM coverage CROSS JOIN demand d WHERE d.slot_start_us = coverage.slot_start_us \
+            AND d.writer = coverage.writer AND coverage.slot_start_us BETWEEN $1 AND $2 AND slot_us = $3 {} \
+            GROUP BY d.slot_start_us, function",
+            if only.is_some() { "AND function = $4" } else { "" }
+        ));
         self.with(async |pool| {
             // Coverage first: the records read after it are then at least as recent.
             let covered = sqlx::query_as(COVERED).bind(instant(from)).bind(length(slots.length)).bind(i64::from(limit));
@@ -126,9 +142,8 @@ impl Store {
                 )
             };
             let mut found: BTreeMap<i64, SlotDemand> = covered.into_iter().map(slot).collect();
-            for row in
-                sqlx::query(RECORDS).bind(instant(from)).bind(last).bind(length(slots.length)).fetch_all(pool).await?
-            {
+            let records = sqlx::query(records).bind(instant(from)).bind(last).bind(length(slots.length));
+            for row in only.into_iter().fold(records, |query, name| query.bind(name)).fetch_all(pool).await? {
                 let record = (row.try_get::<String, _>(1)?.into(), read_demand(&row)?);
                 found.entry(row.try_get(0)?).and_modify(|slot| slot.functions.push(record));
             }
@@ -149,5 +164,6 @@ fn read_demand(row: &AnyRow) -> Result<Demand> {
         queue: to_count(row.try_get(8)?),
         warm: to_count(row.try_get(9)?),
         start_time: to_span(row.try_get(10)?),
+        cold_starts: to_count(row.try_get(11)?),
     })
 }

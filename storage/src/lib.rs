@@ -15,6 +15,7 @@ mod placement;
 mod plans;
 mod recorder;
 mod retention;
+mod savings;
 mod sql;
 mod store;
 
@@ -24,6 +25,7 @@ pub use database::Database;
 pub use deployments::StoredDeployment;
 pub use error::{Error, Result};
 pub use functions::StoredFunction;
+pub use models::StoredModel;
 pub use plans::StoredDecision;
 pub use recorder::{Recorder, RecorderHealth, Recording};
 pub use store::Store;

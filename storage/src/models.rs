@@ -1,45 +1,103 @@
 //! The `models` table. A checkpoint is one row, so it is stored whole or not at all.
 
-use preheat_core::Time;
+use preheat_core::{Span, Time};
+use sqlx::Row;
 
-use crate::sql::instant;
+use crate::sql::{instant, length, to_time};
 use crate::{Result, Store};
 
 /// Of the usable checkpoints, and again of those set aside.
 const KEPT_CHECKPOINTS: i64 = 5;
+/// Each day's first is kept too, since a model that has gone wrong is seldom noticed within the hour.
+const KEPT_DAYS: i64 = 14;
+
+/// A checkpoint, without its weights.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredModel {
+    /// Its number. They rise.
+    pub id: i64,
+    /// When it was made.
+    pub saved: Time,
+    /// Its size.
+    pub bytes: u64,
+    /// Whether the scaler must use it as it is.
+    pub is_pinned: bool,
+    /// Why it is never offered again.
+    pub set_aside: Option<String>,
+}
 
 impl Store {
     /// Stores a checkpoint, drops the oldest, and returns its number.
     pub async fn save_model(&self, now: Time, weights: &[u8]) -> Result<i64> {
-        const PRUNE: &str = "DELETE FROM models \
-            WHERE id NOT IN (SELECT id FROM models WHERE set_aside IS NULL ORDER BY id DESC LIMIT $1) \
-            AND id NOT IN (SELECT id FROM models WHERE set_aside IS NOT NULL ORDER BY id DESC LIMIT $1)";
+        const PRUNE: &str = "DELETE FROM models WHERE pinned = 0 \
+            AND id NOT IN (SELECT id FROM models WHERE set_aside IS NULL ORDER BY id DESC LIMIT $1) \
+            AND id NOT IN (SELECT id FROM models WHERE set_aside IS NOT NULL ORDER BY id DESC LIMIT $1) \
+            AND id NOT IN (SELECT MIN(id) FROM models WHERE set_aside IS NULL GROUP BY saved_us / $2 \
+            ORDER BY 1 DESC LIMIT $3)";
         self.with(async |pool| {
             let mut transaction = pool.begin().await?;
             let insert = sqlx::query_scalar("INSERT INTO models (saved_us, weights) VALUES ($1, $2) RETURNING id");
             let id = insert.bind(instant(now)).bind(weights).fetch_one(&mut *transaction).await?;
-            sqlx::query(PRUNE).bind(KEPT_CHECKPOINTS).execute(&mut *transaction).await?;
+            let prune = sqlx::query(PRUNE).bind(KEPT_CHECKPOINTS).bind(length(Span::DAY)).bind(KEPT_DAYS);
+            prune.execute(&mut *transaction).await?;
             transaction.commit().await?;
             Ok(id)
         })
         .await
     }
 
-    /// The latest checkpoint that has not been set aside, with its number.
-    pub async fn latest_model(&self) -> Result<Option<(i64, Vec<u8>)>> {
-        use sqlx::Row;
-        const LATEST: &str = "SELECT id, weights FROM models WHERE set_aside IS NULL ORDER BY id DESC LIMIT 1";
+    /// The checkpoint to use, and whether it is pinned. Without a pin it is the latest that has not been set aside.
+    pub async fn chosen_model(&self) -> Result<Option<(i64, bool)>> {
+        const CHOSEN: &str =
+            "SELECT id, pinned FROM models WHERE set_aside IS NULL ORDER BY pinned DESC, id DESC LIMIT 1";
+        let decode = |(id, pinned): (i64, i64)| (id, pinned != 0);
+        self.with(async |pool| Ok(sqlx::query_as(CHOSEN).fetch_optional(pool).await?.map(decode))).await
+    }
+
+    /// A checkpoint's bytes, which are none if it has gone.
+    pub async fn model(&self, id: i64) -> Result<Vec<u8>> {
+        let query = sqlx::query("SELECT weights FROM models WHERE id = $1").bind(id);
+        // SQLite lets any type into a column. What is not bytes is a corrupt checkpoint like any other.
         self.with(async |pool| {
-            let Some(row) = sqlx::query(LATEST).fetch_optional(pool).await? else { return Ok(None) };
-            // SQLite lets any type into a column. What is not bytes is a corrupt checkpoint like any other.
-            Ok(Some((row.try_get(0)?, row.try_get(1).unwrap_or_default())))
+            Ok(query.fetch_optional(pool).await?.and_then(|row| row.try_get(0).ok()).unwrap_or_default())
         })
         .await
     }
 
+    /// Every checkpoint, the newest first.
+    pub async fn models(&self) -> Result<Vec<StoredModel>> {
+        const ALL: &str =
+            "SELECT id, saved_us, CAST(length(weights) AS BIGINT), pinned, set_aside FROM models ORDER BY id DESC";
+        let decode = |(id, saved, bytes, pinned, set_aside): (i64, i64, i64, i64, Option<String>)| StoredModel {
+            id,
+            saved: to_time(saved),
+            bytes: bytes.unsigned_abs(),
+            is_pinned: pinned != 0,
+            set_aside,
+        };
+        self.with(async |pool| Ok(sqlx::query_as(ALL).fetch_all(pool).await?.into_iter().map(decode).collect())).await
+    }
+
+    /// Makes this the one pinned checkpoint, or none.
+    pub async fn pin_model(&self, id: Option<i64>) -> Result<()> {
+        const PIN: &str = "UPDATE models SET pinned = CASE WHEN id = $1 THEN 1 ELSE 0 END WHERE id = $1 OR pinned <> 0";
+        let pin = sqlx::query(PIN).bind(id.unwrap_or(-1));
+        self.durably(async |pool| Ok(pin.execute(pool).await.map(drop)?)).await
+    }
+
+    /// Sets aside every checkpoint after this one. A pin moves to it.
+    pub async fn roll_models_back(&self, id: i64) -> Result<()> {
+        const BACK: &str = "UPDATE models SET \
+            set_aside = CASE WHEN id > $1 THEN COALESCE(set_aside, 'rolled back') ELSE set_aside END, \
+            pinned = CASE WHEN id = $1 THEN $2 ELSE 0 END";
+        let is_pinned = self.chosen_model().await?.is_some_and(|(_, is_pinned)| is_pinned);
+        let back = sqlx::query(BACK).bind(id).bind(i64::from(is_pinned));
+        self.durably(async |pool| Ok(back.execute(pool).await.map(drop)?)).await
+    }
+
     /// Keeps a checkpoint for inspection, but never offers it again.
     pub async fn set_model_aside(&self, id: i64, cause: &str) -> Result<()> {
-        let update = sqlx::query("UPDATE models SET set_aside = $1 WHERE id = $2").bind(cause).bind(id);
+        let update = sqlx::query("UPDATE models SET set_aside = $1, pinned = 0 WHERE id = $2").bind(cause).bind(id);
         self.with(async |pool| Ok(update.execute(pool).await.map(drop)?)).await
     }
 }

@@ -77,6 +77,14 @@ impl Store {
             .await
     }
 
+    /// A function's decisions for the slots that begin in this time, in order.
+    pub async fn decisions(&self, function: &str, from: Time, until: Time) -> Result<Vec<StoredDecision>> {
+        const WITHIN: &str = "SELECT function, slot_start_us, warm, reason, detail FROM decisions \
+            WHERE function = $1 AND slot_start_us BETWEEN $2 AND $3 ORDER BY slot_start_us";
+        let query = sqlx::query_as(WITHIN).bind(function).bind(instant(from)).bind(instant(until));
+        self.with(async |pool| Ok(query.fetch_all(pool).await?.into_iter().map(decision).collect())).await
+    }
+
     /// A function's decision for the last slot that began by then.
     pub async fn decision_at(&self, function: &str, time: Time) -> Result<Option<StoredDecision>> {
         const LAST: &str = "SELECT function, slot_start_us, warm, reason, detail FROM decisions \

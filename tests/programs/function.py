@@ -10,7 +10,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        diary("serving")
         time.sleep(float(self.path.partition("sleep=")[2] or 0))
+        diary("served")
         body = " ".join(str(pid) for pid in pids).encode()
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
@@ -39,7 +41,16 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+def diary(event):
+    if "DIARY" in os.environ:
+        with open("diary", "a") as file:
+            file.write(f"{event} {os.getpid()} {time.time()}\n")
+
+
 def tidy_up(*_):
+    if "QUICK_STOP" in os.environ:
+        diary("ended")
+        os._exit(0)
     time.sleep(0.3)
     print("tidied up")
     sys.exit(0)
@@ -62,4 +73,6 @@ if "KEEP_ALIVE" in os.environ:
     Handler.protocol_version, Handler.disable_nagle_algorithm = "HTTP/1.1", True
 if "ONE_CONNECTION" in os.environ:
     server, Handler.protocol_version = HTTPServer, "HTTP/1.1"
-server(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+listening = server(("127.0.0.1", int(os.environ["PORT"])), Handler)
+diary("ready")
+listening.serve_forever()

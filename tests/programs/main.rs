@@ -2,9 +2,15 @@
 #![allow(clippy::unwrap_used)]
 
 mod cluster;
+mod commands;
+mod dashboard;
 mod database;
 mod docker;
 mod docker_engine;
+mod fuzzing;
+mod kept;
+#[path = "../support/mutations.rs"]
+mod mutations;
 mod openfaas;
 mod own_traffic;
 mod placing;
@@ -14,6 +20,7 @@ mod processes;
 mod replay;
 mod report;
 mod running;
+mod savings;
 mod scaling;
 mod serving;
 mod soak;

@@ -78,8 +78,15 @@ impl Site {
         Running { child, log, url: String::new() }
     }
 
-    pub(crate) fn run(&self, subcommand: &str) -> Output {
-        Command::new(PREHEAT).arg(subcommand).current_dir(self.folder.path()).output().unwrap()
+    pub(crate) fn run(&self, arguments: &str) -> Output {
+        Command::new(PREHEAT).args(arguments.split(' ')).current_dir(self.folder.path()).output().unwrap()
+    }
+
+    /// What a command that must succeed prints with `--json`.
+    pub(crate) fn json(&self, arguments: &str) -> serde_json::Value {
+        let output = self.run(&format!("{arguments} --json"));
+        assert!(output.status.success(), "{arguments}: {output:?}");
+        serde_json::from_slice(&output.stdout).unwrap()
     }
 
     pub(crate) fn with_database<T>(&self, work: impl AsyncFnOnce(&mut AnyConnection) -> T) -> T {

@@ -1,6 +1,5 @@
 //! The live scaler. These need `preheat-ml` beside `preheat`, which testing the whole workspace builds.
 
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -29,17 +28,12 @@ fn a_plan_warms_an_instance_before_its_call_arrives() {
     assert!(site.number("SELECT COUNT(*) FROM decisions WHERE warm > 0 AND reason IN ('forecast', 'corrected')") > 0);
 
     let explain = |arguments: &str| {
-        let output = Command::new(PREHEAT)
-            .arg("explain")
-            .args(arguments.split(' '))
-            .current_dir(site.path(""))
-            .output()
-            .unwrap();
+        let output = site.run(&format!("explain {arguments}"));
         text(&output.stdout) + &text(&output.stderr)
     };
     let warmed =
         site.number("SELECT MAX(slot_start_us) FROM decisions WHERE warm > 0 AND reason IN ('forecast', 'corrected')");
-    let at = jiff::Timestamp::from_microsecond(warmed).unwrap();
+    let at = preheat_core::Time::from_micros(warmed as u64);
     assert!(explain(&format!("f --at {at}")).contains("the plan was 1 warm"), "{}", explain(&format!("f --at {at}")));
     let figures: serde_json::Value = explain(&format!("f --json --at {at}")).parse().unwrap();
     assert_eq!((&figures["decision"]["warm"], &figures["slot_start"]), (&1.into(), &at.to_string().into()));
@@ -89,7 +83,9 @@ fn a_model_survives_a_restart_and_a_corrupt_one_is_set_aside() {
     let (gateway, mut scaler) = (site.start("gateway"), site.start("scaler"));
     (0..8).for_each(|index| drop(gateway.call(&format!("f{index}"))));
     eventually("two checkpoints of online learning", || site.number("SELECT COUNT(*) FROM models") >= 2);
+    let networks = scaler.child_named("preheat-ml").unwrap();
     scaler.end(Signal::KILL);
+    eventually("the networks' process gone too", || !is_alive(&networks));
     let latest = site.number("SELECT MAX(id) FROM models");
 
     let mut scaler = site.start("scaler");
@@ -102,6 +98,22 @@ fn a_model_survives_a_restart_and_a_corrupt_one_is_set_aside() {
     scaler.wait_for_log(&format!("WARN model checkpoint {latest} cannot be used, and has been set aside"));
     scaler.wait_for_log(&format!("restored model checkpoint {}", latest - 1));
     assert_eq!(site.number("SELECT id FROM models WHERE set_aside IS NOT NULL"), latest);
+
+    site.json("models pin 1");
+    scaler.wait_for_log("restored model checkpoint 1, which is pinned");
+    let saved = site.number("SELECT MAX(id) FROM models");
+    for _ in 0..15 {
+        (0..8).for_each(|index| drop(gateway.call(&format!("f{index}"))));
+        sleep(Duration::from_secs(1));
+    }
+    assert_eq!(
+        (site.number("SELECT MAX(id) FROM models"), &site.json("explain f0")["decision"]["model"]),
+        (saved, &1.into())
+    );
+    assert!(text(&site.run(&format!("models pin {latest}")).stderr).contains("has been set aside"));
+    assert!(text(&site.run("models rollback").stdout).contains("The starting weights are in use"));
+    scaler.wait_for_log("restored the starting weights");
+    eventually("learning again", || site.json("models")[0]["in_use"] == true);
 }
 
 #[test]

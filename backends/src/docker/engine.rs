@@ -77,6 +77,13 @@ pub(super) struct Claim<'a> {
     pub(super) name: String,
 }
 
+/// What answers at this host, or at the usual one.
+pub async fn docker_version(host: Option<String>) -> Result<String> {
+    let client = Engine::new(String::new(), DockerOptions { host, ..DockerOptions::default() }).client()?;
+    let found = timeout(LIST_TIMEOUT, client.version()).await.context("Docker does not answer")?;
+    Ok(format!("Docker {}", found.context("cannot reach Docker")?.version.unwrap_or_default()))
+}
+
 impl Engine {
     pub(crate) fn new(owner: String, options: DockerOptions) -> Self {
         Self {

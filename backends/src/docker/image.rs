@@ -16,7 +16,6 @@ use crate::{ImageName, Secret, Survivor};
 
 const FUNCTION_LABEL: &str = "preheat.function";
 const VERSION_LABEL: &str = "preheat.version";
-const SECRETS_FOLDER: &str = "/var/openfaas/secrets";
 const MOST_CONFINED_PROCESSES: i64 = 4096;
 
 /// How a function's containers are made.
@@ -68,6 +67,9 @@ pub enum Gpus {
 }
 
 impl Image {
+    /// Docker refuses less.
+    pub const LEAST_MEMORY_MB: u32 = 6;
+
     /// The image as it is, with nothing added and no limit.
     pub fn plain(name: ImageName) -> Self {
         Self {
@@ -210,7 +212,7 @@ impl ImageRunner {
             labels: Some(labels.into_iter().map(|(label, value)| (label.to_owned(), value)).collect()),
             exposed_ports: Some(vec![format!("{port}/tcp")]),
             // A volume takes files even under a read-only root, and needs no path on the engine's host.
-            volumes: has_secrets.then(|| vec![SECRETS_FOLDER.into()]),
+            volumes: has_secrets.then(|| vec![Secret::FOLDER.into()]),
             host_config: Some(HostConfig {
                 network_mode: Some(network.to_owned()),
                 port_bindings: is_published.then(|| HashMap::from([(format!("{port}/tcp"), Some(vec![on_loopback]))])),
@@ -226,7 +228,7 @@ impl ImageRunner {
             docker.connect_network(network, joining).await.map_err(plain)?;
         }
         if has_secrets {
-            let place = UploadToContainerOptions { path: SECRETS_FOLDER.into(), ..UploadToContainerOptions::default() };
+            let place = UploadToContainerOptions { path: Secret::FOLDER.into(), ..UploadToContainerOptions::default() };
             let archive = bollard::body_full(image.secrets_archive()?.into());
             docker.upload_to_container(name, Some(place), archive).await.map_err(plain)?;
         }

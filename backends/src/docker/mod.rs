@@ -11,7 +11,7 @@ mod watch;
 pub use container::Container;
 pub(crate) use container::ContainerRunner;
 pub(crate) use engine::Engine;
-pub use engine::{DockerOptions, Login};
+pub use engine::{DockerOptions, Login, docker_version};
 pub(crate) use image::ImageRunner;
 pub use image::{Gpus, Image};
 pub use name::ImageName;

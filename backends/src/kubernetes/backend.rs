@@ -69,7 +69,7 @@ impl Backend for Pods {
         // No pool may have more.
         vec![
             Survivor { name: format!("a pod of {}", self.target.deployment), is_current: true };
-            found.0.min(10_000) as usize
+            found.0.min(preheat_core::Settings::MOST_INSTANCES as _) as usize
         ]
     }
 

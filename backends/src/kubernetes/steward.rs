@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::{BoxFuture, Fuse, FusedFuture, try_join_all};
 use futures_util::{FutureExt, TryFutureExt};
-use preheat_cluster::{Cluster, Error, Events, Key, Kind, Move, Severity, Subject};
+use preheat_cluster::{Cluster, DELETION_COST, Error, Events, Key, Kind, Move, Severity, Subject};
 use preheat_core::{Exit, Reason, Span};
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
@@ -22,7 +22,6 @@ const INSPECTION_INTERVAL: Duration = Duration::from_secs(3);
 const POST_MORTEM: Duration = Duration::from_secs(120);
 /// The gateway that had the function before may still be writing.
 const HANDOVER: Duration = Duration::from_secs(2);
-const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 /// A cost is minus the seconds since this, in 2020, so that a later victim goes before one that was passed over.
 const COST_EPOCH: i64 = 1_600_000_000;
 

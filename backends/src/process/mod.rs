@@ -92,7 +92,10 @@ impl Program {
         command.arg0(KEEPER_NAME).args(self.command.iter().map(|argument| with_port(argument, &port)));
         // Python holds its output back when that goes to a pipe, and loses it on SIGTERM.
         command.current_dir(&self.directory).env("PYTHONUNBUFFERED", "1");
-        // The gateway's way into its database is none of a function's business.
+        // The gateway's settings, with its way into the database, are none of a function's business.
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PREHEAT_")) {
+            command.env_remove(name);
+        }
         command.env_remove("PGPASSWORD").envs(&self.env);
         command.envs(self.secret_env.iter().map(|(name, secret)| (name, secret.expose_text()))).env("PORT", &port);
         command.stdin(OwnedFd::from(keepers_socket)).stdout(output_writer.try_clone()?).stderr(output_writer);

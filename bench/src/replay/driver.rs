@@ -3,7 +3,9 @@
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hasher;
 
-use preheat_core::{Action, Admission, Demand, Exit, InstanceId, Lease, Plan, PolicySpec, Pool, Slots, Span, Time};
+use preheat_core::{
+    Action, Admission, Demand, Exit, InstanceId, Lease, Plan, PolicySpec, Pool, Slots, Span, Spare, Time,
+};
 use preheat_scaler::oracle_plan;
 
 use super::arrivals::Arrivals;
@@ -92,8 +94,29 @@ impl<'a> Driver<'a> {
         self.plans.push_back((arrives, plan));
     }
 
-    /// Runs everything before `until`, and returns what a gateway would then report.
-    pub(super) fn advance(&mut self, until: Time) -> impl Iterator<Item = (Time, Demand)> {
+    pub(super) fn warm_mb(&self) -> u64 {
+        self.pool.warm_mb()
+    }
+
+    pub(super) fn spare(&mut self) -> Option<Spare> {
+        self.pool.spare()
+    }
+
+    pub(super) fn evict(&mut self, now: Time) -> Option<Spare> {
+        self.run_until(now);
+        let next = self.pool.evict(now);
+        self.perform_actions();
+        next
+    }
+
+    pub(super) fn next_event(&self) -> Time {
+        let waited_for =
+            self.starting.front().map(|start| start.0).into_iter().chain(self.plans.front().map(|plan| plan.0));
+        waited_for.fold(self.running.next_end().min(self.arrivals.next_at()).min(self.pool.wake_at()), Time::min)
+    }
+
+    /// Runs everything before `until`.
+    pub(super) fn run_until(&mut self, until: Time) {
         while let Some((&edge, later)) = self.edges.split_first().filter(|(edge, _)| **edge <= until) {
             while self.step(edge) {}
             self.tally.edge(self.pool.usage(edge));
@@ -101,6 +124,11 @@ impl<'a> Driver<'a> {
         }
         while self.step(until) {}
         self.now = until;
+    }
+
+    /// The same, and returns what a gateway would then report.
+    pub(super) fn advance(&mut self, until: Time) -> impl Iterator<Item = (Time, Demand)> {
+        self.run_until(until);
         let scraped = self.scrapes.as_mut().map(|scrapes| scrapes.take(until, self.model.slots()));
         let is_seen = scraped.is_none();
         self.pool.take_demand(until).filter(move |_| is_seen).chain(scraped.into_iter().flatten())

@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use preheat_core::{QTable, Time};
+use preheat_core::{QTable, Saving, Time};
 use serde::Serialize;
 
 /// What a policy led to in the scored window.
@@ -36,6 +36,9 @@ pub struct Figures {
     /// For a planned policy: of the same slots, the share in which the DQN changed the count.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub corrected_share: Option<f64>,
+    /// For a planned policy, on request: what a live scaler would report of its saving.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<Saving>,
 }
 
 impl AddAssign<&Self> for Figures {

@@ -1,6 +1,7 @@
 //! Replays a trace under one policy. Functions advance side by side, so that one planning pass serves all.
 
 mod arrivals;
+mod budget;
 mod driver;
 mod export;
 mod figures;
@@ -59,25 +60,26 @@ impl<'a> Replay<'a> {
         let driver = |function| Driver::new(self.model, function, policy, &sped_up, self.export.is_some());
         let mut total = Figures::default();
 
-        let functions: Vec<FunctionOutcome> = if models.is_none() && self.export.is_none() {
-            // Nothing ties one function to another, so each runs to its end while it is in the cache.
-            self.progress.set_length(self.trace.functions.len() as u64);
-            let alone = |mut driver: Driver<'_>| {
-                driver.advance(end).for_each(drop);
-                self.progress.inc(1);
-                driver.finish()
+        let functions: Vec<FunctionOutcome> =
+            if models.is_none() && self.export.is_none() && self.model.warm_budget_mb.is_none() {
+                // Nothing ties one function to another, so each runs to its end while it is in the cache.
+                self.progress.set_length(self.trace.functions.len() as u64);
+                let alone = |mut driver: Driver<'_>| {
+                    driver.advance(end).for_each(drop);
+                    self.progress.inc(1);
+                    driver.finish()
+                };
+                self.trace.functions.par_iter().with_max_len(1).map(driver).map(alone).collect()
+            } else {
+                self.progress.set_length(self.trace.minutes.into());
+                let export = self.export.map(Export::create).transpose().with_context(|| self.export_error())?;
+                let drivers = self.trace.functions.par_iter().map(driver).collect();
+                let mut run = Run { replay: self, drivers, edges: &sped_up, export, now: Time::ZERO, end };
+                if let Some(models) = models {
+                    total = run.under_scaler(policy, models)?;
+                }
+                run.finish()?
             };
-            self.trace.functions.par_iter().with_max_len(1).map(driver).map(alone).collect()
-        } else {
-            self.progress.set_length(self.trace.minutes.into());
-            let export = self.export.map(Export::create).transpose().with_context(|| self.export_error())?;
-            let drivers = self.trace.functions.par_iter().map(driver).collect();
-            let mut run = Run { replay: self, drivers, edges: &sped_up, export, now: Time::ZERO, end };
-            if let Some(models) = models {
-                total = run.under_scaler(policy, models)?;
-            }
-            run.finish()?
-        };
         functions.iter().for_each(|function| total += &function.figures);
         Ok(Outcome { total, edges, functions })
     }
@@ -102,6 +104,7 @@ impl Run<'_> {
     fn finish(mut self) -> Result<Vec<FunctionOutcome>> {
         while self.now < self.end {
             let until = (self.now + EXPORT_STRIDE).min(self.end);
+            self.keep_to_budget(until);
             self.drivers.par_iter_mut().for_each(|driver| driver.advance(until).for_each(drop));
             self.reached(until)?;
         }
@@ -113,6 +116,13 @@ impl Run<'_> {
             export.finish(tables).with_context(|| self.replay.export_error())?;
         }
         Ok(outcomes)
+    }
+
+    fn keep_to_budget(&mut self, until: Time) {
+        let model = self.replay.model;
+        if let Some(budget_mb) = model.warm_budget_mb {
+            budget::run_within(budget_mb, &mut self.drivers, self.now, until, model.slots().report_interval());
+        }
     }
 
     /// Every function has been moved to this time.

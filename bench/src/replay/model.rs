@@ -23,11 +23,17 @@ pub struct ReplayModel {
     #[arg(long, value_name = "N")]
     pub concurrency: Option<u32>,
     /// Instances that each function always has
-    #[arg(long, default_value_t = 0, value_name = "N", value_parser = clap::value_parser!(u32).range(..=10_000))]
+    #[arg(long, default_value_t = 0, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(Settings::MOST_INSTANCES)))]
     pub min: u32,
     /// The most instances of one function [default: no limit]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub max: Option<u32>,
+    /// The cap on the memory of all warm instances. Without plans, the least recently used idle ones go first
+    #[arg(long, value_name = "MB", value_parser = clap::value_parser!(u64).range(1..))]
+    pub warm_budget_mb: Option<u64>,
+    /// Add the estimate of shadow mode to a planned policy's JSON, to set against what the replay finds
+    #[arg(long, requires = "json")]
+    pub estimate: bool,
     /// The most waiting calls of one function; the rest are refused [default: no limit]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub queue: Option<u32>,
@@ -75,6 +81,8 @@ impl Default for ReplayModel {
             concurrency: None,
             min,
             max: None,
+            warm_budget_mb: None,
+            estimate: false,
             queue: None,
             queue_timeout: Span::FOREVER,
             slo,

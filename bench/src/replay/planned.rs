@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use preheat_core::{PolicySpec, SlotDemand, Span, Time};
-use preheat_scaler::{Advice, Models, Planner};
+use preheat_core::{PolicySpec, Savings, SlotDemand, Span, Time};
+use preheat_scaler::{Advice, Estimator, Models, Planner};
 use rayon::prelude::*;
 
 use super::{Figures, Replay, Run};
@@ -17,22 +17,34 @@ impl Run<'_> {
         let (slots, interval) = (model.slots(), model.slots().report_interval());
         let mut planner = Planner::new(slots, model.prices(), models).starting_at_minute(trace.first_minute_of_hour);
         planner.set_functions(trace.functions.iter().map(|f| (f.name.clone(), model.settings(f, policy))));
+        planner.set_budget(model.warm_budget_mb);
         let places: HashMap<&str, usize> = trace.functions.iter().map(|function| &*function.name).zip(0..).collect();
         let (mut planned, mut corrected) = (0_u64, 0_u64);
+        let (mut estimator, mut saved) =
+            (model.estimate.then(|| Estimator::new(slots, model.prices())), Savings::default());
 
         while self.now < self.end {
             let slot_ends = self.now.floor(slots.length) + slots.length;
             let reported_at = (planner.next_due() - interval).max(self.now + interval).min(slot_ends);
-            self.report(reported_at)?.iter().for_each(|slot| planner.observe(slot));
+            for slot in self.report(reported_at)? {
+                planner.observe(&slot);
+                let closed = estimator.iter_mut().flat_map(|estimator| estimator.observe(&planner, &slot));
+                closed.filter(|_| slot.start > self.edges[0]).for_each(|(_, savings)| saved += savings);
+            }
 
             let read_at = self.now + interval;
-            for Advice { function, slot_start, decision, plan } in planner.plan(read_at) {
+            for advice in planner.plan(read_at) {
+                estimator
+                    .iter_mut()
+                    .for_each(|estimator| estimator.advise(&planner, &advice, read_at + slots.delivery()));
+                let Advice { function, slot_start, decision, plan } = advice;
                 let driver = &mut self.drivers[places[&*function]];
                 let begun = self.edges.partition_point(|edge| *edge <= slot_start);
                 if let Some(stretch) = begun.checked_sub(1).and_then(|index| driver.tally.timeline.get_mut(index)) {
                     stretch.forecast_calls += decision.forecast.expected_calls() as f32;
                     planned += u64::from(plan.is_some());
-                    corrected += u64::from(plan.is_some() && decision.warm != decision.baseline);
+                    corrected +=
+                        u64::from(plan.is_some() && decision.wanted.unwrap_or(decision.warm) != decision.baseline);
                 }
                 plan.into_iter().for_each(|plan| driver.send(read_at + slots.delivery(), plan));
             }
@@ -44,6 +56,7 @@ impl Run<'_> {
         Ok(Figures {
             fallback_share: share(plannable.saturating_sub(planned)),
             corrected_share: share(corrected),
+            estimate: saved.on,
             ..Figures::default()
         })
     }
@@ -51,6 +64,7 @@ impl Run<'_> {
     /// Moves every function to `until`, within the open slot or at its end, and returns what a gateway would report.
     fn report(&mut self, until: Time) -> Result<Vec<SlotDemand>> {
         let slots = self.replay.model.slots();
+        self.keep_to_budget(until);
         let records: Vec<_> = (self.drivers.par_iter_mut())
             .flat_map_iter(|driver| {
                 let name = &driver.function.name;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use preheat_core::{Lease, Prices, Settings, Slots, Span, Time, Usage, gigabytes};
+use preheat_core::{Lease, Prices, Settings, Slots, Span, Time, Usage};
 use preheat_scaler::late_price;
 
 use super::{Figures, Stretch};
@@ -96,13 +96,12 @@ impl Tally {
         self.close_minute();
         let usage = self.at_edges.map_or(Usage::default(), |[first, last]| last.1 - first.1);
         let speed = Span::MINUTE.ratio(self.slots.length);
-        let gigabyte_seconds = |time: Span| time.as_secs_f64() * speed * gigabytes(self.settings.memory_mb);
-        let idle_usd = gigabyte_seconds(usage.idle) * prices.idle;
+        let (cost_usd, idle_usd) = prices.of(usage, self.settings.memory_mb);
         let Figures { calls, late_calls, active_minutes, .. } = self.figures;
         let usual_calls = calls.max(1) as f64 / active_minutes.max(1) as f64;
         Figures {
-            idle_usd,
-            cost_usd: idle_usd + gigabyte_seconds(usage.busy) * prices.busy,
+            idle_usd: idle_usd * speed,
+            cost_usd: cost_usd * speed,
             late_usd: late_calls as f64 * late_price(&self.settings, self.slots, usual_calls) * speed,
             wait_seconds: self.waited.as_secs_f64() * speed,
             ..self.figures

@@ -13,9 +13,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use preheat_core::{Span, Time};
+use preheat_core::{Span, Time, dollars};
 
-use crate::summary::{Summary, dollars, grouped};
+use crate::summary::{Summary, grouped};
 use crate::{Figures, Outcome, ReplayModel, Trace};
 
 /// The most points of a timeline.
@@ -62,6 +62,7 @@ pub(crate) fn save(path: &Path, page: Markup) -> Result<()> {
         let readable = std::fs::Permissions::from_mode(0o644);
         let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(folder_of(path))?;
         file.write_all(page.0.as_bytes())?;
+        file.as_file().sync_all()?;
         Ok(file.persist(path).map(drop)?)
     };
     write().with_context(|| format!("cannot write {}", path.display()))

@@ -49,6 +49,9 @@ pub struct FetchArgs {
     /// Take the same file from a mirror
     #[arg(long, value_name = "URL")]
     url: Option<Url>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
 }
 
 impl FetchArgs {
@@ -61,7 +64,12 @@ impl FetchArgs {
         let path = archive.fetch(&url, &self.out)?;
         eprintln!("Verified. The trace is {}.", archive.credit);
         eprintln!("Try: preheat replay {} --pick volatile:50 --score-from 7d", path.display());
-        Ok(writeln!(io::stdout(), "{}", path.display())?)
+        let path = path.display().to_string();
+        Ok(writeln!(
+            io::stdout(),
+            "{}",
+            if self.json { serde_json::json!({ "path": path }).to_string() } else { path }
+        )?)
     }
 }
 

@@ -7,7 +7,6 @@ use preheat_storage::DeadLetter;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::rfc3339;
 use crate::Console;
 use crate::error::{Error, Result};
 
@@ -22,7 +21,7 @@ pub(super) struct Page {
 /// Ids are text, as they have more digits than a number in JavaScript keeps.
 pub(super) async fn list(State(console): State<Console>, Query(page): Query<Page>) -> Result<Json<Vec<Value>>> {
     let describe = |DeadLetter { id, function, call_id, accepted, failure }: DeadLetter| {
-        let (id, accepted) = (id.to_string(), rfc3339(accepted));
+        let (id, accepted) = (id.to_string(), accepted.to_string());
         json!({ "id": id, "function": function, "callId": call_id, "acceptedAt": accepted, "failure": failure })
     };
     Ok(Json(console.store.dead_letters(page.after, PAGE).await?.into_iter().map(describe).collect()))

@@ -11,7 +11,7 @@ use preheat_gateway::{NAMESPACE, without_namespace};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{change, parse, rfc3339};
+use super::{change, parse};
 use crate::catalog::{Deployed, Existing};
 use crate::deployment::{Deployment, check_namespace};
 use crate::error::{Error, Result};
@@ -38,7 +38,7 @@ async fn statuses(console: &Console, is_wanted: impl Fn(&str) -> bool) -> Result
     {
         let mut status = json!(deployment);
         status.as_object_mut().map(|fields| fields.remove("service"));
-        status["createdAt"] = rfc3339(*created).into();
+        status["createdAt"] = created.to_string().into();
         all.insert(&deployment.service, status);
     }
     for Declared { name, runtime, .. } in

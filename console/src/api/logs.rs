@@ -17,7 +17,6 @@ use preheat_gateway::{Line, NAMESPACE, without_namespace};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::rfc3339;
 use crate::Console;
 use crate::error::Error;
 
@@ -41,8 +40,8 @@ pub(super) async fn read(State(console): State<Console>, query: Result<Query<Wan
         Ok(Query(wanted)) => wanted,
         Err(rejection) => return unreadable(rejection.body_text()),
     };
-    let since = match since.map(|text| text.parse::<jiff::Timestamp>()).transpose() {
-        Ok(since) => since.map_or(Time::ZERO, from_timestamp),
+    let since = match since.map(|text| text.parse()).transpose() {
+        Ok(since) => since.unwrap_or(Time::ZERO),
         Err(_) => return unreadable("`since`: expected a time such as 2026-01-31T12:00:00Z".into()),
     };
     let tail = usize::try_from(tail).ok().filter(|tail| *tail > 0).unwrap_or(usize::MAX);
@@ -54,7 +53,7 @@ pub(super) async fn read(State(console): State<Console>, query: Result<Query<Wan
     let lines = lines.filter_map(move |(own, time, text)| {
         let is_wanted = instance.as_ref().is_none_or(|wanted| wanted.is_empty() || *wanted == own);
         let line =
-            json!({ "name": name, "namespace": NAMESPACE, "instance": own, "timestamp": rfc3339(time), "text": text });
+            json!({ "name": name, "namespace": NAMESPACE, "instance": own, "timestamp": time.to_string(), "text": text });
         ready(is_wanted.then(|| Ok::<_, Infallible>(format!("{line}\n"))))
     });
     ([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
@@ -63,7 +62,13 @@ pub(super) async fn read(State(console): State<Console>, query: Result<Query<Wan
 /// Instance, time and text.
 type Lines = BoxStream<'static, (String, Time, String)>;
 
-async fn lines(console: &Console, name: &str, since: Time, tail: usize, follow: bool) -> Result<Lines, Error> {
+pub(crate) async fn lines(
+    console: &Console,
+    name: &str,
+    since: Time,
+    tail: usize,
+    follow: bool,
+) -> Result<Lines, Error> {
     let found =
         console.catalog.contents().await.ok().and_then(|contents| Some(contents.found.get(name)?.workload.clone()));
     let (Some(cluster), Some(workload)) = (&console.catalog.cluster, found) else {
@@ -77,15 +82,11 @@ async fn lines(console: &Console, name: &str, since: Time, tail: usize, follow: 
         let lines = cluster.logs(&pod.key, tail.try_into().ok(), follow).await?;
         let read = move |line: String| {
             let (time, text) = line.split_once(' ')?;
-            let time = from_timestamp(time.parse().ok()?);
+            let time: Time = time.parse().ok()?;
             (time >= since)
                 .then(|| (pod.key.name.clone(), time, text.replace(|c: char| c.is_control() && c != '\t', "")))
         };
         all.push(lines.map(read).filter_map(ready).boxed());
     }
     Ok(select_all(all).take_until(console.control.until_draining()).boxed())
-}
-
-fn from_timestamp(time: jiff::Timestamp) -> Time {
-    Time::from_micros(time.as_microsecond().max(0).unsigned_abs())
 }

@@ -12,7 +12,6 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
-use preheat_core::Time;
 use preheat_gateway::NAMESPACE;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -22,6 +21,8 @@ use crate::Console;
 use crate::credentials::Verdict;
 use crate::deployment::check_namespace;
 use crate::error::{Error, Result};
+
+pub(crate) use self::logs::lines as log_lines;
 
 pub(crate) fn routes(console: Console) -> Router {
     Router::new()
@@ -90,8 +91,4 @@ fn parse<T: DeserializeOwned>(body: &[u8], expected: &str) -> Result<T> {
 async fn change(change: impl Future<Output = Result<()>> + Send + 'static) -> Result<StatusCode> {
     tokio::spawn(change).await.map_err(|error| Error::Unavailable(error.to_string()))??;
     Ok(StatusCode::ACCEPTED)
-}
-
-fn rfc3339(time: Time) -> String {
-    jiff::Timestamp::from_microsecond(time.as_micros().cast_signed()).unwrap_or_default().to_string()
 }

@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use preheat_backends::{Backend, Backends, DockerOptions, Runtime, Secret};
-use preheat_core::{Settings, Time};
-use preheat_gateway::{Control, Definition, Front, Protocol, Rules};
+use preheat_backends::{Backend, Backends, Secret};
+use preheat_core::Time;
+use preheat_gateway::{Control, Definition, Rules};
 use preheat_storage::Store;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep, timeout};
@@ -19,6 +19,7 @@ use crate::cluster::{Found, InCluster};
 use crate::deployment::Deployment;
 use crate::error::{Error, Result};
 use crate::vault::Vault;
+use crate::{Configured, Declared};
 
 pub(crate) use self::changes::Existing;
 
@@ -26,54 +27,7 @@ const FIRST_LOAD_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// Changes in the cluster that come faster than this are taken together.
 const CHANGE_INTERVAL: Duration = Duration::from_millis(100);
-const LONGEST_NAME: usize = 63;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
-
-/// What the config file says, of all that can change while the gateway runs.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Configured {
-    /// Its functions.
-    pub functions: Vec<Declared>,
-    /// What a deployed function has where its labels say nothing.
-    pub deployed_settings: Settings,
-    /// Likewise.
-    pub deployed_front: Front,
-    /// The gateway's own settings.
-    pub rules: Rules,
-    /// How Docker is used.
-    pub docker: DockerOptions,
-}
-
-/// A function as it is asked for.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Declared {
-    /// Its name.
-    pub name: Arc<str>,
-    /// How its pool behaves.
-    pub settings: Settings,
-    /// How its calls get to it.
-    pub front: Arc<Front>,
-    /// What its instances are.
-    pub runtime: Runtime,
-    /// A change of this replaces its instances, as one of its runtime does.
-    pub release: String,
-}
-
-impl Declared {
-    /// What was expected, if a function cannot have this name.
-    pub fn check_name(name: &str) -> std::result::Result<(), String> {
-        let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
-        if (1..=LONGEST_NAME).contains(&name.len()) && name.chars().all(is_allowed) {
-            return Ok(());
-        }
-        Err(format!("expected a name of 1 to {LONGEST_NAME} letters, digits, `-` or `_`"))
-    }
-
-    /// What a backend is made for.
-    fn version(&self) -> (&Runtime, &str, Option<Protocol>) {
-        (&self.runtime, &self.release, matches!(self.runtime, Runtime::Pods(_)).then_some(self.front.protocol))
-    }
-}
 
 /// A secret that cannot be decrypted is there without its value.
 pub(crate) type Secrets = BTreeMap<String, Option<Secret>>;

@@ -102,7 +102,9 @@ fn read(workload: Workload, configured: &Configured) -> Result<Found, String> {
 
 fn annotated(workload: &Workload, configured: &Configured, mut target: Target) -> Result<Declared, String> {
     let (mut settings, mut front) = (configured.deployed_settings.clone(), configured.deployed_front.clone());
-    let memory = workload.memory.iter().filter_map(|text| deployment::megabytes_of(text)).reduce(u32::saturating_add);
+    let megabytes =
+        |text: &String| preheat_cluster::quantity(text, 1.0 / 1_048_576.0)?.try_into().ok().filter(|mb| *mb > 0);
+    let memory = workload.memory.iter().filter_map(megabytes).reduce(u32::saturating_add);
     settings.memory_mb = memory.unwrap_or(settings.memory_mb);
     let name = name_of(workload);
     for (key, text) in &workload.annotations {
@@ -131,7 +133,7 @@ fn annotated(workload: &Workload, configured: &Configured, mut target: Target) -
 }
 
 fn check_name(name: &str) -> Result<(), String> {
-    Declared::check_name(name).map_err(|expected| format!("{expected}, found {name:.80?}"))
+    preheat_core::check_name(name).map_err(|expected| format!("{expected}, found {name:.80?}"))
 }
 
 fn check_label(name: &str, of: &str) -> Result<(), String> {

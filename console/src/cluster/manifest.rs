@@ -13,7 +13,6 @@ use crate::error::{Error, Result};
 /// Holds what was sent, after our prefix.
 pub(super) const SPEC_KEY: &str = "openfaas";
 const POD_LABEL: &str = "com.preheat.deployed";
-const SECRETS_FOLDER: &str = "/var/openfaas/secrets";
 const LONGEST_GRACE: Span = Span::DAY;
 
 /// Not the function's name, which a Service of the user's may have.
@@ -35,7 +34,7 @@ pub(super) fn deployment(sent: &Deployment, image: &Image, settings: &Settings, 
     let (mut volumes, mut mounts) = (Vec::new(), Vec::new());
     if !secrets.is_empty() {
         volumes.push(json!({ "name": "secrets", "projected": { "sources": secrets } }));
-        mounts.push(json!({ "name": "secrets", "mountPath": SECRETS_FOLDER, "readOnly": true }));
+        mounts.push(json!({ "name": "secrets", "mountPath": preheat_backends::Secret::FOLDER, "readOnly": true }));
     }
     if image.read_only {
         volumes.push(json!({ "name": "tmp", "emptyDir": {} }));

@@ -91,7 +91,7 @@ pub(crate) fn set(
             front.rate_limit = Some(limit);
         }
         _ => {
-            // `floor` is not among these, as it is left out while unset.
+            // `floor` and `standing` are not among these, as they are left out while unset.
             let mut all = serde_json::json!(settings);
             *all.get_mut(name).ok_or("it is no setting that an annotation may give")? = number_or_text();
             *settings = from(all)?;

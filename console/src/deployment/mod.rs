@@ -19,7 +19,6 @@ use crate::error::{Error, Result};
 use crate::{Configured, Declared};
 
 pub(crate) use self::labels::set;
-pub(crate) use self::quantity::megabytes_of;
 
 const WATCHDOG_PORT: u16 = 8080;
 /// What other platforms call the ways out of a container. Being ignored would hide that they were not granted.

@@ -1,15 +1,9 @@
-//! Amounts of memory and processor time, as Kubernetes writes them.
+//! Amounts of memory and processor time, as stack files write them.
 
 use super::Resources;
 use crate::error::{Error, Result};
 
-/// Docker refuses less.
-const LEAST_MEGABYTES: f64 = 6.0;
 const LEAST_MILLICPUS: f64 = 10.0;
-
-pub(crate) fn megabytes_of(memory: &str) -> Option<u32> {
-    megabytes(Some(&[("memory".into(), memory.into())].into()), "").ok()?
-}
 
 pub(super) fn megabytes(resources: Option<&Resources>, field: &str) -> Result<Option<u32>> {
     let bytes = |unit: &str| match unit.to_ascii_lowercase().trim_end_matches('b') {
@@ -24,7 +18,7 @@ pub(super) fn megabytes(resources: Option<&Resources>, field: &str) -> Result<Op
         _ => None,
     };
     let in_megabytes = |unit: &str| Some(bytes(unit)? / (1024.0 * 1024.0));
-    read(resources, "memory", in_megabytes, LEAST_MEGABYTES).map_err(|text| {
+    read(resources, "memory", in_megabytes, preheat_backends::Image::LEAST_MEMORY_MB.into()).map_err(|text| {
         Error::Invalid(format!("`{field}.memory`: expected 6Mi or more, such as 128Mi, found {text:.80?}"))
     })
 }
@@ -54,4 +48,15 @@ fn read<'a>(
         .zip(unit(&text[number.len()..]))
         .map(|(number, unit)| (number * unit).round());
     amount.filter(|amount| (least..=f64::from(u32::MAX)).contains(amount)).map(|amount| Some(amount as u32)).ok_or(text)
+}
+
+#[cfg(test)]
+#[path = "../../../tests/support/mutations.rs"]
+mod mutations;
+
+#[test]
+fn damaged_quantities_are_read_or_refused() {
+    mutations::fuzz(&["1.5Gi", "128M", "100000000"], 3000, |bytes| {
+        megabytes(Some(&[("memory".into(), String::from_utf8_lossy(bytes).into())].into()), "").is_ok()
+    });
 }

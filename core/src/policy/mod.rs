@@ -135,6 +135,10 @@ pub enum Reason {
     LoadTarget,
     /// The function's `min` or `min_awake`.
     Min,
+    /// The function's `schedule`.
+    Schedule,
+    /// The warm budget has taken an instance that the pool would have kept.
+    Budget,
     /// The function's `max`.
     Max,
     /// The pool is shutting down.

@@ -60,6 +60,7 @@ impl<C> Pool<C> {
         }
         self.instances.set_concurrency(settings.concurrency);
         self.settings = settings;
+        self.floors.scheduled = Default::default();
         self.floors.held.until = self.floors.held.until.min(self.now + self.settings.idle);
         if is_blank {
             self.hold(self.warm());

@@ -2,16 +2,20 @@
 
 use super::Estimates;
 use crate::policy::Hold;
-use crate::{Decision, Reason, Settings, Span, Time};
+use crate::{Decision, Reason, Schedule, Settings, Span, Time};
 
 /// A load target looks at the highest load of about this long.
 const LOAD_WINDOW: Span = Span::from_secs(30);
+/// For a start that has never been measured, and may take all of its deadline.
+const LONGEST_GUESS: Span = Span::from_secs(600);
 
 #[derive(Default)]
 pub(super) struct Floors {
     pub(super) held: Hold,
     pub(super) last_arrival: Option<Time>,
     loaded: Hold,
+    /// As it was last worked out, with the lead that it was for.
+    pub(super) scheduled: (Hold, Span),
 }
 
 impl Floors {
@@ -22,6 +26,15 @@ impl Floors {
             && let Some(arrival) = self.last_arrival
         {
             decision.hold(now, Hold { count: settings.min_awake, until: arrival + settings.idle }, Reason::Min);
+        }
+        if let Some(schedule) = &settings.schedule {
+            let lead = estimates.measured.start_time.map_or(settings.start_timeout.min(LONGEST_GUESS), Schedule::lead);
+            if now >= self.scheduled.0.until || lead != self.scheduled.1 {
+                let (count, until) = schedule.floor(now, lead);
+                self.scheduled = (Hold { count, until }, lead);
+            }
+            decision.hold(now, self.scheduled.0, Reason::Schedule);
+            decision.wake_at = decision.wake_at.min(self.scheduled.0.until);
         }
         if settings.has_load_target() {
             let by_rate = settings.target_rps.map_or(0.0, |target| estimates.arrival_rate(now, 0.0) / target);

@@ -46,6 +46,7 @@ pub(super) struct Instance {
     pub(super) calls: u32,
     /// When it last had a call, or became ready.
     pub(super) last_used: Time,
+    pub(super) was_ready: bool,
     /// Whether a call has been dispatched to it.
     pub(super) used: bool,
     /// Whether a call has ended on it.
@@ -199,6 +200,7 @@ impl Instances {
             since: now,
             calls: 0,
             last_used: now,
+            was_ready: false,
             used: false,
             served: false,
             adopted: false,
@@ -249,7 +251,7 @@ impl Instances {
             State::Draining => self.draining.push_back(id),
             State::Stopping => self.stopping += 1,
             State::Ready => {
-                instance.last_used = now;
+                (instance.last_used, instance.was_ready) = (now, true);
                 self.ready += 1;
                 self.busy_ready += u32::from(has_calls);
                 self.free.extend(has_room.then_some(id));

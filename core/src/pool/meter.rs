@@ -29,6 +29,7 @@ pub(super) struct Meter {
     /// Arrivals within one usual duration of the latest.
     overlapping: VecDeque<Time>,
     pub(super) usage: Usage,
+    pub(super) unused_starts: u64,
 }
 
 impl Meter {
@@ -43,6 +44,7 @@ impl Meter {
             closed: Vec::new(),
             overlapping: VecDeque::new(),
             usage: Usage::default(),
+            unused_starts: 0,
         }
     }
 
@@ -92,6 +94,10 @@ impl Meter {
 
     pub(super) fn was_late(&mut self) {
         self.open.late = self.open.late.saturating_add(1);
+    }
+
+    pub(super) fn was_cold(&mut self) {
+        self.open.cold_starts = self.open.cold_starts.saturating_add(1);
     }
 
     pub(super) fn finished(&mut self) {

@@ -3,6 +3,7 @@
 mod backoff;
 mod changes;
 mod estimates;
+mod eviction;
 mod floors;
 mod instances;
 mod messages;
@@ -17,6 +18,7 @@ use self::floors::Floors;
 use self::instances::{Instance, Instances, State};
 use self::meter::Meter;
 use self::queue::Waiting;
+use crate::policy::Hold;
 use crate::{Demand, Plan, Policy, QTable, Reason, Settings, Slots, Span, Time, Usage};
 
 pub use self::backoff::{Exit, StartFailure};
@@ -37,6 +39,8 @@ pub struct Pool<C> {
     slots: Slots,
     policy: Box<dyn Policy>,
     floors: Floors,
+    /// The most that it may have for a while, after an eviction.
+    ration: Hold,
     plan: Option<Plan>,
     now: Time,
     instances: Instances,
@@ -78,6 +82,7 @@ impl<C> Pool<C> {
             slots,
             policy,
             floors: Floors::default(),
+            ration: Hold::default(),
             plan: None,
             now,
             version: 0,
@@ -184,6 +189,8 @@ impl<C> Pool<C> {
                 State::Ready => !instance.served && !instance.adopted && self.now < instance.since + PROBATION,
                 State::Draining | State::Stopping => false,
             };
+            self.meter.unused_starts +=
+                u64::from(was_asked && instance.was_ready && !instance.used && !instance.adopted);
             if stillborn {
                 self.backoff.failed(self.now, instance.started, StartFailure::Ended(exit));
             }
@@ -240,6 +247,11 @@ impl<C> Pool<C> {
     pub fn usage(&mut self, now: Time) -> Usage {
         self.advance(now);
         self.meter.usage
+    }
+
+    /// Instances that became ready, and were stopped without having had a call.
+    pub fn unused_starts(&self) -> u64 {
+        self.meter.unused_starts
     }
 
     /// Instances that are starting or ready.

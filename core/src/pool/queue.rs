@@ -95,6 +95,9 @@ impl<C> Pool<C> {
         if self.now - arrived > self.settings.slo {
             self.meter.was_late();
         }
+        if cold_wait > Span::ZERO {
+            self.meter.was_cold();
+        }
         Lease { instance, arrived, dispatched: self.now, start_wait, cold_wait, ticket }
     }
 }

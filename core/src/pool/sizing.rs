@@ -67,6 +67,7 @@ impl<C> Pool<C> {
             estimates: &self.estimates,
         };
         let mut decision = self.policy.decide(self.now, &load);
+        self.keep_to_ration(&mut decision);
         self.floors.raise(&mut decision, self.now, &self.settings, &self.estimates);
         if decision.target > self.settings.max {
             Decision { target: self.settings.max, reason: Reason::Max, ..decision }

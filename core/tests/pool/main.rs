@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod changes;
+mod floors;
 mod invariants;
 mod rig;
 mod rivals;

@@ -20,18 +20,21 @@ state_folder = "/etc/preheat-state"
 database = {{ required "gateways need a Postgres database: set database.url" .Values.database.url | toJson }}
 {{- else -}}
 {{- if not (or .Values.knative.enabled .Values.keda.enabled .Values.openfaas) }}{{ fail "a sidecar needs knative.enabled, keda.enabled or openfaas.url" }}{{ end -}}
+state_folder = "/var/lib/preheat/state"
 database = {{ .Values.database.url | default "sqlite:///var/lib/preheat/preheat.db" | toJson }}
 {{- end }}
 {{ .Values.config }}
 [scaler]
+mode = "{{ include "preheat.mode" . }}"
 listen = "0.0.0.0:9091"
 slot = {{ toJson .Values.scaler.slot }}
-mode = {{ ternary "on" "off" .Values.prewarm | toJson }}
 device = {{ ternary "cuda" "cpu" .Values.scaler.gpu.enabled | toJson }}
+{{- include "preheat.keys" .Values.scaler.settings }}
 
 [kubernetes]
 namespaces = {{ include "preheat.namespaces" . }}
 lease = "{{ include "preheat.name" . }}-scaler"
+elect = {{ ne (include "preheat.writes" .) "" }}
 {{- if $isGateway }}
 gateways = "{{ include "preheat.name" . }}-gateway"
 {{- include "preheat.keys" (dict "deploy_to" .Values.gateway.deployTo "domains" .Values.gateway.domains) }}

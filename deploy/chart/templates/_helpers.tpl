@@ -13,6 +13,26 @@ app.kubernetes.io/component: {{ last . }}
 {{ .Values.namespaces | default (list .Release.Namespace) | toJson }}
 {{- end }}
 
+{{/* YAML reads a bare on or off as a truth value. */}}
+{{- define "preheat.mode" -}}
+{{- $given := .Values.mode | toString | lower | replace "<nil>" "" | replace "true" "on" | replace "false" "off" }}
+{{- $mode := $given | default (ternary "shadow" "on" (eq .Values.arrangement "sidecar")) }}
+{{- if not (has $mode (list "on" "shadow" "off")) }}{{ fail "mode is on, shadow or off" }}{{ end -}}
+{{ $mode }}
+{{- end }}
+
+{{/* Empty for a scaler that may only read. One that has been on keeps its rights, to take its floors back. */}}
+{{- define "preheat.writes" -}}
+{{- $role := printf "%s-scaler.%s.election" (include "preheat.name" .) .Release.Namespace }}
+{{- $hasWritten := lookup "rbac.authorization.k8s.io/v1" "Role" .Release.Namespace $role }}
+{{- if or .Values.writable $hasWritten (eq .Values.arrangement "gateway") (eq (include "preheat.mode" .) "on") }}yes{{ end }}
+{{- end }}
+
+{{/* Running pods follow the mode, so that is left out. */}}
+{{- define "preheat.checksum" -}}
+{{ regexReplaceAll "\\[scaler\\]\nmode = .*" (include "preheat.config" .) "" | sha256sum | quote }}
+{{- end }}
+
 {{- define "preheat.hook" -}}
 annotations:
   helm.sh/hook: post-delete
@@ -40,6 +60,7 @@ volumes:
 imagePullPolicy: {{ .Values.images.pullPolicy }}
 securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: [ALL] } }
 env:
+  - { name: PREHEAT_CONFIG, value: /etc/preheat/preheat.toml }
   - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
   - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
   {{- with .Values.database.passwordSecret }}

@@ -7,7 +7,7 @@ apiVersion: v1
 kind: Secret
 metadata: { name: {{ $name }} }
 data:
-  {{- range list "admin-password" "peer-key" }}
+  {{- range list "admin-password" "peer-key" "console-token" }}
   {{ . }}: {{ get $kept . | default (randAlphaNum 32 | b64enc) }}
   {{- end }}
 {{- end }}
@@ -41,7 +41,7 @@ spec:
   template:
     metadata:
       labels: {{ $labels }}
-      annotations: { checksum/config: {{ include "preheat.config" . | sha256sum | quote }} }
+      annotations: { checksum/config: {{ include "preheat.checksum" . }} }
     spec:
       terminationGracePeriodSeconds: {{ .Values.gateway.graceSeconds }}
       nodeSelector: {{ toJson .Values.gateway.nodeSelector }}

@@ -30,18 +30,26 @@
 )) }}
 {{- end }}
 
+{{- $writes := include "preheat.writes" . }}
+{{- if $writes }}
 {{- include "preheat.grant" (dict "root" . "account" "scaler" "purpose" "election" "namespaces" $home "rules" (list
   "coordination.k8s.io leases create"
   (printf "coordination.k8s.io leases get,update,patch %s" $lease)
 )) }}
+{{- end }}
 
 {{- if .Values.knative.enabled }}
+{{- include "preheat.grant" (dict "root" . "account" "scaler" "purpose" "watching" "namespaces" $watched "rules" (list
+  "serving.knative.dev services,revisions list,watch"
+  "autoscaling.internal.knative.dev podautoscalers list,watch"
+)) }}
+{{- if $writes }}
 {{- include "preheat.grant" (dict "root" . "account" "scaler" "purpose" "floors" "namespaces" $watched "rules" (list
-  "serving.knative.dev services list,watch"
-  "serving.knative.dev revisions list,watch,patch"
-  "autoscaling.internal.knative.dev podautoscalers list,watch,patch"
+  "serving.knative.dev revisions patch"
+  "autoscaling.internal.knative.dev podautoscalers patch"
   "events.k8s.io events create"
 )) }}
+{{- end }}
 {{- include "preheat.grant" (dict "root" . "account" "release" "purpose" "floors" "namespaces" $watched "rules" (list
   "serving.knative.dev revisions list,patch"
   "autoscaling.internal.knative.dev podautoscalers list,patch"
@@ -55,6 +63,9 @@
 
 {{- if .Values.placer.enabled }}
 {{- $scheduler := include "preheat.scheduler" . }}
+{{- if eq .Values.arrangement "sidecar" }}
+{{- include "preheat.grant" (dict "root" . "account" "scaler" "purpose" "dashboard" "namespaces" $watched "rules" (list "core pods list")) }}
+{{- end }}
 {{- include "preheat.grant" (dict "root" . "account" "placer" "purpose" "election" "namespaces" $home "rules" (list
   "coordination.k8s.io leases create"
   (printf "coordination.k8s.io leases get,update,patch %s-scheduler,%s-mover" $scheduler $scheduler)

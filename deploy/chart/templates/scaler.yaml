@@ -29,7 +29,7 @@ spec:
   template:
     metadata:
       labels: {{ $labels }}
-      annotations: { checksum/config: {{ include "preheat.config" . | sha256sum | quote }} }
+      annotations: { checksum/config: {{ include "preheat.checksum" . }} }
     spec:
       nodeSelector: {{ toJson .Values.scaler.nodeSelector }}
       tolerations: {{ toJson .Values.scaler.tolerations }}

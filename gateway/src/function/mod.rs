@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use preheat_backends::{Backend, Observer, Resize, Survivor};
-use preheat_core::{Action, Demand, Exit, InstanceId, Plan, Pool, PoolStatus, Span, Time, Usage};
+use preheat_core::{Action, Demand, Exit, InstanceId, Plan, Pool, PoolStatus, Span, Spare, Time, Usage};
 use tokio::sync::Notify;
 
 use self::admission::Waiter;
@@ -63,6 +63,7 @@ pub(crate) struct Snapshot {
     pub(crate) status: PoolStatus,
     pub(crate) usage: Usage,
     pub(crate) memory_mb: u32,
+    pub(crate) unused_starts: u64,
     pub(crate) counts: Counts,
 }
 
@@ -155,6 +156,21 @@ impl Function {
         self.update(|state, now| state.pool.scale_to(now, count));
     }
 
+    /// The one instance of a `url` is only a stand-in, and takes none.
+    pub(crate) fn warm_mb(&self) -> u64 {
+        let state = self.state.lock();
+        if state.front.remote.is_some() { 0 } else { state.pool.warm_mb() }
+    }
+
+    pub(crate) fn spare(&self) -> Option<Spare> {
+        let State { pool, front, .. } = &mut *self.state.lock();
+        pool.spare().filter(|_| front.remote.is_none())
+    }
+
+    pub(crate) fn evict(self: &Arc<Self>) -> Option<Spare> {
+        self.update(|state, now| state.pool.evict(now))
+    }
+
     pub(crate) fn close(self: &Arc<Self>) {
         self.update(|state, now| {
             state.backend.let_go();
@@ -202,6 +218,7 @@ impl Function {
             status,
             usage,
             memory_mb: pool.settings().memory_mb,
+            unused_starts: pool.unused_starts(),
             counts: counts.clone(),
         }
     }

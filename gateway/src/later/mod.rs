@@ -7,6 +7,7 @@ mod dispatch;
 mod head;
 
 use preheat_core::Span;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(crate) use self::accept::{Inbox, accept, store_accepted};
@@ -14,10 +15,11 @@ pub use self::callback::CallbackHost;
 pub(crate) use self::dispatch::deliver;
 
 /// How calls are kept for later.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct AsyncRules {
     /// Where replies may be sent.
+    #[schemars(with = "Vec<String>")]
     pub callback_hosts: Vec<CallbackHost>,
     /// The largest body of a call, and of a reply that goes to a callback.
     pub body_kb: u32,

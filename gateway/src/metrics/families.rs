@@ -59,6 +59,12 @@ pub(super) static FAMILIES: &[Family] = &[
         help: "Instances started, ahead of time or not",
         write: |f, out| out.plain(f.counts.starts),
     },
+    Family {
+        name: "preheat_unused_starts_total",
+        kind: "counter",
+        help: "Instances that became ready, and were stopped without having had a call",
+        write: |f, out| out.plain(f.unused_starts),
+    },
     Family { name: "preheat_instances", kind: "gauge", help: "Instances that exist", write: instances_by_state },
     Family {
         name: "preheat_target_instances",

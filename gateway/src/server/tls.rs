@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::RwLock;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::client::verify_server_name;
@@ -23,7 +24,7 @@ use crate::Shared;
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Two PEM files, or one that holds both.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `certificate` and `key`")]
 pub struct CertificateFiles {
     /// The certificate, followed by its chain.

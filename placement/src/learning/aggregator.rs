@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::table::ENTRIES;
@@ -17,7 +18,7 @@ const MOST_VISITS: u32 = 12;
 const MOST_AGENTS: usize = 100_000;
 
 /// How a round's deltas become one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Averaging {
     /// Over those that have visited an entry, by how often.

@@ -11,7 +11,6 @@ mod explain;
 mod http;
 mod objects;
 mod placer;
-mod quantity;
 mod rpc;
 
 use std::net::SocketAddr;
@@ -25,7 +24,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::agent::run_agent;
 pub use self::aggregator::run_aggregator;
-pub use self::explain::find_explanation;
+pub use self::explain::{Placements, find_explanation, find_placements};
 pub use self::placer::{release, run_placer};
 pub use self::rpc::Credentials;
 use crate::{Averaging, Tuning};

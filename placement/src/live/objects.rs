@@ -5,7 +5,6 @@ use std::sync::Arc;
 use preheat_cluster::{Key, Move, Object, PREFIX};
 use serde_json::Value;
 
-use super::quantity;
 use crate::{Amounts, Container, ContainerId, Node, Power, key_of};
 
 /// Pods that have ended hold nothing.
@@ -32,8 +31,8 @@ impl Settings<'_> {
 
     /// Bandwidth and I/O.
     fn wires(&mut self) -> [Option<u64>; 2] {
-        let bits = |text: &str| quantity::parse(text, 1.0).ok_or("expected bits a second, such as 100M");
-        let bytes = |text: &str| quantity::parse(text, 1.0).ok_or("expected bytes a second, such as 50Mi");
+        let bits = |text: &str| preheat_cluster::quantity(text, 1.0).ok_or("expected bits a second, such as 100M");
+        let bytes = |text: &str| preheat_cluster::quantity(text, 1.0).ok_or("expected bytes a second, such as 50Mi");
         [self.get("bandwidth", bits), self.get("io", bytes)]
     }
 }
@@ -158,7 +157,7 @@ fn cpu_and_memory(amounts: &Value) -> [u64; 2] {
 
 /// The API server has checked it.
 fn amount(quantity: &Value, parts: f64) -> u64 {
-    quantity.as_str().and_then(|text| quantity::parse(text, parts)).unwrap_or(0)
+    quantity.as_str().and_then(|text| preheat_cluster::quantity(text, parts)).unwrap_or(0)
 }
 
 fn has_condition(object: &Object, name: &str) -> bool {

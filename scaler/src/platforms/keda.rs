@@ -147,7 +147,7 @@ impl Keda {
         if earlier.is_none() && services.len() >= MOST_SERVICES {
             return Err(Status::resource_exhausted(format!("at most {MOST_SERVICES} services can be planned for")));
         }
-        let (floor, changes) = self.board.floor(&function, now);
+        let (floor, changes) = self.board.floor(&function, &service, now);
         let floor = floor.or(earlier.as_ref().map(|earlier| earlier.floor).filter(|floor| *floor > 0));
         service.floor = floor.unwrap_or(0);
         services.insert(function, (service.clone(), now));

@@ -131,7 +131,7 @@ impl Provider {
             service.adjust(
                 own.into_iter().filter_map(|(name, text)| Some((name, text?))).chain(our_settings(annotations)),
             );
-            let (floor, changes) = board.floor(&name, now);
+            let (floor, changes) = board.floor(&name, &service, now);
             let key = (function.name.clone(), function.namespace.clone());
             service.floor = floor.or(self.known.get(&name).map(|earlier| earlier.floor)).unwrap_or(0);
             self.settle(&function, service.floor, now).await;

@@ -172,7 +172,9 @@ impl Collector<'_> {
                 busy.by_service
                     .into_iter()
                     .for_each(|(service, seconds)| self.open.services.entry(service).or_default().1 += seconds);
-                self.unwritten.insert(slot_begins, Arc::new(self.open.record(slot_begins, self.slots)));
+                // The platforms tell only how things stand now.
+                let ready = if wall_clock() - at < self.slots.length { self.board.ready() } else { Vec::new() };
+                self.unwritten.insert(slot_begins, Arc::new(self.open.record(slot_begins, self.slots, ready)));
             }
             self.through = at;
             if at == slot_begins + self.slots.length {
@@ -192,10 +194,12 @@ impl Collector<'_> {
 }
 
 impl Counted {
-    fn record(&self, start: Time, slots: Slots) -> SlotDemand {
+    fn record(&self, start: Time, slots: Slots, ready: Vec<(Arc<str>, u32)>) -> SlotDemand {
         let demand = |(name, (calls, seconds)): (&Arc<str>, &(f64, f64))| {
             (name.clone(), scraped_demand(calls.round() as u32, Span::from_secs_f64(*seconds), slots))
         };
-        SlotDemand { start, covered: self.covered, functions: self.services.iter().map(demand).collect() }
+        let mut functions = HashMap::<_, _>::from_iter(self.services.iter().map(demand));
+        ready.into_iter().for_each(|(name, ready)| functions.entry(name).or_default().warm = ready);
+        SlotDemand { start, covered: self.covered, functions: functions.into_iter().collect() }
     }
 }

@@ -5,11 +5,11 @@ mod collector;
 mod counters;
 mod queries;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use preheat_core::{Span, Time};
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -42,6 +42,16 @@ pub struct PrometheusOptions {
 }
 
 impl PrometheusOptions {
+    /// Asks for the calls of the last hour, and says what it finds.
+    pub async fn probe(&self) -> Result<String> {
+        let now = crate::wall_clock().floor(Span::SECOND);
+        let found = self.range(self.queries.calls.clone(), now - Span::MINUTE * 60, now, Span::MINUTE).await?;
+        let services = BTreeSet::from_iter(found.iter().filter_map(|series| series.metric.get("service")));
+        ensure!(found.is_empty() || !services.is_empty(), "no series of `prometheus.calls` has a `service` label");
+        let hint = if services.is_empty() { "; if there were any, check `queries` and what is scraped" } else { "" };
+        Ok(format!("it has the calls of {} service(s) for the last hour{hint}", services.len()))
+    }
+
     async fn range(&self, query: String, from: Time, until: Time, step: Span) -> Result<Vec<Series>> {
         let (options, url) =
             (self.clone(), Url::parse(&format!("{}/api/v1/query_range", self.url.trim_end_matches('/')))?);

@@ -1,5 +1,6 @@
 //! What Prometheus is asked.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// While any target is scraped, a service without a series has had no calls.
@@ -17,7 +18,7 @@ pub struct Queries {
 }
 
 /// Whose metrics they are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Preset {
     /// The queue-proxy's, which see every call once, in the names of all releases.

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use preheat_core::{PoolStatus, SlotDemand, Slots, Span, Time};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::backlog::Backlog;
@@ -25,7 +26,7 @@ const PIECE_PAUSE: Duration = Duration::from_millis(10);
 const PRUNE_INTERVAL: Span = Span::from_secs(10);
 
 /// How much is recorded, buffered and kept.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Recording {
     /// Up to this rate every call gets a row. Beyond it rows are sampled, and the rest counted.

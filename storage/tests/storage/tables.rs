@@ -29,7 +29,18 @@ pub(crate) async fn calls_are_stored_as_given_and_only_once(db: Fixture) {
 
 pub(crate) async fn demand_is_replaced_within_a_run_and_summed_over_runs(db: Fixture) {
     let (busy, start_time) = (Span::from_millis(3), Span::from_millis(9));
-    let full = Demand { arrivals: 1, finished: 2, busy, peak: 4, late: 5, running: 6, queue: 7, warm: 8, start_time };
+    let full = Demand {
+        arrivals: 1,
+        finished: 2,
+        busy,
+        peak: 4,
+        late: 5,
+        cold_starts: 3,
+        running: 6,
+        queue: 7,
+        warm: 8,
+        start_time,
+    };
     let first = SlotDemand { functions: vec![("g".into(), full)], ..slot(1, 0) };
     let part = |arrivals, seconds| Arc::new(SlotDemand { covered: Span::from_secs(seconds), ..slot(2, arrivals) });
     let quiet = SlotDemand { functions: Vec::new(), ..slot(4, 0) };
@@ -45,6 +56,8 @@ pub(crate) async fn demand_is_replaced_within_a_run_and_summed_over_runs(db: Fix
     let expected = [first, (*part(9, 50)).clone(), quiet];
     assert_eq!(db.store.demand(SLOTS, Time::ZERO, 10).await.unwrap(), expected, "slot 3 is a gap, and slot 4 is zero");
     assert_eq!(db.store.demand(SLOTS, SLOTS.start(2), 1).await.unwrap(), expected[1..2]);
+    let of_g = db.store.demand_of("g", SLOTS, Time::ZERO, 2).await.unwrap();
+    assert_eq!((&of_g[0], of_g[1].functions.len()), (&expected[0], 0));
     assert_eq!(db.store.last_report().await.unwrap(), Some(at(500.0)));
 }
 
@@ -100,16 +113,27 @@ pub(crate) async fn plans_are_replaced_and_decisions_kept(db: Fixture) {
 }
 
 pub(crate) async fn a_model_set_aside_gives_way_to_the_one_before(db: Fixture) {
-    assert_eq!(db.store.latest_model().await.unwrap(), None);
+    assert_eq!(db.store.chosen_model().await.unwrap(), None);
     let mut saved = 0;
     for version in 0..8 {
         saved = db.store.save_model(at(1.0), &[version, 0, 255]).await.unwrap();
     }
-    let (id, weights) = db.store.latest_model().await.unwrap().unwrap();
-    assert_eq!((id, weights), (saved, vec![7, 0, 255]));
-    db.store.set_model_aside(id, "bad").await.unwrap();
-    assert_eq!(db.store.latest_model().await.unwrap().unwrap().1, [6, 0, 255]);
-    assert_eq!(db.number("SELECT COUNT(*) FROM models").await, 5);
+    assert_eq!(db.store.chosen_model().await.unwrap(), Some((saved, false)));
+    assert_eq!(db.store.model(saved).await.unwrap(), [7, 0, 255]);
+    db.store.set_model_aside(saved, "bad").await.unwrap();
+    assert_eq!(db.store.chosen_model().await.unwrap(), Some((saved - 1, false)));
+    let ids = async || Vec::from_iter(db.store.models().await.unwrap().iter().map(|model| model.id));
+    assert_eq!(ids().await, [8, 7, 6, 5, 4, 1], "the last five, and the day's first");
+
+    db.store.pin_model(Some(4)).await.unwrap();
+    for _ in 0..8 {
+        db.store.save_model(at(2.0), &[0]).await.unwrap();
+    }
+    assert_eq!(db.store.chosen_model().await.unwrap(), Some((4, true)));
+    db.store.roll_models_back(1).await.unwrap();
+    assert_eq!(db.store.chosen_model().await.unwrap(), Some((1, true)));
+    db.store.pin_model(None).await.unwrap();
+    assert_eq!(db.store.chosen_model().await.unwrap(), Some((1, false)));
 }
 
 pub(crate) async fn retention_bounds_every_table(db: Fixture) {

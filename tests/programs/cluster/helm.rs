@@ -52,6 +52,22 @@ impl<'a> Release<'a> {
         release
     }
 
+    pub(super) fn set(&self, value: &str) {
+        self.helm(&format!("upgrade preheat {ROOT}/deploy/chart --wait --timeout 3m --reuse-values --set {value}"), "");
+    }
+
+    /// From the dashboard's API, which is on the pod's own loopback.
+    pub(super) fn console(&self, component: &str, path: &str) -> Value {
+        let exec = |words: &[&str]| {
+            let target = format!("deploy/preheat-{component}");
+            run("kubectl", &[&["--namespace", self.namespace.0, "exec", &target, "--"], words].concat(), "")
+        };
+        let url = exec(&["preheat", "dashboard"]);
+        let (address, token) = url.trim().split_once("/#token=").unwrap();
+        let login = format!("Authorization: Bearer {token}");
+        exec(&["busybox", "wget", "-qO-", "--header", &login, &format!("{address}/api/{path}")]).parse().unwrap()
+    }
+
     pub(super) fn uninstall(&self) {
         self.helm("uninstall preheat --timeout 2m", "");
     }
@@ -80,7 +96,7 @@ impl<'a> Release<'a> {
     }
 
     pub(super) fn status(&self) -> String {
-        self.namespace.kubectl("exec deploy/preheat-scaler -- preheat status --config /etc/preheat/preheat.toml")
+        self.namespace.kubectl("exec deploy/preheat-scaler -- preheat status")
     }
 }
 

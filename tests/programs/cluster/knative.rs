@@ -107,6 +107,24 @@ fn a_sidecars_floor_rises_before_a_peak_falls_after_it_and_is_restored() {
     assert_eq!(annotations(&namespace, REVISIONS, "shop-2"), own, "it has not opted in");
 
     namespace.kubectl("label services.serving.knative.dev shop com.preheat.enabled=true");
+    eventually("a plan in shadow", || {
+        let slots = release
+            .status()
+            .contains("forecast (shadow)")
+            .then(|| release.console("scaler", "functions/shop.sidecar/timeline"));
+        slots.is_some_and(|slots| {
+            slots["slots"].as_array().unwrap().iter().any(|slot| slot["plan"]["warm"].as_u64() >= Some(2))
+        })
+    });
+    let estimate = release.console("scaler", "overview")["savings"]["shadow"].take();
+    assert!(estimate["without"]["cost_usd"].as_f64() > Some(0.0), "{estimate}");
+    assert_eq!(annotations(&namespace, REVISIONS, "shop-2"), own, "it is installed in shadow");
+    let rights = namespace.kubectl("auth can-i --list --as system:serviceaccount:sidecar:preheat-scaler");
+    let is_ours = |line: &&str| !line.starts_with("selfsubject");
+    let may_write = |line: &str| ["create", "patch", "update", "delete"].iter().any(|verb| line.contains(verb));
+    assert!(rights.contains("revisions") && !rights.lines().filter(is_ours).any(may_write), "{rights}");
+
+    release.set("mode=on");
     eventually("a plan from the history alone", || !namespace.events("shop", "Advice").is_empty());
     let advice = "remove min-scale=1 in its template and scale-down-delay=5m in its template";
     eventually("the advice, which is stored after its Event is sent", || release.status().contains(advice));
@@ -186,10 +204,9 @@ fn case_21_a_floor_is_held_while_demand_is_unknown_and_an_older_knative_gets_it_
     assert_eq!(site.number("SELECT COUNT(*) FROM coverage"), covered, "a gap is stored as no slot at all");
 
     // One switch.
-    drop(scaler);
     std::fs::write(site.path("preheat.toml"), site.read("preheat.toml").replace("[scaler]", "[scaler]\nmode = 'off'"))
         .unwrap();
-    let _scaler = site.start("scaler");
+    scaler.reload();
     eventually("the floor gone", || annotations(&namespace, AUTOSCALERS, "shop-2") == json!({}));
 }
 

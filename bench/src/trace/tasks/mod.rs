@@ -131,3 +131,34 @@ fn named<'a>(table: &'a Table<'_>, column: usize) -> Result<std::borrow::Cow<'a,
 }
 
 const TASK: Task = Task { arrives: 0.0, seconds: 0.0, workload: 0, copies: 1, cores: 0.0, bytes: 0.0, qos: None };
+
+#[cfg(test)]
+#[path = "../../../../tests/support/mutations.rs"]
+mod mutations;
+
+#[test]
+fn damaged_files_are_read_or_refused() {
+    for files in [
+        [
+            ("batch_task.csv", "M1,2,j_1,1,Terminated,10,70,100,0.3\nR2,1,j_2,1,Terminated,20,90,50,0.2\n"),
+            ("machine_meta.csv", "m_1,0,1,1,96,100,USING\n"),
+        ],
+        [
+            (
+                "task_events.csv",
+                "600000000,,7,0,,0,u,1,9,0.1,0.1,0,0\n601000000,,7,0,5,1,u,1,9,0.1,0.1,0,0\n700000000,,7,0,5,4,u,1,9,0.1,0.1,0,0\n",
+            ),
+            ("machine_events.csv", "0,5,0,p,0.5,0.25\n"),
+        ],
+        [("instances.csv", "function,instance,memory_mb,started,ready,stopped\nf,1,256,0.5,15.5,700.25\n"); 2],
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, sample) in files {
+            files.iter().for_each(|(name, sample)| std::fs::write(folder.path().join(name), sample).unwrap());
+            mutations::fuzz(&[sample], 300, |bytes| {
+                std::fs::write(folder.path().join(name), bytes).unwrap();
+                TaskTrace::read(folder.path(), Span::DAY).is_ok()
+            });
+        }
+    }
+}

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use preheat_cluster::{Election, Error, Events, Key, Kind, Move, Severity};
+use preheat_cluster::{DELETION_COST, Election, Error, Events, Key, Kind, Move, Severity};
 use serde_json::json;
 
 use super::{Owner, Shared};
@@ -24,7 +24,6 @@ const PAUSES_REMEMBERED: u32 = 4;
 const PATIENCE: Duration = Duration::from_secs(30);
 /// By then a gateway has added its replica, though its pool may have shrunk meanwhile.
 const GATEWAY_SECONDS: u64 = 15;
-const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 struct Mover<'a> {
     shared: &'a Shared,

@@ -1,4 +1,4 @@
-//! gRPC with mutual TLS between placers, agents and the aggregator. docs/placement.md has the messages.
+//! gRPC with mutual TLS between placers, agents and the aggregator. placement.proto has the messages.
 
 mod client;
 mod credentials;

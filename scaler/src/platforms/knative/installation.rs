@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use preheat_cluster::{Cluster, Key, Kind};
 use preheat_core::Span;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::mark::Annotations;
@@ -13,7 +14,7 @@ const REVISIONS_TAKE_FLOORS: (u32, u32) = (1, 21);
 const USUAL_TARGET: f64 = 100.0;
 
 /// Where Knative Serving is.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct KnativeOptions {
     /// Its own namespace.

@@ -49,7 +49,7 @@ impl<'a> Steering<'a> {
         let (mut found, mut wanted) = (BTreeMap::new(), Wanted::new());
         for (key, routed) in self.objects.services.items().iter() {
             let Some((function, service)) = self.describe(key, routed, installation) else { continue };
-            let (floor, changes) = self.board.floor(&function, now);
+            let (floor, changes) = self.board.floor(&function, &service, now);
             for (revision, percent) in &routed.traffic {
                 let share = floor.map(|floor| (floor * percent).div_ceil(100));
                 wanted.insert(Key::new(&key.namespace, revision), (share, key.clone()));
@@ -118,6 +118,7 @@ impl<'a> Steering<'a> {
         service.start_time = starts[(starts.len() - 1) / 2];
         service.adjust(our_settings(&routed.annotations));
         service.settings.max = service.settings.max.min(scaling.highest_floor());
+        service.settings.standing = Some(scaling.min());
         service.ready = autoscalers.values().map(|autoscaler| autoscaler.ready).sum();
         let marks = Vec::from_iter(carriers.values().filter_map(|carrier| Mark::of(&carrier.annotations)));
         service.floor = marks.iter().filter(|mark| mark.by == self.owner).map(|mark| mark.floor).sum();

@@ -38,6 +38,10 @@ fn with_one_value_a_pre_warmed_pod_is_placed_by_q_lito_and_both_decisions_are_ex
         explanation.contains("Placed on node, in the medium class")
     });
     assert!(explanation.contains("suitability"), "{explanation}");
+    eventually("the dashboard's placements", || {
+        let node = release.console("gateway", "placements")["nodes"][0].take();
+        node["name"] == "node" && node["pods"][0]["explanation"].as_str().unwrap().contains("Placed on node")
+    });
     let why_warm =
         || namespace.kubectl("exec deploy/preheat-scaler -- preheat explain timer --config /etc/preheat/preheat.toml");
     eventually("the scaler's reasons", || why_warm().contains("the plan was 1 warm"));

@@ -1,14 +1,14 @@
 //! `preheat release`: leaves every service as it would be without Preheat.
 
-use std::io::{Write, stdout};
-
 use anyhow::{Context, Result};
 use preheat_cluster::Cluster;
 
+use super::Reporting;
 use crate::config::Config;
 
 #[tokio::main(flavor = "current_thread")]
-pub(crate) async fn run(config: Config) -> Result<()> {
+pub(crate) async fn run(Reporting { file, output }: Reporting) -> Result<()> {
+    let config = Config::read(&file.config)?;
     let mut lines = Vec::new();
     if let Some(options) = config.cluster.as_ref().filter(|_| !config.is_sidecar()) {
         let woken = preheat_backends::wake_all(&Cluster::new(&options.access).await?).await;
@@ -21,9 +21,6 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     }
     let restored = preheat_scaler::release(&config.scaler_job(false)).await?;
     lines.extend(restored.iter().map(|revision| format!("{revision} has its own min-scale again")));
-    Ok(writeln!(
-        stdout(),
-        "{}",
-        if lines.is_empty() { "Nothing was left to release.".into() } else { lines.join("\n") }
-    )?)
+    let text = if lines.is_empty() { "Nothing was left to release.".into() } else { lines.join("\n") };
+    output.print(text, serde_json::json!({ "released": lines }))
 }

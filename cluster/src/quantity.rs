@@ -1,7 +1,7 @@
 //! Kubernetes' quantities.
 
 /// In so many parts of its unit, rounded up as Kubernetes does.
-pub(super) fn parse(text: &str, parts: f64) -> Option<u64> {
+pub fn quantity(text: &str, parts: f64) -> Option<u64> {
     let number = text.trim_end_matches(char::is_alphabetic);
     let (binary, decimal) = (["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"], ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]);
     let place = |suffixes: &[&str]| suffixes.iter().position(|suffix| *suffix == &text[number.len()..]);
@@ -28,7 +28,18 @@ fn every_notation_is_read_exactly() {
         ("129e6", 1.0, 129_000_000),
         ("1G", 1.0, 1_000_000_000),
     ] {
-        assert_eq!(parse(text, parts), Some(amount), "{text}");
+        assert_eq!(quantity(text, parts), Some(amount), "{text}");
     }
-    assert_eq!(["", "-1", "1 Gi", "1GB", "inf", "NaN", "1e999"].map(|text| parse(text, 1.0)), [None; 7]);
+    assert_eq!(["", "-1", "1 Gi", "1GB", "inf", "NaN", "1e999"].map(|text| quantity(text, 1.0)), [None; 7]);
+}
+
+#[cfg(test)]
+#[path = "../../tests/support/mutations.rs"]
+mod mutations;
+
+#[test]
+fn damaged_quantities_are_read_or_refused() {
+    mutations::fuzz(&["1.5Gi", "128M", "100000000"], 3000, |bytes| {
+        quantity(&String::from_utf8_lossy(bytes), 1000.0).is_some()
+    });
 }

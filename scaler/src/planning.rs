@@ -1,31 +1,35 @@
-//! Planning live: reads demand from the database, and writes plans, decisions and checkpoints to it.
+//! Planning live: reads demand from the database, and writes plans, decisions and savings to it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use preheat_core::{CLOCK_SKEW, Plan, Settings, SlotDemand, Slots, Span, Time};
+use preheat_core::{CLOCK_SKEW, Plan, Prices, Savings, Settings, SlotDemand, Slots, Span, Time};
 use preheat_storage::{Store, StoredDecision};
 
 use crate::board::Board;
+use crate::checkpoints::Checkpoints;
 use crate::history::KEPT_SLOTS;
 use crate::watched::Watched;
-use crate::{Advice, Decision, Missing, Planner, Verdict, wall_clock};
+use crate::{Advice, Decision, Estimator, Limit, Missing, Models, Planner, Verdict, wall_clock};
 
 const SLOTS_PER_READ: u32 = 32;
 const SLOTS_PER_CHECKPOINT: u64 = 10;
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const LAST_CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub(crate) struct Service {
+pub(crate) struct Planning {
     store: Store,
     slots: Slots,
     planner: Planner,
     board: Arc<Board>,
-    is_on: bool,
-    restored: bool,
+    checkpoints: Checkpoints,
+    estimator: Estimator,
+    /// Nothing until the stored ones have been read.
+    savings: Option<HashMap<Arc<str>, Savings>>,
+    unwritten_savings: HashSet<Arc<str>>,
     /// When the gateways registered their functions, and the board's revision.
     registered: Option<(Option<Time>, u64)>,
     /// The start of the latest slot that has been read, which may have grown since.
@@ -33,14 +37,14 @@ pub(crate) struct Service {
     /// Never goes back, and is never behind the gateway's reports.
     now: Time,
     checkpoint_at: Time,
-    saved: Vec<u8>,
-    /// The number of the last checkpoint.
-    model: Option<i64>,
-    last_stored: HashMap<Arc<str>, (Verdict, u32, Missing)>,
+    last_stored: HashMap<Arc<str>, Outcome>,
     /// Kept through a failed write. It cannot grow for long, as planning stops when no demand comes.
     unpublished: (HashMap<Arc<str>, Plan>, Vec<StoredDecision>),
     trouble: Option<Trouble>,
 }
+
+/// Of a decision for no instance, what makes it worth a row of its own. The flag is shadow mode.
+type Outcome = (Verdict, u32, Missing, Option<Limit>, bool);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Trouble {
@@ -48,29 +52,36 @@ enum Trouble {
     NoDemand,
 }
 
-impl Service {
-    pub(crate) fn new(store: Store, slots: Slots, planner: Planner, board: Arc<Board>, is_on: bool) -> Self {
-        Self {
+impl Planning {
+    pub(crate) fn new(
+        store: Store,
+        slots: Slots,
+        prices: Prices,
+        models: Box<dyn Models>,
+        board: Arc<Board>,
+    ) -> Result<Self> {
+        Ok(Self {
             store,
             slots,
-            planner,
+            checkpoints: Checkpoints::new(&*models)?,
+            planner: Planner::new(slots, prices, models),
             board,
-            is_on,
-            restored: false,
+            estimator: Estimator::new(slots, prices),
+            savings: None,
+            unwritten_savings: HashSet::new(),
             registered: None,
             read_from: oldest_kept(slots),
             now: Time::ZERO,
             checkpoint_at: wall_clock() + slots.length * SLOTS_PER_CHECKPOINT,
-            saved: Vec::new(),
-            model: None,
             last_stored: HashMap::new(),
             unpublished: Default::default(),
             trouble: None,
-        }
+        })
     }
 
     pub(crate) async fn finish(&mut self) {
-        if !matches!(tokio::time::timeout(LAST_CHECKPOINT_TIMEOUT, self.checkpoint()).await, Ok(Ok(()))) {
+        let saving = self.checkpoints.save(&self.store, self.planner.models());
+        if !matches!(tokio::time::timeout(LAST_CHECKPOINT_TIMEOUT, saving).await, Ok(Ok(()))) {
             tracing::warn!("stopping without a last checkpoint, as the database is not taking writes");
         }
     }
@@ -78,7 +89,8 @@ impl Service {
     /// Returns only an error that waiting will not mend.
     pub(crate) async fn run(&mut self) -> anyhow::Error {
         // Another scaler may have led since this one did.
-        (self.restored, self.unpublished) = (false, Default::default());
+        (self.savings, self.unwritten_savings, self.unpublished) = Default::default();
+        self.estimator.forget();
         loop {
             let round = self.round().await;
             self.board.set_flowing(round.is_ok() && self.trouble.is_none(), wall_clock());
@@ -110,8 +122,9 @@ impl Service {
     async fn round(&mut self) -> Result<()> {
         // Its history would then lie in the future. A new scaler reads the right one from the database.
         ensure!(self.now <= wall_clock() + CLOCK_SKEW, "the clock was set back, so the scaler must be started again");
-        if !self.restored {
-            self.restore().await?;
+        self.checkpoints.follow(&self.store, self.planner.models()).await?;
+        if self.savings.is_none() {
+            self.savings = Some(self.store.savings().await?);
         }
         self.read_demand().await?;
         self.now = (self.now + Span::from_micros(1)).max(wall_clock());
@@ -122,42 +135,29 @@ impl Service {
             (Some(_), None) => tracing::info!("demand is coming in"),
             _ => {}
         }
-        let advice = if self.is_on { self.planner.plan(self.now) } else { Vec::new() };
+        self.planner.set_budget(self.board.controls().budget_mb);
+        let advice = self.planner.plan(self.now);
+        advice.iter().for_each(|one| self.estimator.advise(&self.planner, one, self.now + self.slots.delivery() / 4));
         self.publish(advice).await?;
+        self.write_savings().await?;
+        if self.checkpoints.is_pinned() {
+            self.planner.skip_lessons();
+        }
         self.planner.learn();
 
         if self.now >= self.checkpoint_at {
             self.checkpoint_at = self.now + self.slots.length * SLOTS_PER_CHECKPOINT;
-            self.checkpoint().await?;
+            self.checkpoints.save(&self.store, self.planner.models()).await?;
         }
         Ok(())
     }
 
-    async fn restore(&mut self) -> Result<()> {
-        while let Some((id, checkpoint)) = self.store.latest_model().await? {
-            match self.planner.models().restore(&checkpoint) {
-                Ok(()) => {
-                    tracing::info!("restored model checkpoint {id}");
-                    self.model = Some(id);
-                    break;
-                }
-                Err(cause) => {
-                    tracing::warn!("model checkpoint {id} cannot be used, and has been set aside: {cause:#}");
-                    self.store.set_model_aside(id, &format!("{cause:#}")).await?;
-                }
-            }
-        }
-        self.saved = self.planner.models().checkpoint()?;
-        self.restored = true;
-        Ok(())
-    }
-
-    /// Saves the networks if they have learnt anything.
-    async fn checkpoint(&mut self) -> Result<()> {
-        let checkpoint = self.planner.models().checkpoint()?;
-        if self.restored && checkpoint != self.saved {
-            self.model = Some(self.store.save_model(wall_clock(), &checkpoint).await?);
-            self.saved = checkpoint;
+    async fn write_savings(&mut self) -> Result<()> {
+        let total = |name: &Arc<str>| Some((name.clone(), *self.savings.as_ref()?.get(name)?));
+        let changed = Vec::from_iter(self.unwritten_savings.iter().filter_map(total));
+        if !changed.is_empty() {
+            self.store.put_savings(&changed).await?;
+            self.unwritten_savings.clear();
         }
         Ok(())
     }
@@ -184,10 +184,14 @@ impl Service {
             self.registered = Some(registered);
         }
         if registered.0.is_some() || self.board.is_sidecar() {
-            let Self { store, slots, board, planner, read_from, now, .. } = self;
+            let Self { store, slots, board, planner, estimator, savings, unwritten_savings, read_from, now, .. } = self;
             let starts = *read_from..=wall_clock() + CLOCK_SKEW;
             let observe = |slot: &SlotDemand| {
                 planner.observe(slot);
+                for (name, saved) in estimator.observe(planner, slot) {
+                    *savings.get_or_insert_default().entry(name.clone()).or_default() += saved;
+                    unwritten_savings.insert(name);
+                }
                 (*read_from, *now) =
                     (slot.start, (*now).max((slot.start + slot.covered).min(wall_clock() + CLOCK_SKEW / 2)));
             };
@@ -199,9 +203,9 @@ impl Service {
     async fn publish(&mut self, advice: Vec<Advice>) -> Result<()> {
         let (plans, decisions) = &mut self.unpublished;
         for Advice { function, slot_start, decision, plan } in advice {
-            let decision = Decision { model: self.model, ..decision };
+            let decision = Decision { model: self.checkpoints.id(), ..decision };
             // A function that goes on sleeping needs no row for every slot.
-            let outcome = (decision.verdict, decision.warm, decision.missing);
+            let outcome = (decision.verdict, decision.warm, decision.missing, decision.limit, decision.shadow);
             if self.last_stored.insert(function.clone(), outcome) != Some(outcome) || decision.warm > 0 {
                 let (reason, detail) = (decision.verdict.name().to_owned(), serde_json::to_string(&decision)?);
                 decisions.push(StoredDecision {
@@ -212,7 +216,7 @@ impl Service {
                     detail,
                 });
             }
-            plans.extend(plan.map(|plan| (function, plan)));
+            plans.extend(plan.filter(|_| !decision.shadow).map(|plan| (function, plan)));
         }
         if !plans.is_empty() || !decisions.is_empty() {
             let latest: Vec<_> = plans.iter().map(|(function, plan)| (function.clone(), plan.clone())).collect();

@@ -1,6 +1,5 @@
 //! `preheat place`.
 
-use std::io::{Write, stdout};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -12,9 +11,10 @@ use preheat_cluster::Access;
 use preheat_placement::live;
 use preheat_storage::Store;
 
+use super::{ConfigFile, Output};
 use crate::config::Config;
+use crate::log;
 use crate::ml::{self, Ml};
-use crate::{ConfigFile, log};
 
 #[derive(Subcommand)]
 pub(crate) enum PlaceCommand {
@@ -25,11 +25,10 @@ pub(crate) enum PlaceCommand {
         /// POD or NAMESPACE/POD
         pod: String,
         /// A config file that says how the cluster is reached. By default $KUBECONFIG, or the pod's account, does
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", env = "PREHEAT_CONFIG")]
         config: Option<PathBuf>,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
+        #[command(flatten)]
+        output: Output,
     },
     /// Run the placer, as an extender of kube-scheduler
     Serve(ConfigFile),
@@ -50,35 +49,37 @@ impl PlaceCommand {
         match self {
             Self::Simulate(simulate) if simulate.needs_models() => ml::hand_over(Ml::find()?.with_our_arguments()),
             Self::Simulate(simulate) => simulate.run(|| bail!("this program has no networks")),
-            Self::Explain { pod, config, json } => {
+            Self::Explain { pod, config, output } => {
                 let access = config.map(|path| Config::read(&path)).transpose()?.map(|config| config.placer.access);
-                explain(&access.unwrap_or_default(), &pod, json)
+                explain(&access.unwrap_or_default(), &pod, output)
             }
             Self::Serve(file) => {
-                let job = Config::read(&file.config)?.placer;
-                if job.tuning.lstm {
-                    return ml::hand_over(Ml::find()?.placer(&job)?);
+                let config = Config::read(&file.config)?;
+                if config.placer.tuning.lstm {
+                    return ml::hand_over(Ml::find()?.logging(config.logs_json()).placer(&config.placer)?);
                 }
-                let _log = log::start();
-                live::run_placer(job, None)
+                let _log = log::start(config.logs_json());
+                live::run_placer(config.placer, None)
             }
             Self::Agent { file, node } => {
-                let job = serde_json::to_string(&Config::read(&file.config)?.placer)?;
+                let config = Config::read(&file.config)?;
                 let path = std::env::current_exe()?.with_file_name("preheat-agent");
-                let error = Command::new(&path).arg(node).env(live::PlacerJob::VARIABLE, job).exec();
+                let job = [(live::PlacerJob::VARIABLE, serde_json::to_string(&config.placer)?)];
+                let format = config.logs_json().then_some((log::FORMAT_VARIABLE, "json"));
+                let error = Command::new(&path).arg(node).envs(job).envs(format).exec();
                 Err(error).with_context(|| format!("cannot run {}, which is built with this program", path.display()))
             }
             Self::Aggregator(file) => {
-                let (Config { placer, database, .. }, _log) = (Config::read(&file.config)?, log::start());
-                live::run_aggregator(placer, || Ok(Store::new(database)?))
+                let config = Config::read(&file.config)?;
+                let _log = log::start(config.logs_json());
+                live::run_aggregator(config.placer, || Ok(Store::new(config.database)?))
             }
         }
     }
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn explain(access: &Access, pod: &str, is_json: bool) -> Result<()> {
+async fn explain(access: &Access, pod: &str, output: Output) -> Result<()> {
     let explanation = live::find_explanation(access, pod).await?;
-    let text = if is_json { serde_json::to_string_pretty(&explanation)? } else { explanation.to_string() };
-    Ok(writeln!(stdout(), "{text}")?)
+    output.print(&explanation, &explanation)
 }

@@ -1,13 +1,18 @@
 //! Where the planner and the platforms meet: which services there are, and what floor each should have.
 
+mod floors;
+mod service;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use preheat_core::{Floor, Plan, PolicySpec, Settings, SlotDemand, Slots, Span, Time};
+use preheat_core::{Floor, Mode, Plan, PolicySpec, Settings, SlotDemand, Slots, Span, Time};
 use tokio::sync::watch;
 
-use crate::Floors;
+use self::floors::Rations;
+pub(crate) use self::service::Service;
+use crate::{Controls, Floors};
 
 /// While demand is unknown, floors stay as they are for this long. Then the platforms carry on alone.
 const LONGEST_HOLD: Span = Span::from_secs(3600);
@@ -17,18 +22,6 @@ pub(crate) enum Platform {
     Knative,
     Keda,
     OpenFaas,
-}
-
-/// A service, as its platform last described it.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Service {
-    pub(crate) platform: Platform,
-    pub(crate) settings: Settings,
-    pub(crate) start_time: Span,
-    /// The floor that it has from us.
-    pub(crate) floor: u32,
-    pub(crate) ready: u32,
-    pub(crate) notice: String,
 }
 
 pub(crate) struct Board {
@@ -53,6 +46,14 @@ pub(crate) struct State {
     since: Time,
     fronted: HashMap<Floor, (Arc<str>, Settings)>,
     plans: HashMap<Arc<str>, Plan>,
+    controls: Controls,
+    rations: Rations,
+}
+
+impl State {
+    pub(crate) fn mode_of(&self, service: &Service) -> Mode {
+        self.controls.mode.for_one(service.settings.mode)
+    }
 }
 
 impl Board {
@@ -97,8 +98,11 @@ impl Board {
         } else {
             let floor = if platform == Platform::Knative { Floor::Knative } else { Floor::OpenFaas };
             let (function, own) = self.state.lock().fronted.get(&floor(name.into()))?.clone();
-            let Settings { slo, late_cost, start_cost, .. } = own;
-            (function, Settings { slo, late_cost, start_cost, ..self.options.defaults.clone() })
+            let Settings { slo, late_cost, start_cost, mode, schedule, priority, .. } = own;
+            (
+                function,
+                Settings { slo, late_cost, start_cost, mode, schedule, priority, ..self.options.defaults.clone() },
+            )
         };
         let settings = Settings { policy: PolicySpec::floor(delay, self.lag.unwrap_or_default()), min: 0, ..settings };
         let start_time = self.options.start_time;
@@ -112,7 +116,8 @@ impl Board {
 
     /// Replaces what is known of one platform. A name that another has stays with that.
     pub(crate) fn describe(&self, platform: Platform, mut found: BTreeMap<Arc<str>, Service>, trouble: Option<String>) {
-        let State { services, revision, platform_troubles, .. } = &mut *self.state.lock();
+        let State { services, revision, platform_troubles, rations, .. } = &mut *self.state.lock();
+        *rations = Rations::default();
         found.retain(|name, _| services.get(name).is_none_or(|known| known.platform == platform));
         let known = services.iter().filter(|(_, known)| known.platform == platform);
         *revision += u64::from(
@@ -129,31 +134,20 @@ impl Board {
         platform_troubles.extend(trouble.map(|trouble| (platform, trouble)));
     }
 
-    /// The floor that a service should have, or nothing if it should stay as it is; and when that may next change.
-    pub(crate) fn floor(&self, function: &str, now: Time) -> (Option<u32>, Time) {
-        let state = self.state.lock();
-        let (step, changes) = state.plans.get(function).map_or((None, Time::NEVER), |plan| plan.at(now));
-        // Every function is decided within a slot of demand coming in. Until then, having no plan says nothing.
-        let holds_until =
-            state.since + if state.is_flowing { self.slots.length + self.slots.delivery() * 2 } else { LONGEST_HOLD };
-        match step {
-            _ if !self.options.is_on => (Some(0), Time::NEVER),
-            // A plan may still raise it, but was made without knowing what has come since.
-            Some(step)
-                if state.source_trouble.is_some()
-                    && state.services.get(function).is_some_and(|service| step.warm <= service.floor) =>
-            {
-                (None, changes)
-            }
-            Some(step) => (Some(step.warm), changes),
-            None if state.is_flowing && state.source_trouble.is_some() => (None, changes),
-            None if now < holds_until => (None, changes.min(holds_until)),
-            None => (Some(0), changes),
-        }
+    pub(crate) fn controls(&self) -> Controls {
+        self.state.lock().controls
     }
 
-    pub(crate) fn is_planned(&self, function: &str, now: Time) -> bool {
-        self.options.is_on && self.state.lock().plans.get(function).is_some_and(|plan| now < plan.expires)
+    pub(crate) fn set_controls(&self, controls: Controls) {
+        let mut state = self.state.lock();
+        (state.controls, state.rations, state.revision) = (controls, Rations::default(), state.revision + 1);
+        self.changed.send_replace(());
+    }
+
+    /// The ready instances of the services that have any.
+    pub(crate) fn ready(&self) -> Vec<(Arc<str>, u32)> {
+        let services = &self.state.lock().services;
+        services.iter().filter(|(_, one)| one.ready > 0).map(|(name, one)| (name.clone(), one.ready)).collect()
     }
 
     pub(crate) fn has(&self, function: &str) -> bool {
@@ -164,15 +158,16 @@ impl Board {
         self.state.lock().revision
     }
 
-    /// Puts the platforms' services in place of the functions that stand for them.
+    /// Puts the platforms' services in place of the functions that stand for them, and settles the mode of each.
     pub(crate) fn with_services(&self, mut functions: HashMap<Arc<str>, Settings>) -> HashMap<Arc<str>, Settings> {
-        let State { services, fronted, plans, .. } = &mut *self.state.lock();
+        let State { services, fronted, plans, controls, .. } = &mut *self.state.lock();
         let floor = |(name, settings): (&Arc<str>, &Settings)| {
             Some((settings.floor.clone()?, (name.clone(), settings.clone())))
         };
         *fronted = functions.iter().filter_map(floor).collect();
         functions.retain(|_, settings| settings.floor.is_none() && !self.is_sidecar());
         functions.extend(services.iter().map(|(name, service)| (name.clone(), service.settings.clone())));
+        functions.values_mut().for_each(|settings| settings.mode = Some(controls.mode.for_one(settings.mode)));
         plans.retain(|name, _| services.contains_key(name));
         self.changed.send_replace(());
         functions
@@ -195,7 +190,8 @@ impl Board {
     }
 
     pub(crate) fn follow<'a>(&self, published: impl Iterator<Item = (&'a Arc<str>, &'a Plan)>) {
-        let State { services, plans, .. } = &mut *self.state.lock();
+        let State { services, plans, rations, .. } = &mut *self.state.lock();
+        *rations = Rations::default();
         plans.extend(
             published.filter(|(name, _)| services.contains_key(*name)).map(|(name, plan)| (name.clone(), plan.clone())),
         );
@@ -224,42 +220,5 @@ impl Board {
             }
             _ => {}
         }
-    }
-}
-
-impl Service {
-    /// Takes the settings that its owner gives it, by their names. A mistake is passed over, and noted.
-    pub(crate) fn adjust<'a>(&mut self, given: impl Iterator<Item = (&'a str, &'a String)>) {
-        for (name, text) in given {
-            let (before, text) = ((self.settings.clone(), self.start_time), text.trim());
-            let count = || text.parse::<u32>().map_err(|_| "expected a whole number".to_owned());
-            let dollars = || text.parse::<f64>().map_err(|_| "expected dollars".to_owned());
-            let hour =
-                |span: Span| Some(span).filter(|span| *span <= LONGEST_HOLD).ok_or("expected at most 1h".to_owned());
-            let settings = &mut self.settings;
-            let set = match name {
-                "concurrency" => count().map(|count| settings.concurrency = count),
-                "max" => count().map(|count| settings.max = count),
-                "memory_mb" => count().map(|count| settings.memory_mb = count),
-                "late_cost" => dollars().map(|dollars| settings.late_cost = Some(dollars)),
-                "start_cost" => dollars().map(|dollars| settings.start_cost = dollars),
-                "slo" => text.parse().map(|span| settings.slo = span),
-                "start_time" => text.parse().and_then(hour).map(|span| self.start_time = span),
-                _ => Ok(()),
-            };
-            let check = |()| {
-                Settings { policy: PolicySpec::Forecast, ..self.settings.clone() }
-                    .check()
-                    .map_err(|(_, expected)| expected)
-            };
-            if let Err(expected) = set.and_then(check) {
-                (self.settings, self.start_time) = before;
-                self.note(&format!("Its `{name}` is passed over: {expected}."));
-            }
-        }
-    }
-
-    pub(crate) fn note(&mut self, sentence: &str) {
-        self.notice = format!("{} {sentence}", self.notice).trim().to_owned();
     }
 }

@@ -1,0 +1,118 @@
+//! One decision of the scaler, in words.
+
+use std::fmt;
+
+use preheat_core::{Demand, Span, Time, dollars};
+use preheat_scaler::{Decision, Limit, Verdict};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::Insight;
+use crate::error::{Error, Result};
+
+/// How the scaler came to a count.
+#[derive(Serialize)]
+pub struct Explanation {
+    function: String,
+    slot_start: String,
+    summary: String,
+    lines: [(&'static str, String); 7],
+    notes: Vec<String>,
+    decision: Decision,
+    demand: Option<Value>,
+}
+
+impl Insight {
+    /// The decision for the last slot that had begun by then.
+    pub async fn explain(&self, name: &str, at: Time) -> Result<Explanation> {
+        let Some(stored) = self.store.decision_at(name, at).await? else {
+            let exists = self.store.functions().await?.iter().any(|function| *function.name == *name);
+            let cause = format!(
+                "there is no decision for {name} by {}; `preheat status` says how it stands",
+                at.floor(Span::SECOND)
+            );
+            return Err(if exists { Error::Missing(cause) } else { Error::no_function(name) });
+        };
+        let decision: Decision = serde_json::from_str(&stored.detail).map_err(preheat_storage::Error::from)?;
+        // A repeated zero has no row of its own, but its slot has demand.
+        let (start, length) = (at.floor(self.slots.length), self.slots.length);
+        let slot = self.store.demand_of(name, self.slots, start, 1).await?.into_iter().find(|slot| slot.start == start);
+        let demand = slot.map(|mut slot| slot.functions.pop().unwrap_or_default().1);
+
+        let outcome = match decision.verdict {
+            Verdict::TooLittleHistory => "keep-alive applied, as there was too little history".into(),
+            Verdict::LosingToKeepAlive => "keep-alive applied, as it would have cost less lately".into(),
+            _ if decision.shadow => {
+                format!("the plan would have been {} warm, but shadow mode changes nothing", decision.warm)
+            }
+            _ => format!("the plan was {} warm", decision.warm),
+        };
+        let mut notes = self.lacks(decision.missing);
+        notes.extend((stored.slot_start < start).then(|| {
+            format!(
+                "the decision is that for {}. Repeats of a zero are not stored, and a scaler that is away or off makes none.",
+                stored.slot_start
+            )
+        }));
+        Ok(Explanation {
+            function: name.into(),
+            slot_start: start.to_string(),
+            summary: format!("In the {length} from {start}, {outcome}."),
+            lines: self.lines(&decision, demand),
+            notes,
+            decision,
+            demand: demand.map(
+                |seen| json!({ "calls": seen.arrivals, "peak": seen.peak, "late_calls": seen.late, "warm": seen.warm }),
+            ),
+        })
+    }
+
+    fn lines(&self, decision: &Decision, demand: Option<Demand>) -> [(&'static str, String); 7] {
+        let Decision { warm, baseline, forecast, .. } = *decision;
+        let demand = demand.map_or("not watched".into(), |Demand { arrivals, peak, late, warm, .. }| {
+            let seen_by_gateway =
+                if self.is_sidecar { String::new() } else { format!(", at most {peak} at once, {late} late") };
+            format!("{arrivals} call(s){seen_by_gateway}; {warm} instance(s) at the end")
+        });
+        let ([low, median, high, _], percent) = (forecast.calls, 100.0 * forecast.chance);
+        let wanted = decision.wanted.unwrap_or(warm);
+        let correction = match i64::from(wanted) - i64::from(baseline) {
+            0 => "none".into(),
+            change => format!("{change:+} by the DQN"),
+        };
+        let limit = match decision.limit {
+            None => "none".into(),
+            Some(Limit::Min) => "`min` raised the count".into(),
+            Some(Limit::Max) => "the count was at `max`".into(),
+            Some(Limit::Held) => "an earlier count was held, so that the pool does not go back and forth".into(),
+            Some(Limit::Budget) => {
+                format!("the warm budget allowed {warm} of {wanted}; the rest did more good elsewhere")
+            }
+        };
+        let [late, plan, keep_alive] =
+            [decision.late_price, decision.plan_score, decision.keep_alive_score].map(dollars);
+        let model = decision.model.map_or("the starting weights".into(), |id| format!("checkpoint {id}"));
+        [
+            ("Demand", demand),
+            (
+                "Forecast",
+                format!(
+                    "a {percent:.1}% chance of any call, and then about {median:.0} ({low:.0} to {high:.0} in four cases of five)"
+                ),
+            ),
+            ("Baseline", format!("{baseline}, with a late call priced at ${late}")),
+            ("Correction", correction),
+            ("Limit", limit),
+            ("Scorecard", format!("lately ${plan} in idle time and lateness, against ${keep_alive} for keep-alive")),
+            ("Model", format!("{model}, with what was learnt since unless it is pinned")),
+        ]
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}: {}", self.function, self.summary)?;
+        self.lines.iter().try_for_each(|(label, text)| write!(f, "\n{label:<12}{text}"))?;
+        self.notes.iter().try_for_each(|note| write!(f, "\n{:<12}{note}", "Note"))
+    }
+}

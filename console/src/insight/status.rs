@@ -1,0 +1,229 @@
+//! Each function as the gateway and the scaler last described it.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use preheat_core::{Mode, PoolStatus, QTable, Reason, Saving, Savings, Settings, Span, Time, dollars};
+use preheat_scaler::{Decision, Verdict};
+use preheat_storage::{Result, StoredFunction};
+use serde::Serialize;
+
+use super::{Insight, table};
+
+/// A running gateway reports every second.
+const STALE_AFTER: Span = Span::from_secs(3);
+/// A sidecar does every five.
+const SIDECAR_STALE_AFTER: Span = Span::from_secs(15);
+
+/// How all functions stand.
+#[derive(Serialize)]
+pub struct Status {
+    #[serde(flatten)]
+    pub(crate) overview: Overview,
+    /// In order of name.
+    pub(crate) functions: Vec<Row>,
+}
+
+#[derive(Clone, Serialize)]
+pub(crate) struct Overview {
+    arrangement: &'static str,
+    mode: Mode,
+    slot_seconds: f64,
+    function_count: usize,
+    warm_mb: u64,
+    budget_mb: Option<u64>,
+    savings: Savings,
+    notes: Vec<String>,
+}
+
+#[derive(Clone, Serialize)]
+pub(crate) struct Row {
+    pub(crate) name: Arc<str>,
+    policy: String,
+    mode: Mode,
+    ready: u32,
+    starting: u32,
+    running: u32,
+    waiting: u32,
+    target: u32,
+    because: Reason,
+    scaler: &'static str,
+    scorecard: Option<Scorecard>,
+    pub(crate) savings: Savings,
+    notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+struct Scorecard {
+    plan_usd: f64,
+    keep_alive_usd: f64,
+}
+
+impl Insight {
+    /// How all functions stand.
+    pub async fn status(&self) -> Result<Status> {
+        let mut decisions = HashMap::<_, Decision>::new();
+        for stored in self.store.latest_decisions().await? {
+            decisions.insert(stored.function, serde_json::from_str(&stored.detail)?);
+        }
+        let (savings, mut notices) =
+            (self.store.savings().await?, HashMap::<_, _>::from_iter(self.store.notices().await?));
+        let (mut functions, mut warm_mb) = (Vec::new(), 0);
+        for StoredFunction { name, settings, status } in self.store.functions().await? {
+            let Some(pool) = status else { continue };
+            warm_mb += u64::from(pool.ready + pool.starting) * u64::from(settings.memory_mb);
+            let mut row = self.row(name.clone(), &settings, &pool, decisions.get(&name));
+            row.savings = savings.get(&name).copied().unwrap_or_default();
+            row.notes.extend(notices.remove(&*name));
+            functions.push(row);
+        }
+
+        let mut notes = Vec::from_iter(notices.get("").iter().flat_map(|troubles| troubles.lines()).map(String::from));
+        let (reporter, patience) = (
+            self.reporter(),
+            if self.is_sidecar { SIDECAR_STALE_AFTER } else { STALE_AFTER + self.slots.longest_report_interval() },
+        );
+        match self.store.last_report().await?.map(|reported| Time::from(SystemTime::now()) - reported) {
+            Some(age) if age <= patience => {}
+            Some(age) => notes.push(format!(
+                "No {reporter} has reported for {:.0} s: this is how it left things.",
+                age.as_secs_f64()
+            )),
+            None => notes.push(format!("No {reporter} has reported yet.")),
+        }
+        if self.is_sidecar && functions.is_empty() {
+            notes.push(
+                "No service has opted in: label one com.preheat.enabled=true, or set `floors.namespaces`.".into(),
+            );
+        }
+        let mut total = Savings::default();
+        savings.values().for_each(|one| total += *one);
+        let overview = Overview {
+            arrangement: reporter,
+            mode: self.controls.mode,
+            slot_seconds: self.slots.length.as_secs_f64(),
+            function_count: functions.len(),
+            warm_mb,
+            budget_mb: self.controls.budget_mb,
+            savings: total,
+            notes,
+        };
+        Ok(Status { overview, functions })
+    }
+
+    fn row(&self, name: Arc<str>, settings: &Settings, pool: &PoolStatus, decision: Option<&Decision>) -> Row {
+        let (is_planned_for, mode) =
+            (settings.policy.needs_scaler() || settings.floor.is_some(), self.controls.mode.for_one(settings.mode));
+        let decision = decision.filter(|_| is_planned_for && mode != Mode::Off);
+        // The file may say what the running scaler has not been told.
+        let mode = decision.map_or(mode, |decision| if decision.shadow { Mode::Shadow } else { Mode::On });
+        let scaler = match decision {
+            _ if !is_planned_for => "not used",
+            _ if mode == Mode::Off => "off",
+            None if pool.measured.start_time.is_none() && pool.starting == 0 => "no call yet",
+            None => "no decision yet",
+            Some(decision) if pool.planned || decision.shadow || !decision.verdict.acts() => decision.verdict.name(),
+            Some(_) if self.is_sidecar => "plan expired",
+            Some(_) => "plan expired: is the scaler running?",
+        };
+        let scorecard =
+            decision.map(|one| Scorecard { plan_usd: one.plan_score, keep_alive_usd: one.keep_alive_score });
+        let failure =
+            pool.failure.iter().map(|failure| format!("{failure}. Pre-warming is paused until a start succeeds."));
+        let mut notes =
+            Vec::from_iter(failure.chain(decision.iter().flat_map(|decision| self.lacks(decision.missing))));
+        if let Some(lost) = decision.filter(|decision| decision.verdict == Verdict::LosingToKeepAlive) {
+            let [plan, keep_alive] = [lost.plan_score, lost.keep_alive_score].map(dollars);
+            notes.push(format!(
+                "it is on keep-alive, which lately would have cost ${keep_alive} against the plans' ${plan}."
+            ));
+        }
+        notes.extend(pool.q_table.iter().flat_map(describe_q_table));
+        let PoolStatus { ready, starting, running, waiting, target, reason: because, .. } = *pool;
+        let (policy, savings) = (settings.policy.to_string(), Savings::default());
+        Row {
+            name,
+            policy,
+            mode,
+            ready,
+            starting,
+            running,
+            waiting,
+            target,
+            because,
+            scaler,
+            scorecard,
+            savings,
+            notes,
+        }
+    }
+}
+
+fn describe_q_table(table: &QTable) -> impl Iterator<Item = String> {
+    table.rows.iter().map(|row| {
+        let mut text =
+            format!("its {} utilisation is {}%, learnt from {} minute(s).", row.bound, row.percent, table.steps);
+        for cell in &row.cells {
+            text += &format!("\n  {:>3}%  Q = {:>7.3}  after {} minute(s)", cell.percent, cell.value, cell.visits);
+        }
+        text
+    })
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut pools =
+            table(["Function", "Policy", "Ready", "Starting", "Running", "Waiting", "Target", "Because", "Scaler"]);
+        let mut scores =
+            table(["Function", "Score of plans $", "of keep-alive $", "Cost $", "Cold starts", "Late calls"]);
+        for row in &self.functions {
+            let counts = [row.ready, row.starting, row.running, row.waiting, row.target].map(|count| count.to_string());
+            let (name, is_shadow) = (row.name.to_string(), row.mode == Mode::Shadow);
+            let scaler =
+                format!("{}{}", row.scaler, if is_shadow && row.scorecard.is_some() { " (shadow)" } else { "" });
+            pools.add_row(
+                [name.clone(), row.policy.clone()].into_iter().chain(counts).chain([row.because.to_string(), scaler]),
+            );
+            if let Some((score, Saving { without, with, .. })) =
+                row.scorecard.zip(if is_shadow { row.savings.shadow } else { row.savings.on })
+            {
+                scores.add_row([
+                    name,
+                    dollars(score.plan_usd),
+                    dollars(score.keep_alive_usd),
+                    format!("{} -> {}", dollars(without.cost_usd), dollars(with.cost_usd)),
+                    format!("{} -> {}", without.cold_starts, with.cold_starts),
+                    format!("{} -> {}", without.late_calls, with.late_calls),
+                ]);
+            }
+        }
+        let Overview { savings, budget_mb, warm_mb, notes, .. } = &self.overview;
+        let mut lines = Vec::new();
+        for (saving, does) in
+            [(savings.on, "pre-warming has made"), (savings.shadow, "in shadow, pre-warming would have made")]
+        {
+            lines.extend(saving.map(|Saving { since, calls, without, with }| {
+                let ([before, after], change) = ([without, with].map(|one| dollars(one.cost_usd)), with.cost_usd / without.cost_usd - 1.0);
+                format!(
+                    "Over {calls} call(s) since {since}, {does} ${before} into ${after} ({:+.0}%), and {} cold start(s) into {}.",
+                    100.0 * change, without.cold_starts, with.cold_starts
+                )
+            }));
+        }
+        lines.extend(budget_mb.map(|budget_mb| format!("{warm_mb} MB are warm, of a budget of {budget_mb}.")));
+        lines
+            .extend(self.functions.iter().flat_map(|row| row.notes.iter().map(|note| format!("{}: {note}", row.name))));
+        lines.extend(notes.iter().cloned());
+
+        write!(f, "{pools}")?;
+        if !scores.is_empty() {
+            write!(
+                f,
+                "\n\nRecent scores in idle time and lateness, and the estimated totals without -> with plans:\n\n{scores}"
+            )?;
+        }
+        if lines.is_empty() { Ok(()) } else { write!(f, "\n\n{}", lines.join("\n")) }
+    }
+}

@@ -1,0 +1,54 @@
+//! A function's demand, forecast and pool, slot by slot.
+
+use std::collections::{BTreeMap, HashMap};
+
+use preheat_core::Time;
+use preheat_scaler::Decision;
+use preheat_storage::Result;
+use serde_json::{Value, json};
+
+use super::Insight;
+
+impl Insight {
+    /// So many slots, the last of which has `until` in it.
+    pub(crate) async fn timeline(&self, name: &str, until: Time, count: u32) -> Result<Value> {
+        let last = until.index(self.slots.length);
+        let first = (last + 1).saturating_sub(count.into());
+        let from = self.slots.start(first);
+        let watched = self.store.demand_of(name, self.slots, from, count).await?.into_iter();
+        let watched = HashMap::<_, _>::from_iter(
+            watched.map(|mut slot| (slot.start, slot.functions.pop().unwrap_or_default().1)),
+        );
+        let mut decisions = BTreeMap::<Time, Decision>::new();
+        for stored in
+            self.store.decision_at(name, from).await?.into_iter().chain(self.store.decisions(name, from, until).await?)
+        {
+            decisions.insert(stored.slot_start, serde_json::from_str(&stored.detail)?);
+        }
+        let slot = |index: u64| {
+            let start = self.slots.start(index);
+            let (is_watched, demand) = (watched.contains_key(&start), watched.get(&start).copied().unwrap_or_default());
+            // Repeats of a zero are not stored.
+            let latest = decisions
+                .range(..=start)
+                .next_back()
+                .filter(|(at, one)| **at == start || (one.warm == 0 && is_watched));
+            let plan = latest.map(|(_, Decision { warm, verdict, forecast, .. })| {
+                let [low, median, high, _] = forecast.calls;
+                json!({ "warm": warm, "verdict": verdict, "chance": forecast.chance, "low": low, "median": median, "high": high })
+            });
+            json!({
+                "start": start.to_string(),
+                "watched": is_watched,
+                "calls": demand.arrivals,
+                "warm": demand.warm,
+                "late_calls": demand.late,
+                "cold_starts": (!self.is_sidecar).then_some(demand.cold_starts),
+                "plan": plan,
+            })
+        };
+        Ok(
+            json!({ "slot_seconds": self.slots.length.as_secs_f64(), "slots": Vec::from_iter((first..=last).map(slot)) }),
+        )
+    }
+}

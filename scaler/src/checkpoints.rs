@@ -1,0 +1,67 @@
+//! Keeps the networks and the `models` table in step: it saves what they learn, and follows a pin or a rollback.
+
+use anyhow::Result;
+use preheat_storage::Store;
+
+use crate::{Models, wall_clock};
+
+pub(crate) struct Checkpoints {
+    /// What the networks began as, for a rollback past every checkpoint.
+    starting: Vec<u8>,
+    /// What they were when last restored or saved.
+    saved: Vec<u8>,
+    /// The number of that checkpoint, and whether it is pinned.
+    in_use: Option<(i64, bool)>,
+}
+
+impl Checkpoints {
+    pub(crate) fn new(models: &dyn Models) -> Result<Self> {
+        let starting = models.checkpoint()?;
+        Ok(Self { saved: starting.clone(), starting, in_use: None })
+    }
+
+    pub(crate) fn id(&self) -> Option<i64> {
+        self.in_use.map(|(id, _)| id)
+    }
+
+    pub(crate) fn is_pinned(&self) -> bool {
+        self.in_use.is_some_and(|(_, is_pinned)| is_pinned)
+    }
+
+    /// Restores the checkpoint that the database names, unless that is in use.
+    pub(crate) async fn follow(&mut self, store: &Store, models: &mut dyn Models) -> Result<()> {
+        loop {
+            let chosen = store.chosen_model().await?;
+            match chosen {
+                _ if chosen == self.in_use => return Ok(()),
+                None => {
+                    models.restore(&self.starting)?;
+                    tracing::info!("restored the starting weights");
+                }
+                Some((id, is_pinned)) => {
+                    if let Err(cause) = models.restore(&store.model(id).await?) {
+                        tracing::warn!("model checkpoint {id} cannot be used, and has been set aside: {cause:#}");
+                        store.set_model_aside(id, &format!("{cause:#}")).await?;
+                        continue;
+                    }
+                    tracing::info!(
+                        "restored model checkpoint {id}{}",
+                        if is_pinned { ", which is pinned" } else { "" }
+                    );
+                }
+            }
+            (self.saved, self.in_use) = (models.checkpoint()?, chosen);
+        }
+    }
+
+    /// Saves the networks if they have learnt anything.
+    pub(crate) async fn save(&mut self, store: &Store, models: &mut dyn Models) -> Result<()> {
+        self.follow(store, models).await?;
+        let checkpoint = models.checkpoint()?;
+        if checkpoint != self.saved {
+            self.in_use = Some((store.save_model(wall_clock(), &checkpoint).await?, false));
+            self.saved = checkpoint;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! `preheat doctor`: tries each thing that an installation leans on, and changes none.
+
+use anyhow::{Context, Result, ensure};
+use preheat_backends::docker_version;
+use preheat_cluster::Cluster;
+use preheat_scaler::Device;
+use preheat_storage::{Database, Error, Store};
+use serde::Serialize;
+use serde_json::json;
+
+use super::Reporting;
+use crate::config::Config;
+use crate::ml::Ml;
+
+#[derive(Serialize)]
+struct Finding {
+    part: &'static str,
+    /// `ok`, `failed`, or `absent` for a part that this config can do without.
+    state: &'static str,
+    detail: String,
+}
+
+fn finding(part: &'static str, is_needed: bool, result: Result<String>) -> Finding {
+    match result {
+        Ok(detail) => Finding { part, state: "ok", detail },
+        Err(error) => {
+            Finding { part, state: if is_needed { "failed" } else { "absent" }, detail: format!("{error:#}") }
+        }
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn run(Reporting { file, output }: Reporting) -> Result<()> {
+    let (path, mut findings) = (&file.config, Vec::new());
+    let (config, functions) = match Config::check(path) {
+        Ok((config, functions)) => {
+            findings.push(finding(
+                "config",
+                true,
+                Ok(format!("{}, with {} function(s)", path.display(), functions.len())),
+            ));
+            (Some(config), functions)
+        }
+        Err(error) => {
+            findings.push(finding("config", path.exists(), Err(error)));
+            (None, Vec::new())
+        }
+    };
+    let job = config.as_ref().map(|config| config.scaler_job(false));
+
+    let ml = Ml::find();
+    let gpu = ml.as_ref().ok().context("it is used through libtorch").and_then(Ml::gpu);
+    let plans = functions.iter().any(|function| function.settings.policy.needs_scaler());
+    let needs_ml = plans || config.as_ref().is_some_and(Config::is_sidecar);
+    findings.push(finding("libtorch", needs_ml, ml.map(|ml| format!("{ml} starts"))));
+    findings.push(finding("GPU", job.as_ref().is_some_and(|job| job.device == Device::Cuda), gpu));
+
+    if let Some(config) = &config {
+        findings.push(finding("database", true, database(&config.database).await));
+    }
+    let host = Config::read_whole(path).ok().and_then(|(_, configured)| configured.docker.host);
+    let needs_docker = functions.iter().any(|function| function.runtime.needs_docker());
+    findings.push(finding("Docker", needs_docker, docker_version(host).await));
+
+    // Only a cluster that the config asks for is contacted.
+    let is_used = config.as_ref().is_some_and(|config| config.cluster.is_some() || config.has_placer)
+        || job.as_ref().is_some_and(|job| job.floors.knative.is_some());
+    let cluster = async {
+        let job = job.as_ref().filter(|_| is_used).context("the config names none")?;
+        Ok(format!("Kubernetes {}", Cluster::new(&job.access).await?.version().await?))
+    };
+    findings.push(finding("cluster", is_used, cluster.await));
+    if let Some(source) = job.and_then(|job| job.prometheus) {
+        findings.push(finding("Prometheus", true, source.probe().await));
+    }
+
+    let lines = findings.iter().map(|Finding { part, state, detail }| format!("{state:<8}{part:<12}{detail}"));
+    let failed = Vec::from_iter(findings.iter().filter(|found| found.state == "failed").map(|found| found.part));
+    output.print(Vec::from_iter(lines).join("\n"), json!({ "ok": failed.is_empty(), "findings": findings }))?;
+    ensure!(failed.is_empty(), "this config needs what has failed: {}", failed.join(", "));
+    Ok(())
+}
+
+async fn database(database: &Database) -> Result<String> {
+    if matches!(database, Database::Sqlite(path) if !path.exists()) {
+        return Ok(format!("{database} will be made at the first start"));
+    }
+    match Store::new(database.clone())?.open_as_it_is().await {
+        Err(Error::Foreign) => Ok(format!("{database} answers, and gets its tables at the first start")),
+        opened => opened.map(|()| format!("{database} answers")).with_context(|| format!("cannot use {database}")),
+    }
+}

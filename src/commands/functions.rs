@@ -1,0 +1,221 @@
+//! `preheat deploy`, `invoke`, `logs` and `remove`, which talk to a running gateway.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Read, Write, stdin, stdout};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use preheat_console::{password_file, reachable};
+use preheat_scaler::http::{self, Login};
+use serde_json::{Value, json};
+use ureq::Body;
+use ureq::http::{Request, Response};
+use url::Url;
+
+use super::Reporting;
+use crate::config::Config;
+
+const MANAGEMENT_TIMEOUT: Duration = Duration::from_secs(120);
+const LARGEST_BODY: u64 = 64 << 20;
+
+#[derive(Args)]
+pub(crate) struct Target {
+    /// The function
+    #[arg(value_parser = |name: &str| preheat_core::check_name(name).map(|()| name.to_owned()))]
+    name: String,
+    /// The gateway [default: the config's `listen`]
+    #[arg(long, value_name = "URL", env = "PREHEAT_GATEWAY_URL")]
+    gateway: Option<Url>,
+    /// Holds the admin's password [default: that in the config's `state_folder`]
+    #[arg(long, value_name = "FILE", env = "PREHEAT_PASSWORD_FILE")]
+    password_file: Option<PathBuf>,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+#[derive(Args)]
+pub(crate) struct DeployArgs {
+    #[command(flatten)]
+    target: Target,
+    /// A Docker image that serves HTTP
+    #[arg(long)]
+    image: String,
+    /// The port that it listens on [default: 8080]
+    #[arg(long)]
+    port: Option<u16>,
+    /// A variable of its environment; repeat it for more
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair::<'='>)]
+    env: Vec<(String, String)>,
+    /// A key of its pool, such as concurrency=4 or mode=shadow; repeat it for more
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair::<'='>)]
+    set: Vec<(String, String)>,
+    /// A stored secret that it may read; repeat it for more
+    #[arg(long, value_name = "NAME")]
+    secret: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct InvokeArgs {
+    #[command(flatten)]
+    target: Target,
+    /// The path and the query within the function
+    #[arg(default_value = "/")]
+    path: String,
+    /// The body, of up to 64 MiB: a text, @FILE, or @- for standard input
+    #[arg(long, short)]
+    data: Option<String>,
+    /// [default: GET, or POST with a body]
+    #[arg(long, short = 'X')]
+    method: Option<String>,
+    /// A header; repeat it for more
+    #[arg(long, short = 'H', value_name = "NAME: VALUE", value_parser = pair::<':'>)]
+    header: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub(crate) struct LogsArgs {
+    #[command(flatten)]
+    target: Target,
+    /// Go on printing new lines
+    #[arg(long, short)]
+    follow: bool,
+    /// Begin with only so many of the last lines
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    tail: Option<u32>,
+}
+
+fn pair<const BETWEEN: char>(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once(BETWEEN).ok_or_else(|| format!("expected a `{BETWEEN}` in it"))?;
+    Ok((name.trim().to_owned(), value.to_owned()))
+}
+
+impl Target {
+    fn config(&self) -> Result<Config> {
+        Config::read(&self.reporting.file.config)
+    }
+
+    fn url(&self, path: &str) -> Result<Url> {
+        let base = match &self.gateway {
+            Some(url) => url.as_str().trim_end_matches('/').to_owned(),
+            None => {
+                let listen = self.config()?.listen;
+                ensure!(listen.port() != 0, "the config's `listen` has no fixed port: give --gateway");
+                format!("http://{}", reachable(listen))
+            }
+        };
+        Ok(format!("{base}{path}").parse()?)
+    }
+
+    fn send(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(String, String)],
+        body: &[u8],
+        timeout: Option<Duration>,
+    ) -> Result<Response<Body>> {
+        let url = self.url(path)?;
+        let request = Request::builder().method(method).uri(url.as_str());
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(name, value.trim()));
+        let agent = http::agent(&url);
+        let request = agent.configure_request(request.body(body)?).timeout_global(timeout).max_redirects(0).build();
+        agent.run(request).with_context(|| {
+            format!("cannot reach the gateway at {}; is it running?", url.origin().ascii_serialization())
+        })
+    }
+
+    fn manage(
+        &self,
+        method: &str,
+        path: &str,
+        body: Option<&Value>,
+        timeout: Option<Duration>,
+    ) -> Result<Response<Body>> {
+        let file = self
+            .password_file
+            .clone()
+            .map_or_else(|| self.config().map(|config| password_file(&config.state_folder)), Ok)?;
+        let login = Login::Basic("admin".into(), file.clone()).header();
+        let login = login.with_context(|| format!("cannot log in with {}", file.display()))?;
+        self.send(method, path, login.as_slice(), body.map(Value::to_string).unwrap_or_default().as_bytes(), timeout)
+    }
+}
+
+fn accepted(mut response: Response<Body>) -> Result<Response<Body>> {
+    let status = response.status();
+    ensure!(status.is_success(), "{} ({status})", response.body_mut().read_to_string().unwrap_or_default().trim());
+    Ok(response)
+}
+
+pub(crate) fn deploy(DeployArgs { target, image, port, env, set, secret }: DeployArgs) -> Result<()> {
+    let env = BTreeMap::from_iter(env.into_iter().chain(port.map(|port| ("port".into(), port.to_string()))));
+    let own =
+        BTreeMap::from_iter(set.into_iter().map(|(key, value)| (format!("{}{key}", preheat_cluster::PREFIX), value)));
+    let body = json!({ "service": target.name, "image": image, "envVars": env, "annotations": own, "secrets": secret });
+    let send = |method: &str| target.manage(method, "/system/functions", Some(&body), Some(MANAGEMENT_TIMEOUT));
+    let updated = send("PUT")?;
+    let is_new = updated.status() == 404;
+    accepted(if is_new { send("POST")? } else { updated })?;
+    let url = target.url(&format!("/function/{}/", target.name))?.to_string();
+    let text = format!("{} {}: {url}", if is_new { "Deployed" } else { "Updated" }, target.name);
+    target.reporting.output.print(text, json!({ "function": target.name, "created": is_new, "url": url }))
+}
+
+pub(crate) fn remove(target: Target) -> Result<()> {
+    let body = json!({ "functionName": target.name });
+    accepted(target.manage("DELETE", "/system/functions", Some(&body), Some(MANAGEMENT_TIMEOUT))?)?;
+    target
+        .reporting
+        .output
+        .print(format!("Removed {}.", target.name), json!({ "function": target.name, "removed": true }))
+}
+
+pub(crate) fn invoke(InvokeArgs { target, path, data, method, header }: InvokeArgs) -> Result<()> {
+    let mut body = Vec::new();
+    match data.as_deref().map(|data| data.strip_prefix('@').ok_or(data)) {
+        None => {}
+        Some(Err(text)) => body.extend(text.as_bytes()),
+        Some(Ok("-")) => drop(stdin().take(LARGEST_BODY + 1).read_to_end(&mut body)?),
+        Some(Ok(file)) => {
+            let read = std::fs::File::open(file).and_then(|file| file.take(LARGEST_BODY + 1).read_to_end(&mut body));
+            read.with_context(|| format!("cannot read {file}"))?;
+        }
+    }
+    ensure!(body.len() as u64 <= LARGEST_BODY, "the body is larger than 64 MiB; send it with another client");
+    let method = method.map_or(if data.is_some() { "POST" } else { "GET" }.into(), |method| method.to_uppercase());
+    let path = format!("/function/{}/{}", target.name, path.strip_prefix('/').unwrap_or(&path));
+    let (head, mut reply) = target.send(&method, &path, &header, &body, None)?.into_parts();
+    if target.reporting.output.json {
+        let headers =
+            head.headers.iter().map(|(name, value)| (name.as_str(), String::from_utf8_lossy(value.as_bytes())));
+        let body = reply.with_config().limit(LARGEST_BODY).read_to_vec()?;
+        let (headers, body) = (BTreeMap::from_iter(headers), String::from_utf8_lossy(&body));
+        target
+            .reporting
+            .output
+            .print("", json!({ "status": head.status.as_u16(), "headers": headers, "body": body }))?;
+    } else {
+        std::io::copy(&mut reply.into_reader(), &mut stdout())?;
+        stdout().flush()?;
+    }
+    ensure!(head.status.as_u16() < 400, "the call to {} got {}", target.name, head.status);
+    Ok(())
+}
+
+pub(crate) fn logs(LogsArgs { target, follow, tail }: LogsArgs) -> Result<()> {
+    let path = format!("/system/logs?name={}&follow={follow}&tail={}", target.name, tail.unwrap_or(0));
+    let response = accepted(target.manage("GET", &path, None, (!follow).then_some(MANAGEMENT_TIMEOUT))?)?;
+    for line in BufReader::new(response.into_body().into_reader()).lines() {
+        let line: Value = line?.parse()?;
+        let [time, instance, text] =
+            ["timestamp", "instance", "text"].map(|key| line[key].as_str().unwrap_or_default());
+        if target.reporting.output.json {
+            writeln!(stdout(), "{}", json!({ "time": time, "instance": instance, "text": text }))?;
+        } else {
+            writeln!(stdout(), "{time} {instance} | {text}")?;
+        }
+    }
+    Ok(())
+}

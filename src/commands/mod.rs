@@ -1,0 +1,46 @@
+//! The commands that do one thing and end, and what they share.
+
+pub(crate) mod doctor;
+pub(crate) mod functions;
+pub(crate) mod inspect;
+pub(crate) mod place;
+pub(crate) mod release;
+pub(crate) mod setup;
+
+use std::fmt::Display;
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use serde::Serialize;
+
+#[derive(Args)]
+pub(crate) struct ConfigFile {
+    /// The config file
+    #[arg(long, default_value = "preheat.toml", value_name = "FILE", env = "PREHEAT_CONFIG", global = true)]
+    pub(crate) config: PathBuf,
+}
+
+#[derive(Args, Clone, Copy)]
+pub(crate) struct Output {
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+/// For a command that reads the config and reports.
+#[derive(Args)]
+pub(crate) struct Reporting {
+    #[command(flatten)]
+    file: ConfigFile,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Output {
+    fn print(self, text: impl Display, data: impl Serialize) -> Result<()> {
+        let text = if self.json { serde_json::to_string_pretty(&data)? } else { text.to_string() };
+        Ok(writeln!(stdout(), "{text}")?)
+    }
+}

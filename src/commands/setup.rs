@@ -1,0 +1,104 @@
+//! `preheat init`, `check` and `libtorch`.
+
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use preheat_backends::ImageName;
+use preheat_scaler::Device;
+use serde_json::json;
+
+use super::{Output, Reporting};
+use crate::config::Config;
+
+const EXAMPLE_CONFIG: &str = include_str!("../../examples/preheat.toml");
+const EXAMPLE_FUNCTION: &str = include_str!("../../examples/hello.py");
+const SIDECAR_CONFIG: &str = include_str!("../../examples/sidecar.toml");
+const LIBTORCH_SCRIPT: &str = include_str!("../../scripts/libtorch.sh");
+
+#[derive(Args)]
+pub(crate) struct InitArgs {
+    /// Make the function a Docker image, in place of a small Python program
+    #[arg(long, value_name = "IMAGE", value_parser = str::parse::<ImageName>)]
+    image: Option<ImageName>,
+    /// Set up a sidecar to Knative, in shadow mode, that takes demand from this Prometheus
+    #[arg(long, value_name = "URL", conflicts_with = "image")]
+    prometheus: Option<url::Url>,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+pub(crate) fn init(InitArgs { image, prometheus, reporting }: InitArgs) -> Result<()> {
+    let path = reporting.file.config;
+    let with_value = |text: &str, key: &str, line: String| {
+        text.lines().map(|old| format!("{}\n", if old.starts_with(key) { &line } else { old })).collect::<String>()
+    };
+    let quoted = |text: String| toml::Value::from(text).to_string();
+    let next = if prometheus.is_some() { "scaler" } else { "up" };
+    let files = match (image, prometheus) {
+        (_, Some(url)) => {
+            vec![(path.clone(), with_value(SIDECAR_CONFIG, "url =", format!("url = {}", quoted(url.into()))))]
+        }
+        (Some(image), _) => {
+            vec![(
+                path.clone(),
+                with_value(EXAMPLE_CONFIG, "command =", format!("image = {}", quoted(image.to_string()))),
+            )]
+        }
+        (None, None) => {
+            vec![(path.clone(), EXAMPLE_CONFIG.into()), (path.with_file_name("hello.py"), EXAMPLE_FUNCTION.into())]
+        }
+    };
+    for (path, _) in &files {
+        ensure!(!path.exists(), "{} exists already, and nothing has been written", path.display());
+    }
+    for (path, text) in &files {
+        let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let written = Vec::from_iter(files.iter().map(|(path, _)| path.display().to_string()));
+    let text = format!("Wrote {}. Next: preheat {next} --config {}", written.join(" and "), path.display());
+    reporting.output.print(text, json!({ "written": written }))
+}
+
+pub(crate) fn check(Reporting { file, output }: Reporting) -> Result<()> {
+    match Config::check(&file.config) {
+        Ok((config, functions)) => {
+            let holds =
+                if config.is_sidecar() { "a sidecar".into() } else { format!("{} function(s)", functions.len()) };
+            let names = Vec::from_iter(functions.iter().map(|function| &function.name));
+            let text = format!("{} is right: {holds}, in mode {}.", file.config.display(), config.controls.mode);
+            output.print(text, json!({ "ok": true, "functions": names }))
+        }
+        Err(error) if output.json => {
+            output.print("", json!({ "ok": false, "error": format!("{error:#}") })).and(Err(error))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct LibtorchArgs {
+    /// auto, cpu or cuda
+    #[arg(long, default_value = "auto")]
+    device: Device,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub(crate) fn libtorch(LibtorchArgs { device, output }: LibtorchArgs) -> Result<()> {
+    let flavour = format!("{device:?}").to_lowercase();
+    let fetched = match Command::new("bash")
+        .args(["-c", LIBTORCH_SCRIPT, "libtorch", &flavour])
+        .stderr(Stdio::inherit())
+        .output()
+    {
+        Err(error) if error.kind() == ErrorKind::NotFound => bail!("fetching libtorch needs bash"),
+        fetched => fetched?,
+    };
+    ensure!(fetched.status.success(), "libtorch could not be fetched");
+    let folder = String::from_utf8_lossy(&fetched.stdout);
+    output.print(folder.trim(), json!({ "folder": folder.trim() }))
+}

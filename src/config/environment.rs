@@ -1,0 +1,89 @@
+//! Settings from the environment: `PREHEAT_SCALER__MODE=shadow` stands for `mode = "shadow"` in `[scaler]`.
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+/// Other variables begin with the prefix too, such as those that Kubernetes makes for a Service named `preheat-gateway`.
+const TOP_LEVEL: [&str; 22] = [
+    "admin_listen",
+    "async",
+    "database",
+    "defaults",
+    "docker",
+    "floors",
+    "functions",
+    "keda",
+    "knative",
+    "kubernetes",
+    "limits",
+    "listen",
+    "log_format",
+    "openfaas",
+    "placer",
+    "prometheus",
+    "recording",
+    "scaler",
+    "state_folder",
+    "tls",
+    "trusted_proxies",
+    "warm_budget_mb",
+];
+
+pub(super) struct Override {
+    pub(super) variable: String,
+    key: Vec<String>,
+    value: String,
+}
+
+/// What was meant by a variable with one `_` between a table and its key, which would be passed over.
+pub(super) fn misspelt(variable: &str) -> Option<String> {
+    let lower = variable.strip_prefix("PREHEAT_")?.to_ascii_lowercase();
+    let (table, key) =
+        lower.split_once('_').filter(|(table, key)| TOP_LEVEL.contains(table) && !key.starts_with('_'))?;
+    let schema = super::schema();
+    let reference = schema["properties"][table].to_string();
+    let definition = reference.split("#/definitions/").nth(1)?.split('"').next()?;
+    schema["definitions"][definition]["properties"]
+        .get(key)
+        .map(|_| format!("PREHEAT_{table}__{key}").to_ascii_uppercase())
+}
+
+impl Override {
+    /// Nothing for a variable that is no setting, or is empty.
+    pub(super) fn of(variable: String, value: String) -> Option<Self> {
+        let mut key: Vec<String> = Vec::new();
+        for part in variable.strip_prefix("PREHEAT_")?.split("__") {
+            let names_a_variable = key.last().is_some_and(|table| table == "env" || table == "secret_env");
+            key.push(if names_a_variable { part.into() } else { part.to_ascii_lowercase() });
+        }
+        (TOP_LEVEL.contains(&&*key[0]) && !value.is_empty()).then_some(Self { variable, key, value })
+    }
+
+    /// Whether it has set the key with this dotted path, or made its table.
+    pub(super) fn sets(&self, path: &str) -> bool {
+        let own = self.key.join(".");
+        path == own || path.strip_prefix(&own).is_some_and(|rest| rest.starts_with(['.', '[']))
+    }
+
+    /// A value is TOML where it can be read as that, and otherwise text.
+    pub(super) fn apply<'a>(&'a self, mut table: &mut DeTable<'a>) {
+        fn nowhere<T>(value: T) -> Spanned<T> {
+            Spanned::new(0..0, value)
+        }
+        let Some((last, tables)) = self.key.split_last() else { return };
+        for name in tables {
+            let entry = table.entry(nowhere(name.into())).or_insert(nowhere(DeValue::Table(DeTable::new())));
+            let DeValue::Table(inner) = entry.get_mut() else { return };
+            table = inner;
+        }
+        let is_text = tables.last().is_some_and(|table| table == "env");
+        let parsed = DeValue::parse(&self.value).ok().filter(|value| !is_text && !value.get_ref().is_datetime());
+        table.insert(nowhere(last.into()), parsed.unwrap_or(nowhere(DeValue::String((&self.value).into()))));
+    }
+}
+
+#[test]
+fn every_key_of_the_file_can_be_set() {
+    let schema = super::schema();
+    assert_eq!(Vec::from_iter(schema["properties"].as_object().unwrap().keys()), TOP_LEVEL);
+}
