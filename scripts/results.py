@@ -18,6 +18,7 @@ from typing import Any, Callable, Dict, Iterable
 Figures = Dict[str, Any]
 
 KPA = "kpa:delay=5m"
+IDLE_PRICE = 0.00000418
 SEEDS = ["0", "1", "2"]
 SCORED_FROM = {"azure-sparse": "8d", "azure-busy": "11d", "azure-day": "12h"}
 # The highest ratios to the KPA that meet the project's targets.
@@ -110,14 +111,15 @@ def sidecar(bench: Bench) -> None:
 
 
 def budget(bench: Bench) -> None:
-    """Caps are shares of what the scaler holds on average with none."""
-    rows, prices = [], {"idle": 0.00000418, "busy": 0.00001667}
-    for trace, hours in {"azure-sparse": 6 * 24, "azure-day": 12}.items():
-        free = first(bench.replay(trace, "hprl-cas"))
-        gb_seconds = free["idle_usd"] / prices["idle"] + (free["cost_usd"] - free["idle_usd"]) / prices["busy"]
-        caps = [round(share * 1024 * gb_seconds / (3600 * hours)) for share in (0.5, 1, 1.5)]
+    """Caps are shares of the idle memory that the scaler holds on average with none."""
+    rows = []
+    for trace, options, hours in [("azure-sparse@7d..9d", ["--score-from", "1d"], 24), ("azure-day", [], 12)]:
+        gb_seconds = first(bench.replay(trace, "hprl-cas", *options))["idle_usd"] / IDLE_PRICE
+        caps = [round(share * 1024 * gb_seconds / (3600 * hours)) for share in (0.25, 0.5, 1)]
         policies = ["hprl-cas", "keep-alive:idle=never"]
-        runs = {(cap, p): bench.replay(trace, p, "--warm-budget-mb", str(cap)) for cap in caps for p in policies}
+        runs = {
+            (cap, p): bench.replay(trace, p, *options, "--warm-budget-mb", str(cap)) for cap in caps for p in policies
+        }
         rows += [[trace, f"{cap:,}", f"`{p}`", *cells(first(run))] for (cap, p), run in runs.items()]
     table(["Trace", "Cap, MB", "Policy", *FIGURES.values()], rows, 3)
 
@@ -125,7 +127,9 @@ def budget(bench: Bench) -> None:
 def shadow(bench: Bench) -> None:
     """What shadow mode would report, against what the replay finds with the plans followed."""
     keys, rows = ["cost_usd", "idle_usd", "cold_starts", "late_calls"], []
-    runs = {(t, p): bench.replay(t, p, "--estimate") for t in SCORED_FROM for p in ("hprl-cas", "kpa+floor")}
+    windows = {"azure-sparse@7d..9d": ["--score-from", "1d"], "azure-day": []}
+    policies = ["hprl-cas", "kpa+floor"]
+    runs = {(t, p): bench.replay(t, p, *window, "--estimate") for t, window in windows.items() for p in policies}
     for (trace, policy), run in runs.items():
         real = first(run)
         rows.append([trace, f"`{policy}`", *(f"{real['estimate']['with'][k] / real[k] - 1:+.1%}" for k in keys)])

@@ -1,4 +1,6 @@
-//! Keeps the pools' warm memory within one cap, by evicting idle instances. A call always gets an instance.
+//! Keeps the memory that pools hold warm without a call within one cap, by evicting idle instances.
+//!
+//! What calls use is left out. Were it counted, each cold start would evict an instance and so cause the next.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

@@ -234,6 +234,10 @@ impl fmt::Display for Span {
         match UNITS.iter().find(|(size, _)| self.0.is_multiple_of(*size)) {
             _ if self.0 == 0 => f.write_str("0s"),
             _ if *self == Self::FOREVER => f.write_str("never"),
+            // The reader counts a part of a second in nanoseconds, which end after 584 years.
+            _ if self.0 > u64::MAX / 1000 && !self.0.is_multiple_of(MICROS_PER_SECOND) => {
+                write!(f, "{}s {}us", self.0 / MICROS_PER_SECOND, self.0 % MICROS_PER_SECOND)
+            }
             Some((size, unit)) => write!(f, "{}{unit}", self.0 / size),
             None => write!(f, "{}us", self.0),
         }

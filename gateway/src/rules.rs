@@ -20,7 +20,7 @@ pub struct Rules {
     pub asynchronous: AsyncRules,
     /// For TLS. The first also serves names that none is for.
     pub certificates: Vec<CertificateFiles>,
-    /// The cap on the memory of all warm instances.
+    /// The cap on the memory of all instances that are warm without a call.
     pub budget_mb: Option<u64>,
     /// Where there can be several gateways.
     pub peers: Option<Peers>,

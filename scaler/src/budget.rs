@@ -10,7 +10,7 @@ pub(crate) struct Bid {
     /// A plan in shadow takes nothing from one that is followed.
     rank: (Mode, i32),
     memory_mb: u64,
-    /// Its [`floor`], which is not the budget's to share.
+    /// Its [`floor`], or the instances that its calls will keep busy. These are not the budget's to share.
     least: u32,
     /// So many more instances, and the dollars that each saves. Those fall.
     steps: Vec<(u32, f64)>,

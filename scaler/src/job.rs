@@ -51,7 +51,7 @@ pub struct ScalerJob {
 pub struct Controls {
     /// For the functions that have none of their own.
     pub mode: Mode,
-    /// The cap on the memory of all warm instances.
+    /// The cap on the memory of all instances that are warm without a call.
     pub budget_mb: Option<u64>,
 }
 

@@ -8,7 +8,7 @@ use crate::budget::{self, Bid};
 use crate::correction::{Choice, Options, SITUATION_SIZE};
 use crate::dips::Dips;
 use crate::history::{History, KEPT_SLOTS, LEAST_SLOTS};
-use crate::pool_model::{MOST_INSTANCES, PoolModel};
+use crate::pool_model::{MOST_INSTANCES, PoolModel, late_price};
 use crate::profile::Profile;
 use crate::scorecard::Scorecard;
 use crate::steady::Steady;
@@ -291,8 +291,19 @@ impl Tracker {
     /// Asks the budget for the count that it is about to settle on.
     pub(crate) fn place_bid(&mut self, draft: &Draft, action: Option<usize>) {
         let (_, warm, verdict) = self.judgement(draft, action);
-        let costs = if verdict.acts() { &draft.choice.costs[..=warm as usize] } else { &[] };
-        self.bid = Bid::new(&self.settings, budget::floor(&self.settings, self.slots.start(draft.slot)), costs);
+        let Choice { model, costs, .. } = &draft.choice;
+        // The sliding price would have a busy function give way to a quiet one, and make far more calls late.
+        let weight = if self.settings.late_cost.is_some() {
+            1.0
+        } else {
+            late_price(&self.settings, self.slots, 1.0) / model.late_price
+        };
+        let costs = Vec::from_iter(
+            costs.iter().take(if verdict.acts() { warm as usize + 1 } else { 0 }).map(|cost| cost * weight),
+        );
+        let busy = (model.load(draft.forecast.expected_calls()) + model.carried_over).floor();
+        let free = model.instances_for(busy).max(budget::floor(&self.settings, self.slots.start(draft.slot)));
+        self.bid = Bid::new(&self.settings, free, &costs);
     }
 
     /// Settles on a count: the baseline or the DQN's correction of it, as far as the budget has `granted` that.

@@ -14,7 +14,7 @@ fn busy(others: usize) -> (Site, Running, String) {
     let others = String::from_iter((0..others).map(|index| format!("[functions.other{index}]\n")));
     let site = Site::new(SQLITE, &format!("[functions.shown]\nenv.KEY = '{HOSTILE}'\n{others}"));
     let up = site.start("up");
-    up.wait_for_log("demand is coming in");
+    up.wait_for_log("device: ");
     eventually("every status", || site.number("SELECT COUNT(*) FROM functions WHERE status IS NULL") == 0);
     up.call("shown");
     eventually("a saving and a call", || site.number("SELECT COUNT(*) FROM savings, invocations") > 0);

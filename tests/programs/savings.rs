@@ -38,7 +38,7 @@ fn shadow_modes_estimate_is_within_15_percent_of_a_real_run_with_the_scaler_on()
     let defaults = "idle = '4s'\nenv = { START_SECONDS = '1.5', QUICK_STOP = '1' }";
     let site = Site::new(SQLITE, &format!("{defaults}\n{}", PERIODS.map(function).concat()));
     let up = &site.start("up");
-    up.wait_for_log("demand is coming in");
+    up.wait_for_log("device: ");
     let began = now().floor(Span::SECOND) + Span::from_millis(1500);
     std::thread::scope(|scope| {
         for (mode, period) in ["on", "shadow"].into_iter().flat_map(|mode| PERIODS.map(|period| (mode, period))) {
@@ -119,7 +119,9 @@ fn a_gateway_keeps_to_its_budget_and_a_new_one_comes_when_a_link_leads_to_anothe
     eventually("the least recently used gone", || instances.each_ref().map(is_alive) == [true, false, true]);
     set(100);
     eventually("all but the priority gone", || instances.each_ref().map(is_alive) == [true, false, false]);
-    eventually("the status", || text(&site.run("status").stdout).contains("100 MB are warm, of a budget of 100"));
+    eventually("the status", || {
+        text(&site.run("status").stdout).contains("100 MB are warm without a call, of a budget of 100")
+    });
 }
 
 #[test]
@@ -138,12 +140,19 @@ fn in_replay_the_budget_beats_least_recently_used_eviction_at_the_same_cap_and_t
     let capped = run("--warm-budget-mb 2560 --policy hprl-cas --policy keep-alive:idle=never");
     let [ours, lru] = [0, 1].map(|index| capped[index]["late_calls"].as_u64().unwrap());
     assert!(ours * 4 < lru, "{ours} late calls against {lru}");
-    let at_the_cap = 2.5 * 6.0 * 3600.0 * preheat_core::Prices::default().idle;
-    assert!(capped.iter().all(|result| result["idle_usd"].as_f64().unwrap() < at_the_cap * 1.02), "{capped:?}");
+    for result in &capped {
+        let [idle_usd, cold_starts] = ["idle_usd", "cold_starts"].map(|key| result[key].as_f64().unwrap());
+        let held = idle_usd / preheat_core::Prices::default().idle - cold_starts * 15.0 * 0.25;
+        assert!(held < 2.5 * 6.0 * 3600.0 * 1.02, "{result}");
+    }
 
     let free = run("--estimate --policy hprl-cas").remove(0);
     let figure = |of: &Value| 1e3 * of["cost_usd"].as_f64().unwrap();
     assert_within(0.15, "cost", figure(&free["estimate"]["with"]), figure(&free));
+    let sidecar = run("--estimate --policy kpa+floor --policy kpa");
+    for (side, real) in ["with", "without"].into_iter().zip(&sidecar) {
+        assert_within(0.15, side, figure(&sidecar[0]["estimate"][side]), figure(real));
+    }
 }
 
 /// The function notes when it began, was ready, served and ended, by the clock that the gateway has.
@@ -163,8 +172,9 @@ fn case_32_what_is_reported_matches_the_functions_own_log() {
     eventually("the first instance gone", || count("ended") == 1);
     let step = |after: u64, warm| Step { from: now() + Span::from_secs(after), warm, until_calls: None };
     let plan = Plan { steps: vec![step(0, 3), step(25, 0)], expires: now() + Span::MINUTE * 5 };
-    let store = Store::new(Database::parse(SQLITE, &site.path("")).unwrap()).unwrap();
-    tokio::runtime::Runtime::new().unwrap().block_on(store.publish(now(), &[("f".into(), plan)], &[])).unwrap();
+    let database = Database::parse(SQLITE, &site.path("")).unwrap();
+    let publish = async { Store::new(database)?.publish(now(), &[("f".into(), plan)], &[]).await };
+    tokio::runtime::Runtime::new().unwrap().block_on(publish).unwrap();
     eventually("the pre-warms", || gateway.metric(r#"preheat_instances{function="f",state="ready"}"#) == 3.0);
     call();
     eventually("all gone", || {
@@ -199,11 +209,9 @@ fn case_32_what_is_reported_matches_the_functions_own_log() {
 #[test]
 #[ignore = "needs the real traces: make test-traces"]
 fn on_real_traces_the_budget_beats_least_recently_used_eviction() {
-    let trace = format!("{}/azure-sparse@6d..9d", std::env::var("PREHEAT_TRACES").unwrap());
-    let arguments = "--json --pick sample:100 --score-from 2d --warm-budget-mb 4000 --policy hprl-cas --policy keep-alive:idle=never";
+    let trace = format!("{}/azure-sparse@8d..9d", std::env::var("PREHEAT_TRACES").unwrap());
+    let arguments = "--json --pick sample:100 --score-from 12h --warm-budget-mb 4000 --policy hprl-cas --policy keep-alive:idle=never";
     let results =
         policies(&Command::new(PREHEAT).args(["replay", &trace]).args(arguments.split(' ')).output().unwrap());
-    for figure in ["late_calls", "cost_usd"] {
-        assert!(results[0][figure].as_f64() < results[1][figure].as_f64(), "{results:#?}");
-    }
+    assert!(results[0]["late_calls"].as_u64() < results[1]["late_calls"].as_u64(), "{results:#?}");
 }

@@ -28,7 +28,7 @@ pub struct ReplayModel {
     /// The most instances of one function [default: no limit]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub max: Option<u32>,
-    /// The cap on the memory of all warm instances. Without plans, the least recently used idle ones go first
+    /// The cap on the memory of all instances that are warm without a call. Without plans, the least recently used idle ones go first
     #[arg(long, value_name = "MB", value_parser = clap::value_parser!(u64).range(1..))]
     pub warm_budget_mb: Option<u64>,
     /// Add the estimate of shadow mode to a planned policy's JSON, to set against what the replay finds

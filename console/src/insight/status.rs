@@ -73,7 +73,9 @@ impl Insight {
         let (mut functions, mut warm_mb) = (Vec::new(), 0);
         for StoredFunction { name, settings, status } in self.store.functions().await? {
             let Some(pool) = status else { continue };
-            warm_mb += u64::from(pool.ready + pool.starting) * u64::from(settings.memory_mb);
+            warm_mb += u64::from(
+                (pool.ready + pool.starting).saturating_sub(settings.instances_for(pool.running + pool.waiting)),
+            ) * u64::from(settings.memory_mb);
             let mut row = self.row(name.clone(), &settings, &pool, decisions.get(&name));
             row.savings = savings.get(&name).copied().unwrap_or_default();
             row.notes.extend(notices.remove(&*name));
@@ -212,7 +214,9 @@ impl fmt::Display for Status {
                 )
             }));
         }
-        lines.extend(budget_mb.map(|budget_mb| format!("{warm_mb} MB are warm, of a budget of {budget_mb}.")));
+        lines.extend(
+            budget_mb.map(|budget_mb| format!("{warm_mb} MB are warm without a call, of a budget of {budget_mb}.")),
+        );
         lines
             .extend(self.functions.iter().flat_map(|row| row.notes.iter().map(|note| format!("{}: {note}", row.name))));
         lines.extend(notes.iter().cloned());

@@ -5,9 +5,10 @@ use crate::policy::Hold;
 use crate::{Decision, Reason, Spare, Surplus, Time};
 
 impl<C> Pool<C> {
-    /// The memory of its instances that are starting or ready.
+    /// The memory of its instances that are starting or ready, and that no call is on or waits for.
     pub fn warm_mb(&self) -> u64 {
-        u64::from(self.warm()) * u64::from(self.settings.memory_mb)
+        let needed = self.instances.busy_ready() + self.settings.instances_for(self.waiting());
+        u64::from(self.warm().saturating_sub(needed)) * u64::from(self.settings.memory_mb)
     }
 
     /// Its longest unused instance, unless the user's own floors need that.

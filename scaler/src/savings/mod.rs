@@ -25,7 +25,15 @@ pub struct Estimator {
     slots: Slots,
     prices: Prices,
     pairs: BTreeMap<Arc<str>, Pair>,
-    open: SlotDemand,
+    open: Open,
+}
+
+/// The latest slot, so far.
+#[derive(Default)]
+struct Open {
+    start: Time,
+    covered: Span,
+    records: HashMap<Arc<str>, Demand>,
 }
 
 struct Pair {
@@ -42,7 +50,7 @@ struct Pair {
 impl Estimator {
     /// It begins with a function's first advice, so history that is only read back counts for nothing.
     pub fn new(slots: Slots, prices: Prices) -> Self {
-        Self { slots, prices, pairs: BTreeMap::new(), open: SlotDemand::default() }
+        Self { slots, prices, pairs: BTreeMap::new(), open: Open::default() }
     }
 
     /// Begins anew, as the slots since its last may have been counted by another scaler.
@@ -82,18 +90,18 @@ impl Estimator {
         if demand.start < self.open.start {
             return Vec::new();
         }
-        let (closed, slots, prices) = (std::mem::replace(&mut self.open, demand.clone()), self.slots, self.prices);
-        if closed.start == demand.start {
-            return Vec::new();
-        }
+        let next = || Open { start: demand.start, ..Open::default() };
+        let closed = (demand.start > self.open.start).then(|| std::mem::replace(&mut self.open, next()));
+        self.open.covered = demand.covered;
+        self.open.records.extend(demand.functions.iter().cloned());
+        let (Some(closed), slots, prices) = (closed, self.slots, self.prices) else { return Vec::new() };
         self.pairs.retain(|name, pair| {
             let is_planned = planner.tracker(name).is_some_and(|tracker| tracker.is_planned_for());
             is_planned && closed.start - delay(&pair.settings) - pair.now <= slots.length * LONGEST_GAP_SLOTS
         });
-        let records = HashMap::<_, _>::from_iter(closed.functions);
         let is_watched = closed.covered * 2 >= slots.length;
         let play = |(name, pair): (&Arc<str>, &mut Pair)| {
-            let demand = records.get(name).copied().unwrap_or_default();
+            let demand = closed.records.get(name).copied().unwrap_or_default();
             let saving = pair.play(closed.start, &demand, slots, prices);
             let in_mode = |mode: Mode| Some(saving).filter(|_| pair.settings.mode.unwrap_or_default() == mode);
             let is_news = is_watched && saving.without.cost_usd + saving.with.cost_usd > 0.0;
