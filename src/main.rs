@@ -52,7 +52,7 @@ enum Command {
     Dashboard(Reporting),
     /// List, pin or roll back the checkpoints of the networks
     Models(ModelsArgs),
-    /// Make an image a function of a running gateway, or update one
+    /// Make an image a function of a running gateway, or replace one with all its settings
     Deploy(DeployArgs),
     /// Call a function, and print its reply
     Invoke(InvokeArgs),

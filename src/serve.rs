@@ -126,6 +126,7 @@ impl<'a> Running<'a> {
             }
             started => started?,
         };
+        tracing::info!("`kill -HUP {}` has the config read again", std::process::id());
         let (controls, receiver) = watch::channel(config.controls);
         Ok((Self { config, controls, dashboard }, receiver))
     }

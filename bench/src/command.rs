@@ -109,6 +109,7 @@ impl ReplayArgs {
             policies: results,
         };
         let text = if self.json { serde_json::to_string_pretty(&summary)? } else { summary.to_text() };
+        self.export.iter().for_each(|folder| eprintln!("Wrote {}", folder.display()));
         let printed = writeln!(std::io::stdout(), "{text}");
         if let (Some(path), [ours, baseline]) = (&self.report, compared.as_slice()) {
             let report = Report { trace: &trace, model: &model, summary: &summary, outcomes: [ours, baseline] };
@@ -139,6 +140,12 @@ impl ReplayArgs {
         let no_duration = trace.functions.iter().filter(|function| function.durations.is_empty()).count();
         let no_memory = trace.functions.iter().filter(|function| function.memory_mb.is_none()).count();
         let unwatched: usize = trace.gaps.iter().map(ExactSizeIterator::len).sum();
+        if self.model.concurrency.is_none() && trace.functions.iter().any(|function| function.concurrency.is_none()) {
+            eprintln!("An instance serves one call at a time; --concurrency changes that");
+        }
+        if let Some(budget_mb) = self.model.warm_budget_mb {
+            eprintln!("{budget_mb} MB may be warm without a call. A tight cap makes for many starts, which cost too");
+        }
         if no_duration > 0 {
             eprintln!("{no_duration} of {all} functions have no duration in the trace: taking {}", self.model.duration);
         }

@@ -1,8 +1,9 @@
 //! `preheat doctor`: tries each thing that an installation leans on, and changes none.
 
-use anyhow::{Context, Result, ensure};
-use preheat_backends::docker_version;
+use anyhow::{Context, Result, anyhow, ensure};
+use preheat_backends::{Runtime, docker_version};
 use preheat_cluster::Cluster;
+use preheat_console::Declared;
 use preheat_scaler::Device;
 use preheat_storage::{Database, Error, Store};
 use serde::Serialize;
@@ -50,9 +51,9 @@ pub(crate) async fn run(Reporting { file, output }: Reporting) -> Result<()> {
 
     let ml = Ml::find();
     let gpu = ml.as_ref().ok().context("it is used through libtorch").and_then(Ml::gpu);
-    let plans = functions.iter().any(|function| function.settings.policy.needs_scaler());
-    let needs_ml = plans || config.as_ref().is_some_and(Config::is_sidecar);
-    findings.push(finding("libtorch", needs_ml, ml.map(|ml| format!("{ml} starts"))));
+    // A gateway serves without it.
+    let is_sidecar = config.as_ref().is_some_and(Config::is_sidecar);
+    findings.push(finding("libtorch", is_sidecar, ml.map(|ml| format!("{ml} starts"))));
     findings.push(finding("GPU", job.as_ref().is_some_and(|job| job.device == Device::Cuda), gpu));
 
     if let Some(config) = &config {
@@ -60,14 +61,22 @@ pub(crate) async fn run(Reporting { file, output }: Reporting) -> Result<()> {
     }
     let host = Config::read_whole(path).ok().and_then(|(_, configured)| configured.docker.host);
     let needs_docker = functions.iter().any(|function| function.runtime.needs_docker());
-    findings.push(finding("Docker", needs_docker, docker_version(host).await));
+    if !is_sidecar {
+        findings.push(finding("Docker", needs_docker, docker_version(host).await));
+    }
+    findings.extend(functions.iter().filter_map(missing_program).map(|error| finding("function", true, Err(error))));
 
     // Only a cluster that the config asks for is contacted.
     let is_used = config.as_ref().is_some_and(|config| config.cluster.is_some() || config.has_placer)
         || job.as_ref().is_some_and(|job| job.floors.knative.is_some());
     let cluster = async {
         let job = job.as_ref().filter(|_| is_used).context("the config names none")?;
-        Ok(format!("Kubernetes {}", Cluster::new(&job.access).await?.version().await?))
+        let (version, namespaces) =
+            (Cluster::new(&job.access).await?.version().await?, job.access.namespaces.join(", "));
+        Ok(format!(
+            "Kubernetes {version}, of which {} is looked at",
+            if namespaces.is_empty() { "our own namespace" } else { &namespaces }
+        ))
     };
     findings.push(finding("cluster", is_used, cluster.await));
     if let Some(source) = job.and_then(|job| job.prometheus) {
@@ -79,6 +88,15 @@ pub(crate) async fn run(Reporting { file, output }: Reporting) -> Result<()> {
     output.print(Vec::from_iter(lines).join("\n"), json!({ "ok": failed.is_empty(), "findings": findings }))?;
     ensure!(failed.is_empty(), "this config needs what has failed: {}", failed.join(", "));
     Ok(())
+}
+
+fn missing_program(function: &Declared) -> Option<anyhow::Error> {
+    let Runtime::Process(program) = &function.runtime else { return None };
+    let name = program.command.first()?;
+    let path = program.env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH")).unwrap_or_default();
+    let folders = if name.contains('/') { vec![".".into()] } else { Vec::from_iter(std::env::split_paths(&path)) };
+    let exists = folders.iter().any(|folder| program.directory.join(folder).join(name).is_file());
+    (!exists).then(|| anyhow!("{} runs {name:?}, which cannot be found", function.name))
 }
 
 async fn database(database: &Database) -> Result<String> {

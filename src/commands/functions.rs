@@ -26,7 +26,7 @@ pub(crate) struct Target {
     #[arg(value_parser = |name: &str| preheat_core::check_name(name).map(|()| name.to_owned()))]
     name: String,
     /// The gateway [default: the config's `listen`]
-    #[arg(long, value_name = "URL", env = "PREHEAT_GATEWAY_URL")]
+    #[arg(long, value_name = "URL", env = "PREHEAT_GATEWAY_URL", value_parser = web_address)]
     gateway: Option<Url>,
     /// Holds the admin's password [default: that in the config's `state_folder`]
     #[arg(long, value_name = "FILE", env = "PREHEAT_PASSWORD_FILE")]
@@ -84,6 +84,11 @@ pub(crate) struct LogsArgs {
     /// Begin with only so many of the last lines
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     tail: Option<u32>,
+}
+
+fn web_address(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("expected an address such as http://127.0.0.1:8080")
 }
 
 fn pair<const BETWEEN: char>(text: &str) -> Result<(String, String), String> {
@@ -159,7 +164,8 @@ pub(crate) fn deploy(DeployArgs { target, image, port, env, set, secret }: Deplo
     let is_new = updated.status() == 404;
     accepted(if is_new { send("POST")? } else { updated })?;
     let url = target.url(&format!("/function/{}/", target.name))?.to_string();
-    let text = format!("{} {}: {url}", if is_new { "Deployed" } else { "Updated" }, target.name);
+    let verb = if is_new { "Deployed" } else { "Replaced, with all its settings," };
+    let text = format!("{verb} {}: {url}\n`preheat status` tells if it fails to start.", target.name);
     target.reporting.output.print(text, json!({ "function": target.name, "created": is_new, "url": url }))
 }
 

@@ -36,7 +36,7 @@ pub(crate) fn init(InitArgs { image, prometheus, reporting }: InitArgs) -> Resul
         text.lines().map(|old| format!("{}\n", if old.starts_with(key) { &line } else { old })).collect::<String>()
     };
     let quoted = |text: String| toml::Value::from(text).to_string();
-    let next = if prometheus.is_some() { "scaler" } else { "up" };
+    let next = if prometheus.is_some() { "name your namespaces in it, and run preheat scaler" } else { "preheat up" };
     let files = match (image, prometheus) {
         (_, Some(url)) => {
             vec![(path.clone(), with_value(SIDECAR_CONFIG, "url =", format!("url = {}", quoted(url.into()))))]
@@ -59,7 +59,7 @@ pub(crate) fn init(InitArgs { image, prometheus, reporting }: InitArgs) -> Resul
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
     let written = Vec::from_iter(files.iter().map(|(path, _)| path.display().to_string()));
-    let text = format!("Wrote {}. Next: preheat {next} --config {}", written.join(" and "), path.display());
+    let text = format!("Wrote {}. Next: {next} --config {}", written.join(" and "), path.display());
     reporting.output.print(text, json!({ "written": written }))
 }
 
@@ -69,7 +69,11 @@ pub(crate) fn check(Reporting { file, output }: Reporting) -> Result<()> {
             let holds =
                 if config.is_sidecar() { "a sidecar".into() } else { format!("{} function(s)", functions.len()) };
             let names = Vec::from_iter(functions.iter().map(|function| &function.name));
-            let text = format!("{} is right: {holds}, in mode {}.", file.config.display(), config.controls.mode);
+            let text = format!(
+                "{} is right: {holds}, in mode {}. What is running takes it at a reload.",
+                file.config.display(),
+                config.controls.mode
+            );
             output.print(text, json!({ "ok": true, "functions": names }))
         }
         Err(error) if output.json => {

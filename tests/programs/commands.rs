@@ -89,11 +89,13 @@ fn doctor_fails_only_for_what_the_config_needs() {
 
     let output = Command::new(site.lone_program()).arg("doctor").current_dir(site.path("")).output().unwrap();
     assert!(
-        !output.status.success() && text(&output.stdout).contains("failed  libtorch    forecasting needs preheat-ml")
+        output.status.success() && text(&output.stdout).contains("absent  libtorch    forecasting needs preheat-ml")
     );
-    site.configure("[functions.f]\nimage = 'app:1'\n[docker]\nhost = 'unix:///no/such.sock'");
+    site.configure(
+        "[functions.f]\nimage = 'app:1'\n[functions.g]\ncommand = ['pyhton3']\n[docker]\nhost = 'unix:///no/such.sock'",
+    );
     std::fs::write(site.path("preheat.db"), "this is no database, though it is long enough to have a header").unwrap();
-    fails_with(&site, "doctor", "has failed: database, Docker");
+    fails_with(&site, "doctor", "has failed: database, Docker, function");
 }
 
 #[test]

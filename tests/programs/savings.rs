@@ -90,7 +90,7 @@ fn a_reload_switches_the_mode_of_all_or_of_one_and_the_scaler_runs_on() {
     };
     let planned = || ["f", "g"].map(|name| metric(&up, "plan_in_force", name));
     until("plans in shadow", &|_| text(&site.run("explain f").stdout).contains("would have been 1 warm"));
-    until("their estimate", &|status| status.contains("in shadow, pre-warming would have made $"));
+    until("their estimate", &|status| status.contains("in shadow, pre-warming would have saved about"));
     assert_eq!((planned(), site.number("SELECT COUNT(*) FROM plans")), ([0.0; 2], 0));
     let scaler = up.child_named("preheat-ml");
 
@@ -145,6 +145,9 @@ fn in_replay_the_budget_beats_least_recently_used_eviction_at_the_same_cap_and_t
         let held = idle_usd / preheat_core::Prices::default().idle - cold_starts * 15.0 * 0.25;
         assert!(held < 2.5 * 6.0 * 3600.0 * 1.02, "{result}");
     }
+
+    let standing = run("--rival-min 1 --policy hprl-cas --policy kpa");
+    assert!(standing[1]["cold_starts"] == 0 && standing[0]["cost_usd"].as_f64() < standing[1]["cost_usd"].as_f64());
 
     let free = run("--estimate --policy hprl-cas").remove(0);
     let figure = |of: &Value| 1e3 * of["cost_usd"].as_f64().unwrap();

@@ -39,6 +39,8 @@ pub(super) struct Export {
 impl Export {
     pub(super) fn create(folder: &Path) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
+        // An earlier run's would pass for this one's.
+        let _ = fs::remove_file(folder.join("q_tables.csv"));
         let create = |name: &str, header: &str| -> io::Result<BufWriter<File>> {
             let mut file = BufWriter::with_capacity(1 << 16, File::create(folder.join(name))?);
             writeln!(file, "{header}").map(|()| file)

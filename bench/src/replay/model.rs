@@ -1,5 +1,7 @@
 //! The assumptions of a replay, all of which are options.
 
+use std::num::NonZeroU64;
+
 use clap::Args;
 use preheat_core::{PolicySpec, Prices, Settings, Slots, Span, Time};
 
@@ -25,11 +27,14 @@ pub struct ReplayModel {
     /// Instances that each function always has
     #[arg(long, default_value_t = 0, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(Settings::MOST_INSTANCES)))]
     pub min: u32,
+    /// The same for the rivals alone: the min-scale that the scaler would let you remove
+    #[arg(long, default_value_t = 0, value_name = "N", conflicts_with_all = ["min", "max"], value_parser = clap::value_parser!(u32).range(..=i64::from(Settings::MOST_INSTANCES)))]
+    pub rival_min: u32,
     /// The most instances of one function [default: no limit]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub max: Option<u32>,
     /// The cap on the memory of all instances that are warm without a call. Without plans, the least recently used idle ones go first
-    #[arg(long, value_name = "MB", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "MB", value_parser = |text: &str| text.parse::<NonZeroU64>().map(u64::from))]
     pub warm_budget_mb: Option<u64>,
     /// Add the estimate of shadow mode to a planned policy's JSON, to set against what the replay finds
     #[arg(long, requires = "json")]
@@ -80,6 +85,7 @@ impl Default for ReplayModel {
             start_time: None,
             concurrency: None,
             min,
+            rival_min: 0,
             max: None,
             warm_budget_mb: None,
             estimate: false,
@@ -141,7 +147,7 @@ impl ReplayModel {
         Settings {
             policy,
             concurrency: self.concurrency.or(function.concurrency).unwrap_or(1),
-            min: self.min,
+            min: if policy.needs_scaler() { self.min } else { self.min.max(self.rival_min) },
             max: self.max.unwrap_or(u32::MAX),
             idle: self.sped_up(self.idle),
             queue: self.queue.unwrap_or(u32::MAX),

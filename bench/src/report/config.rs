@@ -16,6 +16,9 @@ const LEAST_CALLS: u64 = 30;
 impl Report<'_> {
     pub(super) fn config(&self) -> Markup {
         let policy_at = |place: usize| self.summary.policies[place].spec.filter(|policy| policy.runs_live());
+        if matches!(self.summary.policies[0].spec, Some(PolicySpec::KpaFloor(..))) {
+            return html! { h2 { "A config to paste" } p { "This is the sidecar. " code { "preheat init --prometheus URL" } " writes its config." } };
+        }
         let Some(policy) = policy_at(0) else {
             return html! { h2 { "A config to paste" } p { "None: " code { (self.names()[0]) } " runs only in replays." } };
         };

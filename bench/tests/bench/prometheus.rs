@@ -61,6 +61,9 @@ fn a_real_prometheus_gives_back_the_calls_that_it_was_given() {
         samples("up", |_| 1),
         samples(r#"calls_total{function="steady"}"#, |minute| 7 * minute),
         samples(r#"calls_total{function="timer"}"#, |minute| minute / 200),
+        samples(r#"target_info{job="j",instance="i",kn_service_name="cart",k8s_namespace_name="shop"}"#, |_| 1),
+        samples(r#"kn_serving_invocation_duration_seconds_count{job="j",instance="i"}"#, |minute| 2 * minute),
+        samples(r#"kn_serving_invocation_duration_seconds_sum{job="j",instance="i"}"#, |minute| 6 * minute),
     ];
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("history"), history.concat() + "# EOF\n").unwrap();
@@ -88,6 +91,9 @@ fn a_real_prometheus_gives_back_the_calls_that_it_was_given() {
     for query in ["sum by (function) (rate(calls_total[2m]))", "increase(calls_total[5m])"] {
         assert_eq!(ask(query).unwrap().functions[0].calls[50].1, 7, "{query}");
     }
+    let cart = ask("knative").unwrap().functions.remove(0);
+    assert_eq!((&*cart.name, cart.calls[50].1, cart.concurrency), ("cart", 2, Some(0)));
+    assert_eq!(cart.durations[0].1.average, preheat_core::Span::from_secs(3));
     let message = format!("{:#}", ask("rate(").unwrap_err());
     assert!(message.contains("parse error") && !message.contains("secret"), "{message}");
 }

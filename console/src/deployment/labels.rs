@@ -93,7 +93,9 @@ pub(crate) fn set(
         _ => {
             // `floor` and `standing` are not among these, as they are left out while unset.
             let mut all = serde_json::json!(settings);
-            *all.get_mut(name).ok_or("it is no setting that an annotation may give")? = number_or_text();
+            *all.get_mut(name)
+                .ok_or("it is no setting that an annotation may give, such as concurrency, min, max, idle or mode")? =
+                number_or_text();
             *settings = from(all)?;
         }
     }

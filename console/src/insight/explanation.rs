@@ -26,7 +26,11 @@ impl Insight {
     /// The decision for the last slot that had begun by then.
     pub async fn explain(&self, name: &str, at: Time) -> Result<Explanation> {
         let Some(stored) = self.store.decision_at(name, at).await? else {
-            let exists = self.store.functions().await?.iter().any(|function| *function.name == *name);
+            let functions = self.store.functions().await?;
+            let exists = functions.iter().any(|function| *function.name == *name);
+            if let Some(whole) = functions.iter().find(|one| !exists && one.name.starts_with(&format!("{name}."))) {
+                return Err(Error::Missing(format!("there is no function {name:?}, but there is {}", whole.name)));
+            }
             let cause = format!(
                 "there is no decision for {name} by {}; `preheat status` says how it stands",
                 at.floor(Span::SECOND)

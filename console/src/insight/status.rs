@@ -97,7 +97,7 @@ impl Insight {
         }
         if self.is_sidecar && functions.is_empty() {
             notes.push(
-                "No service has opted in: label one com.preheat.enabled=true, or set `floors.namespaces`.".into(),
+                "No service has opted in: label one com.preheat.enabled=true, or set `floors.namespaces`. Only `kubernetes.namespaces` are looked in.".into(),
             );
         }
         let mut total = Savings::default();
@@ -125,7 +125,8 @@ impl Insight {
             _ if !is_planned_for => "not used",
             _ if mode == Mode::Off => "off",
             None if pool.measured.start_time.is_none() && pool.starting == 0 => "no call yet",
-            None => "no decision yet",
+            None if self.is_sidecar => "no decision yet",
+            None => "no decision yet: is the scaler running?",
             Some(decision) if pool.planned || decision.shadow || !decision.verdict.acts() => decision.verdict.name(),
             Some(_) if self.is_sidecar => "plan expired",
             Some(_) => "plan expired: is the scaler running?",
@@ -163,6 +164,21 @@ impl Insight {
     }
 }
 
+fn describe_saving(does: &str, Saving { since, calls, without, with }: Saving) -> String {
+    if calls == 0 {
+        return format!("There has been no call since {since}, so it is too early to tell the saving.");
+    }
+    let (avoided, saved) =
+        (without.cold_starts.cast_signed() - with.cold_starts.cast_signed(), without.cost_usd - with.cost_usd);
+    let (amount, before) = (dollars(saved.abs()), dollars(without.cost_usd));
+    let money =
+        if saved < 0.0 { format!("for ${amount} on top of ${before}") } else { format!("and ${amount} of ${before}") };
+    format!(
+        "Over {calls} call(s) since {since}, {does} about {avoided} of {} cold start(s), {money}.",
+        without.cold_starts
+    )
+}
+
 fn describe_q_table(table: &QTable) -> impl Iterator<Item = String> {
     table.rows.iter().map(|row| {
         let mut text =
@@ -179,7 +195,7 @@ impl fmt::Display for Status {
         let mut pools =
             table(["Function", "Policy", "Ready", "Starting", "Running", "Waiting", "Target", "Because", "Scaler"]);
         let mut scores =
-            table(["Function", "Score of plans $", "of keep-alive $", "Cost $", "Cold starts", "Late calls"]);
+            table(["Function", "Score: plans $", "Score: keep-alive $", "Cost $", "Cold starts", "Late calls"]);
         for row in &self.functions {
             let counts = [row.ready, row.starting, row.running, row.waiting, row.target].map(|count| count.to_string());
             let (name, is_shadow) = (row.name.to_string(), row.mode == Mode::Shadow);
@@ -203,17 +219,8 @@ impl fmt::Display for Status {
         }
         let Overview { savings, budget_mb, warm_mb, notes, .. } = &self.overview;
         let mut lines = Vec::new();
-        for (saving, does) in
-            [(savings.on, "pre-warming has made"), (savings.shadow, "in shadow, pre-warming would have made")]
-        {
-            lines.extend(saving.map(|Saving { since, calls, without, with }| {
-                let ([before, after], change) = ([without, with].map(|one| dollars(one.cost_usd)), with.cost_usd / without.cost_usd - 1.0);
-                format!(
-                    "Over {calls} call(s) since {since}, {does} ${before} into ${after} ({:+.0}%), and {} cold start(s) into {}.",
-                    100.0 * change, without.cold_starts, with.cold_starts
-                )
-            }));
-        }
+        lines.extend(savings.on.map(|saving| describe_saving("pre-warming has saved", saving)));
+        lines.extend(savings.shadow.map(|saving| describe_saving("in shadow, pre-warming would have saved", saving)));
         lines.extend(
             budget_mb.map(|budget_mb| format!("{warm_mb} MB are warm without a call, of a budget of {budget_mb}.")),
         );
@@ -225,7 +232,7 @@ impl fmt::Display for Status {
         if !scores.is_empty() {
             write!(
                 f,
-                "\n\nRecent scores in idle time and lateness, and the estimated totals without -> with plans:\n\n{scores}"
+                "\n\nA score is recent idle time plus lateness, and lower is better. The rest are estimated totals, without -> with plans.\n\n{scores}"
             )?;
         }
         if lines.is_empty() { Ok(()) } else { write!(f, "\n\n{}", lines.join("\n")) }

@@ -48,8 +48,16 @@ impl PrometheusOptions {
         let found = self.range(self.queries.calls.clone(), now - Span::MINUTE * 60, now, Span::MINUTE).await?;
         let services = BTreeSet::from_iter(found.iter().filter_map(|series| series.metric.get("service")));
         ensure!(found.is_empty() || !services.is_empty(), "no series of `prometheus.calls` has a `service` label");
-        let hint = if services.is_empty() { "; if there were any, check `queries` and what is scraped" } else { "" };
-        Ok(format!("it has the calls of {} service(s) for the last hour{hint}", services.len()))
+        let namespaces = BTreeSet::from_iter(found.iter().filter_map(|series| series.metric.get("namespace").cloned()));
+        Ok(match (services.len(), Vec::from_iter(namespaces).join(", ")) {
+            (0, _) => {
+                "it has no calls for the last hour; if there were any, check `queries` and what is scraped".into()
+            }
+            (count, namespaces) if namespaces.is_empty() => format!("it has the calls of {count} service(s)"),
+            (count, namespaces) => {
+                format!("it has the calls of {count} service(s), in the namespace(s) {namespaces:.300}")
+            }
+        })
     }
 
     async fn range(&self, query: String, from: Time, until: Time, step: Span) -> Result<Vec<Series>> {

@@ -47,7 +47,7 @@ fn install(namespace: &Namespace, version: &str) {
 
 /// A Service whose second revision has all the traffic.
 fn service(namespace: &Namespace, name: &str, labels: Value, annotations: Value) {
-    let spec = json!({ "containerConcurrency": 1, "containers": [{ "image": "none" }] });
+    let spec = json!({ "containerConcurrency": 1, "containers": [{ "image": "none", "resources": { "requests": { "memory": "512Mi" } } }] });
     let mut objects = vec![json!({
         "apiVersion": "serving.knative.dev/v1", "kind": "Service",
         "metadata": { "name": name, "labels": labels }, "spec": { "template": { "spec": spec } },
@@ -186,6 +186,7 @@ fn case_21_a_floor_is_held_while_demand_is_unknown_and_an_older_knative_gets_it_
         [json!({}), json!({})]
     );
 
+    assert_eq!(site.number("SELECT settings ->> 'memory_mb' FROM functions"), 512);
     let says = |cause: &str| {
         eventually(cause, || text(&site.run("status").stdout).contains(&format!("floors are held: {cause}")))
     };

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use preheat_core::{Span, Time};
-use preheat_scaler::{Answer, Series, http};
+use preheat_scaler::{Answer, Preset, Queries, Series, http};
 use serde_json::Value;
 use url::Url;
 
@@ -24,7 +24,7 @@ const TOKEN_VARIABLE: &str = "PROMETHEUS_TOKEN";
 /// What to ask Prometheus, and what its numbers mean.
 #[derive(Args, Clone, Debug, Default)]
 pub struct PrometheusOptions {
-    /// For a Prometheus URL: a counter of calls, or its rate() or increase()
+    /// For a Prometheus URL: knative, openfaas or ingress-nginx; or a counter of calls, or its rate() or increase()
     #[arg(long, value_name = "PROMQL")]
     pub query: Option<String>,
     /// How far back to ask [default: 7d]
@@ -63,16 +63,52 @@ pub(super) fn query(url: &str, options: &PrometheusOptions, label: Option<&str>)
                 for scraped in ask_since(&url, "count(up == 1)", since)? {
                     series::watch(&scraped, MINUTE, &mut collector);
                 }
+                if let Ok(preset) = serde_json::from_value::<Preset>(query.trim().to_ascii_lowercase().into()) {
+                    return read_preset(&url, preset, since, collector);
+                }
                 (query, ask_since(&url, query, since)?)
             }
             (None, Some(query)) => (query, ask(&url)?),
-            (None, None) => bail!("--query must say what counts calls, such as --query preheat_calls_total"),
+            (None, None) => bail!(
+                "--query must say what counts calls: knative, openfaas, ingress-nginx, or a counter such as preheat_calls_total"
+            ),
         };
         ensure!(!found.is_empty(), "{query:?} has no series in that time");
         series::collect(&found, options.values.or(Values::of_query(query)), label, &mut collector)?;
-        collector.finish()
+        let trace = collector.finish()?;
+        if found.len() > 1 && trace.functions.len() == 1 && label.is_none() {
+            eprintln!(
+                "{} series are taken for one function: if they are not, give --function-column, or --query knative",
+                found.len()
+            );
+        }
+        Ok(trace)
     };
     read().with_context(|| format!("cannot use Prometheus at {}", http::shown(&url)))
+}
+
+/// With a sidecar's queries, and as it has no limit on concurrency.
+fn read_preset(url: &Url, preset: Preset, since: Span, mut collector: Collector) -> Result<Trace> {
+    let Queries { calls, busy, .. } = preset.into();
+    // A pod may come and go within a minute.
+    let ask = |query: &str| ask_since(url, &format!("last_over_time(({query})[1m:15s])"), since);
+    let (calls, busy) = (ask(&calls)?, busy.as_deref().map(ask).transpose()?.unwrap_or_default());
+    ensure!(!calls.is_empty(), "it has none of that platform's counters of calls in that time");
+    series::collect(&calls, Some(Values::Counter), Some("service"), &mut collector)?;
+
+    let mut totals = BTreeMap::<_, [f64; 2]>::new();
+    for (place, found) in [&calls, &busy].into_iter().enumerate() {
+        for one in found {
+            let service = ["namespace", "service"].map(|label| one.metric.get(label).map_or("", String::as_str));
+            totals.entry(service).or_default()[place] += one.samples().last().map_or(0.0, |sample| sample.1);
+        }
+    }
+    for ([namespace, service], [calls, seconds]) in totals.into_iter().filter(|(_, totals)| totals[0] > 0.0) {
+        let known = &mut collector.function(namespace, service).known;
+        known.set_usual_duration((seconds > 0.0).then(|| Span::from_secs_f64(seconds / calls)));
+        known.concurrency = Some(0);
+    }
+    collector.finish()
 }
 
 fn ask_since(server: &Url, query: &str, since: Span) -> Result<Vec<Series>> {

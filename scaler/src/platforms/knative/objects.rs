@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use parking_lot::Mutex;
-use preheat_cluster::{Key, Kind, Mirror, Object, PREFIX, Subject};
+use preheat_cluster::{Key, Kind, Mirror, Object, PREFIX, Subject, quantity};
 use preheat_core::{Span, Time};
 
 use super::mark::Annotations;
@@ -41,6 +41,8 @@ pub(super) struct Scaled {
     pub(super) version: u64,
     pub(super) annotations: Annotations,
     pub(super) concurrency: u32,
+    /// What a Revision's containers request.
+    pub(super) memory_mb: Option<u32>,
     /// Only a PodAutoscaler has these.
     pub(super) desired: u32,
     pub(super) ready: u32,
@@ -105,7 +107,11 @@ impl Routed {
 
 impl Scaled {
     pub(super) fn read(object: &Object) -> Option<Self> {
+        let requests =
+            object.list("/spec/containers").iter().filter_map(|one| one["resources"]["requests"]["memory"].as_str());
+        let megabytes = requests.filter_map(|text| quantity(text, 1.0 / 1_048_576.0)?.try_into().ok());
         Some(Self {
+            memory_mb: megabytes.reduce(u32::saturating_add).filter(|megabytes| *megabytes > 0),
             version: object.version,
             annotations: starting_with("autoscaling.knative.dev/", object),
             concurrency: object.count("/spec/containerConcurrency"),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use preheat_cluster::{Cluster, Events, Key, Severity};
-use preheat_core::{Floor, Span, Time};
+use preheat_core::{Floor, Mode, Span, Time};
 use serde_json::{Value, json};
 
 use super::installation::{Installation, Scaling};
@@ -116,6 +116,8 @@ impl<'a> Steering<'a> {
         starts.push(service.start_time);
         starts.sort_unstable();
         service.start_time = starts[(starts.len() - 1) / 2];
+        let requested = self.objects.revisions.items().get(&main).and_then(|revision| revision.memory_mb);
+        service.settings.memory_mb = requested.unwrap_or(service.settings.memory_mb);
         service.adjust(our_settings(&routed.annotations));
         service.settings.max = service.settings.max.min(scaling.highest_floor());
         service.settings.standing = Some(scaling.min());
@@ -141,6 +143,8 @@ impl<'a> Steering<'a> {
             if std::mem::replace(advised, advice.clone()) != advice {
                 events.report(Severity::Normal, "Advice", &advice);
             }
+        } else if !standing.is_empty() && self.board.controls().mode.for_one(service.settings.mode) == Mode::Shadow {
+            service.note(&format!("Its estimate is for mode on without {standing}. Until then, keep that."));
         } else if !standing.is_empty() {
             service.note(&format!("It is not pre-warmed now, so keep {standing}."));
         }
