@@ -4,10 +4,10 @@ import base64
 import json
 import re
 import sys
-import tomllib
 import urllib.request
 from pathlib import Path
 
+import tomllib
 from jsonschema import Draft7Validator, Draft202012Validator
 
 ROOT = Path(__file__).parents[2]
