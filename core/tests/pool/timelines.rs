@@ -172,7 +172,7 @@ fn demand_and_usage_are_cut_at_slot_boundaries() {
     rig.call_at(40.0);
     rig.run_until(500.0);
     let span = Span::from_secs;
-    let first = Demand { arrivals: 1, peak: 1, late: 1, running: 1, warm: 1, ..Demand::default() };
+    let first = Demand { arrivals: 1, peak: 1, late: 1, cold_starts: 1, running: 1, warm: 1, ..Demand::default() };
     let expected = [
         (secs(0.0), Demand { busy: span(5), start_time: span(15), ..first }),
         (secs(60.0), Demand { finished: 1, busy: span(15), ..Demand::default() }),
