@@ -14,10 +14,12 @@ fn busy(others: usize) -> (Site, Running, String) {
     let others = String::from_iter((0..others).map(|index| format!("[functions.other{index}]\n")));
     let site = Site::new(SQLITE, &format!("[functions.shown]\nenv.KEY = '{HOSTILE}'\n{others}"));
     let up = site.start("up");
-    up.wait_for_log("device: ");
     eventually("every status", || site.number("SELECT COUNT(*) FROM functions WHERE status IS NULL") == 0);
-    up.call("shown");
-    eventually("a saving and a call", || site.number("SELECT COUNT(*) FROM savings, invocations") > 0);
+    // A scaler that is slow to start counts nothing of the calls before.
+    eventually("a saving and a call", || {
+        up.call("shown?sleep=0.2");
+        site.number("SELECT COUNT(*) FROM savings, invocations") > 0
+    });
     let url = site.json("dashboard")["url"].as_str().unwrap().to_owned();
     (site, up, url)
 }
@@ -50,7 +52,7 @@ fn the_api_needs_the_token_and_shares_no_origin_with_the_functions() {
     let timeline: Value = get("/api/functions/shown/timeline?slots=3000", token).1.parse().unwrap();
     let sum =
         |key: &str| timeline["slots"].as_array().unwrap().iter().map(|slot| slot[key].as_u64().unwrap()).sum::<u64>();
-    assert_eq!((sum("calls"), sum("cold_starts"), &timeline["slots"][0]["watched"]), (1, 1, &false.into()));
+    assert_eq!((sum("calls") > 0, sum("cold_starts"), &timeline["slots"][0]["watched"]), (true, 1, &false.into()));
 }
 
 #[test]

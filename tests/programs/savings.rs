@@ -36,9 +36,12 @@ fn shadow_modes_estimate_is_within_15_percent_of_a_real_run_with_the_scaler_on()
     let function = |period| format!("[functions.on{period}]\n[functions.shadow{period}]\nmode = 'shadow'\n");
     // A start that mostly sleeps takes as long on a busy machine.
     let defaults = "idle = '4s'\nenv = { START_SECONDS = '1.5', QUICK_STOP = '1' }";
-    let site = Site::new(SQLITE, &format!("{defaults}\n{}", PERIODS.map(function).concat()));
+    let site = Site::new(SQLITE, &format!("{defaults}\n[functions.first]\n{}", PERIODS.map(function).concat()));
     let up = &site.start("up");
-    up.wait_for_log("device: ");
+    eventually("the scaler at work", || {
+        up.call("first?sleep=0.2");
+        site.number("SELECT COUNT(*) FROM savings") > 0
+    });
     let began = now().floor(Span::SECOND) + Span::from_millis(1500);
     std::thread::scope(|scope| {
         for (mode, period) in ["on", "shadow"].into_iter().flat_map(|mode| PERIODS.map(|period| (mode, period))) {
