@@ -71,7 +71,8 @@ fn shadow_modes_estimate_is_within_15_percent_of_a_real_run_with_the_scaler_on()
     };
     let saved = saving["without"]["cold_starts"].as_f64().unwrap() - saving["with"]["cold_starts"].as_f64().unwrap();
     assert_within(0.15, "cold starts saved", saved, cold("shadow") - cold("on"));
-    assert!(saved > 10.0 && cold("shadow") == saving["calls"].as_f64().unwrap(), "{saving}");
+    let starts: f64 = PERIODS.iter().map(|period| metric(up, "starts_total", &format!("shadow{period}"))).sum();
+    assert!(saved > 10.0 && starts == cold("shadow"), "in shadow every start is for a waiting call: {saving}");
     assert_eq!(site.number("SELECT COUNT(*) FROM plans WHERE function LIKE 'shadow%'"), 0);
 }
 
