@@ -64,7 +64,12 @@ fn releases() -> Vec<(PathBuf, Value)> {
 }
 
 fn assert_opens_whole(site: &Site, database: &str, key: &Path, found: &Value) {
-    assert_eq!(&reading(site, database), found);
+    let [now, then] = [reading(site, database), found.clone()].map(|mut figures| {
+        // A sum's last digit depends on its order.
+        figures["cost_with_plans"] = format!("{:.9e}", figures["cost_with_plans"].as_f64().unwrap()).into();
+        figures
+    });
+    assert_eq!(now, then);
     shell(site, &format!("install -D '{}' {KEY}", key.display()));
     let up = site.start("up");
     up.wait_for_log(&format!("restored model checkpoint {}", found["checkpoint"]));
