@@ -20,6 +20,8 @@ fn busy(others: usize) -> (Site, Running, String) {
         up.call("shown?sleep=0.2");
         site.number("SELECT COUNT(*) FROM savings, invocations") > 0
     });
+    // The first decision is for a slot that is still to come.
+    eventually("a decision in force", || site.run("explain shown").status.success());
     let url = site.json("dashboard")["url"].as_str().unwrap().to_owned();
     (site, up, url)
 }

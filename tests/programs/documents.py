@@ -26,6 +26,7 @@ for path, operations in document["paths"].items():
         request.add_header("Authorization", login)
         [content] = operations["get"]["responses"]["200"]["content"].values()
         validator = Draft202012Validator({**content["schema"], "components": document["components"]})
+        print("GET", path)
         validator.validate(json.load(HTTP.open(request)))
 
 schema = json.loads(Path(schema_file).read_text())
