@@ -16,7 +16,7 @@ pub use events::{Events, Severity};
 pub use mirror::Mirror;
 pub use moves::Move;
 pub use object::{Key, Kind, Object, Subject, is_dns_label};
-pub use quantity::quantity;
+pub use quantity::{megabytes, quantity};
 
 /// Of the labels and annotations that users give us.
 pub const PREFIX: &str = "com.preheat.";

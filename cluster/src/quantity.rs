@@ -15,6 +15,18 @@ pub fn quantity(text: &str, parts: f64) -> Option<u64> {
     (amount.is_finite() && amount >= 0.0).then_some(whole as u64)
 }
 
+/// A pod's memory, from that of its containers. Nothing if they state none.
+pub fn megabytes<'a>(each: impl Iterator<Item = &'a str>) -> Option<u32> {
+    let each = each.filter_map(|text| quantity(text, 1.0 / 1_048_576.0)?.try_into().ok());
+    Some(each.fold(0, u32::saturating_add)).filter(|sum| *sum > 0)
+}
+
+#[test]
+fn a_pods_memory_is_that_of_its_containers() {
+    let pods: [&[&str]; 4] = [&["1Gi", "64Mi", "much"], &["1M"], &["0"], &[]];
+    assert_eq!(pods.map(|pod| megabytes(pod.iter().copied())), [Some(1088), Some(1), None, None]);
+}
+
 #[test]
 fn every_notation_is_read_exactly() {
     for (text, parts, amount) in [

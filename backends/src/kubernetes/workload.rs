@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use preheat_cluster::{Cluster, Error, Key, Kind, Move, Object, PREFIX, Subject};
+use preheat_cluster::{Cluster, Error, Key, Kind, Move, Object, PREFIX, Subject, megabytes};
 
 /// As much of it as matters here.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,8 +15,8 @@ pub struct Workload {
     pub annotations: BTreeMap<String, String>,
     /// That of its first container.
     pub image: String,
-    /// What each container requests, or else is limited to.
-    pub memory: Vec<String>,
+    /// What its containers request, or else are limited to.
+    pub memory_mb: Option<u32>,
     /// Its pods' labels, as a selector.
     selector: String,
     pub(super) replicas: u32,
@@ -55,7 +55,7 @@ impl Workload {
             created: object.created,
             annotations: ours.collect(),
             image: object.text("/spec/template/spec/containers/0/image").unwrap_or_default().to_owned(),
-            memory: memory.map(String::from).collect(),
+            memory_mb: megabytes(memory),
             selector: Vec::from_iter(labels).join(","),
             replicas: object.count("/spec/replicas"),
             version: object.version,
@@ -76,8 +76,8 @@ impl Workload {
     }
 
     pub(super) fn declares_the_same(&self, other: &Self) -> bool {
-        (&self.subject, &self.annotations, &self.image, &self.memory, &self.selector)
-            == (&other.subject, &other.annotations, &other.image, &other.memory, &other.selector)
+        (&self.subject, &self.annotations, &self.image, self.memory_mb, &self.selector)
+            == (&other.subject, &other.annotations, &other.image, other.memory_mb, &other.selector)
     }
 }
 

@@ -102,10 +102,7 @@ fn read(workload: Workload, configured: &Configured) -> Result<Found, String> {
 
 fn annotated(workload: &Workload, configured: &Configured, mut target: Target) -> Result<Declared, String> {
     let (mut settings, mut front) = (configured.deployed_settings.clone(), configured.deployed_front.clone());
-    let megabytes =
-        |text: &String| preheat_cluster::quantity(text, 1.0 / 1_048_576.0)?.try_into().ok().filter(|mb| *mb > 0);
-    let memory = workload.memory.iter().filter_map(megabytes).reduce(u32::saturating_add);
-    settings.memory_mb = memory.unwrap_or(settings.memory_mb);
+    settings.memory_mb = workload.memory_mb.unwrap_or(settings.memory_mb);
     let name = name_of(workload);
     for (key, text) in &workload.annotations {
         let text = text.trim();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use parking_lot::Mutex;
-use preheat_cluster::{Key, Kind, Mirror, Object, PREFIX, Subject, quantity};
+use preheat_cluster::{Key, Kind, Mirror, Object, PREFIX, Subject, megabytes};
 use preheat_core::{Span, Time};
 
 use super::mark::Annotations;
@@ -109,9 +109,8 @@ impl Scaled {
     pub(super) fn read(object: &Object) -> Option<Self> {
         let requests =
             object.list("/spec/containers").iter().filter_map(|one| one["resources"]["requests"]["memory"].as_str());
-        let megabytes = requests.filter_map(|text| quantity(text, 1.0 / 1_048_576.0)?.try_into().ok());
         Some(Self {
-            memory_mb: megabytes.reduce(u32::saturating_add).filter(|megabytes| *megabytes > 0),
+            memory_mb: megabytes(requests),
             version: object.version,
             annotations: starting_with("autoscaling.knative.dev/", object),
             concurrency: object.count("/spec/containerConcurrency"),
