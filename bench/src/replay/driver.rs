@@ -110,9 +110,9 @@ impl<'a> Driver<'a> {
     }
 
     pub(super) fn next_event(&self) -> Time {
-        let waited_for =
-            self.starting.front().map(|start| start.0).into_iter().chain(self.plans.front().map(|plan| plan.0));
-        waited_for.fold(self.running.next_end().min(self.arrivals.next_at()).min(self.pool.wake_at()), Time::min)
+        let ready = self.starting.front().map_or(Time::NEVER, |start| start.0);
+        let plan = self.plans.front().map_or(Time::NEVER, |plan| plan.0);
+        self.running.next_end().min(ready).min(plan).min(self.arrivals.next_at()).min(self.pool.wake_at())
     }
 
     /// Runs everything before `until`.
@@ -154,25 +154,21 @@ impl<'a> Driver<'a> {
 
     /// Handles the next event if it is before `limit`. At one instant, instances come free before calls arrive.
     fn step(&mut self, limit: Time) -> bool {
-        let ends = self.running.next_end();
-        let ready = self.starting.front().map_or(Time::NEVER, |start| start.0);
-        let plan = self.plans.front().map_or(Time::NEVER, |plan| plan.0);
-        let arrives = self.arrivals.next_at();
-        let now = ends.min(ready).min(plan).min(arrives).min(self.pool.wake_at());
+        let now = self.next_event();
         if now >= limit {
             return false;
         }
         self.now = now;
-        if ends == now
+        if self.running.next_end() == now
             && let Some(lease) = self.running.pop(now)
         {
             self.scrapes.iter_mut().for_each(|scrapes| scrapes.call_ended(now, now - lease.dispatched));
             self.pool.finish(now, lease);
-        } else if let Some((_, id)) = self.starting.pop_front_if(|_| ready == now) {
+        } else if let Some((_, id)) = self.starting.pop_front_if(|start| start.0 == now) {
             self.pool.instance_ready(now, id);
-        } else if let Some((_, plan)) = self.plans.pop_front_if(|_| plan == now) {
+        } else if let Some((_, plan)) = self.plans.pop_front_if(|plan| plan.0 == now) {
             self.pool.follow(now, plan);
-        } else if arrives == now {
+        } else if self.arrivals.next_at() == now {
             self.arrive();
         } else {
             self.pool.tick(now);
