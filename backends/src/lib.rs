@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use preheat_core::{Exit, InstanceId, Reason, Span};
 
-pub use docker::{Container, DockerOptions, Gpus, Image, ImageName, Login, docker_version};
+pub use docker::{Container, DockerOptions, Gpus, Image, ImageName, Inventory, Login};
 pub use kubernetes::{Kubernetes, Pod, Target, Workload, wake_all};
 pub use probe::until_accepting;
 pub use process::{KEEPER_NAME, Program, run_keeper};

@@ -1,7 +1,7 @@
 //! `preheat doctor`: tries each thing that an installation leans on, and changes none.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use preheat_backends::{Runtime, docker_version};
+use preheat_backends::{Inventory, Runtime};
 use preheat_cluster::Cluster;
 use preheat_console::Declared;
 use preheat_scaler::Device;
@@ -32,21 +32,14 @@ fn finding(part: &'static str, is_needed: bool, result: Result<String>) -> Findi
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run(Reporting { file, output }: Reporting) -> Result<()> {
-    let (path, mut findings) = (&file.config, Vec::new());
-    let (config, functions) = match Config::check(path) {
-        Ok((config, functions)) => {
-            findings.push(finding(
-                "config",
-                true,
-                Ok(format!("{}, with {} function(s)", path.display(), functions.len())),
-            ));
-            (Some(config), functions)
-        }
-        Err(error) => {
-            findings.push(finding("config", path.exists(), Err(error)));
-            (None, Vec::new())
-        }
+    let path = &file.config;
+    let (config, served, found) = match Config::check(path) {
+        Ok((config, served)) => (Some(config), served, Ok(())),
+        Err(error) => (None, None, Err(error)),
     };
+    let (functions, host) = served.map(|served| (served.functions, served.docker.host)).unwrap_or_default();
+    let found = found.map(|()| format!("{}, with {} function(s)", path.display(), functions.len()));
+    let mut findings = vec![finding("config", path.exists(), found)];
     let job = config.as_ref().map(|config| config.scaler_job(false));
 
     let ml = Ml::find();
@@ -59,10 +52,8 @@ pub(crate) async fn run(Reporting { file, output }: Reporting) -> Result<()> {
     if let Some(config) = &config {
         findings.push(finding("database", true, database(&config.database).await));
     }
-    let host = Config::read_whole(path).ok().and_then(|(_, configured)| configured.docker.host);
-    let needs_docker = functions.iter().any(|function| function.runtime.needs_docker());
     if !is_sidecar {
-        findings.push(finding("Docker", needs_docker, docker_version(host).await));
+        findings.extend(docker(host, &functions).await);
     }
     findings.extend(functions.iter().filter_map(missing_program).map(|error| finding("function", true, Err(error))));
 
@@ -88,6 +79,36 @@ pub(crate) async fn run(Reporting { file, output }: Reporting) -> Result<()> {
     output.print(Vec::from_iter(lines).join("\n"), json!({ "ok": failed.is_empty(), "findings": findings }))?;
     ensure!(failed.is_empty(), "this config needs what has failed: {}", failed.join(", "));
     Ok(())
+}
+
+/// The engine, and what the functions need of it that it lacks.
+async fn docker(host: Option<String>, functions: &[Declared]) -> Vec<Finding> {
+    let is_needed = functions.iter().any(|function| function.runtime.needs_docker());
+    let engine = match Inventory::open(host).await {
+        Ok(engine) => engine,
+        Err(error) => return vec![finding("Docker", is_needed, Err(error))],
+    };
+    let mut findings = vec![finding("Docker", is_needed, Ok(format!("Docker {}", engine.version)))];
+    for Declared { name, runtime, .. } in functions {
+        let (part, has, lack) = match runtime {
+            Runtime::Image(image) => {
+                let lack = format!("{name} runs {}, which is not here yet and must be pulled", image.name);
+                ("image", engine.has_image(&image.name).await, lack)
+            }
+            Runtime::Container(container) => {
+                let lack = format!("{name} wakes {}, which does not exist", container.name);
+                ("container", engine.has_container(container).await, lack)
+            }
+            _ => continue,
+        };
+        match has {
+            Ok(true) => {}
+            Ok(false) => findings.push(finding(part, matches!(runtime, Runtime::Container(_)), Err(anyhow!(lack)))),
+            // Each further question would wait as long.
+            Err(error) => return vec![finding("Docker", is_needed, Err(error))],
+        }
+    }
+    findings
 }
 
 fn missing_program(function: &Declared) -> Option<anyhow::Error> {

@@ -65,10 +65,9 @@ pub(crate) fn init(InitArgs { image, prometheus, reporting }: InitArgs) -> Resul
 
 pub(crate) fn check(Reporting { file, output }: Reporting) -> Result<()> {
     match Config::check(&file.config) {
-        Ok((config, functions)) => {
-            let holds =
-                if config.is_sidecar() { "a sidecar".into() } else { format!("{} function(s)", functions.len()) };
-            let names = Vec::from_iter(functions.iter().map(|function| &function.name));
+        Ok((config, served)) => {
+            let names = Vec::from_iter(served.iter().flat_map(|served| &served.functions).map(|one| &one.name));
+            let holds = if config.is_sidecar() { "a sidecar".into() } else { format!("{} function(s)", names.len()) };
             let text = format!(
                 "{} is right: {holds}, in mode {}. What is running takes it at a reload.",
                 file.config.display(),

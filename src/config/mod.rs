@@ -16,7 +16,7 @@ use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use preheat_console::{ClusterOptions, Configured, Declared, Insight};
+use preheat_console::{ClusterOptions, Configured, Insight};
 use preheat_core::{Mode, Prices, Slots, Span};
 use preheat_gateway::{AsyncRules, CertificateFiles, Limits};
 use preheat_placement::live::PlacerJob;
@@ -137,11 +137,11 @@ impl Config {
         Ok((Self::new(&file, &source)?, served::configured(&file, &source)?))
     }
 
-    /// Everything that either program would read, with the functions of a gateway.
-    pub(crate) fn check(path: &Path) -> Result<(Self, Vec<Declared>)> {
+    /// Everything that either program would read, with what it serves if it is a gateway.
+    pub(crate) fn check(path: &Path) -> Result<(Self, Option<Configured>)> {
         let config = Self::read_for_scaler(path)?;
-        let functions = if config.is_sidecar() { Vec::new() } else { Self::read_whole(path)?.1.functions };
-        Ok((config, functions))
+        let served = if config.is_sidecar() { None } else { Some(Self::read_whole(path)?.1) };
+        Ok((config, served))
     }
 
     fn new(file: &File, source: &Source) -> Result<Self> {

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::docker_engine::TestImage;
+use crate::docker_engine::{TestImage, docker, inside};
 use crate::running::*;
 
 fn fails_with(site: &Site, arguments: &str, cause: &str) {
@@ -69,19 +69,15 @@ fn the_environment_overrides_the_file_and_stays_out_of_functions_and_logs_can_be
     }
 }
 
+fn diagnosis(site: &Site) -> Vec<String> {
+    let state = |one: &Value| format!("{} {}", one["part"], one["state"]).replace('"', "");
+    site.json("doctor")["findings"].as_array().unwrap().iter().map(state).collect()
+}
+
 #[test]
 fn doctor_fails_only_for_what_the_config_needs() {
     let site = Site::new(SQLITE, "[functions.f]\n[docker]\nhost = 'unix:///no/such.sock'");
-    let states = |found: Value| {
-        Vec::from_iter(
-            found["findings"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .map(|one| format!("{} {}", one["part"], one["state"]).replace('"', "")),
-        )
-    };
-    let found = states(site.json("doctor"));
+    let found = diagnosis(&site);
     for expected in ["config ok", "libtorch ok", "database ok", "Docker absent", "cluster absent"] {
         assert!(found.contains(&expected.into()), "{found:?}");
     }
@@ -96,6 +92,19 @@ fn doctor_fails_only_for_what_the_config_needs() {
     );
     std::fs::write(site.path("preheat.db"), "this is no database, though it is long enough to have a header").unwrap();
     fails_with(&site, "doctor", "has failed: database, Docker, function");
+}
+
+#[test]
+#[ignore = "needs Docker: make test-all"]
+fn doctor_names_an_image_that_must_be_pulled_and_fails_for_a_container_that_does_not_exist() {
+    let image = TestImage::build("");
+    let name = &image.name;
+    let functions = format!("[functions.f]\nimage = '{name}'\n[functions.g]\nimage = '{name}:2'\n[functions.h]");
+    let site = Site::new(SQLITE, &format!("{functions}\ncontainer = '{name}'"));
+    fails_with(&site, "doctor", "has failed: container");
+    docker(&format!("create --name {name} {name}"));
+    assert_eq!(diagnosis(&site)[4..], ["Docker ok", "image absent", "cluster absent"]);
+    assert!(text(&site.run("doctor").stdout).contains(&format!("g runs {name}:2, which is not here yet")));
 }
 
 #[test]
@@ -130,7 +139,7 @@ fn deploy_makes_and_updates_a_function_and_remove_takes_it_away() {
         let deployed =
             site.json(&format!("deploy g --image {} --env COLOUR={colour} --set priority=-2 {at}", image.name));
         assert_eq!(deployed["created"], is_new);
-        eventually(colour, || crate::docker_engine::inside(&gateway, "g", "echo $COLOUR") == colour);
+        eventually(colour, || inside(&gateway, "g", "echo $COLOUR") == colour);
     }
     site.json(&format!("remove g {at}"));
     fails_with(&site, &format!("invoke g {at}"), "404");

@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use crate::{ImageName, Secret};
 
 pub(super) const OWNER_LABEL: &str = "preheat.owner";
-const LIST_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 const PULL_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// How Docker is used.
@@ -75,13 +75,6 @@ struct State {
 pub(super) struct Claim<'a> {
     pub(super) engine: &'a Engine,
     pub(super) name: String,
-}
-
-/// What answers at this host, or at the usual one.
-pub async fn docker_version(host: Option<String>) -> Result<String> {
-    let client = Engine::new(String::new(), DockerOptions { host, ..DockerOptions::default() }).client()?;
-    let found = timeout(LIST_TIMEOUT, client.version()).await.context("Docker does not answer")?;
-    Ok(format!("Docker {}", found.context("cannot reach Docker")?.version.unwrap_or_default()))
 }
 
 impl Engine {

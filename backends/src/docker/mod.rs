@@ -5,13 +5,15 @@ mod container;
 mod engine;
 mod health;
 mod image;
+mod inventory;
 mod name;
 mod watch;
 
 pub use container::Container;
 pub(crate) use container::ContainerRunner;
 pub(crate) use engine::Engine;
-pub use engine::{DockerOptions, Login, docker_version};
+pub use engine::{DockerOptions, Login};
 pub(crate) use image::ImageRunner;
 pub use image::{Gpus, Image};
+pub use inventory::Inventory;
 pub use name::ImageName;
