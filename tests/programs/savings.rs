@@ -32,11 +32,12 @@ fn metric(gateway: &Running, name: &str, function: &str) -> f64 {
 #[test]
 #[ignore = "takes two minutes: make test-all"]
 fn shadow_modes_estimate_is_within_15_percent_of_a_real_run_with_the_scaler_on() {
-    const PERIODS: [u64; 3] = [7, 9, 11];
-    let function = |period| format!("[functions.on{period}]\n[functions.shadow{period}]\nmode = 'shadow'\n");
-    // A start that mostly sleeps takes as long on a busy machine.
-    let defaults = "idle = '4s'\nenv = { START_SECONDS = '1.5', QUICK_STOP = '1' }";
-    let site = Site::new(SQLITE, &format!("{defaults}\n[functions.first]\n{}", PERIODS.map(function).concat()));
+    const PERIODS: [u64; 7] = [7, 8, 9, 10, 11, 12, 13];
+    // The copies are alike only if their starts take equally long. Python's take longer when the machine is busy.
+    let command = format!("command = ['{PREHEAT}', 'trace', 'stand-in', '1.5s']");
+    let function =
+        |period| format!("[functions.on{period}]\n{command}\n[functions.shadow{period}]\n{command}\nmode = 'shadow'\n");
+    let site = Site::new(SQLITE, &format!("idle = '4s'\n[functions.first]\n{}", PERIODS.map(function).concat()));
     let up = &site.start("up");
     eventually("the scaler at work", || {
         up.call("first?sleep=0.2");
@@ -48,7 +49,7 @@ fn shadow_modes_estimate_is_within_15_percent_of_a_real_run_with_the_scaler_on()
             scope.spawn(move || {
                 for second in (0..130).step_by(period as usize) {
                     sleep_until(began + Span::from_secs(second));
-                    up.call(&format!("{mode}{period}"));
+                    assert_eq!(up.get(&format!("/function/{mode}{period}")).0, 204);
                 }
             });
         }
