@@ -40,7 +40,7 @@ test-all: test
 # Needs root, Docker, Postgres, Prometheus, nftables, the CNI plugins and micromamba. The tests mostly wait.
 test-cluster:
 	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) --test programs --no-run
-	@$(WITH_LIBTORCH) scripts/cluster.sh cargo test $(CARGO_FLAGS) --test programs -- --ignored --test-threads 12 cluster:: --skip placement::
+	@$(WITH_LIBTORCH) scripts/cluster.sh cargo test $(CARGO_FLAGS) --test programs -- --ignored --test-threads 16 cluster:: --skip placement::
 	@$(WITH_LIBTORCH) scripts/cluster.sh cargo test $(CARGO_FLAGS) --test programs -- --ignored --test-threads 3 cluster::placement::
 
 # Needs root. Tries the archive, and then `cargo install`, with the checkout hidden.

@@ -6,8 +6,8 @@
  * @typedef {{on: ?Saving, shadow: ?Saving}} Savings
  * @typedef {{arrangement: "gateway"|"sidecar", mode: string, slot_seconds: number, function_count: number,
  *   warm_mb: number, budget_mb: ?number, savings: Savings, notes: string[]}} Overview
- * @typedef {{name: string, policy: string, mode: string, ready: number, starting: number, running: number,
- *   waiting: number, target: number, because: string, scaler: string,
+ * @typedef {{name: string, policy: string, mode: string, ready: number, starting: ?number, running: ?number,
+ *   waiting: ?number, target: number, because: string, scaler: string,
  *   scorecard: ?{plan_usd: number, keep_alive_usd: number}, savings: Savings, notes: string[]}} Row
  * @typedef {{warm: number, verdict: string, chance: number, low: number, median: number, high: number}} Plan
  * @typedef {{start: string, watched: boolean, calls: ?number, warm: ?number, late_calls: ?number,

@@ -49,6 +49,7 @@ fn status(board: &Board, name: &str, service: &Service) -> PoolStatus {
         leaving: 0,
         running: 0,
         waiting: 0,
+        warm_mb: u64::from(service.floor) * u64::from(service.settings.memory_mb),
         target: service.floor,
         reason: if planned { Reason::Plan } else { unplanned },
         planned,

@@ -111,7 +111,10 @@ fn a_reload_switches_the_mode_of_all_or_of_one_and_the_scaler_runs_on() {
 
 #[test]
 fn a_gateway_keeps_to_its_budget_and_a_new_one_comes_when_a_link_leads_to_another_file() {
-    let site = Site::new(SQLITE, "memory_mb = 100\n[functions.a]\npriority = 1\n[functions.b]\n[functions.c]");
+    let behind = Site::new(SQLITE, "[functions.f]");
+    let behind = behind.start("gateway");
+    let functions = "[functions.a]\npriority = 1\n[functions.b]\n[functions.c]\n[functions.elsewhere]";
+    let site = Site::new(SQLITE, &format!("memory_mb = 100\n{functions}\nurl = '{}/function/f'", behind.url));
     let config = site.read("preheat.toml");
     let set = |budget: u32| {
         std::fs::write(site.path(&budget.to_string()), format!("warm_budget_mb = {budget}\n{config}")).unwrap();
@@ -120,6 +123,8 @@ fn a_gateway_keeps_to_its_budget_and_a_new_one_comes_when_a_link_leads_to_anothe
     };
     set(250);
     let gateway = site.start("gateway");
+    // What runs elsewhere takes none of it.
+    gateway.call("elsewhere");
     let instances = ["a", "b", "c"].map(|name| gateway.call(name)[0]);
     eventually("the least recently used gone", || instances.each_ref().map(is_alive) == [true, false, true]);
     set(100);

@@ -44,9 +44,10 @@ pub(crate) struct Row {
     policy: String,
     mode: Mode,
     ready: u32,
-    starting: u32,
-    running: u32,
-    waiting: u32,
+    /// A sidecar knows none of these three.
+    starting: Option<u32>,
+    running: Option<u32>,
+    waiting: Option<u32>,
     target: u32,
     because: Reason,
     scaler: &'static str,
@@ -73,9 +74,7 @@ impl Insight {
         let (mut functions, mut warm_mb) = (Vec::new(), 0);
         for StoredFunction { name, settings, status } in self.store.functions().await? {
             let Some(pool) = status else { continue };
-            warm_mb += u64::from(
-                (pool.ready + pool.starting).saturating_sub(settings.instances_for(pool.running + pool.waiting)),
-            ) * u64::from(settings.memory_mb);
+            warm_mb += pool.warm_mb;
             let mut row = self.row(name.clone(), &settings, &pool, decisions.get(&name));
             row.savings = savings.get(&name).copied().unwrap_or_default();
             row.notes.extend(notices.remove(&*name));
@@ -144,7 +143,9 @@ impl Insight {
             ));
         }
         notes.extend(pool.q_table.iter().flat_map(describe_q_table));
-        let PoolStatus { ready, starting, running, waiting, target, reason: because, .. } = *pool;
+        let PoolStatus { ready, target, reason: because, .. } = *pool;
+        let [starting, running, waiting] =
+            [pool.starting, pool.running, pool.waiting].map(|count| (!self.is_sidecar).then_some(count));
         let (policy, savings) = (settings.policy.to_string(), Savings::default());
         Row {
             name,
@@ -197,7 +198,8 @@ impl fmt::Display for Status {
         let mut scores =
             table(["Function", "Score: plans $", "Score: keep-alive $", "Cost $", "Cold starts", "Late calls"]);
         for row in &self.functions {
-            let counts = [row.ready, row.starting, row.running, row.waiting, row.target].map(|count| count.to_string());
+            let counts = [Some(row.ready), row.starting, row.running, row.waiting, Some(row.target)]
+                .map(|count| count.map_or("-".into(), |count| count.to_string()));
             let (name, is_shadow) = (row.name.to_string(), row.mode == Mode::Shadow);
             let scaler =
                 format!("{}{}", row.scaler, if is_shadow && row.scorecard.is_some() { " (shadow)" } else { "" });
@@ -217,13 +219,12 @@ impl fmt::Display for Status {
                 ]);
             }
         }
-        let Overview { savings, budget_mb, warm_mb, notes, .. } = &self.overview;
+        let Overview { arrangement, savings, budget_mb, warm_mb, notes, .. } = &self.overview;
+        let kept = if *arrangement == "sidecar" { "kept warm by floors" } else { "warm without a call" };
         let mut lines = Vec::new();
         lines.extend(savings.on.map(|saving| describe_saving("pre-warming has saved", saving)));
         lines.extend(savings.shadow.map(|saving| describe_saving("in shadow, pre-warming would have saved", saving)));
-        lines.extend(
-            budget_mb.map(|budget_mb| format!("{warm_mb} MB are warm without a call, of a budget of {budget_mb}.")),
-        );
+        lines.extend(budget_mb.map(|budget_mb| format!("{warm_mb} MB are {kept}, of a budget of {budget_mb}.")));
         lines
             .extend(self.functions.iter().flat_map(|row| row.notes.iter().map(|note| format!("{}: {note}", row.name))));
         lines.extend(notes.iter().cloned());

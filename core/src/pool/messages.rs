@@ -81,6 +81,9 @@ pub struct PoolStatus {
     pub running: u32,
     /// Calls in the queue.
     pub waiting: u32,
+    /// What the warm budget counts of it.
+    #[serde(default)]
+    pub warm_mb: u64,
     /// Instances that should be starting or ready.
     pub target: u32,
     /// What set the target.

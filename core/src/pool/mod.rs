@@ -287,6 +287,7 @@ impl<C> Pool<C> {
             leaving: self.instances.total() - self.instances.warm(),
             running: self.estimates.running(),
             waiting: self.queue.len() as u32,
+            warm_mb: self.warm_mb(),
             target: self.target,
             reason: self.reason,
             planned: self.plan.as_ref().is_some_and(|plan| self.now < plan.expires),

@@ -57,6 +57,13 @@ struct State {
     reported: Option<PoolStatus>,
 }
 
+impl State {
+    /// The one instance of a `url` is only a stand-in, and takes none.
+    fn warm_mb(&self) -> u64 {
+        if self.front.remote.is_some() { 0 } else { self.pool.warm_mb() }
+    }
+}
+
 /// All that `/metrics` shows of a function.
 pub(crate) struct Snapshot {
     pub(crate) name: Arc<str>,
@@ -156,10 +163,8 @@ impl Function {
         self.update(|state, now| state.pool.scale_to(now, count));
     }
 
-    /// The one instance of a `url` is only a stand-in, and takes none.
     pub(crate) fn warm_mb(&self) -> u64 {
-        let state = self.state.lock();
-        if state.front.remote.is_some() { 0 } else { state.pool.warm_mb() }
+        self.state.lock().warm_mb()
     }
 
     pub(crate) fn spare(&self) -> Option<Spare> {
@@ -229,11 +234,12 @@ impl Function {
 
     /// Hands over its demand, and its status if that is wanted and has changed.
     pub(crate) fn report(&self, now: Time, wants_status: bool, take: impl FnMut((Time, Demand))) -> Option<PoolStatus> {
-        let State { pool, upstreams, reported, .. } = &mut *self.state.lock();
-        upstreams.values().for_each(|upstream| upstream.close_stale());
-        pool.take_demand(now).for_each(take);
-        let status = wants_status.then(|| pool.status()).filter(|status| reported.as_ref() != Some(status))?;
-        Some(reported.insert(status).clone())
+        let mut state = self.state.lock();
+        state.upstreams.values().for_each(|upstream| upstream.close_stale());
+        state.pool.take_demand(now).for_each(take);
+        let status = wants_status.then(|| PoolStatus { warm_mb: state.warm_mb(), ..state.pool.status() });
+        let status = status.filter(|status| state.reported.as_ref() != Some(status))?;
+        Some(state.reported.insert(status).clone())
     }
 
     /// Gives the pool an event, and does what it then asks for.

@@ -213,6 +213,44 @@ fn case_21_a_floor_is_held_while_demand_is_unknown_and_an_older_knative_gets_it_
 
 #[test]
 #[ignore = "needs a cluster: make test-cluster"]
+fn a_sidecar_keeps_a_schedule_and_gives_the_plans_what_is_left_of_the_budget() {
+    let namespace = Namespace::new("rationed");
+    install(&namespace, "1.18.0");
+    ["shop", "office"].iter().for_each(|name| service(&namespace, name, json!({}), json!({})));
+    let schedule = r#"{"metadata":{"annotations":{"com.preheat.schedule":"00:00-24:00\u0020UTC\u0020min=1"}}}"#;
+    namespace.kubectl(&format!("patch services.serving.knative.dev office --type merge --patch {schedule}"));
+    let shop = r#"{namespace_name="rationed",service_name="shop"}"#;
+    let traffic = Traffic::serve(vec![
+        (format!("revision_app_request_count{shop}"), |calls| calls),
+        (format!("revision_app_request_latencies_sum{shop}"), |calls| calls * 1000.0),
+    ]);
+    let prometheus = Prometheus::start(std::slice::from_ref(&traffic.target), &traffic.history);
+    let tables = format!(
+        "[prometheus]\nurl = 'http://{}'\nqueries = 'knative'\nlag = '1s'\n[kubernetes]\nnamespaces = ['rationed']\n\
+         [knative]\nnamespace = 'rationed'\n[floors]\nnamespaces = ['rationed']\nstart_time = '2s'",
+        prometheus.address
+    );
+    let site = Site::new(SQLITE, &tables);
+    let free = site.read("preheat.toml");
+    // Two instances, of which the schedule takes one.
+    std::fs::write(site.path("preheat.toml"), format!("warm_budget_mb = 1100\n{free}")).unwrap();
+    let scaler = site.start("scaler");
+    let floor = |revision: &str| min_scale(&namespace, AUTOSCALERS, revision);
+    let rationed = || Some(floor("shop-2")).filter(|floor| *floor <= 1).expect("a floor within the budget");
+    assert_it_follows_the_peaks(rationed, 1, 0);
+    assert_eq!(floor("office-2"), 1);
+    eventually("the status", || {
+        text(&site.run("status").stdout).contains("1024 MB are kept warm by floors, of a budget of 1100")
+    });
+    assert_eq!(site.json("status")["functions"][0]["running"], Value::Null);
+
+    std::fs::write(site.path("preheat.toml"), free).unwrap();
+    scaler.reload();
+    eventually("the whole plan", || floor("shop-2") >= 2);
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
 fn in_front_of_knative_our_gateway_counts_the_calls_and_the_scaler_sets_the_floor() {
     let namespace = Namespace::new("fronted");
     install(&namespace, "v1.23.0");
