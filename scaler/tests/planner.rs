@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use preheat_core::*;
 use preheat_scaler::{
-    Advice, Corrector, Example, Forecast, Forecaster, Inputs, Models, Planner, State, Transition, Verdict,
+    Advice, Corrector, Estimator, Example, Forecast, Forecaster, Inputs, Models, Planner, State, Transition, Verdict,
 };
 
 const SLOTS: Slots = Slots { length: Span::MINUTE };
@@ -223,4 +223,24 @@ fn the_ablations_go_without_the_forecast_or_without_the_prices() {
         assert_eq!((decision.warm, !rig.script.lock().unwrap().examples.is_empty()), (warm, examples_are_kept));
         assert_eq!(decision.forecast == Forecast::certain(2), policy == PolicySpec::Dqn);
     }
+}
+
+#[test]
+fn the_estimate_counts_a_first_call_that_comes_before_its_advice_but_no_history() {
+    let Rig { mut planner, .. } = Rig::new(Settings::default(), 0.9);
+    planner.set_functions(["f", "g"].map(|name| (name.into(), Settings::default())));
+    let (mut estimator, mut counted) = (Estimator::new(SLOTS, Prices::default()), Vec::new());
+    for (slot, (name, arrivals)) in (0..).zip([("f", 1), ("f", 2), ("g", 3), ("f", 0)]) {
+        let (start, demand) = (SLOTS.start(slot), Demand { arrivals, peak: 1, ..Demand::default() });
+        let report = SlotDemand { start, covered: SLOTS.length, functions: vec![(name.into(), demand)] };
+        planner.observe(&report);
+        counted.extend(
+            estimator.observe(&planner, &report).iter().map(|(name, saved)| format!("{name} {}", saved.calls())),
+        );
+        if slot == 1 {
+            let now = start + Span::from_secs(59);
+            planner.plan(now).iter().for_each(|advice| estimator.advise(&planner, advice, now));
+        }
+    }
+    assert_eq!(counted, ["f 2", "f 0", "g 3"]);
 }

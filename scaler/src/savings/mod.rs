@@ -13,6 +13,7 @@ use rayon::prelude::*;
 
 use self::twin::{Traffic, Twin};
 use crate::pool_model::MOST_INSTANCES;
+use crate::tracker::Tracker;
 use crate::{Advice, Planner};
 
 /// Of one function in one slot. More are played as so many longer ones, which keeps the load.
@@ -26,6 +27,8 @@ pub struct Estimator {
     prices: Prices,
     pairs: BTreeMap<Arc<str>, Pair>,
     open: Open,
+    /// Until then, the slots are history that is only being read back.
+    has_advised: bool,
 }
 
 /// The latest slot, so far.
@@ -48,36 +51,22 @@ struct Pair {
 }
 
 impl Estimator {
-    /// It begins with a function's first advice, so history that is only read back counts for nothing.
+    /// It begins with the planner's first advice, so history that is only read back counts for nothing.
     pub fn new(slots: Slots, prices: Prices) -> Self {
-        Self { slots, prices, pairs: BTreeMap::new(), open: Open::default() }
+        Self { slots, prices, pairs: BTreeMap::new(), open: Open::default(), has_advised: false }
     }
 
     /// Begins anew, as the slots since its last may have been counted by another scaler.
     pub(crate) fn forget(&mut self) {
         self.pairs.clear();
+        self.has_advised = false;
     }
 
     /// Takes what a planner has just decided, and the time at which that would reach a pool.
     pub fn advise(&mut self, planner: &Planner, advice: &Advice, arrives: Time) {
         let Some(tracker) = planner.tracker(&advice.function) else { return };
-        let (settings, slots) = (&tracker.settings, self.slots);
-        let pair = self.pairs.entry(advice.function.clone()).or_insert_with(|| {
-            let now = self.open.start - delay(settings);
-            let [without, with] = [(); 2].map(|()| Twin::new(now, modelled(settings, false), slots));
-            let random = Pcg64Mcg::seed_from_u64(
-                advice.function.bytes().fold(0, |seed, byte| seed.rotate_left(7) ^ u64::from(byte)),
-            );
-            Pair {
-                without,
-                with,
-                settings: settings.clone(),
-                start_time: Span::ZERO,
-                duration: Span::ZERO,
-                now,
-                random,
-            }
-        });
+        self.has_advised = true;
+        let (settings, pair) = (&tracker.settings, self.pair(&advice.function, tracker));
         (pair.start_time, pair.duration) = tracker.pace();
         pair.settings.clone_from(settings);
         pair.without.configure(pair.now, modelled(settings, false));
@@ -94,7 +83,22 @@ impl Estimator {
         let closed = (demand.start > self.open.start).then(|| std::mem::replace(&mut self.open, next()));
         self.open.covered = demand.covered;
         self.open.records.extend(demand.functions.iter().cloned());
-        let (Some(closed), slots, prices) = (closed, self.slots, self.prices) else { return Vec::new() };
+        let saved = closed.map(|closed| self.close(planner, &closed)).unwrap_or_default();
+        // The slot of a function's first call may close before any advice for it.
+        for (name, _) in &demand.functions {
+            if let Some(tracker) = planner.tracker(name).filter(|one| self.has_advised && one.is_planned_for()) {
+                self.pair(name, tracker);
+            }
+        }
+        saved
+    }
+
+    fn pair(&mut self, function: &Arc<str>, tracker: &Tracker) -> &mut Pair {
+        self.pairs.entry(function.clone()).or_insert_with(|| Pair::new(function, tracker, self.open.start, self.slots))
+    }
+
+    fn close(&mut self, planner: &Planner, closed: &Open) -> Vec<(Arc<str>, Savings)> {
+        let (slots, prices) = (self.slots, self.prices);
         self.pairs.retain(|name, pair| {
             let is_planned = planner.tracker(name).is_some_and(|tracker| tracker.is_planned_for());
             is_planned && closed.start - delay(&pair.settings) - pair.now <= slots.length * LONGEST_GAP_SLOTS
@@ -112,6 +116,14 @@ impl Estimator {
 }
 
 impl Pair {
+    fn new(function: &str, tracker: &Tracker, slot_start: Time, slots: Slots) -> Self {
+        let (settings, (start_time, duration)) = (tracker.settings.clone(), tracker.pace());
+        let now = slot_start - delay(&settings);
+        let [without, with] = [(); 2].map(|()| Twin::new(now, modelled(&settings, false), slots));
+        let seed = function.bytes().fold(0, |seed: u64, byte| seed.rotate_left(7) ^ u64::from(byte));
+        Self { without, with, settings, start_time, duration, now, random: Pcg64Mcg::seed_from_u64(seed) }
+    }
+
     fn play(&mut self, slot_start: Time, demand: &Demand, slots: Slots, prices: Prices) -> Saving {
         let from = (slot_start - delay(&self.settings)).max(self.now);
         let start_time = if demand.start_time > Span::ZERO { demand.start_time } else { self.start_time };
