@@ -46,7 +46,7 @@ pub(crate) struct Provider {
     known: BTreeMap<Arc<str>, Service>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Raised {
     from: u32,
     to: u32,
@@ -163,6 +163,8 @@ impl Provider {
             let pause = if raised.refusal.is_some() { REFUSED_PAUSE } else { Span::SECOND };
             if now >= raised.asked_at + pause {
                 (raised.to, raised.asked_at, raised.unheeded) = (floor, now, raised.unheeded + 1);
+                // A stop may come before the answer, and `restore` must then know of it.
+                self.raised.insert(key.clone(), raised.clone());
                 let unheeded = format!("OpenFaaS keeps it at {replicas} when asked for {floor}. {EDITIONS}");
                 let refusal = self.scale(&key, floor).await.err().map(|error| format!("{error:#}"));
                 raised.refusal = refusal.or((raised.unheeded > MOST_UNHEEDED).then_some(unheeded));
@@ -259,4 +261,27 @@ async fn a_count_that_an_edition_refuses_is_told_with_the_cause() {
             "{refusal:?}"
         );
     }
+}
+
+#[cfg(test)]
+#[tokio::test]
+async fn a_count_is_restored_though_the_stop_came_before_its_answer() {
+    let (tell, mut asked) = tokio::sync::mpsc::unbounded_channel();
+    let scale = async move |axum::Json(body): axum::Json<Value>| {
+        tell.send(body["replicas"].as_u64()).unwrap();
+        if body["replicas"] == 8 {
+            std::future::pending::<()>().await;
+        }
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(scale)).into_future());
+    let mut provider = Provider::new(OpenFaasOptions { url, login: Login::Anonymous, namespaces: Vec::new() });
+    let [before, after] = [2, 8].map(|replicas| Listed { name: "f".into(), replicas, ..Listed::default() });
+    tokio::select! {
+        () = provider.settle(&before, 8, wall_clock()) => panic!("it was not answered"),
+        count = asked.recv() => assert_eq!(count, Some(Some(8))),
+    }
+    provider.settle(&after, 0, wall_clock()).await;
+    assert_eq!(asked.try_recv(), Ok(Some(2)));
 }
