@@ -47,8 +47,9 @@ fn readiness_follows_the_health_check_and_an_unhealthy_container_is_replaced() {
     let image = TestImage::build("ENV HEALTHY_AFTER=2\nHEALTHCHECK --interval=3s --retries=1 CMD test -e /tmp/healthy");
     let site = Site::new(SQLITE, &format!("[functions.f]\nimage = '{}'\nmax = 1", image.name));
     let gateway = site.start("gateway");
-    let first = inside(&gateway, "f", "rm /tmp/healthy && hostname");
+    let first = inside(&gateway, "f", "test -e /tmp/healthy && hostname");
     assert_eq!(image.containers(), std::slice::from_ref(&first));
+    assert_eq!(inside(&gateway, "f", "rm /tmp/healthy && hostname"), first);
     gateway.wait_for_log("f#1 ended by itself: Docker found it unhealthy");
     assert_ne!(inside(&gateway, "f", "hostname"), first);
 }
@@ -72,6 +73,8 @@ fn a_container_that_cannot_start_says_why() {
         ("entrypoint = ['nothing']", "executable file not found"),
         ("networks = ['no-such-network']", "no-such-network not found"),
         ("memory_mb = 8\nentrypoint = ['dd', 'if=/dev/zero', 'of=/dev/null', 'bs=64M']", "out of memory"),
+        // This is all that Docker sometimes says of the same.
+        ("entrypoint = ['sh', '-c', 'exit 137']", "killed (exit code 137), perhaps as it ran out of memory"),
         // An engine with GPUs has none of this name.
         ("gpus = ['GPU-none']", "gpu"),
     ];

@@ -23,6 +23,7 @@ use crate::tasks::Life;
 use crate::until_accepting;
 
 pub(super) const PORT_LABEL: &str = "preheat.port";
+const KILLED: i64 = 137;
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -98,6 +99,9 @@ fn exit_of(state: &ContainerState) -> Option<Exit> {
         None
     } else if state.oom_killed == Some(true) {
         Some(Exit::Other("it ran out of memory".into()))
+    } else if state.exit_code == Some(KILLED) {
+        // Docker may hear of the exit before it hears of the cause.
+        Some(Exit::Other(format!("it was killed (exit code {KILLED}), perhaps as it ran out of memory")))
     } else {
         Some(Exit::Code(state.exit_code.and_then(|code| code.try_into().ok()).unwrap_or(-1)))
     }
