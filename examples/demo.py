@@ -18,6 +18,7 @@ from pathlib import Path
 
 TIME_LIMIT_SECONDS = 170
 LINGER_SECONDS = 60
+SCALER_FAILED = re.compile("serving without pre-warming|it starts again in")
 CONVINCING_STREAK = 3
 FUNCTIONS = ("preheat", "keep-alive", "always-on")
 CONFIG = """
@@ -74,7 +75,7 @@ def how_it_went(before: Counts, after: Counts) -> str:
 def wait_until_up(process: subprocess.Popen[bytes], log: Path) -> str:
     """Returns the gateway's URL, once the scaler has said which device it took."""
     deadline = time.monotonic() + 60
-    while process.poll() is None and time.monotonic() < deadline and " WARN " not in log.read_text():
+    while process.poll() is None and time.monotonic() < deadline and not SCALER_FAILED.search(log.read_text()):
         url, device = (re.search(pattern, log.read_text()) for pattern in (r"http://\S+", r"device: (\w+)"))
         if url and device:
             print(f"Gateway on {url[0]}, scaler on the {device[1]} device, slots of 1 s.")
@@ -88,6 +89,8 @@ def call_on_a_timer(gateway: str, period: int, deadline: float) -> bool:
     print(f"Three copies of one function, each called every {period} s. The scaler is not told the period.\n")
     print("   time" + "".join(f"   {function:<19}" for function in FUNCTIONS).rstrip())
     get(f"{gateway}/function/always-on/")
+    # Calls at a slot's edge would fall now into one and now into the next, which takes longer to learn.
+    time.sleep(1.5 - time.time() % 1)
     began, streak = time.monotonic(), 0
     history = [read_counts(gateway)]
     with ThreadPoolExecutor() as callers:
