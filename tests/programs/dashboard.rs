@@ -10,11 +10,11 @@ const HOSTILE: &str = "<img src=x onerror=document.body.remove()></pre><script>a
 const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
 
 /// A gateway with a function `shown` that has been called, has printed markup, and has been decided for.
-fn busy(others: usize) -> (Site, Running, String) {
-    let others = String::from_iter((0..others).map(|index| format!("[functions.other{index}]\n")));
+fn busy(count: i64) -> (Site, Running, String) {
+    let others = String::from_iter((0..count).map(|index| format!("[functions.other{index}]\n")));
     let site = Site::new(SQLITE, &format!("[functions.shown]\nenv.KEY = '{HOSTILE}'\n{others}"));
     let up = site.start("up");
-    eventually("every status", || site.number("SELECT COUNT(*) FROM functions WHERE status IS NULL") == 0);
+    eventually("every status", || site.number("SELECT COUNT(status) FROM functions") == count + 1);
     // A scaler that is slow to start counts nothing of the calls before.
     eventually("a saving and a call", || {
         up.call("shown?sleep=0.2");

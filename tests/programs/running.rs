@@ -64,6 +64,10 @@ impl Site {
             running.wait_for_log("listening on ");
             running.url = running.log().split(' ').find(|word| word.starts_with("http://")).unwrap().to_owned();
             running.get("/healthz");
+            // A gateway does not wait for a slow disk.
+            if self.database == SQLITE && running.log().contains("serving without it") {
+                eventually("its database", || running.get("/readyz").0 == 200);
+            }
         }
         running
     }

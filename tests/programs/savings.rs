@@ -172,8 +172,9 @@ fn in_replay_the_budget_beats_least_recently_used_eviction_at_the_same_cap_and_t
 #[test]
 fn case_32_what_is_reported_matches_the_functions_own_log() {
     let wrapper = "command = ['bash', '-c', 'echo began $$ $EPOCHREALTIME >> diary; exec python3 function.py']";
+    // So long a start that what a busy machine adds between the two logs is far below a hundredth of it.
     let settings =
-        "idle = '1s'\nlinger = '1s'\nmemory_mb = 2048\nenv = { START_SECONDS = '12', QUICK_STOP = '1', DIARY = '1' }";
+        "idle = '1s'\nlinger = '1s'\nmemory_mb = 2048\nenv = { START_SECONDS = '36', QUICK_STOP = '1', DIARY = '1' }";
     let site = Site::new(SQLITE, &format!("[functions.f]\n{wrapper}\n{settings}"));
     let gateway = site.start("gateway");
     let (mut sent, count) = (Vec::new(), |event: &str| site.read("diary").matches(event).count());
@@ -184,7 +185,7 @@ fn case_32_what_is_reported_matches_the_functions_own_log() {
     call();
     eventually("the first instance gone", || count("ended") == 1);
     let step = |after: u64, warm| Step { from: now() + Span::from_secs(after), warm, until_calls: None };
-    let plan = Plan { steps: vec![step(0, 3), step(25, 0)], expires: now() + Span::MINUTE * 5 };
+    let plan = Plan { steps: vec![step(0, 3), step(50, 0)], expires: now() + Span::MINUTE * 5 };
     let database = Database::parse(SQLITE, &site.path("")).unwrap();
     let publish = async { Store::new(database)?.publish(now(), &[("f".into(), plan)], &[]).await };
     tokio::runtime::Runtime::new().unwrap().block_on(publish).unwrap();

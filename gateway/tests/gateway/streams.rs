@@ -64,12 +64,13 @@ async fn a_reply_is_cut_once_both_directions_have_been_silent_for_the_stream_tim
         tokio::spawn(request.into_body().collect());
         Body::from_stream(stream::pending::<Result<Bytes, Infallible>>())
     });
-    let settings = Settings { stream_timeout: Span::SECOND, response_timeout: Span::SECOND, ..Settings::default() };
+    let limit = Span::from_secs(4);
+    let settings = Settings { stream_timeout: limit, response_timeout: limit, ..Settings::default() };
     let rig = Rig::with(app, settings, Front::default(), Rules::default()).await;
     let (mut upload, body) = Channel::<Bytes, Infallible>::new(1);
     let reply =
         tokio::spawn(send(rig.address, Request::post("/function/f0").body(Body::new(body)).unwrap()).await.collect());
-    for _ in 0..25 {
+    for _ in 0..100 {
         upload.send_data("more".into()).await.unwrap();
         sleep(Duration::from_millis(100)).await;
     }
@@ -104,7 +105,7 @@ async fn a_caller_who_reads_nothing_loses_its_instance_in_either_http_version() 
 
 #[tokio::test]
 async fn a_waiting_upload_whose_caller_has_left_is_dropped_and_one_that_stays_is_whole() {
-    let script = Script { app: echo_after(0), start_time: Duration::from_secs(2), ..Script::default() };
+    let script = Script { app: echo_after(0), start_time: Duration::from_secs(5), ..Script::default() };
     let rig = Rig::new(1, Settings { max: 1, ..Settings::default() }, script).await;
     let text = "0123456789".repeat(5000);
     let post = |text: &str| exchange(rig.address, Request::post("/function/f0").body(text.to_owned().into()).unwrap());

@@ -1,11 +1,12 @@
 //! A real Postgres server of the test's own, in a temporary folder.
 
-use std::net::TcpListener;
+use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
+use tokio::net::TcpSocket;
 
 /// Postgres refuses to run as root, so root runs it as nobody.
 const NOBODY: u32 = 65534;
@@ -14,6 +15,8 @@ pub(crate) struct PostgresServer {
     folder: TempDir,
     host: &'static str,
     pub(crate) port: u16,
+    /// Never listens. It keeps the port from other tests while the server is down.
+    _holder: TcpSocket,
 }
 
 impl PostgresServer {
@@ -23,8 +26,11 @@ impl PostgresServer {
 
     /// It trusts whoever can reach this address.
     pub(crate) fn start_on(host: &'static str) -> Self {
-        let port = TcpListener::bind((host, 0)).unwrap().local_addr().unwrap().port();
-        let server = Self { folder: tempfile::tempdir().unwrap(), host, port };
+        let holder = TcpSocket::new_v4().unwrap();
+        holder.set_reuseaddr(true).unwrap();
+        holder.bind(SocketAddr::new(host.parse().unwrap(), 0)).unwrap();
+        let port = holder.local_addr().unwrap().port();
+        let server = Self { folder: tempfile::tempdir().unwrap(), host, port, _holder: holder };
         if rustix::process::geteuid().is_root() {
             std::os::unix::fs::chown(server.folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
         }

@@ -85,8 +85,12 @@ fn keda_is_told_the_floor_when_it_asks_and_is_woken_by_a_push() {
         value["metricValueFloat"].as_u64().unwrap_or(0)
     };
     assert_it_follows_the_peaks(floor, 1, 0);
-    assert_eq!(ask("IsActive", &web), Ok(json!({ "result": false })));
-    assert_eq!(ask("IsActive", &object(json!({}))), Ok(json!({ "result": false })));
+    for object in [&web, &object(json!({}))] {
+        // One slow scrape makes the demand unknown for a moment.
+        let mut answers = std::iter::repeat_with(|| ask("IsActive", object)).take(20);
+        let known = answers.find(|answer| !answer.as_ref().is_err_and(|error| error.contains("Unavailable")));
+        assert_eq!(known, Some(Ok(json!({ "result": false }))));
+    }
     push.kill().unwrap();
     let pushed = BufReader::new(push.stdout.take().unwrap())
         .lines()

@@ -83,6 +83,14 @@ fn min_scale(namespace: &Namespace, kind: &str, name: &str) -> u64 {
     annotations(namespace, kind, name)[MIN_SCALE].as_str().map_or(0, |count| count.parse().unwrap())
 }
 
+/// A scaler that has stalled may miss one.
+fn until_just_before_a_peak(is_raised: impl Fn() -> bool) {
+    eventually("a floor before a peak", || {
+        until_phase(PERIOD as f64 - 1.5);
+        is_raised()
+    });
+}
+
 #[test]
 #[ignore = "needs a cluster: make test-cluster"]
 fn a_sidecars_floor_rises_before_a_peak_falls_after_it_and_is_restored() {
@@ -140,7 +148,7 @@ fn a_sidecars_floor_rises_before_a_peak_falls_after_it_and_is_restored() {
 
     // The floor follows the traffic to another revision. Demand then goes, so it is held.
     route(&namespace, "shop", 1);
-    until_phase(PERIOD as f64 - 2.5);
+    until_just_before_a_peak(|| min_scale(&namespace, REVISIONS, "shop-1") > 1);
     traffic.is_down.store(true, SeqCst);
     until_phase(14.0);
     assert!(min_scale(&namespace, REVISIONS, "shop-1") > 1 && floor() == 1);
@@ -190,7 +198,7 @@ fn case_21_a_floor_is_held_while_demand_is_unknown_and_an_older_knative_gets_it_
     let says = |cause: &str| {
         eventually(cause, || text(&site.run("status").stdout).contains(&format!("floors are held: {cause}")))
     };
-    until_phase(PERIOD as f64 - 2.5);
+    until_just_before_a_peak(|| floor() >= 2);
     traffic.is_garbled.store(true, SeqCst);
     says("Prometheus gives no number for the calls of");
     let covered = site.number("SELECT COUNT(*) FROM coverage");

@@ -43,8 +43,7 @@ impl Prometheus {
     }
 
     fn launch(targets: &[String], history: &str, web: Value) -> Self {
-        let (folder, address) =
-            (tempfile::tempdir().unwrap(), TcpListener::bind((HOST, 0)).unwrap().local_addr().unwrap().to_string());
+        let folder = tempfile::tempdir().unwrap();
         let path = |name: &str| folder.path().join(name).to_str().unwrap().to_owned();
         let config = json!({
             "global": { "scrape_interval": "1s", "evaluation_interval": "5s" },
@@ -57,6 +56,7 @@ impl Prometheus {
             std::fs::write(path("history"), format!("{history}# EOF\n")).unwrap();
             run("promtool", &["tsdb", "create-blocks-from", "openmetrics", &path("history"), &path("data")], "");
         }
+        let address = TcpListener::bind((HOST, 0)).unwrap().local_addr().unwrap().to_string();
         let flags =
             ["--config.file", &path("config"), "--storage.tsdb.path", &path("data"), "--web.listen-address", &address];
         let server = Command::new("prometheus")

@@ -12,6 +12,8 @@ use super::kubectl::*;
 use super::prometheus::Prometheus;
 use crate::running::*;
 
+pub(super) const TIMER_PERIOD: Duration = Duration::from_secs(16);
+
 #[test]
 #[ignore = "needs a cluster: make test-cluster"]
 fn the_chart_scales_a_deployment_from_zero_to_five_and_back_and_then_pre_warms_it() {
@@ -60,7 +62,6 @@ fn the_chart_scales_a_deployment_from_zero_to_five_and_back_and_then_pre_warms_i
 }
 
 pub(super) fn a_periodic_caller_finds_its_pod_warm(functions: &Namespace, url: &str) {
-    const PERIOD: Duration = Duration::from_secs(16);
     // In the middle of a slot.
     sleep(Duration::from_millis(1500 - u64::from(std::time::UNIX_EPOCH.elapsed().unwrap().subsec_millis())));
     let (began, mut waits, mut has_slept) = (Instant::now(), Vec::new(), false);
@@ -71,11 +72,11 @@ pub(super) fn a_periodic_caller_finds_its_pod_warm(functions: &Namespace, url: &
         if std::mem::take(&mut has_slept) && waits.ends_with(&[0]) {
             return assert!(waits[0] > 0);
         }
-        while began.elapsed() + Duration::from_secs(1) < PERIOD * round {
+        while began.elapsed() + Duration::from_secs(1) < TIMER_PERIOD * round {
             has_slept |= functions.replicas("timer") == (0, 0);
             sleep(Duration::from_millis(300));
         }
-        sleep((PERIOD * round).saturating_sub(began.elapsed()));
+        sleep((TIMER_PERIOD * round).saturating_sub(began.elapsed()));
     }
     panic!("never warm after a sleep: {waits:?}");
 }
@@ -116,7 +117,9 @@ fn the_openfaas_api_makes_a_deployment(namespace: &Namespace, functions: &Namesp
     let inside =
         || call(&format!("{url}/function/api/cgi-bin/run?echo%20$A;cat%20/var/openfaas/secrets/key")).unwrap().body;
     eventually("the function", || inside() == "$(HOSTNAME)\nsesame");
-    assert!(functions.items("v1/pods?labelSelector=app=web").is_empty());
+    let has_pods =
+        |more: &str| !functions.items(&format!("v1/pods?labelSelector=com.preheat.deployed=api{more}")).is_empty();
+    assert!(has_pods("") && !has_pods(",app=web"));
     assert!(send("GET", "logs?name=api", Value::Null).contains(r#""text":"serving "#));
 
     // Either gateway may be asked, and only one has it.

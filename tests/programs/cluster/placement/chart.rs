@@ -1,10 +1,13 @@
 //! The chart with `placer.enabled`, on the real node.
 
+use std::sync::mpsc::{RecvTimeoutError::Timeout, channel};
+use std::time::Instant;
+
 use serde_json::json;
 
 use super::super::helm::*;
 use super::super::kubectl::*;
-use super::super::scaling::a_periodic_caller_finds_its_pod_warm;
+use super::super::scaling::{TIMER_PERIOD, a_periodic_caller_finds_its_pod_warm};
 use super::programs::explain;
 use crate::running::*;
 
@@ -29,7 +32,15 @@ fn with_one_value_a_pre_warmed_pod_is_placed_by_q_lito_and_both_decisions_are_ex
     eventually("the agent's deltas", || has("aggregator", "preheat_aggregator_agents"));
     assert_eq!(release.pods("placer").len(), 2);
 
-    a_periodic_caller_finds_its_pod_warm(&functions, &release.url());
+    let url = release.url();
+    a_periodic_caller_finds_its_pod_warm(&functions, &url);
+    // The timer goes on, since a pre-warm is over before a slow look at it.
+    let (began, (timer, stopped)) = (Instant::now(), channel::<()>());
+    std::thread::spawn(move || {
+        let is_due =
+            |round: &u32| stopped.recv_timeout((TIMER_PERIOD * *round).saturating_sub(began.elapsed())) == Err(Timeout);
+        (1..).take_while(is_due).for_each(|_| drop(call(&working(&url, "timer", 0.0))));
+    });
     let mut explanation = String::new();
     eventually("a pre-warmed pod", || {
         let pods = functions.items("v1/pods");
@@ -46,6 +57,7 @@ fn with_one_value_a_pre_warmed_pod_is_placed_by_q_lito_and_both_decisions_are_ex
         || namespace.kubectl("exec deploy/preheat-scaler -- preheat explain timer --config /etc/preheat/preheat.toml");
     eventually("the scaler's reasons", || why_warm().contains("the plan was 1 warm"));
     assert!(functions.events("timer", "Scaled").iter().any(|note| note == "scaled from 0 to 1: plan"));
+    drop(timer);
 
     run("kubectl", &["--namespace", functions.0, "run", "other", "--image", &FUNCTION_IMAGE], "");
     assert_eq!(functions.get("v1/pods/other")["spec"]["schedulerName"], "default-scheduler");
