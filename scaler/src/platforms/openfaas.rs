@@ -267,7 +267,8 @@ async fn a_count_that_an_edition_refuses_is_told_with_the_cause() {
 #[tokio::test]
 async fn a_count_is_restored_though_the_stop_came_before_its_answer() {
     let (tell, mut asked) = tokio::sync::mpsc::unbounded_channel();
-    let scale = async move |axum::Json(body): axum::Json<Value>| {
+    let scale = async move |body: String| {
+        let body: Value = body.parse().unwrap();
         tell.send(body["replicas"].as_u64()).unwrap();
         if body["replicas"] == 8 {
             std::future::pending::<()>().await;
