@@ -83,6 +83,15 @@ fn min_scale(namespace: &Namespace, kind: &str, name: &str) -> u64 {
     annotations(namespace, kind, name)[MIN_SCALE].as_str().map_or(0, |count| count.parse().unwrap())
 }
 
+/// For a scaler outside the cluster, which acts on all of the namespace.
+fn sidecar(Namespace(name): &Namespace, prometheus: &str) -> Site {
+    let tables = format!(
+        "[prometheus]\nurl = 'http://{prometheus}'\nqueries = 'knative'\nlag = '1s'\n[kubernetes]\nnamespaces = ['{name}']\n\
+         [knative]\nnamespace = '{name}'\n[floors]\nnamespaces = ['{name}']\nstart_time = '2s'"
+    );
+    Site::new(SQLITE, &tables)
+}
+
 /// A scaler that has stalled may miss one.
 fn until_just_before_a_peak(is_raised: impl Fn() -> bool) {
     eventually("a floor before a peak", || {
@@ -179,12 +188,7 @@ fn case_21_a_floor_is_held_while_demand_is_unknown_and_an_older_knative_gets_it_
     ]);
     let prometheus = Prometheus::start(std::slice::from_ref(&traffic.target), &traffic.history);
     let relay = Relay::new(prometheus.address.clone(), Way::Open);
-    let tables = format!(
-        "[prometheus]\nurl = 'http://{}'\nqueries = 'knative'\nlag = '1s'\n[kubernetes]\nnamespaces = ['older']\n\
-         [knative]\nnamespace = 'older'\n[floors]\nnamespaces = ['older']\nstart_time = '2s'",
-        relay.address
-    );
-    let site = Site::new(SQLITE, &tables);
+    let site = sidecar(&namespace, &relay.address.to_string());
     let scaler = site.start("scaler");
     let floor = || min_scale(&namespace, AUTOSCALERS, "shop-2");
     assert_it_follows_the_peaks(floor, 2, 0);
@@ -233,12 +237,7 @@ fn a_sidecar_keeps_a_schedule_and_gives_the_plans_what_is_left_of_the_budget() {
         (format!("revision_app_request_latencies_sum{shop}"), |calls| calls * 1000.0),
     ]);
     let prometheus = Prometheus::start(std::slice::from_ref(&traffic.target), &traffic.history);
-    let tables = format!(
-        "[prometheus]\nurl = 'http://{}'\nqueries = 'knative'\nlag = '1s'\n[kubernetes]\nnamespaces = ['rationed']\n\
-         [knative]\nnamespace = 'rationed'\n[floors]\nnamespaces = ['rationed']\nstart_time = '2s'",
-        prometheus.address
-    );
-    let site = Site::new(SQLITE, &tables);
+    let site = sidecar(&namespace, &prometheus.address);
     let free = site.read("preheat.toml");
     // Two instances, of which the schedule takes one.
     std::fs::write(site.path("preheat.toml"), format!("warm_budget_mb = 1100\n{free}")).unwrap();
