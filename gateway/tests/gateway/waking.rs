@@ -26,8 +26,8 @@ async fn case_1_a_post_to_an_instance_that_is_not_really_ready_runs_exactly_once
 
 #[tokio::test]
 async fn case_2_the_response_timeout_starts_at_dispatch() {
-    let settings = Settings { response_timeout: Span::from_secs(4), ..Settings::default() };
-    let script = Script { app: echo_after(500), start_time: Duration::from_secs(8), ..quick() };
+    let settings = Settings { response_timeout: Span::SECOND, ..Settings::default() };
+    let script = Script { app: echo_after(500), start_time: Duration::from_secs(5), ..quick() };
     assert_eq!(get(Rig::new(1, settings, script).await.address, "/function/f0").await.status, 200);
 }
 
