@@ -17,7 +17,7 @@ use preheat_core::{Exit, InstanceId, Reason, Span};
 
 pub use docker::{Container, DockerOptions, Gpus, Image, ImageName, Inventory, Login};
 pub use kubernetes::{Kubernetes, Pod, Target, Workload, wake_all};
-pub use probe::until_accepting;
+pub use probe::{is_alive, until_accepting};
 pub use process::{KEEPER_NAME, Program, run_keeper};
 pub use remote::remote;
 pub use runtime::{Backends, Runtime};
@@ -36,6 +36,14 @@ pub trait Backend: Send + Sync {
     fn survivors(&self) -> Vec<Survivor> {
         Vec::new()
     }
+
+    /// Claims the instances that someone else has started since. Each must then be adopted.
+    fn started_by_others(&self) -> Vec<Survivor> {
+        Vec::new()
+    }
+
+    /// A newer version has replaced this one. If this one is started again, that is a rollback.
+    fn superseded(&self) {}
 
     /// Watches a survivor as if it had just been started. It is called like [`resize`](Self::resize).
     fn adopt(&self, _id: InstanceId, _survivor: Survivor, _observer: Arc<dyn Observer>) {}
@@ -75,6 +83,8 @@ pub struct Resize {
     pub victims: Vec<InstanceId>,
     /// What set the pool's target.
     pub reason: Reason,
+    /// How long a victim may take to exit before it is killed.
+    pub stop_timeout: Span,
 }
 
 /// Hears what becomes of instances.

@@ -1,5 +1,7 @@
 //! Finds out when an address takes connections.
 
+use std::io;
+use std::io::ErrorKind::{ConnectionRefused, ConnectionReset, NotConnected};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -16,6 +18,20 @@ pub async fn until_accepting(address: SocketAddr) {
     while !matches!(timeout(ATTEMPT_TIMEOUT, TcpStream::connect(address)).await, Ok(Ok(_))) {
         sleep(INTERVAL).await;
     }
+}
+
+/// Whether a server still accepts connections. The port of a process that is dying takes them for a moment longer,
+/// and then resets them, whereas a live server closes an empty connection in good order. No handler is reached.
+///
+/// A server that is too busy to say counts as alive.
+pub async fn is_alive(address: SocketAddr) -> bool {
+    let ask = async {
+        let mut stream = TcpStream::connect(address).await?;
+        stream.shutdown().await?;
+        stream.read(&mut [0; 1024]).await
+    };
+    let is_dead = |error: io::Error| matches!(error.kind(), ConnectionRefused | ConnectionReset | NotConnected);
+    !timeout(ATTEMPT_TIMEOUT, ask).await.is_ok_and(|asked| asked.is_err_and(is_dead))
 }
 
 /// Completes once a server answers, whatever it says. A forwarder takes connections before its server does.

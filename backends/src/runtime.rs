@@ -68,7 +68,7 @@ impl Backends {
             }
             Runtime::Image(image) => {
                 drop(engine.pull(&image.name, false));
-                Tasks::backend(ImageRunner { engine, function: function.clone(), image, version }, version)
+                Tasks::backend(ImageRunner::new(engine, function.clone(), image, version), version)
             }
         }
     }
@@ -78,7 +78,7 @@ impl Backends {
         drop(self.docker.pull(image, true));
     }
 
-    /// Looks at which containers are running, for [`Backend::survivors`].
+    /// Looks at which containers are running, for [`Backend::survivors`] and [`Backend::started_by_others`].
     pub async fn survey_docker(&self) {
         self.docker.survey().await;
     }

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use preheat_core::{Exit, InstanceId};
+use preheat_core::{Exit, InstanceId, Settings, Span};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Backend, Observer, Resize, Survivor};
@@ -16,6 +17,14 @@ pub(crate) struct Life {
     pub(crate) survivor: Option<String>,
     pub(crate) stop: CancellationToken,
     pub(crate) observer: Arc<dyn Observer>,
+    stop_timeout: Arc<Mutex<Span>>,
+}
+
+impl Life {
+    /// As it is now, since a reload may have changed it after the instance started.
+    pub(crate) fn stop_timeout(&self) -> Duration {
+        (*self.stop_timeout.lock()).into()
+    }
 }
 
 pub(crate) trait Runner: Send + Sync + 'static {
@@ -26,6 +35,8 @@ pub(crate) trait Runner: Send + Sync + 'static {
         Vec::new()
     }
 
+    fn superseded(&self) {}
+
     fn outlives_gateway(&self) -> bool {
         false
     }
@@ -33,6 +44,7 @@ pub(crate) trait Runner: Send + Sync + 'static {
 
 pub(crate) struct Tasks<R> {
     version: u64,
+    stop_timeout: Arc<Mutex<Span>>,
     shared: Arc<Shared<R>>,
 }
 
@@ -43,12 +55,14 @@ struct Shared<R> {
 
 impl<R: Runner> Tasks<R> {
     pub(crate) fn backend(runner: R, version: u64) -> Arc<dyn Backend> {
-        Arc::new(Self { version, shared: Arc::new(Shared { runner, stops: Mutex::default() }) })
+        let stop_timeout = Arc::new(Settings::default().stop_timeout.into());
+        Arc::new(Self { version, stop_timeout, shared: Arc::new(Shared { runner, stops: Mutex::default() }) })
     }
 
     fn begin(&self, id: InstanceId, survivor: Option<String>, observer: Arc<dyn Observer>) {
         let stop = self.shared.stops.lock().entry(id).or_default().clone();
-        let (shared, life) = (self.shared.clone(), Life { id, survivor, stop, observer });
+        let life = Life { id, survivor, stop, observer, stop_timeout: self.stop_timeout.clone() };
+        let shared = self.shared.clone();
         tokio::spawn(async move {
             let ended = shared.runner.run(&life).await;
             shared.stops.lock().remove(&id);
@@ -59,6 +73,7 @@ impl<R: Runner> Tasks<R> {
 
 impl<R: Runner> Backend for Tasks<R> {
     fn resize(&self, resize: Resize, observer: Arc<dyn Observer>) {
+        *self.stop_timeout.lock() = resize.stop_timeout;
         resize.start.into_iter().for_each(|id| self.begin(id, None, observer.clone()));
         let stops = self.shared.stops.lock();
         resize.victims.iter().filter_map(|id| stops.get(id)).for_each(CancellationToken::cancel);
@@ -70,6 +85,14 @@ impl<R: Runner> Backend for Tasks<R> {
 
     fn survivors(&self) -> Vec<Survivor> {
         self.shared.runner.survivors()
+    }
+
+    fn started_by_others(&self) -> Vec<Survivor> {
+        self.shared.runner.survivors()
+    }
+
+    fn superseded(&self) {
+        self.shared.runner.superseded();
     }
 
     fn adopt(&self, id: InstanceId, survivor: Survivor, observer: Arc<dyn Observer>) {

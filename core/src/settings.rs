@@ -40,6 +40,8 @@ pub struct Settings {
     pub stream_timeout: Span,
     /// How long a retiring instance may take to finish its calls.
     pub drain_timeout: Span,
+    /// How long an instance may take to exit once it has been asked to, before it is killed.
+    pub stop_timeout: Span,
     /// The memory that an instance is priced at.
     pub memory_mb: u32,
     /// A call that waits longer than this for an instance is late.
@@ -76,7 +78,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             policy: PolicySpec::HprlCas,
-            concurrency: 1,
+            concurrency: 0,
             min: 0,
             min_awake: 0,
             max: 20,
@@ -90,6 +92,7 @@ impl Default for Settings {
             response_timeout: Span::MINUTE * 5,
             stream_timeout: Span::MINUTE * 5,
             drain_timeout: Span::from_secs(30),
+            stop_timeout: Span::from_secs(30),
             memory_mb: 256,
             slo: Span::SECOND,
             late_cost: None,
@@ -106,6 +109,9 @@ impl Default for Settings {
 impl Settings {
     /// The process backend has this many ports to hand out.
     pub const MOST_INSTANCES: u32 = 10_000;
+
+    /// The `target_concurrency` of a pool whose one instance stands for a whole service, and takes any number of calls.
+    pub const ANY_CONCURRENCY: Option<f64> = Some(u32::MAX as f64);
 
     /// Whether a gateway can run with these. If not, the first key that is wrong and what was expected of it.
     pub fn check(&self) -> Result<(), (&'static str, String)> {
@@ -129,6 +135,7 @@ impl Settings {
         for (key, load) in [("target_rps", self.target_rps), ("target_concurrency", self.target_concurrency)] {
             check(load.is_none_or(|load| load.is_finite() && load > 0.0), key, format_args!("a number above 0"))?;
         }
+        check(self.stop_timeout <= Span::DAY, "stop_timeout", format_args!("at most 1d"))?;
         for (key, timeout) in [
             ("start_timeout", self.start_timeout),
             ("response_timeout", self.response_timeout),
@@ -140,7 +147,14 @@ impl Settings {
     }
 
     pub(crate) fn has_load_target(&self) -> bool {
-        self.target_rps.is_some() || self.target_concurrency.is_some()
+        self.target_rps.is_some() || self.concurrency_target().is_some()
+    }
+
+    /// The calls at once that each instance is meant for. Without a limit no call ever waits for a place, so a
+    /// policy that does not measure utilisation itself needs this to grow a pool beyond one instance.
+    pub(crate) fn concurrency_target(&self) -> Option<f64> {
+        let needs_one = self.concurrency == 0 && self.target_rps.is_none() && !self.policy.measures_utilisation();
+        self.target_concurrency.or(needs_one.then(|| self.nominal_concurrency().into()))
     }
 
     /// What utilisation is a share of. For unlimited concurrency it is the 100 that Knative assumes.

@@ -91,6 +91,11 @@ impl Control {
         tokio::spawn(peers::watch_over(self.shared.clone(), held));
     }
 
+    /// Has every function take over the instances that someone else has started.
+    pub fn adopt_found(&self) {
+        self.shared.routes().functions.iter().for_each(Function::adopt_found);
+    }
+
     /// How a function stands, if this gateway has it.
     pub fn standing(&self, name: &str) -> Option<Standing> {
         self.shared.routes().own(name).map(|function| function.standing())

@@ -2,12 +2,13 @@
 
 use axum::body::Body;
 use hyper::StatusCode;
-use preheat_core::{Refusal, Span, StartFailure};
+use preheat_core::{Refusal, Span};
 use preheat_storage::Outcome;
 
 use crate::http1::Fault;
 use crate::message::{Headers, Response};
 use crate::proxy::Reply;
+use crate::proxy::headers::MAX_HOPS;
 use crate::routes::Route;
 
 /// Tells the gateway's own errors from a function's.
@@ -20,6 +21,9 @@ pub(crate) enum Failure {
     UnknownFunction,
     NotLoaded,
     BadPath,
+    OutsideUrl,
+    Loop,
+    TooManyConnections,
     Unauthorized,
     BadPass,
     NoOwner,
@@ -41,7 +45,7 @@ impl Failure {
     pub(crate) fn status(&self) -> (StatusCode, &'static str) {
         let (code, name) = match self {
             Self::BadRequest(_) => (400, "bad-request"),
-            Self::BadPath => (400, "bad-path"),
+            Self::BadPath | Self::OutsideUrl => (400, "bad-path"),
             Self::BadUpload => (400, "bad-upload"),
             Self::BadCallback(_) => (400, "bad-callback"),
             Self::Unauthorized | Self::BadPass => (401, "unauthorized"),
@@ -54,11 +58,13 @@ impl Failure {
             Self::LargeHead { .. } => (431, "head-too-large"),
             Self::Broken(_) => (502, "instance-failed"),
             Self::Refused(Refusal::QueueDeadline) => (504, "queue-deadline"),
-            Self::Refused(Refusal::CannotStart { failure: StartFailure::Deadline(_), .. }) => (504, "start-deadline"),
+            Self::Refused(Refusal::CannotStart { failure, .. }) if failure.is_timeout() => (504, "start-deadline"),
             Self::ResponseDeadline(_) => (504, "response-deadline"),
             Self::Refused(Refusal::QueueFull) => (503, "queue-full"),
             Self::Refused(Refusal::CannotStart { .. }) => (503, "start-failed"),
             Self::Refused(Refusal::Closed) => (503, "shutting-down"),
+            Self::Loop => (508, "loop"),
+            Self::TooManyConnections => (503, "too-many-connections"),
             Self::NoOwner => (503, "no-owner"),
             Self::NotLoaded => (503, "not-loaded"),
             Self::BacklogFull => (503, "backlog-full"),
@@ -85,6 +91,9 @@ impl Failure {
             Self::UnknownFunction => "there is no function of that name".into(),
             Self::NotLoaded => "the functions are not known until the database, or Kubernetes, answers".into(),
             Self::BadPath => "the path is not valid".into(),
+            Self::OutsideUrl => "the path has a `..` in it, or belongs to another function".into(),
+            Self::Loop => format!("the call has passed through the gateway {MAX_HOPS} times, so it seems to be a loop"),
+            Self::TooManyConnections => "too many connections".into(),
             Self::Unauthorized => "it needs its token, as `Authorization: Bearer TOKEN`".into(),
             Self::BadPass => "X-Preheat-Peer is only for gateways with the same peer-key and clock".into(),
             Self::NoOwner => "the gateways do not agree which of them has it".into(),
@@ -93,7 +102,7 @@ impl Failure {
             Self::Refused(Refusal::QueueDeadline) => {
                 format!("no instance came free by the queue deadline (queue_timeout = {queue_timeout})")
             }
-            Self::Refused(Refusal::CannotStart { failure, .. }) => failure.to_string(),
+            Self::Refused(Refusal::CannotStart { failure, .. }) => without_paths(&failure.to_string()),
             Self::Refused(Refusal::Closed) => "it has been removed, or the gateway is shutting down".into(),
             Self::ResponseDeadline(limit) => format!("no answer by the response deadline (response_timeout = {limit})"),
             Self::Broken(cause) => format!("its instance gave no answer: {cause}"),
@@ -128,6 +137,22 @@ impl Failure {
         }
         response
     }
+}
+
+/// Hides paths and the names of images, which are in the log and in `status` for those who may know them.
+/// A path may have spaces in it, so one that begins at the root hides the rest of its clause.
+fn without_paths(cause: &str) -> String {
+    let hide = |clause: &str| {
+        let mut words = Vec::new();
+        for word in clause.split(' ') {
+            words.push(if word.contains('/') { "[path]" } else { word });
+            if word.trim_start_matches(['"', '\'', '\\', '(', '.', '~']).starts_with('/') {
+                break;
+            }
+        }
+        words.join(" ")
+    };
+    Vec::from_iter(cause.split(": ").map(hide)).join(": ")
 }
 
 pub(crate) fn text(status: StatusCode, body: impl Into<Body>) -> Response<Reply> {

@@ -1,5 +1,6 @@
 //! Serves calls and drives pools. By itself it is a complete scale-to-zero proxy; the scaler only advises.
 
+mod browser;
 mod budget;
 mod clock;
 mod control;
@@ -14,6 +15,7 @@ mod message;
 mod metrics;
 mod peers;
 mod proxy;
+mod remote_paths;
 mod router;
 mod routes;
 mod rules;
@@ -42,7 +44,7 @@ use crate::guard::RateLimiter;
 use crate::later::Inbox;
 use crate::router::Router;
 use crate::routes::Routes;
-use crate::server::Listeners;
+use crate::server::{Descriptors, Listeners};
 use crate::writer::Writer;
 
 pub use control::{Control, Standing};
@@ -55,8 +57,8 @@ pub use routes::HostName;
 pub use rules::{Limits, Rules};
 pub use server::CertificateFiles;
 
-/// Longer than a backend takes to kill an instance that ignores the request to stop.
-const STOP_TIMEOUT: Duration = Duration::from_secs(15);
+/// For a backend to kill an instance that has not exited within its `stop_timeout`.
+const KILL_TIMEOUT: Span = Span::from_secs(5);
 /// Callers wait for this at most. A slower database is dealt with beside the calls.
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(2);
 const UNLISTING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -105,6 +107,7 @@ struct Shared {
     inbox: Inbox,
     open_connections: AtomicU64,
     refused_connections: AtomicU64,
+    descriptors: Descriptors,
     /// Callers are asked to close their connections. Every response looks at it, so it is no token.
     is_leaving: AtomicBool,
     /// Saves a lone gateway a look at its routes for each call.
@@ -160,6 +163,7 @@ impl Gateway {
             inbox: Inbox::new(),
             open_connections: 0.into(),
             refused_connections: 0.into(),
+            descriptors: Descriptors::of_this_process(),
             is_leaving: false.into(),
             has_peers: false.into(),
             draining: CancellationToken::new(),
@@ -239,7 +243,8 @@ async fn leave_peers(shared: &Shared) {
 async fn stop_instances(mut functions: Vec<Arc<Function>>) {
     functions.retain(|function| !function.outlives_gateway());
     functions.iter().for_each(Function::close);
-    if timeout(STOP_TIMEOUT, until_all(&functions, |function| function.status().leaving == 0)).await.is_err() {
+    let longest = functions.iter().map(|function| function.stop_timeout()).max().unwrap_or_default() + KILL_TIMEOUT;
+    if timeout(longest.into(), until_all(&functions, |function| function.status().leaving == 0)).await.is_err() {
         tracing::warn!("some instances have not stopped yet");
     }
 }

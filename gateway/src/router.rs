@@ -11,10 +11,11 @@ use tower::ServiceExt;
 use crate::failure::{Failure, text};
 use crate::message::{Request, Response};
 use crate::peers::{self, PASS_HEADER, Pass};
+use crate::proxy::headers::Prepared;
 use crate::proxy::{Call, Peer, Reply, headers};
 use crate::routes::{Route, Routes};
 use crate::server::Inbound;
-use crate::{Shared, guard, later, metrics};
+use crate::{Shared, browser, guard, later, metrics};
 
 const CALLS: &str = "/function/";
 const ASYNC_CALLS: &str = "/async-function/";
@@ -53,6 +54,9 @@ impl Router {
     }
 
     pub(crate) fn route(&self, peer: &Peer, request: Request<Inbound>) -> Work {
+        if !headers::has_valid_host(&request.headers) {
+            return refuse(&Failure::BadRequest("its Host is not valid"), None, request);
+        }
         let routes = self.shared.routes.read();
         if let Some(peers) = &routes.rules.peers
             && let Some(header) = request.headers.get(PASS_HEADER)
@@ -68,9 +72,7 @@ impl Router {
                 Some(pass) => forwarded(&routes, pass, request),
             };
         }
-        if routes.has_hosts()
-            && let Some(route) = request.headers.text("host").and_then(|host| routes.hosted(host))
-        {
+        if let Some(route) = routes.hosted(&request.headers) {
             return self.call(&routes, route, peer, request, 0, false);
         }
 
@@ -81,20 +83,36 @@ impl Router {
         let name = path[kind.len()..].split('/').next().unwrap_or_default();
         let prefix_length = kind.len() + name.len();
         match routes.named(name) {
+            Some(_)
+                if (kind, path.len()) == (CALLS, prefix_length)
+                    && let Some(redirect) = browser::add_slash(&request, routes.rules.trusts(peer.address)) =>
+            {
+                Work::done(redirect)
+            }
             Some(route) => self.call(&routes, route, peer, request, prefix_length, kind == ASYNC_CALLS),
             None if routes.is_complete => refuse(&Failure::UnknownFunction, None, request),
             None => refuse(&Failure::NotLoaded, None, request),
         }
     }
 
+    /// The answer, if a request is a check of the gateway's own health.
+    pub(crate) fn check_health<B>(&self, request: &Request<B>) -> Option<Response<Reply>> {
+        let routes = self.shared.routes.read();
+        self.health(&routes, request.path()).filter(|_| routes.hosted(&request.headers).is_none())
+    }
+
+    fn health(&self, routes: &Routes, path: &str) -> Option<Response<Reply>> {
+        Some(match path {
+            "/readyz" if self.shared.is_leaving.load(Relaxed) => text(StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
+            "/readyz" if !routes.is_complete => Failure::NotLoaded.response(None, false),
+            "/healthz" | "/readyz" => text(StatusCode::OK, "ok\n"),
+            _ => return None,
+        })
+    }
+
     fn own(&self, routes: &Routes, request: Request<Inbound>) -> Work {
         match request.path() {
-            "/healthz" => Work::done(text(StatusCode::OK, "ok\n")),
-            "/readyz" if self.shared.is_leaving.load(Relaxed) => {
-                Work::done(text(StatusCode::SERVICE_UNAVAILABLE, "stopping\n"))
-            }
-            "/readyz" if routes.is_complete => Work::done(text(StatusCode::OK, "ok\n")),
-            "/readyz" => refuse(&Failure::NotLoaded, None, request),
+            path if let Some(health) = self.health(routes, path) => Work::done(health),
             "/metrics" => Work::Other(Box::pin(metrics::scrape(self.shared.clone()))),
             path if path.starts_with("/system/") => {
                 let Ok(uri) = request.target.parse() else { return refuse(&Failure::BadPath, None, request) };
@@ -124,6 +142,17 @@ impl Router {
         if !is_async && route.front.health_paths.iter().any(|path| path.0.path() == request.path()) {
             return Work::done(text(StatusCode::OK, "ok\n"));
         }
+        if let Some(remote) = &route.front.remote
+            && !routes.protected_paths.allow(remote, route.front.token, request.path())
+        {
+            return refuse(&Failure::OutsideUrl, Some(route), request);
+        }
+        if let Some(allowed) = route.front.token.and_then(|_| browser::allow_preflight(&request)) {
+            return Work::done(allowed);
+        }
+        if !headers::count_hop(&mut request.headers) {
+            return refuse(&Failure::Loop, Some(route), request);
+        }
         let caller = route.front.rate_limit.map(|_| peer.caller(&request.headers, &routes.rules));
         // A function's owner keeps its rate limit. The token comes first, so that strangers cannot use that up.
         let pass = (route.function.is_link() && !is_async).then(|| Pass { caller, ..Pass::default() });
@@ -133,13 +162,14 @@ impl Router {
             return refuse(&failure, Some(route), request);
         }
         let prefix = (prefix_length > 0).then_some(&*route.prefix);
-        let upgrade = headers::for_instance(&mut request, peer, routes.rules.trusts(peer.address), prefix);
+        let Prepared { is_upgrade, caller } =
+            headers::for_instance(&mut request, peer, routes.rules.trusts(peer.address), prefix);
         if is_async {
             Work::Other(Box::pin(later::accept(route.clone(), request)))
         } else {
-            Work::Call(
-                Call::from_caller(route.clone(), request, upgrade, routes.rules.limits.client_timeout).with_pass(pass),
-            )
+            let call =
+                Call::from_caller(route.clone(), caller, request, is_upgrade, routes.rules.limits.client_timeout);
+            Work::Call(call.with_pass(pass))
         }
     }
 }
@@ -170,11 +200,11 @@ fn forwarded(routes: &Routes, mut pass: Pass, request: Request<Inbound>) -> Work
         return refuse(&failure, Some(route), request);
     }
     let is_upgrade = request.headers.get("upgrade").is_some();
-    let call = Call::from_caller(route.clone(), request, is_upgrade, routes.rules.limits.client_timeout);
+    let call = Call::from_caller(route.clone(), None, request, is_upgrade, routes.rules.limits.client_timeout);
     Work::Call(call.with_pass(Some(pass)))
 }
 
-fn refuse(failure: &Failure, route: Option<&Arc<Route>>, request: Request<Inbound>) -> Work {
+pub(crate) fn refuse(failure: &Failure, route: Option<&Arc<Route>>, request: Request<Inbound>) -> Work {
     let response = failure.response(route.map(|route| &**route), headers::is_grpc(&request.headers));
     request.body.discard();
     Work::done(response)

@@ -9,6 +9,8 @@ use preheat_core::Settings;
 use serde::Deserialize;
 
 use crate::function::Function;
+use crate::message::Headers;
+use crate::remote_paths::ProtectedPaths;
 use crate::{Front, Member, Rules, Standing, without_namespace};
 
 #[derive(Default)]
@@ -21,6 +23,7 @@ pub(crate) struct Routes {
     pub(crate) links: HashMap<Member, Arc<Function>>,
     by_name: HashMap<Arc<str>, Arc<Route>>,
     by_host: HashMap<String, Arc<Route>>,
+    pub(crate) protected_paths: ProtectedPaths,
     /// Removed, with instances or calls that may not have ended.
     pub(crate) leaving: Vec<Arc<Function>>,
     /// Until then a name that is not listed may still exist.
@@ -51,7 +54,8 @@ impl Routes {
         let by_name = all.iter().map(|route| (route.name.clone(), route.clone())).collect();
         let by_host =
             all.iter().flat_map(|route| route.front.hosts.iter().map(|host| (host.0.clone(), route.clone()))).collect();
-        Self { all, functions, links, by_name, by_host, leaving, is_complete, rules }
+        let protected_paths = ProtectedPaths::new(&all);
+        Self { all, functions, links, by_name, by_host, protected_paths, leaving, is_complete, rules }
     }
 
     /// Links too.
@@ -79,12 +83,9 @@ impl Routes {
         self.by_name.get(without_namespace(name))
     }
 
-    pub(crate) fn has_hosts(&self) -> bool {
-        !self.by_host.is_empty()
-    }
-
     /// An exact name comes before a wildcard, which stands for one label.
-    pub(crate) fn hosted(&self, authority: &str) -> Option<&Arc<Route>> {
+    pub(crate) fn hosted(&self, headers: &Headers) -> Option<&Arc<Route>> {
+        let authority = if self.by_host.is_empty() { None } else { headers.text("host") }?;
         let host = authority.split(':').next()?.trim_end_matches('.').to_ascii_lowercase();
         self.by_host.get(&host).or_else(|| self.by_host.get(&format!("*.{}", host.split_once('.')?.1)))
     }
@@ -94,6 +95,13 @@ impl Routes {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "String")]
 pub struct HostName(String);
+
+impl HostName {
+    /// A name that it matches.
+    pub(crate) fn example(&self) -> String {
+        self.0.replace('*', "www")
+    }
+}
 
 impl TryFrom<String> for HostName {
     type Error = String;

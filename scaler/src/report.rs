@@ -54,6 +54,7 @@ fn status(board: &Board, name: &str, service: &Service) -> PoolStatus {
         reason: if planned { Reason::Plan } else { unplanned },
         planned,
         failure: None,
+        rollback: None,
         measured: Measured { start_time: Some(service.start_time), ..Measured::default() },
         q_table: None,
     }

@@ -72,6 +72,7 @@ pub(super) struct FunctionTable {
     response_timeout: Option<Span>,
     stream_timeout: Option<Span>,
     drain_timeout: Option<Span>,
+    stop_timeout: Option<Span>,
     pub(super) memory_mb: Option<u32>,
     slo: Option<Span>,
     late_cost: Option<f64>,
@@ -107,13 +108,13 @@ impl Tables<'_> {
                 let key = if self.own.max > Some(1) { "max" } else { "min" };
                 return Err(self.error(key, "expected at most 1, since a `container` or a `url` is one instance"));
             }
-            settings.concurrency = self.get(|table| &table.concurrency).unwrap_or(0);
             (settings.min, settings.min_awake, settings.max) = (settings.min.min(1), 0, 1);
             (settings.target_rps, settings.target_concurrency) = (None, None);
         }
         if matches!(runtime, Runtime::Remote(_)) {
             // Room for a new address beside the old one, where that lets no more calls through.
             settings.max += u32::from(settings.concurrency == 0);
+            settings.target_concurrency = Settings::ANY_CONCURRENCY;
             settings.policy = self.own.policy.unwrap_or(PolicySpec::KeepAlive { idle: None });
             front.remote = self.get(|table| &table.url);
             let floor = self.get(|table| &table.floor).zip(front.remote.as_ref());
@@ -164,6 +165,7 @@ impl Tables<'_> {
             response_timeout: self.get(|table| &table.response_timeout).unwrap_or(usual.response_timeout),
             stream_timeout: self.get(|table| &table.stream_timeout).unwrap_or(usual.stream_timeout),
             drain_timeout: self.get(|table| &table.drain_timeout).unwrap_or(usual.drain_timeout),
+            stop_timeout: self.get(|table| &table.stop_timeout).unwrap_or(usual.stop_timeout),
             memory_mb: self.get(|table| &table.memory_mb).unwrap_or(usual.memory_mb),
             slo: self.get(|table| &table.slo).unwrap_or(usual.slo),
             late_cost: self.get(|table| &table.late_cost),

@@ -239,3 +239,8 @@ impl Config {
         Insight { store, slots: self.slots, is_sidecar: self.is_sidecar(), controls: self.controls }
     }
 }
+
+/// Whether a config file can be read, and has not a single key.
+pub(crate) fn is_empty(path: &Path) -> bool {
+    Source::read(path).is_ok_and(|source| source.is_empty())
+}

@@ -56,7 +56,7 @@ pub(super) fn configured(file: &File, source: &Source) -> Result<Configured> {
     }
     Ok(Configured {
         functions,
-        deployed_settings: Settings { concurrency: file.defaults.concurrency.unwrap_or(0), ..settings },
+        deployed_settings: settings,
         deployed_front: Front { token, rate_limit, ..Front::default() },
         rules: rules(file, source)?,
         docker: docker(&file.docker, source)?,

@@ -62,6 +62,10 @@ impl Source {
         &self.path
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        DeTable::parse(&self.text).is_ok_and(|document| document.get_ref().is_empty())
+    }
+
     pub(super) fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }

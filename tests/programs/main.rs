@@ -6,12 +6,14 @@ mod commands;
 mod dashboard;
 mod database;
 mod docker;
+mod docker_changes;
 mod docker_engine;
 mod fuzzing;
 mod kept;
 #[path = "../support/mutations.rs"]
 mod mutations;
 mod openfaas;
+mod other_engines;
 mod own_traffic;
 mod placing;
 #[path = "../../storage/tests/storage/postgres_server.rs"]
@@ -20,6 +22,7 @@ mod processes;
 mod replay;
 mod report;
 mod running;
+mod safety;
 mod savings;
 mod scaling;
 mod serving;

@@ -1,13 +1,13 @@
 //! Where a container is reached: at its own address if we are on its network, or else at a published port.
 
+use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 
 use anyhow::{Context, Result};
-use bollard::Docker;
 use bollard::models::{ContainerInspectResponse, EndpointSettings};
 use ipnet::IpNet;
 
-use super::engine::plain;
+use super::engine::{Engine, plain};
 
 /// What OpenFaaS, Knative and Cloud Run assume.
 const USUAL_PORT: u16 = 8080;
@@ -24,38 +24,56 @@ pub(super) fn port_among(exposed: Option<&[String]>) -> u16 {
     if let [only] = Vec::from_iter(ports)[..] { only } else { USUAL_PORT }
 }
 
-pub(super) async fn is_on_network(docker: &Docker, network: &str) -> Result<bool> {
-    let ranges = docker.inspect_network(network, None).await.map_err(plain)?.ipam.and_then(|ipam| ipam.config);
-    Ok(ranges.into_iter().flatten().filter_map(|range| range.subnet?.parse().ok()).any(is_on_subnet))
-}
-
-/// Docker Desktop and rootless engines keep their networks to themselves. Connecting a UDP socket sends nothing.
-fn is_on_subnet(subnet: IpNet) -> bool {
-    let source = |member: IpAddr| {
-        let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
-        socket.connect((member, USUAL_PORT)).and_then(|()| socket.local_addr()).ok()
+pub(super) async fn is_on_network(engine: &Engine, network: &str) -> Result<bool> {
+    let network = engine.client()?.inspect_network(network, None).await.map_err(plain)?;
+    let ranges = network.ipam.and_then(|ipam| ipam.config).into_iter().flatten();
+    let Some(ours) = ranges.filter_map(|range| range.subnet?.parse().ok()).find_map(own_address_on) else {
+        return Ok(false);
     };
-    subnet.hosts().nth(1).and_then(source).is_some_and(|source| subnet.contains(&source.ip()))
+    // Another engine on this machine may use the same subnet, so a private network counts only from inside.
+    let members = network.containers.into_iter().flat_map(HashMap::into_values);
+    let mut addresses = members.filter_map(|member| member.ipv4_address?.parse::<IpNet>().ok());
+    Ok(!engine.has_private_networks().await? || addresses.any(|member| member.addr() == ours))
 }
 
-pub(super) fn find(container: &ContainerInspectResponse, port: u16, prefer_published: bool) -> Result<Address> {
+/// Asks the routing table. Connecting a UDP socket sends nothing.
+fn own_address_on(subnet: IpNet) -> Option<IpAddr> {
+    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
+    let source = socket.connect((subnet.hosts().nth(1)?, USUAL_PORT)).and_then(|()| socket.local_addr()).ok()?;
+    Some(source.ip()).filter(|source| subnet.contains(source))
+}
+
+/// The container's addresses on all its networks.
+pub(super) fn all(container: &ContainerInspectResponse) -> HashSet<&str> {
+    let networks = container.network_settings.iter().flat_map(|settings| &settings.networks);
+    networks.flat_map(HashMap::values).filter_map(|endpoint| endpoint.ip_address.as_deref()).collect()
+}
+
+pub(super) async fn find(engine: &Engine, container: &ContainerInspectResponse, port: u16) -> Result<Address> {
     let settings = container.network_settings.clone().unwrap_or_default();
     let networks = settings.networks.unwrap_or_default();
     if networks.contains_key("host") {
         return Ok(Address::Direct((Ipv4Addr::LOCALHOST, port).into()));
     }
-    let reachable = |endpoint: &EndpointSettings| {
-        let address = endpoint.ip_address.as_ref()?.parse().ok()?;
-        let subnet = IpNet::new(address, endpoint.ip_prefix_len?.try_into().ok()?).ok()?;
-        is_on_subnet(subnet).then_some(Address::Direct((address, port).into()))
+    let routed = |endpoint: &EndpointSettings| {
+        let address: IpAddr = endpoint.ip_address.as_ref()?.parse().ok()?;
+        own_address_on(IpNet::new(address, endpoint.ip_prefix_len?.try_into().ok()?).ok()?).map(|_| address)
     };
-    let direct = networks.values().find_map(reachable);
+    let mut direct = None;
+    for (network, endpoint) in &networks {
+        if let Some(address) = routed(endpoint)
+            && (!engine.has_private_networks().await? || is_on_network(engine, network).await?)
+        {
+            direct = Some(Address::Direct((address, port).into()));
+            break;
+        }
+    }
     let bindings = settings.ports.and_then(|mut ports| ports.remove(&format!("{port}/tcp"))).flatten();
     let published = bindings.into_iter().flatten().find_map(|binding| {
         let host: Ipv4Addr = binding.host_ip?.parse().ok()?;
         let host = if host.is_unspecified() { Ipv4Addr::LOCALHOST } else { host };
         Some(Address::Published((host, binding.host_port?.parse().ok()?).into()))
     });
-    (if prefer_published { published.or(direct) } else { direct.or(published) })
+    (if engine.options().publish_ports { published.or(direct) } else { direct.or(published) })
         .with_context(|| format!("the gateway is on none of its networks, and its port {port} is not published"))
 }

@@ -33,9 +33,12 @@ impl Runner for ContainerRunner {
             None => life.stop.run_until_cancelled(self.engine.claim(name)).await,
         };
         let Some(claim) = claim else { return Ok(Exit::Code(0)) };
-        let container = self.engine.client()?.inspect_container(&claim.name, None).await.map_err(plain)?;
-        let is_fleeting = container.host_config.and_then(|config| config.auto_remove) == Some(true);
+        let container = claim.inspect().await.map_err(plain)?;
+        let is_fleeting = container.host_config.as_ref().and_then(|config| config.auto_remove) == Some(true);
         ensure!(!is_fleeting, "{} was run with --rm, so stopping it would remove it", claim.name);
+        if life.survivor.is_none() && watch::is_paused(&container) {
+            self.engine.client()?.unpause_container(&claim.name).await.map_err(plain)?;
+        }
         watch::run(&claim, self.container.port, Mask::new([]), life).await
     }
 

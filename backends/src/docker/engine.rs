@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use bollard::auth::DockerCredentials;
 use bollard::errors::Error;
-use bollard::models::{ContainerSummaryStateEnum, ImageInspect};
+use bollard::models::{ContainerInspectResponse, ContainerSummaryStateEnum, ImageInspect};
 use bollard::query_parameters::{CreateImageOptions, ListContainersOptions, RemoveContainerOptions};
 use bollard::{BollardRequest, Docker};
 use futures_util::future::{BoxFuture, OptionFuture, Shared};
@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::podman::accept_its_states;
 use crate::{ImageName, Secret};
 
 pub(super) const OWNER_LABEL: &str = "preheat.owner";
@@ -65,6 +66,8 @@ pub(crate) struct Engine {
 struct State {
     options: Arc<DockerOptions>,
     client: Option<Docker>,
+    has_private_networks: Option<bool>,
+    has_survey_failed: bool,
     pulls: HashMap<ImageName, (u64, Pull)>,
     /// Running at the last survey.
     found: Vec<Listed>,
@@ -89,7 +92,7 @@ impl Engine {
     pub(crate) fn configure(&self, options: DockerOptions) {
         let mut state = self.state.lock();
         if state.options.host != options.host {
-            state.client = None;
+            (state.client, state.has_private_networks) = (None, None);
         }
         state.options = options.into();
     }
@@ -109,6 +112,17 @@ impl Engine {
             .client
             .insert(client.context("cannot reach Docker")?.with_request_modifier(with_readable_credentials))
             .clone())
+    }
+
+    /// Whether its networks are hidden from this machine, as those of a rootless engine and of Docker Desktop are.
+    pub(super) async fn has_private_networks(&self) -> Result<bool> {
+        if let Some(known) = self.state.lock().has_private_networks {
+            return Ok(known);
+        }
+        let info = self.client()?.info().await.map_err(plain)?;
+        let is_rootless = info.security_options.iter().flatten().any(|option| option.contains("name=rootless"));
+        let is_desktop = info.operating_system.is_some_and(|system| system.starts_with("Docker Desktop"));
+        Ok(*self.state.lock().has_private_networks.insert(is_rootless || is_desktop))
     }
 
     /// Has the image present. It goes on whether or not anybody waits. One that is under way is joined, or if
@@ -157,8 +171,15 @@ impl Engine {
     }
 
     pub(crate) async fn survey(&self) {
-        let listed = self.list().await.inspect_err(|error| tracing::warn!("cannot list containers: {error:#}"));
-        self.state.lock().found = listed.into_iter().flatten().filter(|listed| listed.is_running).collect();
+        // One that is released meanwhile has been stopped by its own instance.
+        let claimed_before = self.state.lock().claimed.clone();
+        let listed = self.list(false).await;
+        let mut state = self.state.lock();
+        if let (false, Err(error)) = (std::mem::replace(&mut state.has_survey_failed, listed.is_err()), &listed) {
+            tracing::warn!("cannot list containers: {error:#}");
+        }
+        let is_free = |listed: &Listed| listed.is_running && !claimed_before.contains(&listed.name);
+        state.found = listed.into_iter().flatten().filter(is_free).collect();
     }
 
     /// The running containers that are wanted and free. Each must be made a [`Claim`].
@@ -184,7 +205,7 @@ impl Engine {
         }
         // One that is released meanwhile has been removed by its own instance.
         let claimed_before = self.state.lock().claimed.clone();
-        for Listed { name, labels, .. } in self.list().await.into_iter().flatten() {
+        for Listed { name, labels, .. } in self.list(true).await.into_iter().flatten() {
             let is_ours = labels.get(OWNER_LABEL) == Some(&self.owner);
             if is_ours && !claimed_before.contains(&name) && self.state.lock().claimed.insert(name.clone()) {
                 tracing::info!("removing the container {name}, which is left over");
@@ -193,9 +214,9 @@ impl Engine {
         }
     }
 
-    async fn list(&self) -> Result<Vec<Listed>> {
-        let (docker, options) = (self.client()?, ListContainersOptions { all: true, ..Default::default() });
-        let listing = timeout(LIST_TIMEOUT, docker.list_containers(Some(options)));
+    async fn list(&self, with_stopped: bool) -> Result<Vec<Listed>> {
+        let (docker, options) = (self.client()?, ListContainersOptions { all: with_stopped, ..Default::default() });
+        let listing = timeout(LIST_TIMEOUT, docker.list_containers(Some(options)).map(accept_its_states));
         let containers = listing.await.context("Docker did not answer in time")?.map_err(plain)?;
         let listed = containers.into_iter().filter_map(|container| {
             // The others are the names that linked containers know it by.
@@ -209,6 +230,11 @@ impl Engine {
 }
 
 impl Claim<'_> {
+    pub(super) async fn inspect(&self) -> Result<ContainerInspectResponse, Error> {
+        let docker = self.engine.client().map_err(std::io::Error::other)?;
+        accept_its_states(docker.inspect_container(&self.name, None).await)
+    }
+
     /// With the volume of its secrets. If that fails, a later sweep tries again.
     pub(super) async fn remove(self) {
         let options = RemoveContainerOptions { v: true, force: true, link: false };
@@ -230,9 +256,15 @@ impl Drop for Claim<'_> {
     }
 }
 
-/// A registry's image of the same name would then be a stranger's. Only a pull or a push gives an image a
-/// digest, except in containerd's store, which also gives it a descriptor.
+/// A registry's image of the same name would then be a stranger's.
+///
+/// Docker 29 records where an image came from. Before that, only a pull or a push gave an image a digest, except in
+/// containerd's store, which gives every image a digest and a descriptor.
 fn may_be_built_here(name: &ImageName, image: &ImageInspect) -> bool {
+    if let Some(identity) = &image.identity {
+        let has_build = identity.build.as_ref().is_some_and(|builds| !builds.is_empty());
+        return has_build || identity.pull.as_ref().is_none_or(Vec::is_empty);
+    }
     let is_bare = !name.as_str().contains('/');
     image.repo_digests.as_ref().is_none_or(Vec::is_empty) || (image.descriptor.is_some() && is_bare)
 }
@@ -249,6 +281,11 @@ fn with_readable_credentials(mut request: BollardRequest) -> BollardRequest {
 
 pub(super) fn is_missing(error: &Error) -> bool {
     matches!(error, Error::DockerResponseServerError { status_code: 404, .. })
+}
+
+/// Whether the engine was reached, and said no.
+pub(super) fn is_refusal(error: &Error) -> bool {
+    matches!(error, Error::DockerResponseServerError { .. })
 }
 
 /// The engine's own words.

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Result, anyhow};
 use bollard::models::{ContainerCreateBody, DeviceRequest, HostConfig, NetworkConnectRequest, PortBinding};
 use bollard::query_parameters::{CreateContainerOptions, UploadToContainerOptions};
+use parking_lot::Mutex;
 use preheat_core::Exit;
 
 use super::engine::{Claim, Engine, Listed, OWNER_LABEL, plain};
@@ -133,10 +135,14 @@ impl Gpus {
 }
 
 pub(crate) struct ImageRunner {
-    pub(crate) engine: Arc<Engine>,
-    pub(crate) function: Arc<str>,
-    pub(crate) image: Arc<Image>,
-    pub(crate) version: u64,
+    engine: Arc<Engine>,
+    function: Arc<str>,
+    image: Arc<Image>,
+    version: u64,
+    /// The id of the image that the last container was made from. A rollback goes by this, because the next
+    /// version may have moved the tag.
+    last_image: Mutex<Option<String>>,
+    is_superseded: AtomicBool,
 }
 
 impl Runner for ImageRunner {
@@ -172,18 +178,30 @@ impl Runner for ImageRunner {
         found.into_iter().map(survivor).collect()
     }
 
+    fn superseded(&self) {
+        self.is_superseded.store(true, Relaxed);
+    }
+
     fn outlives_gateway(&self) -> bool {
         self.engine.options().keep_on_exit
     }
 }
 
 impl ImageRunner {
+    pub(crate) fn new(engine: Arc<Engine>, function: Arc<str>, image: Arc<Image>, version: u64) -> Self {
+        Self { engine, function, image, version, last_image: Mutex::default(), is_superseded: false.into() }
+    }
+
     async fn create(&self, name: &str) -> Result<()> {
         let (docker, options, image) = (self.engine.client()?, self.engine.options(), &*self.image);
-        let built = docker.inspect_image(image.name.as_str()).await.map_err(plain)?.config.unwrap_or_default();
+        let pinned = self.last_image.lock().clone().filter(|_| self.is_superseded.load(Relaxed));
+        let reference = pinned.unwrap_or_else(|| image.name.to_string());
+        let inspected = docker.inspect_image(&reference).await.map_err(plain)?;
+        *self.last_image.lock() = inspected.id;
+        let built = inspected.config.unwrap_or_default();
         let port = image.port.unwrap_or_else(|| address::port_among(built.exposed_ports.as_deref()));
         let network = image.networks.first().or(options.network.as_ref()).map_or("bridge", String::as_str);
-        let is_published = options.publish_ports || !address::is_on_network(&docker, network).await?;
+        let is_published = options.publish_ports || !address::is_on_network(&self.engine, network).await?;
         let on_loopback = PortBinding { host_ip: Some("127.0.0.1".into()), host_port: None };
 
         let mut env = image.env.clone();
@@ -205,7 +223,7 @@ impl ImageRunner {
         ];
         let has_secrets = !image.secret_files.is_empty();
         let config = ContainerCreateBody {
-            image: Some(image.name.to_string()),
+            image: Some(reference),
             entrypoint: image.entrypoint.clone(),
             cmd: image.args.clone(),
             env: Some(env.iter().map(|(name, value)| format!("{name}={value}")).collect()),

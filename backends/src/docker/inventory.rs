@@ -3,9 +3,11 @@
 use anyhow::{Context, Result};
 use bollard::Docker;
 use bollard::errors::Error;
+use futures_util::FutureExt;
 use tokio::time::timeout;
 
 use super::engine::{DockerOptions, Engine, LIST_TIMEOUT, is_missing, plain};
+use super::podman::accept_its_states;
 use crate::{Container, ImageName};
 
 /// A Docker engine that has answered.
@@ -30,7 +32,7 @@ impl Inventory {
 
     /// Running or not.
     pub async fn has_container(&self, container: &Container) -> Result<bool> {
-        Ok(answer(self.docker.inspect_container(&container.name, None)).await?.is_some())
+        Ok(answer(self.docker.inspect_container(&container.name, None).map(accept_its_states)).await?.is_some())
     }
 }
 

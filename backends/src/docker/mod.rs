@@ -7,6 +7,7 @@ mod health;
 mod image;
 mod inventory;
 mod name;
+mod podman;
 mod watch;
 
 pub use container::Container;

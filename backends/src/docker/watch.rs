@@ -1,21 +1,20 @@
 //! A container from its start to its end: readiness, health, output and stopping.
 
 use std::io;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
-use bollard::Docker;
 use bollard::container::LogOutput;
-use bollard::models::ContainerState;
-use bollard::query_parameters::{LogsOptions, WaitContainerOptions};
-use futures_util::{StreamExt, TryStreamExt};
+use bollard::models::{ContainerInspectResponse, ContainerState};
+use bollard::query_parameters::{LogsOptions, StopContainerOptions, WaitContainerOptions};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use preheat_core::Exit;
 use tokio::time::{sleep, timeout};
 use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::address::{self, Address};
-use super::engine::{Claim, is_missing, plain};
+use super::engine::{Claim, is_missing, is_refusal, plain};
 use super::health::HealthCheck;
 use crate::output::{self, Mask};
 use crate::probe::until_answering;
@@ -25,47 +24,60 @@ use crate::until_accepting;
 pub(super) const PORT_LABEL: &str = "preheat.port";
 const KILLED: i64 = 137;
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+/// Docker tells us at once when a container exits. For other changes it has to be asked.
+const INSPECT_INTERVAL: Duration = Duration::from_secs(2);
+/// `docker commit` and backup tools pause a container briefly, and its calls just wait meanwhile.
+const MAX_PAUSE: Duration = Duration::from_secs(3);
+const MAX_REFUSED_STOPS: u32 = 10;
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Starts the container unless it runs, and returns once it has stopped.
+/// Starts the container unless it runs, and returns once it has stopped or someone else has changed it.
 pub(super) async fn run(claim: &Claim<'_>, port: Option<u16>, mask: Mask, life: &Life) -> Result<Exit> {
     let (docker, name) = (claim.engine.client()?, claim.name.as_str());
     let since = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs().try_into().unwrap_or(0);
     if life.survivor.is_none() {
         docker.start_container(name, None).await.map_err(plain)?;
     }
+    let container = claim.inspect().await.map_err(plain)?;
     let options = LogsOptions { follow: true, stdout: true, stderr: true, since, ..LogsOptions::default() };
     let printed = docker.logs(name, Some(options)).map_ok(LogOutput::into_bytes).map_err(io::Error::other);
     let printing = output::pass_on(StreamReader::new(printed), mask, life.id, life.observer.clone());
     let printing = AbortOnDropHandle::new(tokio::spawn(printing));
 
     let exit = tokio::select! {
-        exit = until_ended(&docker, name) => Ok(exit),
-        trouble = serve(&docker, claim, port, life) => {
-            // One that has been given calls gets no time to tidy up, as it would be sent more meanwhile.
-            let _ = if trouble.is_ok() { docker.kill_container(name, None).await } else { docker.stop_container(name, None).await };
+        exit = until_changed(claim, &container) => exit,
+        trouble = serve(claim, &container, port, life) => {
+            if trouble.is_ok() {
+                // One that has been given calls gets no time to tidy up, as it would be sent more meanwhile.
+                let _ = docker.kill_container(name, None).await;
+            } else {
+                stop(claim, &container, life).await;
+            }
             trouble
         }
-        () = life.stop.cancelled() => {
-            docker.stop_container(name, None).await.map(|()| Exit::Code(0)).map_err(plain)
-        }
+        () = life.stop.cancelled() => Ok(stop(claim, &container, life).await),
     };
     let _ = timeout(LAST_OUTPUT_TIMEOUT, printing).await;
     exit
 }
 
 /// Reports it ready, and returns only if it cannot serve.
-async fn serve(docker: &Docker, claim: &Claim<'_>, port: Option<u16>, life: &Life) -> Result<Exit> {
-    let container = docker.inspect_container(&claim.name, None).await.map_err(plain)?;
+async fn serve(
+    claim: &Claim<'_>,
+    container: &ContainerInspectResponse,
+    port: Option<u16>,
+    life: &Life,
+) -> Result<Exit> {
     if let Some(exit) = container.state.as_ref().and_then(exit_of) {
         return Ok(exit);
     }
     let config = container.config.as_ref().context("Docker does not describe it")?;
     let labelled = || config.labels.as_ref()?.get(PORT_LABEL)?.parse().ok();
     let port = port.or_else(labelled).unwrap_or_else(|| address::port_among(config.exposed_ports.as_deref()));
-    let address = address::find(&container, port, claim.engine.options().publish_ports)?;
+    let address = address::find(claim.engine, container, port).await?;
 
-    let check = HealthCheck::of(docker, &claim.name, config);
+    let docker = claim.engine.client()?;
+    let check = HealthCheck::of(&docker, &claim.name, config);
     let (Address::Direct(socket) | Address::Published(socket)) = address;
     match address {
         Address::Direct(_) => until_accepting(socket).await,
@@ -82,20 +94,90 @@ async fn serve(docker: &Docker, claim: &Claim<'_>, port: Option<u16>, life: &Lif
     Ok(Exit::Other("Docker found it unhealthy".into()))
 }
 
-/// An engine that is away may come back with its containers still running.
-async fn until_ended(docker: &Docker, name: &str) -> Exit {
+/// Returns once the container is no longer what it was at its start. An engine that is away is waited for, since
+/// it may come back with its containers still running.
+async fn until_changed(claim: &Claim<'_>, at_start: &ContainerInspectResponse) -> Result<Exit> {
+    let docker = claim.engine.client()?;
+    let wait = async |()| {
+        docker.wait_container(&claim.name, None::<WaitContainerOptions>).next().await;
+        Some(((), ()))
+    };
+    let mut exits = Box::pin(stream::unfold((), wait));
+    let mut paused_since = None;
     loop {
-        docker.wait_container(name, None::<WaitContainerOptions>).next().await;
-        match docker.inspect_container(name, None).await.map(|container| exit_of(&container.state?)) {
-            Ok(Some(exit)) => return exit,
-            Err(error) if is_missing(&error) => return Exit::Other("its container was removed".into()),
-            _ => sleep(RETRY_INTERVAL).await,
+        let has_wait_ended = timeout(INSPECT_INTERVAL, exits.next()).await.is_ok();
+        match claim.inspect().await {
+            Err(error) if is_missing(&error) => return Ok(Exit::Other("its container was removed".into())),
+            Err(_) => {}
+            Ok(container) => {
+                if let Some(exit) = change(at_start, &container) {
+                    return Ok(exit);
+                }
+                paused_since = is_paused(&container).then(|| paused_since.unwrap_or_else(Instant::now));
+                if paused_since.is_some_and(|since: Instant| since.elapsed() >= MAX_PAUSE) {
+                    return Ok(Exit::Other("its container was paused".into()));
+                }
+            }
+        }
+        if has_wait_ended {
+            sleep(RETRY_INTERVAL).await;
         }
     }
 }
 
+/// Its old address may be given to another container, so it must get no more calls there.
+fn change(before: &ContainerInspectResponse, now: &ContainerInspectResponse) -> Option<Exit> {
+    let started_at = |container: &ContainerInspectResponse| container.state.as_ref()?.started_at.clone();
+    if let Some(exit) = now.state.as_ref().and_then(exit_of) {
+        Some(exit)
+    } else if (&before.id, started_at(before)) != (&now.id, started_at(now)) {
+        Some(Exit::Other("its container was restarted".into()))
+    } else if !address::all(before).is_subset(&address::all(now)) {
+        Some(Exit::Other("its container was taken off a network".into()))
+    } else {
+        None
+    }
+}
+
+pub(super) fn is_paused(container: &ContainerInspectResponse) -> bool {
+    container.state.as_ref().is_some_and(|state| state.paused == Some(true))
+}
+
+/// Keeps asking until Docker confirms the stop, or has refused it many times.
+async fn stop(claim: &Claim<'_>, container: &ContainerInspectResponse, life: &Life) -> Exit {
+    // A container may ask for more time itself, and a negative number asks for no limit.
+    let ours = life.stop_timeout().as_secs_f64().ceil() as i32;
+    let is_own_longer = |own: i64| own < 0 || own > ours.into();
+    let keeps_own = container.config.as_ref().and_then(|config| config.stop_timeout).is_some_and(is_own_longer);
+    let options = StopContainerOptions { t: (!keeps_own).then_some(ours), signal: None };
+    let (mut refusals, mut has_warned) = (0, false);
+    loop {
+        if let Ok(docker) = claim.engine.client() {
+            // Docker answers only once the container has stopped.
+            let docker = docker.with_timeout(Duration::from_secs(86_400));
+            let error = match docker.stop_container(&claim.name, Some(options.clone())).await {
+                Err(error) if !is_missing(&error) => error,
+                _ => return Exit::Code(0),
+            };
+            if claim.inspect().await.is_ok_and(|now| now.state.as_ref().and_then(exit_of).is_some()) {
+                return Exit::Code(0);
+            }
+            refusals += u32::from(is_refusal(&error));
+            let cause = format!("{:#}", plain(error));
+            if refusals == MAX_REFUSED_STOPS {
+                return Exit::NotStopped(cause);
+            }
+            if !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!("cannot stop the container {} yet: {cause}", claim.name);
+            }
+        }
+        sleep(RETRY_INTERVAL).await;
+    }
+}
+
 fn exit_of(state: &ContainerState) -> Option<Exit> {
-    if state.running == Some(true) && state.restarting != Some(true) {
+    // Podman does not count a paused container as running.
+    if (state.running == Some(true) || state.paused == Some(true)) && state.restarting != Some(true) {
         None
     } else if state.oom_killed == Some(true) {
         Some(Exit::Other("it ran out of memory".into()))

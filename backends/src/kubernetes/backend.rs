@@ -51,7 +51,7 @@ impl Pods {
 }
 
 impl Backend for Pods {
-    fn resize(&self, Resize { start, victims, reason }: Resize, _: Arc<dyn Observer>) {
+    fn resize(&self, Resize { start, victims, reason, .. }: Resize, _: Arc<dyn Observer>) {
         self.order(|orders| {
             orders.start.extend(start);
             orders.stop.extend(victims);

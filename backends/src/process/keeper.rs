@@ -21,13 +21,12 @@ use serde::{Deserialize, Serialize};
 
 /// The name that a keeper runs under. It is not "preheat", so that `pkill -9 preheat` spares it.
 pub const KEEPER_NAME: &str = "instance-keeper";
-/// Between SIGTERM and SIGKILL when the gateway asks for a stop.
-const GRACE: Duration = Duration::from_secs(10);
-/// The same when the gateway, or the program's first process, is gone.
+/// Between SIGTERM and SIGKILL when nobody asked for a stop, but the gateway or the program's first process is gone.
 const SHORT_GRACE: Duration = Duration::from_secs(2);
 const RECHECK: Duration = Duration::from_millis(200);
 
-/// A line of JSON from the keeper to the gateway. The gateway sends any byte to ask for a stop.
+/// A line of JSON from the keeper to the gateway. To ask for a stop, the gateway sends the milliseconds
+/// that the program may take over it, as eight bytes with the highest first.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
     /// The program runs in this process group.
@@ -37,7 +36,7 @@ pub(super) enum Report {
 }
 
 enum Event {
-    StopAsked,
+    StopAsked(Duration),
     GatewayGone,
     ProgramEnded(Exit),
     NothingLeft,
@@ -84,8 +83,9 @@ fn launch(program: &OsStr, arguments: &[OsString]) -> io::Result<Child> {
 }
 
 fn listen(mut gateway: UnixStream, events: &Sender<Event>) {
-    while gateway.read_exact(&mut [0]).is_ok() {
-        let _ = events.send(Event::StopAsked);
+    let mut millis = [0; 8];
+    while gateway.read_exact(&mut millis).is_ok() {
+        let _ = events.send(Event::StopAsked(Duration::from_millis(u64::from_be_bytes(millis))));
     }
     let _ = events.send(Event::GatewayGone);
 }
@@ -112,12 +112,15 @@ fn keep(leader: Pid, events: &Receiver<Event>) -> Exit {
         let event = if kill_at.is_some() { events.recv_timeout(RECHECK).ok() } else { events.recv().ok() };
         let grace = match event {
             Some(Event::NothingLeft) => return exit,
-            Some(Event::StopAsked) => GRACE,
+            Some(Event::StopAsked(grace)) => grace,
             Some(Event::GatewayGone) => SHORT_GRACE,
             Some(Event::ProgramEnded(how)) => {
                 exit = how;
                 // A wrapper script may die at once of our SIGTERM, while its server is still tidying up.
-                if kill_at.is_some() { GRACE } else { SHORT_GRACE }
+                if kill_at.is_some() {
+                    continue;
+                }
+                SHORT_GRACE
             }
             None => {
                 let is_overdue = kill_at.is_some_and(|deadline| Instant::now() >= deadline);

@@ -25,6 +25,10 @@ use crate::{Secret, until_accepting};
 
 pub use self::keeper::{KEEPER_NAME, run_keeper};
 
+/// The variables through which Preheat gets into its database, Prometheus and Kubernetes.
+const OWN_CREDENTIALS: [&str; 6] =
+    ["PGPASSWORD", "PGPASSFILE", "PGSSLCERT", "PGSSLKEY", "PROMETHEUS_TOKEN", "KUBECONFIG"];
+
 /// A program whose instances each run under a keeper: this same executable again, which must call
 /// [`run_keeper`] when it finds itself started as [`KEEPER_NAME`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -52,7 +56,7 @@ impl Runner for Arc<Program> {
         };
         let stop_when_asked = async {
             life.stop.run_until_cancelled(announce).await;
-            let _ = orders.write_all(b"\n").await;
+            let _ = orders.write_u64(life.stop_timeout().as_millis() as u64).await;
             std::future::pending().await
         };
         let until_ended = async {
@@ -92,11 +96,13 @@ impl Program {
         command.arg0(KEEPER_NAME).args(self.command.iter().map(|argument| with_port(argument, &port)));
         // Python holds its output back when that goes to a pipe, and loses it on SIGTERM.
         command.current_dir(&self.directory).env("PYTHONUNBUFFERED", "1");
-        // The gateway's settings, with its way into the database, are none of a function's business.
-        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PREHEAT_")) {
-            command.env_remove(name);
+        // The gateway's settings and credentials are none of a function's business.
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"PREHEAT_") || OWN_CREDENTIALS.iter().any(|own| name == *own) {
+                command.env_remove(name);
+            }
         }
-        command.env_remove("PGPASSWORD").envs(&self.env);
+        command.envs(&self.env);
         command.envs(self.secret_env.iter().map(|(name, secret)| (name, secret.expose_text()))).env("PORT", &port);
         command.stdin(OwnedFd::from(keepers_socket)).stdout(output_writer.try_clone()?).stderr(output_writer);
         // In a group of its own, or Ctrl-C would stop it before the gateway has drained it.

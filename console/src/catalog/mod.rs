@@ -27,6 +27,8 @@ const FIRST_LOAD_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// Changes in the cluster that come faster than this are taken together.
 const CHANGE_INTERVAL: Duration = Duration::from_millis(100);
+/// How soon a container that someone else has started is noticed.
+const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// A secret that cannot be decrypted is there without its value.
@@ -128,8 +130,13 @@ impl Catalog {
             let _following = AbortOnDropHandle::new(tokio::spawn(async move { kubernetes.follow().await }));
             return applying.await;
         }
-        let mut sweep_at = Instant::now();
+        let (mut survey_at, mut sweep_at) = (Instant::now(), Instant::now());
         loop {
+            if Instant::now() >= survey_at && self.uses_docker().await {
+                self.backends.survey_docker().await;
+                self.control.adopt_found();
+                survey_at = Instant::now() + SURVEY_INTERVAL;
+            }
             if self.contents().await.is_ok_and(|contents| !contents.is_in_doubt) {
                 if Instant::now() >= sweep_at {
                     self.backends.sweep_docker().await;
@@ -144,6 +151,10 @@ impl Catalog {
             }
             sleep(RETRY_INTERVAL).await;
         }
+    }
+
+    async fn uses_docker(&self) -> bool {
+        self.contents.lock().await.made.values().any(|made| made.declared.runtime.needs_docker())
     }
 
     pub(crate) async fn contents(&self) -> Result<MutexGuard<'_, Contents>> {

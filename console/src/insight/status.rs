@@ -134,8 +134,12 @@ impl Insight {
             decision.map(|one| Scorecard { plan_usd: one.plan_score, keep_alive_usd: one.keep_alive_score });
         let failure =
             pool.failure.iter().map(|failure| format!("{failure}. Pre-warming is paused until a start succeeds."));
-        let mut notes =
-            Vec::from_iter(failure.chain(decision.iter().flat_map(|decision| self.lacks(decision.missing))));
+        let rollback = pool
+            .rollback
+            .iter()
+            .map(|cause| format!("it is rolled back to its last good version, because of the new one: {cause}."));
+        let lacks = decision.iter().flat_map(|decision| self.lacks(decision.missing));
+        let mut notes = Vec::from_iter(rollback.chain(failure).chain(lacks));
         if let Some(lost) = decision.filter(|decision| decision.verdict == Verdict::LosingToKeepAlive) {
             let [plan, keep_alive] = [lost.plan_score, lost.keep_alive_score].map(dollars);
             notes.push(format!(

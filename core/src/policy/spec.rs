@@ -85,6 +85,10 @@ impl PolicySpec {
         )
     }
 
+    pub(crate) fn measures_utilisation(self) -> bool {
+        matches!(self, Self::Kpa(_) | Self::KpaFloor(..) | Self::Hpa(_) | Self::Threshold(..))
+    }
+
     /// Its name without its settings.
     pub fn name(self) -> &'static str {
         let is_namesake = |plain: &Self| match (*plain, self) {

@@ -19,6 +19,8 @@ pub enum Exit {
     Signal(i32),
     /// In some other way, such as never having been launched.
     Other(String),
+    /// It could not be stopped, for this cause, and may still be running.
+    NotStopped(String),
 }
 
 /// Why a start gave no usable instance.
@@ -29,6 +31,24 @@ pub enum StartFailure {
     Ended(Exit),
     /// It was not ready within this `start_timeout`.
     Deadline(Span),
+    /// It took connections, but did not pass its `ready_path` or `warm_up` within `start_timeout`.
+    Probe {
+        /// The `start_timeout`.
+        limit: Span,
+        /// The HTTP status of the last answer.
+        status: u16,
+    },
+    /// An instance of a new version ended after it had been given calls.
+    Crashed(Exit),
+    /// A new version failed its first calls without any answer.
+    NoAnswer,
+}
+
+impl StartFailure {
+    /// Whether `start_timeout` ran out.
+    pub fn is_timeout(&self) -> bool {
+        matches!(self, Self::Deadline(_) | Self::Probe { .. })
+    }
 }
 
 impl fmt::Display for Exit {
@@ -36,7 +56,7 @@ impl fmt::Display for Exit {
         match self {
             Self::Code(code) => write!(f, "exit code {code}"),
             Self::Signal(signal) => write!(f, "killed by signal {signal}"),
-            Self::Other(cause) => f.write_str(cause),
+            Self::Other(cause) | Self::NotStopped(cause) => f.write_str(cause),
         }
     }
 }
@@ -46,6 +66,11 @@ impl fmt::Display for StartFailure {
         match self {
             Self::Ended(exit) => write!(f, "failed to start: {exit}"),
             Self::Deadline(limit) => write!(f, "not ready by the start deadline (start_timeout = {limit})"),
+            Self::Probe { limit, status } => {
+                write!(f, "{}; its last answer to `ready_path` or `warm_up` was {status}", Self::Deadline(*limit))
+            }
+            Self::Crashed(exit) => write!(f, "crashed soon after it started: {exit}"),
+            Self::NoAnswer => f.write_str("failed its first calls without an answer"),
         }
     }
 }
@@ -55,7 +80,7 @@ pub(super) struct Backoff {
     /// Failures since an instance last proved itself. Merely becoming ready does not reset it, or a
     /// program that crashes right after binding its port would be restarted at full speed.
     streak: u32,
-    failed_at: Time,
+    pub(super) failed_at: Time,
     pub(super) retry_at: Time,
     /// Set from a failure until an instance is next ready.
     pub(super) failure: Option<StartFailure>,
@@ -83,7 +108,7 @@ impl Backoff {
 
     /// Whether the function is known not to start. One crash gets a quiet second try.
     pub(super) fn is_conclusive(&self) -> bool {
-        self.failure.as_ref().is_some_and(|failure| self.streak > 1 || matches!(failure, StartFailure::Deadline(_)))
+        self.failure.as_ref().is_some_and(|failure| self.streak > 1 || failure.is_timeout())
     }
 
     /// The failure that calls should be told of instead of waiting.

@@ -1,4 +1,4 @@
-//! What happens to a pool from outside: a restart, a new version, new settings, a size that is asked for.
+//! What happens to a pool from outside: a restart, new settings, a size that is asked for.
 //!
 //! Each holds the pool's size for one `idle` period, because a policy that has just begun knows nothing.
 
@@ -13,11 +13,28 @@ impl<C> Pool<C> {
     pub fn resume(now: Time, settings: Settings, slots: Slots, survivors: &[bool]) -> (Self, Vec<InstanceId>) {
         let policy = settings.policy.build(&settings, slots);
         let mut pool = Self::unsettled(now, settings, slots, policy);
-        (pool.version, pool.rolling) = (1, survivors.contains(&false));
+        (pool.versions.newest, pool.rolling) = (1, survivors.contains(&false));
         let ids = survivors.iter().map(|&is_current| pool.instances.adopt(now, is_current.into())).collect();
         pool.hold(pool.warm());
         pool.settle();
         (pool, ids)
+    }
+
+    /// Takes over an instance that someone else has started, and keeps it for one `idle` period. Report it ready
+    /// or gone like any other.
+    pub fn adopt(&mut self, now: Time, is_current: bool) -> InstanceId {
+        self.advance(now);
+        let id = self.instances.adopt(self.now, if is_current { self.versions.newest } else { 0 });
+        self.rolling |= !is_current;
+        self.floors.adopted = Hold { count: self.warm(), until: self.now + self.settings.idle };
+        self.settle();
+        id
+    }
+
+    /// Whether it has room for an instance that someone else has started, and is not waiting out a failure.
+    pub fn can_adopt(&self, now: Time) -> bool {
+        let is_in_trouble = now < self.backoff.retry_at || self.versions.rollback.is_some();
+        !self.closed && !is_in_trouble && self.instances.total() < self.settings.max
     }
 
     /// The platform is taking an instance away, and makes another in its place unasked. The old one finishes its
@@ -30,23 +47,6 @@ impl<C> Pool<C> {
         let successor = self.instances.adopt(self.now, version);
         self.settle();
         Some(successor)
-    }
-
-    /// Instances started from now on are of a new version. Each that becomes ready replaces an old one.
-    pub fn redeploy(&mut self, now: Time) {
-        self.advance(now);
-        // During an earlier roll-out the pool is above its size on purpose.
-        if !self.rolling {
-            self.hold(self.warm());
-        }
-        // These serve nobody yet, and may be why there is a new version.
-        let is_unborn = |instance: &&Instance| instance.state == State::Starting && !instance.used && !instance.adopted;
-        let unborn: Vec<_> = self.instances.iter().filter(is_unborn).map(|instance| instance.id).collect();
-        unborn.into_iter().for_each(|id| self.stop(id));
-        self.version += 1;
-        self.rolling = true;
-        self.backoff = Default::default();
-        self.settle();
     }
 
     /// Takes new settings. Calls that are running beyond a lowered limit are left to end.
@@ -78,7 +78,7 @@ impl<C> Pool<C> {
         self.settle();
     }
 
-    fn hold(&mut self, count: u32) {
+    pub(super) fn hold(&mut self, count: u32) {
         self.floors.held = Hold { count, until: self.now + self.settings.idle };
     }
 }

@@ -12,6 +12,8 @@ const LONGEST_GUESS: Span = Span::from_secs(600);
 #[derive(Default)]
 pub(super) struct Floors {
     pub(super) held: Hold,
+    /// For instances that someone else started. It falls when they end, so that they are not started again.
+    pub(super) adopted: Hold,
     pub(super) last_arrival: Option<Time>,
     loaded: Hold,
     /// As it was last worked out, with the lead that it was for.
@@ -22,6 +24,7 @@ impl Floors {
     #[inline]
     pub(super) fn raise(&mut self, decision: &mut Decision, now: Time, settings: &Settings, estimates: &Estimates) {
         decision.hold(now, self.held, Reason::Held);
+        decision.hold(now, self.adopted, Reason::Held);
         if settings.min_awake > 0
             && let Some(arrival) = self.last_arrival
         {
@@ -38,7 +41,7 @@ impl Floors {
         }
         if settings.has_load_target() {
             let by_rate = settings.target_rps.map_or(0.0, |target| estimates.arrival_rate(now, 0.0) / target);
-            let by_calls = settings.target_concurrency.map_or(0.0, |target| f64::from(estimates.running()) / target);
+            let by_calls = settings.concurrency_target().map_or(0.0, |target| f64::from(estimates.running()) / target);
             let count = by_rate.max(by_calls).ceil() as u32;
             // The first instance is the policy's business.
             if count > 1 && (count >= self.loaded.count || now >= self.loaded.until) {

@@ -171,6 +171,11 @@ impl Instances {
         ids.into_iter().rev().take(count as usize).min_by_key(|&id| self.get(id).map(|instance| instance.calls))
     }
 
+    pub(super) fn least_loaded_of_version(&self, version: u32) -> Option<InstanceId> {
+        let free = self.free.iter().rev().filter_map(|&id| self.get(id)).filter(|instance| instance.version == version);
+        free.min_by_key(|instance| instance.calls).map(|instance| instance.id)
+    }
+
     pub(super) fn set_concurrency(&mut self, concurrency: u32) {
         self.concurrency = concurrency;
         let is_free = |instance: &&Instance| instance.state == State::Ready && has_room(instance, concurrency);

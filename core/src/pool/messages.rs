@@ -92,6 +92,9 @@ pub struct PoolStatus {
     pub planned: bool,
     /// Set while starts are failing, which also pauses pre-warming.
     pub failure: Option<StartFailure>,
+    /// Set while the last good version serves in place of the newest, which failed in this way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<StartFailure>,
     /// How long calls and starts take.
     pub measured: Measured,
     /// What its policy has learnt, if that is a threshold.

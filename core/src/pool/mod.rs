@@ -9,6 +9,7 @@ mod instances;
 mod messages;
 mod meter;
 mod queue;
+mod rollout;
 mod sizing;
 
 use std::collections::VecDeque;
@@ -18,6 +19,7 @@ use self::floors::Floors;
 use self::instances::{Instance, Instances, State};
 use self::meter::Meter;
 use self::queue::Waiting;
+use self::rollout::Versions;
 use crate::policy::Hold;
 use crate::{Demand, Plan, Policy, QTable, Reason, Settings, Slots, Span, Time, Usage};
 
@@ -44,7 +46,7 @@ pub struct Pool<C> {
     plan: Option<Plan>,
     now: Time,
     instances: Instances,
-    version: u32,
+    versions: Versions,
     /// Whether instances of an earlier version may still be starting or ready.
     rolling: bool,
     queue: VecDeque<Waiting<C>>,
@@ -52,6 +54,8 @@ pub struct Pool<C> {
     /// Since when there has been a ready instance. The queue deadline runs only then.
     serving_since: Time,
     backoff: Backoff,
+    /// What a starting instance last answered to a probe that it failed.
+    last_probe_status: Option<u16>,
     estimates: Estimates,
     meter: Meter,
     actions: VecDeque<Action<C>>,
@@ -85,12 +89,13 @@ impl<C> Pool<C> {
             ration: Hold::default(),
             plan: None,
             now,
-            version: 0,
+            versions: Versions::default(),
             rolling: false,
             queue: VecDeque::new(),
             last_ticket: Ticket::default(),
             serving_since: now,
             backoff: Backoff::default(),
+            last_probe_status: None,
             estimates: Estimates::default(),
             meter: Meter::new(now, slots.length),
             actions: VecDeque::new(),
@@ -122,8 +127,14 @@ impl<C> Pool<C> {
         withdrawn.map(|waiting| waiting.call)
     }
 
-    /// A call ended, with its last byte or with an error.
+    /// A call has ended that its instance answered.
     pub fn finish(&mut self, now: Time, lease: Lease) {
+        self.call_was_answered(lease.instance);
+        self.abandon(now, lease);
+    }
+
+    /// A call has ended whose caller left before there was an answer, which says nothing about the instance.
+    pub fn abandon(&mut self, now: Time, lease: Lease) {
         self.advance(now);
         self.estimates.call_took(self.now - lease.dispatched);
         self.meter.finished();
@@ -140,7 +151,14 @@ impl<C> Pool<C> {
         if self.instances.get(lease.instance).is_some_and(is_hung) {
             self.instances.set_state(self.now, lease.instance, State::Draining);
         }
-        self.finish(now, lease);
+        self.fail(now, lease);
+    }
+
+    /// A call has ended because its instance closed the connection without an answer.
+    pub fn fail(&mut self, now: Time, lease: Lease) {
+        self.advance(now);
+        self.call_was_not_answered(lease.instance);
+        self.abandon(now, lease);
     }
 
     /// The instance refused the connection, so nothing of the call reached it.
@@ -161,7 +179,7 @@ impl<C> Pool<C> {
     pub fn instance_ready(&mut self, now: Time, id: InstanceId) {
         self.advance(now);
         if let Some(instance) = self.instances.get(id).filter(|instance| instance.state == State::Starting) {
-            let is_current = instance.version == self.version;
+            let version = instance.version;
             if !instance.used && !instance.adopted {
                 let start_time = self.now - instance.started;
                 self.estimates.start_took(start_time);
@@ -172,11 +190,15 @@ impl<C> Pool<C> {
             }
             self.instances.set_state(self.now, id, State::Ready);
             self.backoff.instance_ready();
-            if is_current {
-                self.retire_one_outdated();
-            }
+            self.last_probe_status = None;
+            self.version_became_ready(version);
         }
         self.settle();
+    }
+
+    /// A starting instance answered its probe with an HTTP status that does not make it ready.
+    pub fn probe_failed(&mut self, status: u16) {
+        self.last_probe_status = Some(status);
     }
 
     /// An instance has ended, asked or not. Leases on it must still be handed back. Returns whether it was asked.
@@ -184,14 +206,20 @@ impl<C> Pool<C> {
         self.advance(now);
         let was_asked = self.state_of(id) == Some(State::Stopping);
         if let Some(instance) = self.instances.remove(id) {
+            self.floors.adopted.count = self.floors.adopted.count.min(self.instances.warm());
             let stillborn = match instance.state {
                 State::Starting => !instance.served,
-                State::Ready => !instance.served && !instance.adopted && self.now < instance.since + PROBATION,
+                // A call may crash an instance that started well, and the next callers must not be refused for it.
+                State::Ready => !instance.used && !instance.adopted && self.now < instance.since + PROBATION,
                 State::Draining | State::Stopping => false,
             };
             self.meter.unused_starts +=
                 u64::from(was_asked && instance.was_ready && !instance.used && !instance.adopted);
-            if stillborn {
+            let failure = if instance.used { StartFailure::Crashed } else { StartFailure::Ended };
+            let is_rolled_back = matches!(instance.state, State::Starting | State::Ready)
+                && !instance.adopted
+                && self.version_failed(instance.version, instance.started, failure(exit.clone()));
+            if stillborn && !is_rolled_back {
                 self.backoff.failed(self.now, instance.started, StartFailure::Ended(exit));
             }
         }
@@ -292,6 +320,7 @@ impl<C> Pool<C> {
             reason: self.reason,
             planned: self.plan.as_ref().is_some_and(|plan| self.now < plan.expires),
             failure: self.backoff.failure.clone(),
+            rollback: self.rollback_cause().cloned(),
             measured: self.estimates.measured,
             q_table: self.policy.q_table(),
         }

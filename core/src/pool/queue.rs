@@ -1,7 +1,7 @@
 //! How calls get instances: at once, after a wait in order of arrival, or not at all.
 
 use super::instances::State;
-use super::{Action, Admission, InstanceId, Lease, Pool, Refusal, StartFailure, Ticket};
+use super::{Action, Admission, InstanceId, Lease, Pool, Refusal, Ticket};
 use crate::{Span, Time};
 
 pub(super) struct Waiting<C> {
@@ -62,10 +62,7 @@ impl<C> Pool<C> {
 
     fn overdue(&self) -> Option<Refusal> {
         (self.now >= self.queue_deadline()).then(|| match self.instances.count(State::Ready) {
-            0 => Refusal::CannotStart {
-                failure: StartFailure::Deadline(self.settings.start_timeout),
-                retry_in: Span::ZERO,
-            },
+            0 => Refusal::CannotStart { failure: self.missed_start_deadline(), retry_in: Span::ZERO },
             _ => Refusal::QueueDeadline,
         })
     }
@@ -81,6 +78,12 @@ impl<C> Pool<C> {
 
     #[inline]
     fn next_free(&self) -> Option<InstanceId> {
+        // An old instance that is kept for a rollback only gets the calls that the new ones have no room for.
+        if self.rolling
+            && let Some(instance) = self.instances.least_loaded_of_version(self.versions.serving())
+        {
+            return Some(instance);
+        }
         if self.is_narrowing() && self.instances.count(State::Ready) > self.target.max(1) {
             return self.instances.least_loaded_of_newest(self.target.max(1));
         }

@@ -17,16 +17,24 @@ impl<C> Pool<C> {
 
     pub(super) fn expire_instances(&mut self) {
         while self.start_deadline() <= self.now
-            && let Some(&Instance { id, started, .. }) = self.instances.oldest_starting()
+            && let Some(&Instance { id, started, version, .. }) = self.instances.oldest_starting()
         {
-            self.backoff.failed(self.now, started, StartFailure::Deadline(self.settings.start_timeout));
+            let failure = self.missed_start_deadline();
             self.retire(id);
+            if !self.version_failed(version, started, failure.clone()) {
+                self.backoff.failed(self.now, started, failure);
+            }
         }
         while self.drain_deadline() <= self.now
             && let Some(&Instance { id, .. }) = self.instances.oldest_draining()
         {
             self.stop(id);
         }
+    }
+
+    pub(super) fn missed_start_deadline(&self) -> StartFailure {
+        let limit = self.settings.start_timeout;
+        self.last_probe_status.map_or(StartFailure::Deadline(limit), |status| StartFailure::Probe { limit, status })
     }
 
     pub(super) fn resize(&mut self) {
@@ -41,9 +49,14 @@ impl<C> Pool<C> {
             // During a roll-out the pool is above its target on purpose.
             Surplus::AtOnce if self.rolling && !self.closed => {}
             Surplus::AtOnce => self.shrink_to(self.target),
+            Surplus::AfterIdle(_) if self.rolling && self.spared_version().is_some() => {}
             Surplus::AfterIdle(idle) => self.retire_unused(idle),
         }
-        let outdated = if self.rolling { self.roll_out() } else { 0 };
+        let outdated = match self.versions.rollback {
+            Some(_) => self.retry_newest(),
+            None if self.rolling => self.roll_out(),
+            None => 0,
+        };
         self.grow(self.target.saturating_sub(self.instances.warm() - outdated));
     }
 
@@ -96,7 +109,7 @@ impl<C> Pool<C> {
             starts = u32::from(self.instances.count(State::Starting) == 0);
         }
         for _ in 0..starts {
-            let id = self.instances.add(self.now, self.version);
+            let id = self.instances.add(self.now, self.versions.serving());
             self.actions.push_back(Action::Start(id));
         }
     }
@@ -123,33 +136,6 @@ impl<C> Pool<C> {
             }
             self.stop(id);
         }
-    }
-
-    /// Retires the old instances that are not needed, and returns how many remain.
-    fn roll_out(&mut self) -> u32 {
-        // While the new version does not start, the old one is all there is.
-        let is_failing = self.backoff.failure.is_some();
-        while !is_failing && self.instances.count(State::Ready) > self.target && self.retire_one_outdated() {}
-        let is_replacing = self.instances.total() > self.instances.count(State::Ready);
-        if self.instances.total() >= self.settings.max && !is_replacing && !is_failing {
-            self.retire_one_outdated();
-        }
-        let outdated = self.outdated().count() as u32;
-        self.rolling = outdated > 0;
-        outdated
-    }
-
-    pub(super) fn retire_one_outdated(&mut self) -> bool {
-        if !self.rolling {
-            return false;
-        }
-        let victim = self.outdated().min_by_key(|instance| instance.calls).map(|instance| instance.id);
-        victim.inspect(|&id| self.retire(id)).is_some()
-    }
-
-    fn outdated(&self) -> impl Iterator<Item = &Instance> {
-        let is_warm = |instance: &&Instance| matches!(instance.state, State::Starting | State::Ready);
-        self.instances.iter().filter(is_warm).filter(|instance| instance.version != self.version)
     }
 
     pub(super) fn retire(&mut self, id: InstanceId) {

@@ -8,7 +8,7 @@ use crate::rig::*;
 fn adopted_instances_count_toward_min_and_are_held_for_an_idle_period() {
     for policy in ["hprl-cas", "kpa"] {
         let settings = Settings { min: 2, policy: policy.parse().unwrap(), ..idle(600) };
-        let mut rig = Rig::new(Settings::default(), 5.0, 0.1);
+        let mut rig = Rig::new(one_at_a_time(), 5.0, 0.1);
         let (pool, ids) = Pool::resume(Time::ZERO, settings, Slots { length: Span::MINUTE }, &[true; 7]);
         rig.pool = pool;
         ids.iter().for_each(|id| rig.pool.instance_ready(Time::ZERO, *id));

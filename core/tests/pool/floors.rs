@@ -19,7 +19,7 @@ fn case_31_a_scheduled_floor_is_ready_on_time_whatever_a_restart_has_left_known(
     let measured = Measured { start_time: Some(Span::from_secs(40)), duration: None };
     for remembered in [Measured::default(), measured] {
         let settings = Settings { schedule: Some(OFFICE.parse().unwrap()), ..idle(60) };
-        let mut rig = Rig::new(Settings::default(), 40.0, 0.1);
+        let mut rig = Rig::new(one_at_a_time(), 40.0, 0.1);
         rig.now = at("2026-01-05T05:50:00+01:00");
         rig.pool = Pool::new(rig.now, settings, Slots { length: Span::MINUTE });
         rig.pool.remember(remembered, None);
@@ -59,7 +59,7 @@ fn case_31_an_empty_window_is_refused_like_any_other_mistake() {
     ] {
         assert!(OFFICE.replace(right, wrong).parse::<Schedule>().unwrap_err().contains(cause), "{wrong}");
     }
-    let too_high = Settings { max: 1, schedule: OFFICE.parse().ok(), ..Settings::default() };
+    let too_high = Settings { max: 1, schedule: OFFICE.parse().ok(), ..one_at_a_time() };
     assert_eq!(too_high.check().unwrap_err().0, "schedule");
 }
 

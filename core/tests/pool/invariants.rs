@@ -13,6 +13,7 @@ enum Event {
     Arrive,
     Finish(usize),
     TimeOut(usize),
+    Fail(usize),
     Bounce(usize),
     Withdraw(usize),
     Ready(usize),
@@ -32,6 +33,7 @@ fn event() -> impl Strategy<Value = Event> {
         20 => Just(Event::Arrive),
         12 => pick().prop_map(Event::Finish),
         1 => pick().prop_map(Event::TimeOut),
+        2 => pick().prop_map(Event::Fail),
         2 => pick().prop_map(Event::Bounce),
         2 => pick().prop_map(Event::Withdraw),
         12 => pick().prop_map(Event::Ready),
@@ -147,10 +149,11 @@ impl World {
                 let admission = self.pool.arrive(now, || call);
                 self.admitted(call, admission);
             }
-            Event::Finish(pick) | Event::TimeOut(pick) => {
+            Event::Finish(pick) | Event::Fail(pick) | Event::TimeOut(pick) => {
                 let Some((call, lease)) = self.take_running(pick) else { return };
                 match event {
                     Event::Finish(_) => self.pool.finish(now, lease),
+                    Event::Fail(_) => self.pool.fail(now, lease),
                     _ => self.pool.time_out(now, lease),
                 }
                 self.end(call);
@@ -183,7 +186,7 @@ impl World {
                 let Some(id) = self.instance(pick, |_| true) else { return };
                 self.instances.extend(self.pool.replace(now, id).map(|successor| (successor, Known::default())));
             }
-            Event::Redeploy => self.pool.redeploy(now),
+            Event::Redeploy => drop(self.pool.redeploy(now)),
             Event::ScaleTo(count) => self.pool.scale_to(now, count),
             Event::Retarget(is_set) => {
                 (self.settings.target_concurrency, self.settings.min_awake) = (is_set.then_some(1.5), is_set.into());

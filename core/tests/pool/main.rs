@@ -6,4 +6,5 @@ mod floors;
 mod invariants;
 mod rig;
 mod rivals;
+mod rollbacks;
 mod timelines;

@@ -106,6 +106,10 @@ impl Rig {
     }
 }
 
+pub(crate) fn one_at_a_time() -> Settings {
+    Settings { concurrency: 1, ..Settings::default() }
+}
+
 pub(crate) fn idle(seconds: u64) -> Settings {
-    Settings { idle: Span::from_secs(seconds), ..Settings::default() }
+    Settings { idle: Span::from_secs(seconds), ..one_at_a_time() }
 }

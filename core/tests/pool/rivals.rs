@@ -5,7 +5,7 @@ use preheat_core::*;
 use crate::rig::*;
 
 fn under(policy: &str, duration: f64) -> Rig {
-    Rig::new(Settings { policy: policy.parse().unwrap(), ..Settings::default() }, 15.0, duration)
+    Rig::new(Settings { policy: policy.parse().unwrap(), ..one_at_a_time() }, 15.0, duration)
 }
 
 /// Evenly spaced calls.
@@ -85,7 +85,7 @@ fn a_q_table_is_taken_over_only_if_it_is_sound_and_for_the_same_objective() {
 fn instances_that_become_ready_at_a_sync_count_for_the_whole_next_period() {
     let warm_after_three_minutes = |start_time: f64| {
         let policy = "hpa:target=50%".parse().unwrap();
-        let mut rig = Rig::new(Settings { policy, max: 1000, queue: u32::MAX, ..Settings::default() }, start_time, 1.0);
+        let mut rig = Rig::new(Settings { policy, max: 1000, queue: u32::MAX, ..one_at_a_time() }, start_time, 1.0);
         load(&mut rig, 100.0, 20..200);
         rig.pool.warm()
     };

@@ -8,7 +8,7 @@ use crate::rig::*;
 #[test]
 fn case_3_a_waiting_call_is_dispatched_the_instant_its_instance_is_ready() {
     for policy in ["hprl-cas", "keep-alive", "kpa"] {
-        let mut rig = Rig::new(Settings { policy: policy.parse().unwrap(), ..Settings::default() }, 0.123_457, 0.1);
+        let mut rig = Rig::new(Settings { policy: policy.parse().unwrap(), ..one_at_a_time() }, 0.123_457, 0.1);
         rig.call_at(0.3);
         rig.run_until(1.0);
         assert_eq!(rig.served[0].0, rig.start_time, "{policy}");
@@ -17,7 +17,7 @@ fn case_3_a_waiting_call_is_dispatched_the_instant_its_instance_is_ready() {
 
 #[test]
 fn case_4_a_backlog_is_not_demand() {
-    let mut rig = Rig::new(Settings::default(), 10.0, 0.1);
+    let mut rig = Rig::new(one_at_a_time(), 10.0, 0.1);
     rig.pool.remember(Measured { duration: Some(rig.duration), start_time: None }, None);
     (0..120).for_each(|call| rig.call_at(f64::from(call) / 2.0));
     rig.run_until(61.0);
@@ -27,7 +27,7 @@ fn case_4_a_backlog_is_not_demand() {
 
 #[test]
 fn calls_that_turn_out_slow_get_more_instances() {
-    let mut rig = Rig::new(Settings::default(), 1.0, 30.0);
+    let mut rig = Rig::new(one_at_a_time(), 1.0, 30.0);
     (0..8).for_each(|_| rig.call_at(0.0));
     rig.run_until(10.0);
     assert_eq!(rig.pool.status().running, 8);
@@ -45,7 +45,7 @@ fn case_5_a_slow_start_outlives_a_short_idle_period() {
 
 #[test]
 fn case_7_the_idle_instances_go_and_the_busy_one_stays() {
-    let mut rig = Rig::new(Settings::default(), 2.0, 100.0);
+    let mut rig = Rig::new(one_at_a_time(), 2.0, 100.0);
     rig.advise(&[(0.0, 6), (20.0, 1)], 500.0);
     rig.call_at(10.0);
     rig.run_until(200.0);
@@ -55,7 +55,7 @@ fn case_7_the_idle_instances_go_and_the_busy_one_stays() {
 
 #[test]
 fn case_9_failing_starts_back_off_pause_prewarming_and_recover() {
-    let mut rig = Rig::new(Settings::default(), 0.05, 0.1);
+    let mut rig = Rig::new(one_at_a_time(), 0.05, 0.1);
     rig.broken = true;
     rig.advise(&[(0.0, 3)], 1000.0);
     rig.run_until(100.0);
@@ -77,7 +77,7 @@ fn case_9_failing_starts_back_off_pause_prewarming_and_recover() {
 
 #[test]
 fn a_start_that_never_ends_meets_the_start_deadline_not_the_queues() {
-    let settings = Settings { queue_timeout: Span::SECOND, start_timeout: Span::from_secs(20), ..Settings::default() };
+    let settings = Settings { queue_timeout: Span::SECOND, start_timeout: Span::from_secs(20), ..one_at_a_time() };
     let mut rig = Rig::new(settings, 1e6, 0.1);
     rig.call_at(0.0);
     rig.run_until(100.0);
@@ -88,7 +88,7 @@ fn a_start_that_never_ends_meets_the_start_deadline_not_the_queues() {
 
 #[test]
 fn the_queue_is_bounded_in_size_and_time() {
-    let settings = Settings { max: 1, queue: 2, queue_timeout: Span::from_secs(5), ..Settings::default() };
+    let settings = Settings { max: 1, queue: 2, queue_timeout: Span::from_secs(5), ..one_at_a_time() };
     let mut rig = Rig::new(settings, 1.0, 100.0);
     (0..3).for_each(|_| rig.call_at(0.0));
     rig.run_until(50.0);
@@ -98,7 +98,7 @@ fn the_queue_is_bounded_in_size_and_time() {
 #[test]
 fn above_a_plan_an_instance_lingers_for_its_start_time_and_without_one_for_idle() {
     for (planned, stops_at) in [(true, 41.0), (false, 621.0)] {
-        let mut rig = Rig::new(Settings::default(), 20.0, 1.0);
+        let mut rig = Rig::new(one_at_a_time(), 20.0, 1.0);
         if planned {
             rig.advise(&[(0.0, 0)], 1000.0);
         }
@@ -120,7 +120,7 @@ fn an_expired_plan_dips_no_pool() {
 
 #[test]
 fn the_size_that_a_surprise_needed_is_held() {
-    let mut rig = Rig::new(Settings::default(), 2.0, 5.0);
+    let mut rig = Rig::new(one_at_a_time(), 2.0, 5.0);
     rig.pool.remember(Measured { duration: Some(rig.duration), start_time: Some(rig.start_time) }, None);
     rig.advise(&[(0.0, 0)], 1000.0);
     (0..4).for_each(|_| rig.call_at(0.0));
@@ -141,7 +141,7 @@ fn calls_take_the_most_recently_freed_instance_so_that_the_others_retire() {
 #[test]
 fn a_redeploy_replaces_every_instance_and_refuses_no_call() {
     for max in [2, 5] {
-        let mut rig = Rig::new(Settings { min: 2, max, ..Settings::default() }, 3.0, 0.2);
+        let mut rig = Rig::new(Settings { min: 2, max, ..one_at_a_time() }, 3.0, 0.2);
         (0..40).for_each(|call| rig.call_at(f64::from(call) / 4.0));
         let old: Vec<_> = rig.starts.iter().map(|start| start.1).collect();
         rig.pool.redeploy(rig.now);
@@ -156,7 +156,7 @@ fn a_redeploy_replaces_every_instance_and_refuses_no_call() {
 fn the_kpa_wakes_at_once_and_sleeps_a_window_after_the_last_call() {
     for (delay, expected) in [(0, 60.0..=66.0), (300, 358.0..=366.0)] {
         let policy = format!("kpa:delay={delay}s").parse().unwrap();
-        let mut rig = Rig::new(Settings { policy, ..Settings::default() }, 15.0, 0.1);
+        let mut rig = Rig::new(Settings { policy, ..one_at_a_time() }, 15.0, 0.1);
         (0..30).for_each(|call| rig.call_at(0.5 + f64::from(call) * 20.0));
         rig.run_until(2000.0);
         assert_eq!(rig.starts[0].0, secs(0.5));
@@ -184,7 +184,7 @@ fn demand_and_usage_are_cut_at_slot_boundaries() {
 #[test]
 fn an_instance_goes_once_the_calls_that_its_plan_expected_have_come_and_stays_if_more_do() {
     for (calls, stops_at) in [(&[][..], 120.0), (&[70.0], 120.0), (&[70.0, 80.0], 81.0), (&[70.0, 80.0, 80.5], 120.0)] {
-        let mut rig = Rig::new(Settings::default(), 15.0, 1.0);
+        let mut rig = Rig::new(one_at_a_time(), 15.0, 1.0);
         let step = |from, warm, until_calls| Step { from: secs(from), warm, until_calls };
         let steps = vec![step(45.0, 1, None), step(60.0, 1, Some(2)), step(120.0, 0, None)];
         rig.pool.follow(rig.now, Plan { steps, expires: secs(500.0) });
@@ -197,7 +197,7 @@ fn an_instance_goes_once_the_calls_that_its_plan_expected_have_come_and_stays_if
 #[test]
 fn under_a_plan_a_short_queue_is_waited_out_but_a_growing_one_is_not() {
     for (gap, starts) in [(1.0, 1..=1), (0.9, 2..=3)] {
-        let mut rig = Rig::new(Settings::default(), 15.0, 0.95);
+        let mut rig = Rig::new(one_at_a_time(), 15.0, 0.95);
         rig.advise(&[(0.0, 1)], 1000.0);
         (20..200).for_each(|call| rig.call_at(call.into()));
         rig.call_at(199.1);

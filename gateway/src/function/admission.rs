@@ -18,6 +18,17 @@ pub(crate) struct Permit {
     pub(crate) upstream: Arc<Upstream>,
 }
 
+/// What the end of a call tells about its instance.
+#[derive(Clone, Copy)]
+pub(crate) enum Ending {
+    Answered,
+    /// Its caller left first, so it tells nothing.
+    Abandoned,
+    /// The instance closed the connection without an answer.
+    Failed,
+    TimedOut,
+}
+
 /// Takes a call out of the queue if its caller leaves.
 struct Queued<'a> {
     function: &'a Arc<Function>,
@@ -67,11 +78,16 @@ impl Function {
     pub(crate) fn end_call(
         self: &Arc<Self>,
         lease: Option<Lease>,
-        timed_out: bool,
+        ending: Ending,
         describe: impl FnOnce(Time) -> Call,
     ) -> Call {
         self.update(|state, now| {
-            let end = if timed_out { Pool::time_out } else { Pool::finish };
+            let end = match ending {
+                Ending::Answered => Pool::finish,
+                Ending::Abandoned => Pool::abandon,
+                Ending::Failed => Pool::fail,
+                Ending::TimedOut => Pool::time_out,
+            };
             lease.into_iter().for_each(|lease| end(&mut state.pool, now, lease));
             let call = describe(now);
             state.counts.count(&call, state.pool.settings().slo);
@@ -98,7 +114,7 @@ impl Permit {
 impl Drop for Permit {
     fn drop(&mut self) {
         if let Some(lease) = self.lease.take() {
-            self.function.update(|state, now| state.pool.finish(now, lease));
+            self.function.update(|state, now| state.pool.abandon(now, lease));
         }
     }
 }

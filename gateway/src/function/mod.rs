@@ -2,6 +2,7 @@
 
 mod admission;
 mod answer;
+mod connections;
 mod log;
 mod readiness;
 mod upstream;
@@ -21,10 +22,11 @@ use crate::metrics::Counts;
 use crate::peers::Handover;
 use crate::{Definition, Front, Shared, Standing};
 
-pub(crate) use self::admission::Permit;
+pub(crate) use self::admission::{Ending, Permit};
 pub(crate) use self::answer::Answer;
+pub(crate) use self::connections::SharedConnections;
 pub use self::log::Line;
-pub(crate) use self::upstream::{SendError, SharedConnections, Upstream};
+pub(crate) use self::upstream::{SendError, Sender, Upstream};
 
 pub(crate) struct Function {
     pub(crate) name: Arc<str>,
@@ -41,6 +43,8 @@ pub(crate) enum Role {
     Link,
 }
 
+type Version = (Arc<dyn Backend>, Arc<Front>);
+
 struct State {
     pool: Pool<Waiter>,
     /// When the timer will fire. It is disturbed only for an earlier time, so a warm call wakes no task.
@@ -48,10 +52,13 @@ struct State {
     /// Of every instance that has had an address and is not gone.
     upstreams: BTreeMap<InstanceId, Arc<Upstream>>,
     counts: Counts,
-    /// Starts the new instances.
+    /// That of the newest version.
     backend: Arc<dyn Backend>,
-    /// Those that earlier versions' backends started.
-    outdated: BTreeMap<InstanceId, (Arc<dyn Backend>, Arc<Front>)>,
+    /// What the pool rolls back to.
+    last_good: Option<Version>,
+    /// The instances of earlier versions.
+    outdated: BTreeMap<InstanceId, Version>,
+    is_rolled_back: bool,
     current: Vec<InstanceId>,
     front: Arc<Front>,
     reported: Option<PoolStatus>,
@@ -87,7 +94,9 @@ impl Function {
             upstreams: BTreeMap::new(),
             counts: Counts::default(),
             backend,
+            last_good: None,
             outdated: BTreeMap::new(),
+            is_rolled_back: false,
             current: adopted.clone(),
             front,
             reported: None,
@@ -125,13 +134,29 @@ impl Function {
                 tracing::info!("{} has a new version", self.name);
                 state.backend = backend.clone();
                 state.outdated.extend(state.current.drain(..).map(|id| (id, earlier.clone())));
-                state.pool.redeploy(now);
+                earlier.0.superseded();
+                state.is_rolled_back = false;
+                if state.pool.redeploy(now) {
+                    state.last_good = Some(earlier);
+                }
             }
             if state.pool.settings() != settings {
                 state.pool.reconfigure(now, settings.clone());
             }
         });
         self.clone()
+    }
+
+    /// Takes over the instances that someone else has started.
+    pub(crate) fn adopt_found(self: &Arc<Self>) {
+        self.update(|state, now| {
+            for found in if state.pool.can_adopt(now) { state.backend.started_by_others() } else { Vec::new() } {
+                let id = state.pool.adopt(now, found.is_current);
+                tracing::info!("{}#{id} is {}, which was running", self.name, found.name);
+                state.current.push(id);
+                state.backend.adopt(id, found, self.clone());
+            }
+        });
     }
 
     /// Ticks the pool whenever it asks, until it is over.
@@ -185,6 +210,10 @@ impl Function {
 
     pub(crate) fn drain_timeout(&self) -> Span {
         self.state.lock().pool.settings().drain_timeout
+    }
+
+    pub(crate) fn stop_timeout(&self) -> Span {
+        self.state.lock().pool.settings().stop_timeout
     }
 
     pub(crate) fn is_over(&self) -> bool {
@@ -247,8 +276,10 @@ impl Function {
         let mut state = self.state.lock();
         let result = event(&mut state, self.shared.clock.now());
 
-        let (mut answers, mut resize) =
-            (Vec::new(), Resize { start: Vec::new(), victims: Vec::new(), reason: state.pool.reason() });
+        self.log_rollback(&mut state);
+        let (reason, stop_timeout) = (state.pool.reason(), state.pool.settings().stop_timeout);
+        let mut resize = Resize { start: Vec::new(), victims: Vec::new(), reason, stop_timeout };
+        let mut answers = Vec::new();
         while let Some(action) = state.pool.poll_action() {
             match action {
                 Action::Dispatch(waiter, lease) => answers.push((waiter, Ok(self.permit(&state, lease)))),
@@ -274,13 +305,31 @@ impl Function {
         result
     }
 
+    fn log_rollback(&self, state: &mut State) {
+        let cause = state.pool.rollback_cause();
+        match (std::mem::replace(&mut state.is_rolled_back, cause.is_some()), cause) {
+            (false, Some(cause)) => {
+                tracing::error!("{} is rolled back to its last good version: {cause}", self.name);
+            }
+            (true, None) => tracing::info!("the new version of {} has started after all", self.name),
+            _ => {}
+        }
+    }
+
+    /// Gives each start and each stop to the backend of that instance's version.
     fn resize(self: &Arc<Self>, state: &mut State, mut resize: Resize) {
+        state.counts.starts += resize.start.len() as u64;
+        let Resize { reason, stop_timeout, .. } = resize;
+        if let Some(last_good) = &state.last_good {
+            let start = Vec::from_iter(resize.start.extract_if(.., |id| state.pool.is_of_earlier_version(*id)));
+            state.outdated.extend(start.iter().map(|id| (*id, last_good.clone())));
+            last_good.0.resize(Resize { start, victims: Vec::new(), reason, stop_timeout }, self.clone());
+        }
         resize.victims.iter().filter_map(|id| state.upstreams.get(id)).for_each(|upstream| upstream.retire());
         resize.victims.retain(|&id| {
-            let alone = Resize { start: Vec::new(), victims: vec![id], reason: resize.reason };
+            let alone = Resize { start: Vec::new(), victims: vec![id], reason, stop_timeout };
             state.outdated.get(&id).map(|(earlier, _)| earlier.resize(alone, self.clone())).is_none()
         });
-        state.counts.starts += resize.start.len() as u64;
         state.current.extend(&resize.start);
         state.backend.resize(resize, self.clone());
     }
@@ -312,16 +361,15 @@ impl Observer for Function {
     }
 
     fn gone(self: Arc<Self>, id: InstanceId, exit: Exit) {
-        let was_asked = self.update(|state, now| {
+        self.update(|state, now| {
             state.upstreams.remove(&id).inspect(|upstream| upstream.retire());
             state.outdated.remove(&id);
             state.current.retain(|other| *other != id);
-            state.pool.instance_gone(now, id, exit.clone())
+            match (state.pool.instance_gone(now, id, exit.clone()), exit) {
+                (_, Exit::NotStopped(cause)) => tracing::error!("{}#{id} could not be stopped: {cause}", self.name),
+                (true, _) => tracing::info!("{}#{id} has stopped", self.name),
+                (false, exit) => tracing::warn!("{}#{id} ended by itself: {exit}", self.name),
+            }
         });
-        if was_asked {
-            tracing::info!("{}#{id} has stopped", self.name);
-        } else {
-            tracing::warn!("{}#{id} ended by itself: {exit}", self.name);
-        }
     }
 }

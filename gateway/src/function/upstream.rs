@@ -1,28 +1,27 @@
-//! Connections to one instance. Keeping our own tells exactly whether anything of a call was sent.
+//! Sends calls to one instance. Keeping our own connections tells exactly whether anything of a call was sent.
 
-use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use hyper::body::Body;
 use hyper::client::conn::http2;
-use hyper::{Uri, Version};
+use hyper::{Method, Uri, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use parking_lot::Mutex;
+use preheat_backends::is_alive;
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
-use super::Answer;
+use super::connections::{Connections, Reuse};
+use super::{Answer, SharedConnections};
 use crate::failure::Failure;
-use crate::http1::Connection;
+use crate::http1::{Connection, Fault};
 use crate::message::{Request, Response};
-use crate::proxy::Upload;
 use crate::proxy::headers::NO_HOST;
+use crate::proxy::{CallerId, Upload};
 use crate::{Front, Protocol};
 
-/// Shorter than any common server's keep-alive. A call sent just as the server closes cannot be repeated.
-const LONGEST_REUSE: Duration = Duration::from_secs(1);
 /// Bounds what is held for a slow caller, and the headers of an answer.
 const BUFFER: usize = 128 << 10;
 /// So wide that no slow caller's stream holds up the others.
@@ -36,19 +35,18 @@ pub(crate) struct Upstream {
     pub(crate) retired: CancellationToken,
 }
 
+/// Whom a call comes from, and what has become of it so far.
 #[derive(Default)]
-struct Connections {
-    /// The most recently used last.
-    unused: Mutex<Vec<(Instant, Connection)>>,
-    multiplexed: tokio::sync::Mutex<Option<http2::SendRequest<Upload>>>,
+pub(crate) struct Sender {
+    /// Not set where the caller's connection carries the calls of many, as a proxy's does.
+    pub(crate) caller: Option<CallerId>,
+    pub(crate) has_left: Arc<AtomicBool>,
+    /// Whether the call has been sent a second time.
+    pub(crate) has_retried: bool,
 }
 
-/// Functions that are paths or hosts of one remote service use the same connections.
-#[derive(Default)]
-pub(crate) struct SharedConnections(Mutex<HashMap<SocketAddr, Weak<Connections>>>);
-
 pub(crate) enum SendError {
-    /// The instance takes no connections, so the request is whole and can go elsewhere.
+    /// The instance takes no connections. The request is whole, and it is safe to send it elsewhere.
     Unsent(Box<Request<Upload>>),
     /// The request may have been acted on.
     Failed(Failure),
@@ -69,27 +67,63 @@ impl Upstream {
     }
 
     /// Sends it in the version of HTTP that it has.
-    pub(crate) async fn send(&self, mut request: Box<Request<Upload>>) -> Result<Response<Answer>, SendError> {
+    pub(crate) async fn send(
+        &self,
+        mut request: Box<Request<Upload>>,
+        sender: &mut Sender,
+    ) -> Result<Response<Answer>, SendError> {
         if request.version == Version::HTTP_2 {
             return Box::pin(self.send_multiplexed(request)).await;
         }
-        let connection = match self.take_unused() {
-            Some(connection) => connection,
-            None => match Box::pin(self.connect()).await {
-                Ok(stream) => Connection::new(stream),
-                Err(error) => return Err(unconnected(&error, request)),
-            },
-        };
-        self.address_to_remote(&mut request);
-        let sent = connection.send(request).await;
-        sent.map(|response| response.map(Answer::Http1)).map_err(broken)
+        let reuse_after_body = (!request.body.is_end_stream()).then(|| self.reuse_after_body(&request, sender));
+        // RFC 9112, section 9.3.1.
+        let may_retry = reuse_after_body.is_none() && request.method.is_idempotent() && !sender.has_retried;
+        let is_sound = if may_retry { Connection::seems_quiet } else { Connection::is_quiet };
+        let mut idle = self.connections.take(sender.caller, is_sound);
+        loop {
+            let is_reused = idle.is_some();
+            let (connection, reuse) = match idle.take() {
+                Some(idle) => idle,
+                None => match Box::pin(self.connect()).await {
+                    Ok(stream) => (Connection::new(stream), Reuse::Anyone),
+                    Err(error) => return Err(unconnected(&error, request)),
+                },
+            };
+            // So that the server does not go on to read an unread body as a request that we never checked.
+            if reuse_after_body == Some(Reuse::Nobody) && request.headers.get("connection").is_none() {
+                request.headers.add("connection", "close");
+            }
+            self.address_to_remote(&mut request);
+            let fault = match connection.send(&mut request, &sender.has_left).await {
+                Ok(response) => {
+                    // A handler that refuses a request often has not read its body.
+                    let is_refused = reuse_after_body.is_some() && !response.status.is_success();
+                    let reuse = if is_refused { Reuse::Nobody } else { reuse_after_body.unwrap_or(reuse) };
+                    return Ok(response.map(|download| Answer::Http1(download, reuse)));
+                }
+                Err(fault) => fault,
+            };
+            if !matches!(fault, Fault::Body) {
+                self.doubt();
+            }
+            if !(matches!(fault, Fault::NoReply) && is_reused && may_retry) || sender.has_left.load(Relaxed) {
+                return Err(broken(fault));
+            }
+            sender.has_retried = true;
+            request.target.drain(..self.front.remote.as_ref().map_or(0, |remote| remote.base_path.len()));
+        }
     }
 
-    fn take_unused(&self) -> Option<Connection> {
-        let mut unused = self.connections.unused.lock();
-        let is_usable =
-            |(since, connection): &(Instant, Connection)| since.elapsed() <= LONGEST_REUSE && connection.is_quiet();
-        std::iter::from_fn(|| unused.pop()).find(is_usable).map(|(_, connection)| connection)
+    /// Handlers for methods such as GET do not look for a body. A remote service may also have other functions' paths.
+    fn reuse_after_body(&self, request: &Request<Upload>, sender: &Sender) -> Reuse {
+        let takes_body = matches!(request.method, Method::POST | Method::PUT | Method::PATCH);
+        sender.caller.filter(|_| takes_body && self.front.remote.is_none()).map_or(Reuse::Nobody, Reuse::Only)
+    }
+
+    /// The instance has broken a call off, so it may be dying. It gets no further call until it has been probed.
+    pub(crate) fn doubt(&self) {
+        self.connections.is_in_doubt.store(true, Relaxed);
+        self.connections.close_idle();
     }
 
     fn address_to_remote<B>(&self, request: &mut Request<B>) {
@@ -132,23 +166,24 @@ impl Upstream {
         Some(head.into_hyper(uri))
     }
 
-    /// Takes back a connection whose response has been read to its end.
-    pub(crate) fn keep(&self, connection: Connection) {
-        self.connections.unused.lock().push((Instant::now(), connection));
+    /// Takes back the connection of an answer, if that has been read to its end.
+    pub(crate) fn take_back(&self, answer: Answer) {
+        if let Answer::Http1(download, reuse) = answer
+            && let Some(connection) = download.finish()
+        {
+            self.connections.put(connection, reuse);
+        }
     }
 
-    /// A server with a worker per connection may have other calls waiting behind one that is unused.
     pub(super) fn close_stale(&self) {
-        let mut unused = self.connections.unused.lock();
-        let stale = unused.iter().take_while(|(since, _)| since.elapsed() > LONGEST_REUSE).count();
-        unused.drain(..stale);
+        self.connections.close_stale();
     }
 
     /// Closes the unused connections, which some servers would wait for before they exit.
     pub(super) fn retire(&self) {
         self.retired.cancel();
         if self.front.remote.is_none() {
-            self.connections.unused.lock().clear();
+            self.connections.close_idle();
             drop(self.connections.multiplexed.try_lock().map(|mut kept| kept.take()));
         }
     }
@@ -167,22 +202,19 @@ impl Upstream {
 
     /// The address of a container that has died answers nothing at all, so its end must cut the wait short.
     async fn connect(&self) -> io::Result<TcpStream> {
-        let connected = self.retired.run_until_cancelled(TcpStream::connect(self.address)).await;
+        let connecting = async {
+            if self.connections.is_in_doubt.load(Relaxed) {
+                if !is_alive(self.address).await {
+                    return Err(ErrorKind::ConnectionRefused.into());
+                }
+                self.connections.is_in_doubt.store(false, Relaxed);
+            }
+            TcpStream::connect(self.address).await
+        };
+        let connected = self.retired.run_until_cancelled(connecting).await;
         let stream = connected.ok_or(ErrorKind::ConnectionRefused)??;
         stream.set_nodelay(true)?;
         Ok(stream)
-    }
-}
-
-impl SharedConnections {
-    fn to(&self, address: SocketAddr) -> Arc<Connections> {
-        let mut all = self.0.lock();
-        all.get(&address).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let connections = Arc::default();
-            all.retain(|_, connections| connections.strong_count() > 0);
-            all.insert(address, Arc::downgrade(&connections));
-            connections
-        })
     }
 }
 

@@ -3,17 +3,21 @@
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use hyper::body::{Body, Frame};
 use hyper::{Method, StatusCode};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, sockopt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::head::parse_response;
+use super::head::{has_no_body, parse_response};
 use super::{Decoder, Fault, Message, Reader, Sequel};
 use crate::message::{Request, Response};
 
@@ -39,7 +43,8 @@ pub(crate) struct Download {
 enum Sending {
     UnderWay(AbortOnDropHandle<Result<OwnedWriteHalf, Fault>>),
     Done(OwnedWriteHalf),
-    Failed,
+    /// The writing half has been dropped, which shuts it down.
+    Closed,
 }
 
 impl Connection {
@@ -48,39 +53,82 @@ impl Connection {
         Self { reader: Reader::new(reader), writer }
     }
 
-    /// Whether the instance has neither closed it nor sent anything unasked.
-    pub(crate) fn is_quiet(&self) -> bool {
+    /// Whether the instance has neither closed it nor sent anything unasked, as far as the runtime has heard.
+    pub(crate) fn seems_quiet(&self) -> bool {
         self.reader.stream.try_read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 
-    pub(crate) async fn send<B>(self, mut request: Box<Request<B>>) -> Result<Response<Download>, Fault>
+    /// The same, at the price of a system call.
+    pub(crate) fn is_quiet(&self) -> bool {
+        rustix::net::recv(self.reader.stream.as_ref(), &mut [0], RecvFlags::DONTWAIT) == Err(Errno::WOULDBLOCK)
+    }
+
+    /// The server sees an orderly end, and then a reset frees our port. That would otherwise be held for a minute,
+    /// and a few hundred calls a second would use up all ports.
+    pub(crate) fn close(self) {
+        let _ = sockopt::set_socket_linger(self.reader.stream.as_ref(), Some(Duration::ZERO));
+        drop(self.writer);
+    }
+
+    /// Takes the request's body, and leaves its head. Once `has_caller_left` is set, the instance is told so by a
+    /// half-close, and is still waited for.
+    pub(crate) async fn send<B>(
+        self,
+        request: &mut Request<B>,
+        has_caller_left: &AtomicBool,
+    ) -> Result<Response<Download>, Fault>
     where
-        B: Body<Data = Bytes, Error: Send> + Send + Unpin + 'static,
+        B: Body<Data = Bytes, Error: Send> + Default + Send + Unpin + 'static,
     {
         let Self { mut reader, mut writer } = self;
-        let (message, Request { method, body, .. }) = (Message::request(&mut request), *request);
+        let (message, body) = (Message::request(request), std::mem::take(&mut request.body));
         let mut sending = if body.size_hint().exact().is_some_and(|length| length <= SMALL_BODY) {
-            message.write(body, &mut writer).await?;
+            message.write(body, &mut writer).await.map_err(Fault::before_any_reply)?;
             Sending::Done(writer)
         } else {
             let upload = async move { message.write(body, &mut writer).await.map(|()| writer) };
             Sending::UnderWay(AbortOnDropHandle::new(tokio::spawn(upload)))
         };
-        let is_head = method == Method::HEAD;
+        let (is_head, mut has_heard) = (request.method == Method::HEAD, false);
         loop {
-            let response = tokio::select! {
+            let until_broken = poll_fn(|context| {
+                let broken = sending.poll_broken(context);
+                if !has_caller_left.load(Relaxed) {
+                    return broken;
+                }
+                if matches!(sending, Sending::Done(_)) {
+                    sending = Sending::Closed;
+                }
+                Poll::Pending
+            });
+            let head = tokio::select! {
                 biased;
-                fault = poll_fn(|context| sending.poll_broken(context)) => return Err(fault),
-                head = reader.head(LARGEST_HEAD, |bytes| parse_response(bytes, is_head)) => head?,
+                fault = until_broken => return Err(fault),
+                head = reader.head(LARGEST_HEAD, |bytes| parse_response(bytes, is_head)) => head,
             };
+            let response = match head {
+                Err(fault) if !has_heard && reader.unread.is_empty() => return Err(fault.before_any_reply()),
+                head => head?,
+            };
+            has_heard = true;
             if !response.status.is_informational() || response.status == StatusCode::SWITCHING_PROTOCOLS {
-                // After a CONNECT the instance may take the connection for a tunnel.
                 let Sequel { body: decoder, keeps_alive } = response.body;
-                let keeps_alive = keeps_alive && method != Method::CONNECT;
+                let keeps_alive = keeps_alive && is_clean(&request.method, &response, &sending);
                 return Ok(response.map(|_| Download { reader, decoder, sending, keeps_alive }));
             }
         }
     }
+}
+
+/// Whether an exchange surely leaves its connection fit for another.
+fn is_clean<B>(method: &Method, response: &Response<B>, sending: &Sending) -> bool {
+    // Many servers close after an error without saying so, or after a reply that they gave before the request ended.
+    let may_close = response.status.is_server_error() || !matches!(sending, Sending::Done(_));
+    // Some handlers send a body where HTTP allows none, and it would be taken for the next reply.
+    let may_send_more = *method == Method::HEAD
+        || (has_no_body(response.status) && response.headers.content_length().is_some_and(|length| length > 0));
+    // After a CONNECT the instance may take the connection for a tunnel.
+    !may_close && !may_send_more && *method != Method::CONNECT
 }
 
 impl Sending {
@@ -89,7 +137,7 @@ impl Sending {
         let Self::UnderWay(upload) = self else { return Poll::Pending };
         let ended = ready!(upload.poll_unpin(context)).unwrap_or_else(|error| Err(io::Error::from(error).into()));
         let is_broken = matches!(ended, Err(Fault::Body));
-        *self = ended.map_or(Self::Failed, Self::Done);
+        *self = ended.map_or(Self::Closed, Self::Done);
         if is_broken { Poll::Ready(Fault::Body) } else { Poll::Pending }
     }
 }
@@ -107,10 +155,10 @@ impl Download {
             _ if !self.decoder.is_done() => None,
             Sending::Done(writer) => Some(writer),
             Sending::UnderWay(upload) => {
-                rustix::net::sockopt::set_tcp_user_timeout(self.reader.stream.as_ref(), LONGEST_STALL_MILLIS).ok()?;
+                sockopt::set_tcp_user_timeout(self.reader.stream.as_ref(), LONGEST_STALL_MILLIS).ok()?;
                 upload.detach().now_or_never()?.ok()?.ok()
             }
-            Sending::Failed => None,
+            Sending::Closed => None,
         };
         Some(Connection { reader: self.reader, writer: writer? })
     }

@@ -35,6 +35,9 @@ pub(crate) fn parse_request(bytes: &[u8]) -> Parsed<Request<Sequel>> {
         (true, None) => Decoder::ChunkSize,
         (true, Some(_)) => return Err(Fault::Malformed("it has both Content-Length and Transfer-Encoding")),
     };
+    if version == Version::HTTP_11 && headers.get("host").is_none() {
+        return Err(Fault::Malformed("it has no Host"));
+    }
     let method =
         Method::from_bytes(parsed.method.unwrap_or_default().as_bytes()).map_err(|_| httparse::Error::Token)?;
     let target = parsed.path.unwrap_or_default().to_owned();

@@ -24,6 +24,8 @@ pub(crate) use self::writer::{Asked, Message};
 pub(crate) enum Fault {
     #[error("the connection closed before the message was complete")]
     Closed,
+    #[error("the connection closed before any reply")]
+    NoReply,
     #[error("the head is too large, or has over {} headers", head::MOST_HEADERS)]
     TooLarge,
     #[error("{0}")]
@@ -32,4 +34,10 @@ pub(crate) enum Fault {
     Body,
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+impl Fault {
+    fn before_any_reply(self) -> Self {
+        if matches!(self, Self::Closed | Self::Io(_)) { Self::NoReply } else { self }
+    }
 }

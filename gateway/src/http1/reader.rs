@@ -30,6 +30,10 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         Self { stream, unread: Bytes::new() }
     }
 
+    pub(crate) fn into_inner(self) -> R {
+        self.stream
+    }
+
     /// What is unread, which is empty only at the stream's end.
     pub(crate) async fn fill(&mut self) -> io::Result<&[u8]> {
         if self.unread.is_empty() {

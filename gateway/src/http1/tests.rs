@@ -22,8 +22,8 @@ use crate::message::Request;
 const REQUESTS: [&str; 5] = [
     "GET /a?b HTTP/1.1\r\nHost: x\r\nX-Empty:\r\n\r\n",
     "POST /b HTTP/1.1\r\nHost: x\r\nContent-Length: 19\r\n\r\nGET /c HTTP/1.1\r\n\r\n",
-    "POST /d HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n5;a=b\r\nhello\r\nA\r\n0\r\n\r\nGET /\r\n0\r\n\r\n",
-    "PUT http://y/e HTTP/1.1\r\ntransfer-encoding: Chunked\r\n\r\n1\r\n!\r\n0\r\nDigest: 1\r\n\r\n",
+    "POST /d HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n5;a=b\r\nhello\r\nA\r\n0\r\n\r\nGET /\r\n0\r\n\r\n",
+    "PUT http://y/e HTTP/1.1\r\nHost: y\r\ntransfer-encoding: Chunked\r\n\r\n1\r\n!\r\n0\r\nDigest: 1\r\n\r\n",
     "POST /f HTTP/1.0\r\nConnection: keep-alive\r\nContent-Length: 2\r\nContent-Length: 2\r\n\r\nok",
 ];
 const SPLICES: [&str; 14] = [

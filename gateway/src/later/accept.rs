@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use http_body_util::BodyExt;
 use hyper::body::Body;
@@ -82,9 +83,8 @@ async fn store(route: &Route, request: &mut Request<Inbound>, id: &CallId) -> Re
     let callback = request.headers.get("x-callback-url").filter(|url| !url.is_empty());
     let callback = callback.map(|url| callback::allowed(str::from_utf8(url).unwrap_or_default(), rules));
     let callback = callback.transpose().map_err(Failure::BadCallback)?.map(String::from);
-    let reading = read_body(&mut request.body, rules, &shared.inbox.room);
-    let (body, room) =
-        timeout(routes.rules.limits.client_timeout.into(), reading).await.map_err(|_| Failure::SlowCaller)??;
+    let patience = routes.rules.limits.client_timeout.into();
+    let (body, room) = read_body(&mut request.body, rules, patience, &shared.inbox.room).await?;
 
     let call = AsyncCall {
         id: 0,
@@ -106,6 +106,7 @@ async fn store(route: &Route, request: &mut Request<Inbound>, id: &CallId) -> Re
 async fn read_body(
     body: &mut Inbound,
     rules: &AsyncRules,
+    patience: Duration,
     room: &Arc<Semaphore>,
 ) -> Result<(Vec<u8>, Option<OwnedSemaphorePermit>), Failure> {
     let (mut bytes, mut taken) = (Vec::new(), None::<OwnedSemaphorePermit>);
@@ -113,7 +114,8 @@ async fn read_body(
         if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > u64::from(rules.body_kb) * 1024 {
             return Err(Failure::TooLarge { kilobytes: rules.body_kb });
         }
-        let Some(frame) = body.frame().await else { return Ok((bytes, taken)) };
+        let frame = timeout(patience, body.frame()).await.map_err(|_| Failure::SlowCaller)?;
+        let Some(frame) = frame else { return Ok((bytes, taken)) };
         let data = frame.map_err(|_| Failure::BadUpload)?.into_data().unwrap_or_default();
         let mut more = room.clone().try_acquire_many_owned(data.len() as u32).map_err(|_| Failure::BacklogFull)?;
         taken.take().into_iter().for_each(|earlier| more.merge(earlier));

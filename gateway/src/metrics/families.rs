@@ -73,6 +73,12 @@ pub(super) static FAMILIES: &[Family] = &[
         write: |f, out| out.plain(f.status.target),
     },
     Family {
+        name: "preheat_rolled_back",
+        kind: "gauge",
+        help: "1 while the last good version serves in place of a bad new one",
+        write: |f, out| out.plain(u8::from(f.status.rollback.is_some())),
+    },
+    Family {
         name: "preheat_running_calls",
         kind: "gauge",
         help: "Calls on instances",

@@ -67,7 +67,7 @@ impl Member {
     pub(crate) fn link(&self) -> Definition {
         let settings = Settings {
             policy: PolicySpec::KeepAlive { idle: None },
-            concurrency: 0,
+            target_concurrency: Settings::ANY_CONCURRENCY,
             min: 1,
             max: 2,
             queue: 10_000,

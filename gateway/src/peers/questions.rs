@@ -48,7 +48,7 @@ pub(crate) async fn ask(peers: &Peers, member: &Member, question: &Question) -> 
         request.headers.add("host", member.address.to_string());
         request.headers.add(PASS_HEADER, peers.sign("", None, 0));
         let connection = Connection::new(TcpStream::connect(member.address).await?);
-        let response = connection.send(Box::new(request)).await.map_err(io::Error::other)?;
+        let response = connection.send(&mut request, &false.into()).await.map_err(io::Error::other)?;
         let body = Limited::new(response.body, LARGEST).collect().await.map_err(io::Error::other)?;
         Ok(serde_json::from_slice(&body.to_bytes())?)
     };

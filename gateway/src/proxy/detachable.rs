@@ -1,9 +1,11 @@
 //! Work that goes on when whoever waited for it has left.
 //!
-//! Most handlers run on after their caller hangs up. Freeing their place then would break the
-//! concurrency limit, and let a working instance be stopped as idle.
+//! An instance is told that its caller has hung up, but many handlers run on all the same. Freeing their place then
+//! would break the concurrency limit, and let a working instance be stopped as idle.
 
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
 use tokio::runtime::Handle;
@@ -12,13 +14,16 @@ use tokio_util::sync::CancellationToken;
 /// Runs in its caller's task, and gets one of its own only if it is dropped unfinished.
 pub(crate) struct Detachable<'a, F: Future<Output: Send> + Send + 'static> {
     work: Option<Pin<Box<F>>>,
+    has_caller_left: Arc<AtomicBool>,
     cut: Option<&'a CancellationToken>,
 }
 
 impl<'a, F: Future<Output: Send> + Send + 'static> Detachable<'a, F> {
-    /// Once detached, the work ends early only at `cut`. Without one it is not detached.
-    pub(crate) fn new(work: F, cut: Option<&'a CancellationToken>) -> Self {
-        Self { work: Some(Box::pin(work)), cut }
+    /// The work is given a flag that is set when it is detached, and it is polled at once after that.
+    /// From then on it ends early only at `cut`. Without one it is not detached.
+    pub(crate) fn new(work: impl FnOnce(Arc<AtomicBool>) -> F, cut: Option<&'a CancellationToken>) -> Self {
+        let has_caller_left = Arc::<AtomicBool>::default();
+        Self { work: Some(Box::pin(work(has_caller_left.clone()))), has_caller_left, cut }
     }
 }
 
@@ -39,6 +44,7 @@ impl<F: Future<Output: Send> + Send + 'static> Drop for Detachable<'_, F> {
             && let Some(cut) = self.cut
             && let Ok(runtime) = Handle::try_current()
         {
+            self.has_caller_left.store(true, Relaxed);
             runtime.spawn(cut.clone().run_until_cancelled_owned(work));
         }
     }

@@ -1,57 +1,88 @@
 //! The headers that a proxy must not pass on, and those that it adds.
 
-use std::net::{IpAddr, SocketAddr};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use hyper::http::uri::Authority;
 use hyper::{StatusCode, Version};
 use preheat_core::Span;
 
-use crate::Rules;
+use super::{CallerId, Peer};
 use crate::message::{Headers, Request, Response, is_among};
 
-const FORWARDED_FOR: &str = "x-forwarded-for";
+pub(super) const FORWARDED_FOR: &str = "x-forwarded-for";
 const FORWARDED_HOST: &str = "x-forwarded-host";
 const FORWARDED_PROTO: &str = "x-forwarded-proto";
 const FORWARDED_PREFIX: &str = "x-forwarded-prefix";
+const FORWARDED_PORT: &str = "x-forwarded-port";
+const REAL_IP: &str = "x-real-ip";
+const HOPS: &str = "x-preheat-hops";
+pub(crate) const MAX_HOPS: u32 = 9;
 const START_WAIT: &str = "x-preheat-start-wait-ms";
 const CALL_ID: &str = "x-call-id";
 const START_TIME: &str = "x-start-time";
 pub(crate) const NO_HOST: &str = "localhost";
 
-/// The other end of a connection.
-pub(crate) struct Peer {
-    pub(crate) address: IpAddr,
-    as_text: String,
-    scheme: &'static str,
+/// What a request's headers showed on their way to an instance.
+pub(crate) struct Prepared {
+    pub(crate) is_upgrade: bool,
+    /// Not set if the request came through a proxy, whose connection carries the calls of many.
+    pub(crate) caller: Option<CallerId>,
 }
 
-impl Peer {
-    pub(crate) fn new(address: IpAddr, is_tls: bool) -> Self {
-        let address = address.to_canonical();
-        Self { address, as_text: address.to_string(), scheme: if is_tls { "https" } else { "http" } }
-    }
+/// Whether a header tells an app what a proxy has seen or done, which only a trusted proxy may. CGI and WSGI servers
+/// read an underscore in a name as a hyphen.
+fn is_claim(name: &[u8]) -> bool {
+    let begins_with = |start: &str| {
+        let plain = |byte: &u8| if *byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+        name.iter().take(start.len()).map(plain).eq(start.bytes())
+    };
+    let others = ["forwarded", REAL_IP, "x-client-ip", "true-client-ip", "x-original-url", "x-rewrite-url"];
+    begins_with("x-forwarded-") || others.into_iter().any(|other| name.len() == other.len() && begins_with(other))
+}
 
-    /// The nearest address that is no trusted proxy. What stands before that is the caller's own claim.
-    pub(crate) fn caller(&self, headers: &Headers, rules: &Rules) -> IpAddr {
-        let parse = |text: &str| text.parse().ok().or_else(|| Some(text.parse::<SocketAddr>().ok()?.ip()));
-        let mut earlier = headers.tokens(FORWARDED_FOR).rev().map_while(|hop| parse(str::from_utf8(hop).ok()?));
-        let mut caller = self.address;
-        while rules.trusts(caller)
-            && let Some(hop) = earlier.next()
-        {
-            caller = IpAddr::to_canonical(&hop);
-        }
-        caller
+fn replace_claims(headers: &mut Headers, peer: &Peer) {
+    let [has_real_ip, has_port] = [REAL_IP, FORWARDED_PORT].map(|name| headers.get(name).is_some());
+    headers.retain(|name| !is_claim(name));
+    if has_real_ip {
+        headers.add(REAL_IP, &peer.as_text);
+    }
+    if has_port {
+        headers.add(FORWARDED_PORT, peer.local_port.to_string());
     }
 }
 
-/// Prepares a caller's headers for an instance, and returns whether they ask for an upgrade.
-pub(crate) fn for_instance<B>(request: &mut Request<B>, peer: &Peer, is_trusted: bool, prefix: Option<&str>) -> bool {
+/// Counts one more pass through a gateway, and returns whether that is still too few to be a loop.
+pub(crate) fn count_hop(headers: &mut Headers) -> bool {
+    let Some(before) = headers.text(HOPS) else {
+        headers.add(HOPS, "1");
+        return true;
+    };
+    let hops = before.parse::<u32>().unwrap_or(0).saturating_add(1);
+    headers.set(HOPS, hops.to_string());
+    hops <= MAX_HOPS
+}
+
+/// Whether the `Host`, if there is one, is a name or an address with at most a port.
+pub(crate) fn has_valid_host(headers: &Headers) -> bool {
+    let Some(host) = headers.get("host") else { return true };
+    Authority::try_from(host).is_ok_and(|authority| {
+        let after_name = authority.as_str().strip_prefix(authority.host()).filter(|_| !authority.host().is_empty());
+        matches!(after_name, Some("" | ":")) || (after_name.is_some() && authority.port().is_some())
+    }) && !host.contains(&b'@')
+}
+
+/// Prepares a caller's headers for an instance.
+pub(crate) fn for_instance<B>(
+    request: &mut Request<B>,
+    peer: &Peer,
+    is_trusted: bool,
+    prefix: Option<&str>,
+) -> Prepared {
     let Request { version, headers, .. } = request;
-    let is_claim =
-        |name: &[u8]| is_among(name, ["forwarded", FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PROTO, FORWARDED_PREFIX]);
-    let mut is_upgrade = false;
-    if headers.iter().any(|(name, _)| is_hop_by_hop(name) || is_claim(name)) {
+    let is_proxys = |name: &[u8]| is_claim(name) || is_among(name, ["via"]);
+    let (mut is_upgrade, mut is_proxy) = (false, is_trusted);
+    if headers.iter().any(|(name, _)| is_hop_by_hop(name) || is_proxys(name)) {
+        is_proxy |= headers.iter().any(|(name, _)| is_proxys(name));
         let takes_trailers = headers.has_token("te", "trailers");
         // A tunnel of HTTP/2 would carry requests past the gateway's checks.
         let may_upgrade = *version == Version::HTTP_11
@@ -61,7 +92,9 @@ pub(crate) fn for_instance<B>(request: &mut Request<B>, peer: &Peer, is_trusted:
         if takes_trailers {
             headers.add("te", "trailers");
         }
-        headers.retain(|name| is_trusted || !is_claim(name));
+        if !is_trusted {
+            replace_claims(headers, peer);
+        }
     }
     if *version == Version::HTTP_2 && headers.all("cookie").count() > 1 {
         headers.set("cookie", Vec::from_iter(headers.all("cookie")).join(&b"; "[..]));
@@ -78,14 +111,18 @@ pub(crate) fn for_instance<B>(request: &mut Request<B>, peer: &Peer, is_trusted:
     }
     extend(headers, FORWARDED_FOR, ", ", &peer.as_text);
     prefix.into_iter().for_each(|prefix| extend(headers, FORWARDED_PREFIX, "", prefix));
-    is_upgrade
+    Prepared { is_upgrade, caller: (!is_proxy).then_some(peer.id) }
 }
 
 /// Prepares an instance's headers for the caller. Another gateway has told of the wait itself.
 pub(super) fn for_caller<B>(response: &mut Response<B>, start_wait: Option<Span>) {
     let Response { status, headers, .. } = response;
     if headers.iter().any(|(name, _)| is_hop_by_hop(name)) {
-        remove_hop_by_hop(headers, *status == StatusCode::SWITCHING_PROTOCOLS);
+        remove_hop_by_hop(headers, matches!(*status, StatusCode::SWITCHING_PROTOCOLS | StatusCode::UPGRADE_REQUIRED));
+    }
+    // HTTP/2 callers take it for a protocol error.
+    if *status == StatusCode::NO_CONTENT {
+        headers.remove("content-length");
     }
     let Some(start_wait) = start_wait else { return };
     if start_wait == Span::ZERO {

@@ -4,6 +4,7 @@ mod detachable;
 mod frames;
 pub(crate) mod headers;
 mod open_call;
+mod peer;
 mod progress;
 mod reply;
 mod tunnel;
@@ -24,14 +25,14 @@ use self::open_call::OpenCall;
 use self::progress::{Progress, Stage};
 use self::reply::CallBody;
 use crate::failure::Failure;
-use crate::function::{Answer, SendError, Upstream};
+use crate::function::{Answer, Ending, SendError, Sender, Upstream};
 use crate::http1::Download;
 use crate::message::{Headers, Request, Response};
 use crate::peers::{PASS_HEADER, Pass};
 use crate::routes::Route;
 use crate::server::Inbound;
 
-pub(crate) use self::headers::Peer;
+pub(crate) use self::peer::{CallerId, Peer};
 pub(crate) use self::progress::after;
 pub(crate) use self::reply::Reply;
 pub(crate) use self::tunnel::Tunnel;
@@ -47,6 +48,7 @@ pub(crate) struct Call {
 /// How a call is to be carried.
 struct Manner {
     route: Arc<Route>,
+    caller: Option<CallerId>,
     progress: Option<Arc<Progress>>,
     /// How long its caller may pause in an upload before there is an answer.
     patience: Span,
@@ -61,6 +63,7 @@ struct Manner {
 impl Call {
     pub(crate) fn from_caller(
         route: Arc<Route>,
+        caller: Option<CallerId>,
         mut request: Request<Inbound>,
         is_upgrade: bool,
         client_timeout: Span,
@@ -77,7 +80,7 @@ impl Call {
         let progress = request.body.progress();
         Self::new(
             request,
-            Manner { route, progress, patience, is_upgrade, id: None, is_grpc, awaits_continue, pass: None },
+            Manner { route, caller, progress, patience, is_upgrade, id: None, is_grpc, awaits_continue, pass: None },
         )
     }
 
@@ -90,6 +93,7 @@ impl Call {
         let (patience, is_grpc, awaits_continue) = (Span::FOREVER, false, false);
         let manner = Manner {
             route,
+            caller: None,
             progress: None,
             patience,
             is_upgrade: false,
@@ -106,10 +110,10 @@ impl Call {
         Self { request: Box::new(request), manner }
     }
 
-    /// A call is sent again only if nothing of it reached an instance, so it runs at most once.
+    /// A call goes to another instance only if that is safe: see [`SendError::Unsent`].
     pub(crate) async fn make(self) -> Response<Reply> {
         let Self { mut request, mut manner } = self;
-        let mut call = OpenCall::new(manner.route.clone());
+        let (mut call, mut has_retried) = (OpenCall::new(manner.route.clone()), false);
         loop {
             let function = &manner.route.function;
             let admitted = tokio::select! {
@@ -137,13 +141,19 @@ impl Call {
             if function.shared.has_peers.load(Relaxed) {
                 manner.address(&mut request.headers);
             }
-            let exchange = exchange(call, upstream, request, manner.progress.clone(), manner.patience);
+            let Manner { patience, ref progress, .. } = manner;
+            let caller = if function.is_link() { Some(CallerId::GATEWAY) } else { manner.caller };
+            let exchange = |has_left| {
+                exchange(call, upstream, request, Sender { caller, has_left, has_retried }, progress.clone(), patience)
+            };
             // Over HTTP/2 a handler hears that its caller has left, and stops. Another gateway hears it in any case.
             let cut = (version != Version::HTTP_2 && !function.is_link()).then_some(&function.shared.cut_calls);
-            (call, request) = match Detachable::new(exchange, cut).await {
-                (call, Ok(answer)) => return manner.pass_on(call, answer),
-                (call, Err(SendError::Unsent(request))) => (call, request),
-                (call, Err(SendError::Failed(failure))) => return manner.fail(call, &failure),
+            let sent;
+            (call, has_retried, sent) = Detachable::new(exchange, cut).await;
+            request = match sent {
+                Ok(answer) => return manner.pass_on(call, answer),
+                Err(SendError::Unsent(request)) => request,
+                Err(SendError::Failed(failure)) => return manner.fail(call, &failure),
             };
         }
     }
@@ -190,6 +200,9 @@ impl Manner {
 
     fn fail(&self, mut call: OpenCall, failure: &Failure) -> Response<Reply> {
         (call.status, call.outcome) = (failure.status().0.as_u16(), failure.outcome());
+        if matches!(failure, Failure::Broken(_)) {
+            call.ending = Ending::Failed;
+        }
         self.progress.as_ref().inspect(|progress| progress.end_call());
         let mut response = failure.response(Some(&self.route), self.is_grpc);
         self.id.as_ref().inspect(|id| id.mark(&mut response.headers));
@@ -198,34 +211,42 @@ impl Manner {
 }
 
 /// Sends the call and waits for the head of its answer, until the instance or the caller has taken too long.
+/// Both deadlines count from when the upload last moved. Also returns whether the call has been sent twice.
 async fn exchange(
     mut call: OpenCall,
     upstream: Arc<Upstream>,
     request: Box<Request<Upload>>,
+    mut sender: Sender,
     progress: Option<Arc<Progress>>,
     patience: Span,
-) -> (OpenCall, Result<Response<Answer>, SendError>) {
+) -> (OpenCall, bool, Result<Response<Answer>, SendError>) {
     let (began, limit) = (Instant::now(), call.route.settings.response_timeout);
-    let deadline = progress::after(began, limit);
     let stage = || progress.as_ref().map_or(Stage::Moving, |progress| progress.stage());
-    let mut sending = pin!(upstream.send(request));
-    let mut look_at = if progress.is_some() { deadline.min(progress::after(began, patience)) } else { deadline };
-    let failure = loop {
-        tokio::select! {
-            biased;
-            sent = &mut sending => match sent {
-                Err(SendError::Failed(_)) if stage() == Stage::Broken => break Failure::BadUpload,
-                sent => return (call, sent),
-            },
-            () = sleep_until(look_at) => {}
-        }
-        let now = Instant::now();
-        let waiting = progress.as_ref().filter(|_| stage() == Stage::AwaitingCaller);
-        look_at = deadline.min(progress::after(waiting.map_or(now, |progress| progress.last().max(began)), patience));
-        if look_at <= now {
-            call.timed_out = waiting.is_none();
-            break if waiting.is_some() { Failure::SlowCaller } else { Failure::ResponseDeadline(limit) };
+    let recheck = if progress.is_some() { limit.min(patience) } else { limit };
+    let sent = {
+        let (mut sending, mut look_at) = (pin!(upstream.send(request, &mut sender)), after(began, recheck));
+        loop {
+            tokio::select! {
+                biased;
+                sent = &mut sending => break match sent {
+                    Err(SendError::Failed(_)) if stage() == Stage::Broken => Err(SendError::Failed(Failure::BadUpload)),
+                    sent => sent,
+                },
+                () = sleep_until(look_at) => {}
+            }
+            let (now, is_callers_turn) = (Instant::now(), stage() == Stage::AwaitingCaller);
+            let moved = progress.as_ref().map_or(began, |progress| progress.last().max(began));
+            look_at = after(moved, if is_callers_turn { patience } else { limit }).min(after(now, recheck));
+            if look_at <= now && is_callers_turn {
+                break Err(SendError::Failed(Failure::SlowCaller));
+            } else if look_at <= now {
+                call.ending = Ending::TimedOut;
+                break Err(SendError::Failed(Failure::ResponseDeadline(limit)));
+            }
         }
     };
-    (call, Err(SendError::Failed(failure)))
+    if sent.is_ok() {
+        call.ending = Ending::Answered;
+    }
+    (call, sender.has_retried, sent)
 }

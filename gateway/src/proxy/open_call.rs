@@ -5,7 +5,7 @@ use std::sync::Arc;
 use preheat_core::{Span, Time};
 use preheat_storage::{Call, Outcome};
 
-use crate::function::Permit;
+use crate::function::{Ending, Permit};
 use crate::routes::Route;
 
 /// What nginx logs when a caller leaves before there is an answer.
@@ -17,8 +17,7 @@ pub(crate) struct OpenCall {
     pub(super) permit: Option<Permit>,
     pub(super) status: u16,
     pub(super) outcome: Outcome,
-    /// Whether its instance missed the response deadline.
-    pub(super) timed_out: bool,
+    pub(super) ending: Ending,
     /// It goes on in another pool, and is counted there.
     pub(super) has_moved: bool,
 }
@@ -32,7 +31,7 @@ impl OpenCall {
             permit: None,
             status: CALLER_LEFT,
             outcome: Outcome::Abandoned,
-            timed_out: false,
+            ending: Ending::Abandoned,
             has_moved: false,
         }
     }
@@ -52,7 +51,7 @@ impl Drop for OpenCall {
         let dispatched = lease.as_ref().map(|lease| lease.dispatched);
         let cold_start = lease.as_ref().is_some_and(|lease| lease.cold_wait > Span::ZERO);
         let instance = lease.as_ref().map(|lease| lease.instance.number());
-        let call = function.end_call(lease, self.timed_out, |now| Call {
+        let call = function.end_call(lease, self.ending, |now| Call {
             function: function.name.clone(),
             arrived: self.arrived,
             wait: dispatched.unwrap_or(now) - self.arrived,

@@ -13,7 +13,6 @@ use super::Tunnel;
 use super::open_call::OpenCall;
 use super::progress::{Progress, after};
 use crate::function::Answer;
-use crate::http1::Download;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
@@ -99,7 +98,10 @@ impl Body for CallBody {
         self.is_silent = false;
         match &frame {
             Some(Ok(frame)) if frame.is_data() => {}
-            Some(Err(_)) => self.call.outcome = Outcome::Failed,
+            Some(Err(_)) => {
+                self.call.outcome = Outcome::Failed;
+                self.call.permit.iter().for_each(|permit| permit.upstream.doubt());
+            }
             // Trailers are the last thing that is read.
             Some(Ok(_)) | None => self.call.outcome = Outcome::Served,
         }
@@ -118,9 +120,8 @@ impl Drop for CallBody {
         if self.call.outcome == Outcome::Abandoned && self.body.is_end_stream() {
             self.call.outcome = Outcome::Served;
         }
-        let connection = std::mem::take(&mut self.body).into_http1().and_then(Download::finish);
-        if let (Some(permit), Some(connection)) = (&self.call.permit, connection) {
-            permit.upstream.keep(connection);
+        if let Some(permit) = &self.call.permit {
+            permit.upstream.take_back(std::mem::take(&mut self.body));
         }
     }
 }

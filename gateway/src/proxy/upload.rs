@@ -32,6 +32,12 @@ pub(crate) struct Streamed {
 
 type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
+impl Default for Upload {
+    fn default() -> Self {
+        Self::Whole(None)
+    }
+}
+
 impl Upload {
     pub(super) fn new(rest: Inbound, patience: Span) -> Self {
         match rest {

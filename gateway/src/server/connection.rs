@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -23,10 +22,12 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
+use super::descriptors::ExtraCall;
 use super::relay::relay;
 use super::{Inbound, http1};
+use crate::failure::Failure;
 use crate::proxy::{Peer, Reply};
-use crate::router::Router;
+use crate::router::{Router, refuse};
 use crate::{Limits, Shared};
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
@@ -39,7 +40,7 @@ const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(1);
 /// Counts as open from this call on, not from when its task first runs.
 pub(super) fn serve(
     stream: TcpStream,
-    caller: IpAddr,
+    peer: Peer,
     tls: Option<TlsAcceptor>,
     limits: Limits,
     router: Arc<Router>,
@@ -48,7 +49,6 @@ pub(super) fn serve(
     async move {
         // A token of its own, as it is polled on every request.
         let draining = router.shared.draining.child_token();
-        let peer = Peer::new(caller, tls.is_some());
         let Some((stream, is_http2)) = Box::pin(greet(stream, tls, limits, &draining)).await else { return };
         let stream = Counted { stream, _place: place };
         if is_http2 {
@@ -111,11 +111,18 @@ async fn serve_http2(
     let (requests, alive) = (AtomicU64::new(0), Arc::new(()));
     let service = service_fn(|request: Request<Incoming>| {
         requests.fetch_add(1, Relaxed);
-        let (is_head, alive) = (request.method() == Method::HEAD, alive.clone());
+        let is_head = request.method() == Method::HEAD;
+        let request = request.map(Inbound::Multiplexed).into();
+        // The connection's own share of descriptors covers one call at a time.
+        let extra_call = (Arc::strong_count(&alive) > 1).then(|| ExtraCall::take(&router.shared));
+        let work = match extra_call {
+            Some(None) => refuse(&Failure::TooManyConnections, None, request),
+            _ => router.route(&peer, request),
+        };
+        let alive = (alive.clone(), extra_call);
         // Unlike in HTTP/1.1, the server would send the body of a reply to HEAD.
         let pass_on =
             move |body: Reply| if is_head { Reply::Own(Default::default()) } else { relay(body, patience, alive) };
-        let work = router.route(&peer, request.map(Inbound::Multiplexed).into());
         work.answer().map(|response| Ok::<_, Infallible>(response.map(pass_on).into_hyper()))
     });
     let mut connection = pin!(http.serve_connection(io, service));
@@ -162,6 +169,17 @@ impl Drop for Place {
 pub(crate) struct Counted {
     stream: Stream,
     _place: Place,
+}
+
+impl Counted {
+    /// Ends the connection with a reset.
+    pub(super) fn reset(self) {
+        let socket = match &self.stream {
+            Either::Left(plain) => plain,
+            Either::Right(secure) => secure.get_ref().0,
+        };
+        let _ = rustix::net::sockopt::set_socket_linger(socket, Some(Duration::ZERO));
+    }
 }
 
 impl AsyncRead for Counted {

@@ -34,6 +34,8 @@ enum Next {
     Linger,
     /// With no orderly end of TLS, which would make a reply that broke off look whole.
     Abort,
+    /// For HTTP/1.0, where an orderly close would do the same.
+    Reset,
 }
 
 struct Caller {
@@ -89,6 +91,7 @@ pub(super) async fn serve(
         // In a task that outlasts the connections' end, to say goodbye.
         Next::Tunnel(tunnel) => drop(tokio::spawn(tunnel.carry(caller.reader, caller.writer))),
         Next::Abort => {}
+        Next::Reset => caller.reader.into_inner().unsplit(caller.writer).reset(),
         _ => drop(Box::pin(timeout(LINGER, caller.close(matches!(last, Next::Linger)))).await),
     }
 }
@@ -179,5 +182,6 @@ fn respond(mut response: Response<Reply>, asked: Asked, writer: &mut WriteHalf<C
         Reply::Tunnel(tunnel) => (Reply::Own(axum::body::Body::empty()), Next::Tunnel(tunnel)),
         body => (body, if keeps_alive { Next::Request } else { Next::Close }),
     };
-    async move { message.write(body, writer).await.map_or(Next::Abort, |()| next) }
+    let broken = if asked.version == Version::HTTP_10 { Next::Reset } else { Next::Abort };
+    async move { message.write(body, writer).await.map_or(broken, |()| next) }
 }

@@ -1,12 +1,14 @@
 //! The functions' listeners: taking connections, refusing too many, and draining.
 
 mod connection;
+mod descriptors;
 mod http1;
 mod inbound;
+mod overflow;
 mod relay;
 mod tls;
 
-use std::io::{self, Write};
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,17 +21,18 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 
+use self::overflow::Overflow;
 use self::tls::Certificates;
+use crate::proxy::Peer;
 use crate::router::Router;
 
 pub(crate) use self::connection::Counted;
+pub(crate) use self::descriptors::Descriptors;
 pub(crate) use self::inbound::Inbound;
 pub use self::tls::CertificateFiles;
 pub(crate) use self::tls::provider;
 
 const BACKLOG: u32 = 4096;
-const TOO_MANY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\n\
-    x-preheat-error: too-many-connections\r\ncontent-length: 21\r\n\r\ntoo many connections\n";
 
 pub(crate) struct Listeners {
     plain: TcpListener,
@@ -69,17 +72,22 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, router: &Arc<Router>) {
-    let shared = &router.shared;
-    let mut connections = JoinSet::new();
-    let take = |connections: &mut JoinSet<()>, (stream, caller): (TcpStream, SocketAddr)| {
+    let (shared, port) = (&router.shared, listener.local_addr().map_or(0, |address| address.port()));
+    let (mut connections, mut overflow, mut has_warned) = (JoinSet::new(), Overflow::default(), false);
+    let mut take = async |connections: &mut JoinSet<()>, (stream, caller): (TcpStream, SocketAddr)| {
         let limits = shared.routes().rules.limits;
-        if shared.open_connections.load(Relaxed) < limits.connections.into() {
-            connections.spawn(connection::serve(stream, caller.ip(), tls.clone(), limits, router.clone()));
+        let max = shared.descriptors.max_connections(limits);
+        if shared.open_connections.load(Relaxed) < max {
+            let peer = Peer::new(caller.ip(), port, tls.is_some());
+            connections.spawn(connection::serve(stream, peer, tls.clone(), limits, router.clone()));
             return;
         }
         shared.refused_connections.fetch_add(1, Relaxed);
-        if let (None, Ok(mut stream)) = (&tls, stream.into_std()) {
-            let _ = stream.write(TOO_MANY);
+        if max < limits.connections.into() && !std::mem::replace(&mut has_warned, true) {
+            tracing::warn!("refusing connections beyond {max}: the limit on open files (`ulimit -Hn`) allows no more");
+        }
+        if tls.is_none() {
+            overflow.take(stream, router).await;
         }
     };
     loop {
@@ -89,7 +97,7 @@ async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, router: &Arc<Ro
             Some(_) = connections.join_next() => continue,
         };
         match accepted {
-            Ok(accepted) => take(&mut connections, accepted),
+            Ok(accepted) => take(&mut connections, accepted).await,
             // Most likely out of file descriptors, which ending calls will free.
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
@@ -100,7 +108,7 @@ async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, router: &Arc<Ro
 
     // These callers think that they are connected.
     while let Some(Ok(accepted)) = tokio::task::unconstrained(listener.accept()).now_or_never() {
-        take(&mut connections, accepted);
+        take(&mut connections, accepted).await;
     }
     drop(listener);
     shared.cut_calls.run_until_cancelled(async { while connections.join_next().await.is_some() {} }).await;

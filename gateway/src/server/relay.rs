@@ -3,7 +3,6 @@
 //! Such a caller closes only its stream's window, so the socket shows nothing, and the server stops asking
 //! the body for more. The deadline therefore needs a task of its own.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::BoxError;
@@ -16,7 +15,7 @@ use tokio::time::timeout;
 use crate::proxy::Reply;
 
 /// `alive` is held until the reply has been passed on or given up.
-pub(super) fn relay(mut body: Reply, patience: Duration, alive: Arc<()>) -> Reply {
+pub(super) fn relay(mut body: Reply, patience: Duration, alive: impl Send + 'static) -> Reply {
     if body.is_end_stream() {
         return body;
     }
