@@ -23,6 +23,7 @@ CONVINCING_STREAK = 3
 FUNCTIONS = ("preheat", "keep-alive", "always-on")
 CONFIG = """
 listen = "127.0.0.1:0"
+state_folder = "../state" # in the temporary folder, so that the demo leaves nothing behind
 [scaler]
 slot = "1s"
 [defaults]
@@ -125,7 +126,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
 
     with tempfile.TemporaryDirectory(prefix="preheat-demo-") as folder:
-        config, log = Path(folder, "preheat.toml"), Path(folder, "preheat.log")
+        config, log = Path(folder, "site", "preheat.toml"), Path(folder, "preheat.log")
+        config.parent.mkdir()
         command = [sys.executable, str(Path(__file__).resolve().with_name("hello.py"))]
         config.write_text(CONFIG.format(command=json.dumps(command, ensure_ascii=False)), encoding="utf-8")
         with log.open("wb") as output:

@@ -102,7 +102,7 @@ def time_scaling() -> dict[str, list[float]]:
 def measure(preheat: str, folder: Path) -> None:
     kubeconfig = Path(os.environ["KUBECONFIG"]).read_text()
     (folder / "kubeconfig").write_text(kubeconfig.replace("current-context: admin", "current-context: audited"))
-    (folder / "preheat.toml").write_text("[kubernetes]\nkubeconfig = 'kubeconfig'\n")
+    (folder / "preheat.toml").write_text("state_folder = 'state'\n[kubernetes]\nkubeconfig = 'kubeconfig'\n")
     subprocess.Popen(["kubectl", "--kubeconfig", folder / "kubeconfig", "proxy"], stdout=subprocess.DEVNULL)
     until(lambda: api("GET", "/version"))
     fill_cluster()

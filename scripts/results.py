@@ -212,7 +212,8 @@ def live_run(bench: Bench, policy: str) -> list[Figures]:
         probe.bind(("127.0.0.1", 0))
         address, config = f"127.0.0.1:{probe.getsockname()[1]}", Path(folder, "preheat.toml")
         probe.close()
-        config.write_bytes(subprocess.check_output([bench.program, "trace", "config", "--listen", address, *trace]))
+        stand_ins = subprocess.check_output([bench.program, "trace", "config", "--listen", address, *trace])
+        config.write_bytes(b"state_folder = 'state'\n" + stand_ins)
         with subprocess.Popen([bench.program, "up", "--config", str(config)], stderr=subprocess.DEVNULL) as gateway:
             try:
                 time.sleep(5)

@@ -7,6 +7,7 @@ mod log;
 mod ml;
 mod reloads;
 mod serve;
+mod state;
 mod supervisor;
 
 use std::ffi::OsString;

@@ -1,9 +1,9 @@
 //! Finds `preheat-ml`, the half of Preheat that needs libtorch.
 
 use std::fmt;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,6 +14,7 @@ const NAME: &str = "preheat-ml";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The program beside this one, known to start and to be of the same release.
+#[derive(Clone)]
 pub(crate) struct Ml {
     path: PathBuf,
     logs_json: bool,
@@ -66,6 +67,24 @@ impl Ml {
             String::from_utf8_lossy(&output.stderr).trim().trim_start_matches("error: ")
         );
         Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    }
+
+    /// Fails with the reason why the networks cannot be loaded from these bytes.
+    pub(crate) fn check_weights(&self, bytes: &[u8]) -> Result<()> {
+        let mut command = self.command();
+        let mut checker = command.arg("check-weights").stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        // It stops reading at the size that no file of weights has.
+        let _ = checker.stdin.take().map(|mut input| input.write_all(bytes));
+        let output = checker.wait_with_output()?;
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        let cause = complaint.rsplit("/dev/stdin: ").next().unwrap_or_default().trim();
+        ensure!(output.status.success(), "{cause}");
+        Ok(())
+    }
+
+    pub(crate) fn check_weights_file(&self, path: &Path) -> Result<()> {
+        let checked = std::fs::read(path).map_err(Into::into).and_then(|bytes| self.check_weights(&bytes));
+        checked.with_context(|| format!("cannot use the weights in {}", path.display()))
     }
 
     pub(crate) fn scaler(&self, job: &ScalerJob) -> Result<Command> {

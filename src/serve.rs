@@ -1,16 +1,12 @@
 //! `preheat up`, `gateway` and `scaler`.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::ErrorKind;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::Path;
 
-use anyhow::{Result, bail};
-use preheat_console::{Console, Dashboard, DashboardSetup};
+use anyhow::{Context, Result};
+use preheat_console::{Console, Dashboard, DashboardSetup, gateway_cipher};
 use preheat_gateway::{Gateway, Setup};
 use preheat_scaler::Controls;
-use preheat_storage::{Database, Store};
+use preheat_storage::{Sharing, Store, survive_file_size_limit};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
@@ -20,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::config::Config;
 use crate::ml::Ml;
 use crate::reloads::Reloads;
-use crate::{log, supervisor};
+use crate::{log, state, supervisor};
 
 pub(crate) fn run(path: &Path, with_scaler: bool) -> Result<()> {
     // On one core, threads that can take each other's work only cost.
@@ -39,13 +35,13 @@ async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
     let mut reloads = Reloads::new(path)?;
 
     let Config { listen, tls_listen, slots, ref database, .. } = config;
-    let _claim = claim(database)?;
     let (store, recording, count) =
-        (Store::new(database.clone())?, config.recording.clone(), configured.functions.len());
+        (gateway_store(&config).await?, config.recording.clone(), configured.functions.len());
     let gateway = Gateway::bind(Setup { listen, tls_listen, store: store.clone(), recording, slots }).await?;
     let (plain, secure) = gateway.addresses()?;
     let secure = secure.map(|secure| format!(" and https://{secure}")).unwrap_or_default();
     tracing::info!("listening on http://{plain}{secure} for {count} function(s), recording to {database}");
+    state::warn_if_exposed(&config, &configured);
     let console = Console::start(
         configured,
         config.state_folder.clone(),
@@ -54,11 +50,11 @@ async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
         store.clone(),
     )
     .await?;
-    let (running, controls) = Running::start(&config, store, Some(console.clone()))?;
+    let (running, controls) = Running::start(&config, store.clone(), Some(console.clone()))?;
 
     let scaler = async {
         if with_scaler {
-            supervisor::supervise(&config, controls, stop.clone()).await;
+            supervisor::supervise(&config, &store, controls, stop.clone()).await;
         }
     };
     let reloading = async {
@@ -71,8 +67,10 @@ async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
         }
     };
     let upkeep = async { tokio::join!(console.maintain(), reloading) };
+    let mut displaced = None;
     let leaving = async {
-        stop.cancelled().await;
+        displaced = stop.run_until_cancelled(store.keep_claim()).await;
+        stop.cancel();
         console.leave();
     };
     // A gateway that leaves a cluster must still hear who takes its functions over.
@@ -83,7 +81,18 @@ async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
         }
     };
     tokio::join!(serving, scaler);
-    Ok(())
+    displaced.map_or(Ok(()), Err).with_context(|| format!("cannot use {database}"))
+}
+
+async fn gateway_store(config: &Config) -> Result<Store> {
+    state::prepare(config, true).await?;
+    // Even a Deployment of one gateway has two pods during a rollout.
+    let is_pod = config.cluster.is_some() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+    let sharing = if config.has_peers() || is_pod { Sharing::Shared } else { Sharing::Exclusive };
+    let cipher = gateway_cipher(&config.state_folder, config.has_peers())
+        .inspect_err(|error| tracing::warn!("asynchronous calls are refused: {error:#}"));
+    let store = Store::new(config.database.clone()).with_context(|| format!("cannot use {}", config.database))?;
+    Ok(store.for_gateway(sharing).with_cipher(cipher.ok()))
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -92,6 +101,7 @@ pub(crate) async fn run_scaler(path: &Path) -> Result<()> {
     let _log = log::start(config.logs_json());
     let (stop, mut reloads) = (stop_on_signal()?, Reloads::new(path)?);
     let (ml, job) = (Ml::find()?.logging(config.logs_json()), config.scaler_job(false));
+    state::prepare(&config, config.is_sidecar()).await?;
     let (running, mut controls) = Running::start(&config, Store::new(config.database.clone())?, None)?;
     let reloading = async {
         loop {
@@ -144,23 +154,10 @@ impl<'a> Running<'a> {
     }
 }
 
-/// Two config files in one folder share the default database, where each gateway would replace the other's
-/// functions. The claim is an abstract socket, which the kernel releases however this process ends.
-fn claim(database: &Database) -> Result<Option<UnixDatagram>> {
-    let Database::Sqlite(path) = database else { return Ok(None) };
-    let mut name = DefaultHasher::new();
-    (path.parent().and_then(|folder| folder.canonicalize().ok()), path.file_name()).hash(&mut name);
-    match UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("preheat/database/{:x}", name.finish()))?) {
-        Err(error) if error.kind() == ErrorKind::AddrInUse => {
-            bail!("another gateway is using {database}; give each a `database` of its own")
-        }
-        claim => Ok(Some(claim?)),
-    }
-}
-
 /// The first SIGTERM or Ctrl-C drains. A second ends the program, and the keepers stop its instances.
 fn stop_on_signal() -> Result<CancellationToken> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    survive_file_size_limit();
     let stop = CancellationToken::new();
     let stopping = stop.clone();
     tokio::spawn(async move {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use preheat_scaler::{Controls, ScalerJob};
+use preheat_storage::{Error, Store};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
@@ -21,7 +22,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Keeps it running beside the gateway, which serves calls whatever becomes of it.
-pub(crate) async fn supervise(config: &Config, mut controls: Receiver<Controls>, stop: CancellationToken) {
+pub(crate) async fn supervise(
+    config: &Config,
+    store: &Store,
+    mut controls: Receiver<Controls>,
+    stop: CancellationToken,
+) {
     let ml = match tokio::task::spawn_blocking(Ml::find).await.map_err(Into::into).flatten() {
         Ok(ml) => ml.logging(config.logs_json()),
         Err(error) => return tracing::warn!("serving without pre-warming: {error:#}"),
@@ -34,6 +40,12 @@ pub(crate) async fn supervise(config: &Config, mut controls: Receiver<Controls>,
             pause = FIRST_PAUSE;
         }
         tracing::warn!("{error:#}; calls are still served, and it starts again in {pause:?}");
+        if let Some(path) = config.scaler_job(true).weights {
+            let ml = ml.clone();
+            if let Ok(Err(error)) = tokio::task::spawn_blocking(move || ml.check_weights_file(&path)).await {
+                store.report(&Error::Damaged(format!("{error:#}")));
+            }
+        }
         stop.run_until_cancelled(sleep(pause)).await;
         pause = LONGEST_PAUSE.min(pause * 2);
     }

@@ -25,7 +25,7 @@ impl Gateway {
         let functions: String = (0..functions).map(|index| format!("[functions.f{index}]\n")).collect();
         std::fs::write(
             folder.path().join("preheat.toml"),
-            format!("listen = '127.0.0.1:0'\n[defaults]\n{defaults}\n{functions}"),
+            format!("listen = '127.0.0.1:0'\nstate_folder = '.'\n[defaults]\n{defaults}\n{functions}"),
         )?;
 
         let mut command = Command::new(env!("CARGO_BIN_EXE_preheat"));

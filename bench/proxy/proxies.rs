@@ -36,7 +36,7 @@ impl Kind {
             Self::Preheat(functions) => {
                 let functions: String = (0..functions).map(|index| format!("[functions.f{index}]\n")).collect();
                 // The peers bound no queue either.
-                let config = format!("listen = '{address}'\n[defaults]\nurl = 'http://{upstream}'\nqueue = 10000\n{functions}");
+                let config = format!("listen = '{address}'\nstate_folder = 'state'\n[defaults]\nurl = 'http://{upstream}'\nqueue = 10000\n{functions}");
                 (&[env!("CARGO_BIN_EXE_preheat"), "gateway", "--config"], config)
             }
             Self::Nginx => (

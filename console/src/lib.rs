@@ -33,6 +33,8 @@ pub use dashboard::{Dashboard, DashboardSetup};
 pub use declared::{Configured, Declared};
 pub use error::Error;
 pub use insight::{Checkpoint, Checkpoints, Explanation, Insight, Status};
+pub use state_folder::{DERIVED_FILES, MOVED_FROM_FILE, STATE_FILES, moved_from};
+pub use vault::{gateway_cipher, stored_cipher};
 
 /// Where this machine reaches a listener of its own.
 pub fn reachable(listen: SocketAddr) -> SocketAddr {

@@ -3,9 +3,22 @@
 use std::fs::{self, DirBuilder, File};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+
+/// The files that a gateway or a sidecar keeps in its state folder.
+pub const STATE_FILES: [&str; 7] =
+    ["id", "secrets-key", "peer-key", "admin-password", "admin-password.hash", "console-token", "console-address"];
+/// Those of them that a start writes anew when they are out of date.
+pub const DERIVED_FILES: [&str; 2] = ["admin-password.hash", "console-address"];
+/// Holds what [`moved_from`] returns.
+pub const MOVED_FROM_FILE: &str = "moved-from";
+
+/// The record by which a gateway whose state folder has been moved still knows the containers that it started before.
+pub fn moved_from(old: &Path, new: &Path) -> Result<String> {
+    Ok(format!("{}\n{}\n", old.canonicalize()?.display(), new.canonicalize()?.display()))
+}
 
 pub(crate) struct StateFolder(PathBuf);
 
@@ -19,10 +32,18 @@ impl StateFolder {
     /// folders of one path in different containers.
     pub(crate) fn identity(&self) -> Result<String> {
         let id = self.read_or_write("id", || format!("{:016x}", rand::random::<u64>()))?;
-        Ok(format!("{id} {}", self.0.canonicalize()?.display()))
+        let (path, record) = (self.0.canonicalize()?.display().to_string(), self.read(MOVED_FROM_FILE)?);
+        let old_path = record.as_deref().and_then(|record| record.strip_suffix(&path)?.strip_suffix('\n'));
+        Ok(format!("{id} {}", old_path.unwrap_or(&path)))
     }
 
     pub(crate) fn read_or_write(&self, name: &str, make: impl FnOnce() -> String) -> Result<String> {
+        if let Some(text) = self.read(name)? {
+            return Ok(text);
+        }
+        // Of two programs that start at once, the second must not replace a key that the first already uses.
+        let folder = self.create().and_then(|()| File::open(&self.0));
+        let _turn = folder.inspect(|folder| drop(folder.lock()));
         if let Some(text) = self.read(name)? {
             return Ok(text);
         }
@@ -43,10 +64,14 @@ impl StateFolder {
         }
     }
 
+    fn create(&self) -> std::io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.0)
+    }
+
     /// Whole or not at all, and on the disk when it returns.
     pub(crate) fn write(&self, name: &str, text: &str) -> Result<()> {
         let write = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+            self.create()?;
             let draft = self.path(&format!(".{name}.{:x}", rand::random::<u64>()));
             let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
             writeln!(file, "{text}")?;

@@ -1,37 +1,65 @@
-//! Encrypts secrets, so that a copy of the database does not give them away.
+//! The keys with which secrets and asynchronous calls are encrypted. They are never in the database.
+
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use preheat_backends::Secret;
-use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use preheat_storage::Cipher;
+use ring::hmac;
 
 use crate::state_folder::StateFolder;
 
 const KEY_FILE: &str = "secrets-key";
-/// The first byte of what is stored. A nonce follows, and then the ciphertext with its tag.
-const FORMAT: u8 = 1;
+const PEER_KEY_FILE: &str = "peer-key";
 
-pub(crate) struct Vault(LessSafeKey);
+pub(crate) struct Vault(Cipher);
 
 impl Vault {
     pub(crate) fn open(folder: &StateFolder) -> Result<Self> {
-        let text = folder.read_or_write(KEY_FILE, || BASE64_STANDARD.encode(rand::random::<[u8; 32]>()))?;
-        let bytes = BASE64_STANDARD.decode(text).ok();
-        let key = bytes.and_then(|bytes| UnboundKey::new(&CHACHA20_POLY1305, &bytes).ok());
-        Ok(Self(LessSafeKey::new(key.with_context(|| format!("{} is damaged", folder.path(KEY_FILE).display()))?)))
+        let key = decode(folder, &folder.read_or_write(KEY_FILE, generate)?)?;
+        Cipher::new([key]).map(Self).context("the key cannot be used")
     }
 
-    /// The name is bound in, so that rows cannot be swapped.
     pub(crate) fn seal(&self, name: &str, secret: &Secret) -> Option<Vec<u8>> {
-        let (nonce, mut bytes) = (rand::random::<[u8; NONCE_LEN]>(), secret.expose().to_vec());
-        self.0.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(name), &mut bytes).ok()?;
-        Some([&[FORMAT][..], &nonce, &bytes].concat())
+        self.0.seal(name, secret.expose().to_vec())
     }
 
     pub(crate) fn unseal(&self, name: &str, sealed: &[u8]) -> Option<Secret> {
-        let (nonce, bytes) = sealed.strip_prefix(&[FORMAT])?.split_first_chunk()?;
-        let mut bytes = bytes.to_vec();
-        Some(Secret::new(self.0.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(name), &mut bytes).ok()?))
+        self.0.unseal(name, sealed).map(|bytes| Secret::new(&bytes))
     }
+}
+
+/// A gateway's cipher for asynchronous calls. Its key is made if there is none yet.
+///
+/// Gateways that share a database must read each other's calls, so they encrypt with a key derived from the
+/// `peer-key` that they all have. Either key decrypts, so that one gateway can become several, and back.
+pub fn gateway_cipher(state_folder: &Path, has_peers: bool) -> Result<Cipher> {
+    let folder = StateFolder::new(state_folder.into());
+    let made = folder.read_or_write(if has_peers { PEER_KEY_FILE } else { KEY_FILE }, generate);
+    match stored_cipher(state_folder, has_peers)? {
+        Some(cipher) => Ok(cipher),
+        None => made.and(Err(anyhow::anyhow!("{} holds no key", state_folder.display()))),
+    }
+}
+
+/// The same cipher from the keys that exist, if any do. It writes nothing.
+pub fn stored_cipher(state_folder: &Path, has_peers: bool) -> Result<Option<Cipher>> {
+    let folder = StateFolder::new(state_folder.into());
+    let own = folder.read(KEY_FILE)?.map(|text| decode(&folder, &text)).transpose()?;
+    let shared = folder.read(PEER_KEY_FILE)?.and_then(|text| {
+        let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, text.as_bytes()), b"asynchronous calls");
+        derived.as_ref().try_into().ok()
+    });
+    Ok(Cipher::new(if has_peers { [shared, own] } else { [own, shared] }.into_iter().flatten()))
+}
+
+fn generate() -> String {
+    BASE64_STANDARD.encode(rand::random::<[u8; 32]>())
+}
+
+fn decode(folder: &StateFolder, text: &str) -> Result<[u8; 32]> {
+    let key = BASE64_STANDARD.decode(text).ok().and_then(|bytes| bytes.try_into().ok());
+    key.with_context(|| format!("{} is damaged", folder.path(KEY_FILE).display()))
 }

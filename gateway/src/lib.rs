@@ -189,6 +189,7 @@ impl Gateway {
         let mut background = JoinSet::new();
         background.spawn(storage::stay_registered(shared.clone()));
         background.spawn(storage::follow_plans(shared.clone()));
+        background.spawn(storage::watch_checkpoints(shared.clone()));
         background.spawn(budget::enforce(shared.clone()));
         background.spawn(later::store_accepted(shared.clone()));
         let (stopped, reporter) = (CancellationToken::new(), Reporter::new(shared.clone()));

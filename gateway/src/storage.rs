@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use preheat_core::{CLOCK_SKEW, Time};
-use preheat_storage::Result;
+use preheat_storage::{Error, Result};
 use tokio::time::{sleep, timeout};
 
 use crate::Shared;
 
 const REGISTRATION_CHECK: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const CHECKPOINT_CHECK: Duration = Duration::from_secs(5);
 
 /// Registers the functions once all are known and the database answers, after each change, and again if
 /// another gateway has replaced them with its own.
@@ -69,5 +70,19 @@ pub(crate) async fn follow_plans(shared: Arc<Shared>) {
         }
         drop(routes);
         sleep((shared.slots.delivery() / 4).into()).await;
+    }
+}
+
+/// Reports the newest checkpoint once if the scaler has found it damaged, since a scaler may have no metrics.
+pub(crate) async fn watch_checkpoints(shared: Arc<Shared>) {
+    let mut reported = None;
+    loop {
+        if let Some(newest) = shared.store.models().await.unwrap_or_default().first()
+            && let Some(cause) = newest.damage()
+            && reported.replace(newest.id) != Some(newest.id)
+        {
+            shared.store.report(&Error::Damaged(format!("model checkpoint {}: {cause}", newest.id)));
+        }
+        sleep(CHECKPOINT_CHECK).await;
     }
 }

@@ -12,7 +12,7 @@ use clap::{Parser, Subcommand};
 use preheat_bench::{ReplayArgs, SimulateArgs};
 use preheat_ml::{AccuracyArgs, TrainArgs};
 use preheat_placement::live::{self, PlacerJob};
-use preheat_scaler::{ModelChoice, ScalerJob};
+use preheat_scaler::{Device, ModelChoice, ScalerJob};
 use rustix::process::{Signal, getpid, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
@@ -36,6 +36,9 @@ enum Command {
     /// Say whether a GPU can be used
     #[command(hide = true)]
     Gpu,
+    /// Say whether the weights on standard input can be used
+    #[command(hide = true)]
+    CheckWeights,
     /// Run the scaler with the job that `preheat` has put in the environment
     #[command(hide = true)]
     Scaler,
@@ -59,6 +62,10 @@ fn main() -> ExitCode {
         Command::Accuracy(arguments) => arguments.run(),
         Command::Devices { json } => preheat_ml::compare_devices(json),
         Command::Gpu => preheat_ml::find_gpus().map(|count| println!("{count} CUDA device(s)")),
+        Command::CheckWeights => {
+            let weights = Some("/dev/stdin".into());
+            preheat_ml::load(&ModelChoice { device: Device::Cpu, weights, ..ModelChoice::default() }).map(drop)
+        }
         Command::Scaler => run_scaler(),
         Command::Place(PlaceCommand::Simulate(arguments)) => arguments.run(preheat_ml::load_foresight),
         Command::Place(PlaceCommand::Serve) => run_placer(),

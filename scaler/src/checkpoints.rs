@@ -1,7 +1,7 @@
 //! Keeps the networks and the `models` table in step: it saves what they learn, and follows a pin or a rollback.
 
 use anyhow::Result;
-use preheat_storage::Store;
+use preheat_storage::{Error, Store};
 
 use crate::{Models, wall_clock};
 
@@ -40,7 +40,8 @@ impl Checkpoints {
                 }
                 Some((id, is_pinned)) => {
                     if let Err(cause) = models.restore(&store.model(id).await?) {
-                        tracing::warn!("model checkpoint {id} cannot be used, and has been set aside: {cause:#}");
+                        let damage = format!("model checkpoint {id} cannot be used, and has been set aside: {cause:#}");
+                        store.report(&Error::Damaged(damage));
                         store.set_model_aside(id, &format!("{cause:#}")).await?;
                         continue;
                     }

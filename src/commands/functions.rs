@@ -141,7 +141,7 @@ impl Target {
         let file = self
             .password_file
             .clone()
-            .map_or_else(|| self.config().map(|config| password_file(&config.state_folder)), Ok)?;
+            .map_or_else(|| self.config().map(|config| password_file(&crate::state::find_folder(&config))), Ok)?;
         let login = Login::Basic("admin".into(), file.clone()).header();
         let login = login.with_context(|| format!("cannot log in with {}", file.display()))?;
         self.send(method, path, login.as_slice(), body.map(Value::to_string).unwrap_or_default().as_bytes(), timeout)

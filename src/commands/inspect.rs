@@ -4,13 +4,15 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
-use preheat_console::{Checkpoint, Dashboard, Insight};
+use preheat_console::{Checkpoint, Dashboard, Insight, Status};
 use preheat_core::{Span, Time};
 use preheat_storage::{Database, Store};
+use serde::Serialize;
 use serde_json::json;
 
 use super::Reporting;
 use crate::config::Config;
+use crate::state;
 
 #[derive(Args)]
 pub(crate) struct ExplainArgs {
@@ -49,37 +51,54 @@ enum ModelChange {
     },
 }
 
+#[derive(Serialize)]
+struct LocatedStatus {
+    #[serde(flatten)]
+    status: Status,
+    state_folder: String,
+    database: String,
+}
+
 fn moment(text: &str) -> Result<Time, String> {
     let ago = || text.trim().trim_end_matches("ago").parse::<Span>().map(|span| Time::from(SystemTime::now()) - span);
     text.parse().or_else(|expected| ago().map_err(|_| format!("{expected}, or a span such as 10m")))
 }
 
-/// These only read, and so must not make the file.
-async fn open(reporting: &Reporting) -> Result<Insight> {
-    let config = Config::read(&reporting.file.config)?;
-    if let Database::Sqlite(path) = &config.database {
+/// Reads the database where it is at present, which before an upgraded gateway's first start is its old place.
+async fn open(config: &Config, store: fn(Database) -> preheat_storage::Result<Store>) -> Result<Insight> {
+    let database = state::find_database(config).await?;
+    if let Some(path) = database.path() {
         ensure!(path.exists(), "{} does not exist: nothing has run with this config yet", path.display());
     }
-    let store = Store::new(config.database.clone())?;
-    store.open().await.with_context(|| format!("cannot read {}", config.database))?;
-    Ok(config.insight(store))
+    let opening = async {
+        let store = store(database.clone())?;
+        store.open().await.map(|()| store)
+    };
+    Ok(config.insight(opening.await.with_context(|| format!("cannot read {database}"))?))
 }
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn status(reporting: Reporting) -> Result<()> {
-    let status = open(&reporting).await?.status().await?;
-    reporting.output.print(&status, &status)
+    let config = Config::read(&reporting.file.config)?;
+    let insight = open(&config, Store::read_only).await?;
+    let (status, database) = (insight.status().await?, insight.store.database().to_string());
+    let state_folder = state::find_folder(&config).display().to_string();
+    let text = format!("{status}\n\nState folder: {state_folder}\nDatabase: {database}");
+    reporting.output.print(text, LocatedStatus { status, state_folder, database })
 }
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn explain(ExplainArgs { name, at, reporting }: ExplainArgs) -> Result<()> {
-    let explanation = open(&reporting).await?.explain(&name, at.unwrap_or(SystemTime::now().into())).await?;
+    let insight = open(&Config::read(&reporting.file.config)?, Store::read_only).await?;
+    let explanation = insight.explain(&name, at.unwrap_or(SystemTime::now().into())).await?;
     reporting.output.print(&explanation, &explanation)
 }
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn models(ModelsArgs { change, reporting }: ModelsArgs) -> Result<()> {
-    let insight = open(&reporting).await?;
+    let change = change.unwrap_or(ModelChange::List);
+    let access = if matches!(change, ModelChange::List) { Store::read_only } else { Store::existing };
+    let insight = open(&Config::read(&reporting.file.config)?, access).await?;
     let (store, all) = (&insight.store, insight.models().await?.0);
     let in_use = || {
         all.iter()
@@ -92,7 +111,7 @@ pub(crate) async fn models(ModelsArgs { change, reporting }: ModelsArgs) -> Resu
         Some(Checkpoint { set_aside: Some(cause), .. }) => bail!("checkpoint {id} has been set aside: {cause}"),
         Some(_) => Ok(id),
     };
-    match change.unwrap_or(ModelChange::List) {
+    match change {
         ModelChange::List => {}
         ModelChange::Pin { checkpoint } => store.pin_model(Some(checkpoint.map_or_else(in_use, usable)?)).await?,
         ModelChange::Unpin => store.pin_model(None).await?,
@@ -116,6 +135,6 @@ pub(crate) async fn models(ModelsArgs { change, reporting }: ModelsArgs) -> Resu
 
 pub(crate) fn dashboard(reporting: Reporting) -> Result<()> {
     let config = Config::read(&reporting.file.config)?;
-    let url = Dashboard::address(config.admin_listen, config.state_folder)?;
+    let url = Dashboard::address(config.admin_listen, state::find_folder(&config))?;
     reporting.output.print(&url, json!({ "url": url }))
 }

@@ -72,10 +72,16 @@ impl PlaceCommand {
             Self::Aggregator(file) => {
                 let config = Config::read(&file.config)?;
                 let _log = log::start(config.logs_json());
+                prepare_state(&config)?;
                 live::run_aggregator(config.placer, || Ok(Store::new(config.database)?))
             }
         }
     }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn prepare_state(config: &Config) -> Result<()> {
+    crate::state::prepare(config, false).await
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -30,6 +30,7 @@ use self::placer::PlacerTable;
 use self::platforms::{FloorsTable, KedaTable, KubernetesTable, OpenFaasTable, PrometheusTable};
 use self::served::DockerTable;
 use self::source::Source;
+use crate::state;
 
 /// What holds for as long as a program runs, but for `controls`.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +42,7 @@ pub(crate) struct Config {
     pub(crate) controls: Controls,
     pub(crate) state_folder: PathBuf,
     pub(crate) database: Database,
+    pub(crate) defaults: state::Defaults,
     pub(crate) recording: Recording,
     pub(crate) slots: Slots,
     pub(crate) cluster: Option<ClusterOptions>,
@@ -148,10 +150,19 @@ impl Config {
         let folder = source.folder();
         let listen = source.address(file.listen.as_deref().unwrap_or("127.0.0.1:8080"), &["listen"])?;
         let tls_listen = file.tls.as_ref().map(|tls| source.address(&tls.listen, &["tls", "listen"])).transpose()?;
-        let database = Database::parse(file.database.as_deref().unwrap_or("sqlite://preheat.db"), folder)
-            .map_err(|expected| source.error(&["database"], expected))?;
-
-        if let Database::Sqlite(path) = &database
+        let defaults = state::Defaults {
+            config: state::config_identity(source.path()),
+            for_folder: file.state_folder.is_none(),
+            for_database: file.database.is_none(),
+        };
+        let named = file.database.as_ref().map(|text| Database::parse(text, folder)).transpose();
+        let named = named.map_err(|expected| source.error(&["database"], expected))?;
+        let state_folder = match &file.state_folder {
+            Some(own) => folder.join(own),
+            None => state::default_folder(&defaults.config, named.as_ref()),
+        };
+        let database = named.unwrap_or_else(|| Database::Sqlite(state_folder.join(state::DATABASE_FILE)));
+        if let Some(path) = database.path().filter(|_| !defaults.for_database)
             && let Some(missing) = path.parent().filter(|folder| !folder.is_dir())
         {
             return Err(
@@ -180,8 +191,6 @@ impl Config {
             return Err(source.error(&["scaler", "weights"], expected));
         }
 
-        let state_folder =
-            file.state_folder.as_ref().map_or_else(|| source.path().with_extension("state"), |own| folder.join(own));
         let (recording, slots) = (file.recording.clone(), Slots { length: slot });
         let cluster = file.kubernetes.as_ref().map(|table| table.options(source)).transpose()?;
         let is_shared = cluster.as_ref().is_some_and(|cluster| cluster.gateways.is_some());
@@ -214,6 +223,7 @@ impl Config {
             controls: Controls { mode: file.scaler.mode, budget_mb: file.warm_budget_mb.map(u64::from) },
             state_folder,
             database,
+            defaults,
             recording,
             slots,
             cluster,
@@ -225,6 +235,11 @@ impl Config {
 
     pub(crate) fn is_sidecar(&self) -> bool {
         self.scaler.prometheus.is_some()
+    }
+
+    /// Whether it is that of several gateways, which know of each other through Kubernetes.
+    pub(crate) fn has_peers(&self) -> bool {
+        self.cluster.as_ref().is_some_and(|cluster| cluster.gateways.is_some())
     }
 
     pub(crate) fn logs_json(&self) -> bool {

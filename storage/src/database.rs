@@ -45,15 +45,11 @@ impl Database {
         }
     }
 
-    /// The URL that the driver takes.
-    pub(crate) fn driver_url(&self) -> String {
+    /// The file, if it is SQLite's.
+    pub fn path(&self) -> Option<&Path> {
         match self {
-            Self::Sqlite(path) => {
-                let escaped =
-                    Url::from_file_path(path).map_or_else(|()| path.display().to_string(), |url| url.path().into());
-                format!("sqlite://{escaped}?mode=rwc")
-            }
-            Self::Postgres(url) => url.to_string(),
+            Self::Sqlite(path) => Some(path),
+            Self::Postgres(_) => None,
         }
     }
 }

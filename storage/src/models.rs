@@ -10,6 +10,7 @@ use crate::{Result, Store};
 const KEPT_CHECKPOINTS: i64 = 5;
 /// Each day's first is kept too, since a model that has gone wrong is seldom noticed within the hour.
 const KEPT_DAYS: i64 = 14;
+const ROLLED_BACK: &str = "rolled back";
 
 /// A checkpoint, without its weights.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +25,13 @@ pub struct StoredModel {
     pub is_pinned: bool,
     /// Why it is never offered again.
     pub set_aside: Option<String>,
+}
+
+impl StoredModel {
+    /// Why it could not be loaded, if that is why it was set aside.
+    pub fn damage(&self) -> Option<&str> {
+        self.set_aside.as_deref().filter(|&cause| cause != ROLLED_BACK)
+    }
 }
 
 impl Store {
@@ -88,10 +96,10 @@ impl Store {
     /// Sets aside every checkpoint after this one. A pin moves to it.
     pub async fn roll_models_back(&self, id: i64) -> Result<()> {
         const BACK: &str = "UPDATE models SET \
-            set_aside = CASE WHEN id > $1 THEN COALESCE(set_aside, 'rolled back') ELSE set_aside END, \
+            set_aside = CASE WHEN id > $1 THEN COALESCE(set_aside, $3) ELSE set_aside END, \
             pinned = CASE WHEN id = $1 THEN $2 ELSE 0 END";
         let is_pinned = self.chosen_model().await?.is_some_and(|(_, is_pinned)| is_pinned);
-        let back = sqlx::query(BACK).bind(id).bind(i64::from(is_pinned));
+        let back = sqlx::query(BACK).bind(id).bind(i64::from(is_pinned)).bind(ROLLED_BACK);
         self.durably(async |pool| Ok(back.execute(pool).await.map(drop)?)).await
     }
 

@@ -50,11 +50,12 @@ impl Store {
         .await
     }
 
-    /// The plans made after `since`, as (when it was made, function, plan). A damaged one is passed over.
+    /// The plans made after `since`, as (when it was made, function, plan). A damaged one is reported and left out.
     pub async fn plans(&self, since: Time) -> Result<Vec<(Time, String, Plan)>> {
         const NEWER: &str = "SELECT made_us, function, plan FROM plans WHERE made_us > $1";
         let decode = |(made, function, plan): (i64, String, String)| {
-            Some((to_time(made), function, serde_json::from_str(&plan).ok()?))
+            let plan = serde_json::from_str(&plan).map_err(|error| self.report(&error.into())).ok()?;
+            Some((to_time(made), function, plan))
         };
         self.with(async |pool| {
             Ok(sqlx::query_as(NEWER)

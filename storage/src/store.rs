@@ -1,60 +1,109 @@
-//! Opens a database and keeps its schema current. The queries are in a file per table.
+//! Opens a database and runs operations on it. The queries are in a file per table.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
-use sqlx::migrate::Migrator;
 use sqlx::{AnyConnection, AnyPool, ConnectOptions, Connection, Executor};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::OnceCell;
+use tokio::time::timeout;
 
-use crate::{Database, Error, Result};
-
-static SQLITE_MIGRATIONS: Migrator = sqlx::migrate!("../migrations/sqlite");
-static POSTGRES_MIGRATIONS: Migrator = sqlx::migrate!("../migrations/postgres");
+use crate::claim::Claim;
+use crate::faults::Faults;
+use crate::sqlite::FileId;
+use crate::{Cipher, Database, Error, Result, Sharing, postgres, schema, sqlite};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A connection that has gone silent must not hold its caller for ever.
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(20);
 const MIGRATION_TIMEOUT: Duration = Duration::from_secs(300);
 
+/// What a store may do to its database.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Access {
+    Read,
+    Write,
+    Migrate,
+}
+
 /// A handle to the database, cheap to clone. It connects on first use, and again after any outage.
 #[derive(Clone)]
 pub struct Store {
     database: Database,
+    access: Access,
     options: AnyConnectOptions,
     pool: AnyPool,
     /// For writes that somebody is promised: they are on the disk when they return.
     durable_pool: AnyPool,
-    migrated: Arc<OnceCell<()>>,
+    /// Set once the database is open. For SQLite it says which file that is.
+    opened: Arc<OnceCell<Option<FileId>>>,
+    pub(crate) claim: Option<Arc<Claim>>,
+    pub(crate) cipher: Option<Cipher>,
+    pub(crate) faults: Arc<Faults>,
     /// Names this run in the rows that it writes, so that a restart within a slot loses no demand.
     pub(crate) writer: i64,
 }
 
 impl Store {
-    /// Touches nothing yet.
+    /// A store that creates the database, or brings its schema up to date, on first use.
     pub fn new(database: Database) -> Result<Self> {
-        sqlx::any::install_default_drivers();
-        let options = database.driver_url().parse::<AnyConnectOptions>()?.disable_statement_logging();
+        Self::with_access(database, Access::Migrate)
+    }
+
+    /// A store that changes rows in a database that exists, and leaves its schema as it is.
+    pub fn existing(database: Database) -> Result<Self> {
+        Self::with_access(database, Access::Write)
+    }
+
+    /// A store that only reads. It creates, migrates and checkpoints nothing.
+    pub fn read_only(database: Database) -> Result<Self> {
+        Self::with_access(database, Access::Read)
+    }
+
+    fn with_access(database: Database, access: Access) -> Result<Self> {
+        let options = connect_options(&database, access)?;
         let pool = |connections: u32, pragmas: &'static str| {
             let mut pool = AnyPoolOptions::new().max_connections(connections).acquire_timeout(CONNECT_TIMEOUT);
             if matches!(database, Database::Sqlite(_)) {
                 pool = pool.after_connect(move |connection, _| {
-                    Box::pin(async move { connection.execute(pragmas).await.map(drop) })
+                    Box::pin(async move {
+                        connection.execute(sqlite::PRAGMAS).await?;
+                        connection.execute(pragmas).await.map(drop)
+                    })
                 });
             }
             pool.connect_lazy_with(options.clone())
         };
-        let durable_pool = pool(2, "PRAGMA synchronous = FULL");
-        // With a write-ahead log this can lose the last moments in a power cut, but never corrupts.
-        let pool = pool(4, "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 67108864");
-        let writer = rand::random_range(1..i64::MAX);
-        Ok(Self { database, options, pool, durable_pool, migrated: Arc::default(), writer })
+        Ok(Self {
+            durable_pool: pool(2, "PRAGMA synchronous = FULL"),
+            // With a write-ahead log this can lose the last moments in a power cut, but never corrupts.
+            pool: pool(4, "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 67108864"),
+            database,
+            access,
+            options,
+            opened: Arc::default(),
+            claim: None,
+            cipher: None,
+            faults: Arc::default(),
+            writer: rand::random_range(1..i64::MAX),
+        })
+    }
+
+    /// Makes it a gateway's store, which does not open while a gateway that it may not share with has the database.
+    pub fn for_gateway(self, sharing: Sharing) -> Self {
+        Self { claim: Some(Arc::new(Claim::new(sharing))), ..self }
+    }
+
+    /// Sets what asynchronous calls are encrypted with. Without a cipher none can be stored or leased.
+    pub fn with_cipher(self, cipher: Option<Cipher>) -> Self {
+        Self { cipher, ..self }
     }
 
     /// The same database with connections of its own, for use on another runtime.
     pub fn apart(&self) -> Result<Self> {
-        Ok(Self { migrated: self.migrated.clone(), writer: self.writer, ..Self::new(self.database.clone())? })
+        let Self { pool, durable_pool, .. } = Self::with_access(self.database.clone(), self.access)?;
+        Ok(Self { pool, durable_pool, ..self.clone() })
     }
 
     /// Where it is.
@@ -62,25 +111,21 @@ impl Store {
         &self.database
     }
 
-    /// Creates the database or brings its schema up to date. One from a later release is refused, untouched.
+    /// Gets the database ready for use. Another program's, or one from a later release, is refused untouched.
     pub async fn open(&self) -> Result<()> {
-        self.migrated.get_or_try_init(|| self.migrate()).await.copied()
+        let opening = async {
+            match self.access {
+                Access::Read | Access::Write => self.open_existing().await?,
+                Access::Migrate => self.create_or_migrate().await?,
+            }
+            Ok(self.database.path().and_then(FileId::of))
+        };
+        self.opened.get_or_try_init(|| opening).await.map(drop)
     }
 
     /// Whether [`open`](Self::open) has succeeded.
     pub fn is_open(&self) -> bool {
-        self.migrated.initialized()
-    }
-
-    /// In place of [`open`](Self::open), for a reader: it creates nothing, and refuses a database that is not ours.
-    pub async fn open_as_it_is(&self) -> Result<()> {
-        let check = async {
-            let mut connection = self.connect().await?;
-            let has_schema = tokio::time::timeout(OPERATION_TIMEOUT, self.has_schema(&mut connection)).await;
-            connection.close().await?;
-            if has_schema.map_err(|_| Error::TimedOut)?? { Ok(()) } else { Err(Error::Foreign) }
-        };
-        self.migrated.get_or_try_init(|| check).await.copied()
+        self.opened.initialized()
     }
 
     /// Waits for operations under way, and disconnects.
@@ -89,42 +134,42 @@ impl Store {
         self.durable_pool.close().await;
     }
 
-    async fn connect(&self) -> Result<AnyConnection> {
-        Ok(tokio::time::timeout(CONNECT_TIMEOUT, self.options.connect()).await.map_err(|_| Error::TimedOut)??)
+    /// A connection outside the pools.
+    pub(crate) async fn connect(&self) -> Result<AnyConnection> {
+        connect(&self.options).await
     }
 
-    async fn migrate(&self) -> Result<()> {
+    async fn open_existing(&self) -> Result<()> {
+        if self.database.path().is_some_and(|path| matches!(path.try_exists(), Ok(false))) {
+            return Err(Error::Empty);
+        }
+        within(OPERATION_TIMEOUT, postgres::check_server(self)).await?;
+        schema::check_readable(self.stored_version().await?)
+    }
+
+    async fn create_or_migrate(&self) -> Result<()> {
+        if let Some(path) = self.database.path() {
+            // A writer would checkpoint the file as it closes it. Other errors may be ones that only a writer can
+            // get past, such as a journal that must be rolled back.
+            if let Err(error @ (Error::Foreign | Error::Newer { .. })) = self.stored_version().await {
+                return Err(error);
+            }
+            survive_file_size_limit();
+            sqlite::create_private(path)?;
+        }
+        within(OPERATION_TIMEOUT, postgres::check_server(self)).await?;
+        self.take_claim().await?;
         let mut connection = self.connect().await?;
-        let migrating = tokio::time::timeout(MIGRATION_TIMEOUT, self.migrate_on(&mut connection));
-        let migrated = migrating.await.map_err(|_| Error::TimedOut)?;
+        let migrated = within(MIGRATION_TIMEOUT, schema::migrate(&self.database, &mut connection)).await;
         migrated.and(connection.close().await.map_err(Error::from))
     }
 
-    fn migrations(&self) -> &'static Migrator {
-        if matches!(self.database, Database::Sqlite(_)) { &SQLITE_MIGRATIONS } else { &POSTGRES_MIGRATIONS }
-    }
-
-    /// Whether it has had any migration. A version from a later release is an error.
-    async fn has_schema(&self, connection: &mut AnyConnection) -> Result<bool> {
-        let has_history = match self.database {
-            Database::Sqlite(_) => "SELECT 1 FROM sqlite_master WHERE name = '_sqlx_migrations'",
-            Database::Postgres(_) => "SELECT 1 WHERE to_regclass('_sqlx_migrations') IS NOT NULL",
-        };
-        if connection.fetch_optional(has_history).await?.is_none() {
-            return Ok(false);
-        }
-        let known = self.migrations().iter().map(|migration| migration.version).max().unwrap_or(0);
-        let latest = sqlx::query_scalar("SELECT COALESCE(MAX(version), 0) FROM _sqlx_migrations");
-        let found: i64 = latest.fetch_one(&mut *connection).await?;
-        if found > known { Err(Error::Newer { found, known }) } else { Ok(true) }
-    }
-
-    async fn migrate_on(&self, connection: &mut AnyConnection) -> Result<()> {
-        self.has_schema(connection).await?;
-        if matches!(self.database, Database::Sqlite(_)) {
-            connection.execute("PRAGMA journal_mode = WAL").await?;
-        }
-        self.migrations().run_direct(None, connection, false).await.map_err(Error::Migration)
+    /// The schema's version, found without writing anything.
+    pub(crate) async fn stored_version(&self) -> Result<i64> {
+        let mut connection = connect(&connect_options(&self.database, Access::Read)?).await?;
+        let version = within(OPERATION_TIMEOUT, schema::version(&self.database, &mut connection)).await;
+        let _ = connection.close().await;
+        version
     }
 
     /// Like [`with`](Self::with), and what it commits survives a power cut.
@@ -135,12 +180,53 @@ impl Store {
         self.with(|_| operation(&self.durable_pool)).await
     }
 
-    /// Runs one operation on an open database, within a deadline.
+    /// Runs one operation on an open database, within a deadline. A failure is counted, and logged if it is a fault.
     pub(crate) async fn with<'a, T, F>(&'a self, operation: impl FnOnce(&'a AnyPool) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
-        self.open().await?;
-        tokio::time::timeout(OPERATION_TIMEOUT, operation(&self.pool)).await.map_err(|_| Error::TimedOut)?
+        let result = match self.ready().await {
+            Ok(()) => within(OPERATION_TIMEOUT, operation(&self.pool)).await,
+            Err(error) => Err(error),
+        };
+        result.inspect_err(|error| self.report(error))
     }
+
+    /// Opens the database, and checks that it is still the one that was opened and that no other gateway has it.
+    pub(crate) async fn ready(&self) -> Result<()> {
+        self.open().await?;
+        if let (Some(path), Some(Some(file))) = (self.database.path(), self.opened.get()) {
+            file.check_is_at(path)?;
+        }
+        if self.claim.as_ref().is_some_and(|claim| claim.is_lost()) { Err(Error::Claimed) } else { Ok(()) }
+    }
+}
+
+/// Makes a write beyond the limit on file size fail as it does on a full disk. By default SIGXFSZ ends the process.
+/// A handler is used because children would inherit an ignored signal. It must be called within a runtime.
+pub fn survive_file_size_limit() {
+    // Tokio never removes a handler that it has installed.
+    let _ = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()));
+}
+
+fn connect_options(database: &Database, access: Access) -> Result<AnyConnectOptions> {
+    sqlx::any::install_default_drivers();
+    let url = match database {
+        Database::Sqlite(path) if access == Access::Read => sqlite::read_only_url(path),
+        Database::Sqlite(path) => sqlite::url(path),
+        Database::Postgres(url) => postgres::driver_url(url)?.into(),
+    };
+    Ok(url.parse::<AnyConnectOptions>()?.disable_statement_logging())
+}
+
+async fn connect(options: &AnyConnectOptions) -> Result<AnyConnection> {
+    let mut connection = timeout(CONNECT_TIMEOUT, options.connect()).await.map_err(|_| Error::TimedOut)??;
+    if options.database_url.scheme() == "sqlite" {
+        connection.execute(sqlite::PRAGMAS).await?;
+    }
+    Ok(connection)
+}
+
+pub(crate) async fn within<T>(deadline: Duration, operation: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(deadline, operation).await.map_err(|_| Error::TimedOut)?
 }

@@ -2,11 +2,12 @@
 
 use std::process::Command;
 
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, prlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
 use sqlx::Executor;
 
 use crate::postgres_server::PostgresServer;
 use crate::running::*;
+use crate::state::refusal;
 
 const ROWS: &str = "SELECT COUNT(*) FROM invocations WHERE function = 'f' AND status = 200";
 const ARRIVALS: &str = "SELECT CAST(SUM(arrivals) AS BIGINT) FROM demand WHERE function = 'f'";
@@ -60,11 +61,9 @@ fn a_locked_database_fails_no_call_and_loses_none() {
 #[test]
 fn a_database_that_cannot_grow_fails_no_call_and_loses_none() {
     let site = Site::new(SQLITE, "[functions.f]");
-    // With the signal ignored, a write beyond the limit on file size fails as it does on a full disk.
-    let mut shell = Command::new("sh");
-    shell.args(["-c", r#"trap '' XFSZ; exec "$0" "$@""#, PREHEAT]);
-    let gateway = site.start_with(shell, "gateway");
+    let gateway = site.start("gateway");
     gateway.call("f");
+    // A write beyond the limit on file size fails as it does on a full disk, and also raises SIGXFSZ.
     let usual = getrlimit(Resource::Fsize);
     prlimit(Some(gateway.pid()), Resource::Fsize, Rlimit { current: Some(1), ..usual }).unwrap();
     serves_during_the_outage(&gateway);
@@ -90,10 +89,83 @@ fn postgres_being_away_at_the_start_or_later_fails_no_call_and_loses_none() {
 }
 
 #[test]
-fn a_second_gateway_on_the_same_file_is_refused() {
+fn a_second_gateway_on_the_same_file_is_refused_by_whatever_path_it_comes() {
+    let site = Site::new(SQLITE, "[functions.f]");
+    let mut first = site.start("gateway");
+    assert!(refusal(&site, Command::new(PREHEAT), "gateway").contains("another gateway is using"));
+    let other = Site::new("sqlite://link.db", "");
+    // The first has the same effect as a container that mounts the file alone.
+    for link in [std::fs::hard_link, std::os::unix::fs::symlink] {
+        let _ = std::fs::remove_file(other.path("link.db"));
+        link(site.path("preheat.db"), other.path("link.db")).unwrap();
+        assert!(refusal(&other, Command::new(PREHEAT), "gateway").contains("another gateway is using"));
+    }
+    first.end(Signal::KILL);
+    assert_eq!(other.start("gateway").get("/healthz").0, 200);
+}
+
+#[test]
+#[ignore = "needs root, for namespaces: make test-all"]
+fn a_second_gateway_on_the_same_file_is_refused_in_another_container() {
     let site = Site::new(SQLITE, "[functions.f]");
     let _first = site.start("gateway");
-    assert!(text(&site.run("gateway").stderr).contains("another gateway is using sqlite://"));
+    let mut contained = Command::new("unshare");
+    contained.args(["--net", "--mount", "--ipc", PREHEAT]).env("PREHEAT_LISTEN", "0.0.0.0:0");
+    contained.env("PREHEAT_ADMIN_LISTEN", "0.0.0.0:0");
+    assert!(refusal(&site, contained, "gateway").contains("another gateway is using"));
+}
+
+#[test]
+#[ignore = "starts a Postgres server: make test-all"]
+fn a_second_gateway_on_the_same_postgres_is_refused_also_after_an_outage() {
+    const CLAIMS: &str = "SELECT COUNT(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 2";
+    let server = PostgresServer::start();
+    let [one, other] = [(); 2].map(|()| Site::new(&server.url(), "[functions.f]"));
+    let mut first = one.start("gateway");
+    eventually("its database", || first.get("/readyz").0 == 200);
+    assert!(refusal(&other, Command::new(PREHEAT), "gateway").contains("another gateway is using"));
+
+    // The second starts while nothing can tell it of the first, and is held until the first is back.
+    assert!(server.kill());
+    let mut second = other.start("gateway");
+    kill_process(second.pid(), Signal::STOP).unwrap();
+    server.resume();
+    eventually("the first's claim", || one.number(CLAIMS) == 1);
+    kill_process(second.pid(), Signal::CONT).unwrap();
+    second.wait_for_log("error: cannot use");
+    assert!(!second.wait() && second.log().contains("another gateway is using"));
+
+    first.call("f");
+    first.end(Signal::KILL);
+    let third = other.start("gateway");
+    eventually("its database", || third.get("/readyz").0 == 200);
+}
+
+#[test]
+#[ignore = "needs root, for namespaces: make test-all"]
+fn a_scaler_plans_for_2000_functions_with_no_folder_for_temporary_files() {
+    let volume = tempfile::tempdir_in("/dev/shm").unwrap();
+    let functions = String::from_iter((0..2000).map(|number| format!("[functions.service-number-{number}]\n")));
+    let filled = Site::new(&format!("sqlite://{}/preheat.db", volume.path().display()), &functions);
+    let mut gateway = filled.start("gateway");
+    eventually("the functions", || filled.number("SELECT COUNT(*) FROM functions") == 2000);
+    assert!(gateway.end(Signal::TERM));
+    filled.execute(
+        "DELETE FROM demand; DELETE FROM coverage; \
+        WITH RECURSIVE ago (seconds) AS (SELECT 1 UNION SELECT seconds + 1 FROM ago WHERE seconds < 33) \
+        INSERT INTO coverage SELECT (unixepoch() - seconds) * 1000000, 1, 1000000, 1000000, 0, 1 FROM ago; \
+        INSERT INTO demand SELECT slot_start_us, 1, function, 1, 1, 100000, 1, 0, 0, 0, 1, 100000, 0 FROM coverage, functions",
+    );
+    let read_only = r#"for folder in /tmp /var/tmp; do mount --rbind $folder $folder; mount -o remount,bind,ro $folder; done
+        cd /proc; exec "$0" "$@""#;
+    let mut contained = Command::new("unshare");
+    contained.args(["--mount", "sh", "-ec", read_only, PREHEAT]).env_remove("TMPDIR").env_remove("SQLITE_TMPDIR");
+    let scaler = filled.start_with(contained, "scaler");
+    // It says either only after it has read all the demand.
+    eventually("a round of planning", || {
+        assert!(!scaler.log().contains("cannot use"));
+        scaler.log().contains("waiting for demand") || filled.number("SELECT COUNT(*) FROM decisions") > 0
+    });
 }
 
 #[test]

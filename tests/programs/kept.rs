@@ -12,14 +12,14 @@ use crate::postgres_server::PostgresServer;
 use crate::replay::{policies, replay, trace_in};
 use crate::running::*;
 
-const KEPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kept");
+pub(crate) const KEPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kept");
 const CONFIG: &str = "[functions.f]\n[functions.g]\n[functions.h]\n[functions.broken]\ncommand = ['false']\n\
     [async]\nattempts = 1\nkeep_dead = 'never'\n[docker]\nhost = 'unix:///no/such.sock'";
 const ROWS: &str = "SELECT (SELECT COUNT(*) FROM invocations) + (SELECT COUNT(*) FROM demand) + (SELECT COUNT(*) FROM coverage) \
     + (SELECT COUNT(*) FROM decisions) + (SELECT COUNT(*) FROM plans) + (SELECT COUNT(*) FROM placement_table)";
 const KEY: &str = "preheat.state/secrets-key";
 
-fn shell(site: &Site, script: &str) {
+pub(crate) fn shell(site: &Site, script: &str) {
     let output =
         Command::new("bash").args(["-euo", "pipefail", "-c", script]).current_dir(site.path("")).output().unwrap();
     assert!(output.status.success(), "{script}: {output:?}");

@@ -3,6 +3,7 @@
 
 mod cluster;
 mod commands;
+mod damage;
 mod dashboard;
 mod database;
 mod docker;
@@ -18,6 +19,7 @@ mod own_traffic;
 mod placing;
 #[path = "../../storage/tests/storage/postgres_server.rs"]
 mod postgres_server;
+mod postgres_setups;
 mod processes;
 mod replay;
 mod report;
@@ -27,3 +29,5 @@ mod savings;
 mod scaling;
 mod serving;
 mod soak;
+mod state;
+mod upgrade;

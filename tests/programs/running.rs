@@ -19,20 +19,30 @@ pub(crate) const SQLITE: &str = "sqlite://preheat.db";
 
 pub(crate) struct Site {
     folder: TempDir,
+    /// Stands in for the user's `XDG_STATE_HOME`.
+    pub(crate) state_home: TempDir,
+    /// Empty for the default.
     database: String,
 }
 
 impl Site {
     /// Slots are one second long, and every function runs function.py unless it says otherwise.
     pub(crate) fn new(database: &str, functions: &str) -> Self {
-        let site = Self { folder: tempfile::tempdir().unwrap(), database: database.to_owned() };
+        let [folder, state_home] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let site = Self { folder, state_home, database: database.to_owned() };
         site.configure(functions);
         std::fs::write(site.path("function.py"), include_str!("function.py")).unwrap();
         site
     }
 
+    /// With a config that names neither a database nor a state folder.
+    pub(crate) fn with_defaults(functions: &str) -> Self {
+        Self::new("", functions)
+    }
+
     pub(crate) fn configure(&self, functions: &str) {
-        let head = format!("listen = '127.0.0.1:0'\ndatabase = '{}'\n[scaler]\nslot = '1s'", self.database);
+        let database = if self.database.is_empty() { "".into() } else { format!("database = '{}'", self.database) };
+        let head = format!("listen = '127.0.0.1:0'\n{database}\n[scaler]\nslot = '1s'");
         let config = format!("{head}\n[defaults]\ncommand = ['python3', 'function.py']\n{functions}");
         std::fs::write(self.path("preheat.toml"), config).unwrap();
     }
@@ -65,7 +75,7 @@ impl Site {
             running.url = running.log().split(' ').find(|word| word.starts_with("http://")).unwrap().to_owned();
             running.get("/healthz");
             // A gateway does not wait for a slow disk.
-            if self.database == SQLITE && running.log().contains("serving without it") {
+            if [SQLITE, ""].contains(&&*self.database) && running.log().contains("serving without it") {
                 eventually("its database", || running.get("/readyz").0 == 200);
             }
         }
@@ -74,16 +84,29 @@ impl Site {
 
     /// Adds the config file to its arguments, and waits for nothing.
     pub(crate) fn spawn(&self, mut program: Command) -> Running {
-        program.arg("--config").arg(self.path("preheat.toml"));
-        let mut child = program.stderr(Stdio::piped()).spawn().unwrap();
-        let log = Arc::new(Mutex::new(String::new()));
-        let (lines, written) = (BufReader::new(child.stderr.take().unwrap()).lines(), log.clone());
-        std::thread::spawn(move || lines.for_each(|line| *written.lock().unwrap() += &(line.unwrap() + "\n")));
-        Running { child, log, url: String::new() }
+        self.isolate(&mut program).arg("--config").arg(self.path("preheat.toml"));
+        Running::spawn(&mut program)
     }
 
     pub(crate) fn run(&self, arguments: &str) -> Output {
-        Command::new(PREHEAT).args(arguments.split(' ')).current_dir(self.folder.path()).output().unwrap()
+        let mut program = Command::new(PREHEAT);
+        self.isolate(&mut program).args(arguments.split(' ')).current_dir(self.folder.path()).output().unwrap()
+    }
+
+    /// Keeps the program out of the user's own state. Most tests find its credentials in `preheat.state`.
+    pub(crate) fn isolate<'a>(&self, program: &'a mut Command) -> &'a mut Command {
+        if program.get_envs().all(|(name, _)| name != "XDG_STATE_HOME") {
+            program.env("XDG_STATE_HOME", self.state_home.path());
+        }
+        if !self.database.is_empty() && !self.read("preheat.toml").contains("state_folder") {
+            program.env("PREHEAT_STATE_FOLDER", "preheat.state");
+        }
+        program
+    }
+
+    /// The folder that `status` names.
+    pub(crate) fn state_folder(&self) -> PathBuf {
+        self.json("status")["state_folder"].as_str().unwrap().into()
     }
 
     /// What a command that must succeed prints with `--json`.
@@ -122,6 +145,14 @@ pub(crate) struct Running {
 }
 
 impl Running {
+    pub(crate) fn spawn(program: &mut Command) -> Self {
+        let mut child = program.stderr(Stdio::piped()).spawn().unwrap();
+        let log = Arc::new(Mutex::new(String::new()));
+        let (lines, written) = (BufReader::new(child.stderr.take().unwrap()).lines(), log.clone());
+        std::thread::spawn(move || lines.for_each(|line| *written.lock().unwrap() += &(line.unwrap() + "\n")));
+        Self { child, log, url: String::new() }
+    }
+
     pub(crate) fn get(&self, path: &str) -> (u16, String) {
         self.send("GET", path, &[], "").unwrap()
     }

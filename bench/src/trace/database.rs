@@ -18,14 +18,14 @@ pub(super) async fn read(database: Database) -> Result<Trace> {
     if let Database::Sqlite(path) = &database {
         ensure!(path.exists(), "{} does not exist", path.display());
     }
-    let store = Store::new(database)?;
+    let store = Store::read_only(database)?;
     let trace = collect(&store).await.and_then(Collector::finish);
     store.close().await;
     trace.with_context(|| format!("cannot use {}", store.database()))
 }
 
 async fn collect(store: &Store) -> Result<Collector> {
-    store.open_as_it_is().await?;
+    store.open().await?;
     let micros = |time: Time| time.as_micros().cast_signed();
     let mut collector = Collector::default();
     let (mut after, mut oldest_row) = (0, Time::NEVER);

@@ -11,9 +11,11 @@ use preheat_core::{Span, Time};
 use preheat_storage::{AsyncCall, Result};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::AsyncRules;
 use super::attempt::{Next, attempt};
+use super::encryption::encrypt_clear_calls;
 use crate::Shared;
 use crate::routes::Routes;
 
@@ -38,6 +40,7 @@ struct Dispatcher {
 
 /// Returns once the gateway is draining, and the attempts under way have ended or been cut.
 pub(crate) async fn deliver(shared: Arc<Shared>) {
+    let _encrypting = AbortOnDropHandle::new(tokio::spawn(encrypt_clear_calls(shared.store.clone())));
     let mut dispatcher = Dispatcher {
         shared: shared.clone(),
         leased: HashMap::new(),
@@ -59,7 +62,7 @@ impl Dispatcher {
     async fn run(&mut self) {
         let shared = self.shared.clone();
         loop {
-            // The recorder reports a database that is away.
+            // The recorder reports a database that is away, and the store one that is damaged.
             let is_away = self.store_results().await.is_err()
                 || matches!(shared.draining.run_until_cancelled(self.take_more()).await, Some(Err(_)));
             if shared.draining.is_cancelled() && (self.leased.is_empty() || (is_away && self.attempts.is_empty())) {

@@ -4,6 +4,7 @@ mod accept;
 mod attempt;
 mod callback;
 mod dispatch;
+mod encryption;
 mod head;
 
 use preheat_core::Span;

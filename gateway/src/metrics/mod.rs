@@ -77,7 +77,10 @@ fn of_the_gateway(shared: &Shared) -> String {
         "Asynchronous calls that were accepted, done, or given up on",
         &[(r#"{event="accepted"}"#, accepted), (r#"{event="done"}"#, done), (r#"{event="dead"}"#, dead)],
     );
-    add("preheat_storage_up", "1 while the database takes writes", &[("", health.is_writing.into())]);
+    let stored = shared.store.health();
+    let is_up = health.is_writing && !stored.is_damaged;
+    add("preheat_storage_up", "1 while the database takes writes, and no damage is met", &[("", is_up.into())]);
+    add("preheat_storage_errors_total", "Reads and writes of stored data that failed", &[("", stored.errors)]);
     let buffered = health.buffered_demand as u64;
     add("preheat_buffered_demand_records", "Demand records that wait for the database", &[("", buffered)]);
     let dropped = health.dropped_slots;

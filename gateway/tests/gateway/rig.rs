@@ -135,6 +135,7 @@ impl Rig {
     pub(crate) async fn empty() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::new(Database::Sqlite(folder.path().join("test.db"))).unwrap();
+        let store = store.with_cipher(preheat_storage::Cipher::new([[7; 32]]));
         store.open().await.unwrap();
         let (listen, recording) = ("127.0.0.1:0".parse().unwrap(), Recording::default());
         let setup = Setup { listen, tls_listen: Some(listen), store: store.clone(), recording, slots: SLOTS };

@@ -2,7 +2,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use preheat_core::{Demand, SlotDemand, Slots, Span, Time};
-use preheat_storage::{Call, Database, Outcome, Store};
+use preheat_storage::{Call, Cipher, Database, Outcome, Store};
 use sqlx::{AnyConnection, Connection, Executor};
 use tempfile::TempDir;
 
@@ -20,19 +20,19 @@ pub(crate) struct Fixture {
 impl Fixture {
     pub(crate) fn sqlite() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::new(Database::parse("sqlite://test.db", folder.path()).unwrap()).unwrap();
+        let store = store(Database::parse("sqlite://test.db", folder.path()).unwrap());
         Self { store, folder, server: None, lock: None }
     }
 
     pub(crate) fn postgres() -> Self {
         let server = PostgresServer::start();
-        let store = Store::new(Database::parse(&server.url(), Path::new("/")).unwrap()).unwrap();
+        let store = store(Database::parse(&server.url(), Path::new("/")).unwrap());
         Self { store, folder: tempfile::tempdir().unwrap(), server: Some(server), lock: None }
     }
 
     /// The same database as a later run of the program sees it.
     pub(crate) fn another_run(&self) -> Store {
-        Store::new(self.store.database().clone()).unwrap()
+        store(self.store.database().clone())
     }
 
     async fn connect(&self) -> AnyConnection {
@@ -63,6 +63,10 @@ impl Fixture {
             None => self.lock.take().unwrap().close().await.unwrap(),
         }
     }
+}
+
+fn store(database: Database) -> Store {
+    Store::new(database).unwrap().with_cipher(Cipher::new([[7; 32]]))
 }
 
 pub(crate) fn at(seconds: f64) -> Time {

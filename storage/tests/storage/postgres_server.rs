@@ -1,15 +1,16 @@
 //! A real Postgres server of the test's own, in a temporary folder.
 
 use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 
 /// Postgres refuses to run as root, so root runs it as nobody.
-const NOBODY: u32 = 65534;
+pub(crate) const NOBODY: u32 = 65534;
 
 pub(crate) struct PostgresServer {
     folder: TempDir,
@@ -42,6 +43,20 @@ impl PostgresServer {
 
     pub(crate) fn url(&self) -> String {
         format!("postgres://preheat@{}:{}/postgres", self.host, self.port)
+    }
+
+    /// Restarts it with `server.crt` and `server.key` from this folder.
+    #[allow(dead_code, reason = "only one of the test programs that include this file uses it")]
+    pub(crate) fn use_tls(&self, from: &Path) {
+        assert!(self.kill());
+        let data = self.folder.path().join("data");
+        let owner = data.metadata().unwrap();
+        for name in ["server.crt", "server.key"] {
+            std::fs::copy(from.join(name), data.join(name)).unwrap();
+            std::os::unix::fs::chown(data.join(name), Some(owner.uid()), Some(owner.gid())).unwrap();
+        }
+        std::fs::write(data.join("postgresql.auto.conf"), "ssl = on").unwrap();
+        self.resume();
     }
 
     /// Ends it without warning to its clients, as a crash would.

@@ -1,11 +1,12 @@
 //! `preheat doctor`: tries each thing that an installation leans on, and changes none.
 
+mod stored;
+
 use anyhow::{Context, Result, anyhow, ensure};
 use preheat_backends::{Inventory, Runtime};
 use preheat_cluster::Cluster;
 use preheat_console::Declared;
 use preheat_scaler::Device;
-use preheat_storage::{Database, Error, Store};
 use serde::Serialize;
 use serde_json::json;
 
@@ -46,11 +47,15 @@ pub(crate) async fn run(Reporting { file, output }: Reporting) -> Result<()> {
     let gpu = ml.as_ref().ok().context("it is used through libtorch").and_then(Ml::gpu);
     // A gateway serves without it.
     let is_sidecar = config.as_ref().is_some_and(Config::is_sidecar);
-    findings.push(finding("libtorch", is_sidecar, ml.map(|ml| format!("{ml} starts"))));
+    findings.push(finding(
+        "libtorch",
+        is_sidecar,
+        ml.as_ref().map(|ml| format!("{ml} starts")).map_err(|error| anyhow!("{error:#}")),
+    ));
     findings.push(finding("GPU", job.as_ref().is_some_and(|job| job.device == Device::Cuda), gpu));
 
     if let Some(config) = &config {
-        findings.push(finding("database", true, database(&config.database).await));
+        findings.extend(stored::check(config, ml.as_ref().ok()).await);
     }
     if !is_sidecar {
         findings.extend(docker(host, &functions).await);
@@ -118,14 +123,4 @@ fn missing_program(function: &Declared) -> Option<anyhow::Error> {
     let folders = if name.contains('/') { vec![".".into()] } else { Vec::from_iter(std::env::split_paths(&path)) };
     let exists = folders.iter().any(|folder| program.directory.join(folder).join(name).is_file());
     (!exists).then(|| anyhow!("{} runs {name:?}, which cannot be found", function.name))
-}
-
-async fn database(database: &Database) -> Result<String> {
-    if matches!(database, Database::Sqlite(path) if !path.exists()) {
-        return Ok(format!("{database} will be made at the first start"));
-    }
-    match Store::new(database.clone())?.open_as_it_is().await {
-        Err(Error::Foreign) => Ok(format!("{database} answers, and gets its tables at the first start")),
-        opened => opened.map(|()| format!("{database} answers")).with_context(|| format!("cannot use {database}")),
-    }
 }

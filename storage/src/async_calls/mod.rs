@@ -1,15 +1,20 @@
 //! The `async_calls` table: a queue whose calls are leased, so that a gateway that dies loses none.
 
+mod sealing;
+
 use std::collections::HashMap;
 
 use preheat_core::Time;
-use sqlx::Row;
-use sqlx::any::AnyRow;
+use sqlx::{AssertSqlSafe, Row};
 
-use crate::sql::{Statement, instant, to_count, to_time};
-use crate::{Result, Store};
+use self::sealing::{Part, SEALED, read_call, seal};
+use crate::sql::{Statement, instant, to_time};
+use crate::{Cipher, Error, Result, Store};
 
-/// A call that was accepted for later.
+const COLUMNS: &str =
+    "id, function, call_id, accepted_us, attempts, failure, callback, request, request_body, reply, reply_body";
+
+/// A call that was accepted for later. Its callback, request and reply are encrypted while they are stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AsyncCall {
     /// Names it in the table. Ids rise in order of acceptance.
@@ -63,6 +68,7 @@ impl Store {
         const ADD: &str = "INSERT INTO async_calls \
             (id, function, call_id, accepted_us, due_us, attempts, callback, request, request_body) \
             VALUES ($1, $2, $3, $4, $4, 0, $5, $6, $7)";
+        let cipher = self.cipher()?;
         self.durably(async |pool| {
             // Before the transaction: SQLite fails one that reads and then finds another writer at work.
             let mut waiting: HashMap<&str, i64> = calls.iter().map(|call| (&*call.function, 0)).collect();
@@ -70,14 +76,14 @@ impl Store {
                 *count = sqlx::query_scalar(WAITING).bind(*function).fetch_one(pool).await?;
             }
             let (mut transaction, mut stored) = (pool.begin().await?, Vec::new());
-            for AsyncCall { id, function, call_id, accepted, callback, request, .. } in calls {
+            for call @ AsyncCall { id, function, call_id, accepted, callback, .. } in calls {
                 let count = waiting.entry(function).or_default();
                 *count += 1;
                 stored.push(*count <= backlog.into());
                 if *count <= backlog.into() {
                     let add = sqlx::query(ADD).bind(id).bind(function).bind(call_id).bind(instant(*accepted));
-                    let add = add.bind(callback.as_deref()).bind(&request.head).bind(&request.body[..]);
-                    add.execute(&mut *transaction).await?;
+                    let add = add.bind(callback.as_ref().map(|_| SEALED)).bind(SEALED);
+                    add.bind(seal(cipher, call, Part::Request)?).execute(&mut *transaction).await?;
                 }
             }
             transaction.commit().await?;
@@ -93,6 +99,7 @@ impl Store {
     }
 
     /// Takes up to `limit` of a function's due calls. They are due again at `until`.
+    /// One that cannot be read becomes a dead letter, so that it holds up no other.
     pub async fn lease_async_calls(
         &self,
         function: &str,
@@ -101,11 +108,29 @@ impl Store {
         limit: u32,
     ) -> Result<Vec<AsyncCall>> {
         const LEASE: &str = "UPDATE async_calls SET due_us = $1 WHERE due_us <= $2 AND id IN (\
-            SELECT id FROM async_calls WHERE function = $3 AND due_us <= $2 ORDER BY due_us LIMIT $4) \
-            RETURNING id, function, call_id, accepted_us, attempts, failure, callback, \
-            request, request_body, reply, reply_body";
-        let lease = sqlx::query(LEASE).bind(instant(until)).bind(instant(now)).bind(function).bind(i64::from(limit));
-        self.with(async |pool| lease.fetch_all(pool).await?.iter().map(read_call).collect()).await
+            SELECT id FROM async_calls WHERE function = $3 AND due_us <= $2 ORDER BY due_us LIMIT $4)";
+        const GIVE_UP: &str = "UPDATE async_calls SET due_us = NULL, failure = $1 WHERE id = $2";
+        let cipher = self.cipher()?;
+        let lease = sqlx::query(AssertSqlSafe(format!("{LEASE} RETURNING {COLUMNS}")));
+        let lease = lease.bind(instant(until)).bind(instant(now)).bind(function).bind(i64::from(limit));
+        self.with(async |pool| {
+            let mut calls = Vec::new();
+            for row in lease.fetch_all(pool).await? {
+                match read_call(cipher, &row) {
+                    Ok(call) => calls.push(call),
+                    Err(error) => {
+                        self.report(&error);
+                        sqlx::query(GIVE_UP)
+                            .bind(error.to_string())
+                            .bind(row.try_get::<i64, _>(0)?)
+                            .execute(pool)
+                            .await?;
+                    }
+                }
+            }
+            Ok(calls)
+        })
+        .await
     }
 
     /// Extends leases.
@@ -125,7 +150,7 @@ impl Store {
     pub async fn put_async_call_back(&self, call: &AsyncCall, due: Option<Time>) -> Result<()> {
         const PUT: &str = "UPDATE async_calls \
             SET due_us = $1, attempts = $2, failure = $3, reply = $4, reply_body = $5 WHERE id = $6";
-        let (head, body) = call.reply.as_ref().map(|reply| (&*reply.head, &*reply.body)).unzip();
+        let (head, body) = seal(self.cipher()?, call, Part::Reply)?.map(|body| (SEALED, body)).unzip();
         let put = sqlx::query(PUT).bind(due.map(instant)).bind(i64::from(call.attempts)).bind(call.failure.as_deref());
         self.changes_a_row(put.bind(head).bind(body).bind(call.id)).await.map(drop)
     }
@@ -171,22 +196,11 @@ impl Store {
         self.changes_a_row(sqlx::query(EXPIRE).bind(instant(before)).bind(i64::from(most_kept))).await
     }
 
+    fn cipher(&self) -> Result<&Cipher> {
+        self.cipher.as_ref().ok_or(Error::NoKey).inspect_err(|error| self.report(error))
+    }
+
     async fn changes_a_row(&self, statement: Statement<'_>) -> Result<bool> {
         self.with(async |pool| Ok(statement.execute(pool).await?.rows_affected() > 0)).await
     }
-}
-
-fn read_call(row: &AnyRow) -> Result<AsyncCall> {
-    let reply = row.try_get::<Option<String>, _>(9)?.zip(row.try_get::<Option<Vec<u8>>, _>(10)?);
-    Ok(AsyncCall {
-        id: row.try_get(0)?,
-        function: row.try_get(1)?,
-        call_id: row.try_get(2)?,
-        accepted: to_time(row.try_get(3)?),
-        attempts: to_count(row.try_get(4)?),
-        failure: row.try_get(5)?,
-        callback: row.try_get(6)?,
-        request: Message { head: row.try_get(7)?, body: row.try_get(8)? },
-        reply: reply.map(|(head, body)| Message { head, body }),
-    })
 }

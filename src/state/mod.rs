@@ -1,0 +1,151 @@
+//! Where a config's database and credentials are kept when it names no place for them.
+//!
+//! They must not lie beside the config: functions run there, and one that serves files would serve them.
+
+mod container;
+mod moving;
+mod note;
+mod old_defaults;
+mod owner;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::OsString;
+use std::fs::{DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use preheat_backends::Runtime;
+use preheat_console::Configured;
+use preheat_storage::Database;
+use sha2::{Digest, Sha256};
+
+use self::moving::Move;
+use self::old_defaults::OldDefaults;
+use crate::config::Config;
+
+pub(crate) const DATABASE_FILE: &str = "preheat.db";
+const LOCK_FILE: &str = "start-lock";
+/// For a user without a home, such as that of our container images.
+const SYSTEM_FOLDER: &str = "/var/lib/preheat";
+const MAX_NAME_LENGTH: usize = 40;
+
+/// Which places a config leaves to Preheat.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Defaults {
+    /// The config's path, as [`config_identity`] gives it.
+    pub(crate) config: PathBuf,
+    pub(crate) for_folder: bool,
+    pub(crate) for_database: bool,
+}
+
+/// One path for a config, however its folder is reached. A link in the last part is not followed, because
+/// Kubernetes and deployment tools point it at a new file with each change.
+pub(crate) fn config_identity(path: &Path) -> PathBuf {
+    // `/dev/fd` leads into `/proc`, to a folder that is new for each process.
+    let folder = path.parent().and_then(|folder| folder.canonicalize().ok()).filter(|real| !real.starts_with("/proc"));
+    folder.zip(path.file_name()).map_or_else(|| path.into(), |(folder, name)| folder.join(name))
+}
+
+/// The state folder of a config that names none, given the database that it names.
+pub(crate) fn default_folder(config: &Path, database: Option<&Database>) -> PathBuf {
+    // Unrelated gateways share a path such as `/dev/null`, and only their databases tell them apart.
+    let name = folder_name(config, database.filter(|_| !config.is_file()));
+    base_folder(std::env::var_os("XDG_STATE_HOME"), std::env::home_dir()).join(name)
+}
+
+/// The XDG specification has a relative path ignored. Container runtimes give `/` to a user who has no home.
+fn base_folder(state_home: Option<OsString>, home: Option<PathBuf>) -> PathBuf {
+    let in_home =
+        home.filter(|home| home.is_absolute() && home.parent().is_some()).map(|home| home.join(".local/state"));
+    let state_home = state_home.map(PathBuf::from).filter(|path| path.is_absolute()).or(in_home);
+    state_home.map_or_else(|| SYSTEM_FOLDER.into(), |path| path.join("preheat"))
+}
+
+/// The name of the config's folder, for people, and a hash of the config's path. It must never change.
+fn folder_name(config: &Path, database: Option<&Database>) -> String {
+    let label = config.parent().and_then(Path::file_name).unwrap_or("root".as_ref()).to_string_lossy();
+    let label = label.chars().filter(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_')).take(MAX_NAME_LENGTH);
+    let database = database.map(|database| format!("\n{database}")).unwrap_or_default();
+    let hash = Sha256::digest([config.as_os_str().as_encoded_bytes(), database.as_bytes()].concat());
+    let hash = String::from_iter(hash[..8].iter().map(|byte| format!("{byte:02x}")));
+    format!("{}-{hash}", String::from_iter(label)).trim_start_matches('-').to_owned()
+}
+
+/// Makes the state folder, and moves into it what lies at the old defaults. Every program that writes calls it first.
+/// One that needs no credentials leaves the folder alone unless its database is there.
+pub(crate) async fn prepare(config: &Config, needs_credentials: bool) -> Result<()> {
+    let (mut defaults, folder) = (config.defaults.clone(), &config.state_folder);
+    defaults.for_folder &= needs_credentials || defaults.for_database;
+    if !defaults.for_database {
+        config.database.path().map_or(Ok(()), old_defaults::check_named_database)?;
+    }
+    if !defaults.for_folder && !defaults.for_database {
+        return Ok(());
+    }
+    let old = OldDefaults::new(&defaults, folder);
+    if defaults.for_folder && owner::follow_config(&defaults.config, folder)? {
+        old.correct_notes();
+    }
+    let _lock = match lock(folder) {
+        // Calls can be served without credentials, and the gateway says what it lacks.
+        Err(_) if !defaults.for_database && old.credentials().is_empty() => return old.check_notes(),
+        lock => lock
+            .with_context(|| format!("cannot write to {}; set `state_folder`, or XDG_STATE_HOME", folder.display()))?,
+    };
+    Move::plan(&old).await?.run().await?;
+    old.check_notes()?;
+    if defaults.for_folder {
+        owner::record(&defaults.config, folder);
+        if container::leaves_volume(&defaults.config, folder) {
+            tracing::warn!("{} is lost with this container; mount a volume there", folder.display());
+        }
+    }
+    Ok(())
+}
+
+/// A gateway and a scaler that start at the same moment take turns.
+fn lock(folder: &Path) -> std::io::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(folder.join(LOCK_FILE))?;
+    file.lock().map(|()| file)
+}
+
+/// Where the credentials are at present, which before the first start may be their old place. It changes nothing.
+pub(crate) fn find_folder(config: &Config) -> PathBuf {
+    let folder = present_folder(config);
+    OldDefaults::new(&config.defaults, &folder).unmoved_folder().unwrap_or(folder)
+}
+
+/// Likewise for the database.
+pub(crate) async fn find_database(config: &Config) -> Result<Database> {
+    if !config.defaults.for_database {
+        return Ok(config.database.clone());
+    }
+    let old = OldDefaults::new(&config.defaults, &present_folder(config));
+    match old.unmoved_database().await?.or_else(|| old.unfinished_database()) {
+        Some(path) => Ok(Database::Sqlite(path)),
+        None => old.check_database_note().map(|()| Database::Sqlite(old.new_database())),
+    }
+}
+
+fn present_folder(Config { defaults, state_folder, .. }: &Config) -> PathBuf {
+    let earlier = defaults.for_folder.then(|| owner::earlier_folder(&defaults.config, state_folder)).flatten();
+    earlier.unwrap_or_else(|| state_folder.clone())
+}
+
+/// A config can still put its state where a function runs, by naming that place or by lying in the home folder.
+pub(crate) fn warn_if_exposed(config: &Config, configured: &Configured) {
+    let places = [("database", config.database.path()), ("state_folder", Some(&*config.state_folder))];
+    let real = places.into_iter().filter_map(|(key, path)| Some((key, path?.canonicalize().ok()?)));
+    let real = Vec::from_iter(real);
+    let exposed = configured.functions.iter().find_map(|function| {
+        let Runtime::Process(program) = &function.runtime else { return None };
+        let directory = program.directory.canonicalize().ok()?;
+        real.iter().find(|(_, path)| path.starts_with(&directory)).map(|(key, path)| (&function.name, key, path))
+    });
+    if let Some((name, key, path)) = exposed {
+        tracing::warn!("{} (`{key}`) is in the folder that {name} runs in, which must not serve it", path.display());
+    }
+}

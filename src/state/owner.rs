@@ -1,0 +1,66 @@
+//! Records which config a state folder belongs to, so that the state follows a folder that is renamed or moved.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::moving::write_whole;
+
+const FILE: &str = "config.json";
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Owner {
+    config: PathBuf,
+    /// The inode of the config's folder, and when that was made, since the numbers of deleted ones are used again.
+    folder: Option<(u64, SystemTime)>,
+}
+
+impl Owner {
+    fn of(config: &Path) -> Self {
+        let metadata = config.parent().and_then(|folder| folder.metadata().ok());
+        Self { config: config.into(), folder: metadata.and_then(|found| Some((found.ino(), found.created().ok()?))) }
+    }
+
+    fn read(state_folder: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(state_folder.join(FILE)).ok()?).ok()
+    }
+}
+
+/// The record is only an aid, so a failure to write it stops nothing.
+pub(super) fn record(config: &Path, state_folder: &Path) {
+    let owner = Owner::of(config);
+    if Owner::read(state_folder).as_ref() != Some(&owner)
+        && let Ok(json) = serde_json::to_string(&owner)
+    {
+        let _ = write_whole(&state_folder.join(FILE), json.as_bytes());
+    }
+}
+
+/// The state folder that this config had before its folder was moved, if it has none under its present path.
+pub(super) fn earlier_folder(config: &Path, state_folder: &Path) -> Option<PathBuf> {
+    let now = Some(Owner::of(config)).filter(|now| now.folder.is_some() && !state_folder.exists())?;
+    let was_ours = |before: Owner| {
+        // With a bind mount, one folder has two paths at once, and has not moved.
+        let has_moved = Owner::of(&before.config).folder != before.folder;
+        before.folder == now.folder && before.config.file_name() == config.file_name() && has_moved
+    };
+    let mut all = state_folder.parent()?.read_dir().ok()?.flatten().map(|entry| entry.path());
+    all.find(|folder| Owner::read(folder).is_some_and(was_ours))
+}
+
+/// Renames the [`earlier_folder`] to `state_folder`, and returns whether there was one.
+pub(super) fn follow_config(config: &Path, state_folder: &Path) -> Result<bool> {
+    let Some(earlier) = earlier_folder(config, state_folder) else { return Ok(false) };
+    match fs::rename(&earlier, state_folder) {
+        // A program that started at the same moment has done it.
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        renamed => renamed.with_context(|| format!("cannot move {} after its config", earlier.display()))?,
+    }
+    tracing::info!("the config has moved, so {} is now {}", earlier.display(), state_folder.display());
+    Ok(true)
+}
