@@ -62,7 +62,7 @@ enum Command {
     /// Remove a function that was deployed
     Remove(Target),
     /// After an uninstall: wake the Deployments that sleep, and take our floors off Knative's revisions
-    Release(Reporting),
+    Release(release::ReleaseArgs),
     /// Replay a trace under several policies, and compare what they cost
     Replay(Box<ReplayArgs>),
     /// Fetch a public trace, or prepare a live run of one

@@ -29,13 +29,23 @@ pub struct Access {
     pub namespaces: Vec<String>,
 }
 
+impl Access {
+    /// One for each of its namespaces, so that work in one can fail by itself.
+    pub fn by_namespace(&self) -> Vec<Self> {
+        if self.namespaces.len() < 2 || self.namespaces.iter().any(|namespace| namespace == "*") {
+            return vec![self.clone()];
+        }
+        self.namespaces.iter().map(|namespace| Self { namespaces: vec![namespace.clone()], ..self.clone() }).collect()
+    }
+}
+
 /// A handle to the API server, cheap to clone.
 #[derive(Clone)]
 pub struct Cluster {
     client: Client,
-    /// The other waits out a 429, which from an eviction is the answer.
+    /// Evictions must not retry on 429: it means that a disruption budget refused.
     without_retries: Client,
-    /// Nothing stands for all.
+    /// `None` means all namespaces.
     pub(crate) namespaces: Vec<Option<String>>,
 }
 
@@ -44,7 +54,7 @@ pub struct Cluster {
 pub struct Error {
     /// The HTTP status, if the server answered.
     pub status: Option<u16>,
-    message: String,
+    pub(crate) message: String,
 }
 
 impl fmt::Display for Error {
@@ -161,6 +171,14 @@ impl Cluster {
         written.map(Object::from)
     }
 
+    /// Asks whether the object would be admitted, and makes nothing.
+    pub async fn dry_run(&self, kind: Kind, namespace: &str, mut manifest: Value) -> Result<(), Error> {
+        (manifest["apiVersion"], manifest["kind"]) = (kind.resource().api_version.into(), kind.name.into());
+        let object: DynamicObject = serde_json::from_value(manifest).map_err(kube::Error::SerdeError)?;
+        let how = PostParams { dry_run: true, field_manager: Some(MANAGER.into()) };
+        in_time(self.api(kind, Some(namespace)).create(&how, &object)).await.map(drop)
+    }
+
     /// Sends a merge patch.
     pub async fn merge(&self, kind: Kind, key: &Key, patch: Value) -> Result<Object, Error> {
         let api = self.api(kind, Some(&key.namespace));
@@ -169,8 +187,12 @@ impl Cluster {
 
     /// Sets a Deployment's replicas through its scale subresource, and returns its version then.
     pub async fn scale(&self, key: &Key, replicas: u32) -> Result<u64, Error> {
-        let (api, patch) =
-            (self.api(Kind::DEPLOYMENT, Some(&key.namespace)), json!({ "spec": { "replicas": replicas } }));
+        self.scale_kind(Kind::DEPLOYMENT, key, replicas).await
+    }
+
+    /// The same for any kind that has that subresource.
+    pub async fn scale_kind(&self, kind: Kind, key: &Key, replicas: u32) -> Result<u64, Error> {
+        let (api, patch) = (self.api(kind, Some(&key.namespace)), json!({ "spec": { "replicas": replicas } }));
         Ok(Object::from(in_time(api.patch_subresource("scale", &key.name, &by_us(), &Patch::Merge(patch))).await?)
             .version)
     }
@@ -207,14 +229,16 @@ impl Cluster {
         in_time(self.api(kind, Some(&key.namespace)).delete(&key.name, &DeleteParams::background())).await.map(drop)
     }
 
-    /// A pod's lines, each after its time and a space.
+    /// A container's lines, each after its time and a space.
     pub async fn logs(
         &self,
         pod: &Key,
+        container: &str,
         tail: Option<i64>,
         follow: bool,
     ) -> Result<impl Stream<Item = String> + use<>, Error> {
-        let wanted = LogParams { follow, tail_lines: tail, timestamps: true, ..LogParams::default() };
+        let container = Some(container.to_owned());
+        let wanted = LogParams { container, follow, tail_lines: tail, timestamps: true, ..LogParams::default() };
         let pods = kube::core::Request::new(self.api(Kind::POD, Some(&pod.namespace)).resource_url());
         let request = pods.logs(&pod.name, &wanted).map_err(kube::Error::BuildRequest)?;
         let lines = in_time(self.client.request_stream(request)).await?.lines();

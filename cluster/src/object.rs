@@ -26,6 +26,7 @@ impl Kind {
     /// The only one that lives in no namespace.
     pub const NODE: Self = Self::new("", "v1", "Node", "nodes");
     pub const POD: Self = Self::new("", "v1", "Pod", "pods");
+    pub const REPLICA_SET: Self = Self::new("apps", "v1", "ReplicaSet", "replicasets");
     pub const SECRET: Self = Self::new("", "v1", "Secret", "secrets");
     pub const SERVICE: Self = Self::new("", "v1", "Service", "services");
 
@@ -80,6 +81,8 @@ pub struct Object {
     pub uid: String,
     /// Its `resourceVersion`, which rises with every change among its kind.
     pub version: u64,
+    /// Rises with every change of its `spec`.
+    pub generation: u32,
     /// Seconds since 1970.
     pub created: i64,
     /// Whether it is on its way out.
@@ -135,6 +138,7 @@ impl From<DynamicObject> for Object {
             key: Key { namespace: metadata.namespace.unwrap_or_default(), name: metadata.name.unwrap_or_default() },
             uid: metadata.uid.unwrap_or_default(),
             version: metadata.resource_version.and_then(|version| version.parse().ok()).unwrap_or(0),
+            generation: metadata.generation.and_then(|number| number.try_into().ok()).unwrap_or(0),
             created: metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
             is_deleting: metadata.deletion_timestamp.is_some(),
             labels: metadata.labels.unwrap_or_default(),

@@ -3,7 +3,7 @@ arrangement: gateway
 # on, shadow (change nothing, and report what would be saved) or off. By default a sidecar is in shadow, and gateways on.
 mode: ""
 # A sidecar that has never been on may only read. true gives it the rights of `on` in any mode, so that one service can
-# be switched on by itself, and so that floors can be taken back where the chart is rendered without the cluster.
+# be switched on by itself.
 writable: false
 # Where functions or Knative services are looked for. By default the release's own; ["*"] is all.
 namespaces: []
@@ -17,10 +17,18 @@ images:
   pullSecrets: []
 
 database:
-  # postgres://USER@HOST/NAME. Gateways need one. Without it a sidecar reads its history again at each start.
+  # postgres://USER@HOST/NAME. Gateways need one. Without it a sidecar and the aggregator use SQLite.
   url: ""
   # A Secret with the key `password`.
   passwordSecret: ""
+
+# A volume for each SQLite database, which keeps savings and what has been learnt when a pod is replaced.
+persistence:
+  # auto, true or false. auto does without only in a cluster that has no default StorageClass and no free volume. To
+  # see that, whoever installs must be allowed to list both.
+  enabled: auto
+  storageClass: ""
+  size: 2Gi
 
 gateway:
   replicas: 2
@@ -37,6 +45,7 @@ gateway:
     requests: { cpu: 100m, memory: 128Mi }
   nodeSelector: {}
   tolerations: []
+  runtimeClassName: ""
 
 scaler:
   # One leads, and the others stand by. A sidecar has one.
@@ -50,6 +59,8 @@ scaler:
     requests: { cpu: 100m, memory: 384Mi }
   nodeSelector: {}
   tolerations: []
+  # Such as nvidia, where the GPU's runtime is not the nodes' default.
+  runtimeClassName: ""
 
 # Q-LiTO picks the nodes of functions' and Knative's pods in `namespaces`, through a second kube-scheduler.
 placer:
@@ -70,16 +81,21 @@ placer:
     requests: { cpu: 100m, memory: 128Mi }
   nodeSelector: {}
   tolerations: []
+  runtimeClassName: ""
+  # It mounts its node's /proc and cgroups, read-only, so the release's namespace needs the PodSecurity level
+  # `privileged`. Every other pod of the chart meets `restricted`.
   agent:
     resources:
       requests: { cpu: 5m, memory: 24Mi }
     nodeSelector: {}
     tolerations: [{ operator: Exists }]
+    runtimeClassName: ""
 
 # A sidecar's source of demand: the keys of the config's [prometheus].
 prometheus:
   url: ""
-  queries: knative
+  # By default those of the platform: knative, openfaas, or for KEDA ingress-nginx.
+  queries: ""
   lag: 30s
 # Secrets to mount in /etc/preheat-secrets/NAME, for a token_file, a password_file or a ca_file.
 secrets: []
@@ -87,8 +103,16 @@ secrets: []
 floors:
   # Every service in these is acted on. Elsewhere only those labelled com.preheat.enabled=true are.
   namespaces: []
-knative: { enabled: false, namespace: knative-serving, version: "" }
-keda: { enabled: false }
+knative:
+  enabled: false
+  namespace: knative-serving
+  version: ""
+  # Whether monitoring.podMonitor also scrapes the queue-proxies. Set it to false if they are scraped already.
+  podMonitor: true
+keda:
+  enabled: false
+  # Where KEDA runs. A NetworkPolicy lets only these and the release's own ask the scaler; ["*"] makes none.
+  namespaces: [keda, kube-system, openshift-keda]
 # The keys of the config's [openfaas].
 openfaas: {}
 

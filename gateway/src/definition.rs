@@ -10,7 +10,7 @@ use preheat_core::Settings;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{HostName, RateLimit, TokenHash};
+use crate::{HostName, RateLimit, Retry, TokenHash};
 
 /// The one namespace of OpenFaaS that there is. Its tools append it to a function's name.
 pub const NAMESPACE: &str = "openfaas-fn";
@@ -52,6 +52,8 @@ pub struct Front {
     pub token: Option<TokenHash>,
     /// How fast calls may come.
     pub rate_limit: Option<RateLimit>,
+    /// How its asynchronous calls are tried again.
+    pub retry: Retry,
     /// Whether calls and replies get the headers that OpenFaaS adds.
     pub openfaas_headers: bool,
     /// Set for a service that something else runs.

@@ -51,7 +51,7 @@ pub use control::{Control, Standing};
 pub use definition::{Definition, Front, NAMESPACE, Protocol, RemoteTarget, RequestPath, WarmUp, without_namespace};
 pub use function::Line;
 pub use guard::{RateLimit, TokenHash};
-pub use later::{AsyncRules, CallbackHost};
+pub use later::{AsyncRules, CallbackHost, Retry};
 pub use peers::{Member, Peers};
 pub use routes::HostName;
 pub use rules::{Limits, Rules};

@@ -9,7 +9,7 @@ use axum::Router;
 use axum::routing::get;
 use futures_util::future::OptionFuture;
 use preheat_cluster::{Cluster, Election};
-use preheat_core::Slots;
+use preheat_core::{Slots, Span};
 use preheat_storage::{Database, Store};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::Receiver;
@@ -18,20 +18,21 @@ use tokio::task::JoinSet;
 use crate::board::Board;
 use crate::planning::Planning;
 use crate::platforms::{keda, knative, openfaas};
-use crate::{Controls, Models, ScalerJob, prometheus, report, wall_clock};
+use crate::{Controls, Models, Preset, PrometheusOptions, Queries, ScalerJob, prometheus, report, wall_clock};
 
 /// Plans until `stop` completes, then saves a checkpoint. It waits out whatever is away.
 pub async fn serve(
-    job: ScalerJob,
+    mut job: ScalerJob,
     models: Box<dyn Models>,
     mut changes: Receiver<Controls>,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let store = Store::new(Database::parse(&job.database, Path::new("/")).map_err(Error::msg)?)?;
+    let cluster = OptionFuture::from(job.cluster().map(Cluster::new)).await.transpose()?;
+    let knative_lag = allow_for_pushes(&mut job, cluster.as_ref()).await;
     let (slots, lag) = (Slots { length: job.slot }, job.prometheus.as_ref().map(|prometheus| prometheus.lag));
     let board = Arc::new(Board::new(slots, job.floors.clone(), lag, wall_clock()));
     board.set_controls(job.controls);
-    let cluster = OptionFuture::from(job.cluster().map(Cluster::new)).await.transpose()?;
     let mut election = cluster
         .clone()
         .zip(job.lease.as_ref().filter(|_| job.elects))
@@ -44,7 +45,7 @@ pub async fn serve(
     listen(&mut listeners, job.floors.keda, "KEDA", keda::routes(board.clone())).await?;
 
     let mut planning = Planning::new(store.clone(), slots, job.prices, models, board.clone())?;
-    let mut openfaas = job.floors.openfaas.clone().map(openfaas::Provider::new);
+    let mut openfaas = job.floors.openfaas.clone().map(|options| openfaas::Provider::new(options, store.clone()));
     let campaign = async {
         loop {
             OptionFuture::from(election.as_mut().map(Election::win)).await;
@@ -64,6 +65,7 @@ pub async fn serve(
                         cluster,
                         options,
                         job.owner(cluster),
+                        knative_lag,
                         &board
                     ))),
                     OptionFuture::from(openfaas.as_mut().map(|provider| provider.steer(&board, slots))),
@@ -97,6 +99,18 @@ pub async fn serve(
     Ok(())
 }
 
+/// If demand is read from Knative's counters, raises the lag to what their export needs, and returns it.
+async fn allow_for_pushes(job: &mut ScalerJob, cluster: Option<&Cluster>) -> Option<Span> {
+    let is_knatives = |source: &&mut PrometheusOptions| source.queries.calls == Queries::from(Preset::Knative).calls;
+    let source = job.prometheus.as_mut().filter(is_knatives)?;
+    let export = knative::Export::read(cluster?, job.floors.knative.as_ref()?).await;
+    if let Some(needed) = export.push_lag().filter(|needed| *needed > source.lag) {
+        tracing::info!("Knative pushes its metrics by OTLP, so the lag is {needed}");
+        source.lag = needed;
+    }
+    Some(source.lag)
+}
+
 async fn listen(
     tasks: &mut JoinSet<std::io::Result<()>>,
     address: Option<SocketAddr>,
@@ -110,9 +124,28 @@ async fn listen(
     Ok(())
 }
 
-/// Takes away the floors that a scaler with this job has set on Knative. Returns whose they were.
-pub async fn release(job: &ScalerJob) -> Result<Vec<String>> {
-    let Some((access, options)) = job.cluster().zip(job.floors.knative.as_ref()) else { return Ok(Vec::new()) };
-    let cluster = Cluster::new(access).await?;
-    knative::release(&cluster, options, &job.owner(&cluster)).await
+/// Takes away the floors that a scaler with this job has set on Knative, and the replicas that it has added in
+/// OpenFaaS. Returns a line for each, and each failure, since one must not keep the others from being released.
+pub async fn release(job: &ScalerJob) -> Vec<Result<String>> {
+    let mut outcomes = Vec::new();
+    if let Some(options) = &job.floors.knative {
+        for access in job.access.by_namespace() {
+            let releasing = async {
+                let cluster = Cluster::new(&access).await?;
+                knative::release(&cluster, options, &job.owner(&cluster)).await
+            };
+            outcomes.extend(releasing.await.unwrap_or_else(|error| vec![Err(error)]));
+        }
+    }
+    if let Some(options) = &job.floors.openfaas {
+        let releasing = async {
+            let database = Database::parse(&job.database, Path::new("/")).map_err(Error::msg)?;
+            if matches!(&database, Database::Sqlite(path) if !path.exists()) {
+                return Ok(Vec::new());
+            }
+            anyhow::Ok(openfaas::Provider::new(options.clone(), Store::new(database)?).release().await)
+        };
+        outcomes.extend(releasing.await.unwrap_or_else(|error| vec![Err(error)]));
+    }
+    outcomes
 }

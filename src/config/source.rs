@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{ErrorKind, Read};
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -84,7 +84,10 @@ impl Source {
 
     pub(super) fn address(&self, text: &str, key: &[&str]) -> Result<SocketAddr> {
         let expected = format_args!(r#"expected an address and port, such as "127.0.0.1:8080", found {text:?}"#);
-        text.to_socket_addrs().ok().and_then(Iterator::min).ok_or_else(|| self.error(key, expected))
+        let address = text.to_socket_addrs().ok().and_then(Iterator::min).ok_or_else(|| self.error(key, expected))?;
+        // `[::]` means every address of both families, and so those of IPv4 where the kernel has no IPv6.
+        let lacks_ipv6 = address.ip() == Ipv6Addr::UNSPECIFIED && UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).is_err();
+        Ok(if lacks_ipv6 { (Ipv4Addr::UNSPECIFIED, address.port()).into() } else { address })
     }
 
     /// An error about a key. Where the file lacks the key, it points at the table that should have it.

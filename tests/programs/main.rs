@@ -9,6 +9,7 @@ mod database;
 mod docker;
 mod docker_changes;
 mod docker_engine;
+mod faas_netes;
 mod fuzzing;
 mod kept;
 #[path = "../support/mutations.rs"]

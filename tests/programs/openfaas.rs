@@ -30,7 +30,7 @@ impl<'a> Admin<'a> {
         Self::new(gateway, &site.read(PASSWORD))
     }
 
-    fn send(&self, method: &str, path: &str, body: Value) -> (u16, String) {
+    pub(crate) fn send(&self, method: &str, path: &str, body: Value) -> (u16, String) {
         let body = if body.is_null() { String::new() } else { body.to_string() };
         self.gateway.send(method, &format!("/system/{path}"), &[("authorization", &self.authorization)], &body).unwrap()
     }
@@ -195,4 +195,56 @@ fn what_faas_cli_sends_deploys_serves_and_removes_a_function_in_docker() {
     assert_eq!([(); 2].map(|()| admin.status("DELETE", "secrets", json!({ "name": "api-key" }))), [202, 404]);
     assert_eq!(gateway.get("/function/shop").0, 404);
     eventually("no container left", || image.containers().is_empty());
+}
+
+#[test]
+fn logs_take_the_parameters_that_openfaas_takes() {
+    let site = Site::new(SQLITE, "[functions.f]\nenv = { KEY = 'k', PYTHONUNBUFFERED = '1' }");
+    let gateway = site.start("gateway");
+    let admin = Admin::of(&site, &gateway);
+    gateway.call("f");
+    eventually("its line", || admin.send("GET", "logs?name=f", Value::Null).1.contains("my key is"));
+    for query in ["follow=0", "follow=False", "follow=&tail=&since=&instance=", "follow=1&follow=0"] {
+        let (status, lines) = admin.send("GET", &format!("logs?name=f&{query}"), Value::Null);
+        assert!(status == 200 && lines.contains("my key is"), "{query}: {lines}");
+    }
+    let followed = gateway.open("GET", "/system/logs?name=f&follow=1", &[("authorization", &admin.authorization)], "");
+    let lines = BufReader::new(followed.unwrap().into_body().into_reader()).lines();
+    assert_eq!(admin.status("POST", "scale-function/f", json!({ "replicas": 2 })), 202);
+    assert!(lines.map(Result::unwrap).nth(1).unwrap().contains("my key is"));
+}
+
+#[test]
+#[ignore = "needs Docker: make test-all"]
+fn a_deploy_starts_an_instance_for_faas_cli_ready_and_shrinks_no_pool() {
+    let (image, site) = (TestImage::build(""), Site::new(SQLITE, ""));
+    let gateway = site.start("gateway");
+    let (admin, stack) = (Admin::of(&site, &gateway), json!({ "service": "shop", "image": image.name }));
+    assert_eq!(admin.status("POST", "functions", stack.clone()), 202);
+    eventually("an instance without a call", || admin.get("function/shop")["availableReplicas"] == 1);
+    assert_eq!(admin.status("POST", "scale-function/shop", json!({ "replicas": 2 })), 202);
+    eventually("two", || admin.get("function/shop")["availableReplicas"] == 2);
+    assert_eq!(admin.status("PUT", "functions", stack), 202);
+    assert!(admin.get("function/shop")["availableReplicas"].as_u64() >= Some(2));
+}
+
+#[test]
+#[ignore = "needs Docker: make test-all"]
+fn retry_annotations_say_which_statuses_are_tried_again_how_often_and_how_soon() {
+    // It notes each call, and answers with the status in the query.
+    let script = r"#!/bin/sh\necho $QUERY_STRING >>/tmp/calls\necho Status: $QUERY_STRING X\necho\n";
+    let image = TestImage::build(&format!("RUN printf '{script}' >/www/cgi-bin/fail && chmod 755 /www/cgi-bin/fail"));
+    let site = Site::new(SQLITE, "[async]\nattempts = 2\nfirst_pause = '1h'");
+    let gateway = site.start("gateway");
+    let retry = [("attempts", "12"), ("codes", "409, 429"), ("min_wait", "50ms"), ("max_wait", "100ms")];
+    let annotations = Value::from_iter(retry.map(|(key, text)| (format!("com.openfaas.retry.{key}"), text)));
+    let stack = json!({ "service": "shop", "image": image.name, "annotations": annotations });
+    assert_eq!(Admin::of(&site, &gateway).status("POST", "functions", stack), 202);
+    for status in [409, 500] {
+        let path = format!("/async-function/shop/cgi-bin/fail?{status}");
+        assert_eq!(gateway.send("POST", &path, &[], "x").unwrap().0, 202);
+    }
+    let count = |event: &str| gateway.metric(&format!(r#"preheat_async_calls_total{{event="{event}"}}"#));
+    eventually("the end of both", || [count("dead"), count("done")] == [1.0, 1.0]);
+    assert_eq!(inside(&gateway, "shop", "grep -c 409 /tmp/calls; grep -c 500 /tmp/calls"), "12\n1");
 }

@@ -2,7 +2,7 @@
 
 use preheat_cluster::{Cluster, Object};
 
-use super::Workload;
+use super::{Workload, rollout};
 
 const HOPELESS: [&str; 8] = [
     "CrashLoopBackOff",
@@ -15,10 +15,44 @@ const HOPELESS: [&str; 8] = [
     "RunContainerError",
 ];
 
-/// One cause for each such pod.
-pub(super) async fn causes(cluster: Cluster, workload: Workload) -> Vec<String> {
-    let pods = workload.pods(&cluster).await.unwrap_or_default();
-    pods.iter().filter(|pod| !pod.is_deleting).filter_map(cause).collect()
+/// What a look at a Deployment's pods has found.
+#[derive(Default)]
+pub(super) struct Inspection {
+    /// One for each pod that will not come up.
+    pub(super) causes: Vec<String>,
+    /// The pods that are ready, or may yet be.
+    pub(super) viable: usize,
+    /// Whether a failing pod is there to be looked into.
+    pub(super) has_failing_pod: bool,
+    /// The older ReplicaSet that has just been given a pod.
+    pub(super) fallback: Option<String>,
+}
+
+impl Inspection {
+    /// For a cause that no pod gets past.
+    pub(super) fn of_all(cause: String, count: u32) -> Self {
+        Self { causes: vec![cause; count as usize], ..Self::default() }
+    }
+}
+
+/// If no pod is viable, it falls back to the good revision.
+pub(super) async fn inspect(cluster: Cluster, workload: Workload, good_revision: Option<String>) -> Inspection {
+    let Ok(pods) = workload.pods(&cluster).await else { return Inspection::default() };
+    let (leaving, staying): (Vec<_>, Vec<_>) = pods.iter().partition(|pod| pod.is_deleting);
+    // An evicted pod stays listed, and its ReplicaSet makes another.
+    let staying = Vec::from_iter(staying.into_iter().filter(|pod| pod.text("/status/phase") != Some("Failed")));
+    let mut causes = Vec::from_iter(staying.iter().copied().filter_map(cause));
+    let (viable, has_failing_pod) = (staying.len() - causes.len(), !causes.is_empty());
+    // A pod that is on its way out is about to give back its share of a quota.
+    if let Some(refusal) = workload.refusal.as_ref().filter(|text| leaving.is_empty() || !text.contains("quota")) {
+        let missing = (workload.replicas as usize).saturating_sub(staying.len());
+        causes.extend(std::iter::repeat_n(format!("Kubernetes refuses its pod: {refusal}"), missing));
+    }
+    let fallback = match good_revision.filter(|_| viable == 0 && !causes.is_empty()) {
+        Some(revision) => rollout::fall_back(&cluster, &workload, &revision).await,
+        None => None,
+    };
+    Inspection { causes, viable: viable + usize::from(fallback.is_some()), has_failing_pod, fallback }
 }
 
 fn cause(pod: &Object) -> Option<String> {

@@ -4,6 +4,7 @@ mod backend;
 mod endpoints;
 mod failure;
 mod replicas;
+mod rollout;
 mod roster;
 mod steward;
 mod workload;
@@ -28,6 +29,8 @@ pub struct Kubernetes {
     workloads: Mirror<Workload>,
     slices: Mirror<Slice>,
     endpoints: RwLock<Endpoints>,
+    /// The last revision of each Deployment that was seen to work.
+    good_revisions: Mutex<HashMap<Key, String>>,
     /// By the name of a Deployment or a Service.
     listeners: Mutex<HashMap<Key, Vec<Weak<Notify>>>>,
     /// The Service of the gateways themselves, which may be in a namespace without functions.
@@ -44,6 +47,7 @@ impl Kubernetes {
             workloads: Mirror::new(Kind::DEPLOYMENT, Workload::read),
             slices: Mirror::new(Kind::ENDPOINT_SLICE, Slice::read),
             endpoints: RwLock::default(),
+            good_revisions: Mutex::default(),
             listeners: Mutex::default(),
             gateways: gateways.map(|service| (service, Mirror::new(Kind::ENDPOINT_SLICE, Slice::read))),
             changed: Notify::new(),
@@ -59,6 +63,12 @@ impl Kubernetes {
     /// Never returns.
     pub async fn follow(&self) {
         let workloads = self.workloads.follow(&self.cluster, "", |key, was, is| {
+            if was.map(|was| &was.subject) != is.map(|is| &is.subject) {
+                self.good_revisions.lock().remove(key);
+            }
+            if let Some(revision) = is.and_then(|is| is.rollout.good_revision()) {
+                self.good_revisions.lock().insert(key.clone(), revision.clone());
+            }
             self.tell(key);
             if !matches!((was, is), (Some(was), Some(is)) if was.declares_the_same(is)) {
                 self.changed.notify_one();

@@ -42,6 +42,11 @@ impl Roster {
         self.instances.is_empty()
     }
 
+    /// The instances that are on a ready pod.
+    pub(super) fn bound(&self) -> usize {
+        self.instances.values().filter(|place| matches!(place, Place::On(_))).count()
+    }
+
     /// The replicas that the Deployment should have.
     pub(super) fn wanted(&self) -> u32 {
         let instances = self.instances.values().filter(|place| !matches!(place, Place::Lost(_))).count() as u32;

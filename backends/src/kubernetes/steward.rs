@@ -11,13 +11,16 @@ use preheat_core::{Exit, Reason, Span};
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
+use super::failure::{self, Inspection};
 use super::replicas::Replicas;
 use super::roster::Roster;
-use super::{Pod, Pods, Target, failure};
+use super::{Pod, Pods, Target};
 use crate::Observer;
 
 /// Pods are looked at only when one is slow to come.
 const INSPECTION_INTERVAL: Duration = Duration::from_secs(3);
+/// Where the Deployment itself says that its pods are refused, there is less to wait for.
+const REFUSED_INTERVAL: Duration = Duration::from_secs(1);
 /// A failing pod is left for so long, so that it can be looked into, and is not made again and again.
 const POST_MORTEM: Duration = Duration::from_secs(120);
 /// The gateway that had the function before may still be writing.
@@ -34,13 +37,23 @@ pub(super) struct Steward {
     replicas: Replicas,
     began: Instant,
     inspect_at: Instant,
+    /// The last inspection was about the instances that have been awaited since before this.
+    inspected_before: Instant,
     drained_at: Instant,
     failing_until: Instant,
+    /// Until then no further failure of a start gets an Event.
+    quiet_until: Instant,
+    /// Why the API server refused the last write of the count, if it did.
+    write_refusal: Option<String>,
+    /// Whether the last good version has been tried since a pod was last ready, or since a start last failed.
+    has_fallen_back: bool,
+    /// Whether a pod is being kept only because of a rollout.
+    is_held: bool,
     /// Until then another gateway may have calls on its pods, so none is removed.
     inherited_until: Instant,
     /// Requests run beside the rest, so that a silent API server holds up no call. This one yields its Event's note.
     writing: Fuse<BoxFuture<'static, Result<(u64, String), Error>>>,
-    inspecting: Fuse<BoxFuture<'static, Vec<String>>>,
+    inspecting: Fuse<BoxFuture<'static, Inspection>>,
 }
 
 impl Steward {
@@ -60,8 +73,13 @@ impl Steward {
             replicas: Replicas::new(replicas, version, now),
             began: now,
             inspect_at: now,
+            inspected_before: now,
             drained_at: now,
             failing_until: now,
+            quiet_until: now,
+            write_refusal: None,
+            has_fallen_back: false,
+            is_held: false,
             inherited_until: if is_inherited { now + drain_timeout.min(Span::DAY).into() } else { now },
             writing: Fuse::terminated(),
             inspecting: Fuse::terminated(),
@@ -80,7 +98,7 @@ impl Steward {
                 () = self.pods.wake.notified() => {}
                 () = sleep_until(wake_at.unwrap_or(self.began)), if wake_at.is_some() => {}
                 written = &mut self.writing => self.note_write(written),
-                causes = &mut self.inspecting => self.fail(causes),
+                inspection = &mut self.inspecting => self.fail(inspection),
             }
         }
     }
@@ -106,7 +124,10 @@ impl Steward {
         let moving = workload.as_ref().and_then(|workload| workload.moving.clone()).filter(|order| !order.is_overdue());
         self.roster.follow(moving.as_ref(), pods);
         self.roster.lose(pods).into_iter().for_each(|id| self.observer.clone().replace(id));
-        self.roster.bind(pods, now).into_iter().for_each(|(id, address)| self.observer.clone().ready(id, address));
+        for (id, address) in self.roster.bind(pods, now) {
+            self.has_fallen_back = false;
+            self.observer.clone().ready(id, address);
+        }
         let workload = workload?;
         let drained_at = self.say_drained(moving.as_ref(), now);
         let orders = self.pods.orders.lock();
@@ -118,6 +139,12 @@ impl Steward {
         let reason = moving.as_ref().map_or_else(|| reason.to_string(), |order| format!("{} is moving", order.pod));
         drop(orders);
 
+        let is_held = wanted == 0 && self.replicas.known > 0 && workload.rollout.is_unfinished;
+        if !std::mem::replace(&mut self.is_held, is_held) && is_held {
+            let note = "one pod is kept until its rollout ends, since only the new version would come back from zero";
+            self.events.report(Severity::Normal, "RolloutUnfinished", note);
+        }
+        let wanted = wanted.max(is_held.into());
         if self.replicas.observe(workload.replicas, workload.version, wanted, now) && now > self.began + HANDOVER {
             let note = format!(
                 "another writer set the replicas to {}, where {wanted} are wanted; remove its HPA, or `replicas` from its manifest",
@@ -136,13 +163,17 @@ impl Steward {
         }
 
         let awaited = self.roster.awaited().next().filter(|_| self.inspecting.is_terminated());
-        let mut inspect_at = awaited.map(|(_, since)| self.inspect_at.max(since + INSPECTION_INTERVAL));
+        let is_refused = workload.refusal.is_some() && self.roster.bound() == 0;
+        let interval = if is_refused { REFUSED_INTERVAL } else { INSPECTION_INTERVAL };
+        let mut inspect_at = awaited.map(|(_, since)| self.inspect_at.max(since + interval));
         if inspect_at.take_if(|at| *at <= now).is_some() {
-            self.inspect_at = now + INSPECTION_INTERVAL;
+            (self.inspect_at, self.inspected_before) = (now + interval, now - interval);
             let cluster = self.pods.kubernetes.cluster.clone();
-            self.inspecting = match listed {
-                Ok(_) => failure::causes(cluster, workload).boxed(),
-                Err(cause) => std::future::ready(vec![cause; wanted as usize]).boxed(),
+            let good_revision = self.pods.kubernetes.good_revisions.lock().get(&workload.subject.key).cloned();
+            let write_refusal = self.write_refusal.clone().filter(|_| self.replicas.known == 0);
+            self.inspecting = match listed.err().or(write_refusal) {
+                None => failure::inspect(cluster, workload, good_revision.filter(|_| !self.has_fallen_back)).boxed(),
+                Some(cause) => std::future::ready(Inspection::of_all(cause, wanted)).boxed(),
             }
             .fuse();
         }
@@ -172,6 +203,8 @@ impl Steward {
 
     fn note_write(&mut self, written: Result<(u64, String), Error>) {
         self.roster.offered_at(Instant::now());
+        let refusal = written.as_ref().err().filter(|error| matches!(error.status, Some(400 | 403 | 422)));
+        self.write_refusal = refusal.map(|error| format!("Kubernetes refuses to scale it: {error}"));
         match written {
             Ok((version, note)) => {
                 self.replicas.written(version, Instant::now());
@@ -185,13 +218,30 @@ impl Steward {
     }
 
     /// The newest instances are given up, since older ones may be about to get pods that are well.
-    fn fail(&mut self, causes: Vec<String>) {
-        let now = Instant::now();
-        let awaited = Vec::from_iter(self.roster.awaited().filter(|(_, since)| *since + INSPECTION_INTERVAL <= now));
+    fn fail(&mut self, Inspection { causes, viable, has_failing_pod, fallback }: Inspection) {
+        let (now, Some(first_cause)) = (Instant::now(), causes.first()) else { return };
+        if now >= self.quiet_until {
+            self.quiet_until = now + POST_MORTEM;
+            self.events.report(Severity::Warning, "StartFailed", first_cause);
+        }
+        if let Some(name) = fallback {
+            self.has_fallen_back = true;
+            let note = format!("started {name}, the last version that worked, because {first_cause}");
+            self.events.report(Severity::Warning, "FellBack", &note);
+        }
+        // A quota may have room again at any moment, and meanwhile the pods that exist take the calls.
+        if !has_failing_pod && self.roster.bound() > 0 {
+            return;
+        }
+        let coming = viable.saturating_sub(self.roster.bound());
+        let awaited = self.roster.awaited().skip(coming);
+        let awaited = Vec::from_iter(awaited.filter(|(_, since)| *since <= self.inspected_before));
         for ((id, _), cause) in awaited.into_iter().rev().zip(causes) {
-            if std::mem::replace(&mut self.failing_until, now + POST_MORTEM) <= now {
-                self.events.report(Severity::Warning, "StartFailed", &cause);
+            // Otherwise the count falls at once. Its next rise makes the ReplicaSet try again without a back-off.
+            if has_failing_pod {
+                self.failing_until = now + POST_MORTEM;
             }
+            self.has_fallen_back = false;
             self.roster.remove(id);
             self.observer.clone().gone(id, Exit::Other(cause));
         }

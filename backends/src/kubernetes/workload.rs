@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use preheat_cluster::{Cluster, Error, Key, Kind, Move, Object, PREFIX, Subject, megabytes};
 
+use super::rollout::Rollout;
+
 /// As much of it as matters here.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Workload {
@@ -17,11 +19,14 @@ pub struct Workload {
     pub image: String,
     /// What its containers request, or else are limited to.
     pub memory_mb: Option<u32>,
-    /// Its pods' labels, as a selector.
-    selector: String,
+    /// Picks the pods of all its versions.
+    pub(super) selector: String,
     pub(super) replicas: u32,
     pub(super) version: u64,
     pub(super) moving: Option<Move>,
+    pub(super) rollout: Rollout,
+    /// Why the API server admits no pod of it, such as a quota or a PodSecurity level.
+    pub(super) refusal: Option<String>,
 }
 
 /// Where a function's pods come from.
@@ -47,9 +52,15 @@ impl Workload {
         let containers = object.list("/spec/template/spec/containers").iter().map(|container| &container["resources"]);
         let memory =
             containers.filter_map(|has| has["requests"]["memory"].as_str().or(has["limits"]["memory"].as_str()));
-        let labels = object.body.pointer("/spec/template/metadata/labels").and_then(|labels| labels.as_object());
+        let labels = object.body.pointer("/spec/selector/matchLabels").and_then(|labels| labels.as_object());
         let labels =
             labels.into_iter().flatten().filter_map(|(label, value)| Some(format!("{label}={}", value.as_str()?)));
+        let mut conditions = object.list("/status/conditions").iter();
+        let refusal = conditions.find(|condition| {
+            condition["type"] == "ReplicaFailure"
+                && condition["status"] == "True"
+                && condition["reason"] == "FailedCreate"
+        });
         Some(Self {
             subject: object.subject(Kind::DEPLOYMENT),
             created: object.created,
@@ -60,6 +71,8 @@ impl Workload {
             replicas: object.count("/spec/replicas"),
             version: object.version,
             moving: Move::read(object),
+            rollout: Rollout::read(object),
+            refusal: refusal.map(|condition| condition["message"].as_str().unwrap_or_default().to_owned()),
         })
     }
 
@@ -81,13 +94,13 @@ impl Workload {
     }
 }
 
-/// Gives a pod to each function that has none, for when no gateway is left to. Returns those.
-pub async fn wake_all(cluster: &Cluster) -> Result<Vec<Key>, Error> {
+/// Gives a pod to each function that has none, for when no gateway is left to. Returns those, each with its outcome.
+pub async fn wake_all(cluster: &Cluster) -> Result<Vec<(Key, Result<(), Error>)>, Error> {
     let mut woken = Vec::new();
     for workload in cluster.list(Kind::DEPLOYMENT, "").await?.iter().filter_map(Workload::read) {
         if workload.replicas == 0 {
-            cluster.scale(&workload.subject.key, 1).await?;
-            woken.push(workload.subject.key);
+            let outcome = cluster.scale(&workload.subject.key, 1).await.map(drop);
+            woken.push((workload.subject.key, outcome));
         }
     }
     Ok(woken)

@@ -63,7 +63,26 @@ async fn statuses(console: &Console, is_wanted: impl Fn(&str) -> bool) -> Result
 
 pub(super) async fn deploy(State(console): State<Console>, method: Method, body: Bytes) -> Result<StatusCode> {
     let deployment = Deployment::parse(parse(&body, "a deployment")?)?;
-    change(console.catalog.deploy(deployment, Existing::for_method(&method))).await
+    let (name, existing) = (deployment.service.clone(), Existing::for_method(&method));
+    change(async move {
+        console.catalog.clone().deploy(deployment, existing).await?;
+        wake(&console, &name).await;
+        Ok(())
+    })
+    .await
+}
+
+/// Starts an instance unless there is one, since `faas-cli ready` waits for that after a deploy.
+async fn wake(console: &Console, name: &str) {
+    let standing = match console.control.standing(name) {
+        Some(standing) => Some(standing),
+        None => console.control.standings_elsewhere().await.remove(name),
+    };
+    if standing.is_some_and(|has| has.pool.starting + has.pool.ready == 0)
+        && let Err(error) = console.control.scale(name, 1).await
+    {
+        tracing::warn!("{name} is deployed, but the gateway that has it cannot be asked to start it: {error}");
+    }
 }
 
 #[derive(Deserialize)]

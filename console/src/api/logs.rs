@@ -1,10 +1,10 @@
 //! What a function has printed, as lines of JSON.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::future::ready;
 
 use axum::body::Body;
-use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
@@ -14,31 +14,31 @@ use futures_util::stream::{BoxStream, select_all};
 use preheat_cluster::Object;
 use preheat_core::Time;
 use preheat_gateway::{Line, NAMESPACE, without_namespace};
-use serde::Deserialize;
 use serde_json::json;
 
 use crate::Console;
 use crate::error::Error;
 
-const MOST_PODS: usize = 50;
+const MAX_PODS: usize = 50;
+/// Names the container that `kubectl logs` reads.
+const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
-#[derive(Deserialize)]
-pub(super) struct Wanted {
-    name: String,
-    instance: Option<String>,
-    /// Zero or less is all.
-    #[serde(default)]
-    tail: i64,
-    #[serde(default)]
-    follow: bool,
-    since: Option<String>,
-}
-
-pub(super) async fn read(State(console): State<Console>, query: Result<Query<Wanted>, QueryRejection>) -> Response {
+/// As in OpenFaaS, the last of a repeated parameter counts, and an empty one is not given.
+pub(super) async fn read(State(console): State<Console>, Query(query): Query<HashMap<String, String>>) -> Response {
     let unreadable = |cause: String| (StatusCode::UNPROCESSABLE_ENTITY, cause + "\n").into_response();
-    let Wanted { name, instance, tail, follow, since } = match query {
-        Ok(Query(wanted)) => wanted,
-        Err(rejection) => return unreadable(rejection.body_text()),
+    let given = |key: &str| query.get(key).filter(|text| !text.is_empty()).cloned();
+    let (Some(name), instance, since) = (given("name"), given("instance"), given("since")) else {
+        return unreadable("`name`: expected the name of a function".into());
+    };
+    // Zero or less is all.
+    let Ok(tail) = given("tail").map_or(Ok(0), |text| text.parse::<i64>()) else {
+        return unreadable("`tail`: expected a whole number".into());
+    };
+    // These are the spellings that Go takes.
+    let follow = match given("follow").map(|text| text.to_ascii_lowercase()).as_deref() {
+        Some("1" | "t" | "true") => true,
+        Some("0" | "f" | "false") | None => false,
+        Some(_) => return unreadable("`follow`: expected true, false, 1 or 0".into()),
     };
     let since = match since.map(|text| text.parse()).transpose() {
         Ok(since) => since.unwrap_or(Time::ZERO),
@@ -51,7 +51,7 @@ pub(super) async fn read(State(console): State<Console>, query: Result<Query<Wan
         Err(error) => return error.into_response(),
     };
     let lines = lines.filter_map(move |(own, time, text)| {
-        let is_wanted = instance.as_ref().is_none_or(|wanted| wanted.is_empty() || *wanted == own);
+        let is_wanted = instance.as_ref().is_none_or(|wanted| *wanted == own);
         let line =
             json!({ "name": name, "namespace": NAMESPACE, "instance": own, "timestamp": time.to_string(), "text": text });
         ready(is_wanted.then(|| Ok::<_, Infallible>(format!("{line}\n"))))
@@ -76,17 +76,36 @@ pub(crate) async fn lines(
             (console.control.logs(name, since, tail, follow).ok_or_else(|| Error::no_function(name))?, name.to_owned());
         return Ok(lines.map(move |Line { time, instance, text }| (format!("{name}-{instance}"), time, text)).boxed());
     };
-    let (cluster, mut all) = (cluster.kubernetes.cluster(), Vec::new());
+    let (cluster, mut all, mut failure) = (cluster.kubernetes.cluster(), Vec::new(), None);
     let is_running = |pod: &Object| pod.text("/status/phase") == Some("Running");
-    for pod in workload.pods(cluster).await?.into_iter().filter(is_running).take(MOST_PODS) {
-        let lines = cluster.logs(&pod.key, tail.try_into().ok(), follow).await?;
-        let read = move |line: String| {
-            let (time, text) = line.split_once(' ')?;
-            let time: Time = time.parse().ok()?;
-            (time >= since)
-                .then(|| (pod.key.name.clone(), time, text.replace(|c: char| c.is_control() && c != '\t', "")))
-        };
-        all.push(lines.map(read).filter_map(ready).boxed());
+    for pod in workload.pods(cluster).await?.into_iter().filter(is_running).take(MAX_PODS) {
+        for container in containers(&pod) {
+            let instance = pod.key.name.clone();
+            let read = move |line: String| {
+                let (time, text) = line.split_once(' ')?;
+                let time: Time = time.parse().ok()?;
+                (time >= since)
+                    .then(|| (instance.clone(), time, text.replace(|c: char| c.is_control() && c != '\t', "")))
+            };
+            match cluster.logs(&pod.key, &container, tail.try_into().ok(), follow).await {
+                Ok(lines) => all.push(lines.map(read).filter_map(ready).boxed()),
+                // A container that has not started, or a node that is away, must not hide the others' lines.
+                Err(error) => failure = Some(error),
+            }
+        }
     }
-    Ok(select_all(all).take_until(console.control.until_draining()).boxed())
+    match failure.filter(|_| all.is_empty()) {
+        Some(error) => Err(error.into()),
+        None => Ok(select_all(all).take_until(console.control.until_draining()).boxed()),
+    }
+}
+
+/// The one that the pod names as its default, or else all.
+fn containers(pod: &Object) -> Vec<String> {
+    let names = pod.list("/spec/containers").iter().filter_map(|container| container["name"].as_str());
+    let names = Vec::from_iter(names.map(String::from));
+    match pod.annotations.get(DEFAULT_CONTAINER).filter(|name| names.contains(name)) {
+        Some(name) => vec![name.clone()],
+        None => names,
+    }
 }

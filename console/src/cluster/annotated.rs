@@ -6,7 +6,7 @@ use std::sync::Arc;
 use preheat_backends::{Runtime, Secret, Target, Workload};
 use preheat_cluster::{Events, PREFIX, Severity, is_dns_label};
 use preheat_core::{Span, Time};
-use preheat_gateway::HostName;
+use preheat_gateway::{Front, HostName};
 
 use super::InCluster;
 use super::manifest::{self, SPEC_KEY};
@@ -41,7 +41,7 @@ impl InCluster {
                 let clash = claims(&function.declared).find(|claim| taken.contains_key(claim));
                 clash.map_or(Ok(function), |claim| Err(format!("{claim} belongs to {} already", taken[&claim])))
             };
-            let function = read(workload, configured)
+            let function = read(workload.clone(), configured)
                 .and_then(|function| self.check_hosts(function))
                 .and_then(untaken)
                 .map_err(|cause| {
@@ -51,7 +51,11 @@ impl InCluster {
                     }
                     complaints.insert(subject.uid.clone(), cause);
                 });
-            if let Some(function) = function.ok().or_else(|| untaken(earlier.remove(&subject.uid)?).ok()) {
+            let function = function.ok().or_else(|| untaken(earlier.remove(&subject.uid)?).ok()).or_else(|| {
+                let function = read(without_wrong_tuning(workload, configured), configured);
+                function.and_then(|function| self.check_hosts(function)).and_then(untaken).ok()
+            });
+            if let Some(function) = function {
                 taken.extend(claims(&function.declared).map(|claim| (claim, subject.key.to_string())));
                 found.insert(function.declared.name.to_string(), function);
             }
@@ -71,6 +75,25 @@ impl InCluster {
             None => Ok(function),
         }
     }
+}
+
+/// Lets a gateway that has just started serve a function whose mistake the one before it could pass over. Only what
+/// tunes the pool is left to its default: any other key may be what guards the function, or a misspelling of that.
+fn without_wrong_tuning(mut workload: Workload, configured: &Configured) -> Workload {
+    let mut settings = configured.deployed_settings.clone();
+    let pool_keys = serde_json::json!(settings);
+    workload.annotations.retain(|key, text| {
+        if key == "concurrency" || pool_keys.get(key).is_none() {
+            return true;
+        }
+        let mut tried = settings.clone();
+        let is_right = deployment::set(key, text, &mut tried, &mut Front::default()).is_ok() && tried.check().is_ok();
+        if is_right {
+            settings = tried;
+        }
+        is_right
+    });
+    workload
 }
 
 fn name_of(workload: &Workload) -> &str {

@@ -45,6 +45,11 @@ impl InCluster {
         let declared = sent.declare(configured, &self.secrets().await?, SystemTime::now().into())?;
         let Runtime::Image(image) = &declared.runtime else { return Err(Error::Invalid("expected an image".into())) };
         let mut wanted = manifest::deployment(sent, image, &declared.settings, &declared.release)?;
+        // Only where it must be, since many images need their own user. A dry run also sees a cluster-wide default.
+        let trial = cluster.dry_run(Kind::POD, namespace, manifest::pod(&wanted)).await;
+        if trial.is_err_and(|refusal| refusal.to_string().contains("violates PodSecurity")) {
+            manifest::restrict(&mut wanted);
+        }
         let mut attempts = 1..ATTEMPTS;
         let made = loop {
             let earlier = self.ours(Kind::DEPLOYMENT, &sent.service).await?;

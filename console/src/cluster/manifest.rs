@@ -14,6 +14,8 @@ use crate::error::{Error, Result};
 pub(super) const SPEC_KEY: &str = "openfaas";
 const POD_LABEL: &str = "com.preheat.deployed";
 const LONGEST_GRACE: Span = Span::DAY;
+/// The user that faas-netes runs functions as when root is not allowed.
+const NON_ROOT_USER: u32 = 12000;
 
 /// Not the function's name, which a Service of the user's may have.
 pub(super) fn service_name(uid: &str) -> String {
@@ -65,12 +67,29 @@ pub(super) fn deployment(sent: &Deployment, image: &Image, settings: &Settings, 
             "annotations": { FUNCTION_ANNOTATION: name, format!("{PREFIX}{SPEC_KEY}"): json!(sent).to_string() },
         },
         "spec": {
-            "replicas": settings.min,
+            // As in OpenFaaS, a new function starts at once.
+            "replicas": settings.min.max(1),
             "selector": { "matchLabels": labels },
             "strategy": { "rollingUpdate": { "maxUnavailable": 0 } },
             "template": { "metadata": { "labels": labels, "annotations": { format!("{PREFIX}release"): release } }, "spec": pod },
         },
     }))
+}
+
+/// A pod of the Deployment, for a dry run.
+pub(super) fn pod(deployment: &Value) -> Value {
+    let mut pod = deployment["spec"]["template"].clone();
+    pod["metadata"]["generateName"] = "preheat-dry-run-".into();
+    pod
+}
+
+/// Makes its pods meet the PodSecurity level `restricted`. The user has to be given, since the kubelet cannot tell
+/// whether one that an image names, such as OpenFaaS's `app`, is root.
+pub(super) fn restrict(deployment: &mut Value) {
+    let pod = &mut deployment["spec"]["template"]["spec"];
+    pod["securityContext"] =
+        json!({ "runAsNonRoot": true, "runAsUser": NON_ROOT_USER, "seccompProfile": { "type": "RuntimeDefault" } });
+    pod["containers"][0]["securityContext"]["capabilities"] = json!({ "drop": ["ALL"] });
 }
 
 /// It only lists the pods, and goes with its Deployment.

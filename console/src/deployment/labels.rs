@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use preheat_core::Settings;
-use preheat_gateway::{Front, RateLimit};
+use preheat_core::{Settings, Span};
+use preheat_gateway::{Front, RateLimit, Retry};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -15,6 +15,7 @@ type Labels = BTreeMap<String, String>;
 /// What OpenFaaS assumes.
 const USUAL_TARGET: f64 = 50.0;
 const USUAL_PROPORTION: f64 = 0.9;
+const LONGEST_WAIT: Span = Span::from_secs(30 * 86_400);
 
 pub(super) fn scale(labels: &Labels, settings: &mut Settings) -> Result<()> {
     let count = |name: &str| label::<u32>(labels, name, "a whole number");
@@ -55,6 +56,27 @@ fn label<T: FromStr>(labels: &Labels, name: &str, expected: &str) -> Result<Opti
     let key = format!("com.openfaas.scale.{name}");
     let invalid = |text: &str| Error::Invalid(format!("the label {key}: expected {expected}, found {text:.80?}"));
     labels.get(&key).map(|text| text.trim().to_ascii_lowercase().parse().map_err(|_| invalid(text))).transpose()
+}
+
+/// How its asynchronous calls are retried, and the first annotation about that which is wrong and so was passed over.
+pub(super) fn retry(annotations: &Labels) -> (Retry, Option<Error>) {
+    let (mut retry, mut mistake) = (Retry::default(), None);
+    for (key, text) in annotations {
+        let Some(name) = key.strip_prefix("com.openfaas.retry.") else { continue };
+        let wait = || text.trim().parse().ok().filter(|wait| *wait <= LONGEST_WAIT).ok_or("a duration of at most 30d");
+        let status = |code: &str| code.trim().parse().ok().filter(|code| (100..600).contains(code));
+        let codes = || text.split(',').filter(|code| !code.trim().is_empty()).map(status).collect::<Option<_>>();
+        let set = match name {
+            "attempts" => text.trim().parse().map(|count| retry.attempts = Some(count)).or(Err("a whole number")),
+            "codes" => codes().map(|codes| retry.statuses = Some(codes)).ok_or("HTTP statuses, such as 429,503"),
+            "min_wait" => wait().map(|wait| retry.first_pause = Some(wait)),
+            "max_wait" => wait().map(|wait| retry.longest_pause = Some(wait)),
+            _ => Err("the key to end in attempts, codes, min_wait or max_wait"),
+        };
+        let invalid = |expected| Error::Invalid(format!("the annotation {key:.80}={text:.80?}: expected {expected}"));
+        mistake = mistake.or(set.err().map(invalid));
+    }
+    (retry, mistake)
 }
 
 pub(super) fn annotate(annotations: &Labels, settings: &mut Settings, front: &mut Front) -> Result<()> {

@@ -92,13 +92,15 @@ impl Deployment {
             let expected = "1 to 63 lower-case letters, digits or `-`, with no `-` at either end";
             return Err(Error::Invalid(format!("`service`: expected {expected}, found {name:.80?}")));
         }
-        Ok(deployment)
+        // Only here, since a deployment that is stored already must go on being served.
+        labels::retry(&deployment.annotations).1.map_or(Ok(deployment), Err)
     }
 
     pub(crate) fn declare(&self, configured: &Configured, secrets: &Secrets, deployed: Time) -> Result<Declared> {
         let image = self.image(secrets)?;
         let mut settings = configured.deployed_settings.clone();
-        let mut front = Front { openfaas_headers: true, ..configured.deployed_front.clone() };
+        let (retry, _) = labels::retry(&self.annotations);
+        let mut front = Front { openfaas_headers: true, retry, ..configured.deployed_front.clone() };
         let requested = quantity::megabytes(self.requests.as_ref(), "requests")?;
         settings.memory_mb = image.memory_mb.or(requested).unwrap_or(settings.memory_mb);
         self.follow_watchdog(&mut settings, &mut front)?;

@@ -64,6 +64,9 @@ fn what_cannot_be_granted_is_refused_with_its_cause() {
         (json!({ "annotations": { "com.preheat.max": "0" } }), "its `max`"),
         (json!({ "labels": { "com.openfaas.scale.min": "many" } }), "com.openfaas.scale.min: expected a whole number"),
         (json!({ "labels": { "com.openfaas.scale.target": "NaN" } }), "a number above 0"),
+        (json!({ "annotations": { "com.openfaas.retry.codes": "429,x" } }), "expected HTTP statuses"),
+        (json!({ "annotations": { "com.openfaas.retry.min_wait": "never" } }), "expected a duration"),
+        (json!({ "annotations": { "com.openfaas.retry.attempt": "3" } }), "expected the key to end in"),
         (json!({ "service": "A\"b" }), "`service`"),
         (json!({ "image": "../x" }), "`image`"),
         (json!({ "namespace": "dev" }), "the only namespace"),
@@ -74,4 +77,13 @@ fn what_cannot_be_granted_is_refused_with_its_cause() {
         let error = declared(fields).unwrap_err();
         assert!(matches!(&error, Error::Invalid(message) if message.contains(cause)), "{error:?}");
     }
+}
+
+#[test]
+fn a_stored_deployment_with_a_wrong_retry_annotation_keeps_the_right_ones() {
+    let annotations = json!({ "com.openfaas.retry.attempts": "many", "com.openfaas.retry.max_wait": "1m30s" });
+    let stored = json!({ "service": "f", "image": "app", "annotations": annotations });
+    let stored: Deployment = serde_json::from_value(stored).unwrap();
+    let retry = stored.declare(&Configured::default(), &Secrets::new(), Time::ZERO).unwrap().front.retry.clone();
+    assert_eq!((retry.attempts, retry.longest_pause), (None, Some(Span::from_secs(90))));
 }

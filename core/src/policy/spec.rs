@@ -72,6 +72,21 @@ impl PolicySpec {
         Self::KpaFloor(KpaOptions { delay, ..KpaOptions::DEFAULT }, lag)
     }
 
+    /// A floor above an autoscaler that aims at this percentage of its target, and averages over this window.
+    /// `None` leaves one as it is. Each is kept within what Knative allows.
+    pub fn tuned(self, percent: Option<f64>, window: Option<Span>) -> Self {
+        let Self::KpaFloor(kpa, lag) = self else { return self };
+        let percent = percent.map_or(kpa.percent, |percent| (percent.round() as u32).clamp(1, 100));
+        let window = window.map_or(kpa.window, |window| window.clamp(Span::from_secs(6), Span::MINUTE * 60));
+        Self::KpaFloor(KpaOptions { percent, window, ..kpa }, lag)
+    }
+
+    /// A floor above the same autoscaler once its scale-down delay has been removed.
+    pub fn without_delay(self) -> Self {
+        let Self::KpaFloor(kpa, lag) = self else { return self };
+        Self::KpaFloor(KpaOptions { delay: Span::ZERO, ..kpa }, lag)
+    }
+
     /// If it sets another platform's floor: how long that keeps an unused instance by itself, and how late demand is seen.
     pub fn kept_and_lag(self) -> Option<(Span, Span)> {
         if let Self::KpaFloor(kpa, lag) = self { Some((kpa.window + kpa.delay, lag)) } else { None }

@@ -11,11 +11,22 @@
 {{- end }}
 {{- end }}
 
+{{/* The preset that is given, or else that of the platform. KEDA counts no calls itself. */}}
+{{- define "preheat.queries" -}}
+{{- if .Values.prometheus.queries }}{{ .Values.prometheus.queries }}
+{{- else if .Values.prometheus.calls }}
+{{- else if and .Values.knative.enabled .Values.openfaas }}{{ fail "with both Knative and OpenFaaS, set prometheus.queries or prometheus.calls" }}
+{{- else if .Values.knative.enabled }}knative
+{{- else if .Values.openfaas }}openfaas
+{{- else }}ingress-nginx
+{{- end }}
+{{- end }}
+
 {{- define "preheat.config" -}}
 {{- $isGateway := eq .Values.arrangement "gateway" -}}
 {{- if not (or $isGateway (eq .Values.arrangement "sidecar")) }}{{ fail "arrangement is gateway or sidecar" }}{{ end -}}
 {{- if $isGateway -}}
-listen = "0.0.0.0:8080"
+listen = "[::]:8080"
 state_folder = "/etc/preheat-state"
 database = {{ required "gateways need a Postgres database: set database.url" .Values.database.url | toJson }}
 {{- else -}}
@@ -26,7 +37,7 @@ database = {{ .Values.database.url | default "sqlite:///var/lib/preheat/preheat.
 {{ .Values.config }}
 [scaler]
 mode = "{{ include "preheat.mode" . }}"
-listen = "0.0.0.0:9091"
+listen = "[::]:9091"
 slot = {{ toJson .Values.scaler.slot }}
 device = {{ ternary "cuda" "cpu" .Values.scaler.gpu.enabled | toJson }}
 {{- include "preheat.keys" .Values.scaler.settings }}
@@ -42,7 +53,7 @@ gateways = "{{ include "preheat.name" . }}-gateway"
 
 [prometheus]
 {{- $_ := required "a sidecar needs prometheus.url" .Values.prometheus.url }}
-{{- include "preheat.keys" .Values.prometheus }}
+{{- include "preheat.keys" (set (deepCopy .Values.prometheus) "queries" (include "preheat.queries" .)) }}
 {{- end }}
 
 [floors]
@@ -56,7 +67,7 @@ gateways = "{{ include "preheat.name" . }}-gateway"
 {{- if .Values.keda.enabled }}
 
 [keda]
-listen = "0.0.0.0:9092"
+listen = "[::]:9092"
 {{- end }}
 {{- if .Values.placer.enabled }}
 
@@ -79,18 +90,20 @@ scheduler = {{ include "preheat.scheduler" . | toJson }}
 {{- $ := first . }}
 {{- $name := include "preheat.name" $ }}
 {{- $database := ternary $.Values.database.url "" (eq (last .) "aggregator") }}
+{{- $host := $.Values.placer.aggregatorService.clusterIP | default (printf "%s-aggregator" $name) }}
 {{- $given := merge (dict) $.Values.placer.settings (dict
   "scheduler" (include "preheat.scheduler" $)
-  "aggregator" ($.Values.placer.aggregator | default (printf "%s:9095" ($.Values.placer.aggregatorService.clusterIP | default (printf "%s-aggregator" $name))))
+  "aggregator" ($.Values.placer.aggregator | default (printf (ternary "[%s]:9095" "%s:9095" (contains ":" $host)) $host))
 ) }}
 database = {{ $database | default "sqlite:///var/lib/preheat/preheat.db" | toJson }}
 [kubernetes]
 namespaces = {{ include "preheat.namespaces" $ }}
 [placer]
-listen = "0.0.0.0:9091"
-webhook_listen = "0.0.0.0:9096"
-agent_listen = "0.0.0.0:9094"
-aggregator_listen = "0.0.0.0:9095"
+listen = "[::]:9091"
+{{- /* The firewall of a private GKE cluster lets the API server reach pods only on 443 and 10250. */}}
+webhook_listen = "[::]:10250"
+agent_listen = "[::]:9094"
+aggregator_listen = "[::]:9095"
 host_root = "/host"
 tls = { certificate = "/etc/preheat-tls/tls.crt", key = "/etc/preheat-tls/tls.key", ca_file = "/etc/preheat-tls/ca.crt" }
 {{- if $.Values.placer.allowedImages }}

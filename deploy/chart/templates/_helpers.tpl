@@ -33,14 +33,16 @@ app.kubernetes.io/component: {{ last . }}
 {{ regexReplaceAll "\\[scaler\\]\nmode = .*" (include "preheat.config" .) "" | sha256sum | quote }}
 {{- end }}
 
-{{- define "preheat.hook" -}}
-annotations:
-  helm.sh/hook: post-delete
-  helm.sh/hook-weight: {{ . | quote }}
-  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{/* Where a pod runs. Takes a component's values. */}}
+{{- define "preheat.scheduling" -}}
+nodeSelector: {{ toJson .nodeSelector }}
+tolerations: {{ toJson .tolerations }}
+{{- with .runtimeClassName }}
+runtimeClassName: {{ toJson . }}
+{{- end }}
 {{- end }}
 
-{{/* What every pod has. Takes (list ROOT COMPONENT CONFIG_SECRET). */}}
+{{/* What every pod has. Takes (list ROOT COMPONENT CONFIG_SECRET CLAIM), where CLAIM may be empty. */}}
 {{- define "preheat.pod" -}}
 {{- $ := first . -}}
 serviceAccountName: {{ include "preheat.name" $ }}-{{ index . 1 }}
@@ -49,7 +51,11 @@ imagePullSecrets: {{ toJson $.Values.images.pullSecrets }}
 securityContext: { runAsNonRoot: true, fsGroup: 65532, seccompProfile: { type: RuntimeDefault } }
 volumes:
   - { name: config, secret: { secretName: {{ index . 2 }} } }
+  {{- with index . 3 }}
+  - { name: data, persistentVolumeClaim: { claimName: {{ . }} } }
+  {{- else }}
   - { name: data, emptyDir: {} }
+  {{- end }}
   {{- range $index, $name := $.Values.secrets }}
   - { name: secret-{{ $index }}, secret: { secretName: {{ $name }}, defaultMode: 288 } }
   {{- end }}
@@ -86,13 +92,12 @@ metadata:
   labels: {{ toJson $labels }}
   annotations: { checksum/config: {{ include "preheat.placerConfig" (list .root .component) | sha256sum | quote }} }
 spec:
-  nodeSelector: {{ toJson .values.nodeSelector }}
-  tolerations: {{ toJson .values.tolerations }}
+  {{- include "preheat.scheduling" .values | nindent 2 }}
   {{- if eq .component "placer" }}
   topologySpreadConstraints:
     - { maxSkew: 1, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: ScheduleAnyway, labelSelector: { matchLabels: {{ toJson $labels }} } }
   {{- end }}
-  {{- include "preheat.pod" (list $bare .component (printf "%s-%s" $name .component)) | nindent 2 }}
+  {{- include "preheat.pod" (list $bare .component (printf "%s-%s" $name .component) .claim) | nindent 2 }}
     - name: tls
       secret:
         secretName: {{ .root.Values.placer.tlsSecret | default (printf "%s-placer-tls" $name) }}

@@ -1,4 +1,4 @@
-{{/* Gives an account rules in some namespaces. Takes root, account, purpose, namespaces and rules. */}}
+{{/* Gives an account rules in some namespaces. Takes root, account, purpose, namespaces, rules, and for a hook its events. */}}
 {{- define "preheat.grant" -}}
 {{- $account := printf "%s-%s" (include "preheat.name" .root) .account }}
 {{- $isEverywhere := has "*" .namespaces }}
@@ -6,7 +6,7 @@
 {{- range ternary (list "") (uniq .namespaces) $isEverywhere }}
 {{- $metadata := dict "name" (printf "%s.%s.%s" $account $.root.Release.Namespace $.purpose) }}
 {{- if . }}{{ $_ := set $metadata "namespace" . }}{{ end }}
-{{- if eq $.account "release" }}{{ $_ := merge $metadata (include "preheat.hook" 0 | fromYaml) }}{{ end }}
+{{- with $.events }}{{ $_ := merge $metadata (include "preheat.hook" (list . 0) | fromYaml) }}{{ end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}

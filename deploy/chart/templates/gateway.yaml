@@ -44,11 +44,10 @@ spec:
       annotations: { checksum/config: {{ include "preheat.checksum" . }} }
     spec:
       terminationGracePeriodSeconds: {{ .Values.gateway.graceSeconds }}
-      nodeSelector: {{ toJson .Values.gateway.nodeSelector }}
-      tolerations: {{ toJson .Values.gateway.tolerations }}
+      {{- include "preheat.scheduling" .Values.gateway | nindent 6 }}
       topologySpreadConstraints:
         - { maxSkew: 1, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: ScheduleAnyway, labelSelector: { matchLabels: {{ $labels }} } }
-      {{- include "preheat.pod" (list . "gateway" (printf "%s-config" (include "preheat.name" .))) | nindent 6 }}
+      {{- include "preheat.pod" (list . "gateway" (printf "%s-config" (include "preheat.name" .)) "") | nindent 6 }}
         - { name: state, secret: { secretName: {{ .Values.gateway.stateSecret | default $name }}, defaultMode: 288 } }
       containers:
         - name: gateway

@@ -7,6 +7,23 @@ spec:
   selector:
     matchLabels: { app.kubernetes.io/name: preheat, app.kubernetes.io/instance: {{ .Release.Name }} }
   podMetricsEndpoints: [{ port: http }]
+{{- if and (eq .Values.arrangement "sidecar") .Values.knative.enabled .Values.knative.podMonitor }}
+{{- /* A queue-proxy that pushes its metrics has nothing to scrape. */}}
+{{- $export := (lookup "v1" "ConfigMap" .Values.knative.namespace "config-observability").data | default dict }}
+{{- if not (has (get $export "request-metrics-protocol") (list "grpc" "http/protobuf")) }}
+{{- $watched := include "preheat.namespaces" . | fromJsonArray }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata: { name: {{ $name }}-queue-proxy, labels: {{ toJson .Values.monitoring.labels }} }
+spec:
+  namespaceSelector: {{ ternary (dict "any" true) (dict "matchNames" $watched) (has "*" $watched) | toJson }}
+  selector:
+    matchExpressions: [{ key: serving.knative.dev/revision, operator: Exists }]
+  # Half of the usual `lag`, whose other half is for finding a new pod.
+  podMetricsEndpoints: [{ port: http-usermetric, interval: 15s }]
+{{- end }}
+{{- end }}
 {{- end }}
 {{- if .Values.monitoring.rules }}
 ---

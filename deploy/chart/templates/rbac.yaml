@@ -6,7 +6,8 @@
 {{- if eq .Values.arrangement "gateway" }}
 {{- include "preheat.grant" (dict "root" . "account" "gateway" "purpose" "functions" "namespaces" $watched "rules" (list
   "apps deployments get,list,watch"
-  "apps deployments/scale patch"
+  "apps deployments/scale,replicasets/scale patch"
+  "apps replicasets list"
   "discovery.k8s.io endpointslices list,watch"
   "core pods list,patch"
   "core pods/log get"
@@ -20,14 +21,10 @@
 {{- if not (or (has . $watched) (has "*" $watched)) }}{{ fail "gateway.deployTo must be one of namespaces" }}{{ end }}
 {{- include "preheat.grant" (dict "root" $ "account" "gateway" "purpose" "deploying" "namespaces" (list .) "rules" (list
   "apps deployments create,update,delete"
-  "core services create"
+  "core services,pods create"
   "core secrets get,list,create,update,delete"
 )) }}
 {{- end }}
-{{- include "preheat.grant" (dict "root" . "account" "release" "purpose" "functions" "namespaces" $watched "rules" (list
-  "apps deployments list"
-  "apps deployments/scale patch"
-)) }}
 {{- end }}
 
 {{- $writes := include "preheat.writes" . }}
@@ -50,15 +47,9 @@
   "events.k8s.io events create"
 )) }}
 {{- end }}
-{{- include "preheat.grant" (dict "root" . "account" "release" "purpose" "floors" "namespaces" $watched "rules" (list
-  "serving.knative.dev revisions list,patch"
-  "autoscaling.internal.knative.dev podautoscalers list,patch"
+{{- include "preheat.grant" (dict "root" . "account" "scaler" "purpose" "knative" "namespaces" (list .Values.knative.namespace) "rules" (list
+  "core configmaps get config-autoscaler,config-observability"
 )) }}
-{{- range list "scaler" "release" }}
-{{- include "preheat.grant" (dict "root" $ "account" . "purpose" "knative" "namespaces" (list $.Values.knative.namespace) "rules" (list
-  "core configmaps get config-autoscaler"
-)) }}
-{{- end }}
 {{- end }}
 
 {{- if .Values.placer.enabled }}
@@ -74,10 +65,6 @@
   "apps deployments get,list,watch,patch"
   "core pods patch"
   "core pods/eviction create"
-)) }}
-{{- include "preheat.grant" (dict "root" . "account" "release" "purpose" "moving" "namespaces" $watched "rules" (list
-  "apps deployments list,patch"
-  "core pods list,delete"
 )) }}
 {{- include "preheat.grant" (dict "root" . "account" "agent" "purpose" "learning" "namespaces" (list "*") "rules" (list
   "core nodes,pods list,watch"

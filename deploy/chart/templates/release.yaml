@@ -1,36 +1,21 @@
-{{- /* After an uninstall, when the gateways and the scaler can write no more: `preheat release`. */}}
-{{- if or (eq .Values.arrangement "gateway") .Values.knative.enabled .Values.placer.enabled }}
-{{- $name := printf "%s-release" (include "preheat.name" .) }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: {{ $name }}
-  {{- include "preheat.hook" 0 | nindent 2 }}
----
-apiVersion: v1
-kind: Secret
-metadata:
-  name: {{ $name }}
-  {{- include "preheat.hook" 0 | nindent 2 }}
-data:
-  preheat.toml: {{ include "preheat.config" . | b64enc }}
----
-apiVersion: batch/v1
-kind: Job
-metadata:
-  name: {{ $name }}
-  {{- include "preheat.hook" 1 | nindent 2 }}
-spec:
-  backoffLimit: 3
-  template:
-    spec:
-      restartPolicy: Never
-      nodeSelector: {{ toJson .Values.gateway.nodeSelector }}
-      tolerations: {{ toJson .Values.gateway.tolerations }}
-      {{- include "preheat.pod" (list . "release" $name) | nindent 6 }}
-      containers:
-        - name: release
-          image: {{ ternary .Values.images.gateway .Values.images.scaler (eq .Values.arrangement "gateway") }}
-          args: [release, --config, /etc/preheat/preheat.toml]
-          {{- include "preheat.container" . | nindent 10 }}
+{{- /* After an uninstall or a rollback, the gateways and the scaler can write no more, so a job undoes their work. */}}
+{{- $config := include "preheat.config" . }}
+{{- $watched := include "preheat.namespaces" . | fromJsonArray }}
+{{- include "preheat.release" (dict "root" . "account" "release" "events" (include "preheat.releaseEvents" .) "config" $config "namespaces" $watched) }}
+
+{{- /* The same goes for the namespaces and the parts that an upgrade drops. That job gets the config from before it. */}}
+{{- $earlier := dig "data" "preheat.toml" "" (lookup "v1" "Secret" .Release.Namespace (printf "%s-config" (include "preheat.name" .))) | b64dec }}
+{{- with regexFind "\n\\[kubernetes\\]\nnamespaces = .*" $earlier }}
+{{- $dropsPart := false }}
+{{- range include "preheat.parts" $earlier | fromJsonArray }}
+{{- if not (has . (include "preheat.parts" $config | fromJsonArray)) }}{{ $dropsPart = true }}{{ end }}
+{{- end }}
+{{- $dropped := list }}
+{{- range splitList " = " . | last | fromJsonArray }}
+{{- $isDropped := or $dropsPart (not (or (has . $watched) (has "*" $watched))) }}
+{{- if and $isDropped (or (eq . "*") (lookup "v1" "ServiceAccount" . "default")) }}{{ $dropped = append $dropped . }}{{ end }}
+{{- end }}
+{{- if $dropped }}
+{{- include "preheat.release" (dict "root" $ "account" "upgrade" "events" "post-upgrade" "config" $earlier "namespaces" $dropped) }}
+{{- end }}
 {{- end }}

@@ -4,9 +4,11 @@
 {{- if .Values.scaler.gpu.enabled }}{{ $_ := merge $resources (dict "limits" (dict .Values.scaler.gpu.resource 1)) }}{{ end }}
 {{- $isSidecar := eq .Values.arrangement "sidecar" }}
 {{- if and $isSidecar (gt (int .Values.scaler.replicas) 1) }}{{ fail "a sidecar has one scaler: its floors stay while that restarts" }}{{ end }}
+{{- $claim := include "preheat.claimName" (list . "scaler") }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: { name: {{ $name }} }
+{{- include "preheat.claim" (list . $claim) }}
 {{- if .Values.keda.enabled }}
 ---
 apiVersion: v1
@@ -15,6 +17,21 @@ metadata: { name: {{ $name }}, labels: {{ $labels }} }
 spec:
   selector: {{ $labels }}
   ports: [{ name: grpc, port: 9092, targetPort: grpc }]
+{{- $callers := dig "namespaces" (list "keda" "kube-system" "openshift-keda") .Values.keda | concat (list .Release.Namespace) | uniq }}
+{{- if not (has "*" $callers) }}
+---
+# KEDA's protocol has no login, and whoever asks for a service also gives its settings.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: { name: {{ $name }} }
+spec:
+  podSelector: { matchLabels: {{ $labels }} }
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{ port: 9091 }]
+    - ports: [{ port: 9092 }]
+      from: [{ namespaceSelector: { matchExpressions: [{ key: kubernetes.io/metadata.name, operator: In, values: {{ toJson $callers }} }] } }]
+{{- end }}
 {{- end }}
 ---
 apiVersion: apps/v1
@@ -31,9 +48,8 @@ spec:
       labels: {{ $labels }}
       annotations: { checksum/config: {{ include "preheat.checksum" . }} }
     spec:
-      nodeSelector: {{ toJson .Values.scaler.nodeSelector }}
-      tolerations: {{ toJson .Values.scaler.tolerations }}
-      {{- include "preheat.pod" (list . "scaler" (printf "%s-config" (include "preheat.name" .))) | nindent 6 }}
+      {{- include "preheat.scheduling" .Values.scaler | nindent 6 }}
+      {{- include "preheat.pod" (list . "scaler" (printf "%s-config" (include "preheat.name" .)) $claim) | nindent 6 }}
       containers:
         - name: scaler
           image: {{ .Values.images.scaler }}

@@ -11,13 +11,12 @@ use preheat_core::Span;
 use preheat_storage::AsyncCall;
 
 use super::head::Head;
-use super::{AsyncRules, callback};
+use super::{AsyncRules, Retry, callback};
 use crate::failure::ERROR_HEADER;
 use crate::message::{Request, Response};
 use crate::proxy::Call;
 use crate::routes::Routes;
 
-const LONGEST_PAUSE: Span = Span::from_secs(300);
 /// Marks a failure of the callback alone.
 const CALLBACK: &str = "callback: ";
 
@@ -49,12 +48,16 @@ async fn call_function(call: &mut AsyncCall, routes: &Routes) -> Next {
     });
     // A function's own words stay out of the list of dead letters: they may be anything.
     let ours = body.as_deref().filter(|_| headers.contains_key(ERROR_HEADER)).unwrap_or_default();
-    call.failure = is_worth_repeating(status).then(|| {
+    let usual = Retry::default();
+    let retry = routes.named(&call.function).map_or(&usual, |route| &route.front.retry);
+    // A function's list of statuses is about its own answers.
+    let is_failure = if headers.contains_key(ERROR_HEADER) { &usual } else { retry }.repeats(status);
+    call.failure = is_failure.then(|| {
         let cause: String = String::from_utf8_lossy(ours).chars().filter(|c| !c.is_control()).take(300).collect();
         if cause.is_empty() { format!("it was answered with {status}") } else { cause }
     });
-    if call.failure.is_some() && call.attempts < rules.attempts {
-        return pause(call, rules);
+    if let Some(pause) = retry.pause(call.attempts, rules).filter(|_| is_failure) {
+        return Next::After(pause);
     }
     if call.callback.is_none() {
         return if call.failure.is_some() { Next::Dead } else { Next::Done };
@@ -99,29 +102,20 @@ async fn ask(call: &AsyncCall, routes: &Routes) -> Result<Answered> {
 
 async fn call_back(call: &mut AsyncCall, rules: &AsyncRules) -> Next {
     let (Some(url), Some(reply)) = (&call.callback, &call.reply) else { return Next::Done };
+    let retry = Retry::default();
     let (failure, may_pass) = match callback::send(url, reply, rules).await {
         Ok(status) if status.is_success() => (None, false),
-        Ok(status) => (Some(format!("{CALLBACK}it was answered with {status}")), is_worth_repeating(status)),
+        Ok(status) => (Some(format!("{CALLBACK}it was answered with {status}")), retry.repeats(status)),
         Err(error) => (Some(format!("{CALLBACK}{error:#}")), true),
     };
     let function_failed = call.failure.as_ref().is_some_and(|failure| !failure.starts_with(CALLBACK));
     if !function_failed {
         call.failure = failure;
     }
-    if may_pass && call.attempts < rules.attempts {
-        return pause(call, rules);
+    if let Some(pause) = retry.pause(call.attempts, rules).filter(|_| may_pass) {
+        return Next::After(pause);
     }
     // A dead letter that is revived begins at the step that failed.
     call.reply.take_if(|_| function_failed);
     if call.failure.is_some() { Next::Dead } else { Next::Done }
-}
-
-fn is_worth_repeating(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 408 | 429 | 500 | 502 | 503 | 504)
-}
-
-/// Up to a quarter longer by chance, so that calls that failed together do not come back together.
-fn pause(call: &AsyncCall, rules: &AsyncRules) -> Next {
-    let pause = (rules.first_pause * (1 << (call.attempts - 1).min(32))).min(LONGEST_PAUSE.max(rules.first_pause));
-    Next::After(pause + pause / 100 * rand::random_range(0..25))
 }

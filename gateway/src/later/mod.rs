@@ -6,6 +6,7 @@ mod callback;
 mod dispatch;
 mod encryption;
 mod head;
+mod retry;
 
 use preheat_core::Span;
 use schemars::JsonSchema;
@@ -14,6 +15,7 @@ use serde::Deserialize;
 pub(crate) use self::accept::{Inbox, accept, store_accepted};
 pub use self::callback::CallbackHost;
 pub(crate) use self::dispatch::deliver;
+pub use self::retry::Retry;
 
 /// How calls are kept for later.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -1,4 +1,7 @@
 //! KEDA's external scaler. The metric is the floor itself, against a target of one.
+//!
+//! KEDA counts any error as a failure of the trigger, and then wakes a sleeping service to its `fallback`. So only a
+//! mistake in the trigger itself is answered with one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,7 +28,7 @@ const METRIC: &str = "preheat-floor";
 const HPA_SYNC: Span = Span::from_secs(15);
 /// KEDA does not say when a ScaledObject has gone.
 const FORGOTTEN_AFTER: Span = Span::from_secs(3600);
-const MOST_SERVICES: usize = 10_000;
+const MAX_SERVICES: usize = 10_000;
 const LONGEST_PAUSE: Span = Span::from_secs(30);
 
 /// The field numbers are KEDA's. Its specs and its values have the same shape.
@@ -86,15 +89,10 @@ async fn answer(State(keda): State<Arc<Keda>>, Path(method): Path<String>, reque
         Metrics { metrics: vec![Metric { name: METRIC.into(), whole: value.into(), exact: value.into() }] }
     }
     let floor = |object: &ScaledObject| keda.floor(object).map(|(floor, _)| floor);
-    let known = |floor: Option<u32>| {
-        floor.ok_or_else(|| Status::unavailable("demand is not known yet, so the count should stay"))
-    };
     match method.as_str() {
-        "IsActive" => unary(request, |object| Ok(Active { result: known(floor(&object)?)? > 0 })).await,
+        "IsActive" => unary(request, |object| Ok(Active { result: floor(&object)? > 0 })).await,
         "GetMetricSpec" => unary(request, |object| floor(&object).map(|_| metric(1))).await,
-        "GetMetrics" => {
-            unary(request, |asked: Asked| Ok(metric(known(floor(&asked.object.unwrap_or_default())?)?))).await
-        }
+        "GetMetrics" => unary(request, |asked: Asked| Ok(metric(floor(&asked.object.unwrap_or_default())?))).await,
         "StreamIsActive" => {
             let push = |asked: tonic::Request<ScaledObject>| {
                 let object = asked.into_inner();
@@ -117,8 +115,8 @@ where
 }
 
 impl Keda {
-    /// Asking is how a service opts in. While demand is unknown, the answer stays what it was.
-    fn floor(&self, object: &ScaledObject) -> Result<(Option<u32>, Time), Status> {
+    /// Asking is how a service opts in. While demand is unknown, the answer is the last floor, or 0.
+    fn floor(&self, object: &ScaledObject) -> Result<(u32, Time), Status> {
         let given = |key: &str, usual: &String| object.metadata.get(key).unwrap_or(usual).trim().to_owned();
         let (service, namespace) = (given("service", &object.name), given("namespace", &object.namespace));
         let name = if namespace.is_empty() { service.clone() } else { format!("{service}.{namespace}") };
@@ -144,31 +142,38 @@ impl Keda {
         let (now, mut services) = (wall_clock(), self.services.lock());
         let (earlier, count) = (services.get(&function).map(|(earlier, _)| earlier.clone()), services.len());
         services.retain(|_, (_, asked)| now - *asked < FORGOTTEN_AFTER);
-        if earlier.is_none() && services.len() >= MOST_SERVICES {
-            return Err(Status::resource_exhausted(format!("at most {MOST_SERVICES} services can be planned for")));
+        if earlier.is_none() && services.len() >= MAX_SERVICES {
+            let trouble = format!("KEDA asks for over {MAX_SERVICES} services, and the rest get no floor");
+            self.describe(&services, Some(trouble));
+            return Ok((0, Time::NEVER));
         }
         let (floor, changes) = self.board.floor(&function, &service, now);
-        let floor = floor.or(earlier.as_ref().map(|earlier| earlier.floor).filter(|floor| *floor > 0));
-        service.floor = floor.unwrap_or(0);
+        let floor = floor.or(earlier.as_ref().map(|earlier| earlier.floor)).unwrap_or(0);
+        service.floor = floor;
         services.insert(function, (service.clone(), now));
         if earlier != Some(service) || services.len() != count {
-            let all = services.iter().map(|(name, (service, _))| (name.clone(), service.clone())).collect();
-            self.board.describe(Platform::Keda, all, None);
+            self.describe(&services, None);
         }
         Ok((floor, changes))
     }
 
-    /// The present state at once, and then each change.
+    fn describe(&self, services: &BTreeMap<Arc<str>, (Service, Time)>, trouble: Option<String>) {
+        let all = services.iter().map(|(name, (service, _))| (name.clone(), service.clone())).collect();
+        self.board.describe(Platform::Keda, all, trouble);
+    }
+
+    /// Sends `true` each time that the floor leaves zero. It never sends `false`: up to 2.17, KEDA takes that as an
+    /// order to scale to zero, whatever its other triggers say. It learns of a fall when it polls.
     fn push(self: Arc<Self>, object: ScaledObject) -> impl Stream<Item = Result<Active, Status>> + Send + 'static {
-        stream::unfold((self.board.subscribe(), None), move |(mut plans, last)| {
+        stream::unfold((self.board.subscribe(), false), move |(mut plans, mut was_active)| {
             let (keda, object) = (self.clone(), object.clone());
             async move {
                 loop {
                     let (floor, changes) = keda.floor(&object).ok()?;
-                    let result = floor.is_some_and(|floor| floor > 0);
-                    if last != Some(result) {
-                        return Some((Ok(Active { result }), (plans, Some(result))));
+                    if floor > 0 && !was_active {
+                        return Some((Ok(Active { result: true }), (plans, true)));
                     }
+                    was_active = floor > 0;
                     let _ =
                         tokio::time::timeout((changes - wall_clock()).min(LONGEST_PAUSE).into(), plans.changed()).await;
                 }

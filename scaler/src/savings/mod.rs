@@ -6,7 +6,7 @@ mod twin;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use preheat_core::{Demand, Mode, PolicySpec, Prices, Saving, Savings, Settings, SlotDemand, Slots, Span, Time};
+use preheat_core::{Demand, Mode, Prices, Saving, Savings, Settings, SlotDemand, Slots, Span, Time};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use rayon::prelude::*;
@@ -164,11 +164,11 @@ fn delay(settings: &Settings) -> Span {
 
 /// On another platform the saving comes from the standing settings that a pre-warmed service can do without.
 fn modelled(settings: &Settings, is_prewarmed: bool) -> Settings {
-    let Some((kept, lag)) = settings.policy.kept_and_lag() else { return settings.clone() };
+    let Some((kept, _)) = settings.policy.kept_and_lag() else { return settings.clone() };
     let (queue, queue_timeout, start_timeout) = (u32::MAX, Span::FOREVER, Span::FOREVER);
     let free = Settings { max: MOST_INSTANCES, idle: kept, queue, queue_timeout, start_timeout, ..settings.clone() };
     if is_prewarmed {
-        Settings { policy: PolicySpec::floor(Span::ZERO, lag), ..free }
+        Settings { policy: settings.policy.without_delay(), ..free }
     } else {
         Settings { min: settings.standing.unwrap_or(0), schedule: None, ..free }
     }

@@ -152,3 +152,16 @@ fn mistakes_name_their_cause_and_a_deployment_that_is_no_function_any_more_gets_
     eventually("its pod", || namespace.replicas("leaving").0 == 1);
     assert_eq!(gateway.get("/function/leaving").0, 404);
 }
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn a_gateway_that_starts_beside_a_wrong_pool_setting_serves_the_function_unless_it_is_a_guard() {
+    let namespace = Namespace::new("tuning");
+    namespace.function("tuned", "idle=soon max=2 min=3", |_| {});
+    namespace.function("guarded", "token_sha256=short", |_| {});
+    namespace.function("limited", "concurrency=one", |_| {});
+    let (_site, gateway) = namespace.gateway();
+    assert_eq!(["guarded", "limited"].map(|name| gateway.get(&format!("/function/{name}")).0), [404, 404]);
+    assert!(is_served(&call(&working(&gateway.url, "tuned", 0.0)), "tuned"));
+    eventually("a complaint", || namespace.events("tuned", "BadAnnotation").concat().contains("com.preheat.idle"));
+}

@@ -8,7 +8,7 @@ use super::kubectl::*;
 use crate::postgres_server::PostgresServer;
 use crate::running::*;
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub(super) const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// The base is busybox with this machine's C and C++ libraries.
 const BUILD_IMAGES: &str = r#"set -euo pipefail; cd "$(mktemp -d -p "$PREHEAT_CLUSTER")"; root=$0 release=$1
@@ -72,7 +72,7 @@ impl<'a> Release<'a> {
         self.helm("uninstall preheat --timeout 2m", "");
     }
 
-    fn helm(&self, arguments: &str, input: &str) {
+    pub(super) fn helm(&self, arguments: &str, input: &str) {
         run("helm", &Vec::from_iter(arguments.split(' ').chain(["--namespace", self.namespace.0])), input);
     }
 

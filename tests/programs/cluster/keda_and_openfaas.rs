@@ -27,6 +27,14 @@ const CONTRACT: &str = r#"syntax = "proto3"; package externalscaler;
     message Values { repeated Reading metricValues = 1; }
     message Reading { string metricName = 1; int64 metricValue = 2; double metricValueFloat = 3; }"#;
 
+/// The site must have the contract in `keda.proto`.
+fn grpcurl(site: &Site, address: &str, method: &str, message: &Value) -> Command {
+    let mut command = Command::new("grpcurl");
+    command.args(["-plaintext", "-emit-defaults", "-proto", "keda.proto", "-d", &message.to_string(), address]);
+    command.arg(format!("externalscaler.ExternalScaler/{method}")).current_dir(site.path(""));
+    command
+}
+
 #[test]
 #[ignore = "needs grpcurl and Prometheus: make test-cluster"]
 fn keda_is_told_the_floor_when_it_asks_and_is_woken_by_a_push() {
@@ -52,12 +60,7 @@ fn keda_is_told_the_floor_when_it_asks_and_is_woken_by_a_push() {
     std::fs::write(site.path("password"), "\u{feff}sesame\r\n").unwrap();
     scaler.wait_for_log("demand is coming in");
     let address = scaler.log().split("serving KEDA on ").nth(1).unwrap().lines().next().unwrap().to_owned();
-    let grpcurl = |method: &str, message: &Value| {
-        let mut command = Command::new("grpcurl");
-        command.args(["-plaintext", "-emit-defaults", "-proto", "keda.proto", "-d", &message.to_string(), &address]);
-        command.arg(format!("externalscaler.ExternalScaler/{method}")).current_dir(site.path(""));
-        command
-    };
+    let grpcurl = |method: &str, message: &Value| grpcurl(&site, &address, method, message);
     let ask = |method: &str, message: &Value| {
         let output = grpcurl(method, message).output().unwrap();
         serde_json::from_slice::<Value>(&output.stdout).map_err(|_| text(&output.stderr))
@@ -86,17 +89,48 @@ fn keda_is_told_the_floor_when_it_asks_and_is_woken_by_a_push() {
     };
     assert_it_follows_the_peaks(floor, 1, 0);
     for object in [&web, &object(json!({}))] {
-        // One slow scrape makes the demand unknown for a moment.
-        let mut answers = std::iter::repeat_with(|| ask("IsActive", object)).take(20);
-        let known = answers.find(|answer| !answer.as_ref().is_err_and(|error| error.contains("Unavailable")));
-        assert_eq!(known, Some(Ok(json!({ "result": false }))));
+        assert_eq!(ask("IsActive", object), Ok(json!({ "result": false })));
     }
     push.kill().unwrap();
     let pushed = BufReader::new(push.stdout.take().unwrap())
         .lines()
         .filter_map(|line| line.ok()?.trim().strip_prefix("\"result\": ").map(String::from));
-    assert!(Vec::from_iter(pushed).ends_with(&["true".into(), "false".into()]));
+    let pushed = Vec::from_iter(pushed);
+    assert!(!pushed.is_empty() && pushed.iter().all(|result| result == "true"), "{pushed:?}");
     push.wait().unwrap();
+}
+
+/// KEDA takes an error as a failure of the trigger, and up to 2.17 a pushed `false` as an order to scale to zero.
+#[test]
+#[ignore = "needs grpcurl: make test-cluster"]
+fn while_demand_is_unknown_keda_gets_no_error_and_no_push_of_false() {
+    let tables = "[prometheus]\nurl = 'http://127.0.0.1:1'\nqueries = 'ingress-nginx'\n[keda]\nlisten = '127.0.0.1:0'";
+    let site = Site::new(SQLITE, tables);
+    std::fs::write(site.path("keda.proto"), CONTRACT).unwrap();
+    let scaler = site.start("scaler");
+    scaler.wait_for_log("cannot use Prometheus");
+    let address = scaler.log().split("serving KEDA on ").nth(1).unwrap().lines().next().unwrap().to_owned();
+    let ask = |method: &str, message: Value| {
+        let output = grpcurl(&site, &address, method, &message).output().unwrap();
+        serde_json::from_slice::<Value>(&output.stdout).map_err(|_| text(&output.stderr))
+    };
+    let object = |metadata: Value| json!({ "name": "web", "namespace": "shop", "scalerMetadata": metadata });
+    let floor = |object: Value| {
+        ask("GetMetrics", json!({ "scaledObjectRef": object }))
+            .map(|found| found["metricValues"][0]["metricValue"].clone())
+    };
+    let mut push =
+        grpcurl(&site, &address, "StreamIsActive", &object(json!({}))).stdout(Stdio::piped()).spawn().unwrap();
+    eventually("the stream", || text(&site.run("status").stdout).contains("web.shop"));
+    assert_eq!(ask("IsActive", object(json!({}))), Ok(json!({ "result": false })));
+    assert_eq!(floor(object(json!({}))), Ok("0".into()));
+    assert_eq!(floor(object(json!({ "schedule": "00:00-24:00 UTC min=2" }))), Ok("2".into()));
+    assert_eq!(floor(object(json!({}))), Ok("2".into()), "the last floor is held");
+    let mut lines = BufReader::new(push.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let first = lines.find(|line| line.contains("result")).unwrap();
+    push.kill().unwrap();
+    push.wait().unwrap();
+    assert_eq!(first.trim(), r#""result": true"#);
 }
 
 #[test]

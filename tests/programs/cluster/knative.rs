@@ -17,10 +17,10 @@ use super::relay::{Relay, Way};
 use crate::running::*;
 
 const MIN_SCALE: &str = "autoscaling.knative.dev/min-scale";
-const REVISIONS: &str = "serving.knative.dev/v1/revisions";
+pub(super) const REVISIONS: &str = "serving.knative.dev/v1/revisions";
 const AUTOSCALERS: &str = "autoscaling.internal.knative.dev/v1alpha1/podautoscalers";
 
-fn install(namespace: &Namespace, version: &str) {
+pub(super) fn install(namespace: &Namespace, version: &str) {
     static DEFINITIONS: Once = Once::new();
     DEFINITIONS.call_once(|| {
         for (group, version, kind) in [
@@ -46,7 +46,7 @@ fn install(namespace: &Namespace, version: &str) {
 }
 
 /// A Service whose second revision has all the traffic.
-fn service(namespace: &Namespace, name: &str, labels: Value, annotations: Value) {
+pub(super) fn service(namespace: &Namespace, name: &str, labels: Value, annotations: Value) {
     let spec = json!({ "containerConcurrency": 1, "containers": [{ "image": "none", "resources": { "requests": { "memory": "512Mi" } } }] });
     let mut objects = vec![json!({
         "apiVersion": "serving.knative.dev/v1", "kind": "Service",
@@ -73,18 +73,18 @@ fn route(namespace: &Namespace, name: &str, revision: u32) {
     ));
 }
 
-fn annotations(namespace: &Namespace, kind: &str, name: &str) -> Value {
+pub(super) fn annotations(namespace: &Namespace, kind: &str, name: &str) -> Value {
     let mut annotations = namespace.get(&format!("{kind}/{name}"))["metadata"]["annotations"].clone();
     annotations.as_object_mut().unwrap().retain(|key, _| !key.starts_with("kubectl"));
     annotations
 }
 
-fn min_scale(namespace: &Namespace, kind: &str, name: &str) -> u64 {
+pub(super) fn min_scale(namespace: &Namespace, kind: &str, name: &str) -> u64 {
     annotations(namespace, kind, name)[MIN_SCALE].as_str().map_or(0, |count| count.parse().unwrap())
 }
 
 /// For a scaler outside the cluster, which acts on all of the namespace.
-fn sidecar(Namespace(name): &Namespace, prometheus: &str) -> Site {
+pub(super) fn sidecar(Namespace(name): &Namespace, prometheus: &str) -> Site {
     let tables = format!(
         "[prometheus]\nurl = 'http://{prometheus}'\nqueries = 'knative'\nlag = '1s'\n[kubernetes]\nnamespaces = ['{name}']\n\
          [knative]\nnamespace = '{name}'\n[floors]\nnamespaces = ['{name}']\nstart_time = '2s'"

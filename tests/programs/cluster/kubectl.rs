@@ -95,6 +95,14 @@ impl Namespace {
         ]));
     }
 
+    /// A gateway outside the cluster that serves this namespace and may deploy to it.
+    pub(super) fn gateway(&self) -> (Site, Running) {
+        let site = Site::new(SQLITE, &format!("[kubernetes]\nnamespaces = ['{0}']\ndeploy_to = '{0}'", self.0));
+        let gateway = site.start("gateway");
+        eventually("the list", || gateway.get("/readyz").0 == 200);
+        (site, gateway)
+    }
+
     /// `resource` is such as `apps/v1/deployments/NAME` or `v1/pods?QUERY`.
     pub(super) fn get(&self, resource: &str) -> Value {
         let (version, rest) = resource

@@ -1,10 +1,12 @@
 {{- if and .Values.placer.enabled (not .Values.placer.aggregator) }}
 {{- $name := printf "%s-aggregator" (include "preheat.name" .) }}
 {{- $labels := include "preheat.labels" (list . "aggregator") | fromYaml }}
+{{- $claim := include "preheat.claimName" (list . "aggregator") }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: { name: {{ $name }} }
 automountServiceAccountToken: false
+{{- include "preheat.claim" (list . $claim) }}
 ---
 apiVersion: v1
 kind: Secret
@@ -26,5 +28,5 @@ spec:
   strategy: { type: Recreate }
   selector: { matchLabels: {{ toJson $labels }} }
   template:
-    {{- include "preheat.placerPod" (dict "root" . "component" "aggregator" "image" .Values.images.gateway "args" (list "place" "aggregator") "values" .Values.placer) | nindent 4 }}
+    {{- include "preheat.placerPod" (dict "root" . "component" "aggregator" "image" .Values.images.gateway "args" (list "place" "aggregator") "values" .Values.placer "claim" $claim) | nindent 4 }}
 {{- end }}

@@ -21,7 +21,7 @@ kind: Service
 metadata: { name: {{ $name }}, labels: {{ $labels }} }
 spec:
   selector: {{ $labels }}
-  ports: [{ name: webhook, port: 443, targetPort: 9096 }]
+  ports: [{ name: webhook, port: 443, targetPort: 10250 }]
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -85,7 +85,11 @@ impl<'a> Scaling<'a> {
     }
 
     fn get(self, name: &str) -> Option<&'a str> {
-        self.own(name).or(self.cluster.get(name).map(|text| text.trim()))
+        self.own(name).or(self.shared(name))
+    }
+
+    fn shared(self, name: &str) -> Option<&'a str> {
+        self.cluster.get(name).map(|text| text.trim())
     }
 
     fn count(self, name: &str) -> Option<u32> {
@@ -111,15 +115,47 @@ impl<'a> Scaling<'a> {
             + self.span("scale-to-zero-pod-retention-period").unwrap_or_default()
     }
 
-    /// The calls at once that a pod is meant for, given its hard limit.
+    /// Whether Kubernetes' HPA sizes it. Its `target` is then about CPU or memory, and it never goes to zero.
+    fn is_hpa(self) -> bool {
+        self.own("class").or(self.shared("pod-autoscaler-class")) == Some("hpa.autoscaling.knative.dev")
+    }
+
+    fn counts_concurrency(self) -> bool {
+        self.own("metric").map_or(!self.is_hpa(), |metric| metric == "concurrency")
+    }
+
+    /// The calls at once that a pod is meant for, given its hard limit: its `target`, as far as that limit allows.
     pub(super) fn concurrency(self, limit: u32) -> u32 {
-        let target = self.own("target").filter(|_| self.own("metric").is_none_or(|metric| metric == "concurrency"));
-        let target = target.or(self.cluster.get("container-concurrency-target-default").map(String::as_str));
-        if limit > 0 {
-            limit
-        } else {
-            target.and_then(|text| text.parse().ok()).unwrap_or(USUAL_TARGET).max(1.0) as u32
-        }
+        let target = number(self.own("target")).filter(|_| self.counts_concurrency());
+        let calls = match (target, limit) {
+            (Some(target), 0) => target,
+            (Some(target), limit) => target.min(limit.into()),
+            (None, 0) => number(self.shared("container-concurrency-target-default")).unwrap_or(USUAL_TARGET),
+            (None, limit) => limit.into(),
+        };
+        calls.max(1.0) as u32
+    }
+
+    /// The percentage of that concurrency at which Knative adds a pod. The cluster's may be given as a fraction.
+    pub(super) fn utilization(self) -> Option<f64> {
+        let shared = number(self.shared("container-concurrency-target-percentage"));
+        let shared = shared.map(|value| if value > 1.0 { value } else { value * 100.0 });
+        number(self.own("target-utilization-percentage")).or(shared).filter(|_| self.counts_concurrency())
+    }
+
+    /// The time that demand is averaged over, and so the least that an unused pod is kept.
+    pub(super) fn window(self) -> Option<Span> {
+        self.own("window").or(self.shared("stable-window"))?.parse().ok()
+    }
+
+    fn is_zero_disabled(self) -> bool {
+        let is_false = |text: &str| ["false", "f", "0"].contains(&&*text.to_ascii_lowercase());
+        self.shared("enable-scale-to-zero").is_some_and(is_false)
+    }
+
+    /// The pods that it keeps without any floor of ours.
+    pub(super) fn kept(self) -> u32 {
+        self.min().max((self.is_zero_disabled() || self.is_hpa()).into())
     }
 
     /// What keeps pods whatever the demand, each with where it is set.
@@ -131,6 +167,42 @@ impl<'a> Scaling<'a> {
             let place = if self.own(name).is_some() { "its template" } else { "config-autoscaler" };
             format!("{name}={} in {place}", self.get(name).unwrap_or_default())
         };
-        (self.min() > 0).then_some("min-scale").into_iter().chain(delays).map(describe).collect()
+        let zero = self.is_zero_disabled().then_some("enable-scale-to-zero");
+        (self.min() > 0).then_some("min-scale").into_iter().chain(zero).chain(delays).map(describe).collect()
+    }
+}
+
+fn number(text: Option<&str>) -> Option<f64> {
+    text?.parse().ok().filter(|number: &f64| number.is_finite() && *number > 0.0)
+}
+
+#[test]
+fn a_revision_is_sized_as_knative_resolves_its_target() {
+    let pairs = |prefix: &str, text: &str| -> Annotations {
+        let pairs = text.split_whitespace().filter_map(|pair| pair.split_once('='));
+        pairs.map(|(key, value)| (format!("{prefix}{key}"), value.to_owned())).collect()
+    };
+    for (limit, own, shared, expected) in [
+        (0, "", "", (100, None, 0)),
+        (100, "target=10", "", (10, None, 0)),
+        (
+            5,
+            "target=10 targetUtilizationPercentage=90",
+            "container-concurrency-target-percentage=50",
+            (5, Some(90.0), 0),
+        ),
+        (
+            50,
+            "",
+            "container-concurrency-target-default=20 container-concurrency-target-percentage=0.5",
+            (50, Some(50.0), 0),
+        ),
+        (0, "", "container-concurrency-target-default=20 enable-scale-to-zero=False", (20, None, 1)),
+        (8, "metric=rps target=2 min-scale=3", "enable-scale-to-zero=false", (8, None, 3)),
+        (0, "class=hpa.autoscaling.knative.dev target=60", "", (100, None, 1)),
+    ] {
+        let (annotations, cluster) = (&pairs("autoscaling.knative.dev/", own), &pairs("", shared));
+        let scaling = Scaling { annotations, cluster };
+        assert_eq!((scaling.concurrency(limit), scaling.utilization(), scaling.kept()), expected, "{own}; {shared}");
     }
 }

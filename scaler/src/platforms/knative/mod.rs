@@ -1,5 +1,6 @@
 //! Sets the `min-scale` of routed revisions. Knative's own autoscaler carries on above it.
 
+mod export;
 mod installation;
 mod mark;
 mod objects;
@@ -22,6 +23,7 @@ use self::steering::Steering;
 use crate::board::{Board, Platform};
 use crate::wall_clock;
 
+pub(crate) use self::export::Export;
 pub use self::installation::KnativeOptions;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
@@ -29,21 +31,33 @@ const LONGEST_PAUSE: Span = Span::SECOND;
 const INSTALLATION_INTERVAL: Span = Span::from_secs(30);
 const RETRY_INTERVAL: Span = Span::from_secs(5);
 
-/// Never returns.
-pub(crate) async fn steer(cluster: &Cluster, options: &KnativeOptions, owner: String, board: &Board) {
+/// Never returns. `lag` is given if demand is read from Knative's own counters.
+pub(crate) async fn steer(
+    cluster: &Cluster,
+    options: &KnativeOptions,
+    owner: String,
+    lag: Option<Span>,
+    board: &Board,
+) {
     let (objects, wake) = (&Objects::new(), Notify::new());
     let steering = async {
         let mut steering = Steering::new(cluster, &owner, board, objects);
         let (mut plans, mut installation, mut read_at) = (board.subscribe(), Err(String::new()), Time::ZERO);
+        let mut export_trouble = None;
         loop {
             if wall_clock() >= read_at {
                 let read = Installation::read(cluster, options).await.map_err(|error| format!("{error:#}"));
                 read_at = wall_clock() + if read.is_ok() { INSTALLATION_INTERVAL } else { RETRY_INTERVAL };
                 installation = if read.is_ok() { read } else { installation.or(read) };
+                if let Some(lag) = lag {
+                    export_trouble = Export::read(cluster, options).await.trouble(lag);
+                }
             }
             let mut next = Time::NEVER;
             match &installation {
-                Ok(installation) if objects.is_listed() => next = steering.pass(installation).await,
+                Ok(installation) if objects.is_listed() => {
+                    next = steering.pass(installation, export_trouble.clone()).await
+                }
                 _ => board.describe(
                     Platform::Knative,
                     BTreeMap::new(),
@@ -65,19 +79,16 @@ pub(crate) async fn steer(cluster: &Cluster, options: &KnativeOptions, owner: St
     );
 }
 
-/// Undoes all that `owner` has set, and returns the revisions.
-pub(crate) async fn release(cluster: &Cluster, options: &KnativeOptions, owner: &str) -> Result<Vec<String>> {
+/// Undoes all that `owner` has set. Returns a line, or the failure, for each revision.
+pub(crate) async fn release(cluster: &Cluster, options: &KnativeOptions, owner: &str) -> Result<Vec<Result<String>>> {
     let (Installation { carrier, settings }, mut released) = (Installation::read(cluster, options).await?, Vec::new());
     for object in cluster.list(carrier, "").await? {
         if Mark::of(&object.annotations).is_some_and(|mark| mark.by == owner)
             && let Some(patch) = mark::patch(&object.annotations, &settings, owner, 0, false)
         {
-            let patch = json!({ "metadata": { "annotations": patch } });
-            cluster
-                .merge(carrier, &object.key, patch)
-                .await
-                .with_context(|| format!("cannot restore {}", object.key))?;
-            released.push(object.key.to_string());
+            let (key, patch) = (&object.key, json!({ "metadata": { "annotations": patch } }));
+            let restored = cluster.merge(carrier, key, patch).await.with_context(|| format!("cannot restore {key}"));
+            released.push(restored.map(|_| format!("{key} has its own min-scale again")));
         }
     }
     Ok(released)

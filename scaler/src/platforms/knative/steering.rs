@@ -44,7 +44,7 @@ impl<'a> Steering<'a> {
     }
 
     /// Returns when a floor next changes.
-    pub(super) async fn pass(&mut self, installation: &Installation) -> Time {
+    pub(super) async fn pass(&mut self, installation: &Installation, export_trouble: Option<String>) -> Time {
         let (now, mut next) = (wall_clock(), Time::NEVER);
         let (mut found, mut wanted) = (BTreeMap::new(), Wanted::new());
         for (key, routed) in self.objects.services.items().iter() {
@@ -58,7 +58,8 @@ impl<'a> Steering<'a> {
             found.insert(function, service);
         }
         self.told.retain(|key, _| self.objects.services.items().contains_key(key));
-        self.board.describe(Platform::Knative, found, self.objects.trouble().or_else(|| self.missing()));
+        let trouble = self.objects.trouble().or_else(|| self.missing()).or(export_trouble);
+        self.board.describe(Platform::Knative, found, trouble);
 
         let (cluster, patches) = (self.cluster, self.patches(&wanted, installation, now));
         let send = async |(revision, patch): (Key, Value)| {
@@ -111,6 +112,7 @@ impl<'a> Steering<'a> {
             self.board.admit(Platform::Knative, &name, routed.opt_in.as_deref(), scaling.delay())?;
 
         service.settings.concurrency = scaling.concurrency(carriers.get(&main).map_or(0, |main| main.concurrency));
+        service.settings.policy = service.settings.policy.tuned(scaling.utilization(), scaling.window());
         // The lower median, beside the guess: one slow start would keep the service warm, and so never be corrected.
         let mut starts = self.objects.starts.lock().get(&main).map(|starts| starts.1.clone()).unwrap_or_default();
         starts.push(service.start_time);
@@ -120,7 +122,7 @@ impl<'a> Steering<'a> {
         service.settings.memory_mb = requested.unwrap_or(service.settings.memory_mb);
         service.adjust(our_settings(&routed.annotations));
         service.settings.max = service.settings.max.min(scaling.highest_floor());
-        service.settings.standing = Some(scaling.min());
+        service.settings.standing = Some(scaling.kept());
         service.ready = autoscalers.values().map(|autoscaler| autoscaler.ready).sum();
         let marks = Vec::from_iter(carriers.values().filter_map(|carrier| Mark::of(&carrier.annotations)));
         service.floor = marks.iter().filter(|mark| mark.by == self.owner).map(|mark| mark.floor).sum();

@@ -1,0 +1,221 @@
+//! Raises replicas through the scale route of an OpenFaaS gateway or provider.
+//!
+//! That route sets a count and not a floor. So a count is lowered only while it is still the one that we set,
+//! and never to zero, which is left to the platform. Each rise is stored first, so that it is undone after a crash too.
+
+mod api;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use preheat_core::{Floor, Slots, Span, Time};
+use preheat_storage::{RaisedReplicas, Store};
+use tokio::time::{sleep, timeout};
+
+use self::api::{EDITIONS, Listed, TIMEOUT};
+use super::{OPT_IN_LABEL, our_settings};
+use crate::board::{Board, Platform, Service};
+use crate::wall_clock;
+
+pub use self::api::OpenFaasOptions;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Span = Span::from_secs(5);
+/// After so many requests in a row without effect, the count is taken to be refused, and asked for seldom.
+const MOST_UNHEEDED: u32 = 3;
+const REFUSED_PAUSE: Span = Span::MINUTE;
+
+pub(crate) struct Provider {
+    options: OpenFaasOptions,
+    /// By name and namespace.
+    raised: BTreeMap<(String, String), Raised>,
+    store: Store,
+    /// What the database has of `raised`. `None` until that has been read.
+    stored: Option<Vec<RaisedReplicas>>,
+    known: BTreeMap<Arc<str>, Service>,
+}
+
+#[derive(Clone, Default)]
+struct Raised {
+    from: u32,
+    to: u32,
+    asked_at: Time,
+    unheeded: u32,
+    refusal: Option<String>,
+}
+
+impl Provider {
+    pub(crate) fn new(options: OpenFaasOptions, store: Store) -> Self {
+        Self { options, raised: BTreeMap::new(), store, stored: None, known: BTreeMap::new() }
+    }
+
+    /// Never returns.
+    pub(crate) async fn steer(&mut self, board: &Board, slots: Slots) {
+        let mut plans = board.subscribe();
+        // Another scaler may have led since this one did.
+        self.stored = None;
+        loop {
+            let (next, trouble) = match self.pass(board).await {
+                Ok(passed) => passed,
+                Err(error) => (Time::NEVER, Some(format!("{error:#}"))),
+            };
+            board.describe(Platform::OpenFaas, self.known.clone(), trouble);
+            sleep(SHORTEST_PAUSE).await;
+            let _ = timeout((next - wall_clock()).min(LONGEST_PAUSE).min(slots.length).into(), plans.changed()).await;
+        }
+    }
+
+    /// Lowers what has been raised, since no scaler may follow this one.
+    pub(crate) async fn restore(&mut self) {
+        let _ = timeout(TIMEOUT, self.release()).await;
+    }
+
+    /// Lowers what this scaler or an earlier one has raised. Returns a line, or the failure, for each function.
+    pub(crate) async fn release(&mut self) -> Vec<Result<String>> {
+        let listing = async {
+            self.load().await?;
+            if self.raised.is_empty() { Ok((Vec::new(), None)) } else { self.options.list().await }
+        };
+        let (listed, failure) = listing.await.unwrap_or_else(|error| (Vec::new(), Some(error)));
+        let mut outcomes = Vec::from_iter(failure.map(Err));
+        for function in listed {
+            if self.raised.contains_key(&function.key()) {
+                self.settle(&function, 0, wall_clock()).await;
+                outcomes.push(match self.raised.contains_key(&function.key()) {
+                    true => Err(anyhow!("cannot lower the replicas of {} in OpenFaaS", function.name)),
+                    false => Ok(format!("{} has its own count of replicas again", function.name)),
+                });
+            }
+        }
+        outcomes.extend(self.save().await.err().map(Err));
+        outcomes
+    }
+
+    /// Takes over what earlier scalers have raised, once.
+    async fn load(&mut self) -> Result<()> {
+        if self.stored.is_none() {
+            let stored = self.store.raised_replicas().await.context("cannot read which replicas have been raised")?;
+            let raised = |one: &RaisedReplicas| {
+                (
+                    (one.function.clone(), one.namespace.clone()),
+                    Raised { from: one.from, to: one.to, ..Raised::default() },
+                )
+            };
+            (self.raised, self.stored) = (stored.iter().map(raised).collect(), Some(stored));
+        }
+        Ok(())
+    }
+
+    async fn save(&mut self) -> Result<()> {
+        let row = |((function, namespace), raised): (&(String, String), &Raised)| RaisedReplicas {
+            function: function.clone(),
+            namespace: namespace.clone(),
+            from: raised.from,
+            to: raised.to,
+        };
+        let rows = Vec::from_iter(self.raised.iter().map(row));
+        if self.stored.as_ref().is_some_and(|stored| *stored != rows) {
+            self.store.put_raised_replicas(&rows).await.context("cannot store which replicas have been raised")?;
+            self.stored = Some(rows);
+        }
+        Ok(())
+    }
+
+    /// Returns when a floor next changes, and what is wrong.
+    async fn pass(&mut self, board: &Board) -> Result<(Time, Option<String>)> {
+        self.load().await?;
+        let ((listed, failure), now, mut next) = (self.options.list().await?, wall_clock(), Time::NEVER);
+        self.raised.retain(|(name, namespace), _| {
+            failure.is_some() || listed.iter().any(|found| (&found.name, &found.namespace) == (name, namespace))
+        });
+        let (mut known, mut unmatched) = (BTreeMap::new(), board.fronted());
+        for function in listed {
+            let (none, whole_name) = (BTreeMap::new(), format!("{}.{}", function.name, function.namespace));
+            let [labels, annotations, variables] = [&function.labels, &function.annotations, &function.env_vars]
+                .map(|given| given.as_ref().unwrap_or(&none));
+            let names = [Some(whole_name.trim_end_matches('.')), Some(&*function.name).filter(|_| !board.is_sidecar())];
+            unmatched.retain(|floor| matches!(floor, Floor::OpenFaas(name) if !names.contains(&Some(name))));
+            let admit = |name: &str| {
+                board.admit(Platform::OpenFaas, name, labels.get(OPT_IN_LABEL).map(String::as_str), Span::ZERO)
+            };
+            let Some((name, mut service)) = names.into_iter().flatten().find_map(admit) else {
+                self.settle(&function, 0, now).await;
+                continue;
+            };
+            let own = [("concurrency", variables.get("max_inflight")), ("max", labels.get("com.openfaas.scale.max"))];
+            service.adjust(own.into_iter().filter_map(|(name, text)| Some((name, text?))));
+            if let Some((target, percent)) = function.capacity() {
+                let is_limited = variables.contains_key("max_inflight") && service.settings.concurrency > 0;
+                service.settings.concurrency =
+                    if is_limited { service.settings.concurrency.min(target) } else { target };
+                service.settings.policy = service.settings.policy.tuned(Some(percent), None);
+            }
+            service.adjust(our_settings(annotations));
+            let (floor, changes) = board.floor(&name, &service, now);
+            let key = function.key();
+            let held =
+                self.known.get(&name).map(|earlier| earlier.floor).or(self.raised.get(&key).map(|raised| raised.to));
+            service.floor = floor.or(held).unwrap_or(0);
+            self.settle(&function, service.floor, now).await;
+            service.ready = function.available_replicas;
+            self.raised
+                .get(&key)
+                .and_then(|raised| raised.refusal.as_ref())
+                .into_iter()
+                .for_each(|refusal| service.note(refusal));
+            if let min @ 2.. = function.min()
+                && board.is_planned(&name, now)
+            {
+                service.note(&format!("It is pre-warmed now. To get the saving, remove com.openfaas.scale.min={min}."));
+            }
+            next = next.min(changes);
+            known.insert(name, service);
+        }
+        self.known = known;
+        self.save().await?;
+        let missing =
+            unmatched.into_iter().filter_map(|floor| if let Floor::OpenFaas(name) = floor { Some(name) } else { None });
+        let missing = missing.min().map(|name| format!("OpenFaaS has no function {name}"));
+        Ok((next, failure.map(|error| format!("{error:#}")).or(missing)))
+    }
+
+    async fn settle(&mut self, function: &Listed, floor: u32, now: Time) {
+        let (key, replicas) = (function.key(), function.replicas);
+        let earlier = self.raised.get(&key).cloned();
+        if floor > replicas {
+            let mut raised = earlier.unwrap_or(Raised { from: replicas, ..Raised::default() });
+            let pause = if raised.refusal.is_some() { REFUSED_PAUSE } else { Span::SECOND };
+            if now >= raised.asked_at + pause {
+                (raised.to, raised.asked_at, raised.unheeded) = (floor, now, raised.unheeded + 1);
+                // A stop or a crash may come before the answer, and the count must be undone all the same.
+                self.raised.insert(key.clone(), raised.clone());
+                let unheeded = format!("OpenFaaS keeps it at {replicas} when asked for {floor}. {EDITIONS}");
+                let asking = async {
+                    self.save().await?;
+                    self.options.scale(&key, floor).await
+                };
+                let refusal = asking.await.err().map(|error| format!("{error:#}"));
+                raised.refusal = refusal.or((raised.unheeded > MOST_UNHEEDED).then_some(unheeded));
+                raised.refusal.iter().for_each(|refusal| tracing::warn!("{}: {refusal}", function.name));
+            }
+            self.raised.insert(key, raised);
+        } else if let Some(Raised { from, to, .. }) =
+            earlier.filter(|raised| replicas == raised.to || raised.refusal.is_some())
+        {
+            let lowered = floor.max(from).max(function.min());
+            let has_failed = lowered < replicas && self.options.scale(&key, lowered).await.is_err();
+            if floor > from || has_failed {
+                self.raised
+                    .insert(key, Raised { from, to: if has_failed { to } else { lowered }, ..Raised::default() });
+            } else {
+                self.raised.remove(&key);
+            }
+        } else {
+            self.raised.remove(&key);
+        }
+    }
+}
