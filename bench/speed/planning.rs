@@ -16,7 +16,7 @@ pub(crate) fn measure() -> Result<()> {
     let names: Vec<std::sync::Arc<str>> = (0..FUNCTIONS).map(|index| format!("f{index}").into()).collect();
     let models = preheat_ml::load(&ModelChoice { device: Device::Cpu, ..ModelChoice::default() })?;
     let mut planner = Planner::new(SLOTS, Prices::default(), models);
-    planner.set_functions(names.iter().map(|name| (name.clone(), Settings::default())));
+    planner.set_functions(names.iter().map(|name| (name.clone(), Settings { concurrency: 1, ..Settings::default() })));
     let slot = |slot: u64| {
         let active = (0..FUNCTIONS).filter(|index| (slot + index).is_multiple_of(1 + index % 20));
         let demand = |index: u64| {

@@ -11,7 +11,7 @@ use url::Url;
 
 use crate::report::{self, Report};
 use crate::summary::{PolicyResult, Summary};
-use crate::{Outcome, Replay, ReplayModel, Trace, TraceOptions, live, progress_bar, sweep};
+use crate::{Outcome, Replay, ReplayModel, Trace, TraceOptions, assumptions, live, progress_bar, sweep};
 
 /// Makes fresh networks.
 pub type ModelLoader = fn(&ModelChoice) -> Result<Box<dyn Models>>;
@@ -77,21 +77,26 @@ impl ReplayArgs {
         let model = ReplayModel { speed, ..self.model.clone() };
         model.check()?;
         self.report.as_deref().map(report::check_path).transpose()?;
-        let trace = Trace::read(&self.trace, &self.reading)?;
+        let mut notes = Vec::new();
+        let trace = Trace::read_noting(&self.trace, &self.reading, &mut notes)?;
         let (score_from, length) = (Time::ZERO + self.score_from, trace.end() - Time::ZERO);
         ensure!(score_from < trace.end(), "--score-from {} leaves nothing of a trace of {length}", self.score_from);
-        self.mention_assumptions(&trace);
+        notes.extend(assumptions::about_the_trace(&trace, &model));
+        notes.iter().for_each(|note| eprintln!("{note}"));
 
-        let marks = if self.report.is_some() { report::marks(score_from, trace.end()) } else { Vec::new() };
+        let (marks, details) = if self.report.is_some() {
+            (report::marks(score_from, trace.end()), report::details(&trace, score_from))
+        } else {
+            Default::default()
+        };
         let replay = Replay { score_from, export: self.export.as_deref(), ..Replay::new(&trace, &model) };
         let (mut results, mut compared) = (Vec::new(), Vec::<Outcome>::new());
         for (name, policy) in self.all_policies() {
-            let (device, weights) = (self.device, self.weights.clone());
-            let choice = ModelChoice { device, weights, seed: model.seed, without_forecast: policy == PolicySpec::Dqn };
-            let models = policy.needs_scaler().then(|| load_models(&choice)).transpose()?;
+            let models = self.models(policy, load_models)?;
             let is_compared = compared.len() < 2;
-            let marks = if is_compared { marks.as_slice() } else { &[] };
-            let outcome = Replay { marks, progress: progress_bar(&name, 0)?, ..replay }.run(policy, models)?;
+            let (marks, details) =
+                if is_compared { (marks.as_slice(), details.as_slice()) } else { Default::default() };
+            let outcome = Replay { marks, details, progress: progress_bar(&name, 0)?, ..replay }.run(policy, models)?;
             results.push(PolicyResult { policy: name, spec: Some(policy), figures: outcome.total });
             compared.extend(is_compared.then_some(outcome));
         }
@@ -112,11 +117,33 @@ impl ReplayArgs {
         self.export.iter().for_each(|folder| eprintln!("Wrote {}", folder.display()));
         let printed = writeln!(std::io::stdout(), "{text}");
         if let (Some(path), [ours, baseline]) = (&self.report, compared.as_slice()) {
-            let report = Report { trace: &trace, model: &model, summary: &summary, outcomes: [ours, baseline] };
+            notes.extend(assumptions::about_the_model(&trace, &model));
+            let best = sweep::best(&summary.policies);
+            // Only the first two outcomes have been kept, as each holds figures for every function.
+            let again = best.filter(|best| *best >= compared.len()).and_then(|best| summary.policies[best].spec);
+            let again = again.map(|policy| replay.run(policy, self.models(policy, load_models)?)).transpose()?;
+            let best = best.and_then(|best| Some((best, compared.get(best).or(again.as_ref())?)));
+            let report = Report {
+                trace: &trace,
+                model: &model,
+                summary: &summary,
+                outcomes: [ours, baseline],
+                details: &details,
+                best,
+                assumptions: &notes,
+            };
             report::save(path, report.page())?;
             eprintln!("Wrote {}", path.display());
         }
         Ok(printed?)
+    }
+
+    /// Fresh networks, if the policy needs any.
+    fn models(&self, policy: PolicySpec, load: ModelLoader) -> Result<Option<Box<dyn Models>>> {
+        let (device, weights) = (self.device, self.weights.clone());
+        let choice =
+            ModelChoice { device, weights, seed: self.model.seed, without_forecast: policy == PolicySpec::Dqn };
+        policy.needs_scaler().then(|| load(&choice)).transpose()
     }
 
     fn sweeps(&self) -> bool {
@@ -133,31 +160,6 @@ impl ReplayArgs {
             }
         }
         policies
-    }
-
-    fn mention_assumptions(&self, trace: &Trace) {
-        let all = trace.functions.len();
-        let no_duration = trace.functions.iter().filter(|function| function.durations.is_empty()).count();
-        let no_memory = trace.functions.iter().filter(|function| function.memory_mb.is_none()).count();
-        let unwatched: usize = trace.gaps.iter().map(ExactSizeIterator::len).sum();
-        if self.model.concurrency.is_none() && trace.functions.iter().any(|function| function.concurrency.is_none()) {
-            eprintln!("An instance serves one call at a time; --concurrency changes that");
-        }
-        if let Some(budget_mb) = self.model.warm_budget_mb {
-            eprintln!("{budget_mb} MB may be warm without a call. A tight cap makes for many starts, which cost too");
-        }
-        if no_duration > 0 {
-            eprintln!("{no_duration} of {all} functions have no duration in the trace: taking {}", self.model.duration);
-        }
-        if no_memory > 0 {
-            eprintln!("{no_memory} of {all} functions have no memory in the trace: taking {} MB", self.model.memory_mb);
-        }
-        if unwatched > 0 {
-            eprintln!(
-                "{unwatched} of {} minutes were not watched: they have no calls, and teach nothing",
-                trace.minutes
-            );
-        }
     }
 }
 

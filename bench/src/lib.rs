@@ -1,5 +1,6 @@
 //! Reads traces and replays them through the pools and policies that the gateway runs, and simulates placement.
 
+mod assumptions;
 mod command;
 mod gateway_config;
 mod live;

@@ -45,18 +45,42 @@ pub(crate) fn rivals() -> impl Iterator<Item = PolicySpec> {
     with_settings.filter_map(|text| text.parse().ok())
 }
 
+/// Whether a policy was at once as cheap and as seldom late as another.
+fn is_as_good(one: &PolicyResult, other: &PolicyResult) -> bool {
+    one.figures.cost_usd <= other.figures.cost_usd && one.figures.late_calls <= other.figures.late_calls
+}
+
 /// In words, which policies were at once as cheap and as seldom late as the first.
 pub(crate) fn verdict(results: &[PolicyResult]) -> String {
     let Some((first, others)) = results.split_first() else { return String::new() };
     let others = others.iter().filter(|other| other.spec != Some(PolicySpec::Oracle));
-    let is_as_good = |other: &&PolicyResult| {
-        other.figures.cost_usd <= first.figures.cost_usd && other.figures.late_calls <= first.figures.late_calls
-    };
-    let as_good: Vec<&str> = others.clone().filter(is_as_good).map(|other| other.policy.as_str()).collect();
+    let as_good =
+        Vec::from_iter(others.clone().filter(|other| is_as_good(other, first)).map(|other| other.policy.as_str()));
     match as_good.as_slice() {
         [] => format!("None of {} rivals is at once as cheap and as seldom late as {}.", others.count(), first.policy),
-        names => format!("At once as cheap and as seldom late as {}: {}.", first.policy, names.join("; ")),
+        names => format!(
+            "These did as well as {} or better on both cost and late calls: {}.",
+            first.policy,
+            names.join("; ")
+        ),
     }
+}
+
+/// The place of the policy to recommend, or `None` if no call was scored.
+///
+/// It is chosen among those that the user can run: Knative's if the first is the sidecar, and otherwise a gateway's. It
+/// has the least cost plus late calls at their price, of those that no other beats on both. A tie goes to the earlier.
+pub(crate) fn best(results: &[PolicyResult]) -> Option<usize> {
+    let is_on_knative = matches!(results.first()?.spec, Some(PolicySpec::KpaFloor(..)));
+    let can_run = |policy: PolicySpec| {
+        if is_on_knative { matches!(policy, PolicySpec::Kpa(_) | PolicySpec::KpaFloor(..)) } else { policy.runs_live() }
+    };
+    let candidates =
+        results.iter().enumerate().filter(|(_, result)| result.figures.calls > 0 && result.spec.is_some_and(can_run));
+    let is_beaten =
+        |one: &PolicyResult| candidates.clone().any(|(_, other)| is_as_good(other, one) && !is_as_good(one, other));
+    let unbeaten = candidates.clone().filter(|(_, result)| !is_beaten(result));
+    unbeaten.min_by(|a, b| a.1.figures.total_usd().total_cmp(&b.1.figures.total_usd())).map(|(place, _)| place)
 }
 
 #[test]

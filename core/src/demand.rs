@@ -56,6 +56,15 @@ pub struct Demand {
     pub warm: u32,
     /// The longest start that ended in the slot; zero when none did.
     pub start_time: Span,
+    /// The part of the slot's covered time in which this function's calls could not be counted.
+    pub unwatched: Span,
+}
+
+impl Demand {
+    /// Whether most of the time that its slot has `covered` is a gap for this function.
+    pub fn is_gap(&self, covered: Span) -> bool {
+        self.unwatched * 2 > covered
+    }
 }
 
 /// One slot of every function's demand.

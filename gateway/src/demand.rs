@@ -79,8 +79,9 @@ impl Reporter {
         routes.links.values().for_each(|link| drop(link.report(now, false, drop)));
 
         // Each gateway covers its share of the time, so that the shares add up to a whole slot.
-        let gateways = routes.rules.peers.as_ref().map_or(Some(1), Peers::sharing);
-        gateways.into_iter().for_each(|gateways| recorder.set_gateways(gateways));
+        let share = routes.rules.peers.as_ref().map(Peers::share);
+        let gateways = share.as_ref().map_or(Some(1), |share| share.as_ref().map(|share| share.owners.len() as u32));
+        share.flatten().into_iter().for_each(|share| recorder.set_share(share));
         let watched_from = if now - self.through > LONGEST_PAUSE || gateways.is_none() { now } else { self.through };
         for start in (watched_from.index(slots.length)..=now.index(slots.length)).map(|slot| slots.start(slot)) {
             self.unfinished.entry(start).or_default().covered +=

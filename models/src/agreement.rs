@@ -41,8 +41,8 @@ pub fn compare_devices(is_json: bool) -> Result<()> {
         Ok(answers)
     };
     let cpu = run("cpu", Device::Cpu)?;
-    let found = device::find_gpus().map_err(|cause| anyhow!("there is nothing to compare the CPU with, as {cause}"));
-    let agreement = found.and_then(|_| compare(&cpu, &run("cuda", Device::Cuda(0))?));
+    let found = device::find_gpu().map_err(|cause| anyhow!("there is nothing to compare the CPU with, as {cause}"));
+    let agreement = found.and_then(|gpu| compare(&cpu, &run("cuda", gpu)?));
     lines.extend(agreement.as_ref().ok().cloned());
     let text =
         if is_json { json!({ "devices": timings, "agree": agreement.is_ok() }).to_string() } else { lines.join("\n") };

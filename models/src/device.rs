@@ -2,28 +2,42 @@
 
 use std::sync::Once;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use preheat_scaler::Device;
+use tch::{Kind, TchError, Tensor};
 
 /// Resolves the user's choice, and says once which device it took.
 pub(crate) fn choose(wanted: Device) -> Result<tch::Device> {
-    let device = match (wanted, tch::Cuda::is_available()) {
-        (Device::Auto | Device::Cuda, true) => tch::Device::Cuda(0),
-        (Device::Cuda, false) => bail!("the device is set to cuda, but {}", why_no_gpu()),
-        _ => tch::Device::Cpu,
+    let (device, said) = match (wanted, (wanted != Device::Cpu).then(find_gpu)) {
+        (_, None) => (tch::Device::Cpu, "cpu".to_owned()),
+        (_, Some(Ok(gpu))) => (gpu, "cuda".to_owned()),
+        (Device::Cuda, Some(Err(cause))) => bail!("the device is set to cuda, but {cause}"),
+        (_, Some(Err(cause))) => (tch::Device::Cpu, format!("cpu, as {cause}")),
     };
     static ANNOUNCE: Once = Once::new();
-    ANNOUNCE.call_once(|| match (device, wanted) {
-        (tch::Device::Cpu, Device::Auto) => tracing::info!("device: cpu, as {}", why_no_gpu()),
-        (tch::Device::Cpu, _) => tracing::info!("device: cpu"),
-        _ => tracing::info!("device: cuda"),
-    });
+    ANNOUNCE.call_once(|| tracing::info!("device: {said}"));
     Ok(device)
 }
 
-/// How many GPUs can be used, or why none can.
-pub fn find_gpus() -> Result<i64> {
-    if tch::Cuda::is_available() { Ok(tch::Cuda::device_count()) } else { bail!("{}", why_no_gpu()) }
+/// The first GPU that libtorch can compute on, or why there is none.
+pub fn find_gpu() -> Result<tch::Device> {
+    let mut cause = anyhow!("{}", why_no_gpu());
+    let count = if tch::Cuda::is_available() { tch::Cuda::device_count().max(1) } else { 0 };
+    for gpu in (0..count as usize).map(tch::Device::Cuda) {
+        let Err(error) = compute_on(gpu) else { return Ok(gpu) };
+        // The rest is libtorch's advice on debugging, and a stack trace.
+        let error = error.to_string();
+        let first_line = error.trim_start_matches("Internal torch error: ").lines().next().unwrap_or_default();
+        cause = anyhow!("libtorch cannot compute on the GPU: {first_line:.300}");
+    }
+    Err(cause)
+}
+
+/// CUDA also lists a GPU that libtorch has no kernels for, or whose memory is all taken. Only using it tells.
+fn compute_on(device: tch::Device) -> Result<(), TchError> {
+    let ones = Tensor::f_ones([8, 8], (Kind::Float, device))?;
+    // Reading the result waits for the kernels, whose errors come late.
+    ones.f_matmul(&ones)?.f_tanh()?.f_sum(Kind::Float)?.f_double_value(&[]).map(drop)
 }
 
 /// The networks are too small to gain from more threads, and sums split among threads would make

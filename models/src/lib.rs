@@ -14,7 +14,7 @@ mod train;
 
 pub use accuracy::AccuracyArgs;
 pub use agreement::compare_devices;
-pub use device::find_gpus;
+pub use device::find_gpu;
 pub use networks::load;
 pub use node_load::load_foresight;
 pub use train::TrainArgs;

@@ -61,7 +61,7 @@ fn main() -> ExitCode {
         Command::Train(arguments) => arguments.run(),
         Command::Accuracy(arguments) => arguments.run(),
         Command::Devices { json } => preheat_ml::compare_devices(json),
-        Command::Gpu => preheat_ml::find_gpus().map(|count| println!("{count} CUDA device(s)")),
+        Command::Gpu => preheat_ml::find_gpu().map(|gpu| println!("libtorch computes on {gpu:?}")),
         Command::CheckWeights => {
             let weights = Some("/dev/stdin".into());
             preheat_ml::load(&ModelChoice { device: Device::Cpu, weights, ..ModelChoice::default() }).map(drop)

@@ -43,7 +43,10 @@ pub use planner::{Advice, Planner};
 pub use platforms::knative::KnativeOptions;
 pub use platforms::openfaas::OpenFaasOptions;
 pub use pool_model::late_price;
-pub use prometheus::{Answer, Preset, PrometheusOptions, Queries, Series, scraped_demand};
+pub use prometheus::{
+    Answer, Client, Counter, Partial, Preset, PrometheusOptions, Queries, Series, Target, Targets, by_process,
+    scraped_demand,
+};
 pub use run::{release, serve};
 pub use savings::Estimator;
 

@@ -36,6 +36,8 @@ pub struct Planner {
     /// The minute of the hour at time zero.
     first_minute: u32,
     budget_mb: Option<u64>,
+    /// How far behind the clock demand comes in when all is well.
+    delay: Span,
     /// Of the functions that have floors of their own, planned for or not.
     floored: Vec<Settings>,
 }
@@ -50,6 +52,7 @@ impl Planner {
             watched: Watched::new(slots),
             first_minute: 0,
             budget_mb: None,
+            delay: Span::ZERO,
             floored: Vec::new(),
         }
     }
@@ -62,6 +65,16 @@ impl Planner {
     /// Caps the memory of all plans together.
     pub fn set_budget(&mut self, budget_mb: Option<u64>) {
         self.budget_mb = budget_mb;
+    }
+
+    pub(crate) fn set_delay(&mut self, delay: Span) {
+        self.delay = delay;
+    }
+
+    /// The functions whose demand is unknown in most of the open slot.
+    pub(crate) fn unwatched(&self) -> impl Iterator<Item = &Arc<str>> {
+        let covered = self.watched.open.map_or(Span::ZERO, |(_, covered)| covered);
+        self.watched.trackers.iter().filter(move |(_, tracker)| tracker.open.is_gap(covered)).map(|(name, _)| name)
     }
 
     pub(crate) fn tracker(&self, function: &str) -> Option<&Tracker> {
@@ -101,32 +114,32 @@ impl Planner {
 
     /// When a function's next count is due: just early enough for an instance to be ready.
     pub fn next_due(&self) -> Time {
-        let Some((open, _)) = self.watched.open else { return Time::NEVER };
-        let planned = self.watched.trackers.values().filter(|tracker| tracker.is_planned_for());
+        let Some((open, covered)) = self.watched.open else { return Time::NEVER };
+        let planned =
+            self.watched.trackers.values().filter(|tracker| tracker.is_planned_for() && !tracker.is_stale(covered));
         planned.map(|tracker| tracker.next_due(open)).min().unwrap_or(Time::NEVER)
     }
 
     /// Whether demand has stopped coming in.
     pub(crate) fn is_stale(&self, now: Time) -> bool {
-        self.watched.open.is_none_or(|(open, _)| now > self.slots.start(open + 1) + STALE_AFTER)
+        self.watched.open.is_none_or(|(open, _)| now > self.slots.start(open + 1) + self.delay + STALE_AFTER)
     }
 
     /// Decides for every function that is due, in one batch through each network.
     pub fn plan(&mut self, now: Time) -> Vec<Advice> {
         let Some((open, covered)) = self.watched.open.filter(|_| !self.is_stale(now)) else { return Vec::new() };
-        let open_share = covered.ratio(self.slots.length).min(1.0) as f32;
         let first_minute = (self.slots.length == self.models.calendar_slot()).then_some(self.first_minute);
         let prices = self.prices;
         let (mut due, mut other_bids) = (Vec::<(&Arc<str>, u64, &mut Tracker)>::new(), Vec::new());
         for (name, tracker) in self.watched.trackers.iter_mut().filter(|(_, tracker)| tracker.is_planned_for()) {
-            match tracker.due_slot(now, open) {
+            match tracker.due_slot(now, open).filter(|_| !tracker.is_stale(covered)) {
                 Some(slot) => due.push((name, slot, tracker)),
                 None => other_bids.push(&tracker.bid),
             }
         }
 
         let inputs: Vec<Inputs> = (due.par_iter().with_min_len(FUNCTIONS_PER_TASK))
-            .map(|(_, slot, tracker)| tracker.inputs(*slot, open, open_share, first_minute))
+            .map(|(_, slot, tracker)| tracker.inputs(*slot, open, covered, first_minute))
             .collect();
         let forecast_for = due.iter().zip(&inputs).filter(|pair| pair.0.2.settings.policy != PolicySpec::Dqn);
         let mut made = self.models.forecast(&forecast_for.map(|pair| pair.1).collect::<Vec<_>>()).into_iter();

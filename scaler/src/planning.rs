@@ -129,6 +129,8 @@ impl Planning {
         self.read_demand().await?;
         self.now = (self.now + Span::from_micros(1)).max(wall_clock());
 
+        self.planner.set_delay(self.board.source_delay());
+        self.board.note_gaps(self.planner.unwatched(), self.now);
         let trouble = self.planner.is_stale(self.now).then_some(Trouble::NoDemand);
         match (std::mem::replace(&mut self.trouble, trouble), trouble) {
             (None | Some(Trouble::Database), Some(_)) => tracing::info!("waiting for demand"),

@@ -63,7 +63,11 @@ fn status(board: &Board, name: &str, service: &Service) -> PoolStatus {
 fn notices(state: State) -> Vec<(Arc<str>, String)> {
     let source = state.source_trouble.map(|trouble| format!("Demand is unknown, so floors are held: {trouble}"));
     let troubles = Vec::from_iter(source.into_iter().chain(state.platform_troubles.into_values())).join("\n");
-    let own = state.services.into_iter().map(|(name, service)| (name, service.notice));
+    let own = state.services.into_iter().map(|(name, service)| {
+        let gap =
+            state.gaps.causes.get(&name).map(|cause| format!("Its demand is unknown, so its floor is held: {cause}."));
+        (name, format!("{} {}", service.notice, gap.unwrap_or_default()).trim().to_owned())
+    });
     own.chain([("".into(), troubles)]).filter(|(_, notice)| !notice.is_empty()).collect()
 }
 

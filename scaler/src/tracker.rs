@@ -118,8 +118,20 @@ impl Tracker {
         self.history.quiet_slots > KEPT_SLOTS
     }
 
+    /// Whether its own demand has been unknown since the slot before, with so much of the open one `covered` for
+    /// the others. Its plan then runs out, which holds its pool.
+    pub(crate) fn is_stale(&self, covered: Span) -> bool {
+        self.open.is_gap(covered) && self.history.levels().last() == Some(&Level::GAP)
+    }
+
+    /// The share of the open slot in which its own calls were counted.
+    fn watched_share(&self, covered: Span) -> f64 {
+        (covered - self.open.unwatched).ratio(self.slots.length)
+    }
+
     /// The open slot has ended, and `covered` of it was watched.
-    pub(crate) fn close(&mut self, slot: u64, covered: f64) -> Lesson {
+    pub(crate) fn close(&mut self, slot: u64, covered: Span) -> Lesson {
+        let covered = self.watched_share(covered);
         let demand = std::mem::take(&mut self.open);
         let calls = (f64::from(demand.arrivals) / covered.clamp(0.5, 1.0)).round();
         let level = if covered < 0.5 && demand.arrivals == 0 { Level::GAP } else { Level::of(calls as u32) };
@@ -195,11 +207,11 @@ impl Tracker {
         (now >= self.next_due(open_slot)).then(|| latest.index(self.slots.length))
     }
 
-    pub(crate) fn inputs(&self, slot: u64, open_slot: u64, open_share: f32, first_minute: Option<u32>) -> Inputs {
+    pub(crate) fn inputs(&self, slot: u64, open_slot: u64, covered: Span, first_minute: Option<u32>) -> Inputs {
         Past {
             closed: self.history.levels(),
             open_calls: self.open.arrivals,
-            open_share,
+            open_share: self.watched_share(covered).min(1.0) as f32,
             horizon: (slot - open_slot) as usize,
             minute: first_minute.map(|first| ((slot + u64::from(first)) % 60) as u32),
         }

@@ -16,11 +16,20 @@ pub(crate) struct Watched {
     /// The latest slot that demand has been seen for, and how much of it.
     pub(crate) open: Option<(u64, Span)>,
     pub(crate) lessons: Vec<Lesson>,
+    /// The functions that had unwatched time in the latest report.
+    with_gaps: Vec<Arc<str>>,
 }
 
 impl Watched {
     pub(crate) fn new(slots: Slots) -> Self {
-        Self { slots, settings: HashMap::new(), trackers: BTreeMap::new(), open: None, lessons: Vec::new() }
+        Self {
+            slots,
+            settings: HashMap::new(),
+            trackers: BTreeMap::new(),
+            open: None,
+            lessons: Vec::new(),
+            with_gaps: Vec::new(),
+        }
     }
 
     pub(crate) fn set_functions(&mut self, functions: impl IntoIterator<Item = (Arc<str>, Settings)>) {
@@ -38,11 +47,16 @@ impl Watched {
             }
             // Slots that nobody reported are gaps. Past a whole history of them, more change nothing.
             for closing in (open..slot).take(KEPT_SLOTS + 2) {
-                self.close(closing, if closing == open { covered.ratio(self.slots.length) } else { 0.0 });
+                self.close(closing, if closing == open { covered } else { Span::ZERO });
             }
         }
         self.open = Some((slot, demand.covered));
+        // A gateway whose report comes late may have nothing to say of a function, which takes back its gap.
+        for name in self.with_gaps.drain(..) {
+            self.trackers.entry(name).and_modify(|tracker| tracker.open.unwatched = Span::ZERO);
+        }
         for (name, record) in &demand.functions {
+            self.with_gaps.extend((record.unwatched > Span::ZERO).then(|| name.clone()));
             if let Some(tracker) = self.trackers.get_mut(name) {
                 tracker.open = *record;
             } else if let Some(settings) = self.settings.get(name).filter(|_| record.arrivals > 0) {
@@ -51,7 +65,7 @@ impl Watched {
         }
     }
 
-    fn close(&mut self, slot: u64, covered: f64) {
+    fn close(&mut self, slot: u64, covered: Span) {
         self.trackers.retain(|_, tracker| {
             self.lessons.extend(
                 Some(tracker.close(slot, covered))

@@ -10,6 +10,10 @@ use preheat_scaler::{
 
 const SLOTS: Slots = Slots { length: Span::MINUTE };
 
+fn one_at_a_time() -> Settings {
+    Settings { concurrency: 1, ..Settings::default() }
+}
+
 #[derive(Default)]
 struct Script {
     chance: f32,
@@ -90,7 +94,7 @@ impl Rig {
 
 #[test]
 fn a_function_falls_back_until_it_has_enough_history() {
-    let mut rig = Rig::new(Settings::default(), 0.9);
+    let mut rig = Rig::new(one_at_a_time(), 0.9);
     assert_eq!(rig.run(100, 0), None, "never called, so it costs nothing");
     let early = rig.run(20, 1).unwrap();
     assert_eq!((early.decision.verdict, early.plan), (Verdict::TooLittleHistory, None));
@@ -105,7 +109,7 @@ fn a_function_falls_back_until_it_has_enough_history() {
 fn an_instance_is_kept_when_it_costs_less_than_the_lateness_that_it_prevents() {
     // 75 idle seconds of 256 MB cost $0.000078.
     for (chance, late_cost, warm) in [(0.05, 0.01, 1), (0.005, 0.01, 0), (0.05, 0.001, 0)] {
-        let mut rig = Rig::new(Settings { late_cost: Some(late_cost), ..Settings::default() }, chance);
+        let mut rig = Rig::new(Settings { late_cost: Some(late_cost), ..one_at_a_time() }, chance);
         assert_eq!(rig.run(3, 1).unwrap().decision.warm, warm, "{chance} at {late_cost}");
     }
 }
@@ -113,7 +117,7 @@ fn an_instance_is_kept_when_it_costs_less_than_the_lateness_that_it_prevents() {
 #[test]
 fn a_count_is_due_one_start_time_ahead_even_if_that_exceeds_a_slot() {
     for (start_time, notice) in [(15, 17), (150, 152)] {
-        let mut rig = Rig::new(Settings::default(), 0.9);
+        let mut rig = Rig::new(one_at_a_time(), 0.9);
         rig.start_time = Span::from_secs(start_time);
         let next_slot = rig.run(40, 1).unwrap().slot_start + SLOTS.length;
         assert_eq!(next_slot - rig.planner.next_due(), Span::from_secs(notice));
@@ -122,7 +126,7 @@ fn a_count_is_due_one_start_time_ahead_even_if_that_exceeds_a_slot() {
 
 #[test]
 fn a_plan_that_loses_to_keep_alive_stands_down_until_it_wins_again() {
-    let mut rig = Rig::new(Settings::default(), 0.0);
+    let mut rig = Rig::new(one_at_a_time(), 0.0);
     let losing = rig.run(40, 1).unwrap();
     assert_eq!((losing.decision.verdict, losing.plan), (Verdict::LosingToKeepAlive, None));
     rig.script.lock().unwrap().chance = 1.0;
@@ -131,7 +135,7 @@ fn a_plan_that_loses_to_keep_alive_stands_down_until_it_wins_again() {
 
 #[test]
 fn mistakes_in_a_functions_first_slots_are_not_held_against_it() {
-    let mut rig = Rig::new(Settings::default(), 0.0);
+    let mut rig = Rig::new(one_at_a_time(), 0.0);
     rig.run(15, 1);
     rig.script.lock().unwrap().chance = 1.0;
     assert_eq!(rig.run(20, 1).unwrap().decision.verdict, Verdict::Forecast);
@@ -142,7 +146,7 @@ fn a_correction_stays_within_max_and_applies_only_to_hprl_cas() {
     for (policy, max, warm) in
         [(PolicySpec::HprlCas, 20, 3), (PolicySpec::HprlCas, 2, 2), (PolicySpec::Forecast, 20, 1)]
     {
-        let mut rig = Rig::new(Settings { policy, max, ..Settings::default() }, 0.9);
+        let mut rig = Rig::new(Settings { policy, max, ..one_at_a_time() }, 0.9);
         rig.script.lock().unwrap().action = 4;
         let decision = rig.run(5, 1).unwrap().decision;
         assert_eq!((decision.baseline, decision.warm), (1, warm));
@@ -151,7 +155,7 @@ fn a_correction_stays_within_max_and_applies_only_to_hprl_cas() {
 
 #[test]
 fn every_correction_is_priced_afterwards_though_only_one_was_taken() {
-    let mut rig = Rig::new(Settings::default(), 0.9);
+    let mut rig = Rig::new(one_at_a_time(), 0.9);
     rig.run(10, 1);
     let transition = rig.script.lock().unwrap().transitions.pop().unwrap();
     assert_eq!(transition.state.allowed, [false, true, true, true, true]);
@@ -162,7 +166,7 @@ fn every_correction_is_priced_afterwards_though_only_one_was_taken() {
 
 #[test]
 fn missing_data_yields_no_plan_and_teaches_nothing() {
-    let mut rig = Rig::new(Settings::default(), 0.9);
+    let mut rig = Rig::new(one_at_a_time(), 0.9);
     rig.run(40, 1);
     assert_eq!(rig.planner.plan(SLOTS.start(45)), []);
     rig.slot += 30;
@@ -173,7 +177,7 @@ fn missing_data_yields_no_plan_and_teaches_nothing() {
 
 #[test]
 fn the_first_plan_after_a_restart_holds_the_pool_until_its_slot() {
-    let mut rig = Rig::new(Settings::default(), 0.0);
+    let mut rig = Rig::new(one_at_a_time(), 0.0);
     let demand = Demand { arrivals: 1, warm: 5, start_time: rig.start_time, ..Demand::default() };
     for start in (0..40).map(|slot| SLOTS.start(slot)) {
         rig.planner.observe(&SlotDemand { start, covered: SLOTS.length, functions: vec![("f".into(), demand)] });
@@ -188,7 +192,7 @@ fn the_first_plan_after_a_restart_holds_the_pool_until_its_slot() {
 
 #[test]
 fn a_function_that_has_been_quiet_for_days_is_forgotten() {
-    let mut rig = Rig::new(Settings::default(), 0.0);
+    let mut rig = Rig::new(one_at_a_time(), 0.0);
     rig.run(1, 1);
     assert!(rig.run(2900, 0).is_some());
     assert_eq!((rig.run(100, 0), rig.planner.next_due()), (None, Time::NEVER));
@@ -196,11 +200,8 @@ fn a_function_that_has_been_quiet_for_days_is_forgotten() {
 
 #[test]
 fn a_timers_instance_is_released_after_its_call_unless_lateness_or_starts_are_dear() {
-    let dear = [
-        Settings { late_cost: Some(1.0), ..Settings::default() },
-        Settings { start_cost: 1e-4, ..Settings::default() },
-    ];
-    let cases = [(Settings::default(), 4, true), (Settings::default(), 0, false)];
+    let dear = [Settings { late_cost: Some(1.0), ..one_at_a_time() }, Settings { start_cost: 1e-4, ..one_at_a_time() }];
+    let cases = [(one_at_a_time(), 4, true), (one_at_a_time(), 0, false)];
     for (settings, quiet_slots, is_released) in cases.into_iter().chain(dear.map(|settings| (settings, 4, false))) {
         let mut rig = Rig::new(settings, 0.9);
         let mut advice = None;
@@ -218,7 +219,7 @@ fn the_ablations_go_without_the_forecast_or_without_the_prices() {
     for (policy, warm, examples_are_kept) in
         [(PolicySpec::Forecast, 1, true), (PolicySpec::Lstm, 0, true), (PolicySpec::Dqn, 1, false)]
     {
-        let mut rig = Rig::new(Settings { policy, ..Settings::default() }, 0.3);
+        let mut rig = Rig::new(Settings { policy, ..one_at_a_time() }, 0.3);
         let decision = rig.run(5, 2).unwrap().decision;
         assert_eq!((decision.warm, !rig.script.lock().unwrap().examples.is_empty()), (warm, examples_are_kept));
         assert_eq!(decision.forecast == Forecast::certain(2), policy == PolicySpec::Dqn);
@@ -227,11 +228,12 @@ fn the_ablations_go_without_the_forecast_or_without_the_prices() {
 
 #[test]
 fn the_estimate_counts_a_first_call_that_comes_before_its_advice_but_no_history() {
-    let Rig { mut planner, .. } = Rig::new(Settings::default(), 0.9);
-    planner.set_functions(["f", "g"].map(|name| (name.into(), Settings::default())));
+    let Rig { mut planner, .. } = Rig::new(one_at_a_time(), 0.9);
+    planner.set_functions(["f", "g"].map(|name| (name.into(), one_at_a_time())));
     let (mut estimator, mut counted) = (Estimator::new(SLOTS, Prices::default()), Vec::new());
     for (slot, (name, arrivals)) in (0..).zip([("f", 1), ("f", 2), ("g", 3), ("f", 0)]) {
-        let (start, demand) = (SLOTS.start(slot), Demand { arrivals, peak: 1, ..Demand::default() });
+        let (start, demand) =
+            (SLOTS.start(slot), Demand { arrivals, finished: arrivals, peak: 1, ..Demand::default() });
         let report = SlotDemand { start, covered: SLOTS.length, functions: vec![(name.into(), demand)] };
         planner.observe(&report);
         counted.extend(
@@ -243,4 +245,52 @@ fn the_estimate_counts_a_first_call_that_comes_before_its_advice_but_no_history(
         }
     }
     assert_eq!(counted, ["f 2", "f 0", "g 3"]);
+}
+
+#[test]
+fn a_function_whose_starts_all_fail_has_no_cost_and_no_saving_until_it_serves_again() {
+    let Rig { mut planner, .. } = Rig::new(one_at_a_time(), 0.9);
+    let mut estimator = Estimator::new(SLOTS, Prices::default());
+    let mut counted_slots = |slots: std::ops::Range<u64>, finished: u32| {
+        let mut counted = 0;
+        for slot in slots {
+            let calls = u32::from(slot.is_multiple_of(3));
+            let (start, demand) = (
+                SLOTS.start(slot),
+                Demand { arrivals: calls, finished: finished * calls, peak: calls, ..Demand::default() },
+            );
+            let report = SlotDemand { start, covered: SLOTS.length, functions: vec![("f".into(), demand)] };
+            planner.observe(&report);
+            counted += estimator.observe(&planner, &report).len();
+            let now = start + Span::from_secs(59);
+            planner.plan(now).iter().for_each(|advice| estimator.advise(&planner, advice, now));
+        }
+        counted
+    };
+    assert_eq!(counted_slots(0..60, 0), 0);
+    assert_eq!(counted_slots(60..70, 1), 9);
+}
+
+#[test]
+fn one_functions_gap_stops_only_its_own_plans_and_is_not_learnt_as_zero() {
+    let Rig { mut planner, script, .. } = Rig::new(one_at_a_time(), 0.9);
+    planner.set_functions(["f", "g"].map(|name| (name.into(), one_at_a_time())));
+    let called = Demand { arrivals: 1, finished: 1, peak: 1, ..Demand::default() };
+    let mut planned_after = |slots: std::ops::Range<u64>, of_g: Demand| {
+        let mut advice = Vec::new();
+        for start in slots.map(|slot| SLOTS.start(slot)) {
+            planner.observe(&SlotDemand {
+                start,
+                covered: SLOTS.length,
+                functions: vec![("f".into(), called), ("g".into(), of_g)],
+            });
+            advice = planner.plan(start + Span::from_secs(59));
+            planner.learn();
+        }
+        Vec::from_iter(advice.iter().map(|one| format!("{} {}", one.function, one.decision.missing.unwatched_slots)))
+    };
+    assert_eq!(planned_after(0..40, called), ["f 0", "g 0"]);
+    assert_eq!(planned_after(40..50, Demand { unwatched: SLOTS.length, ..Demand::default() }), ["f 0"]);
+    assert_eq!(planned_after(50..52, called), ["f 0", "g 10"]);
+    assert!(script.lock().unwrap().examples.iter().all(|example| example.outcome.is_some()));
 }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use preheat_core::{Demand, SlotDemand, Slots, Time};
+use preheat_core::{Demand, SlotDemand, Slots, Span, Time};
 use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row};
 
 use crate::sql::{Insert, instant, length, to_count, to_span, to_time};
-use crate::{Result, Store};
+use crate::{Result, Share, Store, gaps};
 
 const COVERAGE: Insert = Insert {
     table: "coverage",
@@ -38,19 +38,25 @@ const DEMAND: Insert = Insert {
 impl Store {
     /// Stores slots in place of this run's earlier reports of them, so repeating a write changes nothing.
     pub async fn put_demand(&self, now: Time, slots: Slots, reports: &[Arc<SlotDemand>]) -> Result<()> {
-        self.put_share_of_demand(now, slots, reports, 1).await
+        self.put_share_of_demand(now, slots, reports, None).await
     }
 
-    /// Likewise, for one of so many gateways. A slot is read only once all have written it.
+    /// Likewise, for one of several gateways. A slot is read once all have written it, or a few seconds into it with
+    /// a gap for the functions of those that have not.
     pub async fn put_share_of_demand(
         &self,
         now: Time,
         slots: Slots,
         reports: &[Arc<SlotDemand>],
-        gateways: u32,
+        share: Option<&Share>,
     ) -> Result<()> {
+        let gateways = share.map_or(1, |share| share.owners.len() as i64);
         let records: Vec<(Time, &str, Demand)> = (reports.iter())
             .flat_map(|slot| slot.functions.iter().map(|(function, demand)| (slot.start, &**function, *demand)))
+            // A row of zeros would say that a function had no calls, when they are not known.
+            .filter(|(.., demand)| {
+                demand.unwatched == Span::ZERO || *demand != Demand { unwatched: demand.unwatched, ..Demand::default() }
+            })
             .collect();
         self.with(async |pool| {
             let mut transaction = pool.begin().await?;
@@ -61,7 +67,7 @@ impl Store {
                         .bind(length(slots.length))
                         .bind(length(slot.covered))
                         .bind(instant(now))
-                        .bind(i64::from(gateways))
+                        .bind(gateways)
                 })
                 .await?;
             DEMAND
@@ -79,6 +85,7 @@ impl Store {
                         .bind(i64::from(demand.cold_starts))
                 })
                 .await?;
+            gaps::write(&mut transaction, self.writer, reports, share).await?;
             Ok(transaction.commit().await?)
         })
         .await
@@ -115,7 +122,9 @@ impl Store {
         const COVERED: &str = "SELECT slot_start_us, CAST(SUM(covered_us) AS BIGINT) FROM coverage \
             WHERE slot_start_us >= $1 AND slot_us = $2 GROUP BY slot_start_us \
             HAVING MAX(gateways) = 1 OR SUM(CASE WHEN covered_us > 0 THEN 1 ELSE 0 END) \
-            >= MIN(CASE WHEN covered_us > 0 THEN gateways END) ORDER BY slot_start_us LIMIT $3";
+            >= MIN(CASE WHEN covered_us > 0 THEN gateways END)";
+        const OR_OVERDUE: &str = "OR (MAX(written_us) - slot_start_us >= $4 \
+            AND COUNT(*) = (SELECT COUNT(*) FROM shares WHERE shares.slot_start_us = coverage.slot_start_us))";
         const RECORDS: &str = "SELECT d.slot_start_us, function, CAST(SUM(arrivals) AS BIGINT), \
             CAST(SUM(finished) AS BIGINT), CAST(SUM(busy_us) AS BIGINT), MAX(peak), CAST(SUM(late) AS BIGINT), \
             MAX(running), MAX(queue), MAX(warm), MAX(start_time_us), CAST(SUM(cold_starts) AS BIGINT)";
@@ -128,7 +137,14 @@ impl Store {
         ));
         self.with(async |pool| {
             // Coverage first: the records read after it are then at least as recent.
-            let covered = sqlx::query_as(COVERED).bind(instant(from)).bind(length(slots.length)).bind(i64::from(limit));
+            let has_gaps = gaps::exist(pool).await?;
+            let covered =
+                format!("{COVERED} {} ORDER BY slot_start_us LIMIT $3", if has_gaps { OR_OVERDUE } else { "" });
+            let covered = sqlx::query_as(AssertSqlSafe(covered))
+                .bind(instant(from))
+                .bind(length(slots.length))
+                .bind(i64::from(limit));
+            let covered = if has_gaps { covered.bind(length(gaps::grace(slots))) } else { covered };
             let covered: Vec<(i64, i64)> = covered.fetch_all(pool).await?;
             let Some(&(last, _)) = covered.last() else { return Ok(Vec::new()) };
             let slot = |(start, covered): (i64, i64)| {
@@ -146,6 +162,9 @@ impl Store {
             for row in only.into_iter().fold(records, |query, name| query.bind(name)).fetch_all(pool).await? {
                 let record = (row.try_get::<String, _>(1)?.into(), read_demand(&row)?);
                 found.entry(row.try_get(0)?).and_modify(|slot| slot.functions.push(record));
+            }
+            if has_gaps {
+                gaps::mark(pool, slots, &mut found, only).await?;
             }
             Ok(found.into_values().collect())
         })
@@ -165,5 +184,6 @@ fn read_demand(row: &AnyRow) -> Result<Demand> {
         warm: to_count(row.try_get(9)?),
         start_time: to_span(row.try_get(10)?),
         cold_starts: to_count(row.try_get(11)?),
+        unwatched: Span::ZERO,
     })
 }

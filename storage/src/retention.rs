@@ -26,6 +26,8 @@ impl Store {
                 ("decisions", "slot_start_us", calls_from),
                 ("coverage", "slot_start_us", demand_from),
                 ("demand", "slot_start_us", demand_from),
+                ("gaps", "slot_start_us", demand_from),
+                ("shares", "slot_start_us", demand_from),
                 ("writers", "seen_us", demand_from),
             ] {
                 let oldest = format!("SELECT {time} FROM {table} WHERE {time} < $1 ORDER BY {time} LIMIT $2");

@@ -66,3 +66,17 @@ fn a_trace_is_played_through_a_gateway_of_stand_ins() {
     assert!(live["cold_starts"].as_u64() >= Some(2) && live["idle_usd"].as_f64() > Some(0.0), "{live}");
     assert_eq!(gateway.metric(r#"preheat_calls_total{function="mail",code="204"}"#), 2.0);
 }
+
+#[test]
+fn a_databases_function_is_priced_at_all_the_memory_that_it_was_given() {
+    let site = Site::new(SQLITE, "[functions.f]\nmemory_mb = 4096");
+    let mut gateway = site.start("gateway");
+    gateway.call("f");
+    assert!(gateway.end(Signal::TERM));
+    policies(&replay(
+        PREHEAT,
+        &site.path("preheat.db"),
+        &format!("--json --policy kpa --export {}", site.path("out").display()),
+    ));
+    assert!(site.read("out/instances.csv").contains(",4096,"), "{}", site.read("out/instances.csv"));
+}

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::replay::{replay, trace_in};
+use crate::replay::{policies, replay, trace_in};
 use crate::running::*;
 
 const HOSTILE: &str = "</td><script>document.body.remove()</script><img src=x>";
@@ -42,4 +42,65 @@ fn in_chromium_the_page_has_its_charts_shows_names_as_text_and_loads_nothing() {
     assert!(elements("circle") > 40 && elements("svg") >= 5 && !document.contains("NaN"));
     assert_eq!(["link", "iframe", "object"].map(elements), [0; 3]);
     assert!(!document.contains("url(") && !document.contains("href="));
+}
+
+/// The page for a log with these rows, and the results of all policies.
+fn page_of(site: &Site, log: &str, arguments: &str) -> (String, Vec<serde_json::Value>) {
+    std::fs::write(site.path("log.csv"), log).unwrap();
+    let arguments = format!("--json --report {} {arguments}", site.path("page.html").display());
+    let results = policies(&replay(PREHEAT, &site.path("log.csv"), &arguments));
+    (site.read("page.html").replace("&quot;", "\""), results)
+}
+
+#[test]
+fn the_page_recommends_the_policy_that_did_best_and_not_the_first() {
+    let site = Site::new(SQLITE, "");
+    // The calls are 11 minutes apart, so the first policy pays for nearly all the time and is cold for every call.
+    let log = format!("time\n{}", String::from_iter((0..25).map(|call| format!("{}\n", call * 660))));
+    let (page, results) = page_of(&site, &log, "--policy keep-alive:idle=10m");
+    let recommended = page.split_once("\npolicy = \"").unwrap().1.split('"').next().unwrap();
+    let total = |policy: &str| {
+        let result = results.iter().find(|result| result["policy"] == policy).unwrap();
+        result["cost_usd"].as_f64().unwrap() + result["late_usd"].as_f64().unwrap()
+    };
+    assert!(total(recommended) * 5.0 < total("keep-alive:idle=10m"), "{recommended}");
+    assert!(page.contains(&format!("<code>{recommended}</code> did best")));
+    let (page, _) = page_of(&site, &log, "--policy keep-alive --score-from 264m30s");
+    assert!(page.contains("None, as no call was scored") && !page.contains("<pre"));
+}
+
+#[test]
+fn every_chart_of_calls_shows_some() {
+    let site = Site::new(SQLITE, "");
+    let rows =
+        |name: &str, hour: u64| String::from_iter((0..20).map(|call| format!("{},{name}\n", hour * 3600 + call * 400)));
+    let log = format!("time,function\n{}{}", rows("morning", 0), rows("night", 20));
+    let (page, _) = page_of(&site, &log, "--policy keep-alive:idle=10m");
+    let charts = Vec::from_iter(page.split("<polygon class=\"demand\" points=\"").skip(1));
+    assert_eq!(charts.len(), 3);
+    for chart in charts {
+        let heights = Vec::from_iter(
+            chart.split('"').next().unwrap().split_whitespace().map(|point| point.split(',').nth(1).unwrap()),
+        );
+        assert!(heights.iter().any(|height| *height != heights[0]));
+    }
+}
+
+#[test]
+fn the_page_states_how_the_log_was_read_and_what_was_assumed() {
+    let site = Site::new(SQLITE, "");
+    let rows = String::from_iter((0..24).map(|hour| format!("{},60,120,-\n", 1_709_294_400 + hour * 3600)));
+    let log = format!("start_time,calls,duration,response_flags\n{rows}1677758400,1,120,-\n");
+    let (page, results) = page_of(&site, &log, "--policy keep-alive");
+    for assumption in [
+        "in milliseconds, as Envoy writes it",
+        "spread over 1h",
+        "log.csv, line 26, 365 days before the rest",
+        "one call at a time",
+        "256 MB",
+        "15s to start",
+    ] {
+        assert!(page.contains(assumption), "{assumption}");
+    }
+    assert_eq!(results[0]["active_minutes"], 24 * 60);
 }

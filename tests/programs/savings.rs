@@ -110,6 +110,24 @@ fn a_reload_switches_the_mode_of_all_or_of_one_and_the_scaler_runs_on() {
 }
 
 #[test]
+fn a_function_that_only_fails_to_start_has_no_estimated_cost_or_saving() {
+    let failing = "[functions.exits]\ncommand = ['false']\n\
+        [functions.hangs]\ncommand = ['sleep', '100']\nstart_timeout = '3s'";
+    let site = Site::new(SQLITE, &format!("[functions.works]\n{failing}"));
+    let up = site.start("up");
+    let has_estimate = || site.number("SELECT COUNT(*) FROM savings WHERE function = 'works'") > 0;
+    eventually("an estimate", || !up.call("works").is_empty() && has_estimate());
+    for function in ["exits", "hangs", "exits"] {
+        assert!(up.get(&format!("/function/{function}")).0 >= 502);
+    }
+    let slots = || site.number("SELECT MAX(slot_start_us) / 1000000 FROM decisions");
+    let failed_by = now().index(Span::SECOND) as i64;
+    eventually("later slots", || !up.call("works").is_empty() && slots() > failed_by + 5);
+    assert_eq!(site.number("SELECT COUNT(DISTINCT function) FROM decisions"), 3);
+    assert_eq!(site.number("SELECT COUNT(*) FROM savings"), 1);
+}
+
+#[test]
 fn a_gateway_keeps_to_its_budget_and_a_new_one_comes_when_a_link_leads_to_another_file() {
     let behind = Site::new(SQLITE, "[functions.f]");
     let behind = behind.start("gateway");

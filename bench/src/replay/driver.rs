@@ -146,6 +146,7 @@ impl<'a> Driver<'a> {
         let timeline = std::mem::take(&mut self.tally.timeline);
         FunctionOutcome {
             figures: self.tally.figures(self.model.prices()),
+            edges: Vec::new(),
             timeline,
             most_instances: self.most_instances,
             q_table,

@@ -41,6 +41,13 @@ pub struct Figures {
     pub estimate: Option<Saving>,
 }
 
+impl Figures {
+    /// The cost, plus the late calls at their price. Policies are ranked by it.
+    pub(crate) fn total_usd(&self) -> f64 {
+        self.cost_usd + self.late_usd
+    }
+}
+
 impl AddAssign<&Self> for Figures {
     fn add_assign(&mut self, other: &Self) {
         self.calls += other.calls;
@@ -62,8 +69,6 @@ impl AddAssign<&Self> for Figures {
 pub struct Outcome {
     /// Of all functions together.
     pub total: Figures,
-    /// The scored window's start, the marks within it, and its end.
-    pub edges: Vec<Time>,
     /// In the trace's order.
     pub functions: Vec<FunctionOutcome>,
 }
@@ -73,6 +78,8 @@ pub struct Outcome {
 pub struct FunctionOutcome {
     /// Its own.
     pub figures: Figures,
+    /// The scored window's start, the marks and the function's own detail within it, and its end.
+    pub edges: Vec<Time>,
     /// One stretch from each edge to the next.
     pub timeline: Vec<Stretch>,
     /// The most instances that it had at once, scored or not.

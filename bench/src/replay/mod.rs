@@ -11,6 +11,7 @@ mod running;
 mod scrapes;
 mod tally;
 
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -22,10 +23,12 @@ use rayon::prelude::*;
 use self::driver::Driver;
 use self::export::Export;
 use crate::Trace;
+use crate::trace::minute_start;
 
 pub(crate) use self::arrivals::{Arrivals, hasher};
 pub use self::figures::{Figures, FunctionOutcome, Outcome, Stretch};
 pub use self::model::ReplayModel;
+pub(crate) use self::model::{CONCURRENCY, MEMORY_MB};
 
 /// Bounds the rows that an export holds in memory.
 const EXPORT_STRIDE: Span = Span::from_secs(600);
@@ -40,6 +43,8 @@ pub struct Replay<'a> {
     pub score_from: Time,
     /// Rising trace times within the scored window that divide it into the stretches of a timeline.
     pub marks: &'a [Time],
+    /// For each function, minutes of the trace that its timeline has one by one. It may be empty.
+    pub details: &'a [Range<u32>],
     /// A folder for `calls.csv` and `instances.csv`.
     pub export: Option<&'a Path>,
     /// Runs from zero to its own length.
@@ -49,18 +54,29 @@ pub struct Replay<'a> {
 impl<'a> Replay<'a> {
     /// Scores the whole trace, and shows and writes nothing.
     pub fn new(trace: &'a Trace, model: &'a ReplayModel) -> Self {
-        Self { trace, model, score_from: Time::ZERO, marks: &[], export: None, progress: ProgressBar::hidden() }
+        Self {
+            trace,
+            model,
+            score_from: Time::ZERO,
+            marks: &[],
+            details: &[],
+            export: None,
+            progress: ProgressBar::hidden(),
+        }
     }
 
     /// Replays one policy. Without `models`, a planned one gets no plans, like a gateway without its scaler.
     pub fn run(&self, policy: PolicySpec, models: Option<Box<dyn Models>>) -> Result<Outcome> {
-        let edges = [&[self.score_from], self.marks, &[self.trace.end()]].concat();
-        let sped_up: Vec<Time> = edges.iter().map(|&edge| self.model.sped_up_time(edge)).collect();
+        let edges = Vec::from_iter((0..self.trace.functions.len()).map(|place| self.edges_of(place)));
+        let sped_up = |edges: &Vec<Time>| Vec::from_iter(edges.iter().map(|&edge| self.model.sped_up_time(edge)));
+        let sped_up = Vec::from_iter(edges.iter().map(sped_up));
         let end = self.model.sped_up_time(self.trace.end());
-        let driver = |function| Driver::new(self.model, function, policy, &sped_up, self.export.is_some());
+        let driver = |place: usize| {
+            Driver::new(self.model, &self.trace.functions[place], policy, &sped_up[place], self.export.is_some())
+        };
         let mut total = Figures::default();
 
-        let functions: Vec<FunctionOutcome> =
+        let mut functions: Vec<FunctionOutcome> =
             if models.is_none() && self.export.is_none() && self.model.warm_budget_mb.is_none() {
                 // Nothing ties one function to another, so each runs to its end while it is in the cache.
                 self.progress.set_length(self.trace.functions.len() as u64);
@@ -69,11 +85,11 @@ impl<'a> Replay<'a> {
                     self.progress.inc(1);
                     driver.finish()
                 };
-                self.trace.functions.par_iter().with_max_len(1).map(driver).map(alone).collect()
+                (0..edges.len()).into_par_iter().with_max_len(1).map(driver).map(alone).collect()
             } else {
                 self.progress.set_length(self.trace.minutes.into());
                 let export = self.export.map(Export::create).transpose().with_context(|| self.export_error())?;
-                let drivers = self.trace.functions.par_iter().map(driver).collect();
+                let drivers = (0..edges.len()).into_par_iter().map(driver).collect();
                 let mut run = Run { replay: self, drivers, edges: &sped_up, export, now: Time::ZERO, end };
                 if let Some(models) = models {
                     total = run.under_scaler(policy, models)?;
@@ -81,7 +97,18 @@ impl<'a> Replay<'a> {
                 run.finish()?
             };
         functions.iter().for_each(|function| total += &function.figures);
-        Ok(Outcome { total, edges, functions })
+        functions.iter_mut().zip(edges).for_each(|(function, edges)| function.edges = edges);
+        Ok(Outcome { total, functions })
+    }
+
+    fn edges_of(&self, place: usize) -> Vec<Time> {
+        let detail =
+            self.details.get(place).into_iter().flat_map(|minutes| minutes.start..=minutes.end).map(minute_start);
+        let mut edges = [&[self.score_from], self.marks, &[self.trace.end()]].concat();
+        edges.extend(detail.filter(|edge| (self.score_from..self.trace.end()).contains(edge)));
+        edges.sort_unstable();
+        edges.dedup();
+        edges
     }
 
     fn export_error(&self) -> String {
@@ -94,7 +121,8 @@ struct Run<'a> {
     replay: &'a Replay<'a>,
     /// In order of name, like the trace's functions.
     drivers: Vec<Driver<'a>>,
-    edges: &'a [Time],
+    /// Each function's.
+    edges: &'a [Vec<Time>],
     export: Option<Export>,
     now: Time,
     end: Time,

@@ -8,7 +8,11 @@ use preheat_core::{PolicySpec, Prices, Settings, Slots, Span, Time};
 use crate::Function;
 use crate::trace::SHORTEST_CALL;
 
-const MEMORY_MB: std::ops::RangeInclusive<f64> = 128.0..=1024.0;
+/// What measured memory is rounded into, as a platform's sizes are bounded.
+pub(crate) const MEMORY_MB: std::ops::RangeInclusive<f64> = 128.0..=1024.0;
+/// Where the trace does not tell. Azure's traces and the published figures assume one call at a time, so this does not
+/// follow a gateway's default.
+pub(crate) const CONCURRENCY: u32 = 1;
 const START_TIME: Span = Span::from_secs(15);
 
 /// How a trace's counts become calls, and what instances are like.
@@ -141,12 +145,20 @@ impl ReplayModel {
         self.sped_up(if count > 0 { sum / count } else { usual })
     }
 
-    pub(crate) fn settings(&self, function: &Function, policy: PolicySpec) -> Settings {
+    pub(crate) fn concurrency_of(&self, function: &Function) -> u32 {
+        self.concurrency.or(function.concurrency).unwrap_or(CONCURRENCY)
+    }
+
+    pub(crate) fn memory_of(&self, function: &Function) -> u32 {
         let within_range = |megabytes: f64| megabytes.clamp(*MEMORY_MB.start(), *MEMORY_MB.end()).round() as u32;
+        function.configured_memory_mb.or(function.memory_mb.map(within_range)).unwrap_or(self.memory_mb)
+    }
+
+    pub(crate) fn settings(&self, function: &Function, policy: PolicySpec) -> Settings {
         let speed = f64::from(self.speed);
         Settings {
             policy,
-            concurrency: self.concurrency.or(function.concurrency).unwrap_or(1),
+            concurrency: self.concurrency_of(function),
             min: if policy.needs_scaler() { self.min } else { self.min.max(self.rival_min) },
             max: self.max.unwrap_or(u32::MAX),
             idle: self.sped_up(self.idle),
@@ -154,7 +166,7 @@ impl ReplayModel {
             queue_timeout: self.sped_up(self.queue_timeout),
             start_timeout: Span::FOREVER,
             drain_timeout: Span::FOREVER,
-            memory_mb: function.memory_mb.map_or(self.memory_mb, within_range),
+            memory_mb: self.memory_of(function),
             slo: self.sped_up(self.slo),
             late_cost: self.late_cost.map(|cost| cost / speed),
             start_cost: self.start_cost / speed,

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use preheat_core::{PolicySpec, Savings, SlotDemand, Span, Time};
+use preheat_core::{Demand, PolicySpec, Savings, SlotDemand, Span, Time};
 use preheat_scaler::{Advice, Estimator, Models, Planner};
 use rayon::prelude::*;
 
 use super::{Figures, Replay, Run};
+use crate::Function;
 
 impl Run<'_> {
     /// The scaler reads the last report but one when a count is due, and its plan reaches the pool one
@@ -29,7 +30,9 @@ impl Run<'_> {
             for slot in self.report(reported_at)? {
                 planner.observe(&slot);
                 let closed = estimator.iter_mut().flat_map(|estimator| estimator.observe(&planner, &slot));
-                closed.filter(|_| slot.start > self.edges[0]).for_each(|(_, savings)| saved += savings);
+                closed
+                    .filter(|_| slot.start > model.sped_up_time(self.replay.score_from))
+                    .for_each(|(_, savings)| saved += savings);
             }
 
             let read_at = self.now + interval;
@@ -38,8 +41,9 @@ impl Run<'_> {
                     .iter_mut()
                     .for_each(|estimator| estimator.advise(&planner, &advice, read_at + slots.delivery()));
                 let Advice { function, slot_start, decision, plan } = advice;
-                let driver = &mut self.drivers[places[&*function]];
-                let begun = self.edges.partition_point(|edge| *edge <= slot_start);
+                let place = places[&*function];
+                let driver = &mut self.drivers[place];
+                let begun = self.edges[place].partition_point(|edge| *edge <= slot_start);
                 if let Some(stretch) = begun.checked_sub(1).and_then(|index| driver.tally.timeline.get_mut(index)) {
                     stretch.forecast_calls += decision.forecast.expected_calls() as f32;
                     planned += u64::from(plan.is_some());
@@ -75,11 +79,17 @@ impl Run<'_> {
             let start = slots.start(minute);
             let functions = records.iter().filter(|record| record.0 == start);
             let is_gap = self.replay.trace.is_gap(minute as u32);
-            SlotDemand {
-                start,
-                covered: if is_gap { Span::ZERO } else { slots.length.min(until - start) },
-                functions: functions.map(|&(_, name, demand)| (name.clone(), demand)).collect(),
+            let covered = if is_gap { Span::ZERO } else { slots.length.min(until - start) };
+            let mut functions = Vec::from_iter(functions.map(|&(_, name, demand)| (name.clone(), demand)));
+            for Function { name, .. } in
+                self.replay.trace.functions.iter().filter(|function| function.is_gap(minute as u32))
+            {
+                match functions.iter_mut().find(|(listed, _)| listed == name) {
+                    Some((_, demand)) => demand.unwatched = covered,
+                    None => functions.push((name.clone(), Demand { unwatched: covered, ..Demand::default() })),
+                }
             }
+            SlotDemand { start, covered, functions }
         };
         let reported = (self.now.index(slots.length)..=until.index(slots.length)).map(slot).collect();
         self.reached(until)?;

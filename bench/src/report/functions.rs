@@ -10,8 +10,8 @@ const DRAWN: usize = 3;
 
 impl Report<'_> {
     /// A function's cost plus its late calls at their price, under our policy and the baseline.
-    pub(super) fn burden(&self, place: usize) -> [f64; 2] {
-        self.outcomes.map(|outcome| outcome.functions[place].figures).map(|figures| figures.cost_usd + figures.late_usd)
+    fn burden(&self, place: usize) -> [f64; 2] {
+        self.outcomes.map(|outcome| outcome.functions[place].figures.total_usd())
     }
 
     fn gain(&self, place: usize) -> f64 {
@@ -55,7 +55,7 @@ impl Report<'_> {
                 } }
             }
             @for (rank, &place) in places.iter().take(DRAWN).enumerate() {
-                details open[rank == 0] { summary { "The last minutes of " code { (name(place)) } } (self.detail(place)) }
+                details open[rank == 0] { summary { "The most active hours of " code { (name(place)) } } (self.detail(place)) }
             }
         }
     }

@@ -8,6 +8,7 @@ mod timelines;
 mod trade_off;
 
 use std::io::Write;
+use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -16,7 +17,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use preheat_core::{Span, Time, dollars};
 
 use crate::summary::{Summary, grouped};
-use crate::{Figures, Outcome, ReplayModel, Trace};
+use crate::{Figures, Function, Outcome, ReplayModel, Trace};
 
 /// The most points of a timeline.
 const POINTS: u64 = 360;
@@ -27,22 +28,41 @@ pub(crate) struct Report<'a> {
     pub(crate) summary: &'a Summary,
     /// Of the summary's first two policies: the one that the page is about, and its baseline.
     pub(crate) outcomes: [&'a Outcome; 2],
+    /// The minutes of each function that those two have one by one.
+    pub(crate) details: &'a [Range<u32>],
+    /// The policy to recommend, by its place in the summary.
+    pub(crate) best: Option<(usize, &'a Outcome)>,
+    /// Each is a sentence without its full stop.
+    pub(crate) assumptions: &'a [String],
 }
 
-/// Even steps over the scored window for the overview, and its last minutes one by one for single functions.
+/// Even steps over the scored window, for the overview.
 pub(crate) fn marks(from: Time, until: Time) -> Vec<Time> {
-    let minutes = from.index(Span::MINUTE) + 1..until.index(Span::MINUTE);
-    let (step, detail) = (overview_step(from, until).as_micros(), detail_starts(from, until));
-    let marks = minutes.map(|minute| Time::ZERO + Span::MINUTE * minute);
-    marks.filter(|mark| *mark >= detail || mark.as_micros().is_multiple_of(step)).collect()
+    let step = overview_step(from, until);
+    (1..).map(|steps| from.floor(step) + step * steps).take_while(|mark| *mark < until).collect()
+}
+
+/// For each function, the scored minutes that its own charts show: the latest stretch with the most active minutes.
+pub(crate) fn details(trace: &Trace, from: Time) -> Vec<Range<u32>> {
+    let (first, length) = (from.index(Span::MINUTE) as u32, POINTS as u32);
+    let detail = |function: &Function| {
+        let calls = &function.calls[function.calls.partition_point(|call| call.0 < first)..];
+        // The stretch goes on a little past its last call, to show how long instances are then kept.
+        let ending_after = |minute: u32| {
+            let start = (minute + length / 10).min(trace.minutes).saturating_sub(length).max(first);
+            start..(start + length).min(trace.minutes)
+        };
+        let before = |minute: u32| calls.partition_point(|call| call.0 < minute);
+        let stretches = calls.iter().map(|call| ending_after(call.0));
+        stretches
+            .max_by_key(|stretch| before(stretch.end) - before(stretch.start))
+            .unwrap_or(ending_after(trace.minutes))
+    };
+    trace.functions.iter().map(detail).collect()
 }
 
 fn overview_step(from: Time, until: Time) -> Span {
     Span::MINUTE * ((until - from).ratio(Span::MINUTE * POINTS).ceil() as u64).max(1)
-}
-
-fn detail_starts(from: Time, until: Time) -> Time {
-    from.max(until - Span::MINUTE * POINTS)
 }
 
 /// Finds a bad path before the replays, and not after them.
@@ -93,29 +113,16 @@ impl Report<'_> {
         let [ours, baseline] = self.names();
         let body = html! {
             h1 { code { (ours) } " against " code { (baseline) } }
-            p.note { (self.summary.heading()) ". " (self.assumptions()) }
+            p.note { (self.summary.heading()) ". This is a simulation, under the assumptions at the end of the page." }
             (self.headline())
             (self.trade_off())
             (self.overview())
             (self.gains_and_losses())
             (self.config())
+            h2 { "Assumptions" }
+            ul #assumptions { @for assumption in self.assumptions { li { (assumption) "." } } }
         };
         document(&format!("Preheat replay: {ours} against {baseline}"), body)
-    }
-
-    fn assumptions(&self) -> String {
-        let Self { trace, model, .. } = self;
-        let (quickest, slowest) = (trace.functions.iter().map(|function| model.start_time_of(function)))
-            .fold((Span::FOREVER, Span::ZERO), |(least, most), time| (least.min(time), most.max(time)));
-        let starts = if quickest == slowest { quickest.to_string() } else { format!("{quickest} to {slowest}") };
-        let mut text =
-            format!("This is a simulation. A start takes {starts}, and a call is late after waiting {}.", model.slo);
-        let untimed = trace.functions.iter().filter(|function| function.durations.is_empty()).count();
-        if untimed > 0 {
-            text +=
-                &format!(" Calls of {untimed} function(s) have no duration in the trace, and take {}.", model.duration);
-        }
-        text + &format!(" A GB-second costs ${} busy and ${} idle.", model.busy_price, model.idle_price)
     }
 
     fn headline(&self) -> Markup {

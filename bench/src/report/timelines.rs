@@ -1,11 +1,15 @@
 //! Demand, forecast and pool over time.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use maud::{Markup, html};
 use preheat_core::{Span, Time};
 
 use super::chart::{Axis, Chart, legend};
-use super::{Report, detail_starts, overview_step};
-use crate::{FunctionOutcome, Stretch};
+use super::{Report, overview_step};
+use crate::FunctionOutcome;
+use crate::trace::minute_start;
 
 /// Minutes between the labels of a time axis.
 const TICKS: [u64; 13] = [1, 2, 5, 15, 30, 60, 180, 360, 720, 1440, 2880, 10_080, 80_640];
@@ -21,56 +25,45 @@ struct Point {
 }
 
 impl Report<'_> {
-    fn window(&self) -> (Time, Time) {
-        (self.outcomes[0].edges[0], self.trace.end())
-    }
-
     pub(super) fn overview(&self) -> Markup {
-        let (from, until) = self.window();
-        let step = overview_step(from, until);
+        let scored = Time::ZERO + Span::from_secs_f64(self.summary.scored_from_seconds)..self.trace.end();
+        let step = overview_step(scored.start, scored.end);
         html! {
             h2 { "Demand, forecast and pool" }
             p.note { "All functions together, in steps of " (step) "." }
-            (self.timelines(self.outcomes.map(|outcome| outcome.functions.as_slice()), from, step))
+            (self.timelines(self.outcomes.map(|outcome| outcome.functions.as_slice()), Time::ZERO..scored.end, step))
         }
     }
 
-    /// The last hours of one function, minute by minute.
+    /// Some hours of one function, minute by minute.
     pub(super) fn detail(&self, place: usize) -> Markup {
-        let (from, until) = self.window();
-        self.timelines(
-            self.outcomes.map(|outcome| &outcome.functions[place..=place]),
-            detail_starts(from, until),
-            Span::MINUTE,
-        )
+        let shown = minute_start(self.details[place].start)..minute_start(self.details[place].end);
+        self.timelines(self.outcomes.map(|outcome| &outcome.functions[place..=place]), shown, Span::MINUTE)
     }
 
-    fn points(&self, functions: [&[FunctionOutcome]; 2], from: Time, step: Span) -> Vec<Point> {
-        let mut points: Vec<Point> = Vec::new();
-        for (index, edges) in self.outcomes[0].edges.windows(2).enumerate().filter(|(_, edges)| edges[0] >= from) {
-            let [begins, ends] = [edges[0], edges[1]].map(|edge| (edge - Time::ZERO).ratio(Span::MINUTE));
-            let sum = |side: usize, of: fn(&Stretch) -> f32| -> f64 {
-                functions[side].iter().map(|function| f64::from(of(&function.timeline[index]))).sum()
-            };
-            let open = points.pop_if(|_| edges[0].floor(step) != edges[0]);
-            let point = open.unwrap_or(Point { from: begins, ..Point::default() });
-            points.push(Point {
-                until: ends,
-                calls: point.calls + sum(0, |stretch| stretch.calls),
-                forecast: point.forecast + sum(0, |stretch| stretch.forecast_calls),
-                instances: [0, 1]
-                    .map(|side| point.instances[side] + sum(side, |stretch| stretch.instance_seconds) / 60.0),
-                ..point
-            });
+    fn points(&self, functions: [&[FunctionOutcome]; 2], shown: Range<Time>, step: Span) -> Vec<Point> {
+        let mut points = BTreeMap::<Time, Point>::new();
+        for (ours, baseline) in functions[0].iter().zip(functions[1]) {
+            for (index, edges) in ours.edges.windows(2).enumerate().filter(|(_, edges)| shown.contains(&edges[0])) {
+                let [begins, ends] = [edges[0], edges[1]].map(|edge| (edge - Time::ZERO).ratio(Span::MINUTE));
+                let point = points.entry(edges[0].floor(step)).or_insert(Point { from: begins, ..Point::default() });
+                point.until = point.until.max(ends);
+                point.calls += f64::from(ours.timeline[index].calls);
+                point.forecast += f64::from(ours.timeline[index].forecast_calls);
+                for (instances, side) in point.instances.iter_mut().zip([ours, baseline]) {
+                    *instances += f64::from(side.timeline[index].instance_seconds) / 60.0;
+                }
+            }
         }
+        let mut points = Vec::from_iter(points.into_values());
         for Point { from, until, calls, forecast, instances: [ours, baseline] } in &mut points {
             [calls, forecast, ours, baseline].into_iter().for_each(|total| *total /= *until - *from);
         }
         points
     }
 
-    fn timelines(&self, functions: [&[FunctionOutcome]; 2], from: Time, step: Span) -> Markup {
-        let points = self.points(functions, from, step);
+    fn timelines(&self, functions: [&[FunctionOutcome]; 2], shown: Range<Time>, step: Span) -> Markup {
+        let points = self.points(functions, shown, step);
         let has_forecast = self.summary.policies[0].spec.is_some_and(|policy| policy.needs_scaler());
         let [ours, baseline] = self.names();
         let forecast = |point: &Point| point.forecast;

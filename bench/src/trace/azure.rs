@@ -58,6 +58,8 @@ pub(super) struct Reader {
     /// Name → (first minute of the earliest day that lists it, MB).
     function_memory: HashMap<String, ByApp<(u32, f64)>>,
     app_memory: HashMap<String, (u32, f64)>,
+    /// Rows of durations without a usable `Average`: those that have a median, and those that have none.
+    bad_averages: (u64, u64),
 }
 
 impl Reader {
@@ -134,7 +136,7 @@ impl Reader {
         let mut percents: Vec<(u8, usize)> =
             table.columns.iter().enumerate().filter_map(|(index, column)| Some((percent(column)?, index))).collect();
         percents.sort_unstable();
-        let app = table.column(APP);
+        let (app, median) = (table.column(APP), percents.iter().find(|pair| pair.0 == 50).map(|pair| pair.1));
         while table.next_row()? {
             if !self.keep.holds(&table.text(function)) {
                 continue;
@@ -145,7 +147,21 @@ impl Reader {
                 }
                 millis => Ok(millis.map(|millis| Span::from_secs_f64(millis.max(SHORTEST_CALL_MS) / 1000.0))),
             };
-            let Some(average) = duration(average)? else { continue };
+            // The dataset has averages of 0 and below, beside percentiles that are sound.
+            let is_positive =
+                |column: usize| table.number(column).map(|millis| millis.is_some_and(|millis| millis > 0.0));
+            let usual = match median {
+                _ if is_positive(average)? => average,
+                Some(median) if is_positive(median)? => {
+                    self.bad_averages.0 += 1;
+                    median
+                }
+                _ => {
+                    self.bad_averages.1 += u64::from(table.number(average)?.is_some());
+                    average
+                }
+            };
+            let Some(average) = duration(usual)? else { continue };
             let mut percentiles = Vec::new();
             for &(percent, column) in &percents {
                 percentiles.extend(duration(column)?.map(|duration| (f64::from(percent) / 100.0, duration)));
@@ -196,7 +212,15 @@ impl Reader {
         Ok((named.collect(), end - start))
     }
 
-    pub(super) fn finish(mut self, path: &Path) -> Result<Trace> {
+    pub(super) fn finish(mut self, path: &Path, notes: &mut Vec<String>) -> Result<Trace> {
+        for (rows, taken) in [
+            (self.bad_averages.0, "their median"),
+            (self.bad_averages.1, "1 ms, as they have no median above 0 either"),
+        ] {
+            notes.extend(
+                (rows > 0).then(|| format!("{rows} row(s) of durations have no Average above 0: taking {taken}")),
+            );
+        }
         let (start, end) = self.extent()?;
         let mut functions = Vec::with_capacity(self.functions.len());
         for (name, by_app) in self.functions {

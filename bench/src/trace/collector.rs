@@ -1,6 +1,7 @@
 //! Makes a trace of calls and counts that come with their own times, in any order.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Range, RangeInclusive};
 
 use anyhow::{Context, Result, ensure};
 use preheat_core::{Span, Time};
@@ -24,6 +25,8 @@ pub(super) struct Collected {
     pub(super) calls: Vec<(i64, Option<Span>)>,
     /// They replace a minute's single calls where they are more.
     counts: BTreeMap<i64, f64>,
+    /// Stretches of minutes in which its calls could not be counted. A minute that has some all the same is no gap.
+    missed: Vec<Range<i64>>,
     /// What else is known of the function.
     pub(super) known: Function,
 }
@@ -37,11 +40,16 @@ impl Collected {
         }
     }
 
+    /// Notes that its calls are not known in this stretch.
+    pub(super) fn miss(&mut self, from: i64, until: i64) {
+        self.missed.push(from.div_euclid(MINUTE)..(until - 1).div_euclid(MINUTE) + 1);
+    }
+
     fn minutes(&self) -> impl Iterator<Item = i64> {
         self.calls.iter().map(|call| call.0.div_euclid(MINUTE)).chain(self.counts.keys().copied())
     }
 
-    fn into_function(mut self, name: String, first_minute: i64) -> Result<Function> {
+    fn into_function(mut self, name: String, first_minute: i64, last_minute: i64) -> Result<Function> {
         self.calls.sort_unstable();
         let mut counts: BTreeMap<i64, f64> = BTreeMap::new();
         self.calls.iter().for_each(|call| *counts.entry(call.0.div_euclid(MINUTE)).or_default() += 1.0);
@@ -57,6 +65,11 @@ impl Collected {
         let most = counts.values().copied().fold(0.0, f64::max);
         ensure!(most <= MOST_CALLS_PER_MINUTE.into(), "{name:?} has over {MOST_CALLS_PER_MINUTE} calls in a minute");
 
+        let missed =
+            self.missed.iter().flat_map(|missed| missed.start.max(first_minute)..missed.end.min(last_minute + 1));
+        let missed = missed.filter(|minute| !counts.contains_key(minute));
+        let gaps = stretches(BTreeSet::from_iter(missed.map(|minute| (minute - first_minute) as u32)));
+
         let durations = self.calls.iter().filter_map(|call| call.1);
         let (sum, timed) = durations.fold((Span::ZERO, 0), |(sum, count), duration| (sum + duration, count + 1));
         let mean =
@@ -71,6 +84,7 @@ impl Collected {
             calls: counts.into_iter().map(|(minute, calls)| ((minute - first_minute) as u32, calls as u32)).collect(),
             logged: logged.collect(),
             durations: mean.map_or(self.known.durations, |mean| vec![(0, mean)]),
+            gaps,
             ..self.known
         })
     }
@@ -83,6 +97,12 @@ impl Collector {
 
     pub(super) fn watch(&mut self, from: i64, until: i64) {
         self.watched.extend(minutes_of(from, until));
+    }
+
+    /// Leaves out the single calls at any other time.
+    pub(super) fn retain(&mut self, times: &RangeInclusive<i64>) {
+        let functions = self.functions.values_mut().flat_map(BTreeMap::values_mut);
+        functions.for_each(|function| function.calls.retain(|call| times.contains(&call.0)));
     }
 
     /// The trace begins with the minute of its first call, and ends with the last that had one or was watched.
@@ -102,7 +122,7 @@ impl Collector {
         for (name, by_app) in self.functions {
             let apps = by_app.len();
             for (app, collected) in by_app {
-                functions.push(collected.into_function(full_name(&app, &name, apps), first)?);
+                functions.push(collected.into_function(full_name(&app, &name, apps), first, last)?);
             }
         }
         functions.retain(|function| !function.calls.is_empty());
@@ -111,6 +131,15 @@ impl Collector {
         let first_minute_of_hour = first.rem_euclid(60) as u32;
         Ok(Trace { functions, minutes: (last - first + 1) as u32, first_minute_of_hour, gaps })
     }
+}
+
+fn stretches(minutes: BTreeSet<u32>) -> Vec<Range<u32>> {
+    let mut stretches = Vec::<Range<u32>>::new();
+    for minute in minutes {
+        let start = stretches.pop_if(|last| last.end == minute).map_or(minute, |last| last.start);
+        stretches.push(start..minute + 1);
+    }
+    stretches
 }
 
 fn minutes_of(from: i64, until: i64) -> impl Iterator<Item = i64> {

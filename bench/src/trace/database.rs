@@ -53,6 +53,9 @@ async fn collect(store: &Store) -> Result<Collector> {
                 // Rows are pruned oldest first, so the minute of the oldest may have lost some.
                 let lacks_rows = slot.start < oldest_row.floor(Span::MINUTE) + Span::MINUTE;
                 for (name, demand) in slot.functions {
+                    if demand.is_gap(slot.covered) {
+                        collector.function("", &name).miss(begins, ends);
+                    }
                     if lacks_rows || sampled.contains(&*name) {
                         collector.function("", &name).count(begins, ends, demand.arrivals.into());
                     }
@@ -68,7 +71,7 @@ async fn collect(store: &Store) -> Result<Collector> {
     }
     for function in store.functions().await? {
         let known = &mut collector.function("", &function.name).known;
-        known.memory_mb = Some(function.settings.memory_mb.into());
+        known.configured_memory_mb = Some(function.settings.memory_mb);
         known.concurrency = Some(function.settings.concurrency);
         known.start_time = function.status.and_then(|status| status.measured.start_time);
     }

@@ -78,10 +78,12 @@ impl Calls<'_, '_> {
             }
             let cell = |column: usize| fields.get(&keys[column]).map_or("", String::as_str);
             let notation = Notation { whole: false, comma_may_be_decimal: false };
-            self.log.read_row(cell, notation).map_err(|(column, expected)| {
-                let found: String = cell(column).chars().take(40).collect();
-                anyhow!("{}, {unit} {number}: key {:?}: {expected}, found {found:?}", self.label, keys[column])
-            })?;
+            self.log.read_row(cell, notation, || format!("{}, {unit} {number}", self.label)).map_err(
+                |(column, expected)| {
+                    let found: String = cell(column).chars().take(40).collect();
+                    anyhow!("{}, {unit} {number}: key {:?}: {expected}, found {found:?}", self.label, keys[column])
+                },
+            )?;
         }
         Ok(())
     }

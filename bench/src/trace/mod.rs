@@ -57,6 +57,10 @@ pub struct Function {
     pub start_time: Option<Span>,
     /// As a gateway was set.
     pub concurrency: Option<u32>,
+    /// What a gateway priced its instances at.
+    pub configured_memory_mb: Option<u32>,
+    /// Minutes in which its calls could not be counted though those of others were, in order.
+    pub gaps: Vec<Range<u32>>,
 }
 
 /// A call whose own time is known.
@@ -87,6 +91,10 @@ impl Trace {
     pub fn cut(&self, from: u32, until: u32) -> Self {
         let until = until.min(self.minutes);
         let [begins, ends] = [from, until].map(minute_start);
+        let cut_gaps = |gaps: &[Range<u32>]| {
+            let gaps = gaps.iter().map(|gap| gap.start.saturating_sub(from)..gap.end.min(until).saturating_sub(from));
+            gaps.filter(|gap| !gap.is_empty()).collect()
+        };
         let cut = |function: &Function| Function {
             name: function.name.clone(),
             calls: (function.calls.iter().filter(|(minute, _)| (from..until).contains(minute)))
@@ -98,21 +106,25 @@ impl Trace {
             logged: (function.logged.iter().filter(|call| (begins..ends).contains(&call.arrived)))
                 .map(|call| LoggedCall { arrived: call.arrived - (begins - Time::ZERO), ..*call })
                 .collect(),
+            gaps: cut_gaps(&function.gaps),
             ..*function
         };
-        let gaps = self.gaps.iter().map(|gap| gap.start.saturating_sub(from)..gap.end.min(until).saturating_sub(from));
         Self {
             functions: self.functions.iter().map(cut).collect(),
             minutes: until.saturating_sub(from),
             first_minute_of_hour: (self.first_minute_of_hour + from % 60) % 60,
-            gaps: gaps.filter(|gap| !gap.is_empty()).collect(),
+            gaps: cut_gaps(&self.gaps),
         }
     }
 
     /// Whether nobody watched this minute.
     pub fn is_gap(&self, minute: u32) -> bool {
-        self.gaps.get(self.gaps.partition_point(|gap| gap.end <= minute)).is_some_and(|gap| gap.contains(&minute))
+        is_within(&self.gaps, minute)
     }
+}
+
+fn is_within(gaps: &[Range<u32>], minute: u32) -> bool {
+    gaps.get(gaps.partition_point(|gap| gap.end <= minute)).is_some_and(|gap| gap.contains(&minute))
 }
 
 pub(crate) fn minute_start(minute: u32) -> Time {
@@ -125,6 +137,11 @@ fn full_name(app: &str, name: &str, apps: usize) -> String {
 }
 
 impl Function {
+    /// Whether this minute is one of its own gaps.
+    pub fn is_gap(&self, minute: u32) -> bool {
+        is_within(&self.gaps, minute)
+    }
+
     fn set_usual_duration(&mut self, duration: Option<Span>) {
         if let Some(duration) = duration {
             self.durations = vec![(0, Durations { average: duration.max(SHORTEST_CALL), percentiles: Vec::new() })];

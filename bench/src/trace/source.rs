@@ -43,14 +43,22 @@ impl Trace {
     /// Reads a folder, an archive or a file; a `sqlite://` or `postgres://` database; or a Prometheus server.
     ///
     /// `SOURCE@8d` stops at that time, and `SOURCE@1d..8d` also leaves out the start.
+    /// How it was read is said on standard error.
     pub fn read(source: impl AsRef<Path>, options: &TraceOptions) -> Result<Self> {
-        let path = source.as_ref();
+        let mut notes = Vec::new();
+        let trace = Self::read_noting(source.as_ref(), options, &mut notes)?;
+        notes.iter().for_each(|note| eprintln!("{note}"));
+        Ok(trace)
+    }
+
+    /// The same, but what the user should know of how it was read is added to `notes`.
+    pub(crate) fn read_noting(path: &Path, options: &TraceOptions, notes: &mut Vec<String>) -> Result<Self> {
         // A path or a URL may have an @ of its own.
         let is_part = |(_, part): &(&str, &str)| {
             !path.exists() && part.starts_with(char::is_numeric) && !part.contains(['/', ':'])
         };
         let Some((source, part)) = path.to_str().and_then(|text| text.rsplit_once('@')).filter(is_part) else {
-            return Self::read_whole(path, options);
+            return Self::read_whole(path, options, notes);
         };
         let (from, until) = part.split_once("..").unwrap_or(("0s", part));
         let [from, until] = [from, if until.is_empty() { "never" } else { until }].map(|text| {
@@ -58,20 +66,25 @@ impl Trace {
             anyhow::Ok(span.ratio(Span::MINUTE) as u32)
         });
         let (from, until) = (from?, until?);
-        let whole = Self::read_whole(Path::new(source), options)?;
+        let whole = Self::read_whole(Path::new(source), options, notes)?;
         ensure!(from < until.min(whole.minutes), "@{part} leaves nothing of a trace of {}", whole.end() - Time::ZERO);
         Ok(whole.cut(from, until))
     }
 
-    fn read_whole(path: &Path, options: &TraceOptions) -> Result<Self> {
+    fn read_whole(path: &Path, options: &TraceOptions, notes: &mut Vec<String>) -> Result<Self> {
         let text = path.to_string_lossy();
         let scheme = text.split_once(':').filter(|_| !path.exists()).map(|(scheme, _)| scheme.to_ascii_lowercase());
         let is_server = matches!(scheme.as_deref(), Some("http" | "https"));
-        ensure!(is_server || options.prometheus.query.is_none(), "--query needs the URL of a Prometheus server");
+        ensure!(
+            is_server || !options.prometheus.needs_server(),
+            "--query, --header and --ca-file need the URL of a Prometheus server"
+        );
         let (mut pick, mut names) = (options.pick, options.functions.clone());
 
         let mut trace = match scheme.as_deref() {
-            _ if is_server => prometheus::query(&text, &options.prometheus, options.log.function_column.as_deref())?,
+            _ if is_server => {
+                prometheus::query(&text, &options.prometheus, options.log.function_column.as_deref(), notes)?
+            }
             Some("sqlite" | "postgres" | "postgresql") => {
                 database::read(Database::parse(&text, &std::env::current_dir()?).map_err(anyhow::Error::msg)?)?
             }
@@ -82,11 +95,11 @@ impl Trace {
                 Found::Azure(survey) => {
                     let (candidates, minutes) = survey.candidates()?;
                     names = pick.take().map(|pick| pick.choose(candidates, minutes)).transpose()?.unwrap_or_default();
-                    read_files(path, options, Keep::named(&names))?.finish(path)?
+                    read_files(path, options, Keep::named(&names))?.finish(path, notes)?
                 }
-                found => found.finish(path)?,
+                found => found.finish(path, notes)?,
             },
-            _ => read_files(path, options, Keep::named(&names))?.finish(path)?,
+            _ => read_files(path, options, Keep::named(&names))?.finish(path, notes)?,
         };
         if let Some(pick) = pick {
             let moments = |calls: &[(u32, u32)]| Moments::of(calls.iter().map(|minute| minute.1));
@@ -106,14 +119,17 @@ fn is_sqlite(path: &Path) -> bool {
 
 enum Found {
     Azure(Box<azure::Reader>),
-    Calls(Collector),
+    Calls(Collector, Vec<String>),
 }
 
 impl Found {
-    fn finish(self, path: &Path) -> Result<Trace> {
+    fn finish(self, path: &Path, notes: &mut Vec<String>) -> Result<Trace> {
         match self {
-            Self::Azure(reader) => reader.finish(path),
-            Self::Calls(collector) => collector.finish().with_context(|| format!("cannot use {}", path.display())),
+            Self::Azure(reader) => reader.finish(path, notes),
+            Self::Calls(collector, own_notes) => {
+                notes.extend(own_notes);
+                collector.finish().with_context(|| format!("cannot use {}", path.display()))
+            }
         }
     }
 }
@@ -152,5 +168,11 @@ fn read_files(path: &Path, options: &TraceOptions, keep: Keep) -> Result<Found> 
         let others = if passed_over.is_empty() { "" } else { &others };
         bail!("{} has no invocations file and no log: {EXPECTED}{others}", path.display());
     }
-    log.finish().map(Found::Calls)
+    let (collector, mut notes) = log.finish()?;
+    if !passed_over.is_empty() {
+        let count = passed_over.len();
+        passed_over.truncate(5);
+        notes.push(format!("{count} file(s) are no logs and are passed over, such as {}", passed_over.join(", ")));
+    }
+    Ok(Found::Calls(collector, notes))
 }

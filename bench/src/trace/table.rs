@@ -144,7 +144,12 @@ impl<'a> Table<'a> {
     }
 
     pub(super) fn error(&self, cause: impl Display) -> anyhow::Error {
-        anyhow!("{}, line {}: {cause}", self.lines.label, self.lines.number)
+        anyhow!("{}: {cause}", self.place())
+    }
+
+    /// The file and the line of the present row.
+    pub(super) fn place(&self) -> String {
+        format!("{}, line {}", self.lines.label, self.lines.number)
     }
 
     fn next_line(&mut self) -> Result<bool> {

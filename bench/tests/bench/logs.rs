@@ -2,7 +2,7 @@ use preheat_bench::{Replay, ReplayModel, Trace};
 
 use crate::{read, read_with};
 
-const LOG: &str = "timestamp,function,duration\n\
+const LOG: &str = "timestamp,function,duration_s\n\
     2024-03-01T12:07:05.25Z,cart,0.5\n2024-03-01T12:05:00Z,cart,2\n2024-03-01T12:06:30Z,mail,0.125\n";
 
 fn log(text: &str, arguments: &str) -> Result<Trace, String> {
@@ -36,8 +36,11 @@ fn a_logs_calls_are_replayed_at_their_own_times_and_for_their_own_durations() {
 fn logs_as_people_and_programs_write_them_give_the_clean_result() {
     let in_csv = [
         format!("Start time,March 2024\n{}", LOG.replace(',', "\t").replace("\t2\n", "\t2.000\n")),
-        LOG.replace("0.5", "0 days 00:00:00.500000").replace("0.125", "PT0.125S"),
-        rows("time,start,function,duration,ts\n", |at, name, took| format!("0.25,20,{name},{took},{at}")),
+        LOG.replace("duration_s", "duration")
+            .replace(",2\n", ",2s\n")
+            .replace("0.5", "0 days 00:00:00.500000")
+            .replace("0.125", "PT0.125S"),
+        rows("time,start,function,duration_s,ts\n", |at, name, took| format!("0.25,20,{name},{took},{at}")),
         format!("\u{feff}Calls of March\r\nDate,2024-03-01\r\n\r\n{}", LOG.replace('\n', "\r\n\r\n")),
         LOG.replace(',', ";").replace(";0.", ";0,").replace("timestamp", "TIME STAMP"),
         LOG.replace('T', " ").replace('Z', ""),
@@ -45,13 +48,13 @@ fn logs_as_people_and_programs_write_them_give_the_clean_result() {
         LOG.replace("2024-03-01T", "01.03.2024 ").replace('Z', " UTC"),
         LOG.replace("2024-03-01T", "[01/Mar/2024:").replace('Z', " +0000]"),
         LOG.replace("timestamp", "date,time").replace('T', ",").replace('Z', ""),
-        LOG.replace("0.5", "500ms").replace(",2\n", ",2 s\ntimestamp,function,duration\n"),
+        LOG.replace("0.5", "500ms").replace(",2\n", ",2 s\ntimestamp,function,duration_s\n"),
         rows("Latency (ms),service,ts\n", |at, name, took| format!("{},{name},{}", took * 1e3, at * 1e3)),
         rows("name,start_time,end_time\n", |at, name, took| format!("{name},{at},{}", at + took)),
         rows("app,func,end_timestamp,duration\n", |at, name, took| format!("a,{name},{},{took}", at + took)),
     ];
     let object =
-        |at, name: &str, took| format!(r#"{{"@timestamp": {at}, "faas": {{"name": "{name}"}}, "duration": {took}}}"#);
+        |at, name: &str, took| format!(r#"{{"@timestamp": {at}, "faas": {{"name": "{name}"}}, "duration_s": {took}}}"#);
     let in_json = [
         format!(
             "{{\"@timestamp\": 1, \"msg\": \"ready\"}}\n{}",
@@ -107,7 +110,7 @@ fn a_broken_log_gives_its_name_the_line_and_the_cause() {
             "line 3: column \"timestamp\": expected a time with all its digits",
         ),
         (LOG.replace("mail", ""), "line 4: column \"function\": expected a name"),
-        (LOG.replace("0.125", "-1"), "line 4: column \"duration\": expected a duration from zero"),
+        (LOG.replace("0.125", "-1"), "line 4: column \"duration_s\": expected a duration from zero"),
         ("time\n45352.5\n45352.6\n".into(), "a spreadsheet's days"),
         ("time\n".into(), "it has no calls"),
         ("{\"ts\": 1}\n\n{\"ts\": \"soon\"}\n".into(), "log, line 3: key \"ts\": expected a time"),
@@ -129,4 +132,64 @@ fn on_real_traces_every_row_of_a_log_is_a_call() {
         let figures = Replay::new(&trace, &ReplayModel::default()).run("kpa".parse().unwrap(), None).unwrap().total;
         assert_eq!(figures.calls as usize, std::fs::read_to_string(path).unwrap().lines().count() - 1);
     }
+}
+
+/// The calls of a log, in milliseconds.
+fn durations(text: &str, arguments: &str) -> Result<Vec<u64>, String> {
+    let calls = log(text, arguments)?.functions.remove(0).logged;
+    Ok(calls.iter().map(|call| call.duration.unwrap().as_micros() / 1000).collect())
+}
+
+#[test]
+fn a_known_loggers_durations_are_read_in_its_own_unit() {
+    let at = "2024-03-01T12:00:00Z";
+    for line in [
+        format!(r#"{{"start_time":"{at}","duration":120,"response_flags":"-","upstream_host":"h:80"}}"#),
+        format!(r#"{{"log":{{"start_time":"{at}","duration":"120","upstream_cluster":"c"}}}}"#),
+        r#"{"level":30,"time":1709294400000,"res":{"statusCode":200},"responseTime":120}"#.into(),
+        format!(r#"{{"StartUTC":"{at}","Duration":120000000,"DownstreamStatus":200}}"#),
+        format!(r#"{{"time_iso8601":"{at}","request_time":"0.120"}}"#),
+        r#"{"ts":1709294400.5,"logger":"http.log.access","request":{"uri":"/"},"duration":0.12}"#.into(),
+        format!(r#"{{"time":"{at}","latency":120000000,"latency_human":"120ms"}}"#),
+        format!("start_time,end_time,duration\n{at},2024-03-01T12:00:00.12Z,120\n"),
+    ] {
+        assert_eq!(durations(&line, ""), Ok(vec![120]), "{line}");
+    }
+}
+
+#[test]
+fn the_line_that_fastify_logs_as_a_request_comes_in_is_not_a_second_call() {
+    let lines = r#"{"level":30,"time":1709294400000,"reqId":"req-1","req":{"url":"/"},"msg":"incoming request"}
+        {"level":30,"time":1709294400120,"reqId":"req-1","responseTime":120.4,"msg":"request completed"}"#;
+    assert_eq!(durations(lines, ""), Ok(vec![120]));
+}
+
+#[test]
+fn the_unit_of_any_other_bare_duration_is_asked_for() {
+    for text in ["time,duration\n0,0\n5,120\n", "{\"ts\":0,\"latency\":0}\n\n{\"ts\":5,\"latency\":120.0}"] {
+        let message = durations(text, "").unwrap_err();
+        assert!(message.contains("log, line 3") && message.contains("say --duration-unit"), "{message}");
+        assert_eq!(durations(text, "--duration-unit ms"), Ok(vec![1, 120]));
+    }
+}
+
+#[test]
+fn stray_rows_do_not_stretch_a_log_but_a_weekend_or_a_rare_call_does() {
+    const DAY: u64 = 86_400;
+    let minutes = |others: &[u64]| {
+        let hour = (0..60).map(|minute| 400 * DAY + 60 * minute);
+        let times = String::from_iter(others.iter().copied().chain(hour).map(|at| format!("{at}\n")));
+        log(&format!("time\n{times}"), "").unwrap().minutes
+    };
+    assert_eq!([&[35 * DAY][..], &[765 * DAY], &[220 * DAY, 580 * DAY]].map(minutes), [60; 3]);
+    assert_eq!(minutes(&Vec::from_iter((0..30).map(|second| 397 * DAY + second))), 3 * 1440 + 60);
+    assert_eq!(log(&format!("time\n0\n60\n{}\n", 30 * DAY), "").unwrap().minutes, 30 * 1440 + 1);
+}
+
+#[test]
+fn a_logger_that_writes_its_line_when_a_call_ends_has_the_call_arrive_before_that() {
+    let arrival = |line: &str| log(line, "").unwrap().functions[0].logged[0].arrived.as_micros() / 1_000_000;
+    assert_eq!(arrival(r#"{"time_iso8601":"2024-03-01T12:00:50Z","request_time":"20.000"}"#), 30);
+    assert_eq!(arrival(r#"{"level":30,"time":1709294450000,"responseTime":20000}"#), 30);
+    assert_eq!(arrival(r#"{"start_time":"2024-03-01T12:00:50Z","duration":20000,"response_flags":"-"}"#), 50);
 }

@@ -1,6 +1,7 @@
 //! Reading traces, and replaying them under the reactive policies.
 #![allow(clippy::unwrap_used)]
 
+mod counts;
 mod logs;
 mod prometheus;
 mod reading;

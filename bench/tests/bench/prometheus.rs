@@ -97,3 +97,29 @@ fn a_real_prometheus_gives_back_the_calls_that_it_was_given() {
     let message = format!("{:#}", ask("rate(").unwrap_err());
     assert!(message.contains("parse error") && !message.contains("secret"), "{message}");
 }
+
+#[test]
+fn a_counter_that_seems_to_fall_a_little_has_not_restarted() {
+    let samples = [(1, "5000000"), (2, "5000600"), (3, "5000590"), (4, "5001800"), (5, "600")];
+    let trace = saved(json!([series(json!({"__name__": "calls_total"}), &samples)]), "").unwrap();
+    assert_eq!(trace.functions[0].calls, [(0, 600), (2, 1200), (3, 600)]);
+}
+
+#[test]
+fn one_functions_missing_numbers_are_a_gap_for_it_alone() {
+    let of = |name, third| series(json!({"function": name}), &[(1, "1"), (2, "1"), (3, third), (4, "1")]);
+    let trace = saved(json!([of("bad", "NaN"), of("idle", "0")]), "--values rate").unwrap();
+    assert_eq!([trace.functions[0].is_gap(2), trace.functions[1].is_gap(2), trace.is_gap(2)], [true, false, false]);
+}
+
+#[test]
+fn a_saved_answer_that_is_partial_is_refused_and_one_with_a_remark_is_not() {
+    let with = |key: &str, value: Value| {
+        let result = [series(json!({"__name__": "calls_total"}), &[(1, "1"), (2, "2")])];
+        let answer = json!({"status": "success", key: value, "data": {"resultType": "matrix", "result": result}});
+        read_with(&[("a", answer.to_string())], "a", "")
+    };
+    assert!(with("warnings", json!(["store is down"])).unwrap_err().contains("partial: store is down"));
+    assert!(with("isPartial", json!(true)).unwrap_err().contains("partial"));
+    assert!(with("warnings", json!(["PromQL info: metric might not be a counter"])).is_ok());
+}

@@ -183,3 +183,13 @@ fn a_part_of_a_trace_begins_where_it_was_cut() {
     );
     assert!(read(&FILES, "@3m..").unwrap_err().contains("leaves nothing of a trace of 3m"));
 }
+
+#[test]
+fn an_average_duration_of_zero_or_less_gives_way_to_the_median() {
+    let files = [
+        ("invocations.csv", "HashFunction,1\na,1\nb,1\nc,1\nd,1\ne,1\n"),
+        ("durations.csv", "HashFunction,Average,percentile_Average_50\na,0,250\nb,-7,250\nc,,250\nd,40,250\ne,0,0\n"),
+    ];
+    let millis = |function: &preheat_bench::Function| function.durations[0].1.average.as_micros() / 1000;
+    assert_eq!(Vec::from_iter(read(&files, "").unwrap().functions.iter().map(millis)), [250, 250, 250, 40, 1]);
+}

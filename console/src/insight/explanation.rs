@@ -41,7 +41,9 @@ impl Insight {
         // A repeated zero has no row of its own, but its slot has demand.
         let (start, length) = (at.floor(self.slots.length), self.slots.length);
         let slot = self.store.demand_of(name, self.slots, start, 1).await?.into_iter().find(|slot| slot.start == start);
-        let demand = slot.map(|mut slot| slot.functions.pop().unwrap_or_default().1);
+        let demand = slot.and_then(|mut slot| {
+            Some(slot.functions.pop().unwrap_or_default().1).filter(|demand| !demand.is_gap(slot.covered))
+        });
 
         let outcome = match decision.verdict {
             Verdict::TooLittleHistory => "keep-alive applied, as there was too little history".into(),

@@ -16,9 +16,10 @@ impl Insight {
         let first = (last + 1).saturating_sub(count.into());
         let from = self.slots.start(first);
         let watched = self.store.demand_of(name, self.slots, from, count).await?.into_iter();
-        let watched = HashMap::<_, _>::from_iter(
-            watched.map(|mut slot| (slot.start, slot.functions.pop().unwrap_or_default().1)),
-        );
+        let watched = HashMap::<_, _>::from_iter(watched.filter_map(|mut slot| {
+            let demand = slot.functions.pop().unwrap_or_default().1;
+            (!demand.is_gap(slot.covered)).then_some((slot.start, demand))
+        }));
         let mut decisions = BTreeMap::<Time, Decision>::new();
         for stored in
             self.store.decision_at(name, from).await?.into_iter().chain(self.store.decisions(name, from, until).await?)

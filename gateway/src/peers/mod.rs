@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use preheat_backends::Secret;
 use preheat_core::{PolicySpec, Settings, Span};
-use ring::digest::{SHA256, digest};
+use preheat_storage::{Share, ownership_weight};
 
 use crate::Definition;
 
@@ -47,8 +47,7 @@ impl Peers {
     /// The gateway that has this function, unless we do. By rendezvous hashing, so that one that comes or goes moves
     /// only its own share.
     pub fn other_owner(&self, function: &str) -> Option<&Member> {
-        let weight =
-            |member: &&Member| digest(&SHA256, format!("{} {function}", member.name).as_bytes()).as_ref().to_vec();
+        let weight = |member: &&Member| ownership_weight(&member.name, function);
         self.owners.iter().max_by_key(weight).filter(|owner| owner.name != self.me)
     }
 
@@ -56,9 +55,10 @@ impl Peers {
         self.all.iter().filter(|member| member.name != self.me)
     }
 
-    /// Among how many the watching of demand is shared, if we have a share.
-    pub(crate) fn sharing(&self) -> Option<u32> {
-        self.owners.iter().any(|owner| owner.name == self.me).then_some(self.owners.len() as u32)
+    /// Our share in the watching of demand, if we have one.
+    pub(crate) fn share(&self) -> Option<Share> {
+        let owners = Vec::from_iter(self.owners.iter().map(|owner| owner.name.clone()));
+        owners.contains(&self.me).then(|| Share { gateway: self.me.clone(), owners })
     }
 }
 

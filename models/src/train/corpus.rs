@@ -39,8 +39,13 @@ impl Series {
         let mut calls = vec![0; trace.minutes as usize];
         function.calls.iter().for_each(|&(minute, count)| calls[minute as usize] = count);
         let mut series = Self::new(calls, Some(trace.first_minute_of_hour as usize))?;
-        let gaps =
-            trace.gaps.iter().cloned().flatten().filter_map(|minute| (minute as usize).checked_sub(series.first));
+        let gaps = trace
+            .gaps
+            .iter()
+            .chain(&function.gaps)
+            .cloned()
+            .flatten()
+            .filter_map(|minute| (minute as usize).checked_sub(series.first));
         gaps.for_each(|slot| series.levels[slot] = Level::GAP);
         Some(series)
     }

@@ -130,7 +130,10 @@ fn any_period_of_10_to_20_slots_is_learnt_within_five_calls() {
     let slots = Slots { length: Span::SECOND };
     for period in 10..=20 {
         let mut planner = Planner::new(slots, Prices::default(), shipped());
-        planner.set_functions([("f".into(), Settings { idle: Span::from_secs(3), ..Settings::default() })]);
+        planner.set_functions([(
+            "f".into(),
+            Settings { concurrency: 1, idle: Span::from_secs(3), ..Settings::default() },
+        )]);
         let call =
             Demand { arrivals: 1, finished: 1, peak: 1, start_time: Span::from_millis(1600), ..Demand::default() };
         let mut planned = vec![None; 200];

@@ -39,16 +39,16 @@ impl Board {
     fn planned(&self, state: &State, function: &str, now: Time) -> (Option<u32>, Time) {
         let (step, changes) = state.plans.get(function).map_or((None, Time::NEVER), |plan| plan.at(now));
         // Every function is decided within a slot of demand coming in. Until then, having no plan says nothing.
-        let holds_until =
-            state.since + if state.is_flowing { self.slots.length + self.slots.delivery() * 2 } else { LONGEST_HOLD };
-        let is_blind = state.source_trouble.is_some();
+        let holds_until = state.since + if state.is_flowing { self.recovery() } else { LONGEST_HOLD };
+        let holds_until = holds_until.max(state.gaps.hold_until(function, self.recovery()));
+        let is_blind = state.source_trouble.is_some() || state.gaps.causes.contains_key(function);
         match step {
             // A plan may still raise it, but was made without knowing what has come since.
             Some(step) if is_blind && state.services.get(function).is_some_and(|known| step.warm <= known.floor) => {
                 (None, changes)
             }
             Some(step) => (Some(step.warm), changes),
-            None if state.is_flowing && is_blind => (None, changes),
+            None if state.is_flowing && state.source_trouble.is_some() => (None, changes),
             None if now < holds_until => (None, changes.min(holds_until)),
             None => (Some(0), changes),
         }

@@ -1,6 +1,7 @@
 //! Where the planner and the platforms meet: which services there are, and what floor each should have.
 
 mod floors;
+mod gaps;
 mod service;
 
 use std::collections::{BTreeMap, HashMap};
@@ -11,6 +12,7 @@ use preheat_core::{Floor, Mode, Plan, PolicySpec, Settings, SlotDemand, Slots, S
 use tokio::sync::watch;
 
 use self::floors::Rations;
+use self::gaps::Gaps;
 pub(crate) use self::service::Service;
 use crate::{Controls, Floors};
 
@@ -37,6 +39,9 @@ pub(crate) struct Board {
 pub(crate) struct State {
     pub(crate) services: BTreeMap<Arc<str>, Service>,
     pub(crate) source_trouble: Option<String>,
+    pub(crate) gaps: Gaps,
+    /// How far the demand that comes in is behind the clock.
+    source_delay: Span,
     pub(crate) platform_troubles: BTreeMap<Platform, String>,
     pub(crate) is_leading: bool,
     pub(crate) is_flowing: bool,
@@ -150,8 +155,12 @@ impl Board {
         services.iter().filter(|(_, one)| one.ready > 0).map(|(name, one)| (name.clone(), one.ready)).collect()
     }
 
-    pub(crate) fn has(&self, function: &str) -> bool {
-        self.state.lock().services.contains_key(function)
+    pub(crate) fn source_delay(&self) -> Span {
+        self.state.lock().source_delay
+    }
+
+    pub(crate) fn set_source_delay(&self, delay: Span) {
+        self.state.lock().source_delay = delay;
     }
 
     pub(crate) fn revision(&self) -> u64 {

@@ -1,15 +1,17 @@
 //! Writes what Prometheus has counted into the database, as a gateway would, beginning with its history.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use preheat_core::{SlotDemand, Slots, Span, Time};
 use preheat_storage::{Recording, Store};
 
-use super::counters::Counters;
-use super::{PrometheusOptions, scraped_demand};
+use super::counters::{Counters, Rise};
+use super::pods::UnseenPods;
+use super::source::{MAX_DELAY, Source};
+use super::{Partial, PrometheusOptions, Series, Targets, scraped_demand};
 use crate::board::Board;
 use crate::history::KEPT_SLOTS;
 use crate::wall_clock;
@@ -18,7 +20,10 @@ const SLOTS_PER_QUERY: u64 = 240;
 /// A scrape's samples bear the time that it began, and are there only once it has ended.
 const SETTLING: Span = Span::from_millis(500);
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+/// After so many partial answers in a row, the time that they are about is given up as a gap.
+const MAX_PARTIAL_ANSWERS: u32 = 3;
 const PRUNE_INTERVAL: Span = Span::from_secs(600);
+const NOT_SCRAPED: &str = "Prometheus has not scraped the counters lately";
 /// Of calls whose time is not known.
 const USUAL_DURATION: f64 = 1.0;
 
@@ -36,12 +41,30 @@ struct Collector<'a> {
     known_since: Option<Time>,
     /// Fewer after a query has failed, in case it was too large.
     slots_per_query: u64,
+    partial_answers: u32,
+    /// How far the server's data is behind the clock.
+    delay: Span,
+    unseen_pods: UnseenPods,
     calls: Counters,
     busy: Counters,
     open: Counted,
     unwritten: BTreeMap<Time, Arc<SlotDemand>>,
     /// Why the last step is a gap.
     trouble: Option<String>,
+    /// Otherwise, the services that it is a gap for, and why.
+    gaps: BTreeMap<Arc<str>, String>,
+}
+
+/// What the queries about one range have found.
+#[derive(Default)]
+struct Answers {
+    fresh: HashSet<Time>,
+    targets: Targets,
+    calls: Vec<Series>,
+    busy: Vec<Series>,
+    exporters: Option<Vec<Series>>,
+    /// What the server said, if an answer was partial. Nothing else is known then.
+    partial: Option<String>,
 }
 
 #[derive(Default)]
@@ -49,6 +72,7 @@ struct Counted {
     covered: Span,
     /// Calls, and their seconds.
     services: HashMap<Arc<str>, (f64, f64)>,
+    unwatched: HashMap<Arc<str>, Span>,
 }
 
 /// Never returns.
@@ -69,7 +93,7 @@ pub(crate) async fn collect(
     // The first steps are not counted, so they are the last that were stored.
     let uncounted = tick * (1 + options.lag.as_micros().div_ceil(tick.as_micros()));
     let through = stored.map_or(Time::ZERO, |stored| stored.min(wall_clock()).floor(tick) - uncounted);
-    let (calls, busy, open, unwritten) = Default::default();
+    let (unseen_pods, open, unwritten, gaps) = Default::default();
     let mut collector = Collector {
         options,
         store,
@@ -79,21 +103,26 @@ pub(crate) async fn collect(
         board,
         known_since: None,
         slots_per_query: SLOTS_PER_QUERY,
-        calls,
-        busy,
+        partial_answers: 0,
+        delay: Span::ZERO,
+        unseen_pods,
+        calls: Counters::new(options.lag),
+        busy: Counters::new(options.lag),
         open,
         unwritten,
         trouble: None,
+        gaps,
     };
     let mut prune_at = Time::ZERO;
     loop {
         let now = wall_clock();
         let caught_up = collector.catch_up((now - SETTLING).floor(tick)).await.map_err(|error| format!("{error:#}"));
         board.set_source_trouble(caught_up.clone().err().or(collector.trouble.clone()));
+        board.set_gap_causes(collector.gaps.clone());
         if now >= prune_at && !matches!(store.prune(now, recording).await, Ok(true)) {
             prune_at = now + PRUNE_INTERVAL;
         }
-        let pause = collector.through + tick + SETTLING - wall_clock();
+        let pause = (now - SETTLING).floor(tick) + tick + SETTLING - wall_clock();
         tokio::time::sleep(if caught_up.is_ok() { pause.min(tick + SETTLING).into() } else { RETRY_INTERVAL }).await;
     }
 }
@@ -112,11 +141,25 @@ impl Collector<'_> {
             (self.through, self.known_since, self.open) = (oldest, None, Counted::default());
         }
         self.write().await?;
+        let source = Source::connect(self.options)?;
+        let latest = match source.latest_step(now, self.tick).await {
+            // The other answers will be partial too, and that is dealt with there.
+            Err(error) if error.is::<Partial>() => Some(now - self.delay),
+            latest => latest?,
+        };
+        // Data that is late moves on with every scrape. Data that stands still is missing, but may yet come.
+        match latest.filter(|latest| *latest > self.through) {
+            Some(latest) => self.delay = now - latest,
+            None if now - self.through > self.delay + self.options.lag => self.trouble = Some(NOT_SCRAPED.into()),
+            None => {}
+        }
+        self.board.set_source_delay(self.delay);
+        let now = latest.unwrap_or((now - MAX_DELAY).floor(self.tick));
         while self.through < now {
             let slot_begins = self.through.floor(slot);
             if slot_begins == self.through && self.through + slot * 2 <= now {
                 let until = (now.floor(slot) - slot).min(self.through + slot * self.slots_per_query);
-                let counted = self.count(until, slot).await;
+                let counted = self.count(&source, until, slot).await;
                 let next = if counted.is_ok() {
                     self.slots_per_query + self.slots_per_query.div_ceil(4)
                 } else {
@@ -125,56 +168,74 @@ impl Collector<'_> {
                 self.slots_per_query = next.clamp(1, SLOTS_PER_QUERY);
                 counted?;
             } else {
-                self.count(now.min(slot_begins + slot), self.tick).await?;
+                self.count(&source, now.min(slot_begins + slot), self.tick).await?;
             }
             self.write().await?;
         }
         Ok(())
     }
 
-    /// On an error nothing has changed, so the same time is asked for again.
-    async fn count(&mut self, until: Time, step: Span) -> Result<()> {
+    async fn ask(&self, source: &Source<'_>, until: Time, step: Span) -> Result<Answers> {
         let (PrometheusOptions { queries, lag, .. }, from) = (self.options, self.through + step);
         // A pod may come and go within a long step.
         let (seconds, finer) = (step.as_secs_f64(), dividing(self.slots, *lag / 2).as_secs_f64());
         let within_step = |query: &str| {
             if finer < seconds { format!("last_over_time(({query})[{seconds}s:{finer}s])") } else { query.into() }
         };
-        let scrapes = self.options.range(queries.scraped_at.clone(), from, until, step).await?;
-        let calls = self.options.range(within_step(&queries.calls), from, until, step).await?;
-        let is_named = calls.is_empty() || calls.iter().any(|series| series.metric.contains_key("service"));
-        ensure!(is_named, "no series of `prometheus.calls` has a `service` label");
-        let busy = match &queries.busy {
-            Some(busy) => self.options.range(within_step(busy), from, until, step).await?,
-            None => Vec::new(),
+        let mut answers = Answers {
+            fresh: source.fresh_steps(from, until, step).await?,
+            calls: source.calls(&within_step(&queries.calls), from, until, step).await?,
+            targets: Targets::new(&source.range(Targets::QUERY, from, until, step).await?),
+            ..Answers::default()
         };
+        if let Some(busy) = &queries.busy {
+            answers.busy = source.range(&within_step(busy), from, until, step).await?;
+        }
+        if let Some(exporters) = queries.exporters.as_ref().filter(|_| !self.ready_at(until).is_empty()) {
+            answers.exporters = Some(source.range(exporters, from, until, step).await?);
+        }
+        Ok(answers)
+    }
 
-        let (mut calls, mut busy) = (self.calls.rises(calls, until), self.busy.rises(busy, until));
-        let ages =
-            scrapes.iter().flat_map(|series| series.samples()).map(|(at, scraped)| (at, at as f64 / 1e6 - scraped));
-        let is_fresh = |(_, age): &(i64, f64)| *age <= 2.0 * lag.as_secs_f64() + 1.0;
-        let fresh: Vec<_> = ages.filter(is_fresh).map(|(at, _)| Time::from_micros(at.unsigned_abs())).collect();
-        while self.through < until {
-            let (slot_begins, at) = (self.through.floor(self.slots.length), self.through + step);
-            let (calls, busy) = (calls.remove(&at).unwrap_or_default(), busy.remove(&at).unwrap_or_default());
-            self.trouble = match calls.unknown.iter().find(|service| self.board.has(service)) {
-                _ if !fresh.contains(&at) => Some("Prometheus has not scraped the counters lately".into()),
-                unknown => unknown.map(|service| format!("Prometheus gives no number for the calls of {service}")),
+    /// The platforms tell only how things stand now.
+    fn ready_at(&self, at: Time) -> Vec<(Arc<str>, u32)> {
+        let is_now = wall_clock() - at < self.slots.length.max(self.tick * 2) + self.delay;
+        if is_now { self.board.ready() } else { Vec::new() }
+    }
+
+    /// On an error no time has been counted, so the same is asked for again.
+    async fn count(&mut self, source: &Source<'_>, until: Time, step: Span) -> Result<()> {
+        let answers = self.ask(source, until, step).await;
+        let is_partial = answers.as_ref().is_err_and(|error| error.is::<Partial>());
+        self.partial_answers = if is_partial { self.partial_answers.saturating_add(1) } else { 0 };
+        let Answers { fresh, targets, calls, busy, exporters, partial } = match answers {
+            Err(error) if self.partial_answers >= MAX_PARTIAL_ANSWERS => {
+                Answers { partial: Some(format!("{error:#}")), ..Answers::default() }
+            }
+            answers => answers?,
+        };
+        let lag = self.options.lag;
+        let ends = Vec::from_iter((1..).map(|steps| self.through + step * steps).take_while(|at| *at <= until));
+        let calls = self.calls.rises(calls, &targets, &ends, step);
+        let busy = self.busy.rises(busy, &targets, &ends, step);
+        for ((at, mut calls), busy) in ends.into_iter().zip(calls).zip(busy) {
+            let ready = self.ready_at(at);
+            let awake = Vec::from_iter(ready.iter().filter(|_| exporters.is_some()).map(|(name, _)| name.clone()));
+            self.unseen_pods.mark(&mut calls, &awake, exporters.as_deref().unwrap_or_default(), at, lag * 2);
+            self.known_since = self.known_since.or(Some(at)).filter(|_| fresh.contains(&at));
+            let is_known = self.known_since.is_some_and(|since| since + lag <= self.through);
+            self.gaps =
+                calls.gaps.iter().filter(|_| is_known).map(|(name, gap)| (name.clone(), gap.describe(name))).collect();
+            self.trouble = match self.known_since {
+                None => partial.clone().or(Some(NOT_SCRAPED.into())),
+                Some(_) => self.gap_for_all(&calls),
             };
-            self.known_since = self.known_since.or(Some(at)).filter(|_| self.trouble.is_none());
-            if self.known_since.is_some_and(|since| since + *lag <= self.through) {
-                self.open.covered += step;
-                for (service, calls) in calls.by_service {
-                    let seconds = if queries.busy.is_some() { 0.0 } else { calls * USUAL_DURATION };
-                    let counted = self.open.services.entry(service).or_default();
-                    *counted = (counted.0 + calls, counted.1 + seconds);
-                }
-                busy.by_service
-                    .into_iter()
-                    .for_each(|(service, seconds)| self.open.services.entry(service).or_default().1 += seconds);
-                // The platforms tell only how things stand now.
-                let ready = if wall_clock() - at < self.slots.length { self.board.ready() } else { Vec::new() };
+            let slot_begins = self.through.floor(self.slots.length);
+            if is_known && self.trouble.is_none() {
+                self.open.add(step, calls, self.options.queries.busy.is_some().then_some(busy));
                 self.unwritten.insert(slot_begins, Arc::new(self.open.record(slot_begins, self.slots, ready)));
+            } else {
+                self.gaps.clear();
             }
             self.through = at;
             if at == slot_begins + self.slots.length {
@@ -182,6 +243,20 @@ impl Collector<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Why no service's calls are known, if that is so.
+    fn gap_for_all(&self, calls: &Rise) -> Option<String> {
+        if calls.gaps.is_empty() || !calls.by_service.is_empty() {
+            return None;
+        }
+        let ours = self.board.names();
+        let named = ours.first().or(calls.gaps.keys().next())?;
+        calls
+            .gaps
+            .get(named)
+            .filter(|_| ours.iter().all(|name| calls.gaps.contains_key(name)))
+            .map(|gap| gap.describe(named))
     }
 
     async fn write(&mut self) -> Result<()> {
@@ -194,12 +269,38 @@ impl Collector<'_> {
 }
 
 impl Counted {
+    /// `busy` is `None` where no query gives the calls' time.
+    fn add(&mut self, step: Span, calls: Rise, busy: Option<Rise>) {
+        self.covered += step;
+        for (service, calls) in calls.by_service {
+            // One counter's trouble leaves the other's calls known, so they get their usual time.
+            let seconds = match &busy {
+                Some(busy) if !busy.gaps.contains_key(&service) => {
+                    busy.by_service.get(&service).copied().unwrap_or(0.0)
+                }
+                _ => calls * self.duration(&service),
+            };
+            if calls > 0.0 || seconds > 0.0 {
+                let counted = self.services.entry(service).or_default();
+                *counted = (counted.0 + calls, counted.1 + seconds);
+            }
+        }
+        calls.gaps.into_keys().for_each(|service| *self.unwatched.entry(service).or_default() += step);
+    }
+
+    /// The mean of a service's calls in this slot, in seconds.
+    fn duration(&self, service: &str) -> f64 {
+        let counted = self.services.get(service).filter(|(calls, _)| *calls > 0.0);
+        counted.map_or(USUAL_DURATION, |(calls, seconds)| seconds / calls)
+    }
+
     fn record(&self, start: Time, slots: Slots, ready: Vec<(Arc<str>, u32)>) -> SlotDemand {
         let demand = |(name, (calls, seconds)): (&Arc<str>, &(f64, f64))| {
             (name.clone(), scraped_demand(calls.round() as u32, Span::from_secs_f64(*seconds), slots))
         };
         let mut functions = HashMap::<_, _>::from_iter(self.services.iter().map(demand));
         ready.into_iter().for_each(|(name, ready)| functions.entry(name).or_default().warm = ready);
+        self.unwatched.iter().for_each(|(name, time)| functions.entry(name.clone()).or_default().unwatched = *time);
         SlotDemand { start, covered: self.covered, functions: functions.into_iter().collect() }
     }
 }

@@ -15,6 +15,9 @@ pub struct Queries {
     pub busy: Option<String>,
     /// When the counters were last scraped, in seconds since 1970.
     pub scraped_at: String,
+    /// Where the counters come from the services' own pods: a series for each service whose pods are scraped, and one
+    /// without a `service` if only that some are is known.
+    pub exporters: Option<String>,
 }
 
 /// Whose metrics they are.
@@ -32,7 +35,7 @@ pub enum Preset {
 impl Queries {
     /// With one's own `calls`, and nothing else.
     pub fn of(calls: String) -> Self {
-        Self { calls, busy: None, scraped_at: ANY_SCRAPE.into() }
+        Self { calls, busy: None, scraped_at: ANY_SCRAPE.into(), exporters: None }
     }
 }
 
@@ -61,8 +64,19 @@ impl From<Preset> for Queries {
                 (calls, busy, "max(timestamp(nginx_ingress_controller_config_last_reload_successful))")
             }
         };
-        Self { calls, busy: Some(busy), scraped_at: scraped_at.into() }
+        Self {
+            calls,
+            busy: Some(busy),
+            scraped_at: scraped_at.into(),
+            exporters: (preset == Preset::Knative).then(queue_proxies),
+        }
     }
+}
+
+fn queue_proxies() -> String {
+    let owners = r#"count by (kn_service_name, k8s_namespace_name) (target_info{kn_service_name!=""})"#;
+    let owners = copy(&copy(owners, "service", "kn_service_name"), "namespace", "k8s_namespace_name");
+    format!(r#"{owners} or count(up{{container="queue-proxy"}} == 1)"#)
 }
 
 /// From 1.19 on, only `target_info` says whose a series is. Its pod's name tells two pods at one address apart.

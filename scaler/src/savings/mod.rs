@@ -1,6 +1,7 @@
 //! What plans save, whether they are followed or not: each function's demand is played through two modelled pools,
 //! of which only one gets the plans.
 
+mod failures;
 mod twin;
 
 use std::collections::{BTreeMap, HashMap};
@@ -11,6 +12,7 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use rayon::prelude::*;
 
+use self::failures::Failures;
 use self::twin::{Traffic, Twin};
 use crate::pool_model::MOST_INSTANCES;
 use crate::tracker::Tracker;
@@ -48,6 +50,7 @@ struct Pair {
     /// How far both have been run.
     now: Time,
     random: Pcg64Mcg,
+    failures: Failures,
 }
 
 impl Estimator {
@@ -82,6 +85,7 @@ impl Estimator {
         let next = || Open { start: demand.start, ..Open::default() };
         let closed = (demand.start > self.open.start).then(|| std::mem::replace(&mut self.open, next()));
         self.open.covered = demand.covered;
+        self.open.records.values_mut().for_each(|record| record.unwatched = Span::ZERO);
         self.open.records.extend(demand.functions.iter().cloned());
         let saved = closed.map(|closed| self.close(planner, &closed)).unwrap_or_default();
         // The slot of a function's first call may close before any advice for it.
@@ -103,13 +107,17 @@ impl Estimator {
             let is_planned = planner.tracker(name).is_some_and(|tracker| tracker.is_planned_for());
             is_planned && closed.start - delay(&pair.settings) - pair.now <= slots.length * LONGEST_GAP_SLOTS
         });
-        let is_watched = closed.covered * 2 >= slots.length;
         let play = |(name, pair): (&Arc<str>, &mut Pair)| {
             let demand = closed.records.get(name).copied().unwrap_or_default();
+            let is_watched = (closed.covered - demand.unwatched) * 2 >= slots.length;
+            // Calls that no instance takes cost nothing under either policy, so the modelled pools do not get them.
+            let is_failing = pair.failures.observe(&demand);
+            let demand = if is_failing { Demand::default() } else { demand };
             let saving = pair.play(closed.start, &demand, slots, prices);
             let in_mode = |mode: Mode| Some(saving).filter(|_| pair.settings.mode.unwrap_or_default() == mode);
-            let is_news = is_watched && saving.without.cost_usd + saving.with.cost_usd > 0.0;
-            is_news.then(|| (name.clone(), Savings { on: in_mode(Mode::On), shadow: in_mode(Mode::Shadow) }))
+            let is_news = is_watched && !is_failing && saving.without.cost_usd + saving.with.cost_usd > 0.0;
+            let saved = is_news.then(|| Savings { on: in_mode(Mode::On), shadow: in_mode(Mode::Shadow) });
+            Some((name.clone(), pair.failures.confirm(saved)?))
         };
         self.pairs.par_iter_mut().filter_map(play).collect()
     }
@@ -121,7 +129,16 @@ impl Pair {
         let now = slot_start - delay(&settings);
         let [without, with] = [(); 2].map(|()| Twin::new(now, modelled(&settings, false), slots));
         let seed = function.bytes().fold(0, |seed: u64, byte| seed.rotate_left(7) ^ u64::from(byte));
-        Self { without, with, settings, start_time, duration, now, random: Pcg64Mcg::seed_from_u64(seed) }
+        Self {
+            without,
+            with,
+            settings,
+            start_time,
+            duration,
+            now,
+            random: Pcg64Mcg::seed_from_u64(seed),
+            failures: Failures::default(),
+        }
     }
 
     fn play(&mut self, slot_start: Time, demand: &Demand, slots: Slots, prices: Prices) -> Saving {

@@ -5,7 +5,7 @@ mod sampler;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use self::backlog::Backlog;
 use self::sampler::{Batch, Sampler};
-use crate::{Call, Result, Store};
+use crate::{Call, Result, Share, Store};
 
 /// Keeps each transaction short, so that demand never waits long behind rows.
 const ROWS_PER_WRITE: usize = 5000;
@@ -81,7 +81,7 @@ pub struct Recorder {
     statuses: Mutex<HashMap<Arc<str>, PoolStatus>>,
     writer: tokio::sync::Mutex<Writer>,
     is_writing: AtomicBool,
-    gateways: AtomicU32,
+    share: Mutex<Option<Share>>,
 }
 
 /// Changed only after a write succeeds, so that a failed or cancelled one is repeated as it was.
@@ -103,14 +103,14 @@ impl Recorder {
             statuses: Mutex::default(),
             writer: tokio::sync::Mutex::default(),
             is_writing: AtomicBool::new(true),
-            gateways: AtomicU32::new(1),
+            share: Mutex::default(),
             limits,
         }
     }
 
-    /// How many gateways share the watching of demand, this one included.
-    pub fn set_gateways(&self, gateways: u32) {
-        self.gateways.store(gateways, Ordering::Relaxed);
+    /// Says which gateways this one shares the watching of demand with.
+    pub fn set_share(&self, share: Share) {
+        *self.share.lock() = Some(share);
     }
 
     /// Takes a call that has ended.
@@ -170,7 +170,8 @@ impl Recorder {
     async fn write_demand(&self, now: Time) -> Result<bool> {
         let reports = self.demand.lock().oldest(ROWS_PER_WRITE);
         if !reports.is_empty() {
-            self.store.put_share_of_demand(now, self.slots, &reports, self.gateways.load(Ordering::Relaxed)).await?;
+            let share = self.share.lock().clone();
+            self.store.put_share_of_demand(now, self.slots, &reports, share.as_ref()).await?;
             self.demand.lock().written(&reports);
         }
         let statuses: Vec<_> =

@@ -3,6 +3,7 @@
 
 mod durable;
 mod fixture;
+mod gaps;
 mod postgres_server;
 mod recording;
 mod tables;
@@ -31,6 +32,8 @@ on_both_databases![
     durable::an_async_call_is_leased_put_back_buried_and_revived,
     durable::deployments_and_secrets_are_replaced_and_removed,
     durable::a_database_of_an_earlier_schema_is_brought_up_whole,
+    gaps::a_gateway_that_stops_reporting_is_a_gap_only_for_its_own_functions,
+    gaps::demand_is_read_from_a_database_without_the_tables_of_gaps,
     tables::calls_are_stored_as_given_and_only_once,
     tables::demand_is_replaced_within_a_run_and_summed_over_runs,
     tables::a_slot_that_gateways_share_is_a_gap_until_all_have_written,

@@ -40,6 +40,7 @@ pub(crate) async fn demand_is_replaced_within_a_run_and_summed_over_runs(db: Fix
         queue: 7,
         warm: 8,
         start_time,
+        unwatched: Span::from_secs(9),
     };
     let first = SlotDemand { functions: vec![("g".into(), full)], ..slot(1, 0) };
     let part = |arrivals, seconds| Arc::new(SlotDemand { covered: Span::from_secs(seconds), ..slot(2, arrivals) });
@@ -64,9 +65,10 @@ pub(crate) async fn demand_is_replaced_within_a_run_and_summed_over_runs(db: Fix
 pub(crate) async fn a_slot_that_gateways_share_is_a_gap_until_all_have_written(db: Fixture) {
     let share = |covered: Span| [Arc::new(SlotDemand { covered, ..slot(1, 5) })];
     // The second is on its way out, and has no share.
-    for covered in [SLOTS.length / 2, Span::ZERO, SLOTS.length / 2] {
+    for (gateway, covered) in [("a", SLOTS.length / 2), ("b", Span::ZERO), ("c", SLOTS.length / 2)] {
+        let own = Share { gateway: gateway.into(), owners: vec!["a".into(), "c".into()] };
         assert_eq!(db.store.demand(SLOTS, Time::ZERO, 9).await.unwrap(), []);
-        db.another_run().put_share_of_demand(at(0.0), SLOTS, &share(covered), 2).await.unwrap();
+        db.another_run().put_share_of_demand(at(0.0), SLOTS, &share(covered), Some(&own)).await.unwrap();
     }
     let whole = db.store.demand(SLOTS, Time::ZERO, 9).await.unwrap().remove(0);
     assert_eq!((whole.covered, whole.functions[0].1.arrivals), (SLOTS.length, 15));

@@ -29,6 +29,8 @@ pub(super) struct Columns {
     pub(super) date: Option<usize>,
     /// Whether `time` is when the call ended.
     pub(super) is_end: bool,
+    /// Whether its heading says that `time` is when the call began.
+    pub(super) is_start: bool,
     /// Where `time` is the call's start, its end.
     pub(super) end: Option<Column>,
     pub(super) function: Option<usize>,
@@ -60,6 +62,7 @@ impl Columns {
             time,
             date: index("date").filter(|&date| date != time.index && headings[time.index].ends_with("time")),
             is_end: is(ENDS),
+            is_start: is(STARTS) || is("arrived arrival arrivaltime arrivedat receivedat invokedat"),
             end: named(headings, ENDS).next().filter(|_| is(STARTS)),
             function: function.or(index(APPS)),
             app: index(APPS).filter(|&app| function.is_some_and(|function| function != app)),

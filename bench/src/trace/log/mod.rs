@@ -1,22 +1,31 @@
 //! Logs with a row for each call, the Azure Functions 2021 format among them.
 
 mod columns;
+mod counts;
+mod extent;
+mod loggers;
 mod time;
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use preheat_core::Span;
 
 use self::columns::{Column, Columns};
+use self::counts::{Counts, Row};
+use self::extent::Extent;
+use self::loggers::Logger;
 use self::time::{TimeFormat, Unit};
 use super::MOST_CALLS_PER_MINUTE;
-use super::collector::{Collector, LONGEST_TRACE_DAYS, MINUTE};
+use super::collector::{Collector, MINUTE};
 use super::number::{self, Notation};
 use super::table::{Table, normalise};
 
-const MOST_ROWS: u64 = 100_000_000;
+const MAX_ROWS: u64 = 100_000_000;
+/// The longest that a row of counts may cover.
+const MAX_INTERVAL: Span = Span::from_secs(32 * 86_400);
 /// The one function of a log that names none.
 pub(super) const UNNAMED: &str = "calls";
 /// The years 2000 to 2050, as a spreadsheet counts days, if read as seconds.
@@ -37,9 +46,18 @@ pub struct LogOptions {
     /// The column or key with how long a call took
     #[arg(long, value_name = "NAME")]
     pub duration_column: Option<String>,
-    /// The unit of bare durations: s, ms, us or ns [default: as the heading says, or s]
+    /// The unit of bare durations: s, ms, us or ns [default: as the heading says, or as a known logger writes them]
     #[arg(long, value_name = "UNIT")]
     pub duration_unit: Option<Unit>,
+    /// How long each row of a log of counts covers [default: as the rows' times show]
+    #[arg(long, value_name = "DURATION", value_parser = count_interval)]
+    pub count_interval: Option<Span>,
+}
+
+fn count_interval(text: &str) -> Result<Span, String> {
+    Some(text.parse()?)
+        .filter(|span| (Span::SECOND..=MAX_INTERVAL).contains(span))
+        .ok_or_else(|| format!("expected 1s to {MAX_INTERVAL}"))
 }
 
 impl LogOptions {
@@ -62,9 +80,12 @@ pub(super) struct Log<'a> {
     pub(super) collector: Collector,
     pub(super) files: BTreeSet<String>,
     rows: u64,
-    /// The earliest and the latest time.
-    span: Option<(i64, i64)>,
+    extent: Extent,
+    counts: Counts,
     columns: Columns,
+    /// Whether a row without a duration is no call, and how many such have been met.
+    skips_untimed: bool,
+    untimed_rows: u64,
     /// What the user should know of how it was read.
     pub(super) notes: BTreeSet<String>,
     /// The sum of the durations, and their number.
@@ -73,8 +94,20 @@ pub(super) struct Log<'a> {
 
 impl<'a> Log<'a> {
     pub(super) fn new(options: &'a LogOptions) -> Self {
-        let (collector, files, columns, notes, timed) = Default::default();
-        Self { options, collector, files, rows: 0, span: None, columns, notes, timed }
+        let (collector, files, extent, counts, columns, notes, timed) = Default::default();
+        Self {
+            options,
+            collector,
+            files,
+            rows: 0,
+            extent,
+            counts,
+            columns,
+            skips_untimed: false,
+            untimed_rows: 0,
+            notes,
+            timed,
+        }
     }
 
     /// A log beside its own compressed copy would count every call twice.
@@ -91,7 +124,7 @@ impl<'a> Log<'a> {
         let example: Vec<String> = (0..table.columns.len()).map(|column| table.text(column).into_owned()).collect();
         self.set_headings(&table.titles, &example).map_err(|cause| anyhow!("{}: {cause}", table.lines.label))?;
         while has_row {
-            let read = self.read_row(|column| table.text(column), table.notation(false));
+            let read = self.read_row(|column| table.text(column), table.notation(false), || table.place());
             read.map_err(|(column, expected)| table.cell_error(column, expected))?;
             has_row = table.next_row()?;
         }
@@ -102,30 +135,56 @@ impl<'a> Log<'a> {
     pub(super) fn set_headings(&mut self, titles: &[String], example: &[String]) -> Result<(), String> {
         let headings: Vec<String> = titles.iter().map(|title| normalise(title)).collect();
         self.columns = Columns::find(&headings, example, self.options)?;
-        let Columns { time, is_end, function, duration, count, .. } = self.columns;
-        let mut note = format!("Calls {} at {:?}", if is_end { "end" } else { "arrive" }, titles[time.index]);
+        let logger = self.columns.duration.and_then(|duration| Logger::recognise(&headings, duration.index));
+        let may_be_end = !self.columns.is_start && self.columns.count.is_none();
+        self.columns.is_end |= may_be_end && logger.is_some_and(|logger| logger.stamps_the_end);
+        let Columns { time, is_end, end, function, duration, count, .. } = self.columns;
+        let mut note = match count {
+            Some(count) => format!(
+                "A row is {:?} calls, {} {:?}",
+                titles[count],
+                if is_end { "until" } else { "from" },
+                titles[time.index]
+            ),
+            None => format!("Calls {} at {:?}", if is_end { "end" } else { "arrive" }, titles[time.index]),
+        };
         note += &function.map_or(", all of one function (see --function-column)".into(), |column| {
             format!(", by {:?}", titles[column])
         });
-        note.extend(duration.map(|Column { index, unit }| {
-            let is_assumed = unit.or(self.options.duration_unit).is_none();
-            format!(
-                ", and take {:?}{}",
-                titles[index],
-                if is_assumed { " in seconds (see --duration-unit)" } else { "" }
-            )
-        }));
-        note.extend(count.map(|column| format!("; a row is {:?} calls, spread over its minute", titles[column])));
+        self.skips_untimed = logger.is_some_and(|logger| logger.logs_other_lines);
+        let stated_unit = self.options.duration_unit.or(duration.and_then(|duration| duration.unit));
+        let unit = stated_unit.or(logger.map(|logger| logger.unit));
+        // A start and an end need no unit.
+        let has_both_ends = end.is_some() && count.is_none() && self.options.duration_column.is_none();
+        self.columns.duration =
+            duration.filter(|_| unit.is_some() || !has_both_ends).map(|column| Column { unit, ..column });
+        if let Some(Column { index, .. }) = self.columns.duration {
+            note += &format!(", and take {:?}", titles[index]);
+            note.extend(unit.map(|unit| format!(" in {unit}")));
+            note.extend(
+                logger
+                    .filter(|_| stated_unit.is_none())
+                    .map(|logger| format!(", as {} writes it (see --duration-unit)", logger.name)),
+            );
+        } else {
+            note.extend(end.map(|end| format!(", and last until {:?}", titles[end.index])));
+        }
         self.notes.insert(note);
         Ok(())
     }
 
+    /// `place` gives the row's file and line.
     pub(super) fn read_row<S: AsRef<str>>(
         &mut self,
         cell: impl Fn(usize) -> S,
         notation: Notation,
+        place: impl FnOnce() -> String,
     ) -> Result<(), Fault> {
-        let Columns { time, date, is_end, end, function, app, duration, count } = self.columns;
+        let Columns { time, date, is_end, end, function, app, duration, count, .. } = self.columns;
+        if self.skips_untimed && duration.is_some_and(|column| cell(column.index).as_ref().is_empty()) {
+            self.untimed_rows += 1;
+            return Ok(());
+        }
         let instant = |column: Column, date: Option<usize>| {
             let (own, date) = (cell(column.index), date.map(&cell));
             let joined = date
@@ -135,62 +194,76 @@ impl<'a> Log<'a> {
             time::instant(text, self.options.time_format.as_ref(), column.unit, notation).map_err(|e| (column.index, e))
         };
         let stamped = instant(time, date)?;
-        let took = match (duration, end) {
-            (Some(Column { index, unit }), _) => {
-                let unit = self.options.duration_unit.or(unit).unwrap_or(Unit::SECOND);
+        let until_end = |longest: Span, within: &str| {
+            let Some(end) = end.filter(|end| !cell(end.index).as_ref().is_empty()) else { return Ok(None) };
+            let micros = u64::try_from(instant(end, date)? - stamped).ok().map(Span::from_micros);
+            let expected = || (end.index, format!("expected a time within {within} after the start"));
+            micros.filter(|span| *span <= longest).map(Some).ok_or_else(expected)
+        };
+        let took = match duration {
+            Some(Column { index, unit }) => {
                 time::duration(cell(index).as_ref(), unit, notation).map_err(|expected| (index, expected))?
             }
-            (None, Some(end)) if !cell(end.index).as_ref().is_empty() => {
-                let micros = u64::try_from(instant(end, date)? - stamped).ok().map(Span::from_micros);
-                let within_a_day = micros.filter(|span| *span <= Span::DAY);
-                Some(within_a_day.ok_or((end.index, "expected a time within a day after the start".into()))?)
-            }
-            _ => None,
+            None if count.is_none() => until_end(Span::DAY, "a day")?,
+            None => None,
         };
-        let arrived = stamped - took.filter(|_| is_end).map_or(0, |took| took.as_micros() as i64);
-        self.admit(arrived).map_err(|expected| (time.index, expected))?;
+        let arrived = stamped - took.filter(|_| is_end && count.is_none()).map_or(0, |took| took.as_micros() as i64);
+        self.extent.add(arrived, place).map_err(|expected| (time.index, expected))?;
+        self.rows += 1;
+        if self.rows > MAX_ROWS {
+            return Err((time.index, format!("expected at most {MAX_ROWS} rows")));
+        }
 
         self.timed = (self.timed.0 + took.unwrap_or_default(), self.timed.1 + u64::from(took.is_some()));
         let (name, app) = (function.map(&cell), app.map(&cell));
-        let name = name.as_ref().map_or(UNNAMED, AsRef::as_ref);
+        let (name, app) = (name.as_ref().map_or(UNNAMED, AsRef::as_ref), app.as_ref().map_or("", AsRef::as_ref));
         if let Some(column) = function.filter(|_| name.is_empty()) {
             return Err((column, "expected a name".into()));
         }
-        let collected = self.collector.function(app.as_ref().map_or("", AsRef::as_ref), name);
         let Some(column) = count else {
-            collected.calls.push((arrived, took));
+            self.collector.function(app, name).calls.push((arrived, took));
             return Ok(());
         };
         let calls = number::parse(cell(column).as_ref(), Notation { whole: true, ..notation }).ok().flatten();
-        let calls = calls.filter(|calls| (0.0..=MOST_CALLS_PER_MINUTE.into()).contains(calls));
-        let minute = arrived.div_euclid(MINUTE) * MINUTE;
-        collected.count(minute, minute + MINUTE, calls.ok_or((column, "expected a whole number of calls".into()))?);
-        collected.known.set_usual_duration(took);
+        let calls = calls.filter(|calls| {
+            (0.0..=f64::from(MOST_CALLS_PER_MINUTE) * MAX_INTERVAL.ratio(Span::MINUTE)).contains(calls)
+        });
+        let calls = calls.ok_or((column, "expected a whole number of calls".into()))? as u64;
+        let length = until_end(MAX_INTERVAL, "a month")?;
+        self.counts.add(app, name, Row { stamped, is_end, length, calls, duration: took });
         Ok(())
     }
 
-    fn admit(&mut self, arrived: i64) -> Result<(), String> {
-        let (first, last) = self.span.map_or((arrived, arrived), |span| (span.0.min(arrived), span.1.max(arrived)));
-        (self.span, self.rows) = (Some((first, last)), self.rows + 1);
-        if last - first >= LONGEST_TRACE_DAYS * 1440 * MINUTE {
-            Err(format!("expected a time within {LONGEST_TRACE_DAYS} days of the other rows"))
-        } else if self.rows > MOST_ROWS {
-            Err(format!("expected at most {MOST_ROWS} rows"))
-        } else {
-            Ok(())
-        }
-    }
-
-    pub(super) fn finish(self) -> Result<Collector> {
-        let may_be_days = self.span.is_some_and(|span| SPREADSHEET_DAYS.contains(&span.0) && span.1 - span.0 < MINUTE);
+    /// The calls, and what the user should know of how they were read.
+    pub(super) fn finish(mut self) -> Result<(Collector, Vec<String>)> {
+        let may_be_days = |times: RangeInclusive<i64>| {
+            SPREADSHEET_DAYS.contains(times.start()) && times.end() - times.start() < MINUTE
+        };
         ensure!(
-            !may_be_days || self.options.time_format.is_some(),
+            !self.extent.times().is_some_and(may_be_days) || self.options.time_format.is_some(),
             "the log's times may be seconds, or a spreadsheet's days: say --time-format s or --time-format days"
         );
-        self.notes.iter().for_each(|note| eprintln!("{note}"));
-        if let (sum, calls @ 1..) = self.timed {
-            eprintln!("The mean call takes {:.3} s", (sum / calls).as_secs_f64());
+        let mut notes = Vec::from_iter(self.notes);
+        if let Some((others, strays)) = self.extent.strays() {
+            self.collector.retain(&others);
+            self.counts.retain(&others);
+            notes.push(strays);
         }
-        Ok(self.collector)
+        if let Some(interval) = self.counts.spread(self.options.count_interval, &mut self.collector)? {
+            notes.push(format!("Each row's calls are spread over {interval} (see --count-interval)"));
+        }
+        if self.untimed_rows > 0 {
+            notes.push(format!("{} line(s) have no duration, and are not taken for calls", self.untimed_rows));
+        }
+        if let (sum, calls @ 1..) = self.timed {
+            notes.push(format!("The mean call takes {:.3} s", (sum / calls).as_secs_f64()));
+        }
+        if self.rows > 0 {
+            notes.push(
+                "The log is taken to have every call from its first to its last, and times without an offset to be UTC"
+                    .into(),
+            );
+        }
+        Ok((self.collector, notes))
     }
 }

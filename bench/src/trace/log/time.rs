@@ -1,5 +1,6 @@
 //! Times and durations as logs write them, with an error rather than a guess where two readings differ.
 
+use std::fmt;
 use std::str::FromStr;
 
 use jiff::civil::DateTime;
@@ -32,11 +33,20 @@ pub struct Unit(f64);
 
 impl Unit {
     pub(super) const SECOND: Self = Self(1e6);
+    pub(super) const MILLISECOND: Self = Self(1e3);
+    pub(super) const NANOSECOND: Self = Self(1e-3);
 
     /// Of a count since 1970, told by its size: 10¹¹ seconds are three thousand years, and as many milliseconds three.
     fn of_epoch(number: f64) -> Self {
         let larger_units = [1e11, 1e14, 1e17].iter().filter(|&&size| number >= size).count();
         Self([1e6, 1e3, 1.0, 1e-3][larger_units])
+    }
+}
+
+impl fmt::Display for Unit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = ["nanoseconds", "microseconds", "milliseconds", "seconds", "minutes", "days"];
+        f.write_str(names.into_iter().find(|name| name.parse() == Ok(*self)).unwrap_or_default())
     }
 }
 
@@ -149,12 +159,13 @@ fn in_utc(time: DateTime) -> Option<i64> {
 }
 
 /// A number in `unit`, or one with a unit of its own. Nothing for an empty cell.
-pub(super) fn duration(text: &str, unit: Unit, notation: Notation) -> Result<Option<Span>, String> {
+pub(super) fn duration(text: &str, unit: Option<Unit>, notation: Notation) -> Result<Option<Span>, String> {
     let digits = text.trim_end_matches(char::is_alphabetic);
-    let (digits, unit) = text[digits.len()..].parse().map_or((text, unit), |own| (digits.trim_end(), own));
-    let micros = match number(digits, Some(unit), notation) {
+    let (digits, unit) = text[digits.len()..].parse().map_or((text, unit), |own| (digits.trim_end(), Some(own)));
+    let micros = match number(digits, unit, notation) {
         Ok(None) => return Ok(None),
-        Ok(Some(number)) => number * unit.0,
+        Ok(Some(0.0)) => 0.0,
+        Ok(Some(number)) => number * unit.ok_or("its unit cannot be known: say --duration-unit s, ms, us or ns")?.0,
         Err(expected) => {
             let written: SignedDuration = text.trim_start_matches("0 days ").parse().map_err(|_| expected)?;
             written.as_secs_f64() * 1e6

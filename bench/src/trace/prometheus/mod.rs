@@ -1,25 +1,26 @@
 //! A Prometheus range query, asked of a server or saved in a file.
 
 mod series;
+mod server;
 
-use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
-use preheat_core::{Span, Time};
-use preheat_scaler::{Answer, Preset, Queries, Series, http};
+use preheat_core::Span;
+use preheat_scaler::{Answer, Client, Preset, Queries, Series, Targets, http};
 use serde_json::Value;
+use ureq::http::{HeaderName, HeaderValue};
 use url::Url;
 
 use self::series::Values;
+use self::server::Server;
 use super::Trace;
 use super::collector::{Collector, LONGEST_TRACE_DAYS, MINUTE};
 
-/// Prometheus refuses more than 11,000 points a series. A day at a time also bounds an answer's size.
-const ASKED_AT_ONCE: Span = Span::DAY;
-const LARGEST_ANSWER: u64 = 256 << 20;
 const TOKEN_VARIABLE: &str = "PROMETHEUS_TOKEN";
+const LOGIN_ADVICE: &str = "put USER:PASSWORD@ in the URL or a bearer token in PROMETHEUS_TOKEN, or give a --header";
 
 /// What to ask Prometheus, and what its numbers mean.
 #[derive(Args, Clone, Debug, Default)]
@@ -33,6 +34,34 @@ pub struct PrometheusOptions {
     /// What Prometheus' numbers are: counter, rate, or the duration that an increase() is over
     #[arg(long, value_name = "KIND")]
     pub values: Option<Values>,
+    /// A header to send to Prometheus, such as "X-Scope-OrgID: team"; repeat it for more
+    #[arg(long = "header", value_name = "NAME: VALUE")]
+    pub headers: Vec<String>,
+    /// A PEM file of certificates to trust for Prometheus, in place of the system's
+    #[arg(long, value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
+}
+
+impl PrometheusOptions {
+    /// Whether any option is given that only a server has a use for.
+    pub(super) fn needs_server(&self) -> bool {
+        self.query.is_some() || !self.headers.is_empty() || self.ca_file.is_some()
+    }
+
+    fn client(&self, url: &Url) -> Result<Client> {
+        let token = std::env::var(TOKEN_VARIABLE).ok().map(|token| format!("authorization: Bearer {}", token.trim()));
+        // The error quotes nothing, as a header may hold a secret.
+        let header = |text: &String| {
+            let (name, value) = text.split_once([':', '=']).map(|(name, value)| (name.trim(), value.trim()))?;
+            (name.parse::<HeaderName>().is_ok() && value.parse::<HeaderValue>().is_ok())
+                .then(|| (name.to_owned(), value.to_owned()))
+        };
+        let headers: Option<Vec<_>> = token.iter().chain(&self.headers).map(header).collect();
+        let headers = headers.with_context(|| {
+            format!("expected each --header as \"NAME: VALUE\", and it and {TOKEN_VARIABLE} on one line")
+        })?;
+        Client::new(url.clone(), self.ca_file.as_deref(), headers, LOGIN_ADVICE)
+    }
 }
 
 pub(super) fn is_answer(value: &Value) -> bool {
@@ -46,55 +75,72 @@ pub(super) fn read_saved(
     collector: &mut Collector,
 ) -> Result<()> {
     let answer: Answer = serde_json::from_value(answer).context("it is not the answer to a range query")?;
-    series::collect(&answer.series()?, options.values, label, collector)
+    series::collect(answer.series()?, &Targets::default(), options.values, label, collector)
 }
 
-pub(super) fn query(url: &str, options: &PrometheusOptions, label: Option<&str>) -> Result<Trace> {
+pub(super) fn query(
+    url: &str,
+    options: &PrometheusOptions,
+    label: Option<&str>,
+    notes: &mut Vec<String>,
+) -> Result<Trace> {
     let url = Url::parse(url).map_err(|cause| anyhow!("expected the URL of a Prometheus server ({cause})"))?;
-    let read = || {
-        let mut collector = Collector::default();
+    let mut read = || {
+        let (client, mut collector) = (options.client(&url)?, Collector::default());
         let in_url = url.query_pairs().find(|pair| pair.0 == "query").map(|pair| pair.1.into_owned());
-        let (query, found) = match (&options.query, &in_url) {
+        let (query, found, up) = match (&options.query, &in_url) {
             (Some(query), _) => {
                 let since = options.since.unwrap_or(Span::DAY * 7);
                 let longest = Span::DAY * LONGEST_TRACE_DAYS.unsigned_abs();
                 ensure!((Span::MINUTE..longest).contains(&since), "--since must be from 1m to under {longest}");
-                // A sleeping service may have no series. While anything is scraped, that is zero demand and no gap.
-                for scraped in ask_since(&url, "count(up == 1)", since)? {
-                    series::watch(&scraped, MINUTE, &mut collector);
-                }
+                let mut server = Server::new(client, since);
                 if let Ok(preset) = serde_json::from_value::<Preset>(query.trim().to_ascii_lowercase().into()) {
-                    return read_preset(&url, preset, since, collector);
+                    let trace = read_preset(&mut server, preset);
+                    notes.extend(server.note());
+                    return trace;
                 }
-                (query, ask_since(&url, query, since)?)
+                let [found, scraped, up] = server.ask([query, "count(up == 1)", Targets::QUERY])?;
+                // A sleeping service may have no series. While anything is scraped, that is zero demand and no gap.
+                scraped.iter().for_each(|scraped| series::watch(scraped, MINUTE, &mut collector));
+                notes.extend(server.note());
+                (query, found, up)
             }
-            (None, Some(query)) => (query, ask(&url)?),
+            (None, Some(query)) => (query, client.get()?, Vec::new()),
             (None, None) => bail!(
                 "--query must say what counts calls: knative, openfaas, ingress-nginx, or a counter such as preheat_calls_total"
             ),
         };
         ensure!(!found.is_empty(), "{query:?} has no series in that time");
-        series::collect(&found, options.values.or(Values::of_query(query)), label, &mut collector)?;
+        let (count, targets) = (found.len(), targets_behind(&found, up));
+        series::collect(found, &targets, options.values.or(Values::of_query(query)), label, &mut collector)?;
         let trace = collector.finish()?;
-        if found.len() > 1 && trace.functions.len() == 1 && label.is_none() {
-            eprintln!(
-                "{} series are taken for one function: if they are not, give --function-column, or --query knative",
-                found.len()
-            );
+        if count > 1 && trace.functions.len() == 1 && label.is_none() {
+            notes.push(format!(
+                "{count} series are taken for one function: if they are not, give --function-column, or --query knative"
+            ));
         }
         Ok(trace)
     };
     read().with_context(|| format!("cannot use Prometheus at {}", http::shown(&url)))
 }
 
+/// The state of the jobs that these series come from.
+fn targets_behind(found: &[Series], mut up: Vec<Series>) -> Targets {
+    let jobs = BTreeSet::from_iter(found.iter().filter_map(|series| series.metric.get("job")));
+    up.retain(|series| series.metric.get("job").is_some_and(|job| jobs.contains(job)));
+    Targets::new(&up)
+}
+
 /// With a sidecar's queries, and as it has no limit on concurrency.
-fn read_preset(url: &Url, preset: Preset, since: Span, mut collector: Collector) -> Result<Trace> {
-    let Queries { calls, busy, .. } = preset.into();
+fn read_preset(server: &mut Server, preset: Preset) -> Result<Trace> {
+    let Queries { calls, busy, scraped_at, .. } = preset.into();
     // A pod may come and go within a minute.
-    let ask = |query: &str| ask_since(url, &format!("last_over_time(({query})[1m:15s])"), since);
-    let (calls, busy) = (ask(&calls)?, busy.as_deref().map(ask).transpose()?.unwrap_or_default());
+    let [calls, busy] =
+        [&calls, busy.as_ref().unwrap_or(&calls)].map(|query| format!("last_over_time(({query})[1m:15s])"));
+    let [calls, busy, scraped, up] = server.ask([&calls, &busy, &scraped_at, Targets::QUERY])?;
     ensure!(!calls.is_empty(), "it has none of that platform's counters of calls in that time");
-    series::collect(&calls, Some(Values::Counter), Some("service"), &mut collector)?;
+    let mut collector = Collector::default();
+    scraped.iter().for_each(|scraped| series::watch(scraped, MINUTE, &mut collector));
 
     let mut totals = BTreeMap::<_, [f64; 2]>::new();
     for (place, found) in [&calls, &busy].into_iter().enumerate() {
@@ -108,43 +154,7 @@ fn read_preset(url: &Url, preset: Preset, since: Span, mut collector: Collector)
         known.set_usual_duration((seconds > 0.0).then(|| Span::from_secs_f64(seconds / calls)));
         known.concurrency = Some(0);
     }
+    let targets = targets_behind(&calls, up);
+    series::collect(calls, &targets, Some(Values::Counter), Some("service"), &mut collector)?;
     collector.finish()
-}
-
-fn ask_since(server: &Url, query: &str, since: Span) -> Result<Vec<Series>> {
-    let end = Time::from(SystemTime::now()).floor(Span::MINUTE);
-    let mut from = (end - since).floor(Span::MINUTE);
-    let mut joined: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    while from <= end {
-        let until = (from + ASKED_AT_ONCE).min(end);
-        let [start, end] = [from, until].map(|time| time.index(Span::SECOND).to_string());
-        let mut url = server.clone();
-        let prefix = server.path().split("/api/v1").next().unwrap_or_default().trim_end_matches('/');
-        url.set_path(&format!("{prefix}/api/v1/query_range"));
-        url.query_pairs_mut().clear().extend_pairs([
-            ("query", query),
-            ("start", &start),
-            ("end", &end),
-            ("step", "60"),
-        ]);
-        ask(&url)?.into_iter().for_each(|series| joined.entry(series.metric).or_default().extend(series.values));
-        from = until + Span::MINUTE;
-    }
-    Ok(joined.into_iter().map(|(metric, values)| Series { metric, values }).collect())
-}
-
-fn ask(url: &Url) -> Result<Vec<Series>> {
-    let mut request = http::agent(url).get(url.as_str());
-    if let Ok(token) = std::env::var(TOKEN_VARIABLE) {
-        request = request.header("authorization", format!("Bearer {}", token.trim()));
-    }
-    let mut response = request.config().timeout_global(Some((Span::MINUTE * 3).into())).build().call()?;
-    let body = response.body_mut().with_config().limit(LARGEST_ANSWER).read_to_vec()?;
-    match (serde_json::from_slice::<Answer>(&body), response.status()) {
-        (Ok(answer), _) => answer.series(),
-        (Err(_), status) if matches!(status.as_u16(), 401 | 403) => {
-            bail!("it answered {status}: put USER:PASSWORD@ in the URL, or a bearer token in {TOKEN_VARIABLE}")
-        }
-        (Err(_), status) => bail!("it answered {status} with something that is not the result of a range query"),
-    }
 }

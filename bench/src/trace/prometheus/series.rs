@@ -1,12 +1,13 @@
 //! From Prometheus' series to calls per function and minute.
 
+use std::collections::{BTreeSet, HashMap};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
-use preheat_core::Span;
-use preheat_scaler::Series;
+use preheat_core::{Span, Time};
+use preheat_scaler::{Counter, Series, Target, Targets, by_process};
 
-use crate::trace::collector::{Collector, MINUTE};
+use crate::trace::collector::{Collector, LONGEST_TRACE_DAYS, MINUTE};
 use crate::trace::log::UNNAMED;
 
 const FUNCTION_LABELS: [&str; 9] = [
@@ -26,6 +27,8 @@ const OTHER_LABELS: [&str; 8] =
 const LONGEST_STEP: i64 = 1440 * MINUTE;
 /// Prometheus itself carries a sample forward for this long.
 const LOOKBACK: i64 = 5 * MINUTE;
+/// The longest usual scrape interval, by which one replica of Prometheus may be behind another.
+const REPLICA_SKEW: Span = Span::MINUTE;
 
 /// What a sample's number is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,11 +93,13 @@ fn is_counter(series: &Series) -> bool {
 
 /// A sample speaks of the step that ends at it. Series of one function add up.
 pub(super) fn collect(
-    found: &[Series],
+    found: Vec<Series>,
+    targets: &Targets,
     values: Option<Values>,
     label: Option<&str>,
     collector: &mut Collector,
 ) -> Result<()> {
+    let found = &by_process(found);
     ensure!(!found.is_empty(), "it has no series");
     let values = values.or(found.iter().all(is_counter).then_some(Values::Counter));
     let values = values
@@ -102,6 +107,7 @@ pub(super) fn collect(
     let usual_step = median_step(found.iter().flat_map(pairs)).unwrap_or(MINUTE);
     let first = found.iter().filter_map(|series| series.samples().next()).map(|sample| sample.0).min();
 
+    let mut owners = HashMap::<_, BTreeSet<_>>::new();
     for series in found {
         let name = function(series, label)?;
         ensure!(series.samples().all(|sample| sample.1 >= 0.0), "{name:?} has a negative number of calls");
@@ -109,30 +115,66 @@ pub(super) fn collect(
         let is_in_order = pairs(series).all(|(before, after)| before.0 < after.0);
         ensure!(is_in_order && step <= LONGEST_STEP, "expected samples in order, at most a day apart");
         // What a counter gained during a longer outage has no minute to go to.
-        let scraped = || pairs(series).filter(|(before, after)| after.0 - before.0 <= LOOKBACK.max(2 * step));
+        let is_bridged = |from: i64, until: i64| until - from <= LOOKBACK.max(2 * step);
+        let scraped = || pairs(series).filter(|(before, after)| is_bridged(before.0, after.0));
         watch(series, step, collector);
         scraped().filter(|_| values == Values::Counter).for_each(|(before, after)| collector.watch(before.0, after.0));
 
         let app = ["namespace", "namespace_name", "k8s_namespace_name"].iter().find_map(|key| series.metric.get(*key));
-        let function = collector.function(app.map_or("", |app| app), name);
+        let app = app.map_or("", |app| app);
+        Targets::of(&series.metric)
+            .into_iter()
+            .for_each(|target| drop(owners.entry(target).or_default().insert((app, name))));
+        let function = collector.function(app, name);
+        let no_numbers = series.readings().filter(|(_, value)| value.is_none());
+        no_numbers.for_each(|(at, _)| function.miss(micros(at) - step, micros(at)));
         match values {
             Values::Per(span) => {
                 let share = step as f64 / span.as_micros() as f64;
                 series.samples().for_each(|(at, calls)| function.count(at - step, at, calls * share));
             }
             Values::Counter => {
-                // A fall is a restart.
-                let rise = |before: f64, after: f64| if after < before { after } else { after - before };
-                let rises = || scraped().map(|(before, after)| (before.0, after.0, rise(before.1, after.1)));
-                rises().for_each(|(from, until, calls)| function.count(from, until, calls));
+                let mut counter = Counter::new(REPLICA_SKEW);
+                let rises = Vec::from_iter(
+                    series.readings().filter_map(|(at, value)| Some((micros(at), counter.rise(at, value?)))),
+                );
+                let mut most = 10.0_f64;
+                for (&(from, _), &(until, calls)) in rises.iter().zip(rises.iter().skip(1)) {
+                    if is_bridged(from, until) {
+                        function.count(from, until, calls);
+                        most = most.max(calls);
+                    } else if calls > 0.0 && until - from < LONGEST_TRACE_DAYS * 1440 * MINUTE {
+                        function.miss(from, until);
+                    }
+                }
                 // A new series began at zero, unless it is so large that its process must be older.
-                let most = rises().map(|rise| rise.2).fold(10.0, f64::max);
                 let born = series.samples().next().filter(|sample| Some(sample.0) > first && sample.1 <= most);
                 born.into_iter().for_each(|(at, calls)| function.count(at - step, at, calls));
             }
         }
     }
+    mark_failed_scrapes(targets, &owners, collector);
     Ok(())
+}
+
+/// A function's calls are missed while one of its targets is down, and while its whole job is, since it may have woken.
+/// `owners` has the apps and names of each target's functions.
+fn mark_failed_scrapes(targets: &Targets, owners: &HashMap<Target, BTreeSet<(&str, &str)>>, collector: &mut Collector) {
+    let mut by_job = HashMap::<_, BTreeSet<_>>::new();
+    owners.iter().for_each(|((job, _), functions)| by_job.entry(job).or_default().extend(functions));
+    let failing_jobs =
+        |at: Time| BTreeSet::from_iter(targets.down(at).map(|(job, _)| job).filter(|job| !targets.is_job_up(job, at)));
+    for at in targets.failures() {
+        let own = targets.down(at).filter_map(|target| owners.get(target)).flatten();
+        // The first scrape of a new pod often fails, so a job counts from its second minute.
+        let (before, now) = (failing_jobs(at - Span::MINUTE), failing_jobs(at));
+        let of_jobs = now.intersection(&before).filter_map(|job| by_job.get(job)).flatten().copied();
+        own.chain(of_jobs).for_each(|(app, name)| collector.function(app, name).miss(micros(at) - MINUTE, micros(at)));
+    }
+}
+
+fn micros(time: Time) -> i64 {
+    time.as_micros().cast_signed()
 }
 
 fn median_step(pairs: impl Iterator<Item = ((i64, f64), (i64, f64))>) -> Option<i64> {
