@@ -33,8 +33,8 @@ images:
 test:
 	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS)
 
-# Adds the tests that need other programs: Postgres, Prometheus, Chromium, Docker with busybox and a registry, and on
-# the PATH the servers in .ci/app-servers.txt.
+# Adds the tests that need other programs: Postgres, PgBouncer, Prometheus, VictoriaMetrics, Chromium, Docker with
+# busybox and a registry, and on the PATH the servers in .ci/app-servers.txt.
 test-all: test
 	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored --skip real_traces --skip on_a_gpu --skip cluster:: --skip keep_this_release
 

@@ -15,7 +15,7 @@ rm "$work/$whole/ca-certificates.crt"
 mkdir -p "$work/$small/bin" "$4"
 cp "$work/$whole/bin/preheat" "$work/$small/bin/"
 for name in "$small" "$whole"; do
-  cp --parents --target-directory "$work/$name" README.md LICENSE docs/*.* examples/*.{py,toml} examples/kubernetes/*
+  cp --parents --target-directory "$work/$name" README.md CHANGELOG.md LICENSE docs/*.* examples/*.{py,toml} examples/kubernetes/*
   cp --recursive deploy migrations "$work/$name"
   tar --create --gzip --owner 0 --group 0 --file "$4/$name.tar.gz" --directory "$work" "$name"
   echo "$4/$name.tar.gz"

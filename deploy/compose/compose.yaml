@@ -13,7 +13,7 @@ services:
     group_add: ["${DOCKER_GID:?set DOCKER_GID to the group of Docker's socket}"]
     networks: [default, functions]
     ports: ["127.0.0.1:8080:8080"]
-    stop_grace_period: 1m
+    stop_grace_period: 90s
     volumes:
       - ./preheat.toml:/etc/preheat/preheat.toml:ro
       - /var/run/docker.sock:/var/run/docker.sock

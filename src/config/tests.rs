@@ -23,14 +23,11 @@ fn read_in(folder: &Path, content: &[u8]) -> Result<(Config, Configured), String
 #[test]
 fn the_example_spells_out_the_defaults() {
     let folder = tempfile::tempdir().unwrap();
-    let example = read_in(folder.path(), EXAMPLE.as_bytes()).unwrap();
-    assert_eq!(
-        read_in(folder.path(), b"database = 'sqlite://preheat.db'\nfunctions.hello.command = ['python3', 'hello.py']")
-            .as_ref(),
-        Ok(&example)
-    );
+    let example = read_in(folder.path(), include_bytes!("../../examples/preheat.toml")).unwrap();
+    assert_eq!(read_in(folder.path(), b"functions.hello.command = ['python3', 'hello.py']").as_ref(), Ok(&example));
     assert!(example.0.listen.ip().is_loopback());
-    assert_eq!(example.0.database, Database::Sqlite(folder.path().join("preheat.db")));
+    assert_eq!(example.0.database, Database::Sqlite(example.0.state_folder.join("preheat.db")));
+    assert!(!example.0.state_folder.starts_with(folder.path()));
 }
 
 #[test]

@@ -1,13 +1,10 @@
 //! The console's listener, and the documents that describe the API and the config file.
 
-use std::process::Command;
-
 use serde_json::Value;
 
 use crate::running::*;
 
 const HOSTILE: &str = "<img src=x onerror=document.body.remove()></pre><script>alert(1)</script>";
-const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
 
 /// A gateway with a function `shown` that has been called, has printed markup, and has been decided for.
 fn busy(count: i64) -> (Site, Running, String) {
@@ -24,14 +21,6 @@ fn busy(count: i64) -> (Site, Running, String) {
     eventually("a decision in force", || site.run("explain shown").status.success());
     let url = site.json("dashboard")["url"].as_str().unwrap().to_owned();
     (site, up, url)
-}
-
-fn python(script: &str, arguments: &[&str]) {
-    // Debian's, which has its `jsonschema`.
-    let output =
-        Command::new("/usr/bin/python3").arg("-B").arg(format!("{HERE}/{script}")).args(arguments).output().unwrap();
-    print!("{}", text(&output.stdout));
-    assert!(output.status.success(), "{}", text(&output.stderr));
 }
 
 #[test]

@@ -273,3 +273,12 @@ pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 pub(crate) fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
+
+/// Runs one of the scripts beside this file, which must succeed.
+pub(crate) fn python(script: &str, arguments: &[&str]) {
+    let script = format!("{}/tests/programs/{script}", env!("CARGO_MANIFEST_DIR"));
+    // Debian's, which has its `jsonschema`.
+    let output = Command::new("/usr/bin/python3").arg("-B").arg(script).args(arguments).output().unwrap();
+    print!("{}", text(&output.stdout));
+    assert!(output.status.success(), "{}", text(&output.stderr));
+}

@@ -1,5 +1,6 @@
 //! Demand from servers that are replicated, late, or partly broken.
 
+mod real_servers;
 mod stand_in;
 
 use std::collections::BTreeMap;
@@ -27,8 +28,13 @@ struct Sidecar {
 impl Sidecar {
     fn start(script: Script) -> Self {
         let (url, began) = script.serve();
-        let tables =
-            format!("[prometheus]\nurl = '{url}'\ncalls = 'calls_total'\nlag = '2s'\n[openfaas]\nurl = '{url}'");
+        Self::beside(&url, &url, began)
+    }
+
+    fn beside(prometheus: &str, provider: &str, began: u64) -> Self {
+        let tables = format!(
+            "[prometheus]\nurl = '{prometheus}'\ncalls = 'calls_total'\nlag = '2s'\n[openfaas]\nurl = '{provider}'"
+        );
         let site = Site::new(SQLITE, &tables);
         let running = site.start("scaler");
         running.wait_for_log("demand is coming in");

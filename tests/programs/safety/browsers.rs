@@ -2,6 +2,7 @@
 
 use super::caller::ask;
 use super::plain_app;
+use crate::running::*;
 
 const NAVIGATION: &str = "Accept: text/html,application/xhtml+xml;q=0.9,*/*;q=0.8\r\n";
 
@@ -44,4 +45,20 @@ fn a_preflight_needs_no_token_and_wakes_nothing() {
     }
     assert_eq!(gateway.metric(r#"preheat_starts_total{function="f"}"#), 0.0);
     assert_eq!(ask(&gateway, "POST", "/function/f/echo", "Authorization: Bearer test\r\n", "").status, 200);
+}
+
+/// Each visit gets an image of its own, which only the process that made it can serve.
+const STREAMLIT_APP: &str = "import numpy, streamlit\nstreamlit.image(numpy.random.rand(64, 64))";
+
+#[test]
+#[ignore = "needs Streamlit and Chromium"]
+fn streamlit_serves_three_tabs_from_one_process_at_its_host_and_under_its_prefix() {
+    let flags = "'--server.port', '$PORT', '--server.address', '127.0.0.1', '--server.headless', 'true'";
+    let command = format!("command = ['streamlit', 'run', 'app.py', {flags}, '--browser.gatherUsageStats', 'false']");
+    let site = Site::new(SQLITE, &format!("[functions.f]\n{command}\nhosts = ['app.localhost']"));
+    std::fs::write(site.path("app.py"), STREAMLIT_APP).unwrap();
+    let gateway = site.start("gateway");
+    python("streamlit_tabs.py", &[&gateway.url.replace("127.0.0.1", "app.localhost")]);
+    python("streamlit_tabs.py", &[&format!("{}/function/f", gateway.url)]);
+    assert_eq!(gateway.metric(r#"preheat_starts_total{function="f"}"#), 1.0);
 }
