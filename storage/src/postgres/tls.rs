@@ -110,6 +110,7 @@ async fn handshake(server: &PgConnectOptions, roots: RootCertStore) -> io::Resul
     if stream.read_u8().await? != b'S' {
         return Ok(());
     }
+    #[expect(deprecated, reason = "the database driver brings ring, and a second provider only slows the build")]
     let config = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let config = config.with_safe_default_protocol_versions().map_err(io::Error::other)?;
     let connector = TlsConnector::from(Arc::new(config.with_root_certificates(roots).with_no_client_auth()));

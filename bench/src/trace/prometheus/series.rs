@@ -122,9 +122,9 @@ pub(super) fn collect(
 
         let app = ["namespace", "namespace_name", "k8s_namespace_name"].iter().find_map(|key| series.metric.get(*key));
         let app = app.map_or("", |app| app);
-        Targets::of(&series.metric)
-            .into_iter()
-            .for_each(|target| drop(owners.entry(target).or_default().insert((app, name))));
+        for target in Targets::of(&series.metric) {
+            owners.entry(target).or_default().insert((app, name));
+        }
         let function = collector.function(app, name);
         let no_numbers = series.readings().filter(|(_, value)| value.is_none());
         no_numbers.for_each(|(at, _)| function.miss(micros(at) - step, micros(at)));
