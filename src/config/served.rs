@@ -8,7 +8,7 @@ use anyhow::Result;
 use ipnet::IpNet;
 use preheat_backends::{DockerOptions, Login, Runtime};
 use preheat_console::{Configured, Declared};
-use preheat_core::{Floor, Settings, Span};
+use preheat_core::{Floor, Span};
 use preheat_gateway::{CertificateFiles, Front, Rules};
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -38,7 +38,6 @@ pub(crate) async fn a_gateway_that_stops_reporting_is_a_gap_only_for_its_own_fun
 pub(crate) async fn demand_is_read_from_a_database_without_the_tables_of_gaps(db: Fixture) {
     db.store.put_demand(at(0.0), SLOTS, &[slot(1, 7).into()]).await.unwrap();
     db.execute("DROP TABLE gaps; DROP TABLE shares; DELETE FROM _sqlx_migrations WHERE version > 5").await;
-    let reader = db.another_run();
-    reader.open_as_it_is().await.unwrap();
+    let reader = preheat_storage::Store::read_only(db.store.database().clone()).unwrap();
     assert_eq!(reader.demand(SLOTS, Time::ZERO, 9).await.unwrap(), [slot(1, 7)]);
 }

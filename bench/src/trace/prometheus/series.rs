@@ -122,7 +122,7 @@ pub(super) fn collect(
 
         let app = ["namespace", "namespace_name", "k8s_namespace_name"].iter().find_map(|key| series.metric.get(*key));
         let app = app.map_or("", |app| app);
-        for target in Targets::of(&series.metric) {
+        if let Some(target) = Targets::of(&series.metric) {
             owners.entry(target).or_default().insert((app, name));
         }
         let function = collector.function(app, name);
