@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use preheat_cluster::{Access, is_dns_label};
 use preheat_console::ClusterOptions;
-use preheat_core::{Settings, Span};
+use preheat_core::Span;
 use preheat_gateway::HostName;
 use preheat_scaler::http::{self, Login};
 use preheat_scaler::{Floors, KnativeOptions, OpenFaasOptions, Preset, PrometheusOptions, Queries};
@@ -159,8 +159,6 @@ pub(super) fn floors(file: &File, source: &Source) -> Result<Floors> {
     }
     let defaults = Tables { own: &file.defaults, defaults: &FunctionTable::default(), place: &["defaults"], source };
     let defaults = has_platform.then(|| defaults.settings()).transpose()?;
-    let defaults =
-        defaults.map(|settings| Settings { concurrency: file.defaults.concurrency.unwrap_or(0), ..settings });
     Ok(Floors {
         namespaces: floors.namespaces.clone(),
         defaults: defaults.unwrap_or_default(),

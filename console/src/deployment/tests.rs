@@ -6,9 +6,7 @@ fn declared(mut fields: Value) -> Result<Declared> {
     let fields = fields.as_object_mut().unwrap();
     fields.entry("service").or_insert("f".into());
     fields.entry("image").or_insert("team/app:1".into());
-    let deployed_settings = Settings { concurrency: 0, ..Settings::default() };
-    let configured = Configured { deployed_settings, ..Configured::default() };
-    Deployment::parse(fields.clone())?.declare(&configured, &Secrets::new(), Time::ZERO)
+    Deployment::parse(fields.clone())?.declare(&Configured::default(), &Secrets::new(), Time::ZERO)
 }
 
 fn scaled(labels: &[(&str, &str)]) -> Settings {
