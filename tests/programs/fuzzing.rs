@@ -59,7 +59,7 @@ fn traces_are_read_or_refused_with_their_name() {
         "timestamp,function,duration\n2024-03-01T12:07:05.25Z,cart,500ms\n2024-03-01T12:05:00+01:00,mail,PT2S\n",
         "Calls\ndate;time;service;Latency (ms)\n01.03.2024;12:07:05;cart;0,5\n13.03.2024;12:05:00;mail;2\n",
         "app,func,end_timestamp,duration\na,f,0.5,0.25\na,g,70.5,1\n",
-        "{\"@timestamp\": 1709294825.25, \"faas\": {\"name\": \"f\"}, \"duration\": 0.5}\n{\"@timestamp\": 1709294900, \"faas\": {\"name\": \"g\"}}\n",
+        "{\"@timestamp\": 1709294825.25, \"faas\": {\"name\": \"f\"}, \"duration_s\": 0.5}\n{\"@timestamp\": 1709294900, \"faas\": {\"name\": \"g\"}}\n",
         r#"{"status":"success","data":{"resultType":"matrix","result":[{"metric":{"__name__":"calls_total","function":"f"},"values":[[600,"5"],[660,"9"],[720,"2"]]}]}}"#,
     ];
     fuzz(&samples, 3000, |bytes| {

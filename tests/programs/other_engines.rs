@@ -18,8 +18,9 @@ impl Drop for StandIn {
 
 /// The stand-in behaves according to which of the files `podman`, `running` and `stuck` exist.
 fn start(files: &[&str], keys: &str) -> (Site, StandIn, Running) {
-    let site =
-        Site::new(SQLITE, &format!("[docker]\nhost = 'unix://engine.sock'\n[functions.f]\ncontainer = 'app'\n{keys}"));
+    let site = Site::new(SQLITE, "");
+    let host = format!("unix://{}", site.path("engine.sock").display());
+    site.configure(&format!("[docker]\nhost = '{host}'\n[functions.f]\ncontainer = 'app'\n{keys}"));
     files.iter().for_each(|name| std::fs::write(site.path(name), "").unwrap());
     let mut script = Command::new("python3");
     script.args(["-c", include_str!("engine_stand_in.py")]).current_dir(site.path("")).stderr(Stdio::null());

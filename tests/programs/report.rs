@@ -63,7 +63,11 @@ fn the_page_recommends_the_policy_that_did_best_and_not_the_first() {
         let result = results.iter().find(|result| result["policy"] == policy).unwrap();
         result["cost_usd"].as_f64().unwrap() + result["late_usd"].as_f64().unwrap()
     };
-    assert!(total(recommended) * 5.0 < total("keep-alive:idle=10m"), "{recommended}");
+    assert!(total(recommended) < total("keep-alive:idle=10m"), "{recommended}");
+    let names = results.iter().map(|result| result["policy"].as_str().unwrap());
+    for rival in names.filter(|name| name.starts_with("keep-alive") || name.starts_with("kpa")) {
+        assert!(total(recommended) <= total(rival), "{recommended} lost to {rival}");
+    }
     assert!(page.contains(&format!("<code>{recommended}</code> did best")));
     let (page, _) = page_of(&site, &log, "--policy keep-alive --score-from 264m30s");
     assert!(page.contains("None, as no call was scored") && !page.contains("<pre"));

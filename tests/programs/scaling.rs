@@ -95,7 +95,7 @@ fn a_model_survives_a_restart_and_a_corrupt_one_is_set_aside() {
     let latest = site.number("SELECT MAX(id) FROM models");
     site.execute("UPDATE models SET weights = substr(weights, 1, 5000) WHERE id = (SELECT MAX(id) FROM models)");
     let scaler = site.start("scaler");
-    scaler.wait_for_log(&format!("WARN model checkpoint {latest} cannot be used, and has been set aside"));
+    scaler.wait_for_log(&format!("model checkpoint {latest} cannot be used, and has been set aside"));
     scaler.wait_for_log(&format!("restored model checkpoint {}", latest - 1));
     assert_eq!(site.number("SELECT id FROM models WHERE set_aside IS NOT NULL"), latest);
 

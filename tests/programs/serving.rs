@@ -19,7 +19,7 @@ fn head_of(stream: &mut impl BufRead) -> std::io::Result<String> {
 
 #[test]
 fn case_11_a_saturated_function_refuses_promptly_holds_no_memory_and_spares_the_others() {
-    let site = Site::new(SQLITE, "[functions.slow]\nmax = 1\nqueue = 50\n[functions.other]");
+    let site = Site::new(SQLITE, "[functions.slow]\nconcurrency = 1\nmax = 1\nqueue = 50\n[functions.other]");
     let gateway = site.start("gateway");
     gateway.call("other");
     let request =
@@ -141,7 +141,7 @@ fn a_reload_changes_only_what_has_changed_and_a_mistake_changes_nothing() {
 #[test]
 fn accepted_calls_are_delivered_after_the_gateway_is_killed_or_stopped() {
     for signal in [Signal::KILL, Signal::TERM] {
-        let site = Site::new(SQLITE, "[functions.f]\nmax = 2");
+        let site = Site::new(SQLITE, "[functions.f]\nconcurrency = 1\nmax = 2");
         let mut gateway = site.start("gateway");
         let paths = Vec::from_iter((0..12).map(|number| format!("/{number}?sleep=0.5")));
         for (number, path) in paths.iter().enumerate() {

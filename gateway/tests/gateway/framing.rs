@@ -48,7 +48,7 @@ async fn a_request_whose_end_is_in_doubt_is_refused_with_the_cause() {
 async fn pipelined_requests_are_answered_in_order_even_past_a_body_that_nobody_reads() {
     let requests = [
         format!("{POST}Content-Length: 3\r\n\r\none"),
-        format!("POST /healthz HTTP/1.1\r\nContent-Length: 200000\r\n\r\n{}", "x".repeat(200_000)),
+        format!("POST /healthz HTTP/1.1\r\nHost: x\r\nContent-Length: 200000\r\n\r\n{}", "x".repeat(200_000)),
         format!("{POST}Transfer-Encoding: chunked\r\n\r\n2\r\ntw\r\n1\r\no\r\n0\r\n\r\n"),
         format!("{POST}Connection: close\r\nContent-Length: 5\r\n\r\nthree"),
     ];
@@ -66,7 +66,7 @@ async fn a_caller_that_expects_it_is_told_to_continue_only_if_its_body_is_wanted
     caller.write_all(b"body").await.unwrap();
     assert!(read_until(&mut caller, "\r\n\r\nbody").await.starts_with("HTTP/1.1 200 "));
 
-    let refused = raw(rig.address, &format!("POST /function/nobody HTTP/1.1\r\n{expect}")).await;
+    let refused = raw(rig.address, &format!("POST /function/nobody HTTP/1.1\r\nHost: x\r\n{expect}")).await;
     assert!(refused.starts_with("HTTP/1.1 404 ") && refused.contains("connection: close"), "{refused}");
 }
 
@@ -105,7 +105,7 @@ async fn every_way_that_an_instance_ends_a_reply_reaches_the_caller() {
             read_until(&mut stream, "\r\n\r\n").await;
             stream.write_all(format!("HTTP/1.1 {sent}").as_bytes()).await.unwrap();
         };
-        let request = format!("GET /function/f0 HTTP/{version}\r\nConnection: close\r\n\r\n");
+        let request = format!("GET /function/f0 HTTP/{version}\r\nHost: x\r\nConnection: close\r\n\r\n");
         let reply = tokio::join!(serving, raw(rig.address, &request)).1;
         assert!(reply.starts_with(&format!("HTTP/1.1 {status} ")) && reply.ends_with(end), "{reply:?}");
         assert!(!reply.contains("Content-Length: 9"), "{reply:?}");

@@ -85,7 +85,7 @@ async fn case_16_a_two_way_stream_wakes_a_function_and_its_trailers_survive() {
 #[tokio::test]
 async fn a_refusal_is_a_grpc_status_and_a_cancelled_call_frees_its_instance() {
     let rig =
-        Rig::with(service(), Settings { max: 1, queue: 1, ..Settings::default() }, Front::default(), Rules::default())
+        Rig::with(service(), Settings { max: 1, queue: 1, ..one_at_a_time() }, Front::default(), Rules::default())
             .await;
     let origin = format!("http://{}/function/f0", rig.address);
     let hanging = tokio::spawn(shout(origin.clone(), "hang"));

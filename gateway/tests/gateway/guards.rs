@@ -66,6 +66,6 @@ async fn headers_and_connections_beyond_their_limits_are_refused() {
     let refusal = raw(rig.address, "").await;
     assert!(refusal.starts_with("HTTP/1.1 503") && refusal.ends_with("\r\n\r\ntoo many connections\n"), "{refusal}");
     drop(open);
-    let probe = "GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n";
+    let probe = "GET /healthz HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n";
     eventually("room again", async || raw(rig.address, probe).await.ends_with("ok\n")).await;
 }

@@ -17,7 +17,7 @@ async fn case_10_calls_without_a_limit_are_spread_evenly() {
     let answer = CancellationToken::new();
     let answered = answer.clone();
     let app = axum::Router::new().fallback(move || answered.clone().cancelled_owned());
-    let settings = Settings { concurrency: 0, min: 4, max: 4, ..Settings::default() };
+    let settings = Settings { min: 4, max: 4, ..Settings::default() };
     let rig = Rig::with(app, settings, Front::default(), Rules::default()).await;
     eventually("four instances", async || rig.control.standing("f0").unwrap().pool.ready == 4).await;
 

@@ -52,7 +52,7 @@ async fn a_forwarded_call_is_checked_once_and_arrives_as_a_direct_one_would() {
 async fn waiting_calls_follow_a_function_to_an_owner_that_has_not_heard_of_it_yet() {
     let rigs = [Rig::empty().await, Rig::empty().await];
     let function = |me: usize| Definition {
-        settings: Settings { max: 1, ..Settings::default() },
+        settings: Settings { max: 1, ..one_at_a_time() },
         ..rigs[me].define(0, Script { app: echo_after(300), ..Script::default() }, 0)
     };
     (0..2).for_each(|me| tell(&rigs, me, 0, 1, function(me)));

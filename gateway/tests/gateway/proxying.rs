@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use crate::rig::*;
 
 async fn serving(app: Router) -> Rig {
-    Rig::new(1, Settings { max: 1, ..Settings::default() }, Script { app, ..Script::default() }).await
+    Rig::new(1, Settings { max: 1, ..one_at_a_time() }, Script { app, ..Script::default() }).await
 }
 
 #[tokio::test]

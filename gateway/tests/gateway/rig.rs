@@ -175,7 +175,8 @@ pub(crate) struct Reply {
     pub(crate) body: String,
 }
 
-pub(crate) async fn send(address: SocketAddr, request: Request) -> Response<Incoming> {
+pub(crate) async fn send(address: SocketAddr, mut request: Request) -> Response<Incoming> {
+    request.headers_mut().entry("host").or_insert(parsed("localhost"));
     let stream = TokioIo::new(TcpStream::connect(address).await.unwrap());
     let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.unwrap();
     tokio::spawn(connection);
@@ -244,4 +245,9 @@ pub(crate) async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
         assert!(Instant::now() < deadline, "never happened: {what}");
         sleep(Duration::from_millis(10)).await;
     }
+}
+
+/// Settings with which a call that finds every instance busy has to wait.
+pub(crate) fn one_at_a_time() -> Settings {
+    Settings { concurrency: 1, ..Settings::default() }
 }

@@ -106,7 +106,7 @@ async fn a_caller_who_reads_nothing_loses_its_instance_in_either_http_version() 
 #[tokio::test]
 async fn a_waiting_upload_whose_caller_has_left_is_dropped_and_one_that_stays_is_whole() {
     let script = Script { app: echo_after(0), start_time: Duration::from_secs(5), ..Script::default() };
-    let rig = Rig::new(1, Settings { max: 1, ..Settings::default() }, script).await;
+    let rig = Rig::new(1, Settings { max: 1, ..one_at_a_time() }, script).await;
     let text = "0123456789".repeat(5000);
     let post = |text: &str| exchange(rig.address, Request::post("/function/f0").body(text.to_owned().into()).unwrap());
     assert!(tokio::time::timeout(Duration::from_millis(300), post(&text)).await.is_err());

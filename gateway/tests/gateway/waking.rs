@@ -99,7 +99,7 @@ async fn case_8_five_hundred_functions_reach_zero_and_wake_again() {
 #[tokio::test]
 async fn a_full_queue_refuses_at_once_and_a_caller_who_leaves_frees_its_place() {
     let script = Script { start_time: Duration::from_secs(3600), ..quick() };
-    let rig = Rig::new(1, Settings { queue: 1, ..Settings::default() }, script).await;
+    let rig = Rig::new(1, Settings { queue: 1, ..one_at_a_time() }, script).await;
     let waiting = async || rig.metric(r#"preheat_waiting_calls{function="f0"}"#).await;
     let caller = call_without_reading(rig.address).await;
     eventually("a waiting call", async || waiting().await == 1.0).await;
@@ -128,7 +128,7 @@ async fn a_call_keeps_its_place_until_it_is_answered_though_its_caller_has_left(
     let answer = tokio_util::sync::CancellationToken::new();
     let answered = answer.clone();
     let app = axum::Router::new().fallback(move || answered.clone().cancelled_owned());
-    let rig = Rig::new(1, Settings { max: 1, ..Settings::default() }, Script { app, ..quick() }).await;
+    let rig = Rig::new(1, Settings { max: 1, ..one_at_a_time() }, Script { app, ..quick() }).await;
     let caller = call_without_reading(rig.address).await;
     eventually("a running call", async || rig.seen.calls.load(SeqCst) == 1).await;
     drop(caller);
@@ -160,9 +160,7 @@ async fn a_stored_plan_warms_an_instance_and_lets_it_go() {
 
 #[tokio::test]
 async fn stopping_finishes_calls_stops_instances_and_stores_exact_demand() {
-    let rig =
-        Rig::new(1, Settings { concurrency: 0, ..Settings::default() }, Script { app: echo_after(1200), ..quick() })
-            .await;
+    let rig = Rig::new(1, Settings::default(), Script { app: echo_after(1200), ..quick() }).await;
     let calls: JoinSet<_> = (0..30).map(|_| get(rig.address, "/function/f0")).collect();
     eventually("every call running", async || rig.seen.calls.load(SeqCst) == 30).await;
     rig.stop.cancel();
@@ -189,7 +187,7 @@ async fn a_gateway_registers_again_after_another_has_replaced_its_functions() {
 
 #[tokio::test]
 async fn a_reply_tells_how_long_it_waited_for_a_start() {
-    let settings = Settings { concurrency: 0, ..Settings::default() };
+    let settings = Settings::default();
     let rig = Rig::new(1, settings, Script { start_time: Duration::from_millis(600), ..quick() }).await;
     let (first, second) = tokio::join!(get(rig.address, "/function/f0"), get(rig.address, "/function/f0"));
     for reply in [first, second] {
@@ -215,7 +213,7 @@ async fn an_instance_gets_its_first_call_after_its_readiness_path_and_its_warm_u
     });
     let warm_up = Some(WarmUp { path: parsed("/warm"), body: Some("{}".into()), content_type: None });
     let front = Front { ready_path: Some(parsed("/up")), warm_up, ..Front::default() };
-    let rig = Rig::with(app, Settings { max: 1, ..Settings::default() }, front, Rules::default()).await;
+    let rig = Rig::with(app, Settings { max: 1, ..one_at_a_time() }, front, Rules::default()).await;
     assert_eq!(get(rig.address, "/function/f0/call").await.status, 200);
     assert_eq!(*asked.lock(), ["/up", "/up", "/up", "/warm{}", "/warm{}", "/call"]);
 }

@@ -71,7 +71,7 @@ async fn close_code(socket: Socket) -> Message {
 #[tokio::test]
 async fn case_15_a_socket_wakes_a_function_outlives_the_response_timeout_and_passes_close_codes() {
     let (rig, codes) = (Rig::empty().await, Codes::default());
-    let settings = Settings { response_timeout: Span::SECOND, idle: Span::from_millis(200), ..Settings::default() };
+    let settings = Settings { response_timeout: Span::SECOND, idle: Span::from_millis(200), ..one_at_a_time() };
     deploy(&rig, 1, settings, &codes);
     let (mut one, mut other) = (open(&rig).await, open(&rig).await);
     sleep(Duration::from_secs(2)).await;
@@ -87,7 +87,7 @@ async fn case_15_a_socket_wakes_a_function_outlives_the_response_timeout_and_pas
 #[tokio::test]
 async fn case_15_a_redeploy_sends_new_sockets_to_the_new_version_and_closes_old_ones_at_the_drain_deadline() {
     let (rig, codes) = (Rig::empty().await, Codes::default());
-    let settings = Settings { concurrency: 0, drain_timeout: Span::from_secs(2), ..Settings::default() };
+    let settings = Settings { drain_timeout: Span::from_secs(2), ..Settings::default() };
     deploy(&rig, 1, settings.clone(), &codes);
     let (mut quiet, mut flooded) = (open(&rig).await, open(&rig).await);
     let redeployed = Instant::now();

@@ -43,8 +43,10 @@ impl Sidecar {
 
     /// The calls of a service in each second since the data began, without its gaps.
     fn calls(&self, service: &str) -> BTreeMap<u64, u32> {
-        let store = Store::read_only(Database::parse(SQLITE, &self.site.path("")).unwrap()).unwrap();
-        let read = store.demand_of(service, Slots { length: Span::SECOND }, Time::ZERO, 10_000);
+        let read = async {
+            let store = Store::read_only(Database::parse(SQLITE, &self.site.path("")).unwrap())?;
+            store.demand_of(service, Slots { length: Span::SECOND }, Time::ZERO, 10_000).await
+        };
         let slots = tokio::runtime::Runtime::new().unwrap().block_on(read).unwrap();
         let known = slots.into_iter().filter_map(|mut slot| {
             let demand = slot.functions.pop().unwrap_or_default().1;

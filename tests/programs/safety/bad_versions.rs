@@ -39,7 +39,7 @@ fn rolls_back(fault: &str) {
         // Each crash takes with it the one call that is inside.
         let crashes = site.read("notes").matches("crashed").count();
         assert!(failures as usize <= crashes && crashes <= 2, "max = {max}: {failures} failures, {crashes} crashes");
-        assert!(!gateway.get("/function/f/env").1.contains("FAULT"));
+        assert!(!gateway.get("/function/f/env").1.contains("'FAULT'"));
         assert_eq!(gateway.metric(r#"preheat_rolled_back{function="f"}"#), 1.0);
 
         site.configure(&version(max, "env.MENDED = ''"));

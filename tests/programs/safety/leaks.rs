@@ -58,7 +58,7 @@ fn what_a_stranger_claims_about_a_proxy_is_replaced_or_removed() {
 #[test]
 fn an_error_tells_a_caller_no_local_path_and_the_log_has_it() {
     let functions = "[functions.program]\ncommand = ['/opt/hidden plans/run']\n\
-        [functions.engine]\nimage = 'registry.example/hidden/app'\n[docker]\nhost = 'unix://hidden.sock'";
+        [functions.engine]\nimage = 'registry.example/hidden/app'\n[docker]\nhost = 'unix:///opt/hidden/engine.sock'";
     let site = Site::new(SQLITE, functions);
     let gateway = site.start("gateway");
     for function in ["program", "engine"] {
