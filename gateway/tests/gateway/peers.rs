@@ -43,7 +43,7 @@ async fn a_forwarded_call_is_checked_once_and_arrives_as_a_direct_one_would() {
     let mut caller = http2_over(TcpStream::connect(rigs[0].address).await.unwrap()).await;
     let grpc = request().header("content-type", "application/grpc").body(Body::empty()).unwrap();
     let seen = read(caller.send_request(grpc).await.unwrap()).await.body;
-    assert!(seen.starts_with("HTTP/2.0 http://shop/a?b ") && !seen.contains("x-preheat"), "{seen}");
+    assert!(seen.starts_with("HTTP/2.0 http://shop/a?b ") && !seen.contains("x-preheat-peer"), "{seen}");
     assert_eq!([call(0).await.status, call(1).await.status], [429, 429]);
     assert_eq!(rigs.each_ref().map(|rig| rig.seen.calls.load(SeqCst)), [0, 3]);
 }

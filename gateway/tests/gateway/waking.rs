@@ -124,7 +124,7 @@ async fn a_hung_instance_is_replaced() {
 }
 
 #[tokio::test]
-async fn a_call_keeps_its_place_until_it_is_answered_though_its_caller_has_left() {
+async fn a_handler_that_stops_with_its_caller_frees_its_place_and_the_call_counts_as_abandoned() {
     let answer = tokio_util::sync::CancellationToken::new();
     let answered = answer.clone();
     let app = axum::Router::new().fallback(move || answered.clone().cancelled_owned());
@@ -134,8 +134,7 @@ async fn a_call_keeps_its_place_until_it_is_answered_though_its_caller_has_left(
     drop(caller);
 
     let next = tokio::spawn(get(rig.address, "/function/f0"));
-    sleep(Duration::from_millis(300)).await;
-    assert_eq!(rig.seen.calls.load(SeqCst), 1);
+    eventually("the next call", async || rig.seen.calls.load(SeqCst) == 2).await;
     answer.cancel();
     assert_eq!(next.await.unwrap().status, 200);
     let abandoned = async || rig.metric(r#"preheat_calls_total{function="f0",code="499"}"#).await == 1.0;

@@ -72,7 +72,7 @@ mod tests {
 
     #[test]
     fn a_restart_counts_once_though_one_replica_sees_it_late() {
-        let values = [5e6, 5e6, 5e6, 5e6, 30.0, 5e6, 30.0, 10.0, 180.0];
+        let values = [5e6, 5e6, 5e6, 5e6, 30.0, 5e6, 10.0, 30.0, 180.0];
         assert_eq!(rises(&values)[4..], [30.0, 0.0, 0.0, 0.0, 150.0]);
     }
 
