@@ -152,7 +152,8 @@ fn a_container_of_the_users_is_woken_stopped_and_adopted_but_never_removed() {
     docker(&format!("run --detach --rm --name {name}-fleeting {name}"));
     site.configure(&format!("[functions.f]\ncontainer = '{name}-fleeting'"));
     gateway.reload();
-    assert!(gateway.get("/function/f").1.contains("was run with --rm") && image.containers().len() == 2);
+    assert_eq!(inside(&gateway, "f", "wc -l < /visits"), "2", "it is rolled back to the first container");
+    assert!(gateway.log().contains("was run with --rm") && image.containers().len() == 2);
 }
 
 struct Registry(Child);
@@ -192,8 +193,11 @@ fn an_image_is_pulled_ahead_of_need_with_the_registrys_credentials() {
     docker(&format!("--config {} push {remote}", site.path("").display()));
     docker(&format!("rmi {remote}"));
 
-    let (status, body) = site.start("gateway").get("/function/f");
-    assert!(status == 503 && body.contains(&format!("cannot pull {remote}")), "{body}");
+    let mut gateway = site.start("gateway");
+    let (status, body) = gateway.get("/function/f");
+    assert!(status == 503 && body.contains("cannot pull") && body.contains("credentials"), "{body}");
+    gateway.wait_for_log(&format!("cannot pull {remote}"));
+    gateway.end(Signal::TERM);
     site.configure(&format!("{function}[docker.registries.'{host}']\nusername = 'me'\npassword_file = 'password'"));
     let gateway = site.start("gateway");
     gateway.wait_for_log(&format!("pulled {remote}"));

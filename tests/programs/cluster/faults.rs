@@ -141,7 +141,7 @@ fn mistakes_name_their_cause_and_a_deployment_that_is_no_function_any_more_gets_
     eventually("a complaint", || namespace.events("typo", "BadAnnotation").concat().contains("com.preheat.concurency"));
     eventually("a complaint", || namespace.events("thief", "BadAnnotation").concat().contains("kubernetes.domains"));
     assert_eq!(gateway.get("/function/typo").0, 404);
-    for (name, cause) in [("unlisted", "there is no Service mistakes/other"), ("crashing", "exit code 7")] {
+    for (name, cause) in [("unlisted", "there is no Service"), ("crashing", "exit code 7")] {
         let (began, (status, body)) = (Instant::now(), gateway.get(&format!("/function/{name}")));
         assert!(status == 503 && body.contains(cause), "{status} after {:?}: {body}", began.elapsed());
     }

@@ -3,6 +3,8 @@
 use std::thread::sleep;
 use std::time::Duration;
 
+use preheat_core::{Slots, Span, Time};
+use preheat_storage::{Database, Store};
 use serde_json::json;
 
 use super::helm::*;
@@ -26,6 +28,16 @@ fn settled(release: &Release<'_>) -> Vec<(String, String)> {
 
 fn through_each(pods: &[(String, String)]) -> Vec<String> {
     pods.iter().map(|pod| working(&format!("http://{}:8080", pod.1), "one", 0.3)).collect()
+}
+
+/// Whether the scaler would read a gap for `one` in the latest slot.
+fn is_in_a_gap(database: &str) -> bool {
+    let read = async {
+        let store = Store::read_only(Database::parse(database, "/".as_ref()).unwrap())?;
+        store.demand_of("one", Slots { length: Span::SECOND }, Time::ZERO, 10_000).await
+    };
+    let slots = tokio::runtime::Runtime::new().unwrap().block_on(read).unwrap();
+    slots.last().is_some_and(|slot| slot.functions.iter().any(|(_, demand)| demand.is_gap(slot.covered)))
 }
 
 #[test]
@@ -55,11 +67,11 @@ fn three_gateways_hold_a_limit_of_one_while_they_stop_restart_lose_storage_and_a
     });
     assert_all_served(&replies, "one");
 
-    // Case 22. The others' reports must not pass for a slot without calls.
+    // The others' reports must not pass for a slot without calls, and still count for their own functions.
     let (pods, scalers) = (settled(&release), release.pods("scaler"));
     let has_demand =
         || scalers.iter().any(|pod| metric(&format!("{}:9091", pod.1), "preheat_scaler_demand_up") == Some(1.0));
-    let port = release.postgres.as_ref().unwrap().port;
+    let (port, database) = release.postgres.as_ref().map(|server| (server.port, server.url())).unwrap();
     let cut = format!(
         "table ip cut {{ chain in {{ type filter hook input priority 0; ip saddr {} tcp dport {port} drop; }}; }}",
         pods[0].1
@@ -67,16 +79,19 @@ fn three_gateways_hold_a_limit_of_one_while_they_stop_restart_lose_storage_and_a
     let replies = under_load(&[through_each(&pods), through_each(&pods)].concat(), || {
         eventually("demand", || has_demand() && namespace.replicas("one") == (2, 2));
         run("nft", &[&cut], "");
-        eventually("the scaler to miss it", || {
+        eventually("a gap", || is_in_a_gap(&database));
+        // This is longer than the scaler waits for demand.
+        for _ in 0..15 {
             assert_eq!(namespace.replicas("one"), (2, 2));
-            !has_demand()
-        });
+            pause(1);
+        }
+        assert!(has_demand());
     });
     assert_all_served(&replies, "one");
     pause(4);
     assert_eq!(namespace.replicas("one"), (2, 2));
     run("nft", &["delete table ip cut"], "");
-    eventually("demand again", has_demand);
+    eventually("demand again", || !is_in_a_gap(&database));
 
     // The calls that the owner had may fail, or be running still when their pods get others.
     let container =

@@ -43,6 +43,8 @@ fn a_function_that_falls_idle_in_a_stuck_rollout_is_served_by_its_old_version() 
     let reply = call(&working(&gateway.url, "web", 0.0)).unwrap();
     assert!(reply.body.starts_with(&old), "{reply:?}");
     namespace.kubectl("rollout undo deployment web");
+    // That has also brought back the old annotations.
+    fall_idle(&namespace, &gateway);
     eventually("no pod once the rollout is over", || namespace.replicas("web") == (0, 0));
 }
 
