@@ -4,7 +4,6 @@
 
 mod container;
 mod moving;
-mod note;
 mod old_defaults;
 mod owner;
 #[cfg(test)]

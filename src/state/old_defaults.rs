@@ -7,10 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use preheat_console::{MOVED_FROM_FILE, STATE_FILES};
-use preheat_storage::{Database, Error, Store};
+use preheat_storage::{Database, Error, MoveNote, Store};
 
 use super::moving::write_whole;
-use super::note::Note;
 use super::{DATABASE_FILE, Defaults};
 
 /// The old places of one config, and the state folder that takes over from them.
@@ -44,7 +43,7 @@ impl OldDefaults {
     }
 
     pub(super) fn note(&self, moved_to: &Path) -> String {
-        Note { config: self.defaults.config.clone(), moved_to: moved_to.into() }.to_string()
+        MoveNote { config: self.defaults.config.clone(), moved_to: moved_to.into() }.to_string()
     }
 
     /// The names of our own files in the old folder. Any others there are the operator's, and stay.
@@ -60,7 +59,7 @@ impl OldDefaults {
     /// The old database, if it is this config's and must be moved.
     pub(super) async fn unmoved_database(&self) -> Result<Option<PathBuf>> {
         let (old, new) = (&self.database, &self.new_database());
-        if !self.defaults.for_database || !old.is_file() || is_same_file(old, new) || Note::read(old).is_some() {
+        if !self.defaults.for_database || !old.is_file() || is_same_file(old, new) || MoveNote::read(old).is_some() {
             return Ok(None);
         }
         // A config that is new in a folder must not take the database of one that was there before it.
@@ -74,7 +73,7 @@ impl OldDefaults {
 
     /// The copy, if a move was interrupted after the original had gone.
     pub(super) fn unfinished_database(&self) -> Option<PathBuf> {
-        let is_gone = self.defaults.for_database && Note::read(&self.database).is_some();
+        let is_gone = self.defaults.for_database && MoveNote::read(&self.database).is_some();
         Some(self.database_draft()).filter(|draft| is_gone && draft.exists())
     }
 
@@ -119,7 +118,7 @@ impl OldDefaults {
     }
 
     fn check_note(&self, path: &Path) -> Result<()> {
-        let Some(Note { config, moved_to }) = Note::read(path) else { return Ok(()) };
+        let Some(MoveNote { config, moved_to }) = MoveNote::read(path) else { return Ok(()) };
         let (shown, here) = (moved_to.display(), self.new_folder.display());
         if config != self.defaults.config && config.exists() {
             tracing::warn!("{shown} belongs to {}, so this config starts anew in {here}", config.display());
@@ -135,7 +134,7 @@ impl OldDefaults {
     /// Has the notes name the new place of a state folder that has followed its config.
     pub(super) fn correct_notes(&self) {
         for (path, moved_to) in [(&self.database, self.new_database()), (&self.folder_note, self.new_folder.clone())] {
-            if Note::read(path).is_some_and(|note| note.config.file_name() == self.defaults.config.file_name()) {
+            if MoveNote::read(path).is_some_and(|note| note.config.file_name() == self.defaults.config.file_name()) {
                 let _ = write_whole(path, self.note(&moved_to).as_bytes());
             }
         }
@@ -166,7 +165,7 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
 /// Refuses a path that a config names if the database there has been moved, or a gateway of 0.1.0 still serves from
 /// it. Such a gateway marks its database with an abstract socket, and would fail on what a later one stores.
 pub(super) fn check_named_database(path: &Path) -> Result<()> {
-    if let Some(Note { moved_to, .. }) = Note::read(path) {
+    if let Some(MoveNote { moved_to, .. }) = MoveNote::read(path) {
         bail!("{} has been moved to {}; name that in `database`", path.display(), moved_to.display());
     }
     let mut name = DefaultHasher::new();

@@ -69,6 +69,9 @@ async fn a_move_that_is_interrupted_after_any_step_is_readable_and_then_finished
         assert_eq!(fs::read(old.new_folder.join("secrets-key")).unwrap(), b"secrets-key");
         let beside_config = old.database.parent().unwrap().read_dir().unwrap();
         let left = Vec::from_iter(beside_config.map(|entry| entry.unwrap().path()));
-        assert!(left.len() == 2 && left.iter().all(|path| note::Note::read(path).is_some()), "{taken}: {left:?}");
+        assert!(
+            left.len() == 2 && left.iter().all(|path| preheat_storage::MoveNote::read(path).is_some()),
+            "{taken}: {left:?}"
+        );
     }
 }

@@ -76,6 +76,8 @@ fn a_folder_of_the_first_release_upgrades_by_starting_and_a_backup_of_the_old_pa
 
     assert!(gateway.end(Signal::TERM));
     assert!(!site.start("gateway").log().contains("moved "));
+    let replay = |database: &str| site.json(&format!("replay {database} --policy keep-alive"));
+    assert_eq!(replay("preheat.db"), replay(folder.join("preheat.db").to_str().unwrap()));
 }
 
 #[test]

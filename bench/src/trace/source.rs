@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use preheat_core::{Span, Time};
-use preheat_storage::Database;
+use preheat_storage::{Database, MoveNote};
 
 use super::azure::{self, Keep};
 use super::collector::Collector;
@@ -89,6 +89,7 @@ impl Trace {
                 database::read(Database::parse(&text, &std::env::current_dir()?).map_err(anyhow::Error::msg)?)?
             }
             _ if is_sqlite(path) => database::read(Database::Sqlite(std::path::absolute(path)?))?,
+            _ if let Some(note) = MoveNote::read(path) => database::read(Database::Sqlite(note.moved_to))?,
             // A pipe can be read only once, and so is picked from in memory.
             _ if pick.is_some() && (path.is_file() || path.is_dir()) => match read_files(path, options, Keep::Moments)?
             {

@@ -9,23 +9,26 @@ const HEADING: &str =
     "Preheat has moved what was here out of reach of its functions. Point backup scripts at the new place.";
 const MAX_LENGTH: u64 = 16 << 10;
 
-pub(super) struct Note {
+/// What stands in the old place of a database or a state folder.
+pub struct MoveNote {
     /// The config whose state it was.
-    pub(super) config: PathBuf,
-    pub(super) moved_to: PathBuf,
+    pub config: PathBuf,
+    /// The new place.
+    pub moved_to: PathBuf,
 }
 
-impl Note {
+impl MoveNote {
     /// Returns `None` for a file that is missing or is something else.
-    pub(super) fn read(path: &Path) -> Option<Self> {
+    pub fn read(path: &Path) -> Option<Self> {
         let mut text = String::new();
-        File::open(path).ok()?.take(MAX_LENGTH).read_to_string(&mut text).ok()?;
+        // Reading from a pipe would take its data away.
+        path.is_file().then(|| File::open(path))?.ok()?.take(MAX_LENGTH).read_to_string(&mut text).ok()?;
         let (moved_to, config) = text.strip_prefix(HEADING)?.strip_prefix("\nMoved to: ")?.split_once("\nConfig: ")?;
         Some(Self { config: config.strip_suffix('\n')?.into(), moved_to: moved_to.into() })
     }
 }
 
-impl fmt::Display for Note {
+impl fmt::Display for MoveNote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{HEADING}\nMoved to: {}\nConfig: {}", self.moved_to.display(), self.config.display())
     }
