@@ -68,10 +68,10 @@ pub(crate) fn verdict(results: &[PolicyResult]) -> String {
 
 /// The place of the policy to recommend, or `None` if no call was scored.
 ///
-/// It is chosen among those that the user can run: Knative's if the first is the sidecar, and otherwise a gateway's. It
+/// It is chosen among those that the user can run: Knative's if the sidecar is one of them, and otherwise a gateway's. It
 /// has the least cost plus late calls at their price, of those that no other beats on both. A tie goes to the earlier.
 pub(crate) fn best(results: &[PolicyResult]) -> Option<usize> {
-    let is_on_knative = matches!(results.first()?.spec, Some(PolicySpec::KpaFloor(..)));
+    let is_on_knative = has_sidecar(results);
     let can_run = |policy: PolicySpec| {
         if is_on_knative { matches!(policy, PolicySpec::Kpa(_) | PolicySpec::KpaFloor(..)) } else { policy.runs_live() }
     };
@@ -81,6 +81,10 @@ pub(crate) fn best(results: &[PolicyResult]) -> Option<usize> {
         |one: &PolicyResult| candidates.clone().any(|(_, other)| is_as_good(other, one) && !is_as_good(one, other));
     let unbeaten = candidates.clone().filter(|(_, result)| !is_beaten(result));
     unbeaten.min_by(|a, b| a.1.figures.total_usd().total_cmp(&b.1.figures.total_usd())).map(|(place, _)| place)
+}
+
+pub(crate) fn has_sidecar(results: &[PolicyResult]) -> bool {
+    results.iter().any(|result| matches!(result.spec, Some(PolicySpec::KpaFloor(..))))
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! they read a path, so it is checked here in the most lenient reading that any of them has.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use percent_encoding::percent_decode;
@@ -51,8 +52,13 @@ impl ProtectedPaths {
     }
 }
 
+/// All names for this machine count as one.
 fn address(remote: &RemoteTarget) -> String {
-    remote.address().to_ascii_lowercase()
+    let address = remote.address().to_ascii_lowercase();
+    let Some((host, port)) = address.rsplit_once(':') else { return address };
+    let host = host.trim_matches(['[', ']', '.']);
+    let is_local = host.parse().is_ok_and(|host: IpAddr| host.is_loopback() || host.is_unspecified());
+    format!("{}:{port}", if is_local { "localhost" } else { host })
 }
 
 /// Decoded, in lower case, and without parameters, blanks, or segments that lead nowhere.

@@ -33,7 +33,7 @@ published_port, inner_port = serve_text("127.0.0.1", b"mine"), serve_text("127.0
 
 def container():
     return {
-        "Id": "app",
+        "Id": "c0ffee",
         "State": {"Status": "running" if is_running else "stopped", "Running": is_running, "ExitCode": 0},
         "Config": {"ExposedPorts": {f"{inner_port}/tcp": {}}},
         "NetworkSettings": {
@@ -71,9 +71,9 @@ class Engine(BaseHTTPRequestHandler):
             if not is_running and not os.path.exists("podman"):
                 inspected["State"]["Status"] = "exited"
             self.reply(inspected)
-        elif path == "/containers/app/stop" and os.path.exists("stuck"):
+        elif path.endswith("/stop") and os.path.exists("stuck"):
             self.reply({"message": "it does not stop"}, 500)
-        elif path in ("/containers/app/start", "/containers/app/stop"):
+        elif path.endswith(("/start", "/stop")):
             is_running = path.endswith("start")
             self.reply(None, 204)
         elif path in ("/containers/app/wait", "/containers/app/logs"):

@@ -53,6 +53,8 @@ fn a_stray_row_is_named_and_adds_nothing_to_the_cost() {
     let with_stray = replayed(&format!("{log}{}\n", (NOON + 365 * 86_400) * 1000), "");
     assert!(text(&with_stray.stderr).contains("line 302, 365 days after the rest"), "{with_stray:?}");
     assert_eq!(cost(&with_stray), cost(&replayed(&log, "")));
+    let after_a_pause = replayed(&format!("{log}{}\n", (NOON + 30 * 86_400) * 1000), "");
+    assert!(text(&after_a_pause.stderr).contains("a silence of 30 day(s)"), "{after_a_pause:?}");
 }
 
 #[test]

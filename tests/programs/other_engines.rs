@@ -56,6 +56,7 @@ fn a_stop_that_fails_is_not_reported_as_done_and_is_tried_again() {
     assert!(gateway.log().contains("it does not stop"));
     std::fs::remove_file(site.path("stuck")).unwrap();
     gateway.wait_for_log("has stopped");
+    assert!(site.read("requests").contains("/containers/c0ffee/stop"), "its name may be another's by now");
 }
 
 #[test]

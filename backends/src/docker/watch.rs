@@ -49,7 +49,7 @@ pub(super) async fn run(claim: &Claim<'_>, port: Option<u16>, mask: Mask, life: 
         trouble = serve(claim, &container, port, life) => {
             if trouble.is_ok() {
                 // One that has been given calls gets no time to tidy up, as it would be sent more meanwhile.
-                let _ = docker.kill_container(name, None).await;
+                let _ = docker.kill_container(id_of(claim, &container), None).await;
             } else {
                 stop(claim, &container, life).await;
             }
@@ -143,6 +143,11 @@ pub(super) fn is_paused(container: &ContainerInspectResponse) -> bool {
     container.state.as_ref().is_some_and(|state| state.paused == Some(true))
 }
 
+/// Someone may rename a container, and give its name to another.
+fn id_of<'a>(claim: &'a Claim<'_>, container: &'a ContainerInspectResponse) -> &'a str {
+    container.id.as_deref().unwrap_or(&claim.name)
+}
+
 /// Keeps asking until Docker confirms the stop, or has refused it many times.
 async fn stop(claim: &Claim<'_>, container: &ContainerInspectResponse, life: &Life) -> Exit {
     // A container may ask for more time itself, and a negative number asks for no limit.
@@ -155,11 +160,14 @@ async fn stop(claim: &Claim<'_>, container: &ContainerInspectResponse, life: &Li
         if let Ok(docker) = claim.engine.client() {
             // Docker answers only once the container has stopped.
             let docker = docker.with_timeout(Duration::from_secs(86_400));
-            let error = match docker.stop_container(&claim.name, Some(options.clone())).await {
+            let error = match docker.stop_container(id_of(claim, container), Some(options.clone())).await {
                 Err(error) if !is_missing(&error) => error,
                 _ => return Exit::Code(0),
             };
-            if claim.inspect().await.is_ok_and(|now| now.state.as_ref().and_then(exit_of).is_some()) {
+            let has_exited = |now: ContainerInspectResponse| {
+                now.id == container.id && now.state.as_ref().and_then(exit_of).is_some()
+            };
+            if claim.inspect().await.is_ok_and(has_exited) {
                 return Exit::Code(0);
             }
             refusals += u32::from(is_refusal(&error));

@@ -7,7 +7,7 @@ use preheat_core::{PolicySpec, Settings};
 
 use super::{Report, money};
 use crate::summary::grouped;
-use crate::{Outcome, gateway_config};
+use crate::{Outcome, gateway_config, sweep};
 
 const MOST_FUNCTIONS: usize = 500;
 /// A function is given another policy only where that was clearly better, and not by one unlucky call.
@@ -20,7 +20,7 @@ impl Report<'_> {
         let Some((best, policy, outcome)) = best else {
             return html! { h2 { "Recommendation" } p { "None, as no call was scored." } };
         };
-        let is_on_knative = matches!(self.summary.policies[0].spec, Some(PolicySpec::KpaFloor(..)));
+        let is_on_knative = sweep::has_sidecar(&self.summary.policies);
         html! {
             h2 { "Recommendation" }
             p #recommendation { (self.reason(best, if is_on_knative { "Knative" } else { "a gateway" })) }

@@ -14,7 +14,7 @@ use super::text::Text;
 
 const LARGEST_VALUE: u64 = 256 << 20;
 /// A file's keys are chosen from this many of its first objects.
-const SAMPLED_OBJECTS: usize = 1000;
+const SAMPLED_OBJECTS: usize = 10_000;
 
 /// Nested keys are joined with points.
 type Fields = BTreeMap<String, String>;

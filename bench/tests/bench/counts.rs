@@ -30,6 +30,22 @@ fn a_rows_calls_are_spread_over_the_interval_that_the_rows_show() {
 }
 
 #[test]
+fn hourly_rows_that_are_stamped_a_little_late_are_still_hourly() {
+    let rows = String::from_iter((0..24).map(|hour| format!("{},600\n", hour * 3600 + hour * 17 % 50)));
+    let calls = calls_by_minute(&format!("time,request_count\n{rows}"), "");
+    assert!(calls.iter().sum::<u32>() == 24 * 600 && calls.iter().all(|calls| *calls <= 20), "{calls:?}");
+}
+
+#[test]
+fn a_date_alone_places_a_count_and_no_single_call() {
+    for (first, second) in [("2024-03-01", "2024-03-02"), ("01.03.2024", "02.03.2024"), ("20240301", "20240302")] {
+        let rows = format!("date,hits\n{first},1440\n{second},1440\n");
+        assert_eq!(calls_by_minute(&rows, "--count-column hits"), [1; 2880], "{first}");
+    }
+    assert!(counted("date\n2024-03-01\n", "").unwrap_err().contains("expected a time"));
+}
+
+#[test]
 fn a_day_on_which_the_clocks_change_is_still_a_day() {
     let rows = "time,calls\n2024-03-30T00:00+01:00,1440\n2024-03-31T00:00+01:00,1440\n2024-04-01T00:00+02:00,1440\n";
     assert_eq!(calls_by_minute(rows, "").iter().max(), Some(&2));

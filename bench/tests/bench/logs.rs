@@ -182,6 +182,7 @@ fn stray_rows_do_not_stretch_a_log_but_a_weekend_or_a_rare_call_does() {
         log(&format!("time\n{times}"), "").unwrap().minutes
     };
     assert_eq!([&[35 * DAY][..], &[765 * DAY], &[220 * DAY, 580 * DAY]].map(minutes), [60; 3]);
+    assert_eq!(minutes(&[397 * DAY]), 3 * 1440 + 60);
     assert_eq!(minutes(&Vec::from_iter((0..30).map(|second| 397 * DAY + second))), 3 * 1440 + 60);
     assert_eq!(log(&format!("time\n0\n60\n{}\n", 30 * DAY), "").unwrap().minutes, 30 * 1440 + 1);
 }
@@ -192,4 +193,28 @@ fn a_logger_that_writes_its_line_when_a_call_ends_has_the_call_arrive_before_tha
     assert_eq!(arrival(r#"{"time_iso8601":"2024-03-01T12:00:50Z","request_time":"20.000"}"#), 30);
     assert_eq!(arrival(r#"{"level":30,"time":1709294450000,"responseTime":20000}"#), 30);
     assert_eq!(arrival(r#"{"start_time":"2024-03-01T12:00:50Z","duration":20000,"response_flags":"-"}"#), 50);
+}
+
+#[test]
+fn a_loggers_lines_that_are_no_calls_are_left_out() {
+    for (call, other) in [
+        (
+            r#"{"timestamp":"2024-03-01T12:00:50Z","httpRequest":{"requestMethod":"GET","requestUrl":"/","latency":"0.12s"}}"#,
+            r#"{"timestamp":"2024-03-01T12:00:50Z","textPayload":"hello"}"#,
+        ),
+        (
+            r#"{"ts":1709294450,"logger":"http.log.access","request":{"uri":"/"},"duration":0.12}"#,
+            r#"{"ts":1709294450,"logger":"http.log.error","request":{"uri":"/"},"duration":0.12}"#,
+        ),
+        (
+            r#"{"level":30,"time":1709294450000,"responseTime":120}"#,
+            r#"{"level":30,"time":1709294450000,"msg":"a query","duration":3}"#,
+        ),
+        (
+            r#"{"time":"2024-03-01T12:00:50Z","DownstreamStatus":200,"Duration":120000000,"ServiceName":"f"}"#,
+            r#"{"time":"2024-03-01T12:00:50Z","DownstreamStatus":404,"Duration":1000}"#,
+        ),
+    ] {
+        assert_eq!(log(&format!("{other}\n{call}\n{call}"), ""), log(&format!("{call}\n{call}"), ""), "{other}");
+    }
 }

@@ -123,3 +123,23 @@ fn a_saved_answer_that_is_partial_is_refused_and_one_with_a_remark_is_not() {
     assert!(with("isPartial", json!(true)).unwrap_err().contains("partial"));
     assert!(with("warnings", json!(["PromQL info: metric might not be a counter"])).is_ok());
 }
+
+#[test]
+fn a_new_pods_first_calls_count_and_an_old_counter_that_appears_or_a_sum_that_falls_is_a_gap() {
+    let of = |name, samples: &[_]| series(json!({"function": name}), samples);
+    let found = json!([
+        of("new", &[(3, "300"), (4, "300")]),
+        of("old", &[(3, "5000000"), (4, "5000007")]),
+        of("sum", &[(1, "3000000"), (2, "3000005"), (3, "2000000"), (4, "2000005")]),
+    ]);
+    let trace = saved(found, "--values counter").unwrap();
+    let calls = Vec::from_iter(trace.functions.iter().map(|function| (&function.calls[..], function.is_gap(1))));
+    assert_eq!(calls, [(&[(1, 300)][..], false), (&[(2, 7)], true), (&[(0, 5), (2, 5)], true)]);
+}
+
+#[test]
+fn a_series_that_seldom_has_a_value_has_the_step_of_the_others() {
+    let of = |name, samples: &[_]| series(json!({"function": name}), samples);
+    let found = json!([of("hourly", &[(1, "30"), (61, "30")]), of("steady", &[(1, "1"), (2, "1")])]);
+    assert_eq!(saved(found, "--values 1m").unwrap().functions[0].calls, [(0, 30), (60, 30)]);
+}

@@ -22,9 +22,9 @@ pub(crate) struct Permit {
 #[derive(Clone, Copy)]
 pub(crate) enum Ending {
     Answered,
-    /// Its caller left first, so it tells nothing.
+    /// It tells nothing, as when its caller left first.
     Abandoned,
-    /// The instance closed the connection without an answer.
+    /// The instance closed the connection before its answer was whole.
     Failed,
     TimedOut,
 }

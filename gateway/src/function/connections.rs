@@ -1,22 +1,27 @@
 //! The open connections to one address, and who may use each of them next.
 //!
 //! A handler may leave a request's body unread, and its server then takes the body for the next request. We cannot
-//! see that happen. So a connection that has carried a body serves only the same caller afterwards.
+//! see that happen. So a connection that has carried a body serves only the same caller afterwards. A server may also
+//! close a connection because of an earlier call, so a call that cannot be retried never takes another caller's.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use hyper::client::conn::http2;
 use parking_lot::Mutex;
+use tokio::time::sleep;
 
 use crate::http1::Connection;
 use crate::proxy::{CallerId, Upload};
 
 /// Shorter than any common server's keep-alive. A POST that is sent just as the server closes cannot be repeated.
 const MAX_IDLE: Duration = Duration::from_secs(1);
+/// How long a call waits for a new connection's first reply before an older connection is closed for it.
+const MIN_TURN: Duration = Duration::from_millis(20);
+const MAX_TURN: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(super) struct Connections {
@@ -25,6 +30,10 @@ pub(super) struct Connections {
     pub(super) multiplexed: tokio::sync::Mutex<Option<http2::SendRequest<Upload>>>,
     /// Set when a call got no answer, until the server has shown that it is not dying.
     pub(super) is_in_doubt: AtomicBool,
+    /// Set once the server has kept two connections open that it had answered on.
+    is_concurrent: AtomicBool,
+    /// Set to have the next connection that comes back closed.
+    must_close_next: AtomicBool,
 }
 
 /// Who may use a connection once its call has ended.
@@ -46,14 +55,12 @@ struct Idle {
 pub(crate) struct SharedConnections(Mutex<HashMap<SocketAddr, Weak<Connections>>>);
 
 impl Connections {
-    /// An idle connection that this caller may use and that passes the check.
-    pub(super) fn take(
-        &self,
-        caller: Option<CallerId>,
-        is_sound: impl Fn(&Connection) -> bool,
-    ) -> Option<(Connection, Reuse)> {
+    /// An idle connection that this caller may use, and that the server has not closed.
+    pub(super) fn take(&self, caller: Option<CallerId>, may_retry: bool) -> Option<(Connection, Reuse)> {
         let mut idle = self.idle.lock();
-        let is_allowed = |idle: &Idle| idle.reuse == Reuse::Anyone || Some(idle.reuse) == caller.map(Reuse::Only);
+        let is_sound = if may_retry { Connection::seems_quiet } else { Connection::is_quiet };
+        let is_allowed =
+            |idle: &Idle| (may_retry && idle.reuse == Reuse::Anyone) || Some(idle.reuse) == caller.map(Reuse::Only);
         while let Some(position) = idle.iter().rposition(is_allowed) {
             let Idle { connection, reuse, since } = idle.remove(position);
             if since.elapsed() <= MAX_IDLE && is_sound(&connection) {
@@ -69,10 +76,33 @@ impl Connections {
 
     /// Takes back a connection whose response has been read to its end.
     pub(super) fn put(&self, connection: Connection, reuse: Reuse) {
-        match reuse {
-            Reuse::Nobody => connection.close(),
-            _ => self.idle.lock().push(Idle { connection, reuse, since: Instant::now() }),
+        if reuse == Reuse::Nobody {
+            return connection.close();
         }
+        let mut idle = self.idle.lock();
+        if !self.is_concurrent.load(Relaxed) {
+            if idle.last().is_some_and(|other| other.connection.is_quiet()) {
+                self.is_concurrent.store(true, Relaxed);
+            } else if self.must_close_next.swap(false, Relaxed) {
+                return connection.close();
+            }
+        }
+        idle.push(Idle { connection, reuse, since: Instant::now() });
+    }
+
+    /// Runs while a new connection awaits its first reply. A single-threaded server accepts no connection until the
+    /// one before is closed, so a connection that is kept alive would starve all others.
+    pub(super) async fn make_way<T>(&self) -> T {
+        let began = Instant::now();
+        while !self.is_concurrent.load(Relaxed) {
+            sleep((began.elapsed() / 8).clamp(MIN_TURN, MAX_TURN)).await;
+            let mut idle = self.idle.lock();
+            match idle.pop_if(|_| !self.is_concurrent.load(Relaxed)) {
+                Some(Idle { connection, .. }) => connection.close(),
+                None => self.must_close_next.store(true, Relaxed),
+            }
+        }
+        std::future::pending().await
     }
 
     /// A server with a worker per connection may have other calls waiting behind one that is idle.

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use hyper::body::Body;
 use hyper::client::conn::http2;
@@ -33,6 +33,8 @@ pub(crate) struct Upstream {
     /// Of its own version, whatever has been deployed since.
     pub(super) front: Arc<Front>,
     pub(crate) retired: CancellationToken,
+    /// Replies and tunnels that have begun and not ended. Each is cut once it has been silent for `stream_timeout`.
+    pub(crate) open_replies: AtomicU32,
 }
 
 /// Whom a call comes from, and what has become of it so far.
@@ -55,7 +57,7 @@ pub(crate) enum SendError {
 impl Upstream {
     pub(super) fn new(address: SocketAddr, front: Arc<Front>, shared: &SharedConnections) -> Self {
         let connections = front.remote.as_ref().map(|_| shared.to(address)).unwrap_or_default();
-        Self { address, connections, front, retired: CancellationToken::new() }
+        Self { address, connections, front, retired: CancellationToken::new(), open_replies: AtomicU32::new(0) }
     }
 
     pub(crate) fn version_for(&self, is_grpc: bool, is_upgrade: bool) -> Version {
@@ -78,14 +80,15 @@ impl Upstream {
         let reuse_after_body = (!request.body.is_end_stream()).then(|| self.reuse_after_body(&request, sender));
         // RFC 9112, section 9.3.1.
         let may_retry = reuse_after_body.is_none() && request.method.is_idempotent() && !sender.has_retried;
-        let is_sound = if may_retry { Connection::seems_quiet } else { Connection::is_quiet };
-        let mut idle = self.connections.take(sender.caller, is_sound);
+        // A caller's next call is likely to be of the same kind, and could then use only a connection of its own.
+        let reuse_of_new = sender.caller.filter(|_| !may_retry).map_or(Reuse::Anyone, Reuse::Only);
+        let mut idle = self.connections.take(sender.caller, may_retry);
         loop {
             let is_reused = idle.is_some();
             let (connection, reuse) = match idle.take() {
                 Some(idle) => idle,
                 None => match Box::pin(self.connect()).await {
-                    Ok(stream) => (Connection::new(stream), Reuse::Anyone),
+                    Ok(stream) => (Connection::new(stream), reuse_of_new),
                     Err(error) => return Err(unconnected(&error, request)),
                 },
             };
@@ -94,7 +97,12 @@ impl Upstream {
                 request.headers.add("connection", "close");
             }
             self.address_to_remote(&mut request);
-            let fault = match connection.send(&mut request, &sender.has_left).await {
+            let sent = tokio::select! {
+                biased;
+                sent = connection.send(&mut request, &sender.has_left) => sent,
+                never = async { Box::pin(self.connections.make_way()).await }, if !is_reused => never,
+            };
+            let fault = match sent {
                 Ok(response) => {
                     // A handler that refuses a request often has not read its body.
                     let is_refused = reuse_after_body.is_some() && !response.status.is_success();

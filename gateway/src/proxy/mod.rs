@@ -240,13 +240,13 @@ async fn exchange(
             if look_at <= now && is_callers_turn {
                 break Err(SendError::Failed(Failure::SlowCaller));
             } else if look_at <= now {
-                call.ending = Ending::TimedOut;
+                call.time_out();
                 break Err(SendError::Failed(Failure::ResponseDeadline(limit)));
             }
         }
     };
     if sent.is_ok() {
-        call.ending = Ending::Answered;
+        call.begin_reply();
     }
     (call, sender.has_retried, sent)
 }

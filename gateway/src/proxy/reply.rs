@@ -11,8 +11,8 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::Tunnel;
 use super::open_call::OpenCall;
-use super::progress::{Progress, after};
-use crate::function::Answer;
+use super::progress::{Progress, Stage, after};
+use crate::function::{Answer, Ending};
 
 type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
@@ -100,6 +100,9 @@ impl Body for CallBody {
             Some(Ok(frame)) if frame.is_data() => {}
             Some(Err(_)) => {
                 self.call.outcome = Outcome::Failed;
+                if self.upload.as_ref().is_none_or(|upload| upload.stage() != Stage::Broken) {
+                    self.call.ending = Ending::Failed;
+                }
                 self.call.permit.iter().for_each(|permit| permit.upstream.doubt());
             }
             // Trailers are the last thing that is read.

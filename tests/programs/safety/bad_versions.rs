@@ -65,6 +65,16 @@ fn a_version_that_exits_on_each_call_is_rolled_back() {
 }
 
 #[test]
+fn a_version_that_breaks_off_each_reply_is_rolled_back() {
+    let (site, gateway) = plain_app("max = 1");
+    assert_eq!(failures_until_steady(&gateway), 0);
+    site.configure(&version(1, "env.FAULT = 'half-replies'"));
+    gateway.reload();
+    assert_eq!(failures_until_steady(&gateway), 3);
+    assert_eq!(gateway.metric(r#"preheat_rolled_back{function="f"}"#), 1.0);
+}
+
+#[test]
 fn a_reload_of_an_empty_file_is_refused() {
     let (site, gateway) = plain_app("");
     let before = gateway.get("/function/f/pid");

@@ -3,7 +3,7 @@
 import asyncio
 import os
 
-from fastapi import FastAPI, Request, Response
+from fastapi import BackgroundTasks, FastAPI, Request, Response
 
 app = FastAPI()
 
@@ -26,6 +26,17 @@ async def refuse():
 @app.get("/raise")
 async def fail():
     raise RuntimeError("on purpose")
+
+
+@app.get("/raise_later")
+async def fail_later(tasks: BackgroundTasks):
+    tasks.add_task(asyncio.sleep, 0.05)
+    tasks.add_task(fail)
+
+
+@app.post("/slow")
+async def slow():
+    await asyncio.sleep(0.2)
 
 
 @app.get("/die")

@@ -2,6 +2,7 @@
 
 use std::net::TcpStream;
 use std::process::Command;
+use std::thread::scope;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -51,6 +52,44 @@ fn a_call_after_one_that_killed_its_instance_is_served() {
 }
 
 #[test]
+#[ignore = "needs uvicorn and FastAPI: make test-all"]
+fn a_post_is_served_while_another_callers_background_task_fails() {
+    let site = site_with_apps(&format!("[functions.f]\n{UVICORN}"));
+    let gateway = site.start("gateway");
+    for body in ["", "mine"].repeat(3) {
+        assert_eq!(ask(&gateway, "GET", "/function/f/raise_later", "", "").status, 200);
+        assert_eq!(ask(&gateway, "POST", "/function/f/slow", "", body).status, 200);
+    }
+}
+
+#[test]
+fn a_caller_who_keeps_calling_a_single_threaded_server_starves_no_other() {
+    let (site, gateway) = plain_app("env.SINGLE_THREAD = ''\nresponse_timeout = '10s'");
+    assert_eq!(gateway.get("/function/f/echo").0, 200);
+    scope(|scope| {
+        let other = scope.spawn(|| {
+            eventually("the first caller's calls", || site.read("notes").contains("ended"));
+            Vec::from_iter((0..5).map(|_| gateway.send("POST", "/function/f/echo", &[], "mine").unwrap().0))
+        });
+        let mut caller = Caller::of(&gateway);
+        while !other.is_finished() {
+            assert_eq!(caller.ask(&request("GET", "/function/f/work?0.05", "", "")).unwrap().status, 200);
+        }
+        assert_eq!(other.join().unwrap(), [200; 5]);
+    });
+}
+
+#[test]
+fn a_call_that_gets_no_answer_cuts_no_other_callers_stream() {
+    let (site, gateway) = plain_app("response_timeout = '1s'\ndrain_timeout = '1s'\nstop_timeout = '1s'");
+    let mut reader = Caller::of(&gateway);
+    reader.write(&request("GET", "/function/f/stream", "", "")).unwrap();
+    eventually("the stream", || site.read("notes").contains("streaming"));
+    assert_eq!(gateway.get("/function/f/work?60").0, 504);
+    assert!(reader.read().unwrap().is(200, &"x".repeat(40)));
+}
+
+#[test]
 #[ignore = "needs gunicorn: make test-all"]
 fn a_call_after_gunicorn_refused_an_upload_is_served() {
     let site = site_with_apps(&format!("[functions.f]\n{GUNICORN}"));
@@ -64,7 +103,7 @@ fn only_a_call_that_is_safe_to_repeat_is_sent_again_when_a_reused_connection_clo
     // The gateway reuses a connection only for a moment, which a busy machine may miss.
     for (method, status) in [("GET", 200), ("POST", 502)] {
         eventually("a connection that is reused", || {
-            caller.ask(&request("GET", "/function/f/drop_next", "", "")).unwrap();
+            caller.ask(&request(method, "/function/f/drop_next", "", "")).unwrap();
             let reply = caller.ask(&request(method, "/function/f/echo", "", "")).unwrap();
             let was_dropped = site.read("notes").contains(&format!("dropped {method}"));
             assert_eq!(reply.status, if was_dropped { status } else { 200 });

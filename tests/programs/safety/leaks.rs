@@ -11,8 +11,9 @@ fn no_path_leads_from_one_url_function_into_another_that_has_a_token() {
     // The remote service is a function of another gateway, and answers with the path that it was asked for.
     let (_service_site, service) = plain_app("");
     let url = format!("{}/function/f", service.url);
+    let alias = url.replace("127.0.0.1", "localhost");
     let functions = format!(
-        "[functions.pub]\nurl = '{url}/pub'\n[functions.root]\nurl = '{url}'\n\
+        "[functions.pub]\nurl = '{url}/pub'\n[functions.root]\nurl = '{alias}'\n\
          [functions.priv]\nurl = '{url}/priv'\ntoken_file = 'token'"
     );
     let site = Site::new(SQLITE, &functions);

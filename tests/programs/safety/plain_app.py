@@ -8,7 +8,7 @@ import threading
 import time
 import urllib.error
 import urllib.request
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from urllib.parse import unquote
 
 FAULT = os.environ.get("FAULT")
@@ -33,6 +33,9 @@ class Handler(BaseHTTPRequestHandler):
         path, _, self.query = self.path.partition("?")
         if FAULT == "each-call":
             crash()
+        elif FAULT == "half-replies":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf")
+            self.close_connection = True
         elif self.drops_next:
             note(f"dropped {self.command}")
             self.close_connection = True
@@ -97,6 +100,13 @@ class Handler(BaseHTTPRequestHandler):
         note("ended")
         self.reply("")
 
+    def on_stream(self):
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 40\r\n\r\n")
+        note("streaming")
+        for _ in range(40):
+            self.wfile.write(b"x")
+            time.sleep(0.1)
+
     def on_loop(self):
         note("looped")
         again = urllib.request.Request(unquote(self.query) + self.path, headers=dict(self.headers))
@@ -113,7 +123,7 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-class Server(ThreadingHTTPServer):
+class Server(HTTPServer if "SINGLE_THREAD" in os.environ else ThreadingHTTPServer):
     request_queue_size = 1024
 
     def handle_error(self, *_):

@@ -1,19 +1,21 @@
 //! Finds a log's columns by the names that loggers give them.
 
 use super::LogOptions;
+use super::loggers::Logger;
 use super::time::{self, Unit};
 use crate::trace::table::normalise;
 
 /// The likelier a name is to mean it, the earlier it stands.
-const STARTS: &str = "starttimestamp starttime start startedat started";
+const STARTS: &str = "starttimestamp starttime start startedat started edgestarttimestamp";
 const ARRIVALS: &str = "arrived arrival arrivaltime arrivedat timestamp time ts datetime receivedat invokedat \
     eventtime createdat timegenerated timeiso8601 timelocal msec unixtime epoch date";
-const ENDS: &str = "endtimestamp endtime end endedat finishedat finished";
+const ENDS: &str = "endtimestamp endtime end endedat finishedat finished edgeendtimestamp";
 const FUNCTIONS: &str =
     "function functionname func fn hashfunction functionid faasname service servicename endpoint route";
 const APPS: &str = "app hashapp appname application namespace";
 const DURATIONS: &str = "duration executiontime exectime elapsed latency responsetime requesttime took";
-const COUNTS: [&str; 4] = ["calls", "count", "invocations", "requests"];
+const COUNTS: &str = "calls count invocations requests callcount invocationcount requestcount numcalls numinvocations \
+    numrequests totalcalls totalinvocations totalrequests";
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Column {
@@ -46,10 +48,15 @@ impl Columns {
         let given = |name: &Option<String>| {
             name.as_ref().map(|name| exactly(headings, name).ok_or(format!("there is no column {name:?}"))).transpose()
         };
-        let duration = given(&options.duration_column)?.or(named(headings, DURATIONS).next());
+        let given_time = given(&options.time_column)?;
+        let durations =
+            || named(headings, DURATIONS).filter(|column| given_time.is_none_or(|time| time.index != column.index));
+        // An app's own lines may have durations of other things.
+        let loggers_own = durations().find(|column| Logger::recognise(headings, column.index).is_some());
+        let duration = given(&options.duration_column)?.or(loggers_own).or(durations().next());
         // "time" and "start" are also used for how long, and for where a page begins.
         let times = || time_columns(usual).filter(|time| duration.is_none_or(|other| other.index != time.index));
-        let time = (given(&options.time_column)?)
+        let time = given_time
             .or(times().find(|time| time::is_absolute(&example[time.index])))
             .or(times().next())
             .ok_or("expected a key such as timestamp; --time-column names another")?;
@@ -58,6 +65,7 @@ impl Columns {
         let index = |names: &str| named(usual, names).next().map(|column| column.index);
         let function = given(&options.function_column)?.map(|column| column.index);
         let function = function.or(index(FUNCTIONS)).or(usual.iter().position(|heading| heading == "name"));
+        let is_count = |heading: &String| COUNTS.split(' ').any(|name| name == heading);
         Ok(Self {
             time,
             date: index("date").filter(|&date| date != time.index && headings[time.index].ends_with("time")),
@@ -67,7 +75,7 @@ impl Columns {
             function: function.or(index(APPS)),
             app: index(APPS).filter(|&app| function.is_some_and(|function| function != app)),
             duration,
-            count: usual.iter().position(|heading| COUNTS.contains(&heading.as_str())),
+            count: given(&options.count_column)?.map(|column| column.index).or(usual.iter().position(is_count)),
         })
     }
 }

@@ -100,25 +100,23 @@ fn interval_of(times: &BTreeSet<i64>) -> Option<i64> {
     distances.sort_unstable();
     let median = *distances.get(distances.len().checked_sub(1)? / 2)?;
     let fits = |interval: &i64| {
-        // Months differ in length, and so do the days on which the clocks change.
-        let slack = if *interval >= 28 * DAY {
-            3 * DAY + 60
-        } else if *interval >= DAY - 60 {
-            60
-        } else {
-            0
-        };
+        let slack = slack(*interval);
         let is_multiple =
             |distance: &&i64| **distance + slack >= *interval && (**distance + slack) % interval <= 2 * slack;
         distances.iter().filter(is_multiple).count() * 10 >= distances.len() * 9
     };
-    Some(
-        USUAL_INTERVALS
-            .into_iter()
-            .chain([median])
-            .filter(|interval| *interval <= median)
-            .filter(fits)
-            .max()
-            .unwrap_or(1),
-    )
+    let mut usual = USUAL_INTERVALS.into_iter().filter(|interval| *interval <= median + slack(*interval));
+    let usual = usual.find(fits).unwrap_or(1);
+    Some(if median > usual + slack(usual) && fits(&median) { median } else { usual })
+}
+
+/// By how many minutes a distance may be off. Months differ in length, and so do the days on which the clocks change.
+/// A job that writes the rows may also run a little late.
+fn slack(interval: i64) -> i64 {
+    match interval {
+        _ if interval >= 28 * DAY => 3 * DAY + 60,
+        _ if interval >= DAY - 60 => 60,
+        30.. => 1,
+        _ => 0,
+    }
 }

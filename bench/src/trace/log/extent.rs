@@ -9,6 +9,8 @@ const HOUR: i64 = 60 * MINUTE;
 const DAY: i64 = 24 * HOUR;
 /// At each end of a log, at most one row in so many can be a stray.
 const ROWS_PER_STRAY: u64 = 20;
+/// A shorter silence may be a weekend, a holiday, or the wait for a monthly job.
+const MAX_USUAL_SILENCE: i64 = 45 * DAY;
 const MAX_NAMED_STRAYS: usize = 5;
 
 /// Times are microseconds on the log's clock.
@@ -45,15 +47,24 @@ impl Extent {
         Some(self.hours.first_key_value()?.1.earliest..=self.hours.last_key_value()?.1.latest)
     }
 
+    /// A sentence that names the rows around a silence of over a day, if that is most of these times.
+    pub(super) fn long_silence(&self, times: &RangeInclusive<i64>) -> Option<String> {
+        let hours = Vec::from_iter(self.hours.values().filter(|hour| times.contains(&hour.earliest)));
+        let silences = hours.windows(2).map(|pair| (pair[1].earliest - pair[0].latest, &pair[0].place, &pair[1].place));
+        let (length, before, after) = silences.max()?;
+        (length > DAY && length * 2 > times.end() - times.start()).then(|| {
+            let days = (length + DAY / 2) / DAY;
+            format!("Most of the log is a silence of {days} day(s) between {before} and {after}, which is replayed")
+        })
+    }
+
     /// If there are strays: the times of the other rows, and a sentence that names the strays.
     ///
-    /// The log is grown from its middle rows outward, for as long as no silence is longer than a day and than all that
+    /// The log is grown from its middle rows outward, for as long as no silence is longer than usual and than all that
     /// has been taken so far. A stray would add that silence to every policy's bill.
     pub(super) fn strays(&self) -> Option<(RangeInclusive<i64>, String)> {
         let hours = Vec::from_iter(self.hours.values());
         let rows: u64 = hours.iter().map(|hour| hour.rows).sum();
-        // A handful of rows says little about how long a silence is usual.
-        let usual_silence = if rows < ROWS_PER_STRAY { 45 * DAY } else { DAY };
         let outer_rows = (rows / ROWS_PER_STRAY).max(1);
         let holding = |row: u64| {
             let mut seen = 0;
@@ -65,7 +76,7 @@ impl Extent {
         let (mut first, mut last) =
             (holding(outer_rows)?, holding(rows.checked_sub(outer_rows + 1).filter(|_| rows > 2)?)?);
         loop {
-            let longest = usual_silence.max(hours[last].latest - hours[first].earliest);
+            let longest = MAX_USUAL_SILENCE.max(hours[last].latest - hours[first].earliest);
             if first > 0 && hours[first].earliest - hours[first - 1].latest <= longest {
                 first -= 1;
             } else if hours.get(last + 1).is_some_and(|next| next.earliest - hours[last].latest <= longest) {

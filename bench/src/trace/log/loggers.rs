@@ -20,7 +20,7 @@ const fn logger(name: &'static str, duration: &'static str, unit: Unit, signatur
     Logger { name, unit, logs_other_lines: false, stamps_the_end: false, duration, signatures }
 }
 
-const LOGGERS: [Logger; 9] = [
+const LOGGERS: [Logger; 10] = [
     logger("Azure Functions 2021", "duration", Unit::SECOND, "app+func+endtimestamp"),
     logger(
         "Envoy",
@@ -36,6 +36,7 @@ const LOGGERS: [Logger; 9] = [
     },
     logger("Application Insights", "duration", Unit::MILLISECOND, "resultcode+operationname performancebucket"),
     logger("AWS Lambda", "duration", Unit::MILLISECOND, "billedduration"),
+    Logger { logs_other_lines: true, ..logger("Google Cloud", "latency", Unit::SECOND, "requestmethod+requesturl") },
     logger("Echo", "latency", Unit::NANOSECOND, "latencyhuman").at_the_end(),
     logger(
         "nginx",

@@ -49,6 +49,9 @@ pub struct LogOptions {
     /// The unit of bare durations: s, ms, us or ns [default: as the heading says, or as a known logger writes them]
     #[arg(long, value_name = "UNIT")]
     pub duration_unit: Option<Unit>,
+    /// The column or key with how many calls a row stands for
+    #[arg(long, value_name = "NAME")]
+    pub count_column: Option<String>,
     /// How long each row of a log of counts covers [default: as the rows' times show]
     #[arg(long, value_name = "DURATION", value_parser = count_interval)]
     pub count_interval: Option<Span>,
@@ -83,31 +86,20 @@ pub(super) struct Log<'a> {
     extent: Extent,
     counts: Counts,
     columns: Columns,
-    /// Whether a row without a duration is no call, and how many such have been met.
-    skips_untimed: bool,
-    untimed_rows: u64,
+    /// The program that wrote the present file, if it is known, and the column of its `logger` key.
+    logger: Option<(&'static Logger, Option<usize>)>,
+    /// Rows that are no calls.
+    other_rows: u64,
     /// What the user should know of how it was read.
     pub(super) notes: BTreeSet<String>,
-    /// The sum of the durations, and their number.
-    timed: (Span, u64),
+    /// The sum of the calls' seconds, and their number.
+    timed: (f64, u64),
 }
 
 impl<'a> Log<'a> {
     pub(super) fn new(options: &'a LogOptions) -> Self {
         let (collector, files, extent, counts, columns, notes, timed) = Default::default();
-        Self {
-            options,
-            collector,
-            files,
-            rows: 0,
-            extent,
-            counts,
-            columns,
-            skips_untimed: false,
-            untimed_rows: 0,
-            notes,
-            timed,
-        }
+        Self { options, collector, files, rows: 0, extent, counts, columns, logger: None, other_rows: 0, notes, timed }
     }
 
     /// A log beside its own compressed copy would count every call twice.
@@ -151,7 +143,7 @@ impl<'a> Log<'a> {
         note += &function.map_or(", all of one function (see --function-column)".into(), |column| {
             format!(", by {:?}", titles[column])
         });
-        self.skips_untimed = logger.is_some_and(|logger| logger.logs_other_lines);
+        self.logger = logger.map(|logger| (logger, headings.iter().position(|heading| heading == "logger")));
         let stated_unit = self.options.duration_unit.or(duration.and_then(|duration| duration.unit));
         let unit = stated_unit.or(logger.map(|logger| logger.unit));
         // A start and an end need no unit.
@@ -181,9 +173,15 @@ impl<'a> Log<'a> {
         place: impl FnOnce() -> String,
     ) -> Result<(), Fault> {
         let Columns { time, date, is_end, end, function, app, duration, count, .. } = self.columns;
-        if self.skips_untimed && duration.is_some_and(|column| cell(column.index).as_ref().is_empty()) {
-            self.untimed_rows += 1;
-            return Ok(());
+        if let Some((logger, name)) = self.logger {
+            let is_empty = |column: Option<usize>| column.is_some_and(|column| cell(column).as_ref().is_empty());
+            let is_untimed = logger.logs_other_lines && is_empty(duration.map(|column| column.index));
+            // A proxy names no service for a request that matches no route. Caddy logs a failed call twice.
+            let is_repeat = name.is_some_and(|name| cell(name).as_ref().starts_with("http.log.error"));
+            if is_untimed || is_empty(function) || is_repeat {
+                self.other_rows += 1;
+                return Ok(());
+            }
         }
         let instant = |column: Column, date: Option<usize>| {
             let (own, date) = (cell(column.index), date.map(&cell));
@@ -191,7 +189,12 @@ impl<'a> Log<'a> {
                 .filter(|_| own.as_ref().len() < 19 && own.as_ref().find(':').is_some_and(|at| at <= 2))
                 .map(|date| format!("{} {}", date.as_ref(), own.as_ref()));
             let text = joined.as_deref().unwrap_or(own.as_ref());
-            time::instant(text, self.options.time_format.as_ref(), column.unit, notation).map_err(|e| (column.index, e))
+            // Without a time of day, only a count of calls can be placed.
+            let format = self.options.time_format.as_ref();
+            let midnight = count.filter(|_| column.unit.is_none()).and_then(|_| time::midnight(text, format));
+            midnight
+                .map_or_else(|| time::instant(text, format, column.unit, notation), Ok)
+                .map_err(|e| (column.index, e))
         };
         let stamped = instant(time, date)?;
         let until_end = |longest: Span, within: &str| {
@@ -214,7 +217,6 @@ impl<'a> Log<'a> {
             return Err((time.index, format!("expected at most {MAX_ROWS} rows")));
         }
 
-        self.timed = (self.timed.0 + took.unwrap_or_default(), self.timed.1 + u64::from(took.is_some()));
         let (name, app) = (function.map(&cell), app.map(&cell));
         let (name, app) = (name.as_ref().map_or(UNNAMED, AsRef::as_ref), app.as_ref().map_or("", AsRef::as_ref));
         if let Some(column) = function.filter(|_| name.is_empty()) {
@@ -222,6 +224,7 @@ impl<'a> Log<'a> {
         }
         let Some(column) = count else {
             self.collector.function(app, name).calls.push((arrived, took));
+            self.note_duration(took, 1);
             return Ok(());
         };
         let calls = number::parse(cell(column).as_ref(), Notation { whole: true, ..notation }).ok().flatten();
@@ -231,7 +234,14 @@ impl<'a> Log<'a> {
         let calls = calls.ok_or((column, "expected a whole number of calls".into()))? as u64;
         let length = until_end(MAX_INTERVAL, "a month")?;
         self.counts.add(app, name, Row { stamped, is_end, length, calls, duration: took });
+        self.note_duration(took, calls);
         Ok(())
+    }
+
+    fn note_duration(&mut self, took: Option<Span>, calls: u64) {
+        if let Some(took) = took {
+            self.timed = (self.timed.0 + took.as_secs_f64() * calls as f64, self.timed.1 + calls);
+        }
     }
 
     /// The calls, and what the user should know of how they were read.
@@ -244,19 +254,25 @@ impl<'a> Log<'a> {
             "the log's times may be seconds, or a spreadsheet's days: say --time-format s or --time-format days"
         );
         let mut notes = Vec::from_iter(self.notes);
+        let mut times = self.extent.times();
         if let Some((others, strays)) = self.extent.strays() {
             self.collector.retain(&others);
             self.counts.retain(&others);
             notes.push(strays);
+            times = Some(others);
         }
+        notes.extend(times.and_then(|times| self.extent.long_silence(&times)));
         if let Some(interval) = self.counts.spread(self.options.count_interval, &mut self.collector)? {
             notes.push(format!("Each row's calls are spread over {interval} (see --count-interval)"));
         }
-        if self.untimed_rows > 0 {
-            notes.push(format!("{} line(s) have no duration, and are not taken for calls", self.untimed_rows));
+        if self.other_rows > 0 {
+            notes.push(format!(
+                "{} line(s) have no duration or no function, or repeat another, and are not taken for calls",
+                self.other_rows
+            ));
         }
         if let (sum, calls @ 1..) = self.timed {
-            notes.push(format!("The mean call takes {:.3} s", (sum / calls).as_secs_f64()));
+            notes.push(format!("The mean call takes {:.3} s", sum / calls as f64));
         }
         if self.rows > 0 {
             notes.push(

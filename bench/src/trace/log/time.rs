@@ -24,6 +24,7 @@ const PATTERNS: [&str; 10] = [
     "%b %d, %Y %H:%M:%S%.f",
     "%b %d, %Y @ %H:%M:%S%.f",
 ];
+const DATE_PATTERNS: [&str; 6] = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d-%b-%Y", "%d %b %Y", "%b %d, %Y"];
 /// About the year 5000.
 const LATEST_MICROS: f64 = 1e17;
 
@@ -138,6 +139,20 @@ pub(super) fn instant(
     };
     let micros = number * unit.unwrap_or(Unit::of_epoch(number)).0;
     if micros.abs() < LATEST_MICROS { Ok(micros.round() as i64) } else { Err(EXPECTED.into()) }
+}
+
+/// The start of the day, if the text is only a date.
+pub(super) fn midnight(text: &str, format: Option<&TimeFormat>) -> Option<i64> {
+    let by = |pattern: &str| {
+        let parsed = strtime::parse(pattern, text).ok().filter(|parsed| parsed.hour().is_none())?;
+        in_utc(parsed.to_date().ok().filter(|date| date.year() >= 1970)?.into())
+    };
+    match format {
+        Some(TimeFormat::Pattern(pattern)) => by(pattern),
+        Some(TimeFormat::Number(_)) => None,
+        None if text.len() == 8 && text.starts_with("20") && text.parse::<u32>().is_ok() => by("%Y%m%d"),
+        None => DATE_PATTERNS.into_iter().find_map(by),
+    }
 }
 
 fn written(text: &str) -> Option<i64> {

@@ -29,6 +29,10 @@ const LONGEST_STEP: i64 = 1440 * MINUTE;
 const LOOKBACK: i64 = 5 * MINUTE;
 /// The longest usual scrape interval, by which one replica of Prometheus may be behind another.
 const REPLICA_SKEW: Span = Span::MINUTE;
+/// A new or restarted counter whose value needs more calls a second than this, and several times its largest rise,
+/// did not begin at zero. It is an old process that is seen for the first time, or a sum that has lost a part.
+const MAX_FIRST_RATE: f64 = 100.0;
+const MAX_FIRST_GROWTH: f64 = 4.0;
 
 /// What a sample's number is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,13 +109,16 @@ pub(super) fn collect(
     let values = values
         .context("say what its numbers are: --values counter, --values rate, or --values 1m for increase(…[1m])")?;
     let usual_step = median_step(found.iter().flat_map(pairs)).unwrap_or(MINUTE);
+    // A range query has one step, however seldom one of its series has a value.
+    let query_step = found.iter().filter_map(|series| median_step(pairs(series))).min();
     let first = found.iter().filter_map(|series| series.samples().next()).map(|sample| sample.0).min();
 
     let mut owners = HashMap::<_, BTreeSet<_>>::new();
     for series in found {
         let name = function(series, label)?;
         ensure!(series.samples().all(|sample| sample.1 >= 0.0), "{name:?} has a negative number of calls");
-        let step = median_step(pairs(series)).unwrap_or(usual_step);
+        let step = if values == Values::Counter { median_step(pairs(series)) } else { query_step };
+        let step = step.unwrap_or(usual_step);
         let is_in_order = pairs(series).all(|(before, after)| before.0 < after.0);
         ensure!(is_in_order && step <= LONGEST_STEP, "expected samples in order, at most a day apart");
         // What a counter gained during a longer outage has no minute to go to.
@@ -135,21 +142,25 @@ pub(super) fn collect(
             }
             Values::Counter => {
                 let mut counter = Counter::new(REPLICA_SKEW);
-                let rises = Vec::from_iter(
-                    series.readings().filter_map(|(at, value)| Some((micros(at), counter.rise(at, value?)))),
-                );
-                let mut most = 10.0_f64;
-                for (&(from, _), &(until, calls)) in rises.iter().zip(rises.iter().skip(1)) {
-                    if is_bridged(from, until) {
+                // Each has its time, its calls, and whether the counter began anew.
+                let mut before = None;
+                let rises = Vec::from_iter(series.readings().filter_map(|(at, value)| {
+                    let calls = counter.rise(at, value?);
+                    let was_zero = std::mem::replace(&mut before, value) == Some(0.0);
+                    Some((micros(at), calls, Some(calls) == value && !was_zero))
+                }));
+                let most = rises.iter().filter(|rise| !rise.2).map(|rise| rise.1).fold(0.0, f64::max);
+                let plausible = (MAX_FIRST_RATE * step.max(MINUTE) as f64 / 1e6).max(most * MAX_FIRST_GROWTH);
+                // A series that appears later than the others had no calls before.
+                let birth = rises.first().filter(|rise| Some(rise.0) > first).map(|rise| (rise.0 - step, 0.0, false));
+                let all = || birth.iter().chain(&rises);
+                for (&(from, ..), &(until, calls, began_anew)) in all().zip(all().skip(1)) {
+                    if is_bridged(from, until) && !(began_anew && calls > plausible) {
                         function.count(from, until, calls);
-                        most = most.max(calls);
                     } else if calls > 0.0 && until - from < LONGEST_TRACE_DAYS * 1440 * MINUTE {
                         function.miss(from, until);
                     }
                 }
-                // A new series began at zero, unless it is so large that its process must be older.
-                let born = series.samples().next().filter(|sample| Some(sample.0) > first && sample.1 <= most);
-                born.into_iter().for_each(|(at, calls)| function.count(at - step, at, calls));
             }
         }
     }
