@@ -199,7 +199,7 @@ fn a_logger_that_writes_its_line_when_a_call_ends_has_the_call_arrive_before_tha
 fn a_loggers_lines_that_are_no_calls_are_left_out() {
     for (call, other) in [
         (
-            r#"{"timestamp":"2024-03-01T12:00:50Z","httpRequest":{"requestMethod":"GET","requestUrl":"/","latency":"0.12s"}}"#,
+            r#"{"timestamp":"2024-03-01T12:00:50Z","httpRequest":{"latency":"0.12s"}}"#,
             r#"{"timestamp":"2024-03-01T12:00:50Z","textPayload":"hello"}"#,
         ),
         (

@@ -36,7 +36,7 @@ const LOGGERS: [Logger; 10] = [
     },
     logger("Application Insights", "duration", Unit::MILLISECOND, "resultcode+operationname performancebucket"),
     logger("AWS Lambda", "duration", Unit::MILLISECOND, "billedduration"),
-    Logger { logs_other_lines: true, ..logger("Google Cloud", "latency", Unit::SECOND, "requestmethod+requesturl") },
+    Logger { logs_other_lines: true, ..logger("Google Cloud", "latency", Unit::SECOND, "httprequest.latency") },
     logger("Echo", "latency", Unit::NANOSECOND, "latencyhuman").at_the_end(),
     logger(
         "nginx",
@@ -61,7 +61,10 @@ impl Logger {
     pub(super) fn recognise(headings: &[String], duration: usize) -> Option<&'static Self> {
         // A log shipper may have put the whole line under a key of its own.
         let prefix = headings[duration].rfind('.').map_or("", |point| &headings[duration][..=point]);
-        let has = |name: &str| headings.iter().any(|heading| heading.strip_prefix(prefix) == Some(name));
+        let has = |name: &str| {
+            let is_nested_key = |heading: &String| name.contains('.') && heading.ends_with(name);
+            headings.iter().any(|heading| heading.strip_prefix(prefix) == Some(name) || is_nested_key(heading))
+        };
         LOGGERS.iter().find(|logger| {
             headings[duration][prefix.len()..] == *logger.duration
                 && logger.signatures.split(' ').any(|group| group.split('+').all(has))
