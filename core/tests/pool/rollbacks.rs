@@ -37,8 +37,8 @@ fn an_old_instance_is_kept_until_the_new_version_has_answered_so_that_a_rollback
     let mut rig = redeployed(2, false);
     crash_newest(&mut rig, 18.0);
     rig.call_at(18.0);
-    crash_newest(&mut rig, 25.0);
-    rig.call_at(25.0);
+    crash_newest(&mut rig, 24.0);
+    rig.call_at(24.0);
     rig.run_until(26.0);
     assert_eq!((&rig.served[1..], rig.starts.len()), (&[(Span::ZERO, rig.starts[0].1); 2][..], 3));
     assert!(rig.pool.status().rollback.is_some());
