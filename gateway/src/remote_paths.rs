@@ -40,6 +40,10 @@ impl ProtectedPaths {
 
     /// Whether a path neither climbs out of the function's `url` nor leads into one that has another token.
     pub(crate) fn allow(&self, remote: &RemoteTarget, token: Option<TokenHash>, path: &str) -> bool {
+        // Decoding costs a call several allocations, and most paths can be seen to be harmless without it.
+        if self.0.is_empty() && path.starts_with('/') && !path.contains('%') && !path.contains("..") {
+            return true;
+        }
         let (mut whole, rest) = (segments(remote.base_path()), segments(path));
         if rest.iter().any(|segment| segment == b"..") || !(path.starts_with('/') || whole.is_empty()) {
             return false;

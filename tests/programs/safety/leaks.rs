@@ -36,6 +36,16 @@ fn no_path_leads_from_one_url_function_into_another_that_has_a_token() {
 }
 
 #[test]
+fn no_path_climbs_out_of_a_url_where_no_function_has_a_token() {
+    let (_service_site, service) = plain_app("");
+    let site = Site::new(SQLITE, &format!("[functions.pub]\nurl = '{}/function/f/pub'", service.url));
+    let gateway = site.start("gateway");
+    for (path, status) in [("../x", 400), ("%2e%2e/x", 400), ("a/..;/x", 400), ("a.b/x", 200), ("a..b", 200)] {
+        assert_eq!(ask(&gateway, "GET", &format!("/function/pub/{path}"), "", "").status, status, "{path}");
+    }
+}
+
+#[test]
 fn a_function_does_not_inherit_the_gateways_credentials() {
     let site = site_with_apps(&format!("[functions.f]\n{PLAIN}\nenv.PGPASSWORD = 'its-own'"));
     let mut program = Command::new(PREHEAT);
