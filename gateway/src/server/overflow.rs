@@ -41,7 +41,8 @@ impl Overflow {
 }
 
 async fn answer(mut stream: TcpStream, router: Arc<Router>, hurry: CancellationToken) {
-    hurry.run_until_cancelled(timeout(REQUEST_TIMEOUT, stream.readable())).await;
+    // `readable` may return before anything has come, and `peek` does not.
+    hurry.run_until_cancelled(timeout(REQUEST_TIMEOUT, stream.peek(&mut [0]))).await;
     // Straight from the socket, since the runtime may not have heard yet that the request is there.
     let mut bytes = vec![0; MAX_REQUEST];
     let (length, _) = rustix::net::recv(&stream, &mut bytes[..], RecvFlags::DONTWAIT).unwrap_or_default();

@@ -184,7 +184,10 @@ fn idle_connections_beyond_the_limit_on_open_files_harm_no_call_start_or_health_
     // Connections are accepted in order, so this one comes after all of those.
     let refused = ask(&gateway, "GET", "/function/f/echo", "", "");
     assert_eq!((refused.status, refused.header("x-preheat-error")), (503, Some("too-many-connections")));
-    assert!(ask(&gateway, "GET", "/healthz", "", "").is(200, "ok\n"));
+    // A request may come a moment after its connection.
+    let mut checker = Caller::of(&gateway);
+    std::thread::sleep(std::time::Duration::from_millis(10));
+    assert!(checker.ask(&request("GET", "/healthz", "", "")).unwrap().is(200, "ok\n"));
     for function in ["f", "cold"] {
         let reply = early.ask(&request("POST", &format!("/function/{function}/echo"), "", "mine")).unwrap();
         assert!(reply.is(200, "mine"), "{reply:?}");
