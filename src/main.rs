@@ -2,8 +2,6 @@
 
 mod commands;
 mod config;
-mod exit;
-mod log;
 mod ml;
 mod reloads;
 mod serve;
@@ -17,7 +15,9 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use preheat_backends::{KEEPER_NAME, run_keeper};
-use preheat_bench::{FetchArgs, ReplayArgs, StandInArgs, StandInConfigArgs};
+use preheat_bench::{ReplayArgs, StandInArgs, StandInConfigArgs};
+use preheat_common::exit;
+use preheat_traces::FetchArgs;
 
 use crate::commands::functions::{self, DeployArgs, InvokeArgs, LogsArgs, Target};
 use crate::commands::inspect::{self, ExplainArgs, ModelsArgs};

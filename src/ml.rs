@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
-use preheat_placement::live::PlacerJob;
-use preheat_scaler::ScalerJob;
+use preheat_placer::PlacerConfig;
+use preheat_scaler::ScalerConfig;
 
 const NAME: &str = "preheat-ml";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -54,7 +54,7 @@ impl Ml {
 
     fn command(&self) -> Command {
         let mut command = Command::new(&self.path);
-        command.envs(self.logs_json.then_some((crate::log::FORMAT_VARIABLE, "json")));
+        command.envs(self.logs_json.then_some((preheat_common::log::FORMAT_VARIABLE, "json")));
         command
     }
 
@@ -87,15 +87,15 @@ impl Ml {
         checked.with_context(|| format!("cannot use the weights in {}", path.display()))
     }
 
-    pub(crate) fn scaler(&self, job: &ScalerJob) -> Result<Command> {
+    pub(crate) fn scaler(&self, job: &ScalerConfig) -> Result<Command> {
         let mut command = self.command();
-        command.arg("scaler").env(ScalerJob::VARIABLE, serde_json::to_string(job)?);
+        command.arg("scaler").env(ScalerConfig::VARIABLE, serde_json::to_string(job)?);
         Ok(command)
     }
 
-    pub(crate) fn placer(&self, job: &PlacerJob) -> Result<Command> {
+    pub(crate) fn placer(&self, job: &PlacerConfig) -> Result<Command> {
         let mut command = self.command();
-        command.args(["place", "serve"]).env(PlacerJob::VARIABLE, serde_json::to_string(job)?);
+        command.args(["place", "serve"]).env(PlacerConfig::VARIABLE, serde_json::to_string(job)?);
         Ok(command)
     }
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use preheat_common::log;
 use preheat_console::{Console, Dashboard, DashboardSetup, gateway_cipher};
 use preheat_gateway::{Gateway, Setup};
 use preheat_scaler::Controls;
@@ -16,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use crate::config::Config;
 use crate::ml::Ml;
 use crate::reloads::Reloads;
-use crate::{log, state, supervisor};
+use crate::{state, supervisor};
 
 pub(crate) fn run(path: &Path, with_scaler: bool) -> Result<()> {
     // On one core, threads that can take each other's work only cost.

@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use preheat_scaler::{Controls, ScalerJob};
+use preheat_scaler::{Controls, ScalerConfig};
 use preheat_storage::{Error, Store};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::AsyncWriteExt;
@@ -17,7 +17,7 @@ use crate::config::Config;
 use crate::ml::Ml;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
 /// Long enough for its last checkpoint, and to give OpenFaaS its counts back.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -36,7 +36,7 @@ pub(crate) async fn supervise(
     while !stop.is_cancelled() {
         let started = Instant::now();
         let Err(error) = run(&ml, &config.scaler_job(true), &mut controls, &stop).await else { return };
-        if started.elapsed() > LONGEST_PAUSE {
+        if started.elapsed() > MAX_PAUSE {
             pause = FIRST_PAUSE;
         }
         tracing::warn!("{error:#}; calls are still served, and it starts again in {pause:?}");
@@ -47,18 +47,19 @@ pub(crate) async fn supervise(
             }
         }
         stop.run_until_cancelled(sleep(pause)).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        pause = MAX_PAUSE.min(pause * 2);
     }
 }
 
 /// Succeeds only when the scaler ended because it was asked to.
 pub(crate) async fn run(
     ml: &Ml,
-    job: &ScalerJob,
+    job: &ScalerConfig,
     controls: &mut Receiver<Controls>,
     stop: &CancellationToken,
 ) -> Result<()> {
-    let mut command = Command::from(ml.scaler(&ScalerJob { controls: *controls.borrow_and_update(), ..job.clone() })?);
+    let mut command =
+        Command::from(ml.scaler(&ScalerConfig { controls: *controls.borrow_and_update(), ..job.clone() })?);
     // In a group of its own, so that Ctrl-C is not taken for a crash.
     command.stdin(Stdio::piped()).process_group(0).kill_on_drop(true);
     let mut scaler = command.spawn().context("cannot start the scaler")?;

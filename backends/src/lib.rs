@@ -13,7 +13,7 @@ mod tasks;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use preheat_core::{Exit, InstanceId, Reason, Span};
+use preheat_core::{Duration, Exit, InstanceId, Reason};
 
 pub use docker::{Container, DockerOptions, Gpus, Image, ImageName, Inventory, Login};
 pub use kubernetes::{Kubernetes, Pod, Target, Workload, wake_all};
@@ -49,7 +49,7 @@ pub trait Backend: Send + Sync {
     fn adopt(&self, _id: InstanceId, _survivor: Survivor, _observer: Arc<dyn Observer>) {}
 
     /// Its pool has begun, with its survivors adopted. It is called like [`resize`](Self::resize).
-    fn attach(&self, _drain_timeout: Span, _observer: Arc<dyn Observer>) {}
+    fn attach(&self, _drain_timeout: Duration, _observer: Arc<dyn Observer>) {}
 
     /// Its pool is closing. A backend whose instances are not its own leaves them as they are from here on.
     fn let_go(&self) {}
@@ -84,7 +84,7 @@ pub struct Resize {
     /// What set the pool's target.
     pub reason: Reason,
     /// How long a victim may take to exit before it is killed.
-    pub stop_timeout: Span,
+    pub stop_timeout: Duration,
 }
 
 /// Hears what becomes of instances.

@@ -10,9 +10,9 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use crate::{Observer, Secret};
 
 /// Longer lines are logged in pieces.
-const LONGEST_LINE: u64 = 16 << 10;
+const MAX_LINE: u64 = 16 << 10;
 /// Masking anything shorter would garble ordinary text, and give the secret away by that.
-const SHORTEST_MASKED: usize = 4;
+const MIN_MASKED: usize = 4;
 
 /// The lines of a function's secrets, longest first.
 pub(crate) struct Mask(Vec<String>);
@@ -23,7 +23,7 @@ impl Mask {
         for secret in secrets {
             lines.extend(secret.expose_text().lines().map(|line| line.trim().to_owned()));
         }
-        lines.retain(|line| line.len() >= SHORTEST_MASKED);
+        lines.retain(|line| line.len() >= MIN_MASKED);
         lines.sort_by_key(|line| Reverse(line.len()));
         Self(lines)
     }
@@ -47,7 +47,7 @@ impl Mask {
 pub(crate) async fn pass_on(output: impl AsyncRead, mask: Mask, id: InstanceId, observer: Arc<dyn Observer>) {
     let mut output = pin!(BufReader::new(output));
     let mut line = Vec::new();
-    while matches!((&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line).await, Ok(1..)) {
+    while matches!((&mut output).take(MAX_LINE).read_until(b'\n', &mut line).await, Ok(1..)) {
         observer.printed(id, mask.printable(&line));
         line.clear();
     }

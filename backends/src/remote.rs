@@ -8,7 +8,7 @@ use preheat_core::Exit;
 use tokio::net::{TcpStream, lookup_host};
 
 use crate::Backend;
-use crate::tasks::{Life, Runner, Tasks};
+use crate::tasks::{InstanceContext, Runner, Tasks};
 
 /// The backend of a service whose address is known.
 pub fn remote(address: SocketAddr) -> Arc<dyn Backend> {
@@ -19,7 +19,7 @@ pub fn remote(address: SocketAddr) -> Arc<dyn Backend> {
 pub(crate) struct Remote(pub(crate) String);
 
 impl Runner for Remote {
-    async fn run(&self, life: &Life) -> Result<Exit> {
+    async fn run(&self, life: &InstanceContext) -> Result<Exit> {
         if let Some(announced) = life.stop.run_until_cancelled(Box::pin(self.announce(life))).await {
             announced?;
             life.stop.cancelled().await;
@@ -29,7 +29,7 @@ impl Runner for Remote {
 }
 
 impl Remote {
-    async fn announce(&self, life: &Life) -> Result<()> {
+    async fn announce(&self, life: &InstanceContext) -> Result<()> {
         let found = lookup_host(&self.0).await.with_context(|| format!("cannot look up {}", self.0))?;
         let address = match &Vec::from_iter(found)[..] {
             [only] => *only,

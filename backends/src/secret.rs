@@ -12,7 +12,7 @@ impl Secret {
     pub const FOLDER: &str = "/var/openfaas/secrets";
 
     /// The largest that is taken, from a file or over the API.
-    pub const LARGEST: usize = 512 << 10;
+    pub const MAX_BYTES: usize = 512 << 10;
 
     /// A secret's name becomes that of a file.
     pub fn check_name(name: &str) -> Result<(), &'static str> {

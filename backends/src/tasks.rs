@@ -2,34 +2,34 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::Duration as StdDuration;
 
 use parking_lot::Mutex;
-use preheat_core::{Exit, InstanceId, Settings, Span};
+use preheat_core::{Duration, Exit, InstanceId, Settings};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Backend, Observer, Resize, Survivor};
 
 /// One instance, as its task sees it.
-pub(crate) struct Life {
+pub(crate) struct InstanceContext {
     pub(crate) id: InstanceId,
     /// Set if it runs already.
     pub(crate) survivor: Option<String>,
     pub(crate) stop: CancellationToken,
     pub(crate) observer: Arc<dyn Observer>,
-    stop_timeout: Arc<Mutex<Span>>,
+    stop_timeout: Arc<Mutex<Duration>>,
 }
 
-impl Life {
+impl InstanceContext {
     /// As it is now, since a reload may have changed it after the instance started.
-    pub(crate) fn stop_timeout(&self) -> Duration {
+    pub(crate) fn stop_timeout(&self) -> StdDuration {
         (*self.stop_timeout.lock()).into()
     }
 }
 
 pub(crate) trait Runner: Send + Sync + 'static {
     /// Starts an instance, reports it ready, and returns once it has ended.
-    fn run(&self, life: &Life) -> impl Future<Output = anyhow::Result<Exit>> + Send;
+    fn run(&self, life: &InstanceContext) -> impl Future<Output = anyhow::Result<Exit>> + Send;
 
     fn survivors(&self) -> Vec<Survivor> {
         Vec::new()
@@ -44,7 +44,7 @@ pub(crate) trait Runner: Send + Sync + 'static {
 
 pub(crate) struct Tasks<R> {
     version: u64,
-    stop_timeout: Arc<Mutex<Span>>,
+    stop_timeout: Arc<Mutex<Duration>>,
     shared: Arc<Shared<R>>,
 }
 
@@ -61,7 +61,7 @@ impl<R: Runner> Tasks<R> {
 
     fn begin(&self, id: InstanceId, survivor: Option<String>, observer: Arc<dyn Observer>) {
         let stop = self.shared.stops.lock().entry(id).or_default().clone();
-        let life = Life { id, survivor, stop, observer, stop_timeout: self.stop_timeout.clone() };
+        let life = InstanceContext { id, survivor, stop, observer, stop_timeout: self.stop_timeout.clone() };
         let shared = self.shared.clone();
         tokio::spawn(async move {
             let ended = shared.runner.run(&life).await;

@@ -2,10 +2,11 @@
 
 use std::fmt::Display;
 
-use preheat_core::Span;
+use preheat_core::Duration;
+use preheat_traces::{Function, Trace};
 
+use crate::ReplayModel;
 use crate::replay::{CONCURRENCY, MEMORY_MB};
-use crate::{Function, ReplayModel, Trace};
 
 /// What was taken for granted because the trace does not tell.
 pub(crate) fn about_the_trace(trace: &Trace, model: &ReplayModel) -> Vec<String> {
@@ -68,7 +69,7 @@ pub(crate) fn about_the_model(trace: &Trace, model: &ReplayModel) -> Vec<String>
     };
     let start_time = range(functions().map(|function| model.start_time_of(function))).unwrap_or_default();
     let memory = range(functions().map(|function| model.memory_of(function))).unwrap_or_default();
-    let or_unlimited = |limit: Option<u32>| limit.map_or("any number of".into(), |limit| format!("at most {limit}"));
+    let or_unlimited = |limit: u32| if limit == u32::MAX { "any number of".into() } else { format!("at most {limit}") };
     let mut sentences = vec![
         format!("An instance takes {start_time} to start, never fails, and stops at once"),
         format!("An instance has {memory} MB of memory, and serves {concurrency} at a time"),
@@ -76,8 +77,8 @@ pub(crate) fn about_the_model(trace: &Trace, model: &ReplayModel) -> Vec<String>
             "A GB-second costs ${} while an instance is busy, and ${} while it is starting or idle",
             model.busy_price, model.idle_price
         ),
-        format!("A call is late after waiting {}", model.slo),
-        match model.late_cost {
+        format!("A call is late after waiting {}", model.defaults.slo),
+        match model.defaults.late_cost {
             Some(cost) => format!("A late call is worth ${cost}"),
             None => {
                 "A late call is worth the scaler's default price, which is lower for busier functions (see --late-cost)"
@@ -86,11 +87,11 @@ pub(crate) fn about_the_model(trace: &Trace, model: &ReplayModel) -> Vec<String>
         },
         format!(
             "Pools begin empty. A function has at least {} and {} instances, and {} waiting calls",
-            model.min,
-            or_unlimited(model.max),
-            or_unlimited(model.queue)
+            model.defaults.min,
+            or_unlimited(model.defaults.max),
+            or_unlimited(model.defaults.queue)
         ),
-        format!("Without a plan, an unused instance is kept for {}", model.idle),
+        format!("Without a plan, an unused instance is kept for {}", model.defaults.idle),
     ];
     let mut say = |applies: bool, sentence: String| sentences.extend(applies.then_some(sentence));
     let is_counted =
@@ -109,10 +110,13 @@ pub(crate) fn about_the_model(trace: &Trace, model: &ReplayModel) -> Vec<String>
         format!("Policies that use no forecast keep at least {} instances of each function", model.rival_min),
     );
     say(
-        model.queue_timeout != Span::FOREVER,
-        format!("A call is refused after waiting {} behind others", model.queue_timeout),
+        model.defaults.queue_timeout != Duration::FOREVER,
+        format!("A call is refused after waiting {} behind others", model.defaults.queue_timeout),
     );
-    say(model.start_cost > 0.0, format!("To the scaler, a start is worth avoiding at ${}", model.start_cost));
+    say(
+        model.defaults.start_cost > 0.0,
+        format!("To the scaler, a start is worth avoiding at ${}", model.defaults.start_cost),
+    );
     sentences
 }
 

@@ -5,13 +5,15 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use preheat_core::{PolicySpec, Span, Time};
-use preheat_scaler::{Device, ModelChoice, Models};
+use preheat_common::progress_bar;
+use preheat_core::{Duration, PolicySpec, Time};
+use preheat_planner::{Device, ModelChoice, Models};
+use preheat_traces::{Trace, TraceOptions};
 use url::Url;
 
 use crate::report::{self, Report};
 use crate::summary::{PolicyResult, Summary};
-use crate::{Outcome, Replay, ReplayModel, Trace, TraceOptions, assumptions, live, progress_bar, sweep};
+use crate::{Outcome, Replay, ReplayModel, assumptions, live, sweep};
 
 /// Makes fresh networks.
 pub type ModelLoader = fn(&ModelChoice) -> Result<Box<dyn Models>>;
@@ -22,9 +24,7 @@ pub struct ReplayArgs {
     /// Azure Functions files or a log of calls, as a folder, an archive or a file; a database of Preheat's;
     /// or the URL of a Prometheus server. TRACE@8d and TRACE@1d..8d take a part
     trace: PathBuf,
-    /// hprl-cas, forecast, kpa, kpa+floor, keep-alive, hpa, histogram, hpaqt, q-threshold, augmented-q-threshold, lstm, dqn
-    /// or oracle, with any settings after a colon; repeat it to compare several
-    #[arg(long = "policy", value_name = "P", value_parser = named_policy)]
+    #[arg(long = "policy", value_name = "P", value_parser = named_policy, help = policy_help())]
     #[arg(default_values = ["hprl-cas", "kpa:delay=5m", "keep-alive:idle=10m"])]
     policies: Vec<(String, PolicySpec)>,
     /// Add every rival over the range of its settings
@@ -32,7 +32,7 @@ pub struct ReplayArgs {
     sweep: bool,
     /// Replay and learn from what comes before this, but do not count it
     #[arg(long, default_value = "0s", value_name = "DURATION")]
-    score_from: Span,
+    score_from: Duration,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
@@ -75,7 +75,7 @@ impl ReplayArgs {
         );
         let speed = self.live.as_ref().map_or(1, |_| self.speed.unwrap_or(live::DEFAULT_SPEED));
         let model = ReplayModel { speed, ..self.model.clone() };
-        model.check()?;
+        model.defaults.check()?;
         self.report.as_deref().map(report::check_path).transpose()?;
         let mut notes = Vec::new();
         let trace = Trace::read_noting(&self.trace, &self.reading, &mut notes)?;
@@ -142,7 +142,7 @@ impl ReplayArgs {
     fn models(&self, policy: PolicySpec, load: ModelLoader) -> Result<Option<Box<dyn Models>>> {
         let (device, weights) = (self.device, self.weights.clone());
         let choice =
-            ModelChoice { device, weights, seed: self.model.seed, without_forecast: policy == PolicySpec::Dqn };
+            ModelChoice { device, weights, seed: self.model.seed, without_forecast: policy == PolicySpec::DQN };
         policy.needs_scaler().then(|| load(&choice)).transpose()
     }
 
@@ -161,6 +161,11 @@ impl ReplayArgs {
         }
         policies
     }
+}
+
+fn policy_help() -> String {
+    let names = Vec::from_iter(PolicySpec::all().map(PolicySpec::name)).join(", ");
+    format!("The policy to replay, with any options after a colon. Repeat this to compare several. One of: {names}")
 }
 
 fn named_policy(text: &str) -> Result<(String, PolicySpec), String> {

@@ -3,8 +3,7 @@
 use std::hash::Hasher;
 
 use preheat_core::{Prices, Settings, check_name};
-
-use crate::replay::hasher;
+use preheat_traces::hasher;
 
 /// The name itself if a gateway takes it. Otherwise its beginning, made safe, and a hash of all of it.
 pub(crate) fn name(in_trace: &str) -> String {
@@ -33,6 +32,6 @@ pub(crate) fn prices(prices: Prices) -> String {
 /// A function's table, which more keys may follow.
 pub(crate) fn function(in_trace: &str, settings: &Settings, max: u32) -> String {
     let Settings { concurrency, memory_mb, .. } = settings;
-    let max = max.max(settings.min).clamp(1, Settings::MOST_INSTANCES);
+    let max = max.max(settings.min).clamp(1, Settings::MAX_INSTANCES);
     format!("\n[functions.{}]\nconcurrency = {concurrency}\nmemory_mb = {memory_mb}\nmax = {max}\n", name(in_trace))
 }

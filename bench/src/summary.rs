@@ -1,7 +1,7 @@
 //! A replay's results, for people and for scripts.
 
 use comfy_table::{CellAlignment, Table, presets};
-use preheat_core::{PolicySpec, Span, dollars};
+use preheat_core::{Duration, PolicySpec, dollars};
 use serde::Serialize;
 
 use crate::Figures;
@@ -56,7 +56,7 @@ impl Summary {
 
     pub(crate) fn heading(&self) -> String {
         let calls = grouped(self.policies.first().map_or(0, |result| result.figures.calls));
-        let [from, until] = [self.scored_from_seconds, self.scored_until_seconds].map(Span::from_secs_f64);
+        let [from, until] = [self.scored_from_seconds, self.scored_until_seconds].map(Duration::from_secs_f64);
         let functions = grouped(self.functions as u64);
         format!("{functions} function(s), {calls} calls scored from {from} to {until}, seed {}", self.seed)
     }

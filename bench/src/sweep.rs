@@ -53,7 +53,7 @@ fn is_as_good(one: &PolicyResult, other: &PolicyResult) -> bool {
 /// In words, which policies were at once as cheap and as seldom late as the first.
 pub(crate) fn verdict(results: &[PolicyResult]) -> String {
     let Some((first, others)) = results.split_first() else { return String::new() };
-    let others = others.iter().filter(|other| other.spec != Some(PolicySpec::Oracle));
+    let others = others.iter().filter(|other| other.spec != Some(PolicySpec::ORACLE));
     let as_good =
         Vec::from_iter(others.clone().filter(|other| is_as_good(other, first)).map(|other| other.policy.as_str()));
     match as_good.as_slice() {
@@ -73,7 +73,7 @@ pub(crate) fn verdict(results: &[PolicyResult]) -> String {
 pub(crate) fn best(results: &[PolicyResult]) -> Option<usize> {
     let is_on_knative = has_sidecar(results);
     let can_run = |policy: PolicySpec| {
-        if is_on_knative { matches!(policy, PolicySpec::Kpa(_) | PolicySpec::KpaFloor(..)) } else { policy.runs_live() }
+        if is_on_knative { ["kpa", "kpa+floor"].contains(&policy.name()) } else { policy.runs_live() }
     };
     let candidates =
         results.iter().enumerate().filter(|(_, result)| result.figures.calls > 0 && result.spec.is_some_and(can_run));
@@ -84,7 +84,7 @@ pub(crate) fn best(results: &[PolicyResult]) -> Option<usize> {
 }
 
 pub(crate) fn has_sidecar(results: &[PolicyResult]) -> bool {
-    results.iter().any(|result| matches!(result.spec, Some(PolicySpec::KpaFloor(..))))
+    results.iter().any(|result| result.spec.and_then(PolicySpec::platform_timing).is_some())
 }
 
 #[test]

@@ -1,18 +1,22 @@
 //! Single requests to the API server, each within a deadline.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::{AsyncBufReadExt, Stream, StreamExt};
-use kube::api::{Api, DeleteParams, DynamicObject, ListParams, LogParams, Patch, PatchParams, PostParams};
+use k8s_openapi::api::core::v1::{Binding, ObjectReference, Pod};
+use k8s_openapi::api::policy::v1::Eviction;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Preconditions};
+use kube::api::{Api, DeleteParams, ListParams, LogParams, ObjectMeta, Patch, PatchParams, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::{Client, Config, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Key, Kind, Object};
+use crate::{Key, Object, Scope};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than a watch lasts.
@@ -124,11 +128,8 @@ impl Cluster {
         self.namespaces.iter().any(|own| own.as_ref().is_none_or(|own| own == namespace))
     }
 
-    pub(crate) fn api(&self, kind: Kind, namespace: Option<&str>) -> Api<DynamicObject> {
-        match namespace {
-            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &kind.resource()),
-            None => Api::all_with(self.client.clone(), &kind.resource()),
-        }
+    pub(crate) fn api<K: Object>(&self, namespace: Option<&str>) -> Api<K> {
+        K::Scope::api(self.client.clone(), namespace)
     }
 
     /// The API server's.
@@ -136,19 +137,19 @@ impl Cluster {
         Ok(in_time(self.client.apiserver_version()).await?.git_version)
     }
 
-    /// Nothing if it does not exist.
-    pub async fn get(&self, kind: Kind, key: &Key) -> Result<Option<Object>, Error> {
-        Ok(in_time(self.api(kind, Some(&key.namespace)).get_opt(&key.name)).await?.map(Object::from))
+    /// Returns `None` if the object does not exist.
+    pub async fn get<K: Object>(&self, key: &Key) -> Result<Option<K>, Error> {
+        in_time(self.api(Some(&key.namespace)).get_opt(&key.name)).await
     }
 
-    /// Those in our namespaces that match a label selector.
-    pub async fn list(&self, kind: Kind, labels: &str) -> Result<Vec<Object>, Error> {
+    /// The objects in our namespaces that match a label selector.
+    pub async fn list<K: Object>(&self, labels: &str) -> Result<Vec<K>, Error> {
         let mut objects = Vec::new();
         for namespace in &self.namespaces {
             let mut page = ListParams::default().labels(labels).limit(500);
             loop {
-                let found = in_time(self.api(kind, namespace.as_deref()).list(&page)).await?;
-                objects.extend(found.items.into_iter().map(Object::from));
+                let found = in_time(self.api(namespace.as_deref()).list(&page)).await?;
+                objects.extend(found.items);
                 page.continue_token = found.metadata.continue_.filter(|token| !token.is_empty());
                 if page.continue_token.is_none() {
                     break;
@@ -158,75 +159,72 @@ impl Cluster {
         Ok(objects)
     }
 
-    /// Makes an object, or with a `resourceVersion` replaces that one.
-    pub async fn put(&self, kind: Kind, namespace: &str, mut manifest: Value) -> Result<Object, Error> {
-        (manifest["apiVersion"], manifest["kind"]) = (kind.resource().api_version.into(), kind.name.into());
-        let object: DynamicObject = serde_json::from_value(manifest).map_err(kube::Error::SerdeError)?;
-        let (api, how) =
-            (self.api(kind, Some(namespace)), PostParams { dry_run: false, field_manager: Some(MANAGER.into()) });
-        let written = match (&object.metadata.resource_version, &object.metadata.name) {
-            (Some(_), Some(name)) => in_time(api.replace(name, &how, &object)).await,
-            _ => in_time(api.create(&how, &object)).await,
+    /// Creates an object. If it has a `resourceVersion`, it replaces that version instead.
+    pub async fn put<K: Object + Serialize>(&self, namespace: &str, object: &K) -> Result<K, Error> {
+        let (api, params) =
+            (self.api(Some(namespace)), PostParams { dry_run: false, field_manager: Some(MANAGER.into()) });
+        match object.resource_version() {
+            Some(_) => in_time(api.replace(&object.name_any(), &params, object)).await,
+            None => in_time(api.create(&params, object)).await,
+        }
+    }
+
+    /// Asks whether the pod would be admitted, without creating it.
+    pub async fn dry_run(&self, namespace: &str, pod: &Pod) -> Result<(), Error> {
+        let params = PostParams { dry_run: true, field_manager: Some(MANAGER.into()) };
+        in_time(self.api(Some(namespace)).create(&params, pod)).await.map(drop)
+    }
+
+    /// Sends a merge patch, and returns the object's new revision.
+    pub async fn merge<K: Object>(&self, key: &Key, patch: Value) -> Result<u64, Error> {
+        let api = self.api::<K>(Some(&key.namespace));
+        Ok(in_time(api.patch(&key.name, &by_us(), &Patch::Merge(patch))).await?.revision())
+    }
+
+    /// Sets the replicas through the scale subresource, and returns the object's new revision.
+    pub async fn scale<K: Object>(&self, key: &Key, replicas: u32) -> Result<u64, Error> {
+        let (api, patch) = (self.api::<K>(Some(&key.namespace)), json!({ "spec": { "replicas": replicas } }));
+        let scale = in_time(api.patch_scale(&key.name, &by_us(), &Patch::Merge(patch))).await?;
+        Ok(scale.metadata.resource_version.and_then(|version| version.parse().ok()).unwrap_or(0))
+    }
+
+    /// Assigns a pod to a node, and adds these annotations to it.
+    pub async fn bind(
+        &self,
+        pod: &Key,
+        uid: &str,
+        node: &str,
+        annotations: BTreeMap<String, String>,
+    ) -> Result<(), Error> {
+        let (name, uid, annotations) = (Some(pod.name.clone()), Some(uid.into()), Some(annotations));
+        let binding = Binding {
+            metadata: ObjectMeta { name, uid, annotations, ..Default::default() },
+            target: ObjectReference { kind: Some("Node".into()), name: Some(node.into()), ..Default::default() },
         };
-        written.map(Object::from)
+        self.post(pod, "binding", json!(binding)).await
     }
 
-    /// Asks whether the object would be admitted, and makes nothing.
-    pub async fn dry_run(&self, kind: Kind, namespace: &str, mut manifest: Value) -> Result<(), Error> {
-        (manifest["apiVersion"], manifest["kind"]) = (kind.resource().api_version.into(), kind.name.into());
-        let object: DynamicObject = serde_json::from_value(manifest).map_err(kube::Error::SerdeError)?;
-        let how = PostParams { dry_run: true, field_manager: Some(MANAGER.into()) };
-        in_time(self.api(kind, Some(namespace)).create(&how, &object)).await.map(drop)
-    }
-
-    /// Sends a merge patch.
-    pub async fn merge(&self, kind: Kind, key: &Key, patch: Value) -> Result<Object, Error> {
-        let api = self.api(kind, Some(&key.namespace));
-        in_time(api.patch(&key.name, &by_us(), &Patch::Merge(patch))).await.map(Object::from)
-    }
-
-    /// Sets a Deployment's replicas through its scale subresource, and returns its version then.
-    pub async fn scale(&self, key: &Key, replicas: u32) -> Result<u64, Error> {
-        self.scale_kind(Kind::DEPLOYMENT, key, replicas).await
-    }
-
-    /// The same for any kind that has that subresource.
-    pub async fn scale_kind(&self, kind: Kind, key: &Key, replicas: u32) -> Result<u64, Error> {
-        let (api, patch) = (self.api(kind, Some(&key.namespace)), json!({ "spec": { "replicas": replicas } }));
-        Ok(Object::from(in_time(api.patch_subresource("scale", &key.name, &by_us(), &Patch::Merge(patch))).await?)
-            .version)
-    }
-
-    /// Gives a pod its node, and these annotations with it.
-    pub async fn bind(&self, pod: &Key, uid: &str, node: &str, annotations: Value) -> Result<(), Error> {
-        let metadata = json!({ "name": pod.name, "uid": uid, "annotations": annotations });
-        let target = json!({ "apiVersion": "v1", "kind": "Node", "name": node });
-        self.post(
-            pod,
-            "binding",
-            json!({ "apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target }),
-        )
-        .await
-    }
-
-    /// Asks for a pod to go, or only whether it could. A disruption budget refuses with 429.
-    pub async fn evict(&self, pod: &Key, uid: &str, is_trial: bool) -> Result<(), Error> {
-        let options = json!({ "preconditions": { "uid": uid }, "dryRun": Vec::from_iter(is_trial.then_some("All")) });
-        let metadata = json!({ "name": pod.name, "namespace": pod.namespace });
-        let eviction =
-            json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options });
-        self.post(pod, "eviction", eviction).await
+    /// Evicts a pod, or in a dry run only asks whether it could. A disruption budget refuses with 429.
+    pub async fn evict(&self, pod: &Key, uid: &str, is_dry_run: bool) -> Result<(), Error> {
+        let preconditions = Some(Preconditions { uid: Some(uid.into()), resource_version: None });
+        let dry_run = is_dry_run.then(|| vec!["All".into()]);
+        let eviction = Eviction {
+            metadata: ObjectMeta { name: Some(pod.name.clone()), ..Default::default() },
+            delete_options: Some(DeleteOptions { preconditions, dry_run, ..Default::default() }),
+        };
+        self.post(pod, "eviction", json!(eviction)).await
     }
 
     async fn post(&self, pod: &Key, subresource: &str, body: Value) -> Result<(), Error> {
-        let pods = kube::core::Request::new(self.api(Kind::POD, Some(&pod.namespace)).resource_url());
-        let request = pods.create_subresource(subresource, &pod.name, &PostParams::default(), body.to_string().into());
-        in_time(self.without_retries.request_text(request.map_err(kube::Error::BuildRequest)?)).await.map(drop)
+        let pods = Api::<Pod>::namespaced(self.without_retries.clone(), &pod.namespace);
+        in_time(pods.create_subresource::<_, Value>(subresource, &pod.name, &PostParams::default(), &body))
+            .await
+            .map(drop)
     }
 
-    /// Deletes it, and then what it owns.
-    pub async fn delete(&self, kind: Kind, key: &Key) -> Result<(), Error> {
-        in_time(self.api(kind, Some(&key.namespace)).delete(&key.name, &DeleteParams::background())).await.map(drop)
+    /// Deletes an object. Kubernetes then deletes what it owns.
+    pub async fn delete<K: Object>(&self, key: &Key) -> Result<(), Error> {
+        in_time(self.api::<K>(Some(&key.namespace)).delete(&key.name, &DeleteParams::background())).await.map(drop)
     }
 
     /// A container's lines, each after its time and a space.
@@ -239,7 +237,7 @@ impl Cluster {
     ) -> Result<impl Stream<Item = String> + use<>, Error> {
         let container = Some(container.to_owned());
         let wanted = LogParams { container, follow, tail_lines: tail, timestamps: true, ..LogParams::default() };
-        let pods = kube::core::Request::new(self.api(Kind::POD, Some(&pod.namespace)).resource_url());
+        let pods = kube::core::Request::new(self.api::<Pod>(Some(&pod.namespace)).resource_url());
         let request = pods.logs(&pod.name, &wanted).map_err(kube::Error::BuildRequest)?;
         let lines = in_time(self.client.request_stream(request)).await?.lines();
         let is_readable = |line: &std::io::Result<String>| {
@@ -256,4 +254,10 @@ fn by_us() -> PatchParams {
 async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
     let late = |_| Error { status: None, message: format!("the API server did not answer in {REQUEST_TIMEOUT:?}") };
     Ok(tokio::time::timeout(REQUEST_TIMEOUT, request).await.map_err(late)??)
+}
+
+/// The name of the pod that this program runs in, or else of its host.
+pub fn own_name() -> String {
+    let host = || std::fs::read_to_string("/proc/sys/kernel/hostname");
+    std::env::var("POD_NAME").or_else(|_| host()).unwrap_or_default().trim().to_owned()
 }

@@ -1,11 +1,17 @@
-//! One leader among several, through a Lease. No clock is compared with another's.
+//! Elects one leader among several programs, through a Lease.
+//!
+//! kube has no election, and kube-lease-manager compares the Lease's `renewTime` with the local clock, so two
+//! nodes whose clocks differ can both lead. Like client-go, this one only measures how long the Lease has stood still.
 
 use std::time::Duration;
 
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{Cluster, Error, Key, Kind};
+use crate::{Cluster, Error, Key, Object};
 
 const LEASE: Duration = Duration::from_secs(15);
 /// A leader that could not renew for this long stops, before another may begin.
@@ -62,31 +68,34 @@ impl Election {
     /// Lets another lead at once.
     pub async fn resign(self) {
         let resigning = async {
-            let lease = self.cluster.get(Kind::LEASE, &self.lease).await.ok()??;
-            lease.text("/spec/holderIdentity").filter(|holder| *holder == self.identity)?;
-            let patch = json!({ "metadata": { "resourceVersion": lease.version.to_string() }, "spec": { "holderIdentity": null } });
-            self.cluster.merge(Kind::LEASE, &self.lease, patch).await.ok()
+            let lease = self.cluster.get::<Lease>(&self.lease).await.ok()??;
+            lease.spec?.holder_identity.filter(|holder| *holder == self.identity)?;
+            let patch = json!({ "metadata": { "resourceVersion": lease.metadata.resource_version }, "spec": { "holderIdentity": null } });
+            self.cluster.merge::<Lease>(&self.lease, patch).await.ok()
         };
         let _ = timeout(INTERVAL, resigning).await;
     }
 
     /// Returns whether the Lease is ours now.
     async fn claim(&mut self) -> Result<bool, Error> {
-        let (began, now) = (Instant::now(), format!("{:.6}", jiff::Timestamp::now()));
-        let mut manifest = json!({
-            "metadata": { "name": self.lease.name },
-            "spec": { "holderIdentity": self.identity, "leaseDurationSeconds": LEASE.as_secs(), "renewTime": now },
-        });
-        if let Some(lease) = self.cluster.get(Kind::LEASE, &self.lease).await? {
-            let since = self.seen.filter(|seen| seen.0 == lease.version).map_or_else(Instant::now, |seen| seen.1);
-            self.seen = Some((lease.version, since));
-            let holder = lease.text("/spec/holderIdentity").unwrap_or_default();
+        let (began, now) = (Instant::now(), MicroTime(Timestamp::now()));
+        let mut metadata = ObjectMeta { name: Some(self.lease.name.clone()), ..Default::default() };
+        if let Some(lease) = self.cluster.get::<Lease>(&self.lease).await? {
+            let since = self.seen.filter(|seen| seen.0 == lease.revision()).map_or_else(Instant::now, |seen| seen.1);
+            self.seen = Some((lease.revision(), since));
+            let holder = lease.spec.and_then(|spec| spec.holder_identity).unwrap_or_default();
             if !holder.is_empty() && holder != self.identity && since.elapsed() < LEASE {
                 return Ok(false);
             }
-            manifest["metadata"]["resourceVersion"] = lease.version.to_string().into();
+            metadata.resource_version = lease.metadata.resource_version;
         }
-        self.cluster.put(Kind::LEASE, &self.lease.namespace, manifest).await?;
+        let spec = LeaseSpec {
+            holder_identity: Some(self.identity.clone()),
+            lease_duration_seconds: Some(LEASE.as_secs() as i32),
+            renew_time: Some(now),
+            ..Default::default()
+        };
+        self.cluster.put(&self.lease.namespace, &Lease { metadata, spec: Some(spec) }).await?;
         self.renewed = began;
         Ok(true)
     }

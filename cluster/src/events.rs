@@ -2,14 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use serde_json::json;
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use k8s_openapi::jiff::Timestamp;
 
-use crate::{Cluster, Kind, Subject};
+use crate::{Cluster, Subject};
 
 /// After a burst of so many, one for each interval. Warnings have an allowance of their own.
 const BURST: u32 = 20;
 const INTERVAL: Duration = Duration::from_secs(30);
-const LONGEST_NOTE: usize = 1024;
+const MAX_NOTE: usize = 1024;
 
 /// An Event's type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +39,7 @@ impl Events {
 
     /// Logs it, and sends it in the background. One that cannot be sent is not tried again.
     pub fn report(&mut self, severity: Severity, reason: &str, note: &str) {
-        let (Subject { kind, key, uid }, now) = (&self.subject, Instant::now());
+        let (Subject { api_version, kind, key, uid }, now) = (&self.subject, Instant::now());
         let paid_off = &mut self.paid_off[severity as usize];
         if *paid_off >= now + INTERVAL * BURST {
             return;
@@ -46,24 +49,27 @@ impl Events {
             Severity::Normal => tracing::info!("{key}: {note}"),
             Severity::Warning => tracing::warn!("{key}: {note}"),
         }
-        let event = json!({
-            "metadata": { "name": format!("{:.63}x{:016x}", key.name, rand::random::<u64>()) },
-            "eventTime": format!("{:.6}", jiff::Timestamp::now()),
-            "type": format!("{severity:?}"),
-            "action": "Scale",
-            "reason": reason,
-            "note": &note[..note.floor_char_boundary(LONGEST_NOTE)],
-            "reportingController": "preheat",
-            "reportingInstance": crate::own_name(),
-            "regarding": {
-                "apiVersion": kind.resource().api_version,
-                "kind": kind.name,
-                "namespace": key.namespace,
-                "name": key.name,
-                "uid": uid,
-            },
-        });
+        let name = format!("{:.63}x{:016x}", key.name, rand::random::<u64>());
+        let event = Event {
+            metadata: ObjectMeta { name: Some(name), ..Default::default() },
+            event_time: Some(MicroTime(Timestamp::now())),
+            type_: Some(format!("{severity:?}")),
+            action: Some("Scale".into()),
+            reason: Some(reason.into()),
+            note: Some(note[..note.floor_char_boundary(MAX_NOTE)].into()),
+            reporting_controller: Some("preheat".into()),
+            reporting_instance: Some(crate::own_name()),
+            regarding: Some(ObjectReference {
+                api_version: Some(api_version.clone()),
+                kind: Some(kind.clone()),
+                namespace: Some(key.namespace.clone()),
+                name: Some(key.name.clone()),
+                uid: Some(uid.clone()),
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
         let (cluster, namespace) = (self.cluster.clone(), key.namespace.clone());
-        tokio::spawn(async move { cluster.put(Kind::EVENT, &namespace, event).await.is_ok() });
+        tokio::spawn(async move { cluster.put(&namespace, &event).await.is_ok() });
     }
 }

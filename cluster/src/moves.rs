@@ -1,11 +1,12 @@
 //! How the placer and a gateway agree on moving a pod. It is written on the Deployment, so that it outlives either.
 
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use crate::Object;
-
 /// A move that takes longer is given up.
-const LONGEST_SECONDS: u64 = 600;
+const MAX_SECONDS: u64 = 600;
 
 /// A pod that is to be replaced, and then evicted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,27 +31,21 @@ impl Move {
 
     /// One that begins now.
     pub fn new(pod: &str, node: &str, replicas: u32) -> Self {
-        Self {
-            pod: pod.into(),
-            node: node.into(),
-            replicas,
-            since: jiff::Timestamp::now().as_second(),
-            is_draining: false,
-        }
+        Self { pod: pod.into(), node: node.into(), replicas, since: Timestamp::now().as_second(), is_draining: false }
     }
 
     /// That of a Deployment.
-    pub fn read(deployment: &Object) -> Option<Self> {
-        serde_json::from_str(deployment.annotations.get(Self::ANNOTATION)?).ok()
+    pub fn read(deployment: &Deployment) -> Option<Self> {
+        serde_json::from_str(deployment.annotations().get(Self::ANNOTATION)?).ok()
     }
 
     /// In seconds.
     pub fn age(&self) -> u64 {
-        jiff::Timestamp::now().as_second().abs_diff(self.since)
+        Timestamp::now().as_second().abs_diff(self.since)
     }
 
     /// Whether it is to be given up.
     pub fn is_overdue(&self) -> bool {
-        self.age() > LONGEST_SECONDS
+        self.age() > MAX_SECONDS
     }
 }

@@ -1,41 +1,81 @@
-//! Objects, and their names and kinds.
+//! What Preheat reads from the metadata of any object.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
-use kube::api::{ApiResource, DynamicObject};
-use kube::core::GroupVersionKind;
-use serde_json::Value;
+use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
 
-/// A kind of object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kind {
-    group: &'static str,
-    version: &'static str,
-    pub(crate) name: &'static str,
-    pub(crate) plural: &'static str,
-}
+/// Makes a Deployment a function.
+pub const FUNCTION_ANNOTATION: &str = "com.preheat.function";
+/// The prefix of Preheat's labels and annotations.
+pub const PREFIX: &str = "com.preheat.";
 
-#[expect(missing_docs, reason = "they are Kubernetes' own")]
-impl Kind {
-    pub const CONFIG_MAP: Self = Self::new("", "v1", "ConfigMap", "configmaps");
-    pub const DEPLOYMENT: Self = Self::new("apps", "v1", "Deployment", "deployments");
-    pub const ENDPOINT_SLICE: Self = Self::new("discovery.k8s.io", "v1", "EndpointSlice", "endpointslices");
-    pub(crate) const EVENT: Self = Self::new("events.k8s.io", "v1", "Event", "events");
-    pub(crate) const LEASE: Self = Self::new("coordination.k8s.io", "v1", "Lease", "leases");
-    /// The only one that lives in no namespace.
-    pub const NODE: Self = Self::new("", "v1", "Node", "nodes");
-    pub const POD: Self = Self::new("", "v1", "Pod", "pods");
-    pub const REPLICA_SET: Self = Self::new("apps", "v1", "ReplicaSet", "replicasets");
-    pub const SECRET: Self = Self::new("", "v1", "Secret", "secrets");
-    pub const SERVICE: Self = Self::new("", "v1", "Service", "services");
-
-    pub const fn new(group: &'static str, version: &'static str, name: &'static str, plural: &'static str) -> Self {
-        Self { group, version, name, plural }
+/// Any typed Kubernetes object, such as k8s-openapi's `Pod`.
+pub trait Object:
+    Resource<DynamicType = (), Scope: Scope> + Clone + fmt::Debug + DeserializeOwned + Send + 'static
+{
+    /// Its namespace and name.
+    fn key(&self) -> Key {
+        Key { namespace: self.namespace().unwrap_or_default(), name: self.name_any() }
     }
 
-    pub(crate) fn resource(self) -> ApiResource {
-        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(self.group, self.version, self.name), self.plural)
+    /// Its `resourceVersion` as a number, which rises with every change to an object of its kind.
+    fn revision(&self) -> u64 {
+        self.meta().resource_version.as_ref().and_then(|version| version.parse().ok()).unwrap_or(0)
+    }
+
+    /// Whether it is being deleted.
+    fn is_deleting(&self) -> bool {
+        self.meta().deletion_timestamp.is_some()
+    }
+
+    /// The kind and the name of the object that controls it.
+    fn controller(&self) -> Option<(&str, &str)> {
+        let controller = self.owner_references().iter().find(|owner| owner.controller == Some(true))?;
+        Some((&controller.kind, &controller.name))
+    }
+
+    /// The value of `com.preheat.NAME`, from a label or else from an annotation.
+    fn setting(&self, name: &str) -> Option<&str> {
+        let key = format!("{PREFIX}{name}");
+        self.labels().get(&key).or(self.annotations().get(&key)).map(|text| text.trim())
+    }
+
+    /// Whether it is a Deployment that a gateway scales.
+    fn is_function(&self) -> bool {
+        self.annotations().get(FUNCTION_ANNOTATION).is_some_and(|name| !name.trim().eq_ignore_ascii_case("false"))
+    }
+
+    /// A reference to it, for an Event.
+    fn subject(&self) -> Subject {
+        Subject::new::<Self>(self.key(), self.uid().unwrap_or_default())
+    }
+}
+
+impl<K: Resource<DynamicType = (), Scope: Scope> + Clone + fmt::Debug + DeserializeOwned + Send + 'static> Object
+    for K
+{
+}
+
+/// Lets one function serve the kinds that live in a namespace and those that do not.
+pub trait Scope {
+    /// `None` means all namespaces.
+    fn api<K: Resource<DynamicType = (), Scope = Self>>(client: Client, namespace: Option<&str>) -> Api<K>;
+}
+
+impl Scope for NamespaceResourceScope {
+    fn api<K: Resource<DynamicType = (), Scope = Self>>(client: Client, namespace: Option<&str>) -> Api<K> {
+        match namespace {
+            Some(namespace) => Api::namespaced(client, namespace),
+            None => Api::all(client),
+        }
+    }
+}
+
+impl Scope for ClusterResourceScope {
+    fn api<K: Resource<DynamicType = (), Scope = Self>>(client: Client, _: Option<&str>) -> Api<K> {
+        Api::all(client)
     }
 }
 
@@ -61,99 +101,27 @@ impl fmt::Display for Key {
     }
 }
 
-/// What an Event is about.
+/// The object that an Event is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Subject {
-    /// Its kind.
-    pub kind: Kind,
-    /// Its name.
+    pub(crate) api_version: String,
+    pub(crate) kind: String,
+    /// Its namespace and name.
     pub key: Key,
-    /// Tells it from an earlier one of that name.
+    /// Tells it from an earlier object of the same name.
     pub uid: String,
 }
 
-/// One object, as the API server sent it.
-#[derive(Clone, Debug, Default)]
-pub struct Object {
-    /// Its name.
-    pub key: Key,
-    /// Tells it from an earlier one of that name.
-    pub uid: String,
-    /// Its `resourceVersion`, which rises with every change among its kind.
-    pub version: u64,
-    /// Rises with every change of its `spec`.
-    pub generation: u32,
-    /// Seconds since 1970.
-    pub created: i64,
-    /// Whether it is on its way out.
-    pub is_deleting: bool,
-    /// The kind and the name of its controller.
-    pub owner: Option<(String, String)>,
-    /// Its labels.
-    pub labels: BTreeMap<String, String>,
-    /// Its annotations.
-    pub annotations: BTreeMap<String, String>,
-    /// All but its metadata.
-    pub body: Value,
-}
-
-impl Object {
-    /// For an Event.
-    pub fn subject(&self, kind: Kind) -> Subject {
-        Subject { kind, key: self.key.clone(), uid: self.uid.clone() }
-    }
-
-    /// Ours of this name, as a label or else as an annotation.
-    pub fn setting(&self, name: &str) -> Option<&str> {
-        let key = format!("{}{name}", crate::PREFIX);
-        self.labels.get(&key).or(self.annotations.get(&key)).map(|text| text.trim())
-    }
-
-    /// Whether a gateway scales this Deployment.
-    pub fn is_function(&self) -> bool {
-        self.annotations.get(crate::FUNCTION_ANNOTATION).is_some_and(|name| !name.trim().eq_ignore_ascii_case("false"))
-    }
-
-    /// The text at a JSON pointer.
-    pub fn text(&self, pointer: &str) -> Option<&str> {
-        self.body.pointer(pointer)?.as_str()
-    }
-
-    /// The count at a JSON pointer. Kubernetes leaves a zero out, and Knative writes -1 for an unknown one.
-    pub fn count(&self, pointer: &str) -> u32 {
-        self.body.pointer(pointer).and_then(Value::as_u64).and_then(|count| count.try_into().ok()).unwrap_or(0)
-    }
-
-    /// The list at a JSON pointer.
-    pub fn list(&self, pointer: &str) -> &[Value] {
-        self.body.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+impl Subject {
+    /// An object of the kind `K`.
+    pub fn new<K: Object>(key: Key, uid: String) -> Self {
+        Self { api_version: K::api_version(&()).into(), kind: K::kind(&()).into(), key, uid }
     }
 }
 
-impl From<DynamicObject> for Object {
-    fn from(DynamicObject { metadata, data, .. }: DynamicObject) -> Self {
-        let mut owners = metadata.owner_references.into_iter().flatten();
-        Self {
-            owner: owners.find(|owner| owner.controller == Some(true)).map(|owner| (owner.kind, owner.name)),
-            key: Key { namespace: metadata.namespace.unwrap_or_default(), name: metadata.name.unwrap_or_default() },
-            uid: metadata.uid.unwrap_or_default(),
-            version: metadata.resource_version.and_then(|version| version.parse().ok()).unwrap_or(0),
-            generation: metadata.generation.and_then(|number| number.try_into().ok()).unwrap_or(0),
-            created: metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
-            is_deleting: metadata.deletion_timestamp.is_some(),
-            labels: metadata.labels.unwrap_or_default(),
-            annotations: metadata.annotations.unwrap_or_default(),
-            body: data,
-        }
-    }
-}
-
-impl TryFrom<Value> for Object {
-    type Error = serde_json::Error;
-
-    fn try_from(manifest: Value) -> Result<Self, Self::Error> {
-        serde_json::from_value::<DynamicObject>(manifest).map(Self::from)
-    }
+/// Reads a count from an object. Kubernetes leaves out a zero, and Knative writes -1 for an unknown count.
+pub fn count(field: Option<i32>) -> u32 {
+    field.and_then(|count| count.try_into().ok()).unwrap_or(0)
 }
 
 /// Whether it can name a namespace or a Service.

@@ -1,5 +1,7 @@
 //! Kubernetes' quantities.
 
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
 /// In so many parts of its unit, rounded up as Kubernetes does.
 pub fn quantity(text: &str, parts: f64) -> Option<u64> {
     let number = text.trim_end_matches(char::is_alphabetic);
@@ -16,15 +18,18 @@ pub fn quantity(text: &str, parts: f64) -> Option<u64> {
 }
 
 /// A pod's memory, from that of its containers. Nothing if they state none.
-pub fn megabytes<'a>(each: impl Iterator<Item = &'a str>) -> Option<u32> {
-    let each = each.filter_map(|text| quantity(text, 1.0 / 1_048_576.0)?.try_into().ok());
+pub fn megabytes<'a>(each: impl Iterator<Item = &'a Quantity>) -> Option<u32> {
+    let each = each.filter_map(|text| quantity(&text.0, 1.0 / 1_048_576.0)?.try_into().ok());
     Some(each.fold(0, u32::saturating_add)).filter(|sum| *sum > 0)
 }
 
 #[test]
 fn a_pods_memory_is_that_of_its_containers() {
     let pods: [&[&str]; 4] = [&["1Gi", "64Mi", "much"], &["1M"], &["0"], &[]];
-    assert_eq!(pods.map(|pod| megabytes(pod.iter().copied())), [Some(1088), Some(1), None, None]);
+    assert_eq!(
+        pods.map(|pod| megabytes(Vec::from_iter(pod.iter().map(|text| Quantity(text.to_string()))).iter())),
+        [Some(1088), Some(1), None, None]
+    );
 }
 
 #[test]
@@ -45,13 +50,9 @@ fn every_notation_is_read_exactly() {
     assert_eq!(["", "-1", "1 Gi", "1GB", "inf", "NaN", "1e999"].map(|text| quantity(text, 1.0)), [None; 7]);
 }
 
-#[cfg(test)]
-#[path = "../../tests/support/mutations.rs"]
-mod mutations;
-
 #[test]
 fn damaged_quantities_are_read_or_refused() {
-    mutations::fuzz(&["1.5Gi", "128M", "100000000"], 3000, |bytes| {
+    preheat_testkit::fuzz(&["1.5Gi", "128M", "100000000"], 3000, |bytes| {
         quantity(&String::from_utf8_lossy(bytes), 1000.0).is_some()
     });
 }

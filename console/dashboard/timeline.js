@@ -182,7 +182,7 @@ function hatching() {
   return svg("defs", {}, svg("pattern", { id: "hatching", ...tiling }, svg("rect", { width: 1.5, height: 6 })));
 }
 
-/** @type {(slots: Slot[], slotSeconds: number, x: Across) => SVGElement[]} From back to front. */
+/** @type {(slots: Slot[], slotSeconds: number, x: Across) => SVGElement[]} From back to http. */
 function layers(slots, slotSeconds, x) {
   const seen = (field) => slots.map((slot) => (slot.watched ? slot[field] : null));
   const [calls, warm] = [seen("calls"), seen("warm")];

@@ -21,7 +21,7 @@ const PASSWORD_FILE: &str = "admin-password";
 const HASH_FILE: &str = "admin-password.hash";
 const SCHEME: &str = "pbkdf2-sha256";
 const ROUNDS: NonZeroU32 = NonZeroU32::new(600_000).expect("it is not zero");
-const SHORTEST_PASSWORD: usize = 8;
+const MIN_PASSWORD: usize = 8;
 const TURN_TIMEOUT: Duration = Duration::from_secs(2);
 /// After a wrong guess, so that guessing takes little of a core.
 const PENALTY: Duration = Duration::from_millis(500);
@@ -90,8 +90,8 @@ impl Credentials {
         let hash = match (password, stored.as_deref().and_then(Hash::parse)) {
             (Some(password), Some(hash)) if hash.is_of(password.as_bytes()) => hash,
             (Some(password), _) => {
-                let is_long = password.chars().count() >= SHORTEST_PASSWORD;
-                ensure!(is_long, "{} must hold at least {SHORTEST_PASSWORD} characters", place.display());
+                let is_long = password.chars().count() >= MIN_PASSWORD;
+                ensure!(is_long, "{} must hold at least {MIN_PASSWORD} characters", place.display());
                 let hash = Hash::of(&password);
                 // A mounted Secret cannot be written to, and keeps its password anyway.
                 let _ = folder.write(HASH_FILE, &hash.text());

@@ -6,10 +6,11 @@ mod catalog;
 mod cluster;
 mod credentials;
 mod dashboard;
-mod declared;
 mod deployment;
 mod error;
 mod insight;
+mod openapi;
+mod spec;
 mod state_folder;
 mod vault;
 
@@ -30,9 +31,9 @@ use crate::vault::Vault;
 pub use cluster::ClusterOptions;
 pub use credentials::password_file;
 pub use dashboard::{Dashboard, DashboardSetup};
-pub use declared::{Configured, Declared};
 pub use error::Error;
 pub use insight::{Checkpoint, Checkpoints, Explanation, Insight, Status};
+pub use spec::{Configured, FunctionSpec};
 pub use state_folder::{DERIVED_FILES, MOVED_FROM_FILE, STATE_FILES, moved_from};
 pub use vault::{gateway_cipher, stored_cipher};
 
@@ -84,7 +85,7 @@ impl Console {
 
     /// `/system/*`.
     pub fn routes(&self) -> axum::Router {
-        api::routes(self.clone())
+        api::router(self.clone())
     }
 
     /// The gateway is about to stop, so it scales no Deployment down any more.

@@ -9,7 +9,7 @@ use crate::Time;
 
 /// An idle instance that its pool could give up. The least goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Spare {
+pub struct EvictionCandidate {
     pub(crate) priority: i32,
     /// Whether its pool's target counts on it.
     pub is_wanted: bool,
@@ -17,21 +17,21 @@ pub struct Spare {
     pub(crate) memory_mb: u32,
 }
 
-/// Frees `excess_mb`, or as much of it as is spare. `spares` has one for each pool that has any, with the pool's
+/// Frees `excess_mb`, or as much of it as is spare. `candidates` has one for each pool that has any, with the pool's
 /// index. `evict` takes that instance, and returns the pool's next.
 pub fn evict_excess(
     mut excess_mb: u64,
-    spares: impl Iterator<Item = (Spare, usize)>,
-    mut evict: impl FnMut(usize) -> Option<Spare>,
+    candidates: impl Iterator<Item = (EvictionCandidate, usize)>,
+    mut evict: impl FnMut(usize) -> Option<EvictionCandidate>,
 ) {
     if excess_mb == 0 {
         return;
     }
-    let mut spares = BinaryHeap::from_iter(spares.map(Reverse));
+    let mut candidates = BinaryHeap::from_iter(candidates.map(Reverse));
     while excess_mb > 0
-        && let Some(Reverse((spare, pool))) = spares.pop()
+        && let Some(Reverse((spare, pool))) = candidates.pop()
     {
         excess_mb = excess_mb.saturating_sub(spare.memory_mb.into());
-        spares.extend(evict(pool).map(|next| Reverse((next, pool))));
+        candidates.extend(evict(pool).map(|next| Reverse((next, pool))));
     }
 }

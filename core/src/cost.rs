@@ -4,7 +4,7 @@ use std::ops::Sub;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Span;
+use crate::Duration;
 
 /// Dollars per GB-second.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,9 +34,9 @@ impl Prices {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     /// Serving at least one call.
-    pub busy: Span,
+    pub busy: Duration,
     /// Starting, waiting for a call, or stopping.
-    pub idle: Span,
+    pub idle: Duration,
 }
 
 impl Sub for Usage {

@@ -2,29 +2,29 @@
 
 use std::sync::Arc;
 
-use crate::{Span, Time};
+use crate::{Duration, Time};
 
 /// The slot length, and the delays that follow from it. The replay keeps the same delays as a gateway.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slots {
     /// How much time one demand record covers.
-    pub length: Span,
+    pub length: Duration,
 }
 
 impl Slots {
     /// How often a gateway writes demand, the open slot included.
-    pub fn report_interval(self) -> Span {
-        Span::SECOND.min(self.length / 4)
+    pub fn report_interval(self) -> Duration {
+        Duration::SECOND.min(self.length / 4)
     }
 
     /// The longest between two such writes, which with thousands of active functions are spaced out.
-    pub fn longest_report_interval(self) -> Span {
+    pub fn longest_report_interval(self) -> Duration {
         self.length / 12
     }
 
     /// The time allowed for a plan to be made, stored and picked up by a gateway.
-    pub fn delivery(self) -> Span {
-        Span::SECOND.min(self.length / 2)
+    pub fn delivery(self) -> Duration {
+        Duration::SECOND.min(self.length / 2)
     }
 
     /// When the slot with this index begins.
@@ -41,7 +41,7 @@ pub struct Demand {
     /// Calls that ended on an instance.
     pub finished: u32,
     /// Time that calls spent on instances within the slot, summed over calls.
-    pub busy: Span,
+    pub busy: Duration,
     /// The most calls that would have run at once had none waited, so it does not depend on the pool's size.
     pub peak: u32,
     /// Calls dispatched after waiting longer than the function's `slo`.
@@ -55,14 +55,20 @@ pub struct Demand {
     /// Instances starting or ready at the end.
     pub warm: u32,
     /// The longest start that ended in the slot; zero when none did.
-    pub start_time: Span,
+    pub start_time: Duration,
     /// The part of the slot's covered time in which this function's calls could not be counted.
-    pub unwatched: Span,
+    pub unwatched: Duration,
 }
 
 impl Demand {
+    /// The record of a slot of which only counters are known: the calls that ended in it, and their total time.
+    pub fn from_counters(calls: u32, busy: Duration, slots: Slots) -> Self {
+        let peak = (busy.ratio(slots.length).ceil() as u32).clamp(calls.min(1), calls);
+        Self { arrivals: calls, finished: calls, busy, peak, ..Self::default() }
+    }
+
     /// Whether most of the time that its slot has `covered` is a gap for this function.
-    pub fn is_gap(&self, covered: Span) -> bool {
+    pub fn is_gap(&self, covered: Duration) -> bool {
         self.unwatched * 2 > covered
     }
 }
@@ -75,7 +81,7 @@ pub struct SlotDemand {
     /// When the slot begins.
     pub start: Time,
     /// How much of the slot was watched.
-    pub covered: Span,
+    pub covered: Duration,
     /// The functions that had calls or instances.
     pub functions: Vec<(Arc<str>, Demand)>,
 }

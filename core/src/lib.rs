@@ -1,11 +1,12 @@
-//! Function settings, the pool state machine, reactive policies and costs.
+//! A function's settings, the pool state machine, the reactive policies, costs and the simulator.
 //!
-//! Nothing here does I/O or reads a clock: events and the time go in, actions come out. The gateway
-//! drives it with sockets, and the replay and the estimate of savings with virtual clocks, so all run the same decisions.
+//! Nothing here does I/O or reads a clock: events and the time go in, and actions come out. The gateway drives a
+//! [`Pool`] with sockets and the [`Simulator`] drives it in virtual time, so both make the same decisions.
 
 mod budget;
 mod cost;
 mod demand;
+mod estimates;
 mod mode;
 mod plan;
 mod policy;
@@ -13,19 +14,23 @@ mod pool;
 mod savings;
 mod schedule;
 mod settings;
+mod simulator;
 mod time;
 
-pub use budget::{Spare, evict_excess};
+pub use budget::{EvictionCandidate, evict_excess};
 pub use cost::{Prices, Usage, dollars, gigabytes};
 pub use demand::{Demand, SlotDemand, Slots};
+pub use estimates::Measured;
 pub use mode::Mode;
 pub use plan::{Plan, Step};
 pub use policy::{
-    Bound, Decision, HistogramOptions, HpaOptions, KpaOptions, Load, Method, Objective, Policy, PolicySpec, QCell,
-    QRow, QTable, Reason, Surplus,
+    Bound, Decision, Load, Objective, PlatformTiming, Policy, PolicySpec, QCell, QRow, QTable, Reason, Surplus,
 };
-pub use pool::{Action, Admission, Exit, InstanceId, Lease, Measured, Pool, PoolStatus, Refusal, StartFailure, Ticket};
+pub use pool::{
+    Action, Admission, Exit, InstanceCounts, InstanceId, Lease, Pool, PoolStatus, Refusal, StartFailure, Ticket,
+};
 pub use savings::{Saving, Savings, Tally};
 pub use schedule::Schedule;
 pub use settings::{Floor, Settings, check_name};
-pub use time::{CLOCK_SKEW, Span, Time};
+pub use simulator::{Event, Scenario, Simulator, WaitingCall};
+pub use time::{CLOCK_SKEW, Duration, Time};

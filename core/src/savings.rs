@@ -3,11 +3,12 @@
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::Time;
 
 /// By the mode that the plans were made in.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Savings {
     /// While they were followed.
     pub on: Option<Saving>,
@@ -16,10 +17,11 @@ pub struct Savings {
 }
 
 /// Two modelled pools that met the same calls.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Saving {
     /// When counting began.
     #[serde(with = "crate::time::rfc3339")]
+    #[schema(value_type = String, format = DateTime)]
     pub since: Time,
     /// Calls that arrived.
     pub calls: u64,
@@ -30,7 +32,7 @@ pub struct Saving {
 }
 
 /// What a pool cost, and how its callers fared.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Tally {
     /// Busy and idle instance time.
     pub cost_usd: f64,

@@ -11,9 +11,9 @@ use jiff::{SignedDuration, ToSpan};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::{Span, Time};
+use crate::{Duration, Time};
 
-const MOST_WINDOWS: usize = 32;
+const MAX_WINDOWS: usize = 32;
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const MINUTES_A_DAY: u16 = 24 * 60;
 
@@ -36,7 +36,7 @@ struct Window {
 
 impl Schedule {
     /// The floor at `now`, with each window opening one `lead` early, and when that may next change.
-    pub fn floor(&self, now: Time, lead: Span) -> (u32, Time) {
+    pub fn floor(&self, now: Time, lead: Duration) -> (u32, Time) {
         let (mut floor, mut changes) = (0, Time::NEVER);
         for window in self.0.iter() {
             let today = window.zone.to_datetime(now.into()).date();
@@ -52,8 +52,8 @@ impl Schedule {
     }
 
     /// How early a window must open for instances that usually take this long to start.
-    pub fn lead(start_time: Span) -> Span {
-        start_time * 3 / 2 + Span::SECOND * 2
+    pub fn lead(start_time: Duration) -> Duration {
+        start_time * 3 / 2 + Duration::SECOND * 2
     }
 
     pub(crate) fn highest(&self) -> u32 {
@@ -68,7 +68,7 @@ impl Window {
             self.zone.to_timestamp(on_the_clock).ok().map(Time::from)
         };
         let closes = if self.closes > self.opens { self.closes } else { self.closes + MINUTES_A_DAY };
-        let length = Span::MINUTE * (closes - self.opens).into();
+        let length = Duration::MINUTE * (closes - self.opens).into();
         let (opens, closes) =
             at(self.opens).zip(at(closes)).filter(|_| self.days[date.weekday().to_monday_zero_offset() as usize])?;
         // A clock change can move its opening past its end.
@@ -119,8 +119,8 @@ impl FromStr for Schedule {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let windows = Vec::from_iter(text.split([';', '\n']).map(str::trim).filter(|window| !window.is_empty()));
-        if windows.len() > MOST_WINDOWS {
-            return Err(format!("expected at most {MOST_WINDOWS} windows"));
+        if windows.len() > MAX_WINDOWS {
+            return Err(format!("expected at most {MAX_WINDOWS} windows"));
         }
         windows.into_iter().map(Window::parse).collect::<Result<_, _>>().map(Self)
     }

@@ -1,66 +1,78 @@
-//! What a user can set per function, whatever runs it.
+//! A function's settings. This is the only place that defines them.
+//!
+//! The config file, Kubernetes annotations, the management API and the replay's flags all go through
+//! [`Settings::set`], and the JSON Schema and `--help` take their text from the comments here.
 
 use std::fmt;
+use std::sync::LazyLock;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use crate::{Mode, PolicySpec, Schedule, Span};
+use crate::{Duration, Mode, PolicySpec, Schedule};
 
-/// The limits and preferences of one function. Stored as JSON, so new fields need defaults.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The limits and preferences of one function.
+// It is stored as JSON, and a field that an older release did not store gets its default.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Settings {
-    /// What sizes the pool.
+    /// The policy that decides how many instances there are.
+    #[schemars(with = "String")]
     pub policy: PolicySpec,
-    /// Calls that one instance serves at a time; 0 is unlimited.
+    /// How many calls one instance serves at a time. 0 means no limit.
     pub concurrency: u32,
-    /// Instances that are always kept.
+    /// How many instances are always kept.
     pub min: u32,
-    /// Instances that are kept from a call until `idle` has passed without one.
+    /// How many instances are kept after a call, until `idle` has passed without another.
     pub min_awake: u32,
-    /// Instances that may exist at once, those on their way out included.
+    /// The most instances that may exist at once, including those that are stopping.
     pub max: u32,
-    /// There is an instance for each so many calls a second.
+    /// Keep at least one instance for this many calls a second.
     pub target_rps: Option<f64>,
-    /// There is an instance for each so many calls at once.
+    /// Keep at least one instance for this many calls at once.
     pub target_concurrency: Option<f64>,
     /// How long an unused instance is kept while there is no plan.
-    pub idle: Span,
-    /// How long an unused instance above the plan is kept. By default, its own start time.
-    pub linger: Option<Span>,
-    /// Calls that may wait at once.
+    pub idle: Duration,
+    /// How long an unused instance above the plan is kept. The default is the time that it takes to start.
+    pub linger: Option<Duration>,
+    /// The most calls that may wait at once. Further calls are refused.
     pub queue: u32,
-    /// How long a call may wait behind other calls.
-    pub queue_timeout: Span,
+    /// How long a call may wait behind other calls before it is refused.
+    pub queue_timeout: Duration,
     /// How long an instance may take to become ready.
-    pub start_timeout: Span,
-    /// How long an instance may take from dispatch to its response's headers.
-    pub response_timeout: Span,
+    pub start_timeout: Duration,
+    /// How long an instance may take to send the headers of its response.
+    pub response_timeout: Duration,
     /// How long a stream or an upgraded connection may carry nothing in either direction.
-    pub stream_timeout: Span,
-    /// How long a retiring instance may take to finish its calls.
-    pub drain_timeout: Span,
-    /// How long an instance may take to exit once it has been asked to, before it is killed.
-    pub stop_timeout: Span,
+    pub stream_timeout: Duration,
+    /// How long an instance that has to stop may take to finish its calls.
+    pub drain_timeout: Duration,
+    /// How long an instance may take to exit after its stop signal, before it is killed.
+    pub stop_timeout: Duration,
     /// The memory that an instance is priced at.
     pub memory_mb: u32,
     /// A call that waits longer than this for an instance is late.
-    pub slo: Span,
-    /// Dollars that a late call is worth. By default this slides with how busy the function is.
+    pub slo: Duration,
+    /// What a late call costs, in dollars. The default is lower for busier functions.
     pub late_cost: Option<f64>,
-    /// Dollars that a start costs besides its idle time: the load that it puts on the cluster.
+    /// What a start costs in dollars, besides its idle time.
     pub start_cost: f64,
-    /// Its own, in place of the scaler's for all.
+    /// Whether the scaler's plans are followed. The default is the scaler's own `mode`.
     pub mode: Option<Mode>,
-    /// Floors for known hours.
+    /// A minimum number of instances for certain hours.
     pub schedule: Option<Schedule>,
-    /// The warm budget goes to higher ones first.
+    /// Functions with a higher priority get the warm budget first.
     pub priority: i32,
-    /// For a service that another platform runs: the instances that its own settings there keep.
+
+    // The fields below are not keys. Preheat sets them itself, for a service that another platform runs.
+    /// How many instances the service's own settings on that platform keep.
+    #[serde(rename = "standing", skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub platform_min: Option<u32>,
+    /// The service whose floor the scaler sets.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub standing: Option<u32>,
-    /// For a service that another platform runs: where the scaler's counts go.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
     pub floor: Option<Floor>,
 }
 
@@ -77,30 +89,30 @@ pub enum Floor {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            policy: PolicySpec::HprlCas,
+            policy: PolicySpec::HPRL_CAS,
             concurrency: 0,
             min: 0,
             min_awake: 0,
             max: 20,
             target_rps: None,
             target_concurrency: None,
-            idle: Span::MINUTE * 10,
+            idle: Duration::MINUTE * 10,
             linger: None,
             queue: 1000,
-            queue_timeout: Span::MINUTE,
-            start_timeout: Span::MINUTE,
-            response_timeout: Span::MINUTE * 5,
-            stream_timeout: Span::MINUTE * 5,
-            drain_timeout: Span::from_secs(30),
-            stop_timeout: Span::from_secs(30),
+            queue_timeout: Duration::MINUTE,
+            start_timeout: Duration::MINUTE,
+            response_timeout: Duration::MINUTE * 5,
+            stream_timeout: Duration::MINUTE * 5,
+            drain_timeout: Duration::from_secs(30),
+            stop_timeout: Duration::from_secs(30),
             memory_mb: 256,
-            slo: Span::SECOND,
+            slo: Duration::SECOND,
             late_cost: None,
             start_cost: 0.0,
             mode: None,
             schedule: None,
             priority: 0,
-            standing: None,
+            platform_min: None,
             floor: None,
         }
     }
@@ -108,25 +120,65 @@ impl Default for Settings {
 
 impl Settings {
     /// The process backend has this many ports to hand out.
-    pub const MOST_INSTANCES: u32 = 10_000;
+    pub const MAX_INSTANCES: u32 = 10_000;
 
     /// The `target_concurrency` of a pool whose one instance stands for a whole service, and takes any number of calls.
     pub const ANY_CONCURRENCY: Option<f64> = Some(u32::MAX as f64);
 
-    /// Whether a gateway can run with these. If not, the first key that is wrong and what was expected of it.
+    /// Whether users can set this key.
+    pub fn has_key(key: &str) -> bool {
+        static DEFAULTS: LazyLock<Map<String, Value>> = LazyLock::new(|| Settings::default().to_map());
+        DEFAULTS.contains_key(key)
+    }
+
+    /// Sets one key. The error says what was expected. Call [`check`](Self::check) after the last key.
+    pub fn set(&mut self, key: &str, value: Value) -> Result<(), String> {
+        if !Self::has_key(key) {
+            return Err("there is no such setting".into());
+        }
+        // JSON has no infinity and no NaN, so they arrive as null, which would unset the key.
+        if value.is_null() {
+            return Err("expected a finite number".into());
+        }
+        let mut all = self.to_map();
+        all.insert(key.into(), value);
+        *self = serde_json::from_value(all.into()).map_err(|error| error.to_string())?;
+        Ok(())
+    }
+
+    /// Sets one key from an annotation or a flag, where every value is text.
+    pub fn set_from_text(&mut self, key: &str, text: &str) -> Result<(), String> {
+        let text = text.trim();
+        let typed = (text.parse::<i64>().map(Value::from))
+            .or_else(|_| text.parse::<f64>().map(Value::from))
+            .or_else(|_| text.parse::<bool>().map(Value::from));
+        self.set(key, typed.unwrap_or_else(|_| text.into()))
+    }
+
+    /// Each key with its value.
+    pub fn to_map(&self) -> Map<String, Value> {
+        match serde_json::to_value(self) {
+            Ok(Value::Object(map)) => map,
+            _ => unreachable!("a struct becomes a JSON object"),
+        }
+    }
+
+    /// Checks that a gateway can run with these settings. The error is the first wrong key, and what was expected.
     pub fn check(&self) -> Result<(), (&'static str, String)> {
         let check = |holds: bool, key: &'static str, expected: fmt::Arguments<'_>| {
             if holds { Ok(()) } else { Err((key, format!("expected {expected}"))) }
         };
         let Self { policy, max, .. } = *self;
-        let most = Self::MOST_INSTANCES;
-        check((1..=most).contains(&max), "max", format_args!("1 to {most} instances, found {max}"))?;
+        let limit = Self::MAX_INSTANCES;
+        check((1..=limit).contains(&max), "max", format_args!("1 to {limit} instances, found {max}"))?;
         let scheduled = self.schedule.as_ref().map_or(0, Schedule::highest);
         for (key, count) in [("min", self.min), ("min_awake", self.min_awake), ("schedule", scheduled)] {
             check(count <= max, key, format_args!("at most `max`, which is {max}, found {count}"))?;
         }
-        let live = format_args!("hprl-cas, forecast, keep-alive, kpa or hpaqt; {policy} is only for replays");
-        check(policy.runs_live(), "policy", live)?;
+        if !policy.runs_live() {
+            let live = Vec::from_iter(PolicySpec::all().filter(|policy| policy.runs_live()).map(PolicySpec::name));
+            return Err(("policy", format!("expected one of {}; {policy} is only for replays", live.join(", "))));
+        }
         check(self.queue > 0, "queue", format_args!("at least 1, since a call has to wait through a cold start"))?;
         check(self.memory_mb > 0, "memory_mb", format_args!("at least 1"))?;
         for (key, cost) in [("late_cost", self.late_cost.unwrap_or(0.0)), ("start_cost", self.start_cost)] {
@@ -135,13 +187,13 @@ impl Settings {
         for (key, load) in [("target_rps", self.target_rps), ("target_concurrency", self.target_concurrency)] {
             check(load.is_none_or(|load| load.is_finite() && load > 0.0), key, format_args!("a number above 0"))?;
         }
-        check(self.stop_timeout <= Span::DAY, "stop_timeout", format_args!("at most 1d"))?;
+        check(self.stop_timeout <= Duration::DAY, "stop_timeout", format_args!("at most 1d"))?;
         for (key, timeout) in [
             ("start_timeout", self.start_timeout),
             ("response_timeout", self.response_timeout),
             ("stream_timeout", self.stream_timeout),
         ] {
-            check(timeout > Span::ZERO, key, format_args!(r#"a duration above zero, or "never""#))?;
+            check(timeout > Duration::ZERO, key, format_args!(r#"a duration above zero, or "never""#))?;
         }
         Ok(())
     }
@@ -174,8 +226,25 @@ impl Settings {
 
 /// What was expected, if a function cannot have this name.
 pub fn check_name(name: &str) -> Result<(), String> {
-    const LONGEST: usize = 63;
+    const MAX_LENGTH: usize = 63;
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
-    let is_right = (1..=LONGEST).contains(&name.len()) && name.chars().all(is_allowed);
-    is_right.then_some(()).ok_or_else(|| format!("expected a name of 1 to {LONGEST} letters, digits, `-` or `_`"))
+    let is_right = (1..=MAX_LENGTH).contains(&name.len()) && name.chars().all(is_allowed);
+    is_right.then_some(()).ok_or_else(|| format!("expected a name of 1 to {MAX_LENGTH} letters, digits, `-` or `_`"))
+}
+
+#[test]
+fn every_key_can_be_set_from_text_and_nothing_else_can() {
+    let mut settings = Settings::default();
+    for (key, text) in [("max", " 7 "), ("idle", "90s"), ("late_cost", "1e-3"), ("priority", "-2"), ("mode", "Shadow")]
+    {
+        settings.set_from_text(key, text).unwrap();
+    }
+    let (idle, late_cost, mode) = (Duration::from_secs(90), Some(0.001), Some(Mode::Shadow));
+    assert_eq!(settings, Settings { max: 7, idle, late_cost, priority: -2, mode, ..Settings::default() });
+
+    for (key, text) in [("standing", "1"), ("floor", "x"), ("max", "1.5"), ("idle", "10"), ("late_cost", "NaN")] {
+        assert!(settings.set_from_text(key, text).is_err(), "{key} = {text}");
+    }
+    let schema = schemars::schema_for!(Settings);
+    assert!(schema.as_value()["properties"].as_object().unwrap().keys().eq(Settings::default().to_map().keys()));
 }

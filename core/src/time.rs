@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::{Add, AddAssign, Div, Mul, Sub};
 use std::str::FromStr;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration as StdDuration, SystemTime, UNIX_EPOCH};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -13,7 +13,7 @@ const MICROS_PER_SECOND: u64 = 1_000_000;
 
 /// How far the clocks of a gateway and its scaler may differ. What is dated later than this comes from
 /// a clock that was wrong, and is passed over.
-pub const CLOCK_SKEW: Span = Span::from_secs(10);
+pub const CLOCK_SKEW: Duration = Duration::from_secs(10);
 
 /// An instant: microseconds since the Unix epoch in a gateway, or since the start of a trace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -36,19 +36,19 @@ impl Time {
     }
 
     /// The latest multiple of `step` that is not after this instant.
-    pub const fn floor(self, step: Span) -> Self {
+    pub const fn floor(self, step: Duration) -> Self {
         Self(self.0 - self.0 % step.0)
     }
 
     /// How many whole `step`s lie between the epoch and this instant.
-    pub const fn index(self, step: Span) -> u64 {
+    pub const fn index(self, step: Duration) -> u64 {
         self.0 / step.0
     }
 }
 
 impl From<SystemTime> for Time {
     fn from(time: SystemTime) -> Self {
-        Self::ZERO + Span::from(time.duration_since(UNIX_EPOCH).unwrap_or_default())
+        Self::ZERO + Duration::from(time.duration_since(UNIX_EPOCH).unwrap_or_default())
     }
 }
 
@@ -94,15 +94,17 @@ pub(crate) mod rfc3339 {
 
 /// A length of time, written as `500ms`, `30s`, `1h30m`, `8d` or `never`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
-pub struct Span(#[schemars(with = "String")] u64);
+pub struct Duration(#[schemars(with = "String")] u64);
 
-impl Span {
+impl Duration {
     /// No time.
     pub const ZERO: Self = Self(0);
     /// One second.
     pub const SECOND: Self = Self::from_secs(1);
     /// One minute.
     pub const MINUTE: Self = Self::from_secs(60);
+    /// One hour.
+    pub const HOUR: Self = Self::from_secs(3600);
     /// One day.
     pub const DAY: Self = Self::from_secs(86_400);
     /// A limit that is never reached.
@@ -144,76 +146,76 @@ impl Span {
     }
 }
 
-impl Add<Span> for Time {
+impl Add<Duration> for Time {
     type Output = Self;
-    fn add(self, span: Span) -> Self {
+    fn add(self, span: Duration) -> Self {
         Self(self.0.saturating_add(span.0))
     }
 }
 
-impl Sub<Span> for Time {
+impl Sub<Duration> for Time {
     type Output = Self;
-    fn sub(self, span: Span) -> Self {
+    fn sub(self, span: Duration) -> Self {
         Self(self.0.saturating_sub(span.0))
     }
 }
 
 impl Sub for Time {
-    type Output = Span;
-    fn sub(self, earlier: Self) -> Span {
-        Span(self.0.saturating_sub(earlier.0))
+    type Output = Duration;
+    fn sub(self, earlier: Self) -> Duration {
+        Duration(self.0.saturating_sub(earlier.0))
     }
 }
 
-impl Add for Span {
+impl Add for Duration {
     type Output = Self;
     fn add(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
     }
 }
 
-impl AddAssign for Span {
+impl AddAssign for Duration {
     fn add_assign(&mut self, other: Self) {
         *self = *self + other;
     }
 }
 
-impl Sub for Span {
+impl Sub for Duration {
     type Output = Self;
     fn sub(self, other: Self) -> Self {
         Self(self.0.saturating_sub(other.0))
     }
 }
 
-impl Mul<u64> for Span {
+impl Mul<u64> for Duration {
     type Output = Self;
     fn mul(self, times: u64) -> Self {
         Self(self.0.saturating_mul(times))
     }
 }
 
-impl Div<u64> for Span {
+impl Div<u64> for Duration {
     type Output = Self;
     fn div(self, parts: u64) -> Self {
         Self(self.0 / parts)
     }
 }
 
-impl From<Duration> for Span {
-    fn from(duration: Duration) -> Self {
+impl From<StdDuration> for Duration {
+    fn from(duration: StdDuration) -> Self {
         Self(u64::try_from(duration.as_micros()).unwrap_or(u64::MAX))
     }
 }
 
-impl From<Span> for Duration {
-    fn from(span: Span) -> Self {
+impl From<Duration> for StdDuration {
+    fn from(span: Duration) -> Self {
         Self::from_micros(span.0)
     }
 }
 
 const EXPECTED_SPAN: &str = r#"a duration with a unit, such as "500ms", "30s", "10m", "12h" or "8d""#;
 
-impl FromStr for Span {
+impl FromStr for Duration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -227,7 +229,7 @@ impl FromStr for Span {
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for Duration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const UNITS: [(u64, &str); 5] =
             [(86_400_000_000, "d"), (3_600_000_000, "h"), (60_000_000, "m"), (1_000_000, "s"), (1000, "ms")];
@@ -244,21 +246,21 @@ impl fmt::Display for Span {
     }
 }
 
-impl Serialize for Span {
+impl Serialize for Duration {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
 }
 
-impl<'de> Deserialize<'de> for Span {
+impl<'de> Deserialize<'de> for Duration {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Text;
         impl de::Visitor<'_> for Text {
-            type Value = Span;
+            type Value = Duration;
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str(EXPECTED_SPAN)
             }
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Span, E> {
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Duration, E> {
                 text.parse().map_err(E::custom)
             }
         }
@@ -273,17 +275,17 @@ mod tests {
     #[test]
     fn spans_are_read_as_people_write_them() {
         for (text, seconds) in [("30s", 30), ("10M", 600), (" 1h 30m ", 5400), ("1.5h", 5400), ("8d", 691_200)] {
-            assert_eq!(text.parse(), Ok(Span::from_secs(seconds)), "{text}");
+            assert_eq!(text.parse(), Ok(Duration::from_secs(seconds)), "{text}");
         }
         for text in ["", "10", "-5s", "soon"] {
-            assert!(text.parse::<Span>().unwrap_err().contains("with a unit"), "{text}");
+            assert!(text.parse::<Duration>().unwrap_err().contains("with a unit"), "{text}");
         }
     }
 
     #[test]
     fn spans_survive_being_written_and_read() {
         for micros in [0, 1, 1500, 250_000, 90_000_000, 86_400_000_000, u64::MAX] {
-            let span = Span::from_micros(micros);
+            let span = Duration::from_micros(micros);
             assert_eq!(span.to_string().parse(), Ok(span));
         }
     }

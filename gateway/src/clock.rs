@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Instant, SystemTime};
 
-use preheat_core::{CLOCK_SKEW, Span, Time};
+use preheat_core::{CLOCK_SKEW, Duration, Time};
 
 /// Plans name absolute times, so this follows the wall clock, but only forwards: a deadline must not
 /// be lost when somebody sets the clock back.
@@ -29,7 +29,7 @@ impl Clock {
     /// Catches up with a wall clock that has jumped, as it does when a laptop wakes. Returns whether it had.
     pub(crate) fn catch_up(&self) -> bool {
         let behind = Time::from(SystemTime::now()) - self.now();
-        let has_jumped = behind > Span::from_millis(100);
+        let has_jumped = behind > Duration::from_millis(100);
         if has_jumped {
             self.micros_at_origin.fetch_add(behind.as_micros(), Ordering::Relaxed);
         }

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Args;
 use comfy_table::{CellAlignment, Table, presets};
-use preheat_bench::{Trace, TraceOptions, progress_bar};
-use preheat_core::Span;
-use preheat_scaler::{Device, Forecast, Inputs, Past, QUANTILES};
+use preheat_common::progress_bar;
+use preheat_core::Duration;
+use preheat_planner::{Device, Forecast, Inputs, Past, QUANTILES};
+use preheat_traces::{Trace, TraceOptions};
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Binomial, Distribution};
 use rand_pcg::Pcg64Mcg;
@@ -19,7 +20,7 @@ use crate::networks::Networks;
 use crate::train::Series;
 
 /// Larger traces are sampled down to about this many forecasts.
-const MOST_FORECASTS: f64 = 1e6;
+const MAX_FORECASTS: f64 = 1e6;
 /// What the scaler has seen of the minute before, at the default start time.
 const OPEN_SHARE: f64 = 0.7;
 const DAY: usize = 1440;
@@ -31,7 +32,7 @@ pub struct AccuracyArgs {
     trace: PathBuf,
     /// Forecast only the minutes from here on
     #[arg(long, default_value = "0s", value_name = "DURATION")]
-    score_from: Span,
+    score_from: Duration,
     /// Weights of `preheat train` to set beside the shipped ones; repeat it for more
     #[arg(long, value_name = "FILE")]
     weights: Vec<PathBuf>,
@@ -87,9 +88,9 @@ impl AccuracyArgs {
         let mut rows: Vec<Errors> = names.map(|forecaster| Errors { forecaster, ..Errors::default() }).collect();
 
         let trace = Trace::read(&self.trace, &self.reading)?;
-        let from = self.score_from.ratio(Span::MINUTE) as usize;
+        let from = self.score_from.ratio(Duration::MINUTE) as usize;
         let scored = trace.functions.len() * (trace.minutes as usize).saturating_sub(from);
-        let (share, mut random) = ((MOST_FORECASTS / scored as f64).min(1.0), Pcg64Mcg::seed_from_u64(0));
+        let (share, mut random) = ((MAX_FORECASTS / scored as f64).min(1.0), Pcg64Mcg::seed_from_u64(0));
         let progress = progress_bar("Forecasting", trace.functions.len() as u64)?;
         for series in progress.wrap_iter(trace.functions.iter()).filter_map(|function| Series::of(&trace, function)) {
             let slots = from.saturating_sub(series.first).max(1)..series.calls.len();

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
-use preheat_scaler::{ACTIONS, Example, Forecast, State, Transition};
+use preheat_planner::{ACTIONS, Example, Forecast, State, Transition};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use serde_json::json;
@@ -19,7 +19,7 @@ const STEPS: usize = 20;
 /// A GPU multiplies in TF32, with ten bits of mantissa.
 const TOLERANCE: f32 = 0.02;
 /// Two actions may be worth all but the same.
-const MOST_OTHER_ACTIONS: usize = FUNCTIONS / 100;
+const MAX_OTHER_ACTIONS: usize = FUNCTIONS / 100;
 
 struct Answers {
     /// Before and after learning.
@@ -91,7 +91,7 @@ fn compare(cpu: &Answers, gpu: &Answers) -> Result<String> {
     let gap = gaps.max_by(f32::total_cmp).unwrap_or(0.0);
     let other_actions = cpu.actions.iter().zip(&gpu.actions).filter(|(cpu, gpu)| cpu != gpu).count();
     let found = format!("forecasts differ by at most {gap:.5}, and {other_actions} of {FUNCTIONS} corrections differ");
-    ensure!(gap <= TOLERANCE && other_actions <= MOST_OTHER_ACTIONS, "they disagree: {found}");
+    ensure!(gap <= TOLERANCE && other_actions <= MAX_OTHER_ACTIONS, "they disagree: {found}");
     Ok(format!("they agree: {found}"))
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
-use preheat_core::Span;
+use preheat_core::Duration;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,7 @@ const METADATA_KEY: &str = "preheat";
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct About {
     /// The slot length that the calendar features were learnt at.
-    pub(crate) slot: Span,
+    pub(crate) slot: Duration,
     /// Whether the forecaster reads the sequence. Only an ablation does not.
     pub(crate) recurrent: bool,
     /// The CRC-32 of the user's weights file that learning began from, if it was not the shipped one.

@@ -3,7 +3,7 @@
 use std::sync::Once;
 
 use anyhow::{Result, anyhow, bail};
-use preheat_scaler::Device;
+use preheat_planner::Device;
 use tch::{Kind, TchError, Tensor};
 
 /// Resolves the user's choice, and says once which device it took.

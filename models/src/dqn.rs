@@ -4,7 +4,7 @@
 //! forecast's errors, the pool model's, and the worth of the next slot. Untrained, it keeps the baseline.
 
 use anyhow::Result;
-use preheat_scaler::{ACTIONS, MAX_CORRECTION, STATE_SIZE, State, Transition};
+use preheat_planner::{ACTIONS, MAX_CORRECTION, STATE_SIZE, State, Transition};
 use tch::nn::{self, OptimizerConfig};
 use tch::{Device, Kind, Tensor};
 
@@ -14,7 +14,7 @@ const UNITS: i64 = 64;
 const DISCOUNT: f64 = 0.9;
 const TARGET_UPDATE: f64 = 0.01;
 /// A correction must promise this share of an idle instance-slot, or it is more likely noise than insight.
-const LEAST_ADVANTAGE: f32 = 0.2;
+const MIN_ADVANTAGE: f32 = 0.2;
 const FORBIDDEN: f32 = -1e6;
 
 pub(crate) struct Dqn {
@@ -87,7 +87,7 @@ impl Dqn {
         let values = tch::no_grad(|| numbers(&(self.online.values(&states) + &states.penalty)));
         let keep = MAX_CORRECTION as usize;
         let choose = |values: &[f32]| {
-            let better = (0..ACTIONS).filter(|&action| values[action] > values[keep] + LEAST_ADVANTAGE);
+            let better = (0..ACTIONS).filter(|&action| values[action] > values[keep] + MIN_ADVANTAGE);
             better.max_by(|&a, &b| values[a].total_cmp(&values[b])).unwrap_or(keep)
         };
         values.chunks_exact(ACTIONS).map(choose).collect()

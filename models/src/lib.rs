@@ -6,9 +6,9 @@ mod checkpoint;
 mod device;
 mod dqn;
 mod lstm;
-mod memory;
 mod networks;
 mod node_load;
+mod replay_buffer;
 mod tensors;
 mod train;
 

@@ -1,7 +1,7 @@
 //! The forecaster: an LSTM over the recent slots, joined with the features of the long past.
 
 use anyhow::Result;
-use preheat_scaler::{Example, FEATURES, Forecast, Inputs, QUANTILES, SEQUENCE_STEPS, SEQUENCE_WIDTH};
+use preheat_planner::{Example, FEATURES, Forecast, Inputs, QUANTILES, SEQUENCE_STEPS, SEQUENCE_WIDTH};
 use tch::nn::{self, OptimizerConfig, RNN};
 use tch::{Device, Kind, Reduction, Tensor};
 
@@ -15,7 +15,7 @@ const OUTPUTS: usize = 1 + QUANTILES.len();
 const CPU_CHUNK: usize = 250;
 const GPU_CHUNK: usize = 16_384;
 /// No forecast exceeds about a billion calls, whatever the weights.
-const LARGEST_LOG_CALLS: f32 = 21.0;
+const MAX_LOG_CALLS: f32 = 21.0;
 
 pub(crate) struct Lstm {
     pub(crate) weights: Weights,
@@ -67,7 +67,7 @@ impl Lstm {
             inputs.chunks(chunk).flat_map(|chunk| tch::no_grad(|| numbers(&self.forward(chunk)))).collect();
         let forecast = |(output, inputs): (&[f32], &&Inputs)| {
             let mut calls: [f32; QUANTILES.len()] =
-                std::array::from_fn(|index| (output[1 + index] + inputs.scale).clamp(0.0, LARGEST_LOG_CALLS).exp());
+                std::array::from_fn(|index| (output[1 + index] + inputs.scale).clamp(0.0, MAX_LOG_CALLS).exp());
             calls.sort_unstable_by(f32::total_cmp);
             Forecast { chance: 1.0 / (1.0 + (-output[0]).exp()), calls }
         };

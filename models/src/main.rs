@@ -1,18 +1,15 @@
 //! The half of Preheat that needs libtorch. `preheat` starts it, or hands over to it.
 
-#[path = "../../src/exit.rs"]
-mod exit;
-#[path = "../../src/log.rs"]
-mod log;
-
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use preheat_bench::{ReplayArgs, SimulateArgs};
+use preheat_common::{exit, log};
 use preheat_ml::{AccuracyArgs, TrainArgs};
-use preheat_placement::live::{self, PlacerJob};
-use preheat_scaler::{Device, ModelChoice, ScalerJob};
+use preheat_placer::PlacerConfig;
+use preheat_planner::{Device, ModelChoice};
+use preheat_scaler::ScalerConfig;
 use rustix::process::{Signal, getpid, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
@@ -76,14 +73,14 @@ fn main() -> ExitCode {
 
 fn run_placer() -> Result<()> {
     let job =
-        std::env::var(PlacerJob::VARIABLE).context("start the placer with `preheat place serve --config FILE`")?;
-    live::run_placer(serde_json::from_str(&job)?, Some(preheat_ml::load_foresight()?))
+        std::env::var(PlacerConfig::VARIABLE).context("start the placer with `preheat place serve --config FILE`")?;
+    preheat_placer::run_placer(serde_json::from_str(&job)?, Some(preheat_ml::load_foresight()?))
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn run_scaler() -> Result<()> {
-    let job = std::env::var(ScalerJob::VARIABLE).context("start the scaler with `preheat scaler --config FILE`")?;
-    let job: ScalerJob = serde_json::from_str(&job)?;
+    let job = std::env::var(ScalerConfig::VARIABLE).context("start the scaler with `preheat scaler --config FILE`")?;
+    let job: ScalerConfig = serde_json::from_str(&job)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (supervisor, supervisor_gone) = oneshot::channel::<()>();
     let (changes, changed) = mpsc::channel(1);

@@ -4,20 +4,20 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use preheat_core::Span;
-use preheat_scaler::{Corrector, Example, Forecast, Forecaster, Inputs, ModelChoice, Models, State, Transition};
+use preheat_core::Duration;
+use preheat_planner::{Corrector, Example, Forecast, Forecaster, Inputs, ModelChoice, Models, State, Transition};
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
 use crate::checkpoint::About;
 use crate::dqn::Dqn;
 use crate::lstm::Lstm;
-use crate::memory::Memory;
+use crate::replay_buffer::ReplayBuffer;
 use crate::tensors::{self, Weights};
 use crate::{checkpoint, device};
 
 const SHIPPED: &[u8] = include_bytes!("../weights.safetensors");
-const LARGEST_FILE: u64 = 16 << 20;
+const MAX_FILE: u64 = 16 << 20;
 const REMEMBERED_SAMPLES: usize = 50_000;
 const BATCH: usize = 256;
 const LSTM_RATE: f64 = 1e-4;
@@ -42,10 +42,10 @@ pub(crate) struct Networks {
     other_dqn: Dqn,
     pub(crate) random: Pcg64Mcg,
     pub(crate) origin: Option<u32>,
-    calendar_slot: Span,
+    calendar_slot: Duration,
     anchor: Weights,
-    examples: Memory<Example>,
-    transitions: Memory<Transition>,
+    examples: ReplayBuffer<Example>,
+    transitions: ReplayBuffer<Transition>,
     /// Apart from the forecaster's, so that the forecasts are the same with and without the DQN.
     dqn_random: Pcg64Mcg,
 }
@@ -69,10 +69,10 @@ impl Networks {
             dqn_random: Pcg64Mcg::from_rng(&mut random),
             random,
             origin: None,
-            calendar_slot: Span::MINUTE,
+            calendar_slot: Duration::MINUTE,
             anchor: Weights::new(),
-            examples: Memory::new(REMEMBERED_SAMPLES, 4 * BATCH),
-            transitions: Memory::new(REMEMBERED_SAMPLES, 4 * BATCH),
+            examples: ReplayBuffer::new(REMEMBERED_SAMPLES, 4 * BATCH),
+            transitions: ReplayBuffer::new(REMEMBERED_SAMPLES, 4 * BATCH),
         };
         networks.anchor = tensors::snapshot(&networks.weights());
         Ok(networks)
@@ -112,7 +112,7 @@ impl Networks {
 
 fn read_weights(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(LARGEST_FILE).read_to_end(&mut bytes)?;
+    std::fs::File::open(path)?.take(MAX_FILE).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
@@ -145,7 +145,7 @@ impl Corrector for Networks {
 }
 
 impl Models for Networks {
-    fn calendar_slot(&self) -> Span {
+    fn calendar_slot(&self) -> Duration {
         self.calendar_slot
     }
 

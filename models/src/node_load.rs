@@ -4,7 +4,7 @@ use std::f32::consts::TAU;
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use preheat_placement::{Foresight, HORIZON, WINDOW, Window};
+use preheat_placement::{HORIZON, LoadForecaster, WINDOW, Window};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use tch::nn::{self, OptimizerConfig, RNN};
@@ -21,7 +21,7 @@ const FIRST_BATCH: usize = 64;
 const FIRST_RATE: f64 = 0.01;
 const LATER_RATE: f64 = 0.001;
 /// With fewer, a step would follow the noise.
-const LEAST_BATCH: usize = 32;
+const MIN_BATCH: usize = 32;
 
 /// It is too small to gain from a GPU.
 struct NodeLoad {
@@ -33,7 +33,7 @@ struct NodeLoad {
 }
 
 /// It has learnt from made-up loads, which takes under a second once, and goes on to learn from real ones.
-pub fn load_foresight() -> Result<Box<dyn Foresight>> {
+pub fn load_foresight() -> Result<Box<dyn LoadForecaster>> {
     static PRIMED: Mutex<Option<Weights>> = Mutex::new(None);
     let mut primed = PRIMED.lock();
     let primed = match &mut *primed {
@@ -97,7 +97,7 @@ impl NodeLoad {
     }
 }
 
-impl Foresight for NodeLoad {
+impl LoadForecaster for NodeLoad {
     fn foresee(&mut self, windows: &[Window]) -> Vec<f32> {
         let rises = |chunk: &[Window]| tch::no_grad(|| numbers(&(self.forward(chunk.iter().copied()) / SCALE)));
         windows.chunks(1000).flat_map(rises).collect()
@@ -105,7 +105,7 @@ impl Foresight for NodeLoad {
 
     fn learn(&mut self, examples: &[(Window, f32)]) {
         self.examples.extend(examples);
-        if self.examples.len() >= LEAST_BATCH {
+        if self.examples.len() >= MIN_BATCH {
             self.step(LATER_RATE);
         }
     }
@@ -117,6 +117,6 @@ fn it_expects_a_ramp_to_go_on_and_a_steady_load_to_stay_until_it_learns_otherwis
     let ramp: Window = std::array::from_fn(|step| 0.03 * (step as f32 - 11.0));
     let rises = foresight.foresee(&[ramp, [0.0; WINDOW]]);
     assert!((0.06..0.12).contains(&rises[0]) && rises[1].abs() < 0.01, "{rises:?}");
-    (0..200).for_each(|_| foresight.learn(&[(ramp, -0.05); LEAST_BATCH]));
+    (0..200).for_each(|_| foresight.learn(&[(ramp, -0.05); MIN_BATCH]));
     assert!(foresight.foresee(&[ramp])[0] < 0.0);
 }

@@ -8,7 +8,7 @@ use xorf::{Filter, Xor16};
 use crate::key_of;
 
 /// A filter cannot be changed, so it is built anew once so many changes have gathered.
-const MOST_CHANGES: usize = 64;
+const MAX_CHANGES: usize = 64;
 
 /// A name without a tag or a digest allows every version.
 #[derive(Clone)]
@@ -27,9 +27,9 @@ impl AllowedImages {
 
     /// From now on, these and no others.
     pub fn replace(&mut self, names: BTreeSet<String>) {
-        let changed = names.symmetric_difference(&self.built.1).take(MOST_CHANGES + 1);
+        let changed = names.symmetric_difference(&self.built.1).take(MAX_CHANGES + 1);
         self.changes = changed.map(|name| (name.clone(), names.contains(name))).collect();
-        if self.changes.len() > MOST_CHANGES {
+        if self.changes.len() > MAX_CHANGES {
             *self = Self::new(names);
         }
     }

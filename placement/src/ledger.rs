@@ -67,6 +67,13 @@ pub struct Account {
 }
 
 impl Account {
+    /// The account of a node that holds `containers`.
+    pub fn new(node: Node, containers: Vec<Container>) -> Self {
+        let mut account = Self { node, containers, ..Self::default() };
+        account.total();
+        account
+    }
+
     /// Whether the container may be added.
     pub fn admit(&self, container: &Container) -> Result<(), Refusal> {
         let (Node { capacity, slots, trust, .. }, request) = (&self.node, &container.request);

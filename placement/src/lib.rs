@@ -1,14 +1,13 @@
 //! Chooses the node for each container: Q-LiTO, and its federation.
 //!
 //! [`Placer`], [`Learner`] and [`Aggregator`] have no I/O and no clock. The simulator drives them in virtual time, and
-//! [`live`] beside a kube-scheduler.
+//! the `placer` crate beside a kube-scheduler.
 
 mod explanation;
-mod foresight;
 mod images;
 mod learning;
 mod ledger;
-pub mod live;
+mod load_forecaster;
 mod loads;
 mod migration;
 mod model;
@@ -17,12 +16,13 @@ mod score;
 mod sketch;
 
 pub use explanation::Explanation;
-pub use foresight::{Foresight, HORIZON, WINDOW, Window};
 pub use images::AllowedImages;
 pub use learning::{Aggregator, Averaging, Delta, Learner, Observation, Rejection, Table};
 pub use ledger::{Account, Ledger, NodeId, Refusal};
+pub use load_forecaster::{HORIZON, LoadForecaster, WINDOW, Window};
 pub use loads::Report;
 pub use migration::{Cause, Migration};
+pub use model::key_of;
+use model::largest;
 pub use model::{Amounts, Container, ContainerId, Level, Node, Power, Qos, Resource, Shares, Usage};
-use model::{key_of, largest};
 pub use placer::{Placer, Ranking, Tuning};

@@ -2,9 +2,9 @@
 
 use fnv::FnvHashMap;
 
-use crate::foresight::Drift;
+use crate::load_forecaster::Drift;
 use crate::sketch::Sketch;
-use crate::{Account, Container, ContainerId, Foresight, NodeId, Resource, Shares, Usage};
+use crate::{Account, Container, ContainerId, LoadForecaster, NodeId, Resource, Shares, Usage};
 
 /// A container that no report names is taken to be part of its node's total after so many.
 const SETTLING_REPORTS: u8 = 3;
@@ -14,8 +14,8 @@ const ROUNDS_PER_GENERATION: u64 = 120;
 /// A workload that has not been measured may use far more than it requests, and a burst of it would fill a node.
 const UNKNOWN_RATIO: f32 = 2.0;
 /// A lighter load is too far from any limit to be worth a forecast.
-const LEAST_FORESEEN: f32 = 0.25;
-const MOST_EXAMPLES: usize = 128;
+const MIN_FORESEEN: f32 = 0.25;
+const MAX_EXAMPLES: usize = 128;
 
 /// What an agent has measured.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -136,7 +136,11 @@ impl Loads {
     }
 
     /// Ends a round of reports.
-    pub(crate) fn close_round(&mut self, accounts: &[Account], foresight: Option<&mut (dyn Foresight + '_)>) {
+    pub(crate) fn close_round(
+        &mut self,
+        accounts: &[Account],
+        load_forecaster: Option<&mut (dyn LoadForecaster + '_)>,
+    ) {
         self.round += 1;
         if let Some(sketch) = self.sketch.as_mut().filter(|_| self.round.is_multiple_of(ROUNDS_PER_GENERATION)) {
             sketch.age();
@@ -148,15 +152,16 @@ impl Loads {
                 self.refresh(node, account);
             }
         }
-        let Some(foresight) = foresight else { return };
+        let Some(load_forecaster) = load_forecaster else { return };
         let all = (0..self.nodes.len()).flat_map(|node| (0..4).map(move |kind| (node, kind)));
-        let is_watched = |load: &NodeLoad, kind: usize| load.is_measured() && load.now[kind] >= LEAST_FORESEEN;
+        let is_watched = |load: &NodeLoad, kind: usize| load.is_measured() && load.now[kind] >= MIN_FORESEEN;
         let watched = Vec::from_iter(all.filter(|(node, kind)| is_watched(&self.nodes[*node], *kind)));
-        let step = watched.len().div_ceil(MOST_EXAMPLES).max(1);
+        let step = watched.len().div_ceil(MAX_EXAMPLES).max(1);
         let sample = watched.iter().skip(self.round as usize % step).step_by(step);
-        foresight.learn(&Vec::from_iter(sample.filter_map(|(node, kind)| self.nodes[*node].drift.example(*kind))));
+        load_forecaster
+            .learn(&Vec::from_iter(sample.filter_map(|(node, kind)| self.nodes[*node].drift.example(*kind))));
         let windows = Vec::from_iter(watched.iter().map(|(node, kind)| self.nodes[*node].drift.window(*kind, 0)));
-        for ((node, kind), rise) in watched.into_iter().zip(foresight.foresee(&windows)) {
+        for ((node, kind), rise) in watched.into_iter().zip(load_forecaster.foresee(&windows)) {
             // A fall is not counted on.
             self.nodes[node].rise[kind] = if rise.is_finite() { rise.clamp(0.0, 1.0) } else { 0.0 };
         }

@@ -15,8 +15,8 @@ const MARGIN: f32 = 0.03;
 /// A container that has lived for so many rounds will probably not end soon by itself.
 const SETTLED_ROUNDS: u64 = 24;
 /// Of a node's heaviest containers, and of the nodes of each cause, so many are tried in a round.
-const MOST_CONTAINERS: usize = 4;
-const MOST_NODES: usize = 32;
+const MAX_CONTAINERS: usize = 4;
+const MAX_NODES: usize = 32;
 
 /// Advice. Nothing is booked until the replacement is placed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,7 +82,7 @@ impl Placer {
         // A minute's allowance may be spent at once, but half of it is kept for overloads.
         let (overloaded, thin) = self.troubled_nodes(may_move);
         for (nodes, is_overloaded, credit) in [(overloaded, true, 60.0), (thin, false, 30.0)] {
-            for node in nodes.into_iter().take(MOST_NODES) {
+            for node in nodes.into_iter().take(MAX_NODES) {
                 if self.mover.paid_off + price > now + price.max(credit) {
                     break;
                 }
@@ -140,7 +140,7 @@ impl Placer {
         let containers = self.ledger.accounts()[from].containers.iter();
         let mut movable = Vec::from_iter(containers.filter(|one| may_move(one) && weight(one) > 0.0));
         movable.sort_by(|one, other| weight(other).total_cmp(&weight(one)));
-        let container = movable.into_iter().take(MOST_CONTAINERS).find(|one| self.next_home(one, from).is_some())?;
+        let container = movable.into_iter().take(MAX_CONTAINERS).find(|one| self.next_home(one, from).is_some())?;
         Some(Migration { container: container.id, from, cause })
     }
 

@@ -40,7 +40,7 @@ pub(crate) fn largest(shares: Shares) -> f32 {
 }
 
 /// A key for a name, the same in every process.
-pub(crate) fn key_of(name: &str) -> u64 {
+pub fn key_of(name: &str) -> u64 {
     let mut hasher = fnv::FnvHasher::default();
     hasher.write(name.as_bytes());
     hasher.finish()

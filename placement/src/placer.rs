@@ -10,7 +10,7 @@ use crate::loads::Loads;
 use crate::migration::Mover;
 use crate::score::Facts;
 use crate::{
-    AllowedImages, Container, ContainerId, Foresight, Ledger, Node, NodeId, Qos, Refusal, Report, Shares, Table,
+    AllowedImages, Container, ContainerId, Ledger, LoadForecaster, Node, NodeId, Qos, Refusal, Report, Shares, Table,
 };
 
 /// The weights of a score's terms, and which parts are in use.
@@ -78,6 +78,13 @@ pub struct Ranking {
     pub chosen: Option<NodeId>,
 }
 
+impl Ranking {
+    /// The score of each node that the container may go to.
+    pub fn scores(&self) -> impl Iterator<Item = (NodeId, f32)> {
+        self.candidates.iter().map(|candidate| (candidate.node, candidate.score))
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Candidate {
     pub(crate) node: NodeId,
@@ -94,7 +101,8 @@ pub struct Placer {
     pub images: Option<AllowedImages>,
     /// One for all nodes, or where they learn alone, one for each. Never empty.
     pub tables: Vec<Arc<Table>>,
-    pub(crate) ledger: Ledger,
+    /// What is booked on each node.
+    pub ledger: Ledger,
     pub(crate) loads: Loads,
     pub(crate) mover: Mover,
     pub(crate) random: Pcg64Mcg,
@@ -151,7 +159,8 @@ impl Placer {
         Ok(ranking)
     }
 
-    pub(crate) fn score(&self, container: &Container, nodes: impl Iterator<Item = NodeId>) -> Ranking {
+    /// Ranks `nodes` for a container, and books nothing.
+    pub fn score(&self, container: &Container, nodes: impl Iterator<Item = NodeId>) -> Ranking {
         let (usage, accounts, qos) = (self.loads.usage(container), self.ledger.accounts(), container.qos);
         let (mut candidates, mut ruled_out) = (Vec::with_capacity(accounts.len()), Vec::new());
         for node in nodes {
@@ -183,8 +192,13 @@ impl Placer {
         Ok(())
     }
 
+    /// How many nodes have an agent that reports their load.
+    pub fn measured_nodes(&self) -> usize {
+        self.loads.nodes.iter().filter(|load| load.is_measured()).count()
+    }
+
     /// Books a container that is there, whoever put it there.
-    pub(crate) fn find_on(&mut self, container: Container, node: NodeId) {
+    pub fn find_on(&mut self, container: Container, node: NodeId) {
         if let Some(earlier) = self.ledger.remove(container.id).filter(|earlier| *earlier != node) {
             self.loads.refresh(earlier, &self.ledger.accounts()[earlier]);
         }
@@ -207,8 +221,8 @@ impl Placer {
     }
 
     /// Ends a round of reports, and foresees each load.
-    pub fn close_round(&mut self, foresight: Option<&mut (dyn Foresight + '_)>) {
-        self.loads.close_round(self.ledger.accounts(), foresight);
+    pub fn close_round(&mut self, load_forecaster: Option<&mut (dyn LoadForecaster + '_)>) {
+        self.loads.close_round(self.ledger.accounts(), load_forecaster);
     }
 
     pub(crate) fn table(&self, node: NodeId) -> &Arc<Table> {

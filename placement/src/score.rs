@@ -8,7 +8,7 @@ use crate::{Account, Container, Qos, Resource, Shares, Table, Tuning, Usage, lar
 
 const RESOURCE_WEIGHTS: Shares = [0.5, 0.2, 0.15, 0.15];
 /// So that a node with nothing left is very unsuitable, but not infinitely.
-const LEAST_FREE: f32 = 0.01;
+const MIN_FREE: f32 = 0.01;
 const WORST_FIT: f32 = -3.0;
 /// Containers of one workload rise and fall together, so each on the node adds this share of its need.
 const TWIN_HEADROOM: f32 = 0.3;
@@ -80,7 +80,7 @@ impl Facts {
 
     pub(crate) fn terms(&self, qos: Qos, tuning: &Tuning, table: &Table) -> Terms {
         let fit = |kind: usize| {
-            let free = (1.0 - self.taken(kind)).max(LEAST_FREE);
+            let free = (1.0 - self.taken(kind)).max(MIN_FREE);
             RESOURCE_WEIGHTS[kind] * (1.0 - self.need[kind] / free).max(WORST_FIT)
         };
         let waking = if self.strictest.is_none() { self.waking } else { 0.0 };

@@ -152,13 +152,13 @@ fn a_workload_is_expected_to_use_what_it_has_used_and_a_silent_node_is_judged_wi
 #[test]
 fn a_foreseen_overload_moves_the_heaviest_container_at_a_limited_rate_and_only_to_a_better_home() {
     struct Rising;
-    impl Foresight for Rising {
+    impl LoadForecaster for Rising {
         fn foresee(&mut self, windows: &[Window]) -> Vec<f32> {
             vec![0.5; windows.len()]
         }
         fn learn(&mut self, _: &[(Window, f32)]) {}
     }
-    let hot = |moves_per_minute: f32, spare: usize, foresight: Option<&mut dyn Foresight>| {
+    let hot = |moves_per_minute: f32, spare: usize, foresight: Option<&mut dyn LoadForecaster>| {
         let mut placer = placer(Tuning { moves_per_minute, learned: 0.0, ..Tuning::default() }, 10 + spare);
         for node in 0..10 {
             let ids = [100 + node as u64, node as u64];

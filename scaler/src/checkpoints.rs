@@ -1,9 +1,10 @@
 //! Keeps the networks and the `models` table in step: it saves what they learn, and follows a pin or a rollback.
 
 use anyhow::Result;
+use preheat_planner::Models;
 use preheat_storage::{Error, Store};
 
-use crate::{Models, wall_clock};
+use crate::wall_clock;
 
 pub(crate) struct Checkpoints {
     /// What the networks began as, for a rollback past every checkpoint.

@@ -9,20 +9,23 @@ use axum::Router;
 use axum::routing::get;
 use futures_util::future::OptionFuture;
 use preheat_cluster::{Cluster, Election};
-use preheat_core::{Slots, Span};
+use preheat_core::{Duration, Slots};
+use preheat_planner::Models;
 use preheat_storage::{Database, Store};
+use preheat_traces::prometheus::{Preset, Queries};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::Receiver;
 use tokio::task::JoinSet;
 
-use crate::board::Board;
-use crate::planning::Planning;
+use crate::plan_loop::PlanLoop;
 use crate::platforms::{keda, knative, openfaas};
-use crate::{Controls, Models, Preset, PrometheusOptions, Queries, ScalerJob, prometheus, report, wall_clock};
+use crate::registry::ServiceRegistry;
+use crate::sources::prometheus;
+use crate::{Controls, PrometheusOptions, ScalerConfig, report, wall_clock};
 
 /// Plans until `stop` completes, then saves a checkpoint. It waits out whatever is away.
 pub async fn serve(
-    mut job: ScalerJob,
+    mut job: ScalerConfig,
     models: Box<dyn Models>,
     mut changes: Receiver<Controls>,
     stop: impl Future<Output = ()>,
@@ -31,44 +34,44 @@ pub async fn serve(
     let cluster = OptionFuture::from(job.cluster().map(Cluster::new)).await.transpose()?;
     let knative_lag = allow_for_pushes(&mut job, cluster.as_ref()).await;
     let (slots, lag) = (Slots { length: job.slot }, job.prometheus.as_ref().map(|prometheus| prometheus.lag));
-    let board = Arc::new(Board::new(slots, job.floors.clone(), lag, wall_clock()));
-    board.set_controls(job.controls);
+    let registry = Arc::new(ServiceRegistry::new(slots, job.floors.clone(), lag, wall_clock()));
+    registry.set_controls(job.controls);
     let mut election = cluster
         .clone()
         .zip(job.lease.as_ref().filter(|_| job.elects))
         .map(|(cluster, lease)| Election::new(cluster, lease));
 
-    let (mut listeners, measured) = (JoinSet::new(), board.clone());
+    let (mut listeners, measured) = (JoinSet::new(), registry.clone());
     let own =
         Router::new().route("/healthz", get("ok\n")).route("/metrics", get(async move || report::metrics(&measured)));
     listen(&mut listeners, job.listen, "/metrics", own).await?;
-    listen(&mut listeners, job.floors.keda, "KEDA", keda::routes(board.clone())).await?;
+    listen(&mut listeners, job.floors.keda, "KEDA", keda::routes(registry.clone())).await?;
 
-    let mut planning = Planning::new(store.clone(), slots, job.prices, models, board.clone())?;
+    let mut planning = PlanLoop::new(store.clone(), slots, job.prices, models, registry.clone())?;
     let mut openfaas = job.floors.openfaas.clone().map(|options| openfaas::Provider::new(options, store.clone()));
     let campaign = async {
         loop {
             OptionFuture::from(election.as_mut().map(Election::win)).await;
-            board.set_leading(true, wall_clock());
+            registry.set_leading(true, wall_clock());
             let knative = cluster.as_ref().zip(job.floors.knative.as_ref());
             let around = async {
                 tokio::join!(
-                    report::keep_stored(&board, &store),
+                    report::keep_stored(&registry, &store),
                     OptionFuture::from(job.prometheus.as_ref().map(|source| prometheus::collect(
                         source,
                         &store,
                         slots,
                         &job.recording,
-                        &board
+                        &registry
                     ))),
                     OptionFuture::from(knative.map(|(cluster, options)| knative::steer(
                         cluster,
                         options,
                         job.owner(cluster),
                         knative_lag,
-                        &board
+                        &registry
                     ))),
-                    OptionFuture::from(openfaas.as_mut().map(|provider| provider.steer(&board, slots))),
+                    OptionFuture::from(openfaas.as_mut().map(|provider| provider.steer(&registry, slots))),
                 )
             };
             tokio::select! {
@@ -77,13 +80,13 @@ pub async fn serve(
                 Some(()) = OptionFuture::from(election.as_mut().map(Election::keep)) => {}
             }
             tracing::warn!("the Lease could not be kept, so this scaler stands by");
-            board.set_leading(false, wall_clock());
+            registry.set_leading(false, wall_clock());
         }
     };
     let obeying = async {
         while let Some(controls) = changes.recv().await {
             tracing::info!("the mode is {}", controls.mode);
-            board.set_controls(controls);
+            registry.set_controls(controls);
         }
         std::future::pending().await
     };
@@ -92,7 +95,7 @@ pub async fn serve(
         () = obeying => {}
         () = stop => {}
     }
-    if board.state().is_leading {
+    if registry.state().is_leading {
         tokio::join!(planning.finish(), OptionFuture::from(openfaas.as_mut().map(openfaas::Provider::restore)));
     }
     OptionFuture::from(election.map(Election::resign)).await;
@@ -100,7 +103,7 @@ pub async fn serve(
 }
 
 /// If demand is read from Knative's counters, raises the lag to what their export needs, and returns it.
-async fn allow_for_pushes(job: &mut ScalerJob, cluster: Option<&Cluster>) -> Option<Span> {
+async fn allow_for_pushes(job: &mut ScalerConfig, cluster: Option<&Cluster>) -> Option<Duration> {
     let is_knatives = |source: &&mut PrometheusOptions| source.queries.calls == Queries::from(Preset::Knative).calls;
     let source = job.prometheus.as_mut().filter(is_knatives)?;
     let export = knative::Export::read(cluster?, job.floors.knative.as_ref()?).await;
@@ -126,7 +129,7 @@ async fn listen(
 
 /// Takes away the floors that a scaler with this job has set on Knative, and the replicas that it has added in
 /// OpenFaaS. Returns a line for each, and each failure, since one must not keep the others from being released.
-pub async fn release(job: &ScalerJob) -> Vec<Result<String>> {
+pub async fn release(job: &ScalerConfig) -> Vec<Result<String>> {
     let mut outcomes = Vec::new();
     if let Some(options) = &job.floors.knative {
         for access in job.access.by_namespace() {

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use preheat_common::http::{self, Login};
 use preheat_console::{password_file, reachable};
-use preheat_scaler::http::{self, Login};
 use serde_json::{Value, json};
 use ureq::Body;
 use ureq::http::{Request, Response};
@@ -18,7 +18,7 @@ use super::Reporting;
 use crate::config::Config;
 
 const MANAGEMENT_TIMEOUT: Duration = Duration::from_secs(120);
-const LARGEST_BODY: u64 = 64 << 20;
+const MAX_BODY: u64 = 64 << 20;
 
 #[derive(Args)]
 pub(crate) struct Target {
@@ -183,20 +183,20 @@ pub(crate) fn invoke(InvokeArgs { target, path, data, method, header }: InvokeAr
     match data.as_deref().map(|data| data.strip_prefix('@').ok_or(data)) {
         None => {}
         Some(Err(text)) => body.extend(text.as_bytes()),
-        Some(Ok("-")) => drop(stdin().take(LARGEST_BODY + 1).read_to_end(&mut body)?),
+        Some(Ok("-")) => drop(stdin().take(MAX_BODY + 1).read_to_end(&mut body)?),
         Some(Ok(file)) => {
-            let read = std::fs::File::open(file).and_then(|file| file.take(LARGEST_BODY + 1).read_to_end(&mut body));
+            let read = std::fs::File::open(file).and_then(|file| file.take(MAX_BODY + 1).read_to_end(&mut body));
             read.with_context(|| format!("cannot read {file}"))?;
         }
     }
-    ensure!(body.len() as u64 <= LARGEST_BODY, "the body is larger than 64 MiB; send it with another client");
+    ensure!(body.len() as u64 <= MAX_BODY, "the body is larger than 64 MiB; send it with another client");
     let method = method.map_or(if data.is_some() { "POST" } else { "GET" }.into(), |method| method.to_uppercase());
     let path = format!("/function/{}/{}", target.name, path.strip_prefix('/').unwrap_or(&path));
     let (head, mut reply) = target.send(&method, &path, &header, &body, None)?.into_parts();
     if target.reporting.output.json {
         let headers =
             head.headers.iter().map(|(name, value)| (name.as_str(), String::from_utf8_lossy(value.as_bytes())));
-        let body = reply.with_config().limit(LARGEST_BODY).read_to_vec()?;
+        let body = reply.with_config().limit(MAX_BODY).read_to_vec()?;
         let (headers, body) = (BTreeMap::from_iter(headers), String::from_utf8_lossy(&body));
         target
             .reporting

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use preheat_console::{Checkpoint, Dashboard, Insight, Status};
-use preheat_core::{Span, Time};
+use preheat_core::{Duration, Time};
 use preheat_storage::{Database, Store};
 use serde::Serialize;
 use serde_json::json;
@@ -60,7 +60,8 @@ struct LocatedStatus {
 }
 
 fn moment(text: &str) -> Result<Time, String> {
-    let ago = || text.trim().trim_end_matches("ago").parse::<Span>().map(|span| Time::from(SystemTime::now()) - span);
+    let ago =
+        || text.trim().trim_end_matches("ago").parse::<Duration>().map(|span| Time::from(SystemTime::now()) - span);
     text.parse().or_else(|expected| ago().map_err(|_| format!("{expected}, or a span such as 10m")))
 }
 

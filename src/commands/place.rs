@@ -8,12 +8,12 @@ use anyhow::{Context, Result, bail};
 use clap::Subcommand;
 use preheat_bench::SimulateArgs;
 use preheat_cluster::Access;
-use preheat_placement::live;
+use preheat_common::log;
+use preheat_placer::PlacerConfig;
 use preheat_storage::Store;
 
 use super::{ConfigFile, Output};
 use crate::config::Config;
-use crate::log;
 use crate::ml::{self, Ml};
 
 #[derive(Subcommand)]
@@ -59,12 +59,12 @@ impl PlaceCommand {
                     return ml::hand_over(Ml::find()?.logging(config.logs_json()).placer(&config.placer)?);
                 }
                 let _log = log::start(config.logs_json());
-                live::run_placer(config.placer, None)
+                preheat_placer::run_placer(config.placer, None)
             }
             Self::Agent { file, node } => {
                 let config = Config::read(&file.config)?;
                 let path = std::env::current_exe()?.with_file_name("preheat-agent");
-                let job = [(live::PlacerJob::VARIABLE, serde_json::to_string(&config.placer)?)];
+                let job = [(PlacerConfig::VARIABLE, serde_json::to_string(&config.placer)?)];
                 let format = config.logs_json().then_some((log::FORMAT_VARIABLE, "json"));
                 let error = Command::new(&path).arg(node).envs(job).envs(format).exec();
                 Err(error).with_context(|| format!("cannot run {}, which is built with this program", path.display()))
@@ -73,7 +73,7 @@ impl PlaceCommand {
                 let config = Config::read(&file.config)?;
                 let _log = log::start(config.logs_json());
                 prepare_state(&config)?;
-                live::run_aggregator(config.placer, || Ok(Store::new(config.database)?))
+                preheat_placer::run_aggregator(config.placer, || Ok(Store::new(config.database)?))
             }
         }
     }
@@ -86,6 +86,6 @@ async fn prepare_state(config: &Config) -> Result<()> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn explain(access: &Access, pod: &str, output: Output) -> Result<()> {
-    let explanation = live::find_explanation(access, pod).await?;
+    let explanation = preheat_placer::find_explanation(access, pod).await?;
     output.print(&explanation, &explanation)
 }

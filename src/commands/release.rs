@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use preheat_cluster::{Access, Cluster, Key, is_dns_label};
-use preheat_placement::live::PlacerJob;
+use preheat_placer::PlacerConfig;
 
 use super::Reporting;
 use crate::config::Config;
@@ -41,7 +41,7 @@ pub(crate) async fn run(ReleaseArgs { namespaces, reporting: Reporting { file, o
         }
     }
     for access in config.placer.access.by_namespace().into_iter().filter(|_| config.has_placer) {
-        match preheat_placement::live::release(&PlacerJob { access, ..config.placer.clone() }).await {
+        match preheat_placer::release(&PlacerConfig { access, ..config.placer.clone() }).await {
             Ok(lines) => outcomes.extend(lines.into_iter().map(Ok)),
             Err(error) => outcomes.push(Err(error.context("cannot undo the placer's work"))),
         }

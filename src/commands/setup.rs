@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use preheat_backends::ImageName;
-use preheat_scaler::Device;
+use preheat_planner::Device;
 use serde_json::json;
 
 use super::{Output, Reporting};

@@ -17,10 +17,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use preheat_console::{ClusterOptions, Configured, Insight};
-use preheat_core::{Mode, Prices, Slots, Span};
-use preheat_gateway::{AsyncRules, CertificateFiles, Limits};
-use preheat_placement::live::PlacerJob;
-use preheat_scaler::{Controls, Device, KnativeOptions, ScalerJob};
+use preheat_core::{Duration, Mode, Prices, Slots};
+use preheat_gateway::{AsyncConfig, CertificateFiles, Limits};
+use preheat_placer::PlacerConfig;
+use preheat_planner::Device;
+use preheat_scaler::{Controls, KnativeOptions, ScalerConfig};
 use preheat_storage::{Database, Recording, Store};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -46,10 +47,10 @@ pub(crate) struct Config {
     pub(crate) recording: Recording,
     pub(crate) slots: Slots,
     pub(crate) cluster: Option<ClusterOptions>,
-    pub(crate) placer: PlacerJob,
+    pub(crate) placer: PlacerConfig,
     /// Whether the file has that table.
     pub(crate) has_placer: bool,
-    scaler: ScalerJob,
+    scaler: ScalerConfig,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -65,7 +66,7 @@ struct File {
     trusted_proxies: Vec<String>,
     tls: Option<TlsTable>,
     limits: Limits,
-    r#async: AsyncRules,
+    r#async: AsyncConfig,
     docker: DockerTable,
     recording: Recording,
     scaler: ScalerTable,
@@ -83,7 +84,7 @@ struct File {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct ScalerTable {
-    slot: Option<Span>,
+    slot: Option<Duration>,
     device: Device,
     weights: Option<PathBuf>,
     idle_price: Option<f64>,
@@ -170,8 +171,8 @@ impl Config {
             );
         }
 
-        let slot = file.scaler.slot.unwrap_or(Span::MINUTE);
-        if !(Span::SECOND..=Span::MINUTE * 60).contains(&slot) || slot.as_secs_f64().fract() != 0.0 {
+        let slot = file.scaler.slot.unwrap_or(Duration::MINUTE);
+        if !(Duration::SECOND..=Duration::MINUTE * 60).contains(&slot) || slot.as_secs_f64().fract() != 0.0 {
             return Err(
                 source.error(&["scaler", "slot"], format_args!("expected whole seconds from 1s to 1h, found {slot}"))
             );
@@ -198,7 +199,7 @@ impl Config {
             return Err(source
                 .error(&["listen"], r#"expected an address that other gateways can reach, such as "0.0.0.0:8080""#));
         }
-        let scaler = ScalerJob {
+        let scaler = ScalerConfig {
             database: database.expose(),
             slot,
             device: file.scaler.device,
@@ -246,8 +247,8 @@ impl Config {
         self.log_format == LogFormat::Json
     }
 
-    pub(crate) fn scaler_job(&self, is_beside_gateway: bool) -> ScalerJob {
-        ScalerJob { is_beside_gateway, controls: self.controls, ..self.scaler.clone() }
+    pub(crate) fn scaler_job(&self, is_beside_gateway: bool) -> ScalerConfig {
+        ScalerConfig { is_beside_gateway, controls: self.controls, ..self.scaler.clone() }
     }
 
     pub(crate) fn insight(&self, store: Store) -> Insight {

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use preheat_cluster::{Access, is_dns_label};
-use preheat_core::Span;
-use preheat_placement::live::{Credentials, PlacerJob};
+use preheat_core::Duration;
 use preheat_placement::{Averaging, Tuning};
+use preheat_placer::{Credentials, PlacerConfig};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -24,7 +24,7 @@ pub(super) struct PlacerTable {
     aggregator_listen: Option<String>,
     aggregator: Option<String>,
     tls: Option<Credentials>,
-    interval: Option<Span>,
+    interval: Option<Duration>,
     images_file: Option<PathBuf>,
     host_root: Option<PathBuf>,
     averaging: Averaging,
@@ -39,7 +39,7 @@ pub(super) struct PlacerTable {
 }
 
 impl PlacerTable {
-    pub(super) fn job(&self, access: Access, source: &Source) -> Result<PlacerJob> {
+    pub(super) fn job(&self, access: Access, source: &Source) -> Result<PlacerConfig> {
         let wrong = |key: &str, expected: &str| source.error(&["placer", key], expected);
         let address = |key: &str, text: &Option<String>| {
             text.as_ref().map(|text| source.address(text, &["placer", key])).transpose()
@@ -61,15 +61,15 @@ impl PlacerTable {
             explore: self.explore.unwrap_or(usual.explore),
         };
         tuning.check().map_err(|(key, expected)| wrong(key, &expected))?;
-        let interval = self.interval.unwrap_or(Span::from_secs(5));
-        if !(Span::from_millis(100)..=Span::MINUTE * 10).contains(&interval) {
+        let interval = self.interval.unwrap_or(Duration::from_secs(5));
+        if !(Duration::from_millis(100)..=Duration::MINUTE * 10).contains(&interval) {
             return Err(wrong("interval", &format!("expected 100ms to 10m, found {interval}")));
         }
         let has_port = |text: &String| text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
         if self.aggregator.as_ref().is_some_and(|text| text.contains('/') || !has_port(text)) {
             return Err(wrong("aggregator", r#"expected a host and a port, such as "aggregator:9095""#));
         }
-        Ok(PlacerJob {
+        Ok(PlacerConfig {
             access,
             scheduler: name("scheduler", &self.scheduler, "preheat")?,
             cluster: name("cluster", &self.cluster, "default")?,

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use preheat_cluster::{Access, is_dns_label};
+use preheat_common::http::{self, Login};
 use preheat_console::ClusterOptions;
-use preheat_core::Span;
+use preheat_core::{Duration, Settings};
 use preheat_gateway::HostName;
-use preheat_scaler::http::{self, Login};
-use preheat_scaler::{Floors, KnativeOptions, OpenFaasOptions, Preset, PrometheusOptions, Queries};
+use preheat_scaler::{Floors, KnativeOptions, OpenFaasOptions, PrometheusOptions};
+use preheat_traces::prometheus::{Preset, Queries};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
@@ -18,8 +19,8 @@ use super::File;
 use super::function::{FunctionTable, Tables, read_secret};
 use super::source::Source;
 
-const USUAL_LAG: Span = Span::from_secs(30);
-const USUAL_START_TIME: Span = Span::from_secs(15);
+const DEFAULT_LAG: Duration = Duration::from_secs(30);
+const DEFAULT_START_TIME: Duration = Duration::from_secs(15);
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
@@ -42,7 +43,7 @@ pub(super) struct PrometheusTable {
     calls: Option<String>,
     busy: Option<String>,
     scraped_at: Option<String>,
-    lag: Option<Span>,
+    lag: Option<Duration>,
     token_file: Option<PathBuf>,
     username: Option<String>,
     password_file: Option<PathBuf>,
@@ -54,7 +55,7 @@ pub(super) struct PrometheusTable {
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct FloorsTable {
     namespaces: Vec<String>,
-    start_time: Option<Span>,
+    start_time: Option<Duration>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -106,8 +107,8 @@ impl PrometheusTable {
         queries.calls = self.calls.clone().unwrap_or(queries.calls);
         queries.busy = self.busy.clone().or(queries.busy.filter(|_| self.calls.is_none()));
         queries.scraped_at = self.scraped_at.clone().unwrap_or(queries.scraped_at);
-        let lag = self.lag.unwrap_or(USUAL_LAG);
-        if !(Span::SECOND..=Span::MINUTE * 5).contains(&lag) {
+        let lag = self.lag.unwrap_or(DEFAULT_LAG);
+        if !(Duration::SECOND..=Duration::MINUTE * 5).contains(&lag) {
             return Err(error("lag", "expected the scrape interval, from 1s to 5m"));
         }
         let login = match (&self.token_file, &self.username, &self.password_file) {
@@ -153,15 +154,16 @@ pub(super) fn floors(file: &File, source: &Source) -> Result<Floors> {
         None if keda.is_some() => return Err(source.error(&["keda"], "expected [prometheus] too, to take demand from")),
         _ => {}
     }
-    let start_time = floors.start_time.unwrap_or(USUAL_START_TIME);
-    if start_time > Span::MINUTE * 60 {
+    let start_time = floors.start_time.unwrap_or(DEFAULT_START_TIME);
+    if start_time > Duration::MINUTE * 60 {
         return Err(source.error(&["floors", "start_time"], "expected at most 1h"));
     }
     let defaults = Tables { own: &file.defaults, defaults: &FunctionTable::default(), place: &["defaults"], source };
-    let defaults = has_platform.then(|| defaults.settings()).transpose()?;
+    let (defaults, _) = defaults.parse_shared_keys()?;
     Ok(Floors {
         namespaces: floors.namespaces.clone(),
-        defaults: defaults.unwrap_or_default(),
+        // Without a platform they are left out, so that a change of `[defaults]` does not count as one of the scaler.
+        defaults: if has_platform { defaults } else { Settings::default() },
         start_time,
         knative: knative.clone(),
         keda: keda.as_ref().map(|keda| source.address(&keda.listen, &["keda", "listen"])).transpose()?,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use preheat_backends::{Container, Gpus, Image, ImageName, Program, Runtime, Secret};
+use preheat_core::Settings;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -56,7 +57,7 @@ impl FunctionTable {
 
 impl Tables<'_> {
     /// Keys of another kind are a mistake in a function's own table, and passed over in the defaults.
-    pub(super) fn runtime(&self) -> Result<Runtime> {
+    pub(super) fn runtime(&self, settings: &Settings) -> Result<Runtime> {
         let kind = self.own.kind().or(self.defaults.kind()).unwrap_or("command");
         if let Some((key, _)) = self.own.keys().find(|(_, kinds)| !kinds.contains(&kind)) {
             let hint = if (key, kind) == ("command", "image") { "; use `entrypoint` or `args`" } else { "" };
@@ -64,7 +65,7 @@ impl Tables<'_> {
         }
         let (image, url) = (self.get(|table| &table.image), self.get(|table| &table.url));
         match (kind, image, url) {
-            ("image", Some(name), _) => Ok(Runtime::Image(Arc::new(self.image(name)?))),
+            ("image", Some(name), _) => Ok(Runtime::Image(Arc::new(self.image(name, settings)?))),
             ("url", _, Some(url)) => Ok(Runtime::Remote(url.address())),
             ("container", ..) => self.container().map(Runtime::Container),
             _ => Ok(Runtime::Process(Arc::new(self.program()?))),
@@ -98,17 +99,19 @@ impl Tables<'_> {
         Ok(Container { name, port: self.get(|table| &table.port).map(u16::from) })
     }
 
-    fn image(&self, name: ImageName) -> Result<Image> {
+    fn image(&self, name: ImageName, settings: &Settings) -> Result<Image> {
         let (env, secret_env) = self.environment()?;
         let secret_files = self.secrets("secrets", |table| &table.secrets)?;
         secret_files
             .keys()
             .try_for_each(|name| Secret::check_name(name))
             .map_err(|expected| self.error("secrets", expected))?;
-        let (memory_mb, cpus) = (self.get(|table| &table.memory_mb), self.get(|table| &table.cpus));
-        if memory_mb.is_some_and(|megabytes| megabytes < Image::LEAST_MEMORY_MB) {
+        // Only a `memory_mb` that was given limits the container. The default is just a price.
+        let memory_mb = (self.own.has("memory_mb") || self.defaults.has("memory_mb")).then_some(settings.memory_mb);
+        let cpus = self.get(|table| &table.cpus);
+        if memory_mb.is_some_and(|megabytes| megabytes < Image::MIN_MEMORY_MB) {
             return Err(
-                self.error("memory_mb", format_args!("expected at least {} for a container", Image::LEAST_MEMORY_MB))
+                self.error("memory_mb", format_args!("expected at least {} for a container", Image::MIN_MEMORY_MB))
             );
         }
         if cpus.is_some_and(|cpus| !(0.01..=4096.0).contains(&cpus)) {

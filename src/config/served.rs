@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use ipnet::IpNet;
 use preheat_backends::{DockerOptions, Login, Runtime};
-use preheat_console::{Configured, Declared};
-use preheat_core::{Floor, Span};
-use preheat_gateway::{CertificateFiles, Front, Rules};
+use preheat_console::{Configured, FunctionSpec};
+use preheat_core::{Duration, Floor};
+use preheat_gateway::{CertificateFiles, GatewayConfig, HttpConfig};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -38,13 +38,14 @@ struct LoginTable {
 pub(super) fn configured(file: &File, source: &Source) -> Result<Configured> {
     let nothing = FunctionTable::default();
     let defaults = Tables { own: &file.defaults, defaults: &nothing, place: &["defaults"], source };
-    let (settings, Front { token, rate_limit, .. }) = (defaults.settings()?, defaults.front()?);
+    let (settings, HttpConfig { token, rate_limit, .. }) = defaults.parse_shared_keys()?;
+    let token = defaults.token(token)?;
     let declare = |(name, own): (&String, &FunctionTable)| {
         Tables { own, defaults: &file.defaults, place: &["functions", name], source }.declare(name)
     };
     let functions = file.functions.iter().map(declare).collect::<Result<Vec<_>>>()?;
     check_nothing_is_shared(&functions, source)?;
-    for Declared { name, settings, .. } in &functions {
+    for FunctionSpec { name, settings, .. } in &functions {
         let missing = match settings.floor {
             Some(Floor::Knative(_)) if file.knative.is_none() => "knative",
             Some(Floor::OpenFaas(_)) if file.openfaas.is_none() => "openfaas",
@@ -56,18 +57,18 @@ pub(super) fn configured(file: &File, source: &Source) -> Result<Configured> {
     }
     Ok(Configured {
         functions,
-        deployed_settings: settings,
-        deployed_front: Front { token, rate_limit, ..Front::default() },
+        default_settings: settings,
+        default_http: HttpConfig { token, rate_limit, ..HttpConfig::default() },
         rules: rules(file, source)?,
         docker: docker(&file.docker, source)?,
     })
 }
 
-fn check_nothing_is_shared(functions: &[Declared], source: &Source) -> Result<()> {
+fn check_nothing_is_shared(functions: &[FunctionSpec], source: &Source) -> Result<()> {
     let mut owners = HashMap::new();
-    for Declared { name, settings, front, runtime, .. } in functions {
+    for FunctionSpec { name, settings, http, runtime, .. } in functions {
         let container = if let Runtime::Container(container) = runtime { Some(container.name.clone()) } else { None };
-        let hosts = front.hosts.iter().map(|host| ("hosts", host.to_string()));
+        let hosts = http.hosts.iter().map(|host| ("hosts", host.to_string()));
         let floor = settings
             .floor
             .as_ref()
@@ -81,7 +82,7 @@ fn check_nothing_is_shared(functions: &[Declared], source: &Source) -> Result<()
     Ok(())
 }
 
-fn rules(file: &File, source: &Source) -> Result<Rules> {
+fn rules(file: &File, source: &Source) -> Result<GatewayConfig> {
     let (limits, asynchronous) = (file.limits, file.r#async.clone());
     for (key, value, range) in [
         (["limits", "connections"], limits.connections, 1..=u32::MAX),
@@ -97,7 +98,7 @@ fn rules(file: &File, source: &Source) -> Result<Rules> {
             );
         }
     }
-    if !(Span::from_millis(100)..=Span::DAY).contains(&limits.client_timeout) {
+    if !(Duration::from_millis(100)..=Duration::DAY).contains(&limits.client_timeout) {
         return Err(source.error(&["limits", "client_timeout"], "expected 100ms to 1d"));
     }
 
@@ -118,7 +119,7 @@ fn rules(file: &File, source: &Source) -> Result<Rules> {
         return Err(error(r#"expected at least one, such as [{ certificate = "chain.pem", key = "key.pem" }]"#.into()));
     }
     certificates.iter().try_for_each(CertificateFiles::check).map_err(|cause| error(format!("{cause:#}")))?;
-    Ok(Rules {
+    Ok(GatewayConfig {
         trusted_proxies,
         limits,
         asynchronous,

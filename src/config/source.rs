@@ -13,7 +13,7 @@ use toml::de::DeTable;
 
 use super::environment::{Override, misspelt};
 
-const LARGEST_FILE: u64 = 16 << 20;
+const MAX_FILE: u64 = 16 << 20;
 
 pub(super) struct Source {
     name: String,
@@ -28,13 +28,13 @@ impl Source {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
         let decode = |file: File| DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-        match File::open(path).and_then(|file| decode(file).take(LARGEST_FILE + 1).read_to_end(&mut bytes)) {
+        match File::open(path).and_then(|file| decode(file).take(MAX_FILE + 1).read_to_end(&mut bytes)) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 bail!("cannot read the config file {name}: it does not exist; `preheat init` writes one")
             }
             read => read.with_context(|| format!("cannot read the config file {name}"))?,
         };
-        ensure!(bytes.len() as u64 <= LARGEST_FILE, "{name} is larger than the 16 MiB that a config file may have");
+        ensure!(bytes.len() as u64 <= MAX_FILE, "{name} is larger than the 16 MiB that a config file may have");
         let text = String::from_utf8(bytes).map_err(|error| {
             let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
             anyhow!("{name}, line {line}: expected UTF-8 text; save the file in that encoding")
@@ -122,7 +122,7 @@ fn line_at(text: &[u8], offset: usize) -> usize {
 }
 
 /// Serde names Rust's types, which mean little to someone who writes a config file.
-fn in_plain_words(message: &str) -> String {
+pub(super) fn in_plain_words(message: &str) -> String {
     [
         ("expected u32", "expected a whole number from 0 to 4294967295"),
         ("expected a nonzero u16", "expected a port from 1 to 65535"),

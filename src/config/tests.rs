@@ -46,7 +46,7 @@ fn a_function_overrides_the_defaults() {
     let folder = tempfile::tempdir().unwrap();
     let text = "[defaults]\nslo = '2s'\nmax = 3\nenv = { A = '1', B = '1' }\n[functions.f]\ncommand = ['x']\nmax = 5\nenv.B = '2'";
     let function = read_in(folder.path(), text.as_bytes()).unwrap().1.functions.remove(0);
-    assert_eq!((function.settings.slo, function.settings.max), (Span::from_secs(2), 5));
+    assert_eq!((function.settings.slo, function.settings.max), (Duration::from_secs(2), 5));
     let Runtime::Process(program) = function.runtime else { panic!("{function:?}") };
     assert_eq!(program.env.values().collect::<Vec<_>>(), ["1", "2"]);
 }
@@ -70,7 +70,7 @@ fn a_mistake_names_the_file_the_line_the_key_and_what_was_expected() {
         ("max = 20", "max = 0", "line 9: `functions.hello.max`", "1 to 10000"),
         ("\"10m\"", "600", "line 10: `functions.hello.idle`", "with a unit"),
         ("\"10m\"", "10m", "line 10: `idle`", "expected"),
-        ("idle = \"10m\"", "policy = \"kap\"", "line 10: `functions.hello.policy`", "one of hprl-cas"),
+        ("idle = \"10m\"", "policy = \"kap\"", "line 10: `functions.hello.policy`", "hprl-cas, keep-alive"),
     ] {
         let message = read_in(folder.path(), EXAMPLE.replace(right, wrong).as_bytes()).unwrap_err();
         assert!(message.contains(&format!("my.toml, {place}")) && message.contains(expected), "{wrong}: {message}");
@@ -85,7 +85,7 @@ fn a_model_server_can_be_described_and_defaults_of_another_kind_are_passed_over(
         volumes = ['.:/models:ro', 'cache:/cache']\nsecret_env.KEY = 'key'\ntoken_file = 'key'";
     let function = read_in(folder.path(), text.as_bytes()).unwrap().1.functions.remove(0);
     assert!(!format!("{function:?}").contains("hunter2"));
-    assert_eq!(function.front.token, Some(preheat_gateway::TokenHash::of(b"hunter2")));
+    assert_eq!(function.http.token, Some(preheat_gateway::TokenHash::of(b"hunter2")));
     let Runtime::Image(image) = function.runtime else { panic!("{function:?}") };
     assert_eq!((image.millicpus, image.memory_mb), (Some(1500), None));
     assert_eq!(image.gpus, Some(Gpus::Devices(vec!["0".into(), "1".into()])));
@@ -111,7 +111,7 @@ fn mistakes_in_how_functions_are_run_and_reached_are_named() {
         ("functions.f = { container = 'db', max = 2 }", "functions.f.max", "one instance"),
         ("functions = { f.container = 'db', g.container = 'db' }", "functions.g.container", "belongs to f"),
         ("functions.f = { url = 'https://a' }", "functions.f.url", "http://HOST"),
-        ("functions.f = { url = 'http://a', hosts = ['a:80'] }", "functions.f.hosts[0]", "with no port"),
+        ("functions.f = { url = 'http://a', hosts = ['a:80'] }", "functions.f.hosts", "with no port"),
         ("functions.f = { url = 'http://a', ready_path = 'up' }", "functions.f.ready_path", "a path"),
         ("functions.f = { url = 'http://a', token_sha256 = 'hunter2' }", "functions.f.token_sha256", "64 hexadecimal"),
         ("functions.f = { url = 'http://10.0.0.1', floor = 'knative' }", "functions.f.floor", "knative:NAME.NAMESPACE"),
@@ -139,9 +139,6 @@ fn mistakes_in_how_functions_are_run_and_reached_are_named() {
     }
 }
 
-#[path = "../../tests/support/mutations.rs"]
-mod mutations;
-
 #[test]
 fn a_damaged_file_is_read_or_refused_with_its_name() {
     let folder = tempfile::tempdir().unwrap();
@@ -164,7 +161,7 @@ url = "http://shop.default.svc/function/x"
 floor = "knative"
 policy = "kpa:delay=5m"
 "#;
-    mutations::fuzz(&[functions], 3000, |bytes| {
+    preheat_testkit::fuzz(&[functions], 3000, |bytes| {
         read_in(folder.path(), bytes).map_err(|error| assert!(error.contains("my.toml"), "{error}")).is_ok()
     });
 }

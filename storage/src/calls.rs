@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use preheat_core::{Span, Time};
+use preheat_core::{Duration, Time};
 
 use crate::sql::{Insert, instant, length, to_span, to_time};
 use crate::{Result, Store};
@@ -23,9 +23,9 @@ pub struct Call {
     /// When it reached the gateway.
     pub arrived: Time,
     /// How long it waited for an instance.
-    pub wait: Span,
+    pub wait: Duration,
     /// From dispatch to its last byte.
-    pub duration: Span,
+    pub duration: Duration,
     /// The HTTP status that the caller got; 499 if it left before there was one.
     pub status: u16,
     /// How it ended.
@@ -46,7 +46,7 @@ pub struct StoredCall {
     /// When it reached the gateway.
     pub arrived: Time,
     /// Its time on an instance, if it got one.
-    pub duration: Option<Span>,
+    pub duration: Option<Duration>,
 }
 
 /// How a call ended.

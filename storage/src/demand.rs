@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use preheat_core::{Demand, SlotDemand, Slots, Span, Time};
+use preheat_core::{Demand, Duration, SlotDemand, Slots, Time};
 use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row};
 
@@ -55,7 +55,8 @@ impl Store {
             .flat_map(|slot| slot.functions.iter().map(|(function, demand)| (slot.start, &**function, *demand)))
             // A row of zeros would say that a function had no calls, when they are not known.
             .filter(|(.., demand)| {
-                demand.unwatched == Span::ZERO || *demand != Demand { unwatched: demand.unwatched, ..Demand::default() }
+                demand.unwatched == Duration::ZERO
+                    || *demand != Demand { unwatched: demand.unwatched, ..Demand::default() }
             })
             .collect();
         self.with(async |pool| {
@@ -184,6 +185,6 @@ fn read_demand(row: &AnyRow) -> Result<Demand> {
         warm: to_count(row.try_get(9)?),
         start_time: to_span(row.try_get(10)?),
         cold_starts: to_count(row.try_get(11)?),
-        unwatched: Span::ZERO,
+        unwatched: Duration::ZERO,
     })
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use preheat_core::{Demand, SlotDemand, Slots, Span, Time};
+use preheat_core::{Demand, Duration, SlotDemand, Slots, Time};
 use ring::digest::{SHA256, digest};
 use sqlx::{AnyConnection, AnyPool};
 
@@ -33,8 +33,8 @@ pub fn ownership_weight(gateway: &str, function: &str) -> Vec<u8> {
 
 /// How far a gateway's report may trail the others' before its functions count as unwatched. It is longer than the
 /// pause between two reports, and shorter than the 10 s after which the scaler stops planning.
-pub(crate) fn grace(slots: Slots) -> Span {
-    (slots.length / 10).clamp(Span::SECOND, Span::from_secs(6)).min(slots.length)
+pub(crate) fn grace(slots: Slots) -> Duration {
+    (slots.length / 10).clamp(Duration::SECOND, Duration::from_secs(6)).min(slots.length)
 }
 
 /// A reader leaves the schema as it finds it, so a database of release 0.1.0 lacks the tables.
@@ -51,7 +51,7 @@ pub(crate) async fn write(
 ) -> Result<()> {
     let mut gaps = Vec::new();
     for slot in reports {
-        let unwatched = slot.functions.iter().filter(|(_, demand)| demand.unwatched > Span::ZERO);
+        let unwatched = slot.functions.iter().filter(|(_, demand)| demand.unwatched > Duration::ZERO);
         gaps.extend(unwatched.map(|(function, demand)| (slot.start, &**function, demand.unwatched)));
     }
     GAPS.rows(connection, &gaps, |row, &(start, function, unwatched)| {
@@ -82,7 +82,7 @@ pub(crate) async fn mark(
         LEFT JOIN shares s ON c.slot_start_us = s.slot_start_us AND c.writer = s.writer \
         WHERE c.slot_start_us BETWEEN $1 AND $2 AND slot_us = $3 AND (gateways > 1 OR gateway IS NOT NULL)";
     let (Some(&first), Some(&last)) = (found.keys().next(), found.keys().next_back()) else { return Ok(()) };
-    let mut gaps = HashMap::<i64, HashMap<Arc<str>, Span>>::new();
+    let mut gaps = HashMap::<i64, HashMap<Arc<str>, Duration>>::new();
 
     let stored = sqlx::query_as::<_, (i64, String, i64)>(STORED).bind(first).bind(last).bind(length(slots.length));
     for (start, function, unwatched) in stored.fetch_all(pool).await? {
@@ -107,7 +107,7 @@ pub(crate) async fn mark(
         slot.covered = covered;
         for function in functions.iter().flatten() {
             let owner = missed.iter().max_by_key(|(gateway, _)| ownership_weight(gateway, function));
-            if let Some(&(_, unwatched)) = owner.filter(|(_, unwatched)| *unwatched > Span::ZERO) {
+            if let Some(&(_, unwatched)) = owner.filter(|(_, unwatched)| *unwatched > Duration::ZERO) {
                 gaps.entry(start).or_default().insert(function.as_str().into(), unwatched);
             }
         }
@@ -129,16 +129,16 @@ pub(crate) async fn mark(
 struct Report {
     share: Share,
     /// All the time that it watched, and not only its share of that.
-    covered: Span,
+    covered: Duration,
     written: Time,
 }
 
 /// A slot that some gateway has not reported as far as the others.
 struct Outage<'a> {
     /// How much of the slot the others watched.
-    covered: Span,
+    covered: Duration,
     /// How much of that each owner has missed.
-    missed: Vec<(&'a str, Span)>,
+    missed: Vec<(&'a str, Duration)>,
 }
 
 impl<'a> Outage<'a> {
@@ -147,15 +147,16 @@ impl<'a> Outage<'a> {
         if reports.iter().any(|report| report.share.gateway.is_empty()) {
             return None;
         }
-        let latest = reports.iter().filter(|report| report.covered > Span::ZERO).max_by_key(|report| report.written)?;
+        let latest =
+            reports.iter().filter(|report| report.covered > Duration::ZERO).max_by_key(|report| report.written)?;
         let covered = reports.iter().map(|report| report.covered).max()?.min(slots.length);
         let missed_by = |owner: &str| {
             let own = reports.iter().filter(|report| report.share.gateway == owner);
             let Some(written) = own.map(|report| report.written).max() else { return covered };
             let behind = latest.written.min(start + slots.length) - written;
-            if behind > grace(slots) { behind.min(covered) } else { Span::ZERO }
+            if behind > grace(slots) { behind.min(covered) } else { Duration::ZERO }
         };
         let missed = Vec::from_iter(latest.share.owners.iter().map(|owner| (owner.as_str(), missed_by(owner))));
-        missed.iter().any(|(_, missed)| *missed > Span::ZERO).then_some(Self { covered, missed })
+        missed.iter().any(|(_, missed)| *missed > Duration::ZERO).then_some(Self { covered, missed })
     }
 }

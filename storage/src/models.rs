@@ -1,6 +1,6 @@
 //! The `models` table. A checkpoint is one row, so it is stored whole or not at all.
 
-use preheat_core::{Span, Time};
+use preheat_core::{Duration, Time};
 use sqlx::Row;
 
 use crate::sql::{instant, length, to_time};
@@ -46,7 +46,7 @@ impl Store {
             let mut transaction = pool.begin().await?;
             let insert = sqlx::query_scalar("INSERT INTO models (saved_us, weights) VALUES ($1, $2) RETURNING id");
             let id = insert.bind(instant(now)).bind(weights).fetch_one(&mut *transaction).await?;
-            let prune = sqlx::query(PRUNE).bind(KEPT_CHECKPOINTS).bind(length(Span::DAY)).bind(KEPT_DAYS);
+            let prune = sqlx::query(PRUNE).bind(KEPT_CHECKPOINTS).bind(length(Duration::DAY)).bind(KEPT_DAYS);
             prune.execute(&mut *transaction).await?;
             transaction.commit().await?;
             Ok(id)

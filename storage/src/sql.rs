@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use preheat_core::{Span, Time};
+use preheat_core::{Duration, Time};
 use serde::Serialize;
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
@@ -69,7 +69,7 @@ pub(crate) fn instant(time: Time) -> i64 {
     length(time - Time::ZERO)
 }
 
-pub(crate) fn length(span: Span) -> i64 {
+pub(crate) fn length(span: Duration) -> i64 {
     i64::try_from(span.as_micros()).unwrap_or(i64::MAX)
 }
 
@@ -77,8 +77,8 @@ pub(crate) fn to_time(micros: i64) -> Time {
     Time::ZERO + to_span(micros)
 }
 
-pub(crate) fn to_span(micros: i64) -> Span {
-    Span::from_micros(micros.max(0).unsigned_abs())
+pub(crate) fn to_span(micros: i64) -> Duration {
+    Duration::from_micros(micros.max(0).unsigned_abs())
 }
 
 pub(crate) fn to_count(count: i64) -> u32 {

@@ -7,9 +7,9 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use crate::kept::{KEPT, shell};
-use crate::postgres_server::PostgresServer;
 use crate::running::*;
 use crate::state::{files_under, refusal};
+use preheat_testkit::PostgresServer;
 
 const CONFIG: &str = "[functions.f]\n[docker]\nhost = 'unix:///no/such.sock'";
 

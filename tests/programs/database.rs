@@ -5,9 +5,9 @@ use std::process::Command;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
 use sqlx::Executor;
 
-use crate::postgres_server::PostgresServer;
 use crate::running::*;
 use crate::state::refusal;
+use preheat_testkit::PostgresServer;
 
 const ROWS: &str = "SELECT COUNT(*) FROM invocations WHERE function = 'f' AND status = 200";
 const ARRIVALS: &str = "SELECT CAST(SUM(arrivals) AS BIGINT) FROM demand WHERE function = 'f'";

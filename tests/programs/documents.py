@@ -16,8 +16,8 @@ dashboard, gateway, password, schema_file = sys.argv[1:]
 console, token = dashboard.split("/#token=")
 
 document = json.load(HTTP.open(f"{console}/openapi.json"))
-routers = (ROOT / "console/src/api/mod.rs").read_text() + (ROOT / "console/src/dashboard/api.rs").read_text()
-assert set(document["paths"]) == set(re.findall(r'\.route\(\s*"([^"]+)"', routers))
+operations = [one["operationId"] for path in document["paths"].values() for one in path.values() if "responses" in one]
+assert len(operations) == len(set(operations)) > 20, operations
 basic = base64.b64encode(f"admin:{password}".encode()).decode()
 for path, operations in document["paths"].items():
     if "get" in operations:

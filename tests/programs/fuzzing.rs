@@ -4,11 +4,11 @@
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
-use preheat_bench::{Trace, TraceOptions};
-use preheat_core::{PolicySpec, Schedule, Span, Time};
+use preheat_core::{Duration, PolicySpec, Schedule, Time};
 use preheat_gateway::{CallbackHost, HostName, RemoteTarget, RequestPath, TokenHash};
+use preheat_testkit::fuzz;
+use preheat_traces::{Trace, TraceOptions};
 
-use crate::mutations::fuzz;
 use crate::running::*;
 
 fn survives_being_written<T: FromStr + Display + PartialEq + Debug>(samples: &[&str], use_it: impl Fn(&T)) {
@@ -22,7 +22,7 @@ fn survives_being_written<T: FromStr + Display + PartialEq + Debug>(samples: &[&
 
 #[test]
 fn settings_are_refused_or_read_back_as_they_are_written() {
-    survives_being_written::<Span>(&["1h 30m", "1.5s", "never"], |_| {});
+    survives_being_written::<Duration>(&["1h 30m", "1.5s", "never"], |_| {});
     survives_being_written::<Time>(&["2026-01-31T12:00:00.5+01:00"], |_| {});
     survives_being_written::<PolicySpec>(&["kpa+floor:delay=5m,target=50%,lag=15s", "hpaqt:efficiency=2.5"], |_| {});
     survives_being_written::<preheat_backends::ImageName>(&["host.example:5000/team/app:1.2"], |_| {});
@@ -30,9 +30,9 @@ fn settings_are_refused_or_read_back_as_they_are_written() {
         &["Mon-Fri,Sun 22:00-06:30 Europe/Berlin min=2; 00:00-24:00 UTC min=1"],
         |schedule| {
             for now in [Time::ZERO, "2026-03-29T01:00:00Z".parse().unwrap()] {
-                assert!(schedule.floor(now, Span::MINUTE).1 > now);
+                assert!(schedule.floor(now, Duration::MINUTE).1 > now);
             }
-            schedule.floor(Time::NEVER, Span::FOREVER);
+            schedule.floor(Time::NEVER, Duration::FOREVER);
         },
     );
 }

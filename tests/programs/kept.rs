@@ -8,9 +8,9 @@ use base64::prelude::BASE64_STANDARD;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::postgres_server::PostgresServer;
 use crate::replay::{policies, replay, trace_in};
 use crate::running::*;
+use preheat_testkit::PostgresServer;
 
 pub(crate) const KEPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kept");
 const CONFIG: &str = "[functions.f]\n[functions.g]\n[functions.h]\n[functions.broken]\ncommand = ['false']\n\

@@ -14,14 +14,10 @@ mod faas_netes;
 mod fuzzing;
 mod kept;
 mod logs;
-#[path = "../support/mutations.rs"]
-mod mutations;
 mod openfaas;
 mod other_engines;
 mod own_traffic;
 mod placing;
-#[path = "../../storage/tests/storage/postgres_server.rs"]
-mod postgres_server;
 mod postgres_setups;
 mod processes;
 mod prometheus;

@@ -4,9 +4,9 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use crate::postgres_server::PostgresServer;
 use crate::replay::{policies, replay};
 use crate::running::*;
+use preheat_testkit::PostgresServer;
 
 fn a_database_replays(database: &str) {
     let site = Site::new(database, "[functions.f]\nenv.START_SECONDS = '1.2'\n[functions.g]");

@@ -6,9 +6,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use crate::kept::shell;
-use crate::postgres_server::{NOBODY, PostgresServer};
 use crate::running::*;
 use crate::state::refusal;
+use preheat_testkit::{NOBODY, PostgresServer};
 
 const CERTIFICATES: &str = "
 request='openssl req -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes'

@@ -65,7 +65,7 @@ fn bad_arguments_fail_with_their_cause_and_print_no_result() {
         ("--score-from 8", "with a unit"),
         ("--report notes.txt", "ends in .html"),
         ("--pick sample", "sample:N"),
-        ("--min 3 --max 2", "above --max"),
+        ("--min 3 --max 2", "--min: expected at most `max`"),
         ("--live http://127.0.0.1:1 --speed 7", "divides 60"),
         ("--export out", "exactly one --policy"),
         ("--weights /no/such/file", "cannot use the weights in /no/such/file"),

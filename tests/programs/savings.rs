@@ -2,9 +2,9 @@
 
 use std::process::Command;
 use std::thread::sleep;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration as StdDuration, SystemTime};
 
-use preheat_core::{Plan, Span, Step, Time};
+use preheat_core::{Duration, Plan, Step, Time};
 use preheat_storage::{Database, Store};
 use serde_json::Value;
 
@@ -43,18 +43,18 @@ fn shadow_modes_estimate_is_within_15_percent_of_a_real_run_with_the_scaler_on()
         up.call("first?sleep=0.2");
         site.number("SELECT COUNT(*) FROM savings") > 0
     });
-    let began = now().floor(Span::SECOND) + Span::from_millis(1500);
+    let began = now().floor(Duration::SECOND) + Duration::from_millis(1500);
     std::thread::scope(|scope| {
         for (mode, period) in ["on", "shadow"].into_iter().flat_map(|mode| PERIODS.map(|period| (mode, period))) {
             scope.spawn(move || {
                 for second in (0..130).step_by(period as usize) {
-                    sleep_until(began + Span::from_secs(second));
+                    sleep_until(began + Duration::from_secs(second));
                     assert_eq!(up.get(&format!("/function/{mode}{period}")).0, 204);
                 }
             });
         }
     });
-    sleep(Duration::from_secs(2));
+    sleep(StdDuration::from_secs(2));
 
     let saving = site.json("status")["savings"]["shadow"].take();
     for (side, mode) in [("without", "shadow"), ("with", "on")] {
@@ -121,7 +121,7 @@ fn a_function_that_only_fails_to_start_has_no_estimated_cost_or_saving() {
         assert!(up.get(&format!("/function/{function}")).0 >= 502);
     }
     let slots = || site.number("SELECT MAX(slot_start_us) / 1000000 FROM decisions");
-    let failed_by = now().index(Span::SECOND) as i64;
+    let failed_by = now().index(Duration::SECOND) as i64;
     eventually("later slots", || !up.call("works").is_empty() && slots() > failed_by + 5);
     assert_eq!(site.number("SELECT COUNT(DISTINCT function) FROM decisions"), 3);
     assert_eq!(site.number("SELECT COUNT(*) FROM savings"), 1);
@@ -202,8 +202,8 @@ fn case_32_what_is_reported_matches_the_functions_own_log() {
     };
     call();
     eventually("the first instance gone", || count("ended") == 1);
-    let step = |after: u64, warm| Step { from: now() + Span::from_secs(after), warm, until_calls: None };
-    let plan = Plan { steps: vec![step(0, 3), step(50, 0)], expires: now() + Span::MINUTE * 5 };
+    let step = |after: u64, warm| Step { from: now() + Duration::from_secs(after), warm, until_calls: None };
+    let plan = Plan { steps: vec![step(0, 3), step(50, 0)], expires: now() + Duration::MINUTE * 5 };
     let database = Database::parse(SQLITE, &site.path("")).unwrap();
     let publish = async { Store::new(database)?.publish(now(), &[("f".into(), plan)], &[]).await };
     tokio::runtime::Runtime::new().unwrap().block_on(publish).unwrap();

@@ -3,9 +3,9 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::thread::{scope, sleep};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration as StdDuration, Instant, SystemTime};
 
-use preheat_core::{Plan, Span, Step, Time};
+use preheat_core::{Duration, Plan, Step, Time};
 use preheat_storage::{Database, Store};
 use rustix::process::Signal;
 
@@ -26,7 +26,7 @@ fn case_11_a_saturated_function_refuses_promptly_holds_no_memory_and_spares_the_
         format!("POST /function/slow?sleep=60 HTTP/1.1\r\nHost: x\r\nContent-Length: 4000\r\n\r\n{:4000}", "");
     let call = || {
         let mut stream = TcpStream::connect(gateway.address()).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+        stream.set_read_timeout(Some(StdDuration::from_secs(1))).unwrap();
         stream.write_all(request.as_bytes()).unwrap();
         head_of(&mut BufReader::new(stream)).ok()
     };
@@ -34,7 +34,7 @@ fn case_11_a_saturated_function_refuses_promptly_holds_no_memory_and_spares_the_
     let flood = |seconds: u32| {
         let began = Instant::now();
         let caller = move |place: u32| {
-            let at = |second| Duration::from_secs(1) * second + Duration::from_millis(5) * place;
+            let at = |second| StdDuration::from_secs(1) * second + StdDuration::from_millis(5) * place;
             Vec::from_iter((0..seconds).map(|second| (sleep(at(second).saturating_sub(began.elapsed())), call()).1))
         };
         scope(|scope| {
@@ -92,7 +92,7 @@ fn case_20_processes_die_with_a_killed_gateway_and_come_back_from_the_stored_pla
     eventually("its registration", || site.number("SELECT COUNT(*) FROM functions") == 1);
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let now = Time::from(SystemTime::now());
-        let plan = Plan { steps: vec![Step { from: now, warm: 7, until_calls: None }], expires: now + Span::DAY };
+        let plan = Plan { steps: vec![Step { from: now, warm: 7, until_calls: None }], expires: now + Duration::DAY };
         Store::new(Database::Sqlite(site.path("preheat.db")))
             .unwrap()
             .publish(now, &[("f".into(), plan)], &[])
@@ -107,7 +107,7 @@ fn case_20_processes_die_with_a_killed_gateway_and_come_back_from_the_stored_pla
     assert_eq!(std::collections::HashSet::<_>::from_iter(&processes).len(), 21);
 
     gateway.end(Signal::KILL);
-    sleep(Duration::from_secs(5));
+    sleep(StdDuration::from_secs(5));
     assert!(!processes.iter().any(is_alive));
     let gateway = site.start("gateway");
     eventually("seven instances again", || has_seven(&gateway));

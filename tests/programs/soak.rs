@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::postgres_server::PostgresServer;
 use crate::running::*;
+use preheat_testkit::PostgresServer;
 
 const CALLERS: usize = 4;
 const PAUSE: Duration = Duration::from_secs(1);

@@ -8,8 +8,8 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use crate::postgres_server::PostgresServer;
 use crate::running::*;
+use preheat_testkit::PostgresServer;
 
 /// It has a function that fails until the file `open` exists, and then appends each call to the file `received`.
 pub(crate) const RECEIVER: &str = r#"[async]

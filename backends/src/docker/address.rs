@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use super::engine::{Engine, plain};
 
 /// What OpenFaaS, Knative and Cloud Run assume.
-const USUAL_PORT: u16 = 8080;
+const DEFAULT_PORT: u16 = 8080;
 
 pub(super) enum Address {
     Direct(SocketAddr),
@@ -21,7 +21,7 @@ pub(super) enum Address {
 /// The one TCP port that is exposed, or else the usual one.
 pub(super) fn port_among(exposed: Option<&[String]>) -> u16 {
     let ports = exposed.into_iter().flatten().filter_map(|port| port.strip_suffix("/tcp")?.parse().ok());
-    if let [only] = Vec::from_iter(ports)[..] { only } else { USUAL_PORT }
+    if let [only] = Vec::from_iter(ports)[..] { only } else { DEFAULT_PORT }
 }
 
 pub(super) async fn is_on_network(engine: &Engine, network: &str) -> Result<bool> {
@@ -39,7 +39,7 @@ pub(super) async fn is_on_network(engine: &Engine, network: &str) -> Result<bool
 /// Asks the routing table. Connecting a UDP socket sends nothing.
 fn own_address_on(subnet: IpNet) -> Option<IpAddr> {
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
-    let source = socket.connect((subnet.hosts().nth(1)?, USUAL_PORT)).and_then(|()| socket.local_addr()).ok()?;
+    let source = socket.connect((subnet.hosts().nth(1)?, DEFAULT_PORT)).and_then(|()| socket.local_addr()).ok()?;
     Some(source.ip()).filter(|source| subnet.contains(source))
 }
 

@@ -9,7 +9,7 @@ use super::engine::{Claim, Engine, plain};
 use super::watch;
 use crate::Survivor;
 use crate::output::Mask;
-use crate::tasks::{Life, Runner};
+use crate::tasks::{InstanceContext, Runner};
 
 /// A container of the user's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -26,7 +26,7 @@ pub(crate) struct ContainerRunner {
 }
 
 impl Runner for ContainerRunner {
-    async fn run(&self, life: &Life) -> Result<Exit> {
+    async fn run(&self, life: &InstanceContext) -> Result<Exit> {
         let name = self.container.name.clone();
         let claim = match life.survivor {
             Some(_) => Some(Claim { engine: &self.engine, name }),

@@ -8,8 +8,8 @@ use bollard::models::{ContainerConfig, ExecConfig, HealthStatusEnum};
 use futures_util::StreamExt;
 use tokio::time::{sleep, timeout};
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const MIN_PAUSE: Duration = Duration::from_millis(50);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 const DOCKERS_TIMEOUT: Duration = Duration::from_secs(30);
 const VERDICT_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -42,7 +42,7 @@ impl<'a> HealthCheck<'a> {
     pub(super) async fn until_passing(&self) {
         let began = Instant::now();
         while !matches!(timeout(self.timeout, self.run()).await, Ok(Ok(true))) {
-            sleep((began.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+            sleep((began.elapsed() / 20).clamp(MIN_PAUSE, MAX_PAUSE)).await;
         }
     }
 
@@ -62,7 +62,7 @@ impl<'a> HealthCheck<'a> {
             if state.running != Some(true) {
                 return Ok(state.exit_code == Some(0));
             }
-            sleep(SHORTEST_PAUSE).await;
+            sleep(MIN_PAUSE).await;
         }
     }
 

@@ -13,12 +13,12 @@ use preheat_core::Exit;
 use super::engine::{Claim, Engine, Listed, OWNER_LABEL, plain};
 use super::{address, watch};
 use crate::output::Mask;
-use crate::tasks::{Life, Runner};
+use crate::tasks::{InstanceContext, Runner};
 use crate::{ImageName, Secret, Survivor};
 
 const FUNCTION_LABEL: &str = "preheat.function";
 const VERSION_LABEL: &str = "preheat.version";
-const MOST_CONFINED_PROCESSES: i64 = 4096;
+const MAX_CONFINED_PROCESSES: i64 = 4096;
 
 /// How a function's containers are made.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -70,7 +70,7 @@ pub enum Gpus {
 
 impl Image {
     /// Docker refuses less.
-    pub const LEAST_MEMORY_MB: u32 = 6;
+    pub const MIN_MEMORY_MB: u32 = 6;
 
     /// The image as it is, with nothing added and no limit.
     pub fn plain(name: ImageName) -> Self {
@@ -106,7 +106,7 @@ impl Image {
             readonly_rootfs: Some(self.read_only),
             tmpfs: self.read_only.then(|| HashMap::from([("/tmp".into(), "rw,mode=1777".into())])),
             security_opt: self.confined.then(|| vec!["no-new-privileges".into()]),
-            pids_limit: self.confined.then_some(MOST_CONFINED_PROCESSES),
+            pids_limit: self.confined.then_some(MAX_CONFINED_PROCESSES),
             ..HostConfig::default()
         }
     }
@@ -146,7 +146,7 @@ pub(crate) struct ImageRunner {
 }
 
 impl Runner for ImageRunner {
-    async fn run(&self, life: &Life) -> Result<Exit> {
+    async fn run(&self, life: &InstanceContext) -> Result<Exit> {
         let claim = if let Some(name) = life.survivor.clone() {
             Claim { engine: &self.engine, name }
         } else if let Some(pulled) = life.stop.run_until_cancelled(self.engine.pull(&self.image.name, false)).await {

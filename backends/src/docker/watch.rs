@@ -18,7 +18,7 @@ use super::engine::{Claim, is_missing, is_refusal, plain};
 use super::health::HealthCheck;
 use crate::output::{self, Mask};
 use crate::probe::until_answering;
-use crate::tasks::Life;
+use crate::tasks::InstanceContext;
 use crate::until_accepting;
 
 pub(super) const PORT_LABEL: &str = "preheat.port";
@@ -32,7 +32,7 @@ const MAX_REFUSED_STOPS: u32 = 10;
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Starts the container unless it runs, and returns once it has stopped or someone else has changed it.
-pub(super) async fn run(claim: &Claim<'_>, port: Option<u16>, mask: Mask, life: &Life) -> Result<Exit> {
+pub(super) async fn run(claim: &Claim<'_>, port: Option<u16>, mask: Mask, life: &InstanceContext) -> Result<Exit> {
     let (docker, name) = (claim.engine.client()?, claim.name.as_str());
     let since = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs().try_into().unwrap_or(0);
     if life.survivor.is_none() {
@@ -66,7 +66,7 @@ async fn serve(
     claim: &Claim<'_>,
     container: &ContainerInspectResponse,
     port: Option<u16>,
-    life: &Life,
+    life: &InstanceContext,
 ) -> Result<Exit> {
     if let Some(exit) = container.state.as_ref().and_then(exit_of) {
         return Ok(exit);
@@ -149,7 +149,7 @@ fn id_of<'a>(claim: &'a Claim<'_>, container: &'a ContainerInspectResponse) -> &
 }
 
 /// Keeps asking until Docker confirms the stop, or has refused it many times.
-async fn stop(claim: &Claim<'_>, container: &ContainerInspectResponse, life: &Life) -> Exit {
+async fn stop(claim: &Claim<'_>, container: &ContainerInspectResponse, life: &InstanceContext) -> Exit {
     // A container may ask for more time itself, and a negative number asks for no limit.
     let ours = life.stop_timeout().as_secs_f64().ceil() as i32;
     let is_own_longer = |own: i64| own < 0 || own > ours.into();

@@ -1,12 +1,12 @@
-//! Passes a pool's wishes on to its Deployment's steward.
+//! Passes a pool's wishes on to its Deployment's controller.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use preheat_core::{InstanceId, Reason, Span};
+use preheat_core::{Duration, InstanceId, Reason};
 use tokio::sync::Notify;
 
-use super::steward::Steward;
+use super::controller::DeploymentController;
 use super::{Kubernetes, Target, Workload};
 use crate::{Backend, Observer, Resize, Survivor};
 
@@ -41,12 +41,7 @@ impl Pods {
     }
 
     pub(super) fn workload(&self) -> Option<Workload> {
-        self.kubernetes
-            .workloads
-            .items()
-            .get(&self.target.deployment)
-            .filter(|found| found.subject.uid == self.target.uid)
-            .cloned()
+        self.kubernetes.workloads.get(&self.target.deployment).filter(|found| found.subject.uid == self.target.uid)
     }
 }
 
@@ -69,7 +64,7 @@ impl Backend for Pods {
         // No pool may have more.
         vec![
             Survivor { name: format!("a pod of {}", self.target.deployment), is_current: true };
-            found.0.min(preheat_core::Settings::MOST_INSTANCES as _) as usize
+            found.0.min(preheat_core::Settings::MAX_INSTANCES as _) as usize
         ]
     }
 
@@ -77,8 +72,8 @@ impl Backend for Pods {
         self.order(|orders| orders.start.push(id));
     }
 
-    fn attach(&self, drain_timeout: Span, observer: Arc<dyn Observer>) {
-        tokio::spawn(Steward::new(self.clone(), drain_timeout, observer).run());
+    fn attach(&self, drain_timeout: Duration, observer: Arc<dyn Observer>) {
+        tokio::spawn(DeploymentController::new(self.clone(), drain_timeout, observer).run());
     }
 
     fn let_go(&self) {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, SocketAddr};
 
-use preheat_cluster::{Key, Object};
-use serde_json::Value;
+use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort, EndpointSlice};
+use preheat_cluster::{Key, Object, ResourceExt};
 
 pub(super) const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
@@ -33,28 +33,24 @@ pub(super) struct Slice {
 pub(super) struct Endpoints(HashMap<Key, BTreeMap<String, Slice>>);
 
 impl Slice {
-    pub(super) fn read(object: &Object) -> Option<Self> {
-        let port = |port: &Value| {
-            let number =
-                port["port"].as_u64().filter(|_| port["protocol"].as_str().is_none_or(|kind| kind == "TCP"))?;
-            Some((port["name"].as_str().unwrap_or_default().to_owned(), number.try_into().ok()?))
+    pub(super) fn read(slice: &EndpointSlice) -> Option<Self> {
+        let port = |port: &EndpointPort| {
+            let number = port.port.filter(|_| port.protocol.as_ref().is_none_or(|protocol| protocol == "TCP"))?;
+            Some((port.name.clone().unwrap_or_default(), number.try_into().ok()?))
         };
-        let endpoint = |endpoint: &Value| {
-            let address: IpAddr = endpoint["addresses"][0].as_str()?.parse().ok()?;
-            let is = |condition: &str| endpoint["conditions"][condition].as_bool();
+        let endpoint = |endpoint: &Endpoint| {
+            let address: IpAddr = endpoint.addresses.first()?.parse().ok()?;
+            let EndpointConditions { ready, serving, terminating } = endpoint.conditions.clone().unwrap_or_default();
             // `ready` alone is always true under `publishNotReadyAddresses`.
-            let is_ready = is("serving").or(is("ready")).unwrap_or(true) && is("terminating") != Some(true);
-            Some((
-                endpoint["targetRef"]["name"].as_str().map_or_else(|| address.to_string(), String::from),
-                address,
-                is_ready,
-            ))
+            let is_ready = serving.or(ready).unwrap_or(true) && terminating != Some(true);
+            let name = endpoint.target_ref.as_ref().and_then(|pod| pod.name.clone());
+            Some((name.unwrap_or_else(|| address.to_string()), address, is_ready))
         };
         Some(Self {
-            service: object.labels.get(SERVICE_LABEL)?.clone(),
-            version: object.version,
-            ports: object.list("/ports").iter().filter_map(port).collect(),
-            endpoints: object.list("/endpoints").iter().filter_map(endpoint).collect(),
+            service: slice.labels().get(SERVICE_LABEL)?.clone(),
+            version: slice.revision(),
+            ports: slice.ports.iter().flatten().filter_map(port).collect(),
+            endpoints: slice.endpoints.iter().filter_map(endpoint).collect(),
         })
     }
 
@@ -113,11 +109,12 @@ pub(super) fn pods<'a>(slices: impl Iterator<Item = &'a Slice>, port: Option<&st
 
 #[test]
 fn a_pod_is_listed_once_and_is_ready_only_while_it_serves_and_stays() {
+    use serde_json::Value;
     let slice = |address: &str, conditions: Value, ports: Value| {
         let endpoints =
             serde_json::json!([{ "addresses": [address], "conditions": conditions, "targetRef": { "name": "a" } }]);
-        let body = serde_json::json!({ "endpoints": endpoints, "ports": ports });
-        Slice::read(&Object { labels: [(SERVICE_LABEL.into(), "s".into())].into(), body, ..Object::default() }).unwrap()
+        let slice = serde_json::json!({ "metadata": { "labels": { SERVICE_LABEL: "s" } }, "endpoints": endpoints, "ports": ports });
+        Slice::read(&serde_json::from_value(slice).unwrap()).unwrap()
     };
     let ports = serde_json::json!([{ "name": "metrics", "port": 9090 }, { "name": "http", "port": 80 }]);
     for (conditions, is_ready) in [

@@ -1,6 +1,7 @@
 //! Why a Deployment's pods do not come up, where waiting will not help.
 
-use preheat_cluster::{Cluster, Object};
+use k8s_openapi::api::core::v1::{ContainerState, Pod};
+use preheat_cluster::{Cluster, Object, ResourceExt};
 
 use super::{Workload, rollout};
 
@@ -38,9 +39,10 @@ impl Inspection {
 /// If no pod is viable, it falls back to the good revision.
 pub(super) async fn inspect(cluster: Cluster, workload: Workload, good_revision: Option<String>) -> Inspection {
     let Ok(pods) = workload.pods(&cluster).await else { return Inspection::default() };
-    let (leaving, staying): (Vec<_>, Vec<_>) = pods.iter().partition(|pod| pod.is_deleting);
+    let (leaving, staying): (Vec<_>, Vec<_>) = pods.iter().partition(|pod| pod.is_deleting());
     // An evicted pod stays listed, and its ReplicaSet makes another.
-    let staying = Vec::from_iter(staying.into_iter().filter(|pod| pod.text("/status/phase") != Some("Failed")));
+    let has_failed = |pod: &Pod| pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Failed");
+    let staying = Vec::from_iter(staying.into_iter().filter(|pod| !has_failed(pod)));
     let mut causes = Vec::from_iter(staying.iter().copied().filter_map(cause));
     let (viable, has_failing_pod) = (staying.len() - causes.len(), !causes.is_empty());
     // A pod that is on its way out is about to give back its share of a quota.
@@ -55,20 +57,17 @@ pub(super) async fn inspect(cluster: Cluster, workload: Workload, good_revision:
     Inspection { causes, viable: viable + usize::from(fallback.is_some()), has_failing_pod, fallback }
 }
 
-fn cause(pod: &Object) -> Option<String> {
-    pod.list("/status/initContainerStatuses").iter().chain(pod.list("/status/containerStatuses")).find_map(
-        |container| {
-            let (name, state) = (&pod.key.name, &container["state"]);
-            let reason = state["waiting"]["reason"].as_str().filter(|reason| HOPELESS.contains(reason));
-            let ended =
-                state["terminated"]["exitCode"].as_i64().filter(|code| *code != 0 && container["restartCount"] != 0);
-            match (reason, ended.or(container["lastState"]["terminated"]["exitCode"].as_i64())) {
-                (Some("CrashLoopBackOff"), Some(code)) => {
-                    Some(format!("the pod {name} keeps ending with exit code {code}"))
-                }
-                (Some(reason), _) => Some(format!("the pod {name} is in {reason}")),
-                (None, _) => ended.map(|code| format!("the pod {name} keeps ending with exit code {code}")),
-            }
-        },
-    )
+fn cause(pod: &Pod) -> Option<String> {
+    let (name, status) = (pod.name_any(), pod.status.as_ref()?);
+    let exit_code = |state: &Option<ContainerState>| Some(state.as_ref()?.terminated.as_ref()?.exit_code);
+    status.init_container_statuses.iter().chain(&status.container_statuses).flatten().find_map(|container| {
+        let reason = container.state.as_ref().and_then(|state| state.waiting.as_ref()?.reason.as_deref());
+        let ended = exit_code(&container.state).filter(|code| *code != 0 && container.restart_count != 0);
+        let crashes = |code| format!("the pod {name} keeps ending with exit code {code}");
+        match (reason.filter(|reason| HOPELESS.contains(reason)), ended.or(exit_code(&container.last_state))) {
+            (Some("CrashLoopBackOff"), Some(code)) => Some(crashes(code)),
+            (Some(reason), _) => Some(format!("the pod {name} is in {reason}")),
+            (None, _) => ended.map(crashes),
+        }
+    })
 }

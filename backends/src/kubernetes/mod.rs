@@ -1,20 +1,23 @@
 //! Runs functions as the pods of Deployments.
 
 mod backend;
+mod controller;
 mod endpoints;
 mod failure;
+mod pod_map;
 mod replicas;
 mod rollout;
-mod roster;
-mod steward;
 mod workload;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use parking_lot::{Mutex, RwLock};
-use preheat_cluster::{Cluster, Key, Kind, Mirror};
+use preheat_cluster::{Cache, Cluster, Key};
 use tokio::sync::Notify;
 
 use self::endpoints::{Endpoints, Slice};
@@ -26,15 +29,15 @@ pub use self::workload::{Target, Workload, wake_all};
 /// What a gateway knows of its cluster. Two watches serve all functions.
 pub struct Kubernetes {
     cluster: Cluster,
-    workloads: Mirror<Workload>,
-    slices: Mirror<Slice>,
+    workloads: Cache<Deployment, Workload>,
+    slices: Cache<EndpointSlice, Slice>,
     endpoints: RwLock<Endpoints>,
     /// The last revision of each Deployment that was seen to work.
     good_revisions: Mutex<HashMap<Key, String>>,
     /// By the name of a Deployment or a Service.
     listeners: Mutex<HashMap<Key, Vec<Weak<Notify>>>>,
     /// The Service of the gateways themselves, which may be in a namespace without functions.
-    gateways: Option<(String, Mirror<Slice>)>,
+    gateways: Option<(String, Cache<EndpointSlice, Slice>)>,
     changed: Notify,
     is_leaving: AtomicBool,
 }
@@ -44,12 +47,12 @@ impl Kubernetes {
     pub fn new(cluster: Cluster, gateways: Option<String>) -> Self {
         Self {
             cluster,
-            workloads: Mirror::new(Kind::DEPLOYMENT, Workload::read),
-            slices: Mirror::new(Kind::ENDPOINT_SLICE, Slice::read),
+            workloads: Cache::new(Workload::read),
+            slices: Cache::new(Slice::read),
             endpoints: RwLock::default(),
             good_revisions: Mutex::default(),
             listeners: Mutex::default(),
-            gateways: gateways.map(|service| (service, Mirror::new(Kind::ENDPOINT_SLICE, Slice::read))),
+            gateways: gateways.map(|service| (service, Cache::new(Slice::read))),
             changed: Notify::new(),
             is_leaving: false.into(),
         }
@@ -62,7 +65,7 @@ impl Kubernetes {
 
     /// Never returns.
     pub async fn follow(&self) {
-        let workloads = self.workloads.follow(&self.cluster, "", |key, was, is| {
+        let workloads = self.workloads.run(&self.cluster, "", |key, was, is| {
             if was.map(|was| &was.subject) != is.map(|is| &is.subject) {
                 self.good_revisions.lock().remove(key);
             }
@@ -74,7 +77,7 @@ impl Kubernetes {
                 self.changed.notify_one();
             }
         });
-        let slices = self.slices.follow(&self.cluster, endpoints::SERVICE_LABEL, |key, was, is| {
+        let slices = self.slices.run(&self.cluster, endpoints::SERVICE_LABEL, |key, was, is| {
             self.endpoints.write().replace(key, was, is);
             was.into_iter().chain(is).for_each(|slice| self.tell(&Key::new(&key.namespace, &slice.service)));
             if was.or(is).is_none() {
@@ -85,7 +88,7 @@ impl Kubernetes {
             let Some((service, slices)) = &self.gateways else { return };
             let (home, labels) =
                 (self.cluster.within(self.cluster.own_namespace()), format!("{}={service}", endpoints::SERVICE_LABEL));
-            slices.follow(&home, &labels, |_, _, _| self.changed.notify_one()).await;
+            slices.run(&home, &labels, |_, _, _| self.changed.notify_one()).await;
         };
         tokio::join!(workloads, slices, gateways);
     }
@@ -104,7 +107,7 @@ impl Kubernetes {
 
     /// The Deployments that are functions.
     pub fn workloads(&self) -> Vec<Workload> {
-        self.workloads.items().values().cloned().collect()
+        self.workloads.items().into_values().collect()
     }
 
     /// If there can be several gateways: their pods, and a number that rises with each change of them.

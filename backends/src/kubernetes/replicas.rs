@@ -5,13 +5,13 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 const FIRST_TRUCE: Duration = Duration::from_secs(10);
-const LONGEST_TRUCE: Duration = Duration::from_secs(60);
+const MAX_TRUCE: Duration = Duration::from_secs(60);
 /// A function that another has put to sleep is woken this often even in a truce, since callers wait.
 const WAKING_INTERVAL: Duration = Duration::from_secs(10);
 /// A conflict is forgotten after this long without another.
 const PEACE: Duration = Duration::from_secs(300);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
-const LONGEST_RETRY: Duration = Duration::from_secs(3);
+const MAX_RETRY: Duration = Duration::from_secs(3);
 
 pub(super) struct Replicas {
     pub(super) known: u32,
@@ -53,7 +53,7 @@ impl Replicas {
             self.conflict_at = now;
             // A single `kubectl scale` or `helm upgrade` is undone at once.
             if self.conflicts > 1 && now >= self.truce_ends {
-                self.truce_ends = now + LONGEST_TRUCE.min(FIRST_TRUCE * (1 << (self.conflicts - 2).min(8)));
+                self.truce_ends = now + MAX_TRUCE.min(FIRST_TRUCE * (1 << (self.conflicts - 2).min(8)));
             }
         }
         is_conflict
@@ -81,7 +81,7 @@ impl Replicas {
 
     /// Returns whether it is the first failure in a row.
     pub(super) fn failed(&mut self, now: Instant) -> bool {
-        self.retry_at = now + LONGEST_RETRY.min(FIRST_RETRY * (1 << self.failures.min(8)));
+        self.retry_at = now + MAX_RETRY.min(FIRST_RETRY * (1 << self.failures.min(8)));
         self.failures = self.failures.saturating_add(1);
         self.failures == 1
     }

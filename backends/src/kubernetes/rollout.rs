@@ -3,7 +3,8 @@
 //! From zero, Kubernetes starts only the newest ReplicaSet. So a Deployment does not go to zero during a rollout, and
 //! one that got a bad version while it slept has its last good ReplicaSet started again.
 
-use preheat_cluster::{Cluster, Kind, Object};
+use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
+use preheat_cluster::{Cluster, Object, ResourceExt, count};
 
 use super::Workload;
 
@@ -22,16 +23,17 @@ pub(super) struct Rollout {
 }
 
 impl Rollout {
-    pub(super) fn read(deployment: &Object) -> Self {
-        let count = |name: &str| deployment.count(&format!("/status/{name}"));
-        let is_finished =
-            count("observedGeneration") >= deployment.generation && count("updatedReplicas") >= count("replicas");
-        let is_serving = count("readyReplicas") > 0;
+    pub(super) fn read(deployment: &Deployment) -> Self {
+        let status = deployment.status.clone().unwrap_or_default();
+        let is_finished = status.observed_generation >= deployment.metadata.generation
+            && count(status.updated_replicas) >= count(status.replicas);
+        let is_serving = count(status.ready_replicas) > 0;
+        let strategy = deployment.spec.as_ref().and_then(|spec| spec.strategy.as_ref()?.type_.as_deref());
         Self {
-            revision: deployment.annotations.get(REVISION).cloned(),
+            revision: deployment.annotations().get(REVISION).cloned(),
             is_unfinished: is_serving && !is_finished,
             is_proven: is_serving && is_finished,
-            allows_overlap: deployment.text("/spec/strategy/type") != Some("Recreate"),
+            allows_overlap: strategy != Some("Recreate"),
         }
     }
 
@@ -48,11 +50,11 @@ pub(super) async fn fall_back(cluster: &Cluster, workload: &Workload, good_revis
     if !allows_overlap || revision.as_deref() == Some(good_revision) {
         return None;
     }
-    let sets = cluster.within(&deployment.namespace).list(Kind::REPLICA_SET, &workload.selector).await.ok()?;
+    let sets = cluster.within(&deployment.namespace).list::<ReplicaSet>(&workload.selector).await.ok()?;
     let set = sets.into_iter().find(|set| {
-        set.owner.as_ref().is_some_and(|(kind, name)| kind == "Deployment" && *name == deployment.name)
-            && set.annotations.get(REVISION).is_some_and(|revision| revision == good_revision)
-            && set.count("/spec/replicas") == 0
+        set.controller() == Some(("Deployment", &deployment.name))
+            && set.annotations().get(REVISION).is_some_and(|revision| revision == good_revision)
+            && count(set.spec.as_ref().and_then(|spec| spec.replicas)) == 0
     })?;
-    cluster.scale_kind(Kind::REPLICA_SET, &set.key, 1).await.ok().map(|_| set.key.name)
+    cluster.scale::<ReplicaSet>(&set.key(), 1).await.ok().map(|_| set.name_any())
 }

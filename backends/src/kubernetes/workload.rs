@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use preheat_cluster::{Cluster, Error, Key, Kind, Move, Object, PREFIX, Subject, megabytes};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Pod;
+use preheat_cluster::{Cluster, Error, Key, Move, Object, PREFIX, ResourceExt, Subject, count, megabytes};
 
 use super::rollout::Rollout;
 
@@ -43,47 +45,42 @@ pub struct Target {
 }
 
 impl Workload {
-    pub(super) fn read(object: &Object) -> Option<Self> {
-        if !object.is_function() || object.is_deleting {
-            return None;
-        }
-        let settings = object.annotations.iter().filter(|(key, _)| *key != Move::ANNOTATION);
+    pub(super) fn read(deployment: &Deployment) -> Option<Self> {
+        let spec = deployment.spec.as_ref().filter(|_| deployment.is_function() && !deployment.is_deleting())?;
+        let settings = deployment.annotations().iter().filter(|(key, _)| *key != Move::ANNOTATION);
         let ours = settings.filter_map(|(key, text)| Some((key.strip_prefix(PREFIX)?.into(), text.clone())));
-        let containers = object.list("/spec/template/spec/containers").iter().map(|container| &container["resources"]);
+        let containers = &spec.template.spec.as_ref()?.containers;
+        let resources = containers.iter().filter_map(|container| container.resources.as_ref());
         let memory =
-            containers.filter_map(|has| has["requests"]["memory"].as_str().or(has["limits"]["memory"].as_str()));
-        let labels = object.body.pointer("/spec/selector/matchLabels").and_then(|labels| labels.as_object());
-        let labels =
-            labels.into_iter().flatten().filter_map(|(label, value)| Some(format!("{label}={}", value.as_str()?)));
-        let mut conditions = object.list("/status/conditions").iter();
-        let refusal = conditions.find(|condition| {
-            condition["type"] == "ReplicaFailure"
-                && condition["status"] == "True"
-                && condition["reason"] == "FailedCreate"
+            resources.filter_map(|has| has.requests.iter().chain(&has.limits).find_map(|list| list.get("memory")));
+        let labels = spec.selector.match_labels.iter().flatten().map(|(label, value)| format!("{label}={value}"));
+        let mut conditions = deployment.status.iter().flat_map(|status| &status.conditions).flatten();
+        let refusal = conditions.find(|one| {
+            one.type_ == "ReplicaFailure" && one.status == "True" && one.reason.as_deref() == Some("FailedCreate")
         });
         Some(Self {
-            subject: object.subject(Kind::DEPLOYMENT),
-            created: object.created,
+            subject: deployment.subject(),
+            created: deployment.creation_timestamp().map_or(0, |time| time.0.as_second()),
             annotations: ours.collect(),
-            image: object.text("/spec/template/spec/containers/0/image").unwrap_or_default().to_owned(),
+            image: containers.first().and_then(|container| container.image.clone()).unwrap_or_default(),
             memory_mb: megabytes(memory),
             selector: Vec::from_iter(labels).join(","),
-            replicas: object.count("/spec/replicas"),
-            version: object.version,
-            moving: Move::read(object),
-            rollout: Rollout::read(object),
-            refusal: refusal.map(|condition| condition["message"].as_str().unwrap_or_default().to_owned()),
+            replicas: count(spec.replicas),
+            version: deployment.revision(),
+            moving: Move::read(deployment),
+            rollout: Rollout::read(deployment),
+            refusal: refusal.map(|condition| condition.message.clone().unwrap_or_default()),
         })
     }
 
     /// Without those of other workloads that have the same labels and more.
-    pub async fn pods(&self, cluster: &Cluster) -> Result<Vec<Object>, Error> {
+    pub async fn pods(&self, cluster: &Cluster) -> Result<Vec<Pod>, Error> {
         let Key { namespace, name } = &self.subject.key;
-        let mut pods = cluster.within(namespace).list(Kind::POD, &self.selector).await?;
+        let mut pods = cluster.within(namespace).list::<Pod>(&self.selector).await?;
         // Kubernetes cuts a name short to make room for its five random letters.
         let prefix = |hash: &String| format!("{:.58}", format!("{name}-{hash}-"));
         pods.retain(|pod| {
-            pod.labels.get("pod-template-hash").is_some_and(|hash| pod.key.name.starts_with(&prefix(hash)))
+            pod.labels().get("pod-template-hash").is_some_and(|hash| pod.name_any().starts_with(&prefix(hash)))
         });
         Ok(pods)
     }
@@ -97,9 +94,9 @@ impl Workload {
 /// Gives a pod to each function that has none, for when no gateway is left to. Returns those, each with its outcome.
 pub async fn wake_all(cluster: &Cluster) -> Result<Vec<(Key, Result<(), Error>)>, Error> {
     let mut woken = Vec::new();
-    for workload in cluster.list(Kind::DEPLOYMENT, "").await?.iter().filter_map(Workload::read) {
+    for workload in cluster.list::<Deployment>("").await?.iter().filter_map(Workload::read) {
         if workload.replicas == 0 {
-            let outcome = cluster.scale(&workload.subject.key, 1).await.map(drop);
+            let outcome = cluster.scale::<Deployment>(&workload.subject.key, 1).await.map(drop);
             woken.push((workload.subject.key, outcome));
         }
     }

@@ -20,7 +20,7 @@ use tokio::process::{Child, Command};
 use self::keeper::Report;
 use self::port::Port;
 use crate::output::{self, Mask};
-use crate::tasks::{Life, Runner};
+use crate::tasks::{InstanceContext, Runner};
 use crate::{Secret, until_accepting};
 
 pub use self::keeper::{KEEPER_NAME, run_keeper};
@@ -44,7 +44,7 @@ pub struct Program {
 }
 
 impl Runner for Arc<Program> {
-    async fn run(&self, life: &Life) -> Result<Exit> {
+    async fn run(&self, life: &InstanceContext) -> Result<Exit> {
         let port = Port::claim().context("cannot launch it")?;
         let (mut keeper, mut socket) = self.launch(life, port.address.port()).context("cannot launch it")?;
         let (reports, mut orders) = socket.split();
@@ -84,7 +84,7 @@ impl Runner for Arc<Program> {
 }
 
 impl Program {
-    fn launch(&self, life: &Life, port: u16) -> io::Result<(Child, UnixStream)> {
+    fn launch(&self, life: &InstanceContext, port: u16) -> io::Result<(Child, UnixStream)> {
         let (socket, keepers_socket) = std::os::unix::net::UnixStream::pair()?;
         socket.set_nonblocking(true)?;
         let (output, output_writer) = io::pipe()?;

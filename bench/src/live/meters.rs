@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, Limited};
 
 use super::Client;
 
-const LARGEST_PAGE: usize = 256 << 20;
+const MAX_PAGE: usize = 256 << 20;
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) struct Meters<'a> {
@@ -55,8 +55,7 @@ impl Meters<'_> {
     async fn page(&self) -> Result<String> {
         let response = self.client.get(format!("{}/metrics", self.gateway).parse()?).await?;
         ensure!(response.status().is_success(), "it answered {}", response.status());
-        let body =
-            Limited::new(response.into_body(), LARGEST_PAGE).collect().await.map_err(anyhow::Error::from_boxed)?;
+        let body = Limited::new(response.into_body(), MAX_PAGE).collect().await.map_err(anyhow::Error::from_boxed)?;
         Ok(String::from_utf8_lossy(&body.to_bytes()).into_owned())
     }
 }

@@ -5,7 +5,7 @@ mod stand_in;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration as StdDuration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use http_body_util::{BodyExt, Empty};
@@ -13,23 +13,23 @@ use hyper::Uri;
 use hyper::body::Bytes;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-use preheat_core::{Span, Time};
-use preheat_scaler::http;
+use preheat_common::{http, progress_bar};
+use preheat_core::{Duration, Time};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use url::Url;
 
 use self::meters::Meters;
 use crate::replay::Arrivals;
-use crate::{Figures, Replay, gateway_config, progress_bar};
+use crate::{Figures, Replay, gateway_config};
 
 pub use self::stand_in::{StandInArgs, StandInConfigArgs};
 
 pub(crate) const DEFAULT_SPEED: u32 = 60;
-const MOST_CALLS_PER_SECOND: f64 = 5000.0;
-const MOST_CALLS_IN_FLIGHT: usize = 10_000;
+const MAX_CALLS_PER_SECOND: f64 = 5000.0;
+const MAX_CALLS_IN_FLIGHT: usize = 10_000;
 /// Beyond a call's own duration.
-const ANSWER_TIMEOUT: Span = Span::from_secs(600);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(600);
 
 type Client = hyper_util::client::legacy::Client<HttpConnector, Empty<Bytes>>;
 
@@ -49,7 +49,7 @@ pub(crate) async fn play(url: &Url, replay: &Replay<'_>) -> Result<Figures> {
     check_rate(replay)?;
     let mut connector = HttpConnector::new();
     connector.set_nodelay(true);
-    connector.set_connect_timeout(Some(Duration::from_secs(10)));
+    connector.set_connect_timeout(Some(StdDuration::from_secs(10)));
     let client = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector);
     let names: Vec<String> =
         replay.trace.functions.iter().map(|function| gateway_config::name(&function.name)).collect();
@@ -59,7 +59,7 @@ pub(crate) async fn play(url: &Url, replay: &Replay<'_>) -> Result<Figures> {
     // The trace's minutes are to fall on the gateway's slots.
     let Replay { model, trace, score_from, .. } = *replay;
     let (slot, now) = (model.slots().length, Time::from(SystemTime::now()));
-    let origin = Instant::now() + Duration::from(now.floor(slot) + slot - now);
+    let origin = Instant::now() + StdDuration::from(now.floor(slot) + slot - now);
     let [from, until] = [score_from, trace.end()].map(|time| model.sped_up_time(time));
     eprintln!("Sending calls to {} for {}", meters.gateway, until - Time::ZERO);
     let read_at = async |time: Time| {
@@ -91,15 +91,15 @@ fn check_rate(replay: &Replay<'_>) -> Result<()> {
     counts.for_each(|&(minute, calls)| minutes[minute as usize] += f64::from(calls));
     let rate = minutes.into_iter().fold(0.0, f64::max) / replay.model.slots().length.as_secs_f64();
     ensure!(
-        rate <= MOST_CALLS_PER_SECOND,
-        "a live run would reach {rate:.0} calls a second, and sends at most {MOST_CALLS_PER_SECOND}: \
+        rate <= MAX_CALLS_PER_SECOND,
+        "a live run would reach {rate:.0} calls a second, and sends at most {MAX_CALLS_PER_SECOND}: \
         lower --speed, or --pick fewer functions"
     );
     Ok(())
 }
 
 fn instant(origin: Instant, time: Time) -> Instant {
-    origin + Duration::from(time - Time::ZERO)
+    origin + StdDuration::from(time - Time::ZERO)
 }
 
 /// Sends every call on time, whether or not earlier ones have been answered. Counts the scored ones and their failures.
@@ -119,15 +119,15 @@ async fn send(meters: &Meters<'_>, replay: &Replay<'_>, origin: Instant) -> Resu
 
         let scored = u64::from(at >= model.sped_up_time(score_from));
         figures.calls += scored;
-        behind += scored * u64::from(Span::from(instant(origin, at).elapsed()) > model.slots().length / 20);
+        behind += scored * u64::from(Duration::from(instant(origin, at).elapsed()) > model.slots().length / 20);
         let answered = timeout((duration + ANSWER_TIMEOUT).into(), call(meters.client.clone(), uri.parse()?));
         in_flight.spawn(async move { scored * u64::from(!matches!(answered.await, Ok(Ok(())))) });
         while let Some(failed) = in_flight.try_join_next() {
             figures.refused_calls += failed?;
         }
         ensure!(
-            in_flight.len() <= MOST_CALLS_IN_FLIGHT,
-            "over {MOST_CALLS_IN_FLIGHT} calls are unanswered: lower --speed"
+            in_flight.len() <= MAX_CALLS_IN_FLIGHT,
+            "over {MAX_CALLS_IN_FLIGHT} calls are unanswered: lower --speed"
         );
         progress.set_position(at.index(model.slots().length));
     }

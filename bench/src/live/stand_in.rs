@@ -7,12 +7,13 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use preheat_core::{PolicySpec, Span};
+use preheat_core::{Duration, PolicySpec};
+use preheat_traces::{Trace, TraceOptions};
 
-use crate::{ReplayModel, Trace, TraceOptions, gateway_config};
+use crate::{ReplayModel, gateway_config};
 
 /// Stands for no limit, within what one machine can run.
-const MOST_PROCESSES: u32 = 200;
+const MAX_PROCESSES: u32 = 200;
 
 /// The arguments of `preheat trace config`.
 #[derive(Args, Debug)]
@@ -39,7 +40,7 @@ impl StandInConfigArgs {
     pub fn run(&self) -> Result<()> {
         ensure!(self.policy.runs_live(), "{} is only for replays, and no gateway runs it", self.policy);
         let model = ReplayModel { speed: self.speed, ..self.model.clone() };
-        model.check()?;
+        model.defaults.check()?;
         let trace = Trace::read(&self.trace, &self.reading)?;
         // A JSON string is also one of TOML.
         let program = serde_json::to_string(&std::env::current_exe()?)?;
@@ -48,12 +49,16 @@ impl StandInConfigArgs {
         let mut text =
             format!("listen = \"{}\"\ndatabase = \"sqlite://live-{}.db\"\n\n", self.listen, self.listen.port());
         text += &format!("[scaler]\nslot = \"{}\"\n{}\n", model.slots().length, gateway_config::prices(model.prices()));
-        text += &format!("[defaults]\n{}max = {}\n", gateway_config::defaults(&shared), MOST_PROCESSES.max(shared.min));
+        text += &format!("[defaults]\n{}max = {}\n", gateway_config::defaults(&shared), MAX_PROCESSES.max(shared.min));
         text += &format!("queue = {}\nqueue_timeout = \"{}\"\n", shared.queue, shared.queue_timeout);
         text += "start_timeout = \"never\"\nresponse_timeout = \"never\"\n";
         for function in &trace.functions {
             let (settings, start_time) = (model.settings(function, self.policy), model.start_time_of(function));
-            text += &gateway_config::function(&function.name, &settings, model.max.unwrap_or(MOST_PROCESSES));
+            text += &gateway_config::function(
+                &function.name,
+                &settings,
+                model.defaults.given_max().unwrap_or(MAX_PROCESSES),
+            );
             text += &format!("command = [{program}, \"trace\", \"stand-in\", \"{start_time}\"]\n");
         }
         Ok(write!(io::stdout(), "{text}")?)
@@ -64,7 +69,7 @@ impl StandInConfigArgs {
 #[derive(Args, Debug)]
 pub struct StandInArgs {
     /// How long to wait before listening on $PORT
-    start_time: Span,
+    start_time: Duration,
 }
 
 impl StandInArgs {
@@ -85,7 +90,7 @@ fn answer(mut stream: &TcpStream) -> io::Result<()> {
     while let Some(request) = lines.next().transpose()? {
         while lines.next().transpose()?.is_some_and(|header| !header.is_empty()) {}
         let seconds = request.split([' ', '?', '&']).find_map(|word| word.strip_prefix("seconds=")?.parse().ok());
-        thread::sleep(Span::from_secs_f64(seconds.unwrap_or(0.0)).into());
+        thread::sleep(Duration::from_secs_f64(seconds.unwrap_or(0.0)).into());
         stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n")?;
     }
     Ok(())

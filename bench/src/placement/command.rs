@@ -5,8 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, value_parser};
-use preheat_core::Span;
-use preheat_placement::{ContainerId, Foresight};
+use preheat_common::progress_bar;
+use preheat_core::Duration;
+use preheat_placement::{ContainerId, LoadForecaster};
+use preheat_traces::tasks::TaskTrace;
 use rayon::prelude::*;
 
 use super::schedulers::Spec;
@@ -14,15 +16,14 @@ use super::summary::{PolicyResult, Summary};
 use super::training::{self, Trained};
 use super::world::{Scenario, World};
 use super::{engine, papers, traced};
-use crate::trace::tasks::TaskTrace;
-use crate::{progress_bar, report};
+use crate::report;
 
-const USUAL_POLICIES: [&str; 8] =
+const DEFAULT_POLICIES: [&str; 8] =
     ["f-q-lito", "q-lito", "spread", "binpack", "best-fit", "first-fit", "random", "deeprm"];
-const USUAL_SEEDS: u32 = 5;
+const DEFAULT_SEEDS: u32 = 5;
 
 /// Makes an LSTM that has seen nothing of the run.
-pub type ForesightLoader = fn() -> Result<Box<dyn Foresight>>;
+pub type LoadForecasterLoader = fn() -> Result<Box<dyn LoadForecaster>>;
 
 /// What to simulate.
 #[derive(Args)]
@@ -32,13 +33,13 @@ pub struct SimulateArgs {
     trace: Option<PathBuf>,
     /// How much of the trace is run
     #[arg(long, default_value = "2h", value_name = "SPAN")]
-    window: Span,
+    window: Duration,
     /// How many nodes there are
     #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..=100_000), value_name = "N")]
     nodes: u32,
     /// How many jobs are made up [default: 120 for each node, within 12,000 and 60,000]
     #[arg(long, conflicts_with = "trace", value_name = "N")]
-    #[arg(value_parser = value_parser!(u32).range(1..=traced::MOST_JOBS as i64))]
+    #[arg(value_parser = value_parser!(u32).range(1..=traced::MAX_JOBS as i64))]
     jobs: Option<u32>,
     /// About what share of the nodes the jobs request. A trace is sampled down to it
     #[arg(long, default_value_t = 0.5, value_name = "SHARE")]
@@ -81,16 +82,16 @@ impl SimulateArgs {
     }
 
     /// Runs each policy, with progress on standard error and only the results on standard output.
-    pub fn run(&self, load: ForesightLoader) -> Result<()> {
+    pub fn run(&self, load: LoadForecasterLoader) -> Result<()> {
         ensure!((0.01..=2.0).contains(&self.load), "--load is a share from 0.01 to 2, not {}", self.load);
         ensure!(
-            (Span::MINUTE..=Span::DAY * 31).contains(&self.window),
+            (Duration::MINUTE..=Duration::DAY * 31).contains(&self.window),
             "--window is from 1m to 31d, not {}",
             self.window
         );
         self.report.as_deref().map(report::check_path).transpose()?;
         let trace = self.trace.as_deref().map(|path| TaskTrace::read(path, self.window)).transpose()?;
-        let count = self.seeds.unwrap_or(if self.seed.is_some() { 1 } else { USUAL_SEEDS });
+        let count = self.seeds.unwrap_or(if self.seed.is_some() { 1 } else { DEFAULT_SEEDS });
         let seeds = Vec::from_iter((0..u64::from(count)).map(|later| u64::from(self.seed.unwrap_or(0)) + later));
         if let Some(job) = self.explain {
             return self.explain(job, &self.world(trace.as_ref(), seeds[0])?, seeds[0], load);
@@ -139,7 +140,7 @@ impl SimulateArgs {
     }
 
     fn all_policies(&self) -> Vec<(String, Spec)> {
-        let usual = USUAL_POLICIES.into_iter().filter(|_| self.policies.is_empty()).flat_map(named);
+        let usual = DEFAULT_POLICIES.into_iter().filter(|_| self.policies.is_empty()).flat_map(named);
         self.policies.iter().cloned().chain(usual).collect()
     }
 
@@ -151,7 +152,7 @@ impl SimulateArgs {
         }
     }
 
-    fn explain(&self, number: u32, world: &World, seed: u64, load: ForesightLoader) -> Result<()> {
+    fn explain(&self, number: u32, world: &World, seed: u64, load: LoadForecasterLoader) -> Result<()> {
         let job =
             world.jobs.get(number as usize).with_context(|| format!("there are only {} jobs", world.jobs.len()))?;
         let Trained::Lito(spec, tables) = Trained::new(self.all_policies()[0].1, self.episodes, load)? else {

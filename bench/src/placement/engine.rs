@@ -8,7 +8,7 @@ use preheat_placement::{AllowedImages, Container, ContainerId, Migration, NodeId
 
 use super::figures::{Figures, Tally};
 use super::physics::{self, PATIENCE_SECONDS, ROUND, SLEEP_AFTER_SECONDS, START_SECONDS, WAKING_SECONDS};
-use super::schedulers::{Ending, Felt, Scheduler};
+use super::schedulers::{Ending, NodeObservation, Scheduler};
 use super::world::{ALLOWED_IMAGE, World};
 
 /// A container's number is its job's, plus this for each migration.
@@ -30,7 +30,7 @@ struct Machine {
     awake_from: f64,
     sleeps_from: f64,
     has_failed: bool,
-    felt: Felt,
+    felt: NodeObservation,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -255,7 +255,7 @@ impl Engine<'_> {
             }));
             let total = std::array::from_fn(|kind| containers.iter().map(|container| container.1[kind]).sum());
             self.placer.report(node, &Report { total, containers });
-            felt.push(Felt { usage: total, ..std::mem::take(&mut machine.felt) });
+            felt.push(NodeObservation { usage: total, ..std::mem::take(&mut machine.felt) });
         }
         self.tally.rounds += 1;
         self.tally.imbalance += imbalance(&self.placer);

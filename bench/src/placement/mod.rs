@@ -12,5 +12,5 @@ mod traced;
 mod training;
 mod world;
 
-pub use command::{ForesightLoader, SimulateArgs};
+pub use command::{LoadForecasterLoader, SimulateArgs};
 pub(crate) use summary::{PolicyResult, Summary};

@@ -2,15 +2,15 @@
 
 use anyhow::{Result, ensure};
 use preheat_placement::{Amounts, Level, Node, Qos};
+use preheat_traces::tasks::{Task, TaskTrace};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use super::world::{self, Scenario, World};
 use super::{papers, physics};
-use crate::trace::tasks::{Task, TaskTrace};
 
-pub(super) const MOST_JOBS: usize = 2_000_000;
+pub(super) const MAX_JOBS: usize = 2_000_000;
 /// Kubernetes' default.
 const SLOTS: u32 = 110;
 const WATTS_PER_CORE: (f32, f32) = (2.5, 6.0);
@@ -41,8 +41,8 @@ pub(super) fn world(
     let kept = (load / world::load(&nodes, offered, trace.seconds)).min(1.0);
     let expected = kept * trace.tasks.iter().map(|task| f64::from(task.copies)).sum::<f64>();
     ensure!(
-        expected <= MOST_JOBS as f64,
-        "that is {expected:.0} jobs, and a run takes {MOST_JOBS}: lower --nodes or --load"
+        expected <= MAX_JOBS as f64,
+        "that is {expected:.0} jobs, and a run takes {MAX_JOBS}: lower --nodes or --load"
     );
 
     let workloads = trace.tasks.iter().map(|task| task.workload + 1).max().unwrap_or(0);

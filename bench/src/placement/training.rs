@@ -7,7 +7,7 @@ use preheat_placement::{Table, Tuning};
 
 use super::schedulers::{Gradient, Lito, LitoSpec, Rule, Ruled, Scheduler, Spec};
 use super::world::World;
-use super::{ForesightLoader, engine, papers};
+use super::{LoadForecasterLoader, engine, papers};
 
 /// A scored run's seed has 32 bits.
 const FIRST_SEED: u64 = 1 << 40;
@@ -27,7 +27,7 @@ pub(super) enum Trained {
 }
 
 impl Trained {
-    pub(super) fn new(spec: Spec, episodes: u32, load: ForesightLoader) -> Result<Self> {
+    pub(super) fn new(spec: Spec, episodes: u32, load: LoadForecasterLoader) -> Result<Self> {
         Ok(match spec {
             Spec::Lito(lito) => {
                 let episodes = if lito.tuning.learned > 0.0 { episodes } else { 0 };
@@ -45,7 +45,7 @@ impl Trained {
     }
 
     /// Ours goes on learning in the run, as it does in a cluster.
-    pub(super) fn scheduler(&self, seed: u64, load: ForesightLoader) -> Result<Box<dyn Scheduler>> {
+    pub(super) fn scheduler(&self, seed: u64, load: LoadForecasterLoader) -> Result<Box<dyn Scheduler>> {
         Ok(match self {
             Self::Lito(spec, tables) => Box::new(lito(*spec, tables.clone(), seed, load)?),
             Self::Gradient(gradient) => gradient.clone(),
@@ -54,12 +54,12 @@ impl Trained {
     }
 }
 
-pub(super) fn lito(spec: LitoSpec, tables: Vec<Arc<Table>>, seed: u64, load: ForesightLoader) -> Result<Lito> {
+pub(super) fn lito(spec: LitoSpec, tables: Vec<Arc<Table>>, seed: u64, load: LoadForecasterLoader) -> Result<Lito> {
     Ok(Lito::new(spec, tables, spec.tuning.lstm.then(load).transpose()?, seed))
 }
 
 /// The reward on other jobs, without exploring or learning: at first, and after each episode.
-pub(super) fn learning_curve(spec: LitoSpec, episodes: u32, load: ForesightLoader) -> Result<Vec<f64>> {
+pub(super) fn learning_curve(spec: LitoSpec, episodes: u32, load: LoadForecasterLoader) -> Result<Vec<f64>> {
     let (world, mut tables) = (papers::world(papers::NODES, JOBS_PER_TEST, 0.5, None, TEST_SEED), untaught());
     let reward = |episode: u32| {
         if episode > 0 {
@@ -77,7 +77,7 @@ fn untaught() -> Vec<Arc<Table>> {
     vec![Arc::default()]
 }
 
-fn train(spec: LitoSpec, tables: Vec<Arc<Table>>, episode: u32, load: ForesightLoader) -> Result<Vec<Arc<Table>>> {
+fn train(spec: LitoSpec, tables: Vec<Arc<Table>>, episode: u32, load: LoadForecasterLoader) -> Result<Vec<Arc<Table>>> {
     let tuning = Tuning { explore: FIRST_EPSILON * (-EPSILON_DECAY * episode as f32).exp(), ..spec.tuning };
     let mut learning = lito(LitoSpec { tuning, ..spec }, tables, FIRST_SEED + u64::from(episode), load)?;
     engine::run(&episode_world(episode), &mut learning);

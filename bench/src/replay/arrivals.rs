@@ -2,13 +2,12 @@
 
 use std::hash::Hasher;
 
-use preheat_core::{Span, Time};
+use preheat_core::{Duration, Time};
+use preheat_traces::{Durations, Function, LoggedCall, hasher};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use super::ReplayModel;
-use crate::Function;
-use crate::trace::{Durations, LoggedCall};
 
 /// A function's calls in order of time. They depend on the seed, its name and the minute alone, so
 /// every policy meets the same calls, and changing one minute moves no other.
@@ -17,7 +16,7 @@ pub(crate) struct Arrivals<'a> {
     model: &'a ReplayModel,
     minutes: std::slice::Iter<'a, (u32, u32)>,
     minute_starts: Time,
-    duration: Span,
+    duration: Duration,
     /// Set where durations are drawn.
     percentiles: Option<&'a Durations>,
     /// Microseconds into the minute, the next call last.
@@ -34,7 +33,7 @@ impl<'a> Arrivals<'a> {
             model,
             minutes: function.calls.iter(),
             minute_starts: Time::ZERO,
-            duration: Span::ZERO,
+            duration: Duration::ZERO,
             percentiles: None,
             offsets: Vec::new(),
             logged: &[],
@@ -45,11 +44,11 @@ impl<'a> Arrivals<'a> {
     }
 
     pub(crate) fn next_at(&self) -> Time {
-        self.offsets.last().map_or(Time::NEVER, |&offset| self.minute_starts + Span::from_micros(offset.into()))
+        self.offsets.last().map_or(Time::NEVER, |&offset| self.minute_starts + Duration::from_micros(offset.into()))
     }
 
     /// Moves past the next call, and returns how long it takes.
-    pub(crate) fn take(&mut self) -> Span {
+    pub(crate) fn take(&mut self) -> Duration {
         let own = self.logged.split_off_first().and_then(|call| call.duration);
         let own = own.or_else(|| self.percentiles.map(|durations| draw(durations, self.random.random())));
         let duration = own.map_or(self.duration, |duration| self.model.sped_up(duration));
@@ -70,7 +69,7 @@ impl<'a> Arrivals<'a> {
         self.duration = self.model.duration_of(self.function, minute);
         self.percentiles = self.function.durations_at(minute).filter(|_| self.model.draw_durations);
 
-        let minute_micros = Span::MINUTE.as_micros();
+        let minute_micros = Duration::MINUTE.as_micros();
         self.logged = self.function.logged_in(minute);
         if self.logged.is_empty() {
             self.offsets.extend((0..calls).map(|_| self.random.random_range(0..minute_micros as u32)));
@@ -84,19 +83,12 @@ impl<'a> Arrivals<'a> {
     }
 }
 
-/// A hash that is the same on every machine and in every release, begun with a function's name.
-pub(crate) fn hasher(name: &str) -> fnv::FnvHasher {
-    let mut hasher = fnv::FnvHasher::default();
-    hasher.write(name.as_bytes());
-    hasher
-}
-
 /// The duration at this share of the distribution, with straight lines between the percentiles.
-fn draw(durations: &Durations, share: f64) -> Span {
+fn draw(durations: &Durations, share: f64) -> Duration {
     let (below, above) = durations.percentiles.split_at(durations.percentiles.partition_point(|p| p.0 <= share));
     match (below.last(), above.first()) {
         (Some(low), Some(high)) => {
-            low.1 + Span::from_secs_f64((high.1 - low.1).as_secs_f64() * (share - low.0) / (high.0 - low.0))
+            low.1 + Duration::from_secs_f64((high.1 - low.1).as_secs_f64() * (share - low.0) / (high.0 - low.0))
         }
         (Some(only), None) | (None, Some(only)) => only.1,
         (None, None) => durations.average,

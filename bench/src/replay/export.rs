@@ -7,8 +7,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use preheat_core::{InstanceId, QTable, Time};
-
-use super::arrivals::hasher;
+use preheat_traces::hasher;
 
 #[derive(Default)]
 pub(super) struct Rows {

@@ -83,7 +83,7 @@ pub struct FunctionOutcome {
     /// One stretch from each edge to the next.
     pub timeline: Vec<Stretch>,
     /// The most instances that it had at once, scored or not.
-    pub most_instances: u32,
+    pub max_instances: u32,
     /// What a threshold policy had learnt by the end.
     pub q_table: Option<QTable>,
 }

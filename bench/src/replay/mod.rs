@@ -2,12 +2,12 @@
 
 mod arrivals;
 mod budget;
-mod driver;
 mod export;
 mod figures;
+mod flags;
+mod function;
 mod model;
 mod planned;
-mod running;
 mod scrapes;
 mod tally;
 
@@ -16,22 +16,22 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use preheat_core::{PolicySpec, Span, Time};
-use preheat_scaler::Models;
+use preheat_core::{Duration, PolicySpec, Time};
+use preheat_planner::Models;
+use preheat_traces::{Trace, minute_start};
 use rayon::prelude::*;
 
-use self::driver::Driver;
 use self::export::Export;
-use crate::Trace;
-use crate::trace::minute_start;
+use self::function::FunctionReplay;
 
-pub(crate) use self::arrivals::{Arrivals, hasher};
+pub(crate) use self::arrivals::Arrivals;
 pub use self::figures::{Figures, FunctionOutcome, Outcome, Stretch};
+pub use self::flags::SettingFlags;
 pub use self::model::ReplayModel;
 pub(crate) use self::model::{CONCURRENCY, MEMORY_MB};
 
 /// Bounds the rows that an export holds in memory.
-const EXPORT_STRIDE: Span = Span::from_secs(600);
+const EXPORT_STRIDE: Duration = Duration::from_secs(600);
 
 /// A trace with the terms that policies are compared on.
 pub struct Replay<'a> {
@@ -71,8 +71,14 @@ impl<'a> Replay<'a> {
         let sped_up = |edges: &Vec<Time>| Vec::from_iter(edges.iter().map(|&edge| self.model.sped_up_time(edge)));
         let sped_up = Vec::from_iter(edges.iter().map(sped_up));
         let end = self.model.sped_up_time(self.trace.end());
-        let driver = |place: usize| {
-            Driver::new(self.model, &self.trace.functions[place], policy, &sped_up[place], self.export.is_some())
+        let replay = |place: usize| {
+            FunctionReplay::new(
+                self.model,
+                &self.trace.functions[place],
+                policy,
+                &sped_up[place],
+                self.export.is_some(),
+            )
         };
         let mut total = Figures::default();
 
@@ -80,17 +86,17 @@ impl<'a> Replay<'a> {
             if models.is_none() && self.export.is_none() && self.model.warm_budget_mb.is_none() {
                 // Nothing ties one function to another, so each runs to its end while it is in the cache.
                 self.progress.set_length(self.trace.functions.len() as u64);
-                let alone = |mut driver: Driver<'_>| {
-                    driver.advance(end).for_each(drop);
+                let alone = |mut replay: FunctionReplay<'_>| {
+                    replay.advance(end).for_each(drop);
                     self.progress.inc(1);
-                    driver.finish()
+                    replay.finish()
                 };
-                (0..edges.len()).into_par_iter().with_max_len(1).map(driver).map(alone).collect()
+                (0..edges.len()).into_par_iter().with_max_len(1).map(replay).map(alone).collect()
             } else {
                 self.progress.set_length(self.trace.minutes.into());
                 let export = self.export.map(Export::create).transpose().with_context(|| self.export_error())?;
-                let drivers = (0..edges.len()).into_par_iter().map(driver).collect();
-                let mut run = Run { replay: self, drivers, edges: &sped_up, export, now: Time::ZERO, end };
+                let replays = (0..edges.len()).into_par_iter().map(replay).collect();
+                let mut run = Run { replay: self, replays, edges: &sped_up, export, now: Time::ZERO, end };
                 if let Some(models) = models {
                     total = run.under_scaler(policy, models)?;
                 }
@@ -120,7 +126,7 @@ impl<'a> Replay<'a> {
 struct Run<'a> {
     replay: &'a Replay<'a>,
     /// In order of name, like the trace's functions.
-    drivers: Vec<Driver<'a>>,
+    replays: Vec<FunctionReplay<'a>>,
     /// Each function's.
     edges: &'a [Vec<Time>],
     export: Option<Export>,
@@ -133,13 +139,13 @@ impl Run<'_> {
         while self.now < self.end {
             let until = (self.now + EXPORT_STRIDE).min(self.end);
             self.keep_to_budget(until);
-            self.drivers.par_iter_mut().for_each(|driver| driver.advance(until).for_each(drop));
+            self.replays.par_iter_mut().for_each(|replay| replay.advance(until).for_each(drop));
             self.reached(until)?;
         }
-        let outcomes: Vec<FunctionOutcome> = self.drivers.par_iter_mut().map(Driver::finish).collect();
+        let outcomes: Vec<FunctionOutcome> = self.replays.par_iter_mut().map(FunctionReplay::finish).collect();
         self.reached(self.end)?;
         if let Some(export) = self.export {
-            let names = self.drivers.iter().map(|driver| &*driver.function.name);
+            let names = self.replays.iter().map(|replay| &*replay.function.name);
             let tables = names.zip(&outcomes).filter_map(|(name, outcome)| Some((name, outcome.q_table.as_ref()?)));
             export.finish(tables).with_context(|| self.replay.export_error())?;
         }
@@ -149,7 +155,7 @@ impl Run<'_> {
     fn keep_to_budget(&mut self, until: Time) {
         let model = self.replay.model;
         if let Some(budget_mb) = model.warm_budget_mb {
-            budget::run_within(budget_mb, &mut self.drivers, self.now, until, model.slots().report_interval());
+            budget::run_within(budget_mb, &mut self.replays, self.now, until, model.slots().report_interval());
         }
     }
 
@@ -158,9 +164,9 @@ impl Run<'_> {
         self.now = now;
         self.replay.progress.set_position(now.index(self.replay.model.slots().length));
         let Some(export) = &mut self.export else { return Ok(()) };
-        for driver in &mut self.drivers {
-            let Some(rows) = &mut driver.rows else { continue };
-            export.write(&driver.function.name, driver.memory_mb, rows).with_context(|| self.replay.export_error())?;
+        for replay in &mut self.replays {
+            let Some(rows) = &mut replay.record.rows else { continue };
+            export.write(&replay.function.name, replay.memory_mb, rows).with_context(|| self.replay.export_error())?;
         }
         Ok(())
     }

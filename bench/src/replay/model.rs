@@ -3,17 +3,17 @@
 use std::num::NonZeroU64;
 
 use clap::Args;
-use preheat_core::{PolicySpec, Prices, Settings, Slots, Span, Time};
+use preheat_core::{Duration, PolicySpec, Prices, Settings, Slots, Time};
+use preheat_traces::{Function, MIN_CALL};
 
-use crate::Function;
-use crate::trace::SHORTEST_CALL;
+use super::flags::SettingFlags;
 
 /// What measured memory is rounded into, as a platform's sizes are bounded.
 pub(crate) const MEMORY_MB: std::ops::RangeInclusive<f64> = 128.0..=1024.0;
 /// Where the trace does not tell. Azure's traces and the published figures assume one call at a time, so this does not
 /// follow a gateway's default.
 pub(crate) const CONCURRENCY: u32 = 1;
-const START_TIME: Span = Span::from_secs(15);
+const START_TIME: Duration = Duration::from_secs(15);
 
 /// How a trace's counts become calls, and what instances are like.
 #[derive(Args, Clone, Debug, PartialEq)]
@@ -24,49 +24,28 @@ pub struct ReplayModel {
     pub seed: u64,
     /// How long an instance takes to start [default: as a database measured it, or 15s]
     #[arg(long, value_name = "DURATION", value_parser = at_most_a_day)]
-    pub start_time: Option<Span>,
+    pub start_time: Option<Duration>,
     /// Calls that an instance serves at a time; 0 is unlimited [default: as a database has it, or 1]
     #[arg(long, value_name = "N")]
     pub concurrency: Option<u32>,
-    /// Instances that each function always has
-    #[arg(long, default_value_t = 0, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(Settings::MOST_INSTANCES)))]
-    pub min: u32,
-    /// The same for the rivals alone: the min-scale that the scaler would let you remove
-    #[arg(long, default_value_t = 0, value_name = "N", conflicts_with_all = ["min", "max"], value_parser = clap::value_parser!(u32).range(..=i64::from(Settings::MOST_INSTANCES)))]
+    /// The settings that every function starts from.
+    #[command(flatten)]
+    pub defaults: SettingFlags,
+    /// Like --min, but only for policies without a forecast: the min-scale that the scaler would let you remove
+    #[arg(long, default_value_t = 0, value_name = "N", conflicts_with_all = ["min", "max"], value_parser = clap::value_parser!(u32).range(..=i64::from(Settings::MAX_INSTANCES)))]
     pub rival_min: u32,
-    /// The most instances of one function [default: no limit]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    pub max: Option<u32>,
     /// The cap on the memory of all instances that are warm without a call. Without plans, the least recently used idle ones go first
     #[arg(long, value_name = "MB", value_parser = |text: &str| text.parse::<NonZeroU64>().map(u64::from))]
     pub warm_budget_mb: Option<u64>,
     /// Add the estimate of shadow mode to a planned policy's JSON, to set against what the replay finds
     #[arg(long, requires = "json")]
     pub estimate: bool,
-    /// The most waiting calls of one function; the rest are refused [default: no limit]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    pub queue: Option<u32>,
-    /// How long a call may wait behind others before it is refused
-    #[arg(long, default_value_t = Self::default().queue_timeout, value_name = "DURATION")]
-    pub queue_timeout: Span,
-    /// A call that waits longer than this is late
-    #[arg(long, default_value_t = Self::default().slo, value_name = "DURATION")]
-    pub slo: Span,
-    /// Dollars that a late call is worth to the scaler [default: slides with the function's traffic]
-    #[arg(long, value_name = "USD", value_parser = price)]
-    pub late_cost: Option<f64>,
-    /// Dollars that a start is worth avoiding to the scaler, besides its idle time
-    #[arg(long, default_value_t = 0.0, value_name = "USD", value_parser = price_or_zero)]
-    pub start_cost: f64,
-    /// How long an unused instance is kept without a plan, and by a bare `keep-alive`
-    #[arg(long, default_value_t = Self::default().idle, value_name = "DURATION")]
-    pub idle: Span,
     /// Draw each call's duration from the trace's percentiles, in place of their average
     #[arg(long)]
     pub draw_durations: bool,
     /// The duration of calls for which the trace has none
     #[arg(long, default_value_t = Self::default().duration, value_name = "DURATION", value_parser = at_most_a_day)]
-    pub duration: Span,
+    pub duration: Duration,
     /// The memory of functions for which the trace has none
     #[arg(long, default_value_t = Self::default().memory_mb, value_name = "MB", value_parser = clap::value_parser!(u32).range(1..))]
     pub memory_mb: u32,
@@ -83,25 +62,17 @@ pub struct ReplayModel {
 
 impl Default for ReplayModel {
     fn default() -> Self {
-        let Settings { min, slo, idle, memory_mb, late_cost, start_cost, .. } = Settings::default();
         Self {
             seed: 0,
             start_time: None,
             concurrency: None,
-            min,
+            defaults: SettingFlags::default(),
             rival_min: 0,
-            max: None,
             warm_budget_mb: None,
             estimate: false,
-            queue: None,
-            queue_timeout: Span::FOREVER,
-            slo,
-            late_cost,
-            start_cost,
-            idle,
             draw_durations: false,
-            duration: Span::SECOND,
-            memory_mb,
+            duration: Duration::SECOND,
+            memory_mb: Settings::default().memory_mb,
             busy_price: Prices::default().busy,
             idle_price: Prices::default().idle,
             speed: 1,
@@ -110,38 +81,32 @@ impl Default for ReplayModel {
 }
 
 impl ReplayModel {
-    pub(crate) fn check(&self) -> anyhow::Result<()> {
-        anyhow::ensure!(self.max.is_none_or(|max| self.min <= max), "--min {} is above --max", self.min);
-        Ok(())
-    }
-
     pub(crate) fn prices(&self) -> Prices {
         Prices { busy: self.busy_price, idle: self.idle_price }
     }
 
     /// One to a minute of the trace.
     pub(crate) fn slots(&self) -> Slots {
-        Slots { length: self.sped_up(Span::MINUTE) }
+        Slots { length: self.sped_up(Duration::MINUTE) }
     }
 
-    pub(crate) fn sped_up(&self, span: Span) -> Span {
-        if self.speed == 1 || span == Span::FOREVER { span } else { span / self.speed.into() }
+    pub(crate) fn sped_up(&self, span: Duration) -> Duration {
+        if self.speed == 1 || span == Duration::FOREVER { span } else { span / self.speed.into() }
     }
 
     pub(crate) fn sped_up_time(&self, time: Time) -> Time {
         Time::ZERO + self.sped_up(time - Time::ZERO)
     }
 
-    pub(crate) fn start_time_of(&self, function: &Function) -> Span {
+    pub(crate) fn start_time_of(&self, function: &Function) -> Duration {
         self.sped_up(self.start_time.or(function.start_time).unwrap_or(START_TIME))
     }
 
     /// The mean of a minute's calls.
-    pub(crate) fn duration_of(&self, function: &Function, minute: u32) -> Span {
+    pub(crate) fn duration_of(&self, function: &Function, minute: u32) -> Duration {
         let known = function.logged_in(minute).iter().filter_map(|call| call.duration);
-        let (sum, count) = known.fold((Span::ZERO, 0), |(sum, count), duration| (sum + duration, count + 1));
-        let usual =
-            function.durations_at(minute).map_or(self.duration.max(SHORTEST_CALL), |durations| durations.average);
+        let (sum, count) = known.fold((Duration::ZERO, 0), |(sum, count), duration| (sum + duration, count + 1));
+        let usual = function.durations_at(minute).map_or(self.duration.max(MIN_CALL), |durations| durations.average);
         self.sped_up(if count > 0 { sum / count } else { usual })
     }
 
@@ -155,35 +120,27 @@ impl ReplayModel {
     }
 
     pub(crate) fn settings(&self, function: &Function, policy: PolicySpec) -> Settings {
-        let speed = f64::from(self.speed);
+        let (defaults, speed) = (&self.defaults.0, f64::from(self.speed));
         Settings {
             policy,
             concurrency: self.concurrency_of(function),
-            min: if policy.needs_scaler() { self.min } else { self.min.max(self.rival_min) },
-            max: self.max.unwrap_or(u32::MAX),
-            idle: self.sped_up(self.idle),
-            queue: self.queue.unwrap_or(u32::MAX),
-            queue_timeout: self.sped_up(self.queue_timeout),
-            start_timeout: Span::FOREVER,
-            drain_timeout: Span::FOREVER,
             memory_mb: self.memory_of(function),
-            slo: self.sped_up(self.slo),
-            late_cost: self.late_cost.map(|cost| cost / speed),
-            start_cost: self.start_cost / speed,
-            ..Settings::default()
+            min: if policy.needs_scaler() { defaults.min } else { defaults.min.max(self.rival_min) },
+            idle: self.sped_up(defaults.idle),
+            queue_timeout: self.sped_up(defaults.queue_timeout),
+            slo: self.sped_up(defaults.slo),
+            late_cost: defaults.late_cost.map(|cost| cost / speed),
+            start_cost: defaults.start_cost / speed,
+            ..defaults.clone()
         }
     }
 }
 
-fn at_most_a_day(text: &str) -> Result<Span, String> {
-    Some(text.parse()?).filter(|span| *span <= Span::DAY).ok_or_else(|| "expected at most 1d".to_owned())
+fn at_most_a_day(text: &str) -> Result<Duration, String> {
+    Some(text.parse()?).filter(|span| *span <= Duration::DAY).ok_or_else(|| "expected at most 1d".to_owned())
 }
 
 fn price(text: &str) -> Result<f64, String> {
     let positive = |price: &f64| price.is_finite() && *price > 0.0;
     text.parse().ok().filter(positive).ok_or_else(|| "expected a number above 0".to_owned())
-}
-
-fn price_or_zero(text: &str) -> Result<f64, String> {
-    if text.parse() == Ok(0.0) { Ok(0.0) } else { price(text).map_err(|_| "expected a number, 0 or more".to_owned()) }
 }

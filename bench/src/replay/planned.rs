@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use preheat_core::{Demand, PolicySpec, Savings, SlotDemand, Span, Time};
-use preheat_scaler::{Advice, Estimator, Models, Planner};
+use preheat_core::{Demand, Duration, PolicySpec, Savings, SlotDemand, Time};
+use preheat_planner::{Advice, Estimator, Models, Planner};
+use preheat_traces::Function;
 use rayon::prelude::*;
 
 use super::{Figures, Replay, Run};
-use crate::Function;
 
 impl Run<'_> {
     /// The scaler reads the last report but one when a count is due, and its plan reaches the pool one
@@ -42,15 +42,17 @@ impl Run<'_> {
                     .for_each(|estimator| estimator.advise(&planner, &advice, read_at + slots.delivery()));
                 let Advice { function, slot_start, decision, plan } = advice;
                 let place = places[&*function];
-                let driver = &mut self.drivers[place];
+                let replay = &mut self.replays[place];
                 let begun = self.edges[place].partition_point(|edge| *edge <= slot_start);
-                if let Some(stretch) = begun.checked_sub(1).and_then(|index| driver.tally.timeline.get_mut(index)) {
+                if let Some(stretch) =
+                    begun.checked_sub(1).and_then(|index| replay.record.tally.timeline.get_mut(index))
+                {
                     stretch.forecast_calls += decision.forecast.expected_calls() as f32;
                     planned += u64::from(plan.is_some());
                     corrected +=
                         u64::from(plan.is_some() && decision.wanted.unwrap_or(decision.warm) != decision.baseline);
                 }
-                plan.into_iter().for_each(|plan| driver.send(read_at + slots.delivery(), plan));
+                plan.into_iter().for_each(|plan| replay.simulator.send(read_at + slots.delivery(), plan));
             }
             planner.learn();
         }
@@ -69,17 +71,17 @@ impl Run<'_> {
     fn report(&mut self, until: Time) -> Result<Vec<SlotDemand>> {
         let slots = self.replay.model.slots();
         self.keep_to_budget(until);
-        let records: Vec<_> = (self.drivers.par_iter_mut())
-            .flat_map_iter(|driver| {
-                let name = &driver.function.name;
-                driver.advance(until).map(move |(start, demand)| (start, name, demand))
+        let records: Vec<_> = (self.replays.par_iter_mut())
+            .flat_map_iter(|replay| {
+                let name = &replay.function.name;
+                replay.advance(until).map(move |(start, demand)| (start, name, demand))
             })
             .collect();
         let slot = |minute: u64| {
             let start = slots.start(minute);
             let functions = records.iter().filter(|record| record.0 == start);
             let is_gap = self.replay.trace.is_gap(minute as u32);
-            let covered = if is_gap { Span::ZERO } else { slots.length.min(until - start) };
+            let covered = if is_gap { Duration::ZERO } else { slots.length.min(until - start) };
             let mut functions = Vec::from_iter(functions.map(|&(_, name, demand)| (name.clone(), demand)));
             for Function { name, .. } in
                 self.replay.trace.functions.iter().filter(|function| function.is_gap(minute as u32))
@@ -99,7 +101,7 @@ impl Run<'_> {
     /// Slots in the scored window, summed over functions, from the one after each function's first call.
     fn plannable_slots(&self) -> u64 {
         let Replay { trace, score_from, .. } = *self.replay;
-        let first_scored = score_from.as_micros().div_ceil(Span::MINUTE.as_micros());
+        let first_scored = score_from.as_micros().div_ceil(Duration::MINUTE.as_micros());
         let first_calls = trace.functions.iter().filter_map(|function| function.calls.first());
         first_calls.map(|call| u64::from(trace.minutes).saturating_sub(first_scored.max(u64::from(call.0) + 1))).sum()
     }

@@ -2,28 +2,27 @@
 
 use std::collections::VecDeque;
 
-use preheat_core::{Demand, Slots, Span, Time};
-use preheat_scaler::scraped_demand;
+use preheat_core::{Demand, Duration, Slots, Time};
 
 pub(super) struct Scrapes {
-    interval: Span,
+    interval: Duration,
     /// Prometheus spreads its targets over the interval.
-    phase: Span,
+    phase: Duration,
     /// When each scrape is made, and the calls and their time that it adds.
-    coming: VecDeque<(Time, u32, Span)>,
+    coming: VecDeque<(Time, u32, Duration)>,
     /// The same for the latest slot that has had any, by its start.
-    open: (Time, u32, Span),
-    start_time: Span,
+    open: (Time, u32, Duration),
+    start_time: Duration,
 }
 
 impl Scrapes {
-    pub(super) fn new(interval: Span, hash: u64, start_time: Span) -> Self {
-        let interval = interval.max(Span::from_micros(1));
-        let phase = Span::from_micros(hash % interval.as_micros());
+    pub(super) fn new(interval: Duration, hash: u64, start_time: Duration) -> Self {
+        let interval = interval.max(Duration::from_micros(1));
+        let phase = Duration::from_micros(hash % interval.as_micros());
         Self { interval, phase, coming: VecDeque::new(), open: Default::default(), start_time }
     }
 
-    pub(super) fn call_ended(&mut self, now: Time, duration: Span) {
+    pub(super) fn call_ended(&mut self, now: Time, duration: Duration) {
         let at = (now + self.interval - self.phase).floor(self.interval) + self.phase;
         match self.coming.back_mut().filter(|scrape| scrape.0 == at) {
             Some(scrape) => *scrape = (at, scrape.1.saturating_add(1), scrape.2 + duration),
@@ -46,7 +45,7 @@ impl Scrapes {
             self.open = (start, earlier_calls.saturating_add(calls), earlier_busy + busy);
             records.push((
                 start,
-                Demand { start_time: self.start_time, ..scraped_demand(self.open.1, self.open.2, slots) },
+                Demand { start_time: self.start_time, ..Demand::from_counters(self.open.1, self.open.2, slots) },
             ));
         }
         records

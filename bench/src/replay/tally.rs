@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use preheat_core::{Lease, Prices, Settings, Slots, Span, Time, Usage};
-use preheat_scaler::late_price;
+use preheat_core::{Duration, Lease, Prices, Settings, Slots, Time, Usage};
+use preheat_planner::late_price;
 
 use super::{Figures, Stretch};
 
@@ -12,7 +12,7 @@ pub(super) struct Tally {
     slots: Slots,
     scored: Range<Time>,
     figures: Figures,
-    waited: Span,
+    waited: Duration,
     minute: Minute,
     pub(super) timeline: Vec<Stretch>,
     /// (calls, usage) at the first edge and at the latest.
@@ -35,7 +35,7 @@ impl Tally {
             slots,
             scored: edges[0]..edges[edges.len() - 1],
             figures: Figures::default(),
-            waited: Span::ZERO,
+            waited: Duration::ZERO,
             minute: Minute::default(),
             timeline: vec![Stretch::default(); edges.len() - 1],
             at_edges: None,
@@ -95,7 +95,7 @@ impl Tally {
     pub(super) fn figures(&mut self, prices: Prices) -> Figures {
         self.close_minute();
         let usage = self.at_edges.map_or(Usage::default(), |[first, last]| last.1 - first.1);
-        let speed = Span::MINUTE.ratio(self.slots.length);
+        let speed = Duration::MINUTE.ratio(self.slots.length);
         let (cost_usd, idle_usd) = prices.of(usage, self.settings.memory_mb);
         let Figures { calls, late_calls, active_minutes, .. } = self.figures;
         let usual_calls = calls.max(1) as f64 / active_minutes.max(1) as f64;

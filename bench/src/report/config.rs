@@ -9,10 +9,10 @@ use super::{Report, money};
 use crate::summary::grouped;
 use crate::{Outcome, gateway_config, sweep};
 
-const MOST_FUNCTIONS: usize = 500;
+const MAX_FUNCTIONS: usize = 500;
 /// A function is given another policy only where that was clearly better, and not by one unlucky call.
 const CLEAR_LOSS: f64 = 1.25;
-const LEAST_CALLS: u64 = 30;
+const MIN_CALLS: u64 = 30;
 
 impl Report<'_> {
     pub(super) fn config(&self) -> Markup {
@@ -25,7 +25,7 @@ impl Report<'_> {
             h2 { "Recommendation" }
             p #recommendation { (self.reason(best, if is_on_knative { "Knative" } else { "a gateway" })) }
             @match policy {
-                PolicySpec::KpaFloor(..) => p { "This is the sidecar. " code { "preheat init --prometheus URL" } " writes its config." },
+                _ if policy.platform_timing().is_some() => p { "This is the sidecar. " code { "preheat init --prometheus URL" } " writes its config." },
                 _ if is_on_knative => p { "This is Knative's own autoscaler, so on this traffic the sidecar is not worth running." },
                 _ => (self.file(policy, outcome)),
             }
@@ -59,11 +59,11 @@ impl Report<'_> {
         text += &format!("[scaler]\n{}\n[defaults]\n", gateway_config::prices(self.model.prices()));
         text += "command = [\"./serve\"]  # your own program, here or for each function\n";
         text += &format!("{}max = {}\n", gateway_config::defaults(&shared), Settings::default().max.max(shared.min));
-        text.extend(places.iter().take(MOST_FUNCTIONS).map(|&place| self.table_of(place, policy, outcome)));
+        text.extend(places.iter().take(MAX_FUNCTIONS).map(|&place| self.table_of(place, policy, outcome)));
         html! {
             p.note {
                 "This config gives that result. Each " code { "max" } " is at least what the replay used. Names that a gateway would not take are shortened."
-                @if places.len() > MOST_FUNCTIONS { " These are the " (MOST_FUNCTIONS) " busiest functions." }
+                @if places.len() > MAX_FUNCTIONS { " These are the " (MAX_FUNCTIONS) " busiest functions." }
             }
             pre #config tabindex="0" { (text) }
         }
@@ -76,12 +76,12 @@ impl Report<'_> {
         let compared = self.summary.policies.iter().zip(self.outcomes);
         let exception = (compared.filter_map(|(result, outcome)| Some((result.spec?, &outcome.functions[place]))))
             .filter(|(other, _)| {
-                other.runs_live() && min_of(*other) == min_of(policy) && own.figures.calls >= LEAST_CALLS
+                other.runs_live() && min_of(*other) == min_of(policy) && own.figures.calls >= MIN_CALLS
             })
             .filter(|(_, other)| own.figures.total_usd() > other.figures.total_usd() * CLEAR_LOSS)
             .min_by(|a, b| a.1.figures.total_usd().total_cmp(&b.1.figures.total_usd()));
-        let used = exception.map_or(own, |(_, other)| other).most_instances;
-        let max = self.model.max.unwrap_or(used.max(Settings::default().max));
+        let used = exception.map_or(own, |(_, other)| other).max_instances;
+        let max = self.model.defaults.given_max().unwrap_or(used.max(Settings::default().max));
         let mut table = gateway_config::function(&function.name, &self.model.settings(function, policy), max);
         table.extend(
             exception.map(|(policy, _)| format!("policy = \"{policy}\"  # it did clearly better in this replay\n")),

@@ -14,10 +14,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use preheat_core::{Span, Time, dollars};
+use preheat_core::{Duration, Time, dollars};
+use preheat_traces::{Function, Trace};
 
 use crate::summary::{Summary, grouped};
-use crate::{Figures, Function, Outcome, ReplayModel, Trace};
+use crate::{Figures, Outcome, ReplayModel};
 
 /// The most points of a timeline.
 const POINTS: u64 = 360;
@@ -44,7 +45,7 @@ pub(crate) fn marks(from: Time, until: Time) -> Vec<Time> {
 
 /// For each function, the scored minutes that its own charts show: the latest stretch with the most active minutes.
 pub(crate) fn details(trace: &Trace, from: Time) -> Vec<Range<u32>> {
-    let (first, length) = (from.index(Span::MINUTE) as u32, POINTS as u32);
+    let (first, length) = (from.index(Duration::MINUTE) as u32, POINTS as u32);
     let detail = |function: &Function| {
         let calls = &function.calls[function.calls.partition_point(|call| call.0 < first)..];
         // The stretch goes on a little past its last call, to show how long instances are then kept.
@@ -61,8 +62,8 @@ pub(crate) fn details(trace: &Trace, from: Time) -> Vec<Range<u32>> {
     trace.functions.iter().map(detail).collect()
 }
 
-fn overview_step(from: Time, until: Time) -> Span {
-    Span::MINUTE * ((until - from).ratio(Span::MINUTE * POINTS).ceil() as u64).max(1)
+fn overview_step(from: Time, until: Time) -> Duration {
+    Duration::MINUTE * ((until - from).ratio(Duration::MINUTE * POINTS).ceil() as u64).max(1)
 }
 
 /// Finds a bad path before the replays, and not after them.

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use maud::{Markup, html};
-use preheat_core::{Span, Time};
+use preheat_core::{Duration, Time};
+use preheat_traces::minute_start;
 
 use super::chart::{Axis, Chart, legend};
 use super::{Report, overview_step};
 use crate::FunctionOutcome;
-use crate::trace::minute_start;
 
 /// Minutes between the labels of a time axis.
 const TICKS: [u64; 13] = [1, 2, 5, 15, 30, 60, 180, 360, 720, 1440, 2880, 10_080, 80_640];
@@ -26,7 +26,7 @@ struct Point {
 
 impl Report<'_> {
     pub(super) fn overview(&self) -> Markup {
-        let scored = Time::ZERO + Span::from_secs_f64(self.summary.scored_from_seconds)..self.trace.end();
+        let scored = Time::ZERO + Duration::from_secs_f64(self.summary.scored_from_seconds)..self.trace.end();
         let step = overview_step(scored.start, scored.end);
         html! {
             h2 { "Demand, forecast and pool" }
@@ -38,14 +38,14 @@ impl Report<'_> {
     /// Some hours of one function, minute by minute.
     pub(super) fn detail(&self, place: usize) -> Markup {
         let shown = minute_start(self.details[place].start)..minute_start(self.details[place].end);
-        self.timelines(self.outcomes.map(|outcome| &outcome.functions[place..=place]), shown, Span::MINUTE)
+        self.timelines(self.outcomes.map(|outcome| &outcome.functions[place..=place]), shown, Duration::MINUTE)
     }
 
-    fn points(&self, functions: [&[FunctionOutcome]; 2], shown: Range<Time>, step: Span) -> Vec<Point> {
+    fn points(&self, functions: [&[FunctionOutcome]; 2], shown: Range<Time>, step: Duration) -> Vec<Point> {
         let mut points = BTreeMap::<Time, Point>::new();
         for (ours, baseline) in functions[0].iter().zip(functions[1]) {
             for (index, edges) in ours.edges.windows(2).enumerate().filter(|(_, edges)| shown.contains(&edges[0])) {
-                let [begins, ends] = [edges[0], edges[1]].map(|edge| (edge - Time::ZERO).ratio(Span::MINUTE));
+                let [begins, ends] = [edges[0], edges[1]].map(|edge| (edge - Time::ZERO).ratio(Duration::MINUTE));
                 let point = points.entry(edges[0].floor(step)).or_insert(Point { from: begins, ..Point::default() });
                 point.until = point.until.max(ends);
                 point.calls += f64::from(ours.timeline[index].calls);
@@ -62,7 +62,7 @@ impl Report<'_> {
         points
     }
 
-    fn timelines(&self, functions: [&[FunctionOutcome]; 2], shown: Range<Time>, step: Span) -> Markup {
+    fn timelines(&self, functions: [&[FunctionOutcome]; 2], shown: Range<Time>, step: Duration) -> Markup {
         let points = self.points(functions, shown, step);
         let has_forecast = self.summary.policies[0].spec.is_some_and(|policy| policy.needs_scaler());
         let [ours, baseline] = self.names();

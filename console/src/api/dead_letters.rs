@@ -3,34 +3,52 @@
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use preheat_storage::DeadLetter;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
 use crate::Console;
 use crate::error::{Error, Result};
 
 const PAGE: u32 = 1000;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 pub(super) struct Page {
-    #[serde(default)]
-    after: i64,
+    /// The last id of the page before.
+    after: Option<i64>,
 }
 
-/// Ids are text, as they have more digits than a number in JavaScript keeps.
-pub(super) async fn list(State(console): State<Console>, Query(page): Query<Page>) -> Result<Json<Vec<Value>>> {
-    let describe = |DeadLetter { id, function, call_id, accepted, failure }: DeadLetter| {
-        let (id, accepted) = (id.to_string(), accepted.to_string());
-        json!({ "id": id, "function": function, "callId": call_id, "acceptedAt": accepted, "failure": failure })
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct DeadLetter {
+    /// It is text, since it has more digits than a number in JavaScript can hold.
+    id: String,
+    function: String,
+    call_id: String,
+    accepted_at: String,
+    failure: String,
+}
+
+/// List up to 1000 asynchronous calls that were given up on.
+#[utoipa::path(get, path = "/system/dead-letters", operation_id = "deadLetters", params(Page), responses((status = OK, body = [DeadLetter])))]
+pub(super) async fn list(State(console): State<Console>, Query(page): Query<Page>) -> Result<Json<Vec<DeadLetter>>> {
+    let describe = |preheat_storage::DeadLetter { id, function, call_id, accepted, failure }| DeadLetter {
+        id: id.to_string(),
+        function,
+        call_id,
+        accepted_at: accepted.to_string(),
+        failure,
     };
-    Ok(Json(console.store.dead_letters(page.after, PAGE).await?.into_iter().map(describe).collect()))
+    Ok(Json(console.store.dead_letters(page.after.unwrap_or(0), PAGE).await?.into_iter().map(describe).collect()))
 }
 
+/// Try a dead letter again.
+#[utoipa::path(post, path = "/system/dead-letters/{id}/retry", operation_id = "retryDeadLetter", responses((status = ACCEPTED)))]
 pub(super) async fn retry(State(console): State<Console>, Path(id): Path<i64>) -> Result<StatusCode> {
     accepted_if(console.store.revive_dead_letter(id).await?)
 }
 
+/// Delete a dead letter.
+#[utoipa::path(delete, path = "/system/dead-letters/{id}", operation_id = "removeDeadLetter", responses((status = ACCEPTED)))]
 pub(super) async fn remove(State(console): State<Console>, Path(id): Path<i64>) -> Result<StatusCode> {
     accepted_if(console.store.remove_dead_letter(id).await?)
 }

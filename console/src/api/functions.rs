@@ -5,65 +5,92 @@ use std::collections::BTreeMap;
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, State};
-use axum::http::{Method, StatusCode};
+use axum::http::StatusCode;
 use preheat_backends::Runtime;
 use preheat_gateway::{NAMESPACE, without_namespace};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use utoipa::ToSchema;
 
 use super::{change, parse};
 use crate::catalog::{Deployed, Existing};
 use crate::deployment::{Deployment, check_namespace};
 use crate::error::{Error, Result};
-use crate::{Console, Declared};
+use crate::{Console, FunctionSpec};
 
-pub(super) async fn list(State(console): State<Console>) -> Result<Json<Vec<Value>>> {
-    statuses(&console, |_| true).await.map(Json)
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Function {
+    name: String,
+    namespace: &'static str,
+    image: String,
+    replicas: u32,
+    available_replicas: u32,
+    invocation_count: u64,
+    /// For a deployed function, the rest of its deployment and its `createdAt`.
+    #[serde(flatten)]
+    #[schema(ignore)]
+    deployed: Map<String, Value>,
 }
 
-pub(super) async fn describe(State(console): State<Console>, Path(name): Path<String>) -> Result<Json<Value>> {
+/// List every function.
+#[utoipa::path(get, path = "/system/functions", responses((status = OK, body = [Function])))]
+pub(super) async fn list(State(console): State<Console>) -> Result<Json<Vec<Function>>> {
+    functions(&console, |_| true).await.map(Json)
+}
+
+/// Show one function.
+#[utoipa::path(get, path = "/system/function/{name}", responses((status = OK, body = Function)))]
+pub(super) async fn describe(State(console): State<Console>, Path(name): Path<String>) -> Result<Json<Function>> {
     let name = without_namespace(&name);
-    statuses(&console, |found| found == name).await?.pop().map(Json).ok_or_else(|| Error::no_function(name))
+    functions(&console, |found| found == name).await?.pop().map(Json).ok_or_else(|| Error::no_function(name))
 }
 
-/// In order of name. The command and the environment of an operator's function are not shown.
-async fn statuses(console: &Console, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Value>> {
-    let elsewhere = console.control.standings_elsewhere().await;
+/// The functions in order of name. The command and the environment of one from the config file are not shown.
+async fn functions(console: &Console, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Function>> {
+    let elsewhere = console.control.statuses_elsewhere().await;
     let (contents, mut all) = (console.catalog.contents().await?, BTreeMap::new());
     for (name, found) in contents.found.iter().filter(|(name, _)| is_wanted(name)) {
-        all.insert(&**name, json!({ "image": found.workload.image }));
+        all.insert(&**name, (found.workload.image.clone(), Map::new()));
     }
     for Deployed { deployment, created, .. } in
         contents.all_deployed().filter(|found| is_wanted(&found.deployment.service))
     {
-        let mut status = json!(deployment);
-        status.as_object_mut().map(|fields| fields.remove("service"));
-        status["createdAt"] = created.to_string().into();
-        all.insert(&deployment.service, status);
+        let mut fields = json!(deployment).as_object().cloned().unwrap_or_default();
+        fields.retain(|key, _| !["service", "image", "namespace"].contains(&key.as_str()));
+        fields.insert("createdAt".into(), created.to_string().into());
+        all.insert(&deployment.service, (deployment.image.clone(), fields));
     }
-    for Declared { name, runtime, .. } in
-        contents.configured.functions.iter().filter(|function| is_wanted(&function.name))
+    for FunctionSpec { name, runtime, .. } in contents.configured.functions.iter().filter(|spec| is_wanted(&spec.name))
     {
         let image = if let Runtime::Image(image) = runtime { image.name.to_string() } else { String::new() };
-        all.insert(name, json!({ "image": image }));
+        all.insert(name, (image, Map::new()));
     }
-    let with_standing = |(name, mut status): (&str, Value)| {
-        let standing = console.control.standing(name).or_else(|| elsewhere.get(name).cloned());
-        let (starting, ready, calls) =
-            standing.map(|has| (has.pool.starting, has.pool.ready, has.calls)).unwrap_or_default();
-        status["name"] = name.into();
-        status["namespace"] = NAMESPACE.into();
-        status["replicas"] = (starting + ready).into();
-        status["availableReplicas"] = ready.into();
-        status["invocationCount"] = calls.into();
-        status
+    let describe = |(name, (image, deployed)): (&str, _)| {
+        let status = console.control.status(name).or_else(|| elsewhere.get(name).cloned());
+        let (instances, invocation_count) =
+            status.map(|status| (status.pool.instances, status.calls)).unwrap_or_default();
+        let (name, replicas, available_replicas) = (name.into(), instances.warm(), instances.ready);
+        Function { name, namespace: NAMESPACE, image, replicas, available_replicas, invocation_count, deployed }
     };
-    Ok(all.into_iter().map(with_standing).collect())
+    Ok(all.into_iter().map(describe).collect())
 }
 
-pub(super) async fn deploy(State(console): State<Console>, method: Method, body: Bytes) -> Result<StatusCode> {
+/// Deploy a new function.
+#[utoipa::path(post, path = "/system/functions", request_body = Deployment, responses((status = ACCEPTED)))]
+pub(super) async fn deploy(State(console): State<Console>, body: Bytes) -> Result<StatusCode> {
+    put(console, Existing::Refused, body).await
+}
+
+/// Replace a deployed function.
+#[utoipa::path(put, path = "/system/functions", request_body = Deployment, responses((status = ACCEPTED)))]
+pub(super) async fn update(State(console): State<Console>, body: Bytes) -> Result<StatusCode> {
+    put(console, Existing::Required, body).await
+}
+
+async fn put(console: Console, existing: Existing, body: Bytes) -> Result<StatusCode> {
     let deployment = Deployment::parse(parse(&body, "a deployment")?)?;
-    let (name, existing) = (deployment.service.clone(), Existing::for_method(&method));
+    let name = deployment.service.clone();
     change(async move {
         console.catalog.clone().deploy(deployment, existing).await?;
         wake(&console, &name).await;
@@ -74,37 +101,41 @@ pub(super) async fn deploy(State(console): State<Console>, method: Method, body:
 
 /// Starts an instance unless there is one, since `faas-cli ready` waits for that after a deploy.
 async fn wake(console: &Console, name: &str) {
-    let standing = match console.control.standing(name) {
-        Some(standing) => Some(standing),
-        None => console.control.standings_elsewhere().await.remove(name),
+    let current = match console.control.status(name) {
+        Some(current) => Some(current),
+        None => console.control.statuses_elsewhere().await.remove(name),
     };
-    if standing.is_some_and(|has| has.pool.starting + has.pool.ready == 0)
+    if current.is_some_and(|has| has.pool.instances.warm() == 0)
         && let Err(error) = console.control.scale(name, 1).await
     {
         tracing::warn!("{name} is deployed, but the gateway that has it cannot be asked to start it: {error}");
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 struct Removal {
     function_name: String,
     namespace: Option<String>,
 }
 
+/// Remove a deployed function.
+#[utoipa::path(delete, path = "/system/functions", request_body = Removal, responses((status = ACCEPTED)))]
 pub(super) async fn remove(State(console): State<Console>, body: Bytes) -> Result<StatusCode> {
     let Removal { function_name, namespace } = parse(&body, "a functionName")?;
     check_namespace(&namespace.unwrap_or_default())?;
     change(console.catalog.remove(without_namespace(&function_name).to_owned())).await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 struct Scaling {
     #[serde(default)]
     replicas: u32,
     namespace: Option<String>,
 }
 
+/// Scale a function, and keep that size for its `idle` period.
+#[utoipa::path(post, path = "/system/scale-function/{name}", request_body = Scaling, responses((status = ACCEPTED)))]
 pub(super) async fn scale(State(console): State<Console>, Path(name): Path<String>, body: Bytes) -> Result<StatusCode> {
     let Scaling { replicas, namespace } = parse(&body, "a whole number of replicas")?;
     check_namespace(&namespace.unwrap_or_default())?;

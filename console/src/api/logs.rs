@@ -11,10 +11,13 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, select_all};
-use preheat_cluster::Object;
+use k8s_openapi::api::core::v1::Pod;
+use preheat_cluster::{Object, ResourceExt};
 use preheat_core::Time;
-use preheat_gateway::{Line, NAMESPACE, without_namespace};
+use preheat_gateway::{LogLine, NAMESPACE, without_namespace};
+use serde::Serialize;
 use serde_json::json;
+use utoipa::ToSchema;
 
 use crate::Console;
 use crate::error::Error;
@@ -23,7 +26,28 @@ const MAX_PODS: usize = 50;
 /// Names the container that `kubectl logs` reads.
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
-/// As in OpenFaaS, the last of a repeated parameter counts, and an empty one is not given.
+#[derive(Serialize, ToSchema)]
+struct LogMessage {
+    name: String,
+    namespace: &'static str,
+    instance: String,
+    timestamp: String,
+    text: String,
+}
+
+/// Read what a function has printed, as one JSON object per line.
+// As in OpenFaaS, the last of a repeated parameter counts, and an empty one is not given.
+#[utoipa::path(
+    get, path = "/system/logs", operation_id = "logs",
+    params(
+        ("name" = String, Query, description = "The function"),
+        ("instance" = Option<String>, Query, description = "Only the lines of this instance"),
+        ("tail" = Option<i64>, Query, description = "Only this many of the last lines"),
+        ("since" = Option<String>, Query, format = DateTime, description = "Only the lines after this time"),
+        ("follow" = Option<bool>, Query, description = "Keep sending new lines"),
+    ),
+    responses((status = OK, body = LogMessage, content_type = "application/x-ndjson")),
+)]
 pub(super) async fn read(State(console): State<Console>, Query(query): Query<HashMap<String, String>>) -> Response {
     let unreadable = |cause: String| (StatusCode::UNPROCESSABLE_ENTITY, cause + "\n").into_response();
     let given = |key: &str| query.get(key).filter(|text| !text.is_empty()).cloned();
@@ -52,8 +76,13 @@ pub(super) async fn read(State(console): State<Console>, Query(query): Query<Has
     };
     let lines = lines.filter_map(move |(own, time, text)| {
         let is_wanted = instance.as_ref().is_none_or(|wanted| *wanted == own);
-        let line =
-            json!({ "name": name, "namespace": NAMESPACE, "instance": own, "timestamp": time.to_string(), "text": text });
+        let line = json!(LogMessage {
+            name: name.clone(),
+            namespace: NAMESPACE,
+            instance: own,
+            timestamp: time.to_string(),
+            text
+        });
         ready(is_wanted.then(|| Ok::<_, Infallible>(format!("{line}\n"))))
     });
     ([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
@@ -74,20 +103,22 @@ pub(crate) async fn lines(
     let (Some(cluster), Some(workload)) = (&console.catalog.cluster, found) else {
         let (lines, name) =
             (console.control.logs(name, since, tail, follow).ok_or_else(|| Error::no_function(name))?, name.to_owned());
-        return Ok(lines.map(move |Line { time, instance, text }| (format!("{name}-{instance}"), time, text)).boxed());
+        return Ok(lines
+            .map(move |LogLine { time, instance, text }| (format!("{name}-{instance}"), time, text))
+            .boxed());
     };
     let (cluster, mut all, mut failure) = (cluster.kubernetes.cluster(), Vec::new(), None);
-    let is_running = |pod: &Object| pod.text("/status/phase") == Some("Running");
+    let is_running = |pod: &Pod| pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Running");
     for pod in workload.pods(cluster).await?.into_iter().filter(is_running).take(MAX_PODS) {
         for container in containers(&pod) {
-            let instance = pod.key.name.clone();
+            let instance = pod.name_any();
             let read = move |line: String| {
                 let (time, text) = line.split_once(' ')?;
                 let time: Time = time.parse().ok()?;
                 (time >= since)
                     .then(|| (instance.clone(), time, text.replace(|c: char| c.is_control() && c != '\t', "")))
             };
-            match cluster.logs(&pod.key, &container, tail.try_into().ok(), follow).await {
+            match cluster.logs(&pod.key(), &container, tail.try_into().ok(), follow).await {
                 Ok(lines) => all.push(lines.map(read).filter_map(ready).boxed()),
                 // A container that has not started, or a node that is away, must not hide the others' lines.
                 Err(error) => failure = Some(error),
@@ -101,10 +132,10 @@ pub(crate) async fn lines(
 }
 
 /// The one that the pod names as its default, or else all.
-fn containers(pod: &Object) -> Vec<String> {
-    let names = pod.list("/spec/containers").iter().filter_map(|container| container["name"].as_str());
-    let names = Vec::from_iter(names.map(String::from));
-    match pod.annotations.get(DEFAULT_CONTAINER).filter(|name| names.contains(name)) {
+fn containers(pod: &Pod) -> Vec<String> {
+    let names =
+        Vec::from_iter(pod.spec.iter().flat_map(|spec| &spec.containers).map(|container| container.name.clone()));
+    match pod.annotations().get(DEFAULT_CONTAINER).filter(|name| names.contains(name)) {
         Some(name) => vec![name.clone()],
         None => names,
     }

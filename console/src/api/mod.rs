@@ -10,12 +10,13 @@ use axum::http::StatusCode;
 use axum::http::header::{AUTHORIZATION, ORIGIN, RETRY_AFTER};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use preheat_gateway::NAMESPACE;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 use crate::Console;
 use crate::credentials::Verdict;
@@ -24,21 +25,22 @@ use crate::error::{Error, Result};
 
 pub(crate) use self::logs::lines as log_lines;
 
-pub(crate) fn routes(console: Console) -> Router {
-    Router::new()
-        .route(
-            "/system/functions",
-            get(functions::list).post(functions::deploy).put(functions::deploy).delete(functions::remove),
-        )
-        .route("/system/function/{name}", get(functions::describe))
-        .route("/system/scale-function/{name}", post(functions::scale))
-        .route("/system/secrets", get(secrets::list).post(secrets::put).put(secrets::put).delete(secrets::remove))
-        .route("/system/logs", get(logs::read))
-        .route("/system/dead-letters", get(dead_letters::list))
-        .route("/system/dead-letters/{id}", delete(dead_letters::remove))
-        .route("/system/dead-letters/{id}/retry", post(dead_letters::retry))
-        .route("/system/namespaces", get(Json([NAMESPACE])))
-        .route("/system/info", get(Json(info(&console))))
+pub(crate) fn routes() -> OpenApiRouter<Console> {
+    OpenApiRouter::new()
+        .routes(routes!(functions::list, functions::deploy, functions::update, functions::remove))
+        .routes(routes!(functions::describe))
+        .routes(routes!(functions::scale))
+        .routes(routes!(secrets::list, secrets::create, secrets::update, secrets::remove))
+        .routes(routes!(logs::read))
+        .routes(routes!(dead_letters::list))
+        .routes(routes!(dead_letters::remove))
+        .routes(routes!(dead_letters::retry))
+        .routes(routes!(namespaces))
+        .routes(routes!(info))
+}
+
+pub(crate) fn router(console: Console) -> Router {
+    Router::from(routes())
         .fallback(async || Error::Missing("there is no such route".into()))
         .layer(middleware::from_fn_with_state(console.clone(), admit))
         .with_state(console)
@@ -73,11 +75,19 @@ async fn admit(State(console): State<Console>, request: Request, next: Next) -> 
     }
 }
 
-fn info(console: &Console) -> Value {
+/// List the namespaces. There is only one.
+#[utoipa::path(get, path = "/system/namespaces", responses((status = OK, body = [String])))]
+async fn namespaces() -> Json<[&'static str; 1]> {
+    Json([NAMESPACE])
+}
+
+/// Show the release.
+#[utoipa::path(get, path = "/system/info", responses((status = OK, body = Object)))]
+async fn info(State(console): State<Console>) -> Json<Value> {
     let orchestration = if console.catalog.cluster.is_some() { "kubernetes" } else { "docker" };
     let version = json!({ "release": env!("CARGO_PKG_VERSION"), "sha": "" });
     let provider = json!({ "provider": "preheat", "orchestration": orchestration, "version": version });
-    json!({ "provider": provider, "version": version, "arch": std::env::consts::ARCH })
+    Json(json!({ "provider": provider, "version": version, "arch": std::env::consts::ARCH }))
 }
 
 /// Whatever the `Content-Type`, which OpenFaaS's clients leave out. The error quotes nothing, as it may be a secret.

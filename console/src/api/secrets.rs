@@ -3,13 +3,13 @@
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::State;
-use axum::http::{Method, StatusCode};
+use axum::http::StatusCode;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use preheat_backends::Secret;
 use preheat_gateway::NAMESPACE;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{change, parse};
 use crate::Console;
@@ -17,16 +17,19 @@ use crate::catalog::Existing;
 use crate::deployment::check_namespace;
 use crate::error::{Error, Result};
 
-#[derive(Deserialize)]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-struct Sent {
+pub(super) struct SecretBody {
     name: String,
     namespace: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     value: Option<String>,
+    /// The value in base64.
+    #[serde(skip_serializing_if = "Option::is_none")]
     raw_value: Option<String>,
 }
 
-impl Sent {
+impl SecretBody {
     fn parse(body: &[u8]) -> Result<Self> {
         let sent: Self = parse(body, "a secret with a name")?;
         check_namespace(sent.namespace.as_deref().unwrap_or_default())?;
@@ -35,23 +38,40 @@ impl Sent {
     }
 }
 
-pub(super) async fn list(State(console): State<Console>) -> Result<Json<Vec<Value>>> {
+/// List the names of the secrets.
+#[utoipa::path(get, path = "/system/secrets", operation_id = "secrets", responses((status = OK, body = [SecretBody])))]
+pub(super) async fn list(State(console): State<Console>) -> Result<Json<Vec<SecretBody>>> {
     let names = console.catalog.secret_names().await?;
-    Ok(Json(names.iter().map(|name| json!({ "name": name, "namespace": NAMESPACE })).collect()))
+    let named = |name| SecretBody { name, namespace: Some(NAMESPACE.into()), ..SecretBody::default() };
+    Ok(Json(names.into_iter().map(named).collect()))
 }
 
-pub(super) async fn put(State(console): State<Console>, method: Method, body: Bytes) -> Result<StatusCode> {
-    let Sent { name, value, raw_value, .. } = Sent::parse(&body)?;
+/// Store a new secret.
+#[utoipa::path(post, path = "/system/secrets", operation_id = "createSecret", request_body = SecretBody, responses((status = ACCEPTED)))]
+pub(super) async fn create(State(console): State<Console>, body: Bytes) -> Result<StatusCode> {
+    put(console, Existing::Refused, body).await
+}
+
+/// Replace a secret.
+#[utoipa::path(put, path = "/system/secrets", operation_id = "updateSecret", request_body = SecretBody, responses((status = ACCEPTED)))]
+pub(super) async fn update(State(console): State<Console>, body: Bytes) -> Result<StatusCode> {
+    put(console, Existing::Required, body).await
+}
+
+async fn put(console: Console, existing: Existing, body: Bytes) -> Result<StatusCode> {
+    let SecretBody { name, value, raw_value, .. } = SecretBody::parse(&body)?;
     let bytes = match raw_value.filter(|raw| !raw.is_empty()) {
         Some(raw) => BASE64_STANDARD.decode(raw).map_err(|_| Error::Invalid("`rawValue`: expected base64".into()))?,
         None => value.unwrap_or_default().into_bytes(),
     };
-    if !(1..=Secret::LARGEST).contains(&bytes.len()) {
-        return Err(Error::Invalid(format!("expected a value of 1 byte to {} KiB", Secret::LARGEST >> 10)));
+    if !(1..=Secret::MAX_BYTES).contains(&bytes.len()) {
+        return Err(Error::Invalid(format!("expected a value of 1 byte to {} KiB", Secret::MAX_BYTES >> 10)));
     }
-    change(console.catalog.put_secret(name, Secret::new(&bytes), Existing::for_method(&method))).await
+    change(console.catalog.put_secret(name, Secret::new(&bytes), existing)).await
 }
 
+/// Remove a secret.
+#[utoipa::path(delete, path = "/system/secrets", operation_id = "removeSecret", request_body = SecretBody, responses((status = ACCEPTED)))]
 pub(super) async fn remove(State(console): State<Console>, body: Bytes) -> Result<StatusCode> {
-    change(console.catalog.remove_secret(Sent::parse(&body)?.name)).await
+    change(console.catalog.remove_secret(SecretBody::parse(&body)?.name)).await
 }

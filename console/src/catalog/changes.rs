@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use axum::http::Method;
 use preheat_backends::{Runtime, Secret};
 use preheat_core::Time;
 use preheat_storage::StoredDeployment;
@@ -13,8 +12,8 @@ use super::{Catalog, Configured, Contents, Deployed};
 use crate::deployment::Deployment;
 use crate::error::{Error, Result};
 
-const MOST_DEPLOYMENTS: usize = 10_000;
-const MOST_SECRETS: usize = 1000;
+const MAX_DEPLOYMENTS: usize = 10_000;
+const MAX_SECRETS: usize = 1000;
 const WATCH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Whether a change is an update or makes something new.
@@ -31,8 +30,8 @@ impl Catalog {
         refuse_if_from_elsewhere(&contents, &name)?;
         let created =
             contents.all_deployed().find(|earlier| earlier.deployment.service == name).map(|earlier| earlier.created);
-        if created.is_none() && contents.all_deployed().count() >= MOST_DEPLOYMENTS {
-            return Err(Error::Invalid(format!("at most {MOST_DEPLOYMENTS} functions can be deployed")));
+        if created.is_none() && contents.all_deployed().count() >= MAX_DEPLOYMENTS {
+            return Err(Error::Invalid(format!("at most {MAX_DEPLOYMENTS} functions can be deployed")));
         }
         if let Some(cluster) = &self.cluster {
             let configured = Configured { functions: Vec::new(), ..contents.configured.clone() };
@@ -80,8 +79,8 @@ impl Catalog {
         }
         let mut contents = self.contents().await?;
         existing.check(contents.secrets.contains_key(&name), "secret", &name)?;
-        if existing == Existing::Refused && contents.secrets.len() >= MOST_SECRETS {
-            return Err(Error::Invalid(format!("at most {MOST_SECRETS} secrets can be stored")));
+        if existing == Existing::Refused && contents.secrets.len() >= MAX_SECRETS {
+            return Err(Error::Invalid(format!("at most {MAX_SECRETS} secrets can be stored")));
         }
         let sealed = self.vault.as_ref().and_then(|vault| vault.seal(&name, &secret));
         let sealed = sealed.ok_or_else(|| Error::Unavailable("there is no key to encrypt it with".into()))?;
@@ -131,10 +130,6 @@ impl Catalog {
 }
 
 impl Existing {
-    pub(crate) fn for_method(method: &Method) -> Self {
-        if method == Method::PUT { Self::Required } else { Self::Refused }
-    }
-
     pub(crate) fn check(self, exists: bool, kind: &str, name: &str) -> Result<()> {
         match (self, exists) {
             (Self::Required, false) => Err(Error::Missing(format!("there is no {kind} {name:.80?}"))),

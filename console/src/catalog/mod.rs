@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use preheat_backends::{Backend, Backends, Secret};
 use preheat_core::Time;
-use preheat_gateway::{Control, Definition, Rules};
+use preheat_gateway::{Control, Definition, GatewayConfig};
 use preheat_storage::Store;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep, timeout};
@@ -19,7 +19,7 @@ use crate::cluster::{Found, InCluster};
 use crate::deployment::Deployment;
 use crate::error::{Error, Result};
 use crate::vault::Vault;
-use crate::{Configured, Declared};
+use crate::{Configured, FunctionSpec};
 
 pub(crate) use self::changes::Existing;
 
@@ -57,7 +57,7 @@ pub(crate) struct Contents {
 }
 
 struct Made {
-    declared: Declared,
+    declared: FunctionSpec,
     backend: Arc<dyn Backend>,
     /// Whether this gateway has it, and not another.
     is_ours: bool,
@@ -70,7 +70,7 @@ pub(crate) struct Deployed {
 }
 
 impl Contents {
-    pub(crate) fn in_config(&self, name: &str) -> Option<&Declared> {
+    pub(crate) fn in_config(&self, name: &str) -> Option<&FunctionSpec> {
         self.configured.functions.iter().find(|function| &*function.name == name)
     }
 
@@ -79,7 +79,7 @@ impl Contents {
         self.deployed.values().chain(self.found.values().filter_map(|found| found.deployed.as_ref()))
     }
 
-    fn declare(&self, deployed: &Deployed) -> Result<Declared> {
+    fn declare(&self, deployed: &Deployed) -> Result<FunctionSpec> {
         deployed.deployment.declare(&self.configured, &self.secrets, deployed.deployed)
     }
 }
@@ -208,23 +208,25 @@ impl Catalog {
                 .extend(contents.found.values().map(|found| (found.declared.name.clone(), found.declared.clone())));
         }
         let is_new_in_docker =
-            |function: &Declared| function.runtime.needs_docker() && !contents.made.contains_key(&function.name);
+            |function: &FunctionSpec| function.runtime.needs_docker() && !contents.made.contains_key(&function.name);
         if functions.values().any(is_new_in_docker) {
             self.backends.survey_docker().await;
         }
 
-        let rules =
-            Rules { peers: self.cluster.as_ref().and_then(InCluster::peers), ..contents.configured.rules.clone() };
+        let rules = GatewayConfig {
+            peers: self.cluster.as_ref().and_then(InCluster::peers),
+            ..contents.configured.rules.clone()
+        };
         let mut made = std::mem::take(&mut contents.made);
-        let define = |declared: Declared| {
-            let Declared { name, settings, front, runtime, release } = declared.clone();
+        let define = |declared: FunctionSpec| {
+            let FunctionSpec { name, settings, http, runtime, release } = declared.clone();
             let is_ours = rules.peers.as_ref().is_none_or(|peers| peers.other_owner(&name).is_none());
             let same = made
                 .remove(&name)
                 .filter(|made| (made.declared.version(), made.is_ours) == (declared.version(), is_ours));
             let backend = same.map_or_else(|| self.backends.backend(&name, &runtime, &release), |made| made.backend);
             contents.made.insert(name.clone(), Made { declared, backend: backend.clone(), is_ours });
-            Definition { name, settings, front, backend }
+            Definition { name, settings, http, backend }
         };
         let definitions = functions.into_values().map(define).collect();
         self.control.apply(definitions, rules, contents.is_loaded);

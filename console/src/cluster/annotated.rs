@@ -5,20 +5,20 @@ use std::sync::Arc;
 
 use preheat_backends::{Runtime, Secret, Target, Workload};
 use preheat_cluster::{Events, PREFIX, Severity, is_dns_label};
-use preheat_core::{Span, Time};
-use preheat_gateway::{Front, HostName};
+use preheat_core::{Duration, Settings, Time};
+use preheat_gateway::{HostName, HttpConfig};
 
 use super::InCluster;
 use super::manifest::{self, SPEC_KEY};
 use crate::catalog::Deployed;
 use crate::deployment::{self, Deployment};
-use crate::{Configured, Declared};
+use crate::{Configured, FunctionSpec};
 
 /// Knative's, for pods that have no limit of their own.
-const USUAL_CONCURRENCY_TARGET: f64 = 70.0;
+const DEFAULT_CONCURRENCY_TARGET: f64 = 70.0;
 
 pub(crate) struct Found {
-    pub(crate) declared: Declared,
+    pub(crate) declared: FunctionSpec,
     pub(crate) workload: Workload,
     /// Set if it came over the API.
     pub(crate) deployed: Option<Deployed>,
@@ -68,7 +68,7 @@ impl InCluster {
     fn check_hosts(&self, function: Found) -> Result<Found, String> {
         let is_allowed =
             |host: &&HostName| self.domains.iter().any(|domain| format!(".{host}").ends_with(&format!(".{domain}")));
-        match function.declared.front.hosts.iter().find(|host| !is_allowed(host)) {
+        match function.declared.http.hosts.iter().find(|host| !is_allowed(host)) {
             Some(host) => {
                 Err(format!("the annotation {PREFIX}hosts: {host} is in none of the gateway's `kubernetes.domains`"))
             }
@@ -80,14 +80,14 @@ impl InCluster {
 /// Lets a gateway that has just started serve a function whose mistake the one before it could pass over. Only what
 /// tunes the pool is left to its default: any other key may be what guards the function, or a misspelling of that.
 fn without_wrong_tuning(mut workload: Workload, configured: &Configured) -> Workload {
-    let mut settings = configured.deployed_settings.clone();
-    let pool_keys = serde_json::json!(settings);
+    let mut settings = configured.default_settings.clone();
     workload.annotations.retain(|key, text| {
-        if key == "concurrency" || pool_keys.get(key).is_none() {
+        if key == "concurrency" || !Settings::has_key(key) {
             return true;
         }
         let mut tried = settings.clone();
-        let is_right = deployment::set(key, text, &mut tried, &mut Front::default()).is_ok() && tried.check().is_ok();
+        let is_right =
+            deployment::set(key, text, &mut tried, &mut HttpConfig::default()).is_ok() && tried.check().is_ok();
         if is_right {
             settings = tried;
         }
@@ -101,8 +101,8 @@ fn name_of(workload: &Workload) -> &str {
     given.filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("true")).unwrap_or(&workload.subject.key.name)
 }
 
-fn claims(function: &Declared) -> impl Iterator<Item = String> {
-    function.front.hosts.iter().map(|host| format!("the host {host}")).chain([format!("the name {}", function.name)])
+fn claims(function: &FunctionSpec) -> impl Iterator<Item = String> {
+    function.http.hosts.iter().map(|host| format!("the host {host}")).chain([format!("the name {}", function.name)])
 }
 
 fn read(workload: Workload, configured: &Configured) -> Result<Found, String> {
@@ -118,13 +118,13 @@ fn read(workload: Workload, configured: &Configured) -> Result<Found, String> {
     let secrets = deployment.secrets.iter().map(|name| (name.clone(), Some(Secret::new(b"")))).collect();
     let declared = deployment.declare(configured, &secrets, Time::ZERO).map_err(|error| error.to_string())?;
     target.service = manifest::service_name(&target.uid);
-    let created = Time::ZERO + Span::from_secs(workload.created.max(0).unsigned_abs());
+    let created = Time::ZERO + Duration::from_secs(workload.created.max(0).unsigned_abs());
     let deployed = Some(Deployed { deployment, created, deployed: created });
-    Ok(Found { declared: Declared { runtime: Runtime::Pods(target), ..declared }, workload, deployed })
+    Ok(Found { declared: FunctionSpec { runtime: Runtime::Pods(target), ..declared }, workload, deployed })
 }
 
-fn annotated(workload: &Workload, configured: &Configured, mut target: Target) -> Result<Declared, String> {
-    let (mut settings, mut front) = (configured.deployed_settings.clone(), configured.deployed_front.clone());
+fn annotated(workload: &Workload, configured: &Configured, mut target: Target) -> Result<FunctionSpec, String> {
+    let (mut settings, mut http) = (configured.default_settings.clone(), configured.default_http.clone());
     settings.memory_mb = workload.memory_mb.unwrap_or(settings.memory_mb);
     let name = name_of(workload);
     for (key, text) in &workload.annotations {
@@ -138,18 +138,18 @@ fn annotated(workload: &Workload, configured: &Configured, mut target: Target) -
                 hosts
                     .map(|host| HostName::try_from(host.to_owned()))
                     .collect::<Result<_, _>>()
-                    .map(|hosts| front.hosts = hosts)
+                    .map(|hosts| http.hosts = hosts)
             }
-            _ => deployment::set(key, text, &mut settings, &mut front),
+            _ => deployment::set(key, text, &mut settings, &mut http),
         };
         set.map_err(|cause| format!("the annotation {PREFIX}{key}: {cause}"))?;
     }
     if settings.concurrency == 0 && settings.target_rps.is_none() && settings.policy.name() != "kpa" {
-        settings.target_concurrency.get_or_insert(USUAL_CONCURRENCY_TARGET);
+        settings.target_concurrency.get_or_insert(DEFAULT_CONCURRENCY_TARGET);
     }
     settings.check().map_err(|(key, expected)| format!("the annotation {PREFIX}{key}: {expected}"))?;
     let runtime = Runtime::Pods(target);
-    Ok(Declared { name: name.into(), settings, front: Arc::new(front), runtime, release: String::new() })
+    Ok(FunctionSpec { name: name.into(), settings, http: Arc::new(http), runtime, release: String::new() })
 }
 
 fn check_name(name: &str) -> Result<(), String> {

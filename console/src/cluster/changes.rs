@@ -2,11 +2,12 @@
 
 use std::time::SystemTime;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::apps::v1 as apps;
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use preheat_backends::{Runtime, Secret};
-use preheat_cluster::{Cluster, Key, Kind, Object, PREFIX};
-use serde_json::json;
+use preheat_cluster::{Cluster, Key, Object, PREFIX, ResourceExt};
 
 use super::InCluster;
 use super::manifest::{self, SPEC_KEY};
@@ -27,14 +28,15 @@ impl InCluster {
     }
 
     /// The object of this name, which is an error if it is somebody else's.
-    async fn ours(&self, kind: Kind, name: &str) -> Result<Option<Object>> {
+    async fn ours<K: Object>(&self, name: &str) -> Result<Option<K>> {
         let (cluster, namespace) = self.home()?;
-        let is_ours = |object: &Object| {
-            object.labels.contains_key(SECRET_LABEL) || object.annotations.contains_key(&format!("{PREFIX}{SPEC_KEY}"))
+        let is_ours = |object: &K| {
+            object.labels().contains_key(SECRET_LABEL)
+                || object.annotations().contains_key(&format!("{PREFIX}{SPEC_KEY}"))
         };
-        match cluster.get(kind, &Key::new(namespace, name)).await? {
+        match cluster.get(&Key::new(namespace, name)).await? {
             Some(object) if !is_ours(&object) => {
-                Err(Error::Conflict(format!("{} was not made over this API", object.key)))
+                Err(Error::Conflict(format!("{} was not made over this API", object.key())))
             }
             found => Ok(found),
         }
@@ -46,53 +48,57 @@ impl InCluster {
         let Runtime::Image(image) = &declared.runtime else { return Err(Error::Invalid("expected an image".into())) };
         let mut wanted = manifest::deployment(sent, image, &declared.settings, &declared.release)?;
         // Only where it must be, since many images need their own user. A dry run also sees a cluster-wide default.
-        let trial = cluster.dry_run(Kind::POD, namespace, manifest::pod(&wanted)).await;
+        let trial = cluster.dry_run(namespace, &manifest::pod(&wanted)).await;
         if trial.is_err_and(|refusal| refusal.to_string().contains("violates PodSecurity")) {
             manifest::restrict(&mut wanted);
         }
         let mut attempts = 1..ATTEMPTS;
         let made = loop {
-            let earlier = self.ours(Kind::DEPLOYMENT, &sent.service).await?;
+            let earlier = self.ours::<apps::Deployment>(&sent.service).await?;
             existing.check(earlier.is_some(), "function", &sent.service)?;
             if let Some(earlier) = earlier {
-                wanted["metadata"]["resourceVersion"] = earlier.version.to_string().into();
-                wanted["spec"]["replicas"] = earlier.count("/spec/replicas").into();
+                wanted.metadata.resource_version = earlier.metadata.resource_version;
+                wanted.spec.get_or_insert_default().replicas = earlier.spec.and_then(|spec| spec.replicas);
             }
-            match cluster.put(Kind::DEPLOYMENT, namespace, wanted.clone()).await {
+            match cluster.put(namespace, &wanted).await {
                 Err(error) if error.status == Some(409) && attempts.next().is_some() => {}
                 made => break made?,
             }
         };
-        match cluster.put(Kind::SERVICE, namespace, manifest::service(&made)).await {
+        match cluster.put(namespace, &manifest::service(&made)).await {
             Err(error) if error.status != Some(409) => Err(error.into()),
             _ => Ok(()),
         }
     }
 
     pub(crate) async fn remove(&self, name: &str) -> Result<()> {
-        let found = if preheat_cluster::is_dns_label(name) { self.ours(Kind::DEPLOYMENT, name).await? } else { None };
-        Ok(self.home()?.0.delete(Kind::DEPLOYMENT, &found.ok_or_else(|| Error::no_function(name))?.key).await?)
+        let found = if preheat_cluster::is_dns_label(name) { self.ours::<apps::Deployment>(name).await? } else { None };
+        Ok(self.home()?.0.delete::<apps::Deployment>(&found.ok_or_else(|| Error::no_function(name))?.key()).await?)
     }
 
     /// Without their values.
     pub(crate) async fn secrets(&self) -> Result<Secrets> {
-        let found = self.home()?.0.list(Kind::SECRET, SECRET_LABEL).await?;
-        Ok(found.into_iter().map(|secret| (secret.key.name, Some(Secret::new(b"")))).collect())
+        let found = self.home()?.0.list::<core::Secret>(SECRET_LABEL).await?;
+        Ok(found.into_iter().map(|secret| (secret.name_any(), Some(Secret::new(b"")))).collect())
     }
 
     /// The kubelet brings the new value to running pods, within about a minute.
     pub(crate) async fn put_secret(&self, name: &str, secret: &Secret, existing: Existing) -> Result<()> {
-        let (earlier, (cluster, namespace)) = (self.ours(Kind::SECRET, name).await?, self.home()?);
+        let (earlier, (cluster, namespace)) = (self.ours::<core::Secret>(name).await?, self.home()?);
         existing.check(earlier.is_some(), "secret", name)?;
-        let version = earlier.map(|earlier| earlier.version.to_string());
-        let metadata = json!({ "name": name, "labels": { SECRET_LABEL: "true" }, "resourceVersion": version });
-        let manifest = json!({ "metadata": metadata, "data": { name: BASE64_STANDARD.encode(secret.expose()) } });
-        Ok(cluster.put(Kind::SECRET, namespace, manifest).await.map(drop)?)
+        let metadata = ObjectMeta {
+            name: Some(name.into()),
+            labels: Some([(SECRET_LABEL.into(), "true".into())].into()),
+            resource_version: earlier.and_then(|earlier| earlier.metadata.resource_version),
+            ..Default::default()
+        };
+        let data = Some([(name.into(), ByteString(secret.expose().into()))].into());
+        Ok(cluster.put(namespace, &core::Secret { metadata, data, ..Default::default() }).await.map(drop)?)
     }
 
     pub(crate) async fn remove_secret(&self, name: &str) -> Result<()> {
-        let found = self.ours(Kind::SECRET, name).await?;
+        let found = self.ours::<core::Secret>(name).await?;
         Existing::Required.check(found.is_some(), "secret", name)?;
-        Ok(self.home()?.0.delete(Kind::SECRET, &found.unwrap_or_default().key).await?)
+        Ok(self.home()?.0.delete::<core::Secret>(&found.unwrap_or_default().key()).await?)
     }
 }

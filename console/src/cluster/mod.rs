@@ -20,7 +20,7 @@ use crate::state_folder::StateFolder;
 pub(crate) use self::annotated::Found;
 
 const PEER_KEY_FILE: &str = "peer-key";
-const SHORTEST_PEER_KEY: usize = 16;
+const MIN_PEER_KEY: usize = 16;
 
 /// How a gateway uses Kubernetes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -57,8 +57,8 @@ impl InCluster {
         }
         let generate = || BASE64_STANDARD.encode(rand::random::<[u8; 32]>());
         let key = gateways.as_ref().map(|_| folder.read_or_write(PEER_KEY_FILE, generate)).transpose()?;
-        let is_long = key.as_ref().is_none_or(|key| key.len() >= SHORTEST_PEER_KEY);
-        ensure!(is_long, "{} must hold at least {SHORTEST_PEER_KEY} characters", folder.path(PEER_KEY_FILE).display());
+        let is_long = key.as_ref().is_none_or(|key| key.len() >= MIN_PEER_KEY);
+        ensure!(is_long, "{} must hold at least {MIN_PEER_KEY} characters", folder.path(PEER_KEY_FILE).display());
         Ok(Self {
             kubernetes: Arc::new(Kubernetes::new(cluster, gateways)),
             deploy_to,

@@ -1,44 +1,46 @@
-//! `/api/*`. `openapi.json` describes it.
+//! `/api/*`: the read-only API behind the dashboard.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use axum::Json;
 use axum::extract::{Path, Query, State};
-use axum::routing::get;
-use axum::{Json, Router};
 use futures_util::StreamExt;
 use preheat_core::Time;
+use preheat_placer::{Placements, find_placements};
 use preheat_storage::Call;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 use super::Dashboard;
 use crate::api::log_lines;
 use crate::error::{Error, Result};
-use crate::insight::{Checkpoints, Explanation, Row, Status};
+use crate::insight::{Checkpoints, Explanation, Overview, Row, Status, Timeline};
 
 /// Searching and paging read one listing, however many people look.
 const STATUS_LIFETIME: Duration = Duration::from_secs(2);
-const MOST_ROWS: usize = 1000;
-const MOST_SLOTS: u32 = 3000;
+const MAX_ROWS: usize = 1000;
+const MAX_SLOTS: u32 = 3000;
 const RECENT_CALLS: u32 = 50;
 const RECENT_LINES: usize = 200;
 
 pub(super) type LatestStatus = Mutex<Option<(Instant, Arc<Status>)>>;
 
-pub(super) fn routes() -> Router<Dashboard> {
-    Router::new()
-        .route("/api/overview", get(overview))
-        .route("/api/functions", get(functions))
-        .route("/api/functions/{name}", get(function))
-        .route("/api/functions/{name}/timeline", get(timeline))
-        .route("/api/functions/{name}/explain", get(explain))
-        .route("/api/functions/{name}/calls", get(calls))
-        .route("/api/functions/{name}/logs", get(logs))
-        .route("/api/models", get(models))
-        .route("/api/placements", get(placements))
+pub(super) fn routes() -> OpenApiRouter<Dashboard> {
+    OpenApiRouter::new()
+        .routes(routes!(overview))
+        .routes(routes!(rows))
+        .routes(routes!(row))
+        .routes(routes!(timeline))
+        .routes(routes!(explain))
+        .routes(routes!(calls))
+        .routes(routes!(lines))
+        .routes(routes!(models))
+        .routes(routes!(placements))
 }
 
 impl Dashboard {
@@ -63,20 +65,26 @@ impl Dashboard {
     }
 }
 
-async fn overview(State(dashboard): State<Dashboard>) -> Result<Json<Value>> {
-    Ok(Json(json!(dashboard.status().await?.overview)))
+/// Show the savings so far, the warm memory, and any problems.
+#[utoipa::path(get, path = "/api/overview", responses((status = OK, body = Overview)))]
+async fn overview(State(dashboard): State<Dashboard>) -> Result<Json<Overview>> {
+    Ok(Json(dashboard.status().await?.overview.clone()))
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, IntoParams)]
 #[serde(default)]
 struct Page {
+    /// A part of the name.
     search: String,
+    #[param(inline)]
     sort: Order,
+    /// How many rows to skip.
     offset: usize,
+    /// The default is 50, and the maximum 1000.
     limit: Option<usize>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 enum Order {
     #[default]
@@ -85,7 +93,15 @@ enum Order {
     Saved,
 }
 
-async fn functions(State(dashboard): State<Dashboard>, Query(page): Query<Page>) -> Result<Json<Value>> {
+#[derive(Serialize, ToSchema)]
+struct Rows {
+    total: usize,
+    functions: Vec<Row>,
+}
+
+/// List a page of the functions.
+#[utoipa::path(get, path = "/api/functions", params(Page), responses((status = OK, body = Rows)))]
+async fn rows(State(dashboard): State<Dashboard>, Query(page): Query<Page>) -> Result<Json<Rows>> {
     let (status, search) = (dashboard.status().await?, page.search.trim().to_lowercase());
     let mut rows = Vec::from_iter(status.functions.iter().filter(|row| row.name.to_lowercase().contains(&search)));
     match page.sort {
@@ -93,17 +109,21 @@ async fn functions(State(dashboard): State<Dashboard>, Query(page): Query<Page>)
         Order::Calls => rows.sort_by_key(|row| Reverse(row.savings.calls())),
         Order::Saved => rows.sort_by(|one, other| other.savings.saved_usd().total_cmp(&one.savings.saved_usd())),
     }
-    let shown = Vec::from_iter(rows.iter().skip(page.offset).take(page.limit.unwrap_or(50).min(MOST_ROWS)));
-    Ok(Json(json!({ "total": rows.len(), "functions": shown })))
+    let shown = rows.iter().copied().skip(page.offset).take(page.limit.unwrap_or(50).min(MAX_ROWS));
+    Ok(Json(Rows { total: rows.len(), functions: shown.cloned().collect() }))
 }
 
-async fn function(State(dashboard): State<Dashboard>, Path(name): Path<String>) -> Result<Json<Row>> {
+/// Show the state of one function.
+#[utoipa::path(get, path = "/api/functions/{name}", responses((status = OK, body = Row)))]
+async fn row(State(dashboard): State<Dashboard>, Path(name): Path<String>) -> Result<Json<Row>> {
     dashboard.row(&name).await.map(Json)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 struct Moment {
+    /// A time such as 2026-01-31T12:00:00Z. The default is now.
     at: Option<String>,
+    /// How many slots a timeline has. The default is 60, and the maximum 3000.
     slots: Option<u32>,
 }
 
@@ -114,16 +134,20 @@ impl Moment {
     }
 }
 
+/// Show a function's demand, forecast and instances, oldest slot first.
+#[utoipa::path(get, path = "/api/functions/{name}/timeline", params(Moment), responses((status = OK, body = Timeline)))]
 async fn timeline(
     State(dashboard): State<Dashboard>,
     Path(name): Path<String>,
     Query(moment): Query<Moment>,
-) -> Result<Json<Value>> {
-    let slots = Some(moment.slots.unwrap_or(60)).filter(|slots| (1..=MOST_SLOTS).contains(slots));
-    let slots = slots.ok_or_else(|| Error::Invalid(format!("`slots`: expected 1 to {MOST_SLOTS}")))?;
+) -> Result<Json<Timeline>> {
+    let slots = Some(moment.slots.unwrap_or(60)).filter(|slots| (1..=MAX_SLOTS).contains(slots));
+    let slots = slots.ok_or_else(|| Error::Invalid(format!("`slots`: expected 1 to {MAX_SLOTS}")))?;
     Ok(Json(dashboard.insight().timeline(&dashboard.row(&name).await?.name, moment.time()?, slots).await?))
 }
 
+/// Explain one decision of the scaler.
+#[utoipa::path(get, path = "/api/functions/{name}/explain", params(Moment), responses((status = OK, body = Explanation)))]
 async fn explain(
     State(dashboard): State<Dashboard>,
     Path(name): Path<String>,
@@ -132,44 +156,61 @@ async fn explain(
     dashboard.insight().explain(&name, moment.time()?).await.map(Json)
 }
 
-async fn calls(State(dashboard): State<Dashboard>, Path(name): Path<String>) -> Result<Json<Vec<Value>>> {
-    let describe = |call: Call| {
-        json!({
-            "arrived": call.arrived.to_string(),
-            "wait_seconds": call.wait.as_secs_f64(),
-            "duration_seconds": call.duration.as_secs_f64(),
-            "status": call.status,
-            "outcome": call.outcome.name(),
-            "cold_start": call.cold_start,
-            "instance": call.instance,
-        })
+#[derive(Serialize, ToSchema)]
+struct RecentCall {
+    arrived: String,
+    wait_seconds: f64,
+    duration_seconds: f64,
+    status: u16,
+    /// `served`, `refused`, `failed` or `abandoned`.
+    outcome: &'static str,
+    cold_start: bool,
+    instance: Option<u32>,
+}
+
+/// List a function's last 50 calls, among the last 200,000 of all functions.
+#[utoipa::path(get, path = "/api/functions/{name}/calls", responses((status = OK, body = [RecentCall])))]
+async fn calls(State(dashboard): State<Dashboard>, Path(name): Path<String>) -> Result<Json<Vec<RecentCall>>> {
+    let describe = |call: Call| RecentCall {
+        arrived: call.arrived.to_string(),
+        wait_seconds: call.wait.as_secs_f64(),
+        duration_seconds: call.duration.as_secs_f64(),
+        status: call.status,
+        outcome: call.outcome.name(),
+        cold_start: call.cold_start,
+        instance: call.instance,
     };
     let calls = dashboard.insight().store.recent_calls(&dashboard.row(&name).await?.name, RECENT_CALLS).await?;
     Ok(Json(calls.into_iter().map(describe).collect()))
 }
 
-async fn logs(State(dashboard): State<Dashboard>, Path(name): Path<String>) -> Result<Json<Vec<Value>>> {
+#[derive(Serialize, ToSchema)]
+struct RecentLine {
+    time: String,
+    instance: String,
+    text: String,
+}
+
+/// Read the last 200 lines that a function has printed.
+#[utoipa::path(get, path = "/api/functions/{name}/logs", responses((status = OK, body = [RecentLine])))]
+async fn lines(State(dashboard): State<Dashboard>, Path(name): Path<String>) -> Result<Json<Vec<RecentLine>>> {
     let Some(console) = &dashboard.0.console else { return dashboard.row(&name).await.map(|_| Json(Vec::new())) };
     let mut lines: Vec<_> = log_lines(console, &name, Time::ZERO, RECENT_LINES, false).await?.collect().await;
     lines.sort_by_key(|(_, time, _)| *time);
-    let latest = lines.iter().skip(lines.len().saturating_sub(RECENT_LINES));
-    Ok(Json(
-        latest
-            .map(|(instance, time, text)| json!({ "time": time.to_string(), "instance": instance, "text": text }))
-            .collect(),
-    ))
+    let latest = lines.drain(lines.len().saturating_sub(RECENT_LINES)..);
+    Ok(Json(latest.map(|(instance, time, text)| RecentLine { time: time.to_string(), instance, text }).collect()))
 }
 
+/// List the model checkpoints, newest first.
+#[utoipa::path(get, path = "/api/models", responses((status = OK, body = Checkpoints)))]
 async fn models(State(dashboard): State<Dashboard>) -> Result<Json<Checkpoints>> {
     Ok(Json(dashboard.insight().models().await?))
 }
 
-async fn placements(State(dashboard): State<Dashboard>) -> Result<Json<Value>> {
-    let mut found = json!(preheat_placement::live::Placements::default());
-    if let Some((access, scheduler)) = &dashboard.0.placer {
-        let listed = preheat_placement::live::find_placements(access, scheduler).await;
-        found = json!(listed.map_err(|error| Error::Unavailable(format!("cannot list the pods: {error:#}")))?);
-    }
-    found["enabled"] = dashboard.0.placer.is_some().into();
-    Ok(Json(found))
+/// List the placer's pods by node.
+#[utoipa::path(get, path = "/api/placements", responses((status = OK, body = Placements)))]
+async fn placements(State(dashboard): State<Dashboard>) -> Result<Json<Placements>> {
+    let Some((access, scheduler)) = &dashboard.0.placer else { return Ok(Json(Placements::default())) };
+    let found = find_placements(access, scheduler).await;
+    found.map(Json).map_err(|error| Error::Unavailable(format!("cannot list the pods: {error:#}")))
 }

@@ -15,9 +15,8 @@ macro_rules! asset {
     };
 }
 
-const FILES: [(&str, &str, &str); 10] = [
+const FILES: [(&str, &str, &str); 9] = [
     ("/", "text/html", include_str!("../../dashboard/index.html")),
-    ("/openapi.json", "application/json", include_str!("../../openapi.json")),
     asset!("style.css", "text/css"),
     asset!("api.js", "text/javascript"),
     asset!("dom.js", "text/javascript"),

@@ -8,11 +8,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::header::AUTHORIZATION;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
+use axum::routing::get;
 use parking_lot::Mutex;
 use preheat_cluster::Access;
 use preheat_scaler::Controls;
@@ -24,8 +26,8 @@ use crate::{Console, Insight};
 
 const TOKEN_FILE: &str = "console-token";
 const ADDRESS_FILE: &str = "console-address";
-const SHORTEST_TOKEN: usize = 16;
-const USUAL_PORT: u16 = 8079;
+const MIN_TOKEN: usize = 16;
+const DEFAULT_PORT: u16 = 8079;
 
 /// What a dashboard is made from.
 pub struct DashboardSetup {
@@ -60,12 +62,12 @@ impl Dashboard {
         let folder = StateFolder::new(state_folder);
         let token = folder.read_or_write(TOKEN_FILE, || format!("{:032x}", rand::random::<u128>()))?;
         let place = folder.path(TOKEN_FILE);
-        ensure!(token.len() >= SHORTEST_TOKEN, "{} must hold at least {SHORTEST_TOKEN} characters", place.display());
+        ensure!(token.len() >= MIN_TOKEN, "{} must hold at least {MIN_TOKEN} characters", place.display());
         let listener = match listen {
             Some(address) => {
                 TcpListener::bind(address).with_context(|| format!("cannot listen on {address} (`admin_listen`)"))?
             }
-            None => TcpListener::bind(("127.0.0.1", USUAL_PORT)).or_else(|_| TcpListener::bind(("127.0.0.1", 0)))?,
+            None => TcpListener::bind(("127.0.0.1", DEFAULT_PORT)).or_else(|_| TcpListener::bind(("127.0.0.1", 0)))?,
         };
         listener.set_nonblocking(true)?;
         let address = listener.local_addr()?;
@@ -77,7 +79,10 @@ impl Dashboard {
         let token = digest(&SHA256, token.as_bytes());
         let dashboard = Self(Arc::new(Shared { insight, console, placer, token, latest: Default::default() }));
         let guard = middleware::from_fn_with_state(dashboard.clone(), admit);
-        let routes = api::routes().layer(guard).with_state(dashboard.clone()).merge(assets::routes());
+        let (routes, openapi) = api::routes().split_for_parts();
+        let openapi = crate::openapi::document(openapi, crate::api::routes().into_openapi());
+        let routes = routes.layer(guard).with_state(dashboard.clone()).merge(assets::routes());
+        let routes = routes.route("/openapi.json", get(Json(serde_json::to_value(openapi)?)));
         let routes = routes.layer(middleware::map_response(assets::lock_down));
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let serve = async { axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await };
@@ -92,7 +97,7 @@ impl Dashboard {
             || format!("{} does not exist: nothing has run with this config yet", folder.path(TOKEN_FILE).display());
         let token = folder.read(TOKEN_FILE)?.with_context(never_ran)?;
         let address = folder.read(ADDRESS_FILE)?.and_then(|text| text.parse().ok()).or(listen);
-        let address = crate::reachable(address.unwrap_or(([127, 0, 0, 1], USUAL_PORT).into()));
+        let address = crate::reachable(address.unwrap_or(([127, 0, 0, 1], DEFAULT_PORT).into()));
         Ok(format!(
             "http://{address}/#token={}",
             url::form_urlencoded::byte_serialize(token.as_bytes()).collect::<String>()

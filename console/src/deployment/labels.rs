@@ -3,19 +3,18 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use preheat_core::{Settings, Span};
-use preheat_gateway::{Front, RateLimit, Retry};
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use preheat_core::{Duration, Settings};
+use preheat_gateway::{HttpConfig, Retry};
+use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
 
 type Labels = BTreeMap<String, String>;
 
 /// What OpenFaaS assumes.
-const USUAL_TARGET: f64 = 50.0;
-const USUAL_PROPORTION: f64 = 0.9;
-const LONGEST_WAIT: Span = Span::from_secs(30 * 86_400);
+const DEFAULT_TARGET: f64 = 50.0;
+const DEFAULT_PROPORTION: f64 = 0.9;
+const MAX_WAIT: Duration = Duration::from_secs(30 * 86_400);
 
 pub(super) fn scale(labels: &Labels, settings: &mut Settings) -> Result<()> {
     let count = |name: &str| label::<u32>(labels, name, "a whole number");
@@ -33,8 +32,8 @@ pub(super) fn scale(labels: &Labels, settings: &mut Settings) -> Result<()> {
     settings.idle = label(labels, "zero-duration", "a duration, such as 15m")?.unwrap_or(settings.idle);
 
     let (kind, target) = (label::<String>(labels, "type", "")?, label::<f64>(labels, "target", "a number")?);
-    let proportion = label(labels, "target-proportion", "a number")?.unwrap_or(USUAL_PROPORTION);
-    let load = Some(target.unwrap_or(USUAL_TARGET) * proportion);
+    let proportion = label(labels, "target-proportion", "a number")?.unwrap_or(DEFAULT_PROPORTION);
+    let load = Some(target.unwrap_or(DEFAULT_TARGET) * proportion);
     let is_sized = settings.concurrency > 0 || settings.target_rps.is_some() || settings.target_concurrency.is_some();
     (settings.target_rps, settings.target_concurrency) = match kind.as_deref() {
         None if target.is_none() && is_sized => (settings.target_rps, settings.target_concurrency),
@@ -63,7 +62,7 @@ pub(super) fn retry(annotations: &Labels) -> (Retry, Option<Error>) {
     let (mut retry, mut mistake) = (Retry::default(), None);
     for (key, text) in annotations {
         let Some(name) = key.strip_prefix("com.openfaas.retry.") else { continue };
-        let wait = || text.trim().parse().ok().filter(|wait| *wait <= LONGEST_WAIT).ok_or("a duration of at most 30d");
+        let wait = || text.trim().parse().ok().filter(|wait| *wait <= MAX_WAIT).ok_or("a duration of at most 30d");
         let status = |code: &str| code.trim().parse().ok().filter(|code| (100..600).contains(code));
         let codes = || text.split(',').filter(|code| !code.trim().is_empty()).map(status).collect::<Option<_>>();
         let set = match name {
@@ -79,14 +78,14 @@ pub(super) fn retry(annotations: &Labels) -> (Retry, Option<Error>) {
     (retry, mistake)
 }
 
-pub(super) fn annotate(annotations: &Labels, settings: &mut Settings, front: &mut Front) -> Result<()> {
+pub(super) fn annotate(annotations: &Labels, settings: &mut Settings, http: &mut HttpConfig) -> Result<()> {
     // In order of name, which puts the readiness path after the health path, and ours after both.
     for (key, text) in annotations {
         let set = match (key.as_str(), key.strip_prefix(preheat_cluster::PREFIX)) {
             ("com.openfaas.health.http.path" | "com.openfaas.ready.http.path", _) => {
-                set("ready_path", text, settings, front)
+                set("ready_path", text, settings, http)
             }
-            (_, Some(name)) => set(name, text, settings, front),
+            (_, Some(name)) => set(name, text, settings, http),
             _ => Ok(()),
         };
         set.map_err(|cause| Error::Invalid(format!("the annotation {key:.80}: {cause}")))?;
@@ -94,36 +93,22 @@ pub(super) fn annotate(annotations: &Labels, settings: &mut Settings, front: &mu
     Ok(())
 }
 
+/// Sets one key from an annotation, where every value is text.
 pub(crate) fn set(
-    name: &str,
+    key: &str,
     text: &str,
     settings: &mut Settings,
-    front: &mut Front,
+    http: &mut HttpConfig,
 ) -> std::result::Result<(), String> {
+    const UNKNOWN: &str = "it is no setting that an annotation may give, such as concurrency, min, max, idle or mode";
     let text = text.trim();
-    let number_or_text = || text.parse().map_or_else(|_| text.into(), Value::Number);
-    match name {
-        "protocol" => front.protocol = from(text)?,
-        "ready_path" => (front.ready_path, front.ready_path_is_optional) = (from(text)?, false),
-        "health_paths" => front.health_paths = from(Vec::from_iter(text.split(',').map(str::trim)))?,
-        "token_sha256" => front.token = from(text)?,
-        "rate_limit" => {
-            let limit = RateLimit { per_second: from(number_or_text())?, burst: None, per_caller: false };
-            limit.check()?;
-            front.rate_limit = Some(limit);
-        }
-        _ => {
-            // `floor` and `standing` are not among these, as they are left out while unset.
-            let mut all = serde_json::json!(settings);
-            *all.get_mut(name)
-                .ok_or("it is no setting that an annotation may give, such as concurrency, min, max, idle or mode")? =
-                number_or_text();
-            *settings = from(all)?;
-        }
-    }
-    Ok(())
-}
-
-fn from<T: DeserializeOwned>(value: impl Into<Value>) -> std::result::Result<T, String> {
-    serde_json::from_value(value.into()).map_err(|error| error.to_string())
+    let value = match key {
+        _ if Settings::has_key(key) => return settings.set_from_text(key, text),
+        // A host takes over every path, so only a Deployment's own annotations may claim one, and they are checked.
+        "hosts" => return Err(UNKNOWN.into()),
+        "health_paths" => text.split(',').map(str::trim).collect(),
+        "rate_limit" => json!({ "per_second": text.parse().map_or_else(|_| text.into(), Value::Number) }),
+        _ => text.into(),
+    };
+    http.set(key, value).unwrap_or(Err(UNKNOWN.into()))
 }

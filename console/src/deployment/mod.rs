@@ -10,13 +10,14 @@ use std::sync::Arc;
 
 use preheat_backends::{Image, Runtime};
 use preheat_cluster::is_dns_label;
-use preheat_core::{Settings, Span, Time};
-use preheat_gateway::{Front, NAMESPACE};
+use preheat_core::{Duration, Settings, Time};
+use preheat_gateway::{HttpConfig, NAMESPACE};
 use serde::{Deserialize, Deserializer, Serialize};
+use utoipa::ToSchema;
 
 use crate::catalog::Secrets;
 use crate::error::{Error, Result};
-use crate::{Configured, Declared};
+use crate::{Configured, FunctionSpec};
 
 pub(crate) use self::labels::set;
 
@@ -37,11 +38,14 @@ const FORBIDDEN: [&str; 12] = [
     "securitycontext",
 ];
 
-/// OpenFaaS's `FunctionDeployment`. It is stored as JSON, so new fields need defaults.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// OpenFaaS's `FunctionDeployment`.
+// It is stored as JSON, so new fields need defaults.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Deployment {
+    #[schema(required)]
     pub(crate) service: String,
+    #[schema(required)]
     pub(crate) image: String,
     #[serde(deserialize_with = "or_default")]
     namespace: String,
@@ -57,7 +61,9 @@ pub(crate) struct Deployment {
     labels: BTreeMap<String, String>,
     #[serde(deserialize_with = "or_default")]
     annotations: BTreeMap<String, String>,
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
     limits: Option<Resources>,
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
     requests: Option<Resources>,
     #[serde(deserialize_with = "or_default")]
     read_only_root_filesystem: bool,
@@ -96,21 +102,21 @@ impl Deployment {
         labels::retry(&deployment.annotations).1.map_or(Ok(deployment), Err)
     }
 
-    pub(crate) fn declare(&self, configured: &Configured, secrets: &Secrets, deployed: Time) -> Result<Declared> {
+    pub(crate) fn declare(&self, configured: &Configured, secrets: &Secrets, deployed: Time) -> Result<FunctionSpec> {
         let image = self.image(secrets)?;
-        let mut settings = configured.deployed_settings.clone();
+        let mut settings = configured.default_settings.clone();
         let (retry, _) = labels::retry(&self.annotations);
-        let mut front = Front { openfaas_headers: true, retry, ..configured.deployed_front.clone() };
+        let mut http = HttpConfig { openfaas_headers: true, retry, ..configured.default_http.clone() };
         let requested = quantity::megabytes(self.requests.as_ref(), "requests")?;
         settings.memory_mb = image.memory_mb.or(requested).unwrap_or(settings.memory_mb);
-        self.follow_watchdog(&mut settings, &mut front)?;
+        self.follow_watchdog(&mut settings, &mut http)?;
         labels::scale(&self.labels, &mut settings)?;
-        labels::annotate(&self.annotations, &mut settings, &mut front)?;
+        labels::annotate(&self.annotations, &mut settings, &mut http)?;
         settings.check().map_err(|(key, expected)| Error::Invalid(format!("its `{key}`: {expected}")))?;
-        Ok(Declared {
+        Ok(FunctionSpec {
             name: self.service.as_str().into(),
             settings,
-            front: Arc::new(front),
+            http: Arc::new(http),
             runtime: Runtime::Image(Arc::new(image)),
             release: deployed.as_micros().to_string(),
         })
@@ -158,14 +164,14 @@ impl Deployment {
     }
 
     /// The watchdog's own variables say how much it takes, how long it may need, and how to tell that it is ready.
-    fn follow_watchdog(&self, settings: &mut Settings, front: &mut Front) -> Result<()> {
+    fn follow_watchdog(&self, settings: &mut Settings, http: &mut HttpConfig) -> Result<()> {
         settings.concurrency = self.variable("max_inflight")?.unwrap_or(settings.concurrency);
-        let limit = |text: &String| text.parse().ok().or_else(|| text.parse().map(Span::from_secs).ok());
+        let limit = |text: &String| text.parse().ok().or_else(|| text.parse().map(Duration::from_secs).ok());
         let longest =
             ["exec_timeout", "write_timeout"].iter().filter_map(|name| limit(self.env_vars.get(*name)?)).max();
-        settings.response_timeout = settings.response_timeout.max(longest.unwrap_or_default() + Span::SECOND);
+        settings.response_timeout = settings.response_timeout.max(longest.unwrap_or_default() + Duration::SECOND);
         let path = if self.env_vars.contains_key("ready_path") { "/_/ready" } else { "/_/health" };
-        (front.ready_path, front.ready_path_is_optional) = (path.to_owned().try_into().ok(), path == "/_/health");
+        (http.ready_path, http.ready_path_is_optional) = (path.to_owned().try_into().ok(), path == "/_/health");
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use super::Resources;
 use crate::error::{Error, Result};
 
-const LEAST_MILLICPUS: f64 = 10.0;
+const MIN_MILLICPUS: f64 = 10.0;
 
 pub(super) fn megabytes(resources: Option<&Resources>, field: &str) -> Result<Option<u32>> {
     let bytes = |unit: &str| match unit.to_ascii_lowercase().trim_end_matches('b') {
@@ -18,7 +18,7 @@ pub(super) fn megabytes(resources: Option<&Resources>, field: &str) -> Result<Op
         _ => None,
     };
     let in_megabytes = |unit: &str| Some(bytes(unit)? / (1024.0 * 1024.0));
-    read(resources, "memory", in_megabytes, preheat_backends::Image::LEAST_MEMORY_MB.into()).map_err(|text| {
+    read(resources, "memory", in_megabytes, preheat_backends::Image::MIN_MEMORY_MB.into()).map_err(|text| {
         Error::Invalid(format!("`{field}.memory`: expected 6Mi or more, such as 128Mi, found {text:.80?}"))
     })
 }
@@ -26,7 +26,7 @@ pub(super) fn megabytes(resources: Option<&Resources>, field: &str) -> Result<Op
 pub(super) fn millicpus(resources: Option<&Resources>, field: &str) -> Result<Option<u32>> {
     let in_millicpus =
         |unit: &str| [("", 1000.0), ("m", 1.0)].iter().find(|known| known.0 == unit).map(|known| known.1);
-    read(resources, "cpu", in_millicpus, LEAST_MILLICPUS)
+    read(resources, "cpu", in_millicpus, MIN_MILLICPUS)
         .map_err(|text| Error::Invalid(format!("`{field}.cpu`: expected 10m or more, such as 0.5, found {text:.80?}")))
 }
 
@@ -50,13 +50,9 @@ fn read<'a>(
     amount.filter(|amount| (least..=f64::from(u32::MAX)).contains(amount)).map(|amount| Some(amount as u32)).ok_or(text)
 }
 
-#[cfg(test)]
-#[path = "../../../tests/support/mutations.rs"]
-mod mutations;
-
 #[test]
 fn damaged_quantities_are_read_or_refused() {
-    mutations::fuzz(&["1.5Gi", "128M", "100000000"], 3000, |bytes| {
+    preheat_testkit::fuzz(&["1.5Gi", "128M", "100000000"], 3000, |bytes| {
         megabytes(Some(&[("memory".into(), String::from_utf8_lossy(bytes).into())].into()), "").is_ok()
     });
 }

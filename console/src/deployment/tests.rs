@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
-fn declared(mut fields: Value) -> Result<Declared> {
+fn declared(mut fields: Value) -> Result<FunctionSpec> {
     let fields = fields.as_object_mut().unwrap();
     fields.entry("service").or_insert("f".into());
     fields.entry("image").or_insert("team/app:1".into());
@@ -23,7 +23,7 @@ fn scaling_labels_mean_what_they_do_in_openfaas() {
     assert_eq!(sizes(&[("min", "2"), ("zero", "True")]), (0, 2, 20));
     assert_eq!(sizes(&[("zero", "false")]), (1, 0, 20));
     assert_eq!(sizes(&[("min", "3"), ("factor", "0")]), (3, 0, 3));
-    assert_eq!(scaled(&[("zero-duration", "2m30s")]).idle, Span::from_secs(150));
+    assert_eq!(scaled(&[("zero-duration", "2m30s")]).idle, Duration::from_secs(150));
 
     let targets = |labels| Some(scaled(labels)).map(|s| (s.target_rps, s.target_concurrency)).unwrap();
     assert_eq!(targets(&[]), (Some(45.0), None));
@@ -41,9 +41,9 @@ fn the_watchdogs_variables_and_our_annotations_are_followed() {
     }))
     .unwrap();
     let Settings { concurrency, target_rps, memory_mb, queue, slo, policy, response_timeout, .. } = function.settings;
-    assert_eq!((concurrency, target_rps, memory_mb, queue, slo), (3, None, 512, 7, Span::from_secs(2)));
-    assert_eq!((policy.name(), response_timeout), ("kpa", Span::from_secs(1201)));
-    assert_eq!(function.front.ready_path, "/_/ready".to_owned().try_into().ok());
+    assert_eq!((concurrency, target_rps, memory_mb, queue, slo), (3, None, 512, 7, Duration::from_secs(2)));
+    assert_eq!((policy.name(), response_timeout), ("kpa", Duration::from_secs(1201)));
+    assert_eq!(function.http.ready_path, "/_/ready".to_owned().try_into().ok());
     let Runtime::Image(image) = function.runtime else { panic!("{function:?}") };
     assert_eq!(
         (image.port, image.millicpus, &*image.env["fprocess"], image.confined),
@@ -82,6 +82,6 @@ fn a_stored_deployment_with_a_wrong_retry_annotation_keeps_the_right_ones() {
     let annotations = json!({ "com.openfaas.retry.attempts": "many", "com.openfaas.retry.max_wait": "1m30s" });
     let stored = json!({ "service": "f", "image": "app", "annotations": annotations });
     let stored: Deployment = serde_json::from_value(stored).unwrap();
-    let retry = stored.declare(&Configured::default(), &Secrets::new(), Time::ZERO).unwrap().front.retry.clone();
-    assert_eq!((retry.attempts, retry.longest_pause), (None, Some(Span::from_secs(90))));
+    let retry = stored.declare(&Configured::default(), &Secrets::new(), Time::ZERO).unwrap().http.retry.clone();
+    assert_eq!((retry.attempts, retry.longest_pause), (None, Some(Duration::from_secs(90))));
 }

@@ -2,24 +2,34 @@
 
 use std::fmt;
 
-use preheat_core::{Demand, Span, Time, dollars};
-use preheat_scaler::{Decision, Limit, Verdict};
+use preheat_core::{Demand, Duration, Time, dollars};
+use preheat_planner::{Decision, Limit, Verdict};
 use serde::Serialize;
-use serde_json::{Value, json};
+use utoipa::ToSchema;
 
 use super::Insight;
 use crate::error::{Error, Result};
 
 /// How the scaler came to a count.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Explanation {
     function: String,
     slot_start: String,
     summary: String,
+    #[schema(value_type = Vec<Vec<String>>)]
     lines: [(&'static str, String); 7],
     notes: Vec<String>,
+    #[schema(value_type = Object)]
     decision: Decision,
-    demand: Option<Value>,
+    demand: Option<SeenDemand>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct SeenDemand {
+    calls: u32,
+    peak: u32,
+    late_calls: u32,
+    warm: u32,
 }
 
 impl Insight {
@@ -33,7 +43,7 @@ impl Insight {
             }
             let cause = format!(
                 "there is no decision for {name} by {}; `preheat status` says how it stands",
-                at.floor(Span::SECOND)
+                at.floor(Duration::SECOND)
             );
             return Err(if exists { Error::Missing(cause) } else { Error::no_function(name) });
         };
@@ -67,9 +77,12 @@ impl Insight {
             lines: self.lines(&decision, demand),
             notes,
             decision,
-            demand: demand.map(
-                |seen| json!({ "calls": seen.arrivals, "peak": seen.peak, "late_calls": seen.late, "warm": seen.warm }),
-            ),
+            demand: demand.map(|seen| SeenDemand {
+                calls: seen.arrivals,
+                peak: seen.peak,
+                late_calls: seen.late,
+                warm: seen.warm,
+            }),
         })
     }
 

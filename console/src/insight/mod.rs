@@ -6,13 +6,15 @@ mod status;
 mod timeline;
 
 use preheat_core::Slots;
-use preheat_scaler::{Controls, Missing};
+use preheat_planner::Missing;
+use preheat_scaler::Controls;
 use preheat_storage::Store;
 
 pub use self::explanation::Explanation;
 pub use self::models::{Checkpoint, Checkpoints};
-pub(crate) use self::status::Row;
 pub use self::status::Status;
+pub(crate) use self::status::{Overview, Row};
+pub(crate) use self::timeline::Timeline;
 
 /// A reader of one installation's database.
 #[derive(Clone)]

@@ -2,18 +2,19 @@
 
 use std::fmt;
 
-use preheat_core::Span;
+use preheat_core::Duration;
 use preheat_storage::{Result, StoredModel};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{Insight, table};
 
 /// The newest first.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Checkpoints(pub Vec<Checkpoint>);
 
 /// One of them.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Checkpoint {
     /// Its number.
     pub id: i64,
@@ -31,7 +32,7 @@ impl Insight {
     pub async fn models(&self) -> Result<Checkpoints> {
         let chosen = self.store.chosen_model().await?.map(|(id, _)| id);
         let describe = |StoredModel { id, saved, bytes, is_pinned, set_aside }: StoredModel| {
-            let saved = saved.floor(Span::SECOND).to_string();
+            let saved = saved.floor(Duration::SECOND).to_string();
             Checkpoint { id, saved, bytes, pinned: is_pinned, in_use: chosen == Some(id), set_aside }
         };
         Ok(Checkpoints(self.store.models().await?.into_iter().map(describe).collect()))

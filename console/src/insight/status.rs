@@ -5,17 +5,20 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use preheat_core::{Mode, PoolStatus, QTable, Reason, Saving, Savings, Settings, Span, Time, dollars};
-use preheat_scaler::{Decision, Verdict};
+use preheat_core::{
+    Duration, InstanceCounts, Mode, PoolStatus, QTable, Reason, Saving, Savings, Settings, Time, dollars,
+};
+use preheat_planner::{Decision, Verdict};
 use preheat_storage::{Result, StoredFunction};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{Insight, table};
 
 /// A running gateway reports every second.
-const STALE_AFTER: Span = Span::from_secs(3);
+const STALE_AFTER: Duration = Duration::from_secs(3);
 /// A sidecar does every five.
-const SIDECAR_STALE_AFTER: Span = Span::from_secs(15);
+const SIDECAR_STALE_AFTER: Duration = Duration::from_secs(15);
 
 /// How all functions stand.
 #[derive(Serialize)]
@@ -26,7 +29,7 @@ pub struct Status {
     pub(crate) functions: Vec<Row>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, ToSchema)]
 pub(crate) struct Overview {
     arrangement: &'static str,
     mode: Mode,
@@ -38,8 +41,9 @@ pub(crate) struct Overview {
     notes: Vec<String>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, ToSchema)]
 pub(crate) struct Row {
+    #[schema(value_type = String)]
     pub(crate) name: Arc<str>,
     policy: String,
     mode: Mode,
@@ -49,6 +53,7 @@ pub(crate) struct Row {
     running: Option<u32>,
     waiting: Option<u32>,
     target: u32,
+    #[schema(value_type = String)]
     because: Reason,
     scaler: &'static str,
     scorecard: Option<Scorecard>,
@@ -56,7 +61,7 @@ pub(crate) struct Row {
     notes: Vec<String>,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, ToSchema)]
 struct Scorecard {
     plan_usd: f64,
     keep_alive_usd: f64,
@@ -123,7 +128,7 @@ impl Insight {
         let scaler = match decision {
             _ if !is_planned_for => "not used",
             _ if mode == Mode::Off => "off",
-            None if pool.measured.start_time.is_none() && pool.starting == 0 => "no call yet",
+            None if pool.measured.start_time.is_none() && pool.instances.starting == 0 => "no call yet",
             None if self.is_sidecar => "no decision yet",
             None => "no decision yet: is the scaler running?",
             Some(decision) if pool.planned || decision.shadow || !decision.verdict.acts() => decision.verdict.name(),
@@ -147,9 +152,10 @@ impl Insight {
             ));
         }
         notes.extend(pool.q_table.iter().flat_map(describe_q_table));
-        let PoolStatus { ready, target, reason: because, .. } = *pool;
+        let PoolStatus { instances: InstanceCounts { starting, ready, leaving: _ }, target, reason: because, .. } =
+            *pool;
         let [starting, running, waiting] =
-            [pool.starting, pool.running, pool.waiting].map(|count| (!self.is_sidecar).then_some(count));
+            [starting, pool.running, pool.waiting].map(|count| (!self.is_sidecar).then_some(count));
         let (policy, savings) = (settings.policy.to_string(), Savings::default());
         Row {
             name,

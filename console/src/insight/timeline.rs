@@ -3,15 +3,46 @@
 use std::collections::{BTreeMap, HashMap};
 
 use preheat_core::Time;
-use preheat_scaler::Decision;
+use preheat_planner::Decision;
 use preheat_storage::Result;
-use serde_json::{Value, json};
+use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::Insight;
 
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Timeline {
+    slot_seconds: f64,
+    slots: Vec<Slot>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Slot {
+    start: String,
+    /// False if the demand of this slot is unknown.
+    watched: bool,
+    calls: u32,
+    warm: u32,
+    late_calls: u32,
+    /// A sidecar does not know this.
+    cold_starts: Option<u32>,
+    plan: Option<SlotPlan>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct SlotPlan {
+    warm: u32,
+    verdict: &'static str,
+    /// The chance of any call. The three numbers after it are quantiles of the calls, if there are any.
+    chance: f32,
+    low: f32,
+    median: f32,
+    high: f32,
+}
+
 impl Insight {
     /// So many slots, the last of which has `until` in it.
-    pub(crate) async fn timeline(&self, name: &str, until: Time, count: u32) -> Result<Value> {
+    pub(crate) async fn timeline(&self, name: &str, until: Time, count: u32) -> Result<Timeline> {
         let last = until.index(self.slots.length);
         let first = (last + 1).saturating_sub(count.into());
         let from = self.slots.start(first);
@@ -36,20 +67,18 @@ impl Insight {
                 .filter(|(at, one)| **at == start || (one.warm == 0 && is_watched));
             let plan = latest.map(|(_, Decision { warm, verdict, forecast, .. })| {
                 let [low, median, high, _] = forecast.calls;
-                json!({ "warm": warm, "verdict": verdict, "chance": forecast.chance, "low": low, "median": median, "high": high })
+                SlotPlan { warm: *warm, verdict: verdict.name(), chance: forecast.chance, low, median, high }
             });
-            json!({
-                "start": start.to_string(),
-                "watched": is_watched,
-                "calls": demand.arrivals,
-                "warm": demand.warm,
-                "late_calls": demand.late,
-                "cold_starts": (!self.is_sidecar).then_some(demand.cold_starts),
-                "plan": plan,
-            })
+            Slot {
+                start: start.to_string(),
+                watched: is_watched,
+                calls: demand.arrivals,
+                warm: demand.warm,
+                late_calls: demand.late,
+                cold_starts: (!self.is_sidecar).then_some(demand.cold_starts),
+                plan,
+            }
         };
-        Ok(
-            json!({ "slot_seconds": self.slots.length.as_secs_f64(), "slots": Vec::from_iter((first..=last).map(slot)) }),
-        )
+        Ok(Timeline { slot_seconds: self.slots.length.as_secs_f64(), slots: (first..=last).map(slot).collect() })
     }
 }

@@ -1,10 +1,27 @@
 //! The fixed keep-alive of most function platforms.
 
-use crate::{Decision, Load, Policy, Reason, Span, Surplus, Time};
+use super::PolicySpec;
+use super::registry::{PolicyKind, PolicyOption};
+use crate::{Decision, Duration, Load, Policy, Reason, Surplus, Time};
+
+const KEEP_ALIVE: PolicyKind = PolicyKind {
+    options: &[PolicyOption::duration("idle", None, Duration::ZERO, Duration::FOREVER)],
+    runs_live: true,
+    ..PolicyKind::new("keep-alive", |spec, settings, _| {
+        Box::new(KeepAlive { idle: spec.duration("idle").unwrap_or(settings.idle) })
+    })
+};
+
+inventory::submit!(KEEP_ALIVE);
+
+impl PolicySpec {
+    /// Keeps each unused instance for the function's `idle`.
+    pub const KEEP_ALIVE: Self = Self::new(&KEEP_ALIVE);
+}
 
 /// Starts an instance for each waiting call that has none free or starting, and keeps it for `idle`.
-pub(super) struct KeepAlive {
-    pub(super) idle: Span,
+struct KeepAlive {
+    idle: Duration,
 }
 
 impl Policy for KeepAlive {

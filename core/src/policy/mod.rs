@@ -1,10 +1,11 @@
 //! Policies say how many instances a pool should have. The pool does the rest.
 
-mod guarded;
 mod histogram;
 mod hpa;
 mod keep_alive;
 mod kpa;
+mod planned;
+mod registry;
 mod spec;
 mod threshold;
 
@@ -12,14 +13,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::pool::Estimates;
-use crate::{Plan, Settings, Span, Time};
+use crate::estimates::Estimates;
+use crate::{Duration, Plan, Settings, Time};
 
-pub use histogram::HistogramOptions;
-pub use hpa::HpaOptions;
-pub use kpa::KpaOptions;
+pub use kpa::PlatformTiming;
 pub use spec::PolicySpec;
-pub use threshold::{Bound, Method, Objective, QCell, QRow, QTable};
+pub use threshold::{Bound, Objective, QCell, QRow, QTable};
 
 /// Sizes one pool. It is asked after every event, and at the time that it last asked to be woken.
 pub trait Policy: Send {
@@ -27,7 +26,7 @@ pub trait Policy: Send {
     fn decide(&mut self, now: Time, load: &Load<'_>) -> Decision;
 
     /// A call has ended, after this wait and this time on its instance.
-    fn call_ended(&mut self, _wait: Span, _duration: Span) {}
+    fn call_ended(&mut self, _wait: Duration, _duration: Duration) {}
 
     /// What it has learnt, if it learns.
     fn q_table(&self) -> Option<QTable> {
@@ -53,15 +52,15 @@ pub struct Load<'a> {
     /// Calls in the queue.
     pub waiting: u32,
     /// The measured start time, unless a start under way has already taken longer.
-    pub start_time: Span,
+    pub start_time: Duration,
     /// The scaler's latest advice, withheld while starts are failing.
     pub plan: Option<&'a Plan>,
     /// Calls that have arrived in the present slot.
     pub arrivals_in_slot: u32,
     /// How long the first call in the queue has waited.
-    pub longest_wait: Span,
+    pub longest_wait: Duration,
     /// How long the starts under way have taken so far, added up.
-    pub starting_for: Span,
+    pub starting_for: Duration,
     pub(crate) estimates: &'a Estimates,
 }
 
@@ -100,7 +99,7 @@ impl Decision {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Surplus {
     /// Each once it has been unused for this long.
-    AfterIdle(Span),
+    AfterIdle(Duration),
     /// Now: those not yet ready, then idle ones, then busy ones by draining.
     AtOnce,
 }

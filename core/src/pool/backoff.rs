@@ -4,10 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Span, Time};
+use crate::{Duration, Time};
 
-const FIRST_PAUSE: Span = Span::from_millis(100);
-const LONGEST_PAUSE: Span = Span::from_secs(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::from_secs(10);
 
 /// How an instance ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,11 +30,11 @@ pub enum StartFailure {
     /// The instance ended before it had served a call.
     Ended(Exit),
     /// It was not ready within this `start_timeout`.
-    Deadline(Span),
+    Deadline(Duration),
     /// It took connections, but did not pass its `ready_path` or `warm_up` within `start_timeout`.
     Probe {
         /// The `start_timeout`.
-        limit: Span,
+        limit: Duration,
         /// The HTTP status of the last answer.
         status: u16,
     },
@@ -90,7 +90,7 @@ impl Backoff {
     pub(super) fn failed(&mut self, now: Time, started: Time, failure: StartFailure) {
         // Instances that were started together and fail together are one attempt.
         if self.streak == 0 || started > self.failed_at {
-            self.retry_at = now + LONGEST_PAUSE.min(FIRST_PAUSE * (1 << self.streak.min(16)));
+            self.retry_at = now + MAX_PAUSE.min(FIRST_PAUSE * (1 << self.streak.min(16)));
             self.streak = self.streak.saturating_add(1);
             self.failed_at = now;
         }

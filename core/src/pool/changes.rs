@@ -2,7 +2,7 @@
 //!
 //! Each holds the pool's size for one `idle` period, because a policy that has just begun knows nothing.
 
-use super::instances::{Instance, State};
+use super::instances::Instance;
 use super::{InstanceId, Pool};
 use crate::policy::Hold;
 use crate::{Settings, Slots, Time};
@@ -41,7 +41,7 @@ impl<C> Pool<C> {
     /// calls. Report the new one ready or gone like any other.
     pub fn replace(&mut self, now: Time, id: InstanceId) -> Option<InstanceId> {
         self.advance(now);
-        let is_warm = |instance: &&Instance| matches!(instance.state, State::Starting | State::Ready);
+        let is_warm = |instance: &&Instance| instance.state.is_warm();
         let version = self.instances.get(id).filter(is_warm)?.version;
         self.retire(id);
         let successor = self.instances.adopt(self.now, version);

@@ -1,13 +1,13 @@
 //! Sizes that a pool keeps whatever its policy says.
 
-use super::Estimates;
+use crate::estimates::Estimates;
 use crate::policy::Hold;
-use crate::{Decision, Reason, Schedule, Settings, Span, Time};
+use crate::{Decision, Duration, Reason, Schedule, Settings, Time};
 
 /// A load target looks at the highest load of about this long.
-const LOAD_WINDOW: Span = Span::from_secs(30);
+const LOAD_WINDOW: Duration = Duration::from_secs(30);
 /// For a start that has never been measured, and may take all of its deadline.
-const LONGEST_GUESS: Span = Span::from_secs(600);
+const MAX_GUESS: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub(super) struct Floors {
@@ -17,7 +17,7 @@ pub(super) struct Floors {
     pub(super) last_arrival: Option<Time>,
     loaded: Hold,
     /// As it was last worked out, with the lead that it was for.
-    pub(super) scheduled: (Hold, Span),
+    pub(super) scheduled: (Hold, Duration),
 }
 
 impl Floors {
@@ -31,7 +31,7 @@ impl Floors {
             decision.hold(now, Hold { count: settings.min_awake, until: arrival + settings.idle }, Reason::Min);
         }
         if let Some(schedule) = &settings.schedule {
-            let lead = estimates.measured.start_time.map_or(settings.start_timeout.min(LONGEST_GUESS), Schedule::lead);
+            let lead = estimates.measured.start_time.map_or(settings.start_timeout.min(MAX_GUESS), Schedule::lead);
             if now >= self.scheduled.0.until || lead != self.scheduled.1 {
                 let (count, until) = schedule.floor(now, lead);
                 self.scheduled = (Hold { count, until }, lead);

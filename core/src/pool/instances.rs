@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-use crate::{Span, Time};
+use super::state::{InstanceCounts, InstanceState};
+use crate::{Duration, Time};
 
 /// Names an instance within its pool. It is never used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,22 +26,11 @@ impl fmt::Display for InstanceId {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum State {
-    /// Not taking calls yet, or not again after it refused a connection.
-    Starting,
-    Ready,
-    /// Finishing its calls and taking no more.
-    Draining,
-    /// Told to stop, and not yet gone.
-    Stopping,
-}
-
 pub(super) struct Instance {
     pub(super) id: InstanceId,
     pub(super) version: u32,
     pub(super) started: Time,
-    pub(super) state: State,
+    pub(super) state: InstanceState,
     /// When it entered that state.
     pub(super) since: Time,
     pub(super) calls: u32,
@@ -67,8 +57,7 @@ pub(super) struct Instances {
     /// The sum of their `since`. It may wrap, as only differences are read.
     starting_since: u64,
     draining: VecDeque<InstanceId>,
-    ready: u32,
-    stopping: u32,
+    pub(super) counts: InstanceCounts,
     busy_ready: u32,
     busy: u32,
 }
@@ -84,27 +73,10 @@ impl Instances {
             starting: VecDeque::new(),
             starting_since: 0,
             draining: VecDeque::new(),
-            ready: 0,
-            stopping: 0,
+            counts: InstanceCounts::default(),
             busy_ready: 0,
             busy: 0,
         }
-    }
-
-    #[inline]
-    pub(super) fn count(&self, state: State) -> u32 {
-        match state {
-            State::Starting => self.starting.len() as u32,
-            State::Ready => self.ready,
-            State::Draining => self.draining.len() as u32,
-            State::Stopping => self.stopping,
-        }
-    }
-
-    /// Starting or ready.
-    #[inline]
-    pub(super) fn warm(&self) -> u32 {
-        self.count(State::Starting) + self.ready
     }
 
     /// In any state.
@@ -123,8 +95,10 @@ impl Instances {
     }
 
     #[inline]
-    pub(super) fn starting_for(&self, now: Time) -> Span {
-        Span::from_micros(now.as_micros().wrapping_mul(self.starting.len() as u64).wrapping_sub(self.starting_since))
+    pub(super) fn starting_for(&self, now: Time) -> Duration {
+        Duration::from_micros(
+            now.as_micros().wrapping_mul(self.starting.len() as u64).wrapping_sub(self.starting_since),
+        )
     }
 
     #[inline]
@@ -178,7 +152,7 @@ impl Instances {
 
     pub(super) fn set_concurrency(&mut self, concurrency: u32) {
         self.concurrency = concurrency;
-        let is_free = |instance: &&Instance| instance.state == State::Ready && has_room(instance, concurrency);
+        let is_free = |instance: &&Instance| instance.state == InstanceState::Ready && has_room(instance, concurrency);
         let mut free: Vec<_> = self.iter().filter(is_free).map(|instance| (instance.last_used, instance.id)).collect();
         free.sort_unstable();
         self.free = free.into_iter().map(|(_, id)| id).collect();
@@ -201,7 +175,7 @@ impl Instances {
             id,
             version,
             started: now,
-            state: State::Starting,
+            state: InstanceState::Starting,
             since: now,
             calls: 0,
             last_used: now,
@@ -210,6 +184,7 @@ impl Instances {
             served: false,
             adopted: false,
         });
+        self.counts.starting += 1;
         self.list_as_starting(now, id);
         id
     }
@@ -229,15 +204,15 @@ impl Instances {
 
     fn leave_state(&mut self, id: InstanceId) -> Option<()> {
         let instance = live(&mut self.places, id)?;
+        *self.counts.of_mut(instance.state) -= 1;
         match instance.state {
-            State::Starting => {
+            InstanceState::Starting => {
                 self.starting_since = self.starting_since.wrapping_sub(instance.since.as_micros());
                 unlist(&mut self.starting, id);
             }
-            State::Draining => unlist(&mut self.draining, id),
-            State::Stopping => self.stopping -= 1,
-            State::Ready => {
-                self.ready -= 1;
+            InstanceState::Draining => unlist(&mut self.draining, id),
+            InstanceState::Stopping => {}
+            InstanceState::Ready => {
                 self.busy_ready -= u32::from(instance.calls > 0);
                 unlist(&mut self.free, id);
             }
@@ -245,19 +220,19 @@ impl Instances {
         Some(())
     }
 
-    pub(super) fn set_state(&mut self, now: Time, id: InstanceId, state: State) {
+    pub(super) fn set_state(&mut self, now: Time, id: InstanceId, state: InstanceState) {
         self.leave_state(id);
         let Some(instance) = live(&mut self.places, id) else { return };
         let (has_calls, has_room) = (instance.calls > 0, has_room(instance, self.concurrency));
         instance.state = state;
         instance.since = now;
+        *self.counts.of_mut(state) += 1;
         match state {
-            State::Starting => self.list_as_starting(now, id),
-            State::Draining => self.draining.push_back(id),
-            State::Stopping => self.stopping += 1,
-            State::Ready => {
+            InstanceState::Starting => self.list_as_starting(now, id),
+            InstanceState::Draining => self.draining.push_back(id),
+            InstanceState::Stopping => {}
+            InstanceState::Ready => {
                 (instance.last_used, instance.was_ready) = (now, true);
-                self.ready += 1;
                 self.busy_ready += u32::from(has_calls);
                 self.free.extend(has_room.then_some(id));
             }
@@ -288,7 +263,7 @@ impl Instances {
         instance.last_used = now;
         let emptied = u32::from(instance.calls == 0);
         self.busy -= emptied;
-        if instance.state == State::Ready {
+        if instance.state == InstanceState::Ready {
             self.busy_ready -= emptied;
             if was_listed {
                 unlist(&mut self.free, id);

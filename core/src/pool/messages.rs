@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{InstanceId, Measured, QTable, Reason, Span, StartFailure, Time};
+use crate::{Duration, InstanceCounts, InstanceId, Measured, QTable, Reason, StartFailure, Time};
 
 /// Names a waiting call, so that it can be withdrawn. Tickets rise in order of arrival.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,9 +19,9 @@ pub struct Lease {
     /// When it got the instance.
     pub dispatched: Time,
     /// How long before the instance was ready the call arrived.
-    pub start_wait: Span,
+    pub start_wait: Duration,
     /// The same for an instance's first call, and zero for the others.
-    pub cold_wait: Span,
+    pub cold_wait: Duration,
     pub(super) ticket: Ticket,
 }
 
@@ -49,7 +49,7 @@ pub enum Refusal {
         /// How the last one failed.
         failure: StartFailure,
         /// How long until another is tried.
-        retry_in: Span,
+        retry_in: Duration,
     },
     /// The pool is shutting down.
     Closed,
@@ -71,12 +71,9 @@ pub enum Action<C> {
 /// A pool at a glance. Stored as JSON, so new fields need defaults.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PoolStatus {
-    /// Instances that are not ready yet.
-    pub starting: u32,
-    /// Instances that take calls.
-    pub ready: u32,
-    /// Instances that are draining or stopping.
-    pub leaving: u32,
+    /// The number of instances in each state.
+    #[serde(flatten)]
+    pub instances: InstanceCounts,
     /// Calls on instances.
     pub running: u32,
     /// Calls in the queue.

@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use crate::{Demand, Span, Time, Usage};
+use crate::{Demand, Duration, Time, Usage};
 
 /// Bounds the memory behind `Demand::peak`, which stops growing here.
-const MOST_OVERLAPPING: usize = 1 << 16;
+const MAX_OVERLAPPING: usize = 1 << 16;
 
 /// The counts that have held since the pool last changed.
 #[derive(Clone, Copy, Default)]
@@ -18,7 +18,7 @@ pub(super) struct Levels {
 }
 
 pub(super) struct Meter {
-    slot: Span,
+    slot: Duration,
     slot_ends: Time,
     through: Time,
     pub(super) levels: Levels,
@@ -33,7 +33,7 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub(super) fn new(now: Time, slot: Span) -> Self {
+    pub(super) fn new(now: Time, slot: Duration) -> Self {
         Self {
             slot,
             slot_ends: now.floor(slot) + slot,
@@ -77,11 +77,11 @@ impl Meter {
     }
 
     #[inline]
-    pub(super) fn arrived(&mut self, now: Time, usual_duration: Span) {
+    pub(super) fn arrived(&mut self, now: Time, usual_duration: Duration) {
         while self.overlapping.front().is_some_and(|&at| at + usual_duration <= now) {
             self.overlapping.pop_front();
         }
-        if self.overlapping.len() < MOST_OVERLAPPING {
+        if self.overlapping.len() < MAX_OVERLAPPING {
             self.overlapping.push_back(now);
         }
         self.open.arrivals = self.open.arrivals.saturating_add(1);
@@ -104,7 +104,7 @@ impl Meter {
         self.open.finished = self.open.finished.saturating_add(1);
     }
 
-    pub(super) fn start_took(&mut self, start_time: Span) {
+    pub(super) fn start_took(&mut self, start_time: Duration) {
         self.open.start_time = self.open.start_time.max(start_time);
     }
 

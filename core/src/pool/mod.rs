@@ -2,7 +2,6 @@
 
 mod backoff;
 mod changes;
-mod estimates;
 mod eviction;
 mod floors;
 mod instances;
@@ -11,26 +10,28 @@ mod meter;
 mod queue;
 mod rollout;
 mod sizing;
+mod state;
 
 use std::collections::VecDeque;
 
 use self::backoff::Backoff;
 use self::floors::Floors;
-use self::instances::{Instance, Instances, State};
+use self::instances::{Instance, Instances};
 use self::meter::Meter;
 use self::queue::Waiting;
 use self::rollout::Versions;
+use self::state::InstanceState;
+use crate::estimates::Estimates;
 use crate::policy::Hold;
-use crate::{Demand, Plan, Policy, QTable, Reason, Settings, Slots, Span, Time, Usage};
+use crate::{Demand, Duration, Measured, Plan, Policy, QTable, Reason, Settings, Slots, Time, Usage};
 
 pub use self::backoff::{Exit, StartFailure};
-pub(crate) use self::estimates::Estimates;
-pub use self::estimates::Measured;
 pub use self::instances::InstanceId;
 pub use self::messages::{Action, Admission, Lease, PoolStatus, Refusal, Ticket};
+pub use self::state::InstanceCounts;
 
 /// An instance that ends unasked sooner than this, without having served a call, is a failed start.
-const PROBATION: Span = Span::from_secs(10);
+const PROBATION: Duration = Duration::from_secs(10);
 
 /// One function's instances and waiting calls.
 ///
@@ -42,7 +43,7 @@ pub struct Pool<C> {
     policy: Box<dyn Policy>,
     floors: Floors,
     /// The most that it may have for a while, after an eviction.
-    ration: Hold,
+    budget_cap: Hold,
     plan: Option<Plan>,
     now: Time,
     instances: Instances,
@@ -86,7 +87,7 @@ impl<C> Pool<C> {
             slots,
             policy,
             floors: Floors::default(),
-            ration: Hold::default(),
+            budget_cap: Hold::default(),
             plan: None,
             now,
             versions: Versions::default(),
@@ -147,9 +148,10 @@ impl<C> Pool<C> {
     /// to be hung and retired: as the most recently freed, it would get every call from now on.
     pub fn time_out(&mut self, now: Time, lease: Lease) {
         self.advance(now);
-        let is_hung = |instance: &Instance| instance.state == State::Ready && instance.last_used <= lease.dispatched;
+        let is_hung =
+            |instance: &Instance| instance.state == InstanceState::Ready && instance.last_used <= lease.dispatched;
         if self.instances.get(lease.instance).is_some_and(is_hung) {
-            self.instances.set_state(self.now, lease.instance, State::Draining);
+            self.instances.set_state(self.now, lease.instance, InstanceState::Draining);
         }
         self.fail(now, lease);
     }
@@ -166,8 +168,8 @@ impl<C> Pool<C> {
     /// The instance takes no calls until it is reported ready again, and the call keeps its turn.
     pub fn bounce(&mut self, now: Time, lease: Lease, waiter: impl FnOnce() -> C) -> Admission {
         self.advance(now);
-        if self.state_of(lease.instance) == Some(State::Ready) {
-            self.instances.set_state(self.now, lease.instance, State::Starting);
+        if self.state_of(lease.instance) == Some(InstanceState::Ready) {
+            self.instances.set_state(self.now, lease.instance, InstanceState::Starting);
         }
         self.release(&lease, false);
         let admission = self.admit(lease.ticket, lease.arrived, waiter);
@@ -178,17 +180,17 @@ impl<C> Pool<C> {
     /// An instance accepts calls.
     pub fn instance_ready(&mut self, now: Time, id: InstanceId) {
         self.advance(now);
-        if let Some(instance) = self.instances.get(id).filter(|instance| instance.state == State::Starting) {
+        if let Some(instance) = self.instances.get(id).filter(|instance| instance.state == InstanceState::Starting) {
             let version = instance.version;
             if !instance.used && !instance.adopted {
                 let start_time = self.now - instance.started;
                 self.estimates.start_took(start_time);
                 self.meter.start_took(start_time);
             }
-            if self.instances.count(State::Ready) == 0 {
+            if self.instances.counts.ready == 0 {
                 self.serving_since = self.now;
             }
-            self.instances.set_state(self.now, id, State::Ready);
+            self.instances.set_state(self.now, id, InstanceState::Ready);
             self.backoff.instance_ready();
             self.last_probe_status = None;
             self.version_became_ready(version);
@@ -204,19 +206,19 @@ impl<C> Pool<C> {
     /// An instance has ended, asked or not. Leases on it must still be handed back. Returns whether it was asked.
     pub fn instance_gone(&mut self, now: Time, id: InstanceId, exit: Exit) -> bool {
         self.advance(now);
-        let was_asked = self.state_of(id) == Some(State::Stopping);
+        let was_asked = self.state_of(id) == Some(InstanceState::Stopping);
         if let Some(instance) = self.instances.remove(id) {
-            self.floors.adopted.count = self.floors.adopted.count.min(self.instances.warm());
+            self.floors.adopted.count = self.floors.adopted.count.min(self.instances.counts.warm());
             let stillborn = match instance.state {
-                State::Starting => !instance.served,
+                InstanceState::Starting => !instance.served,
                 // A call may crash an instance that started well, and the next callers must not be refused for it.
-                State::Ready => !instance.used && !instance.adopted && self.now < instance.since + PROBATION,
-                State::Draining | State::Stopping => false,
+                InstanceState::Ready => !instance.used && !instance.adopted && self.now < instance.since + PROBATION,
+                InstanceState::Draining | InstanceState::Stopping => false,
             };
             self.meter.unused_starts +=
                 u64::from(was_asked && instance.was_ready && !instance.used && !instance.adopted);
             let failure = if instance.used { StartFailure::Crashed } else { StartFailure::Ended };
-            let is_rolled_back = matches!(instance.state, State::Starting | State::Ready)
+            let is_rolled_back = instance.state.is_warm()
                 && !instance.adopted
                 && self.version_failed(instance.version, instance.started, failure(exit.clone()));
             if stillborn && !is_rolled_back {
@@ -284,7 +286,7 @@ impl<C> Pool<C> {
 
     /// Instances that are starting or ready.
     pub fn warm(&self) -> u32 {
-        self.instances.warm()
+        self.instances.counts.warm()
     }
 
     /// Whether it has been closed, and its last instance and call have ended.
@@ -310,9 +312,7 @@ impl<C> Pool<C> {
     /// The pool at a glance.
     pub fn status(&self) -> PoolStatus {
         PoolStatus {
-            starting: self.instances.count(State::Starting),
-            ready: self.instances.count(State::Ready),
-            leaving: self.instances.total() - self.instances.warm(),
+            instances: self.instances.counts,
             running: self.estimates.running(),
             waiting: self.queue.len() as u32,
             warm_mb: self.warm_mb(),
@@ -331,7 +331,7 @@ impl<C> Pool<C> {
         self.meter.advance(self.now);
     }
 
-    fn state_of(&self, id: InstanceId) -> Option<State> {
+    fn state_of(&self, id: InstanceId) -> Option<InstanceState> {
         self.instances.get(id).map(|instance| instance.state)
     }
 
@@ -343,7 +343,7 @@ impl<C> Pool<C> {
         }
         // If every call so far has bounced, its start is not over and its first call is still to come.
         instance.used = instance.served || instance.calls > 0;
-        if instance.state == State::Draining && instance.calls == 0 {
+        if instance.state == InstanceState::Draining && instance.calls == 0 {
             self.stop(lease.instance);
         }
     }
@@ -358,7 +358,7 @@ impl<C> Pool<C> {
         self.meter.levels = meter::Levels {
             running: self.estimates.running(),
             waiting: self.queue.len() as u32,
-            warm: self.instances.warm(),
+            warm: self.instances.counts.warm(),
             instances: self.instances.total(),
             busy_instances: self.instances.busy(),
         };

@@ -1,8 +1,7 @@
 //! How calls get instances: at once, after a wait in order of arrival, or not at all.
 
-use super::instances::State;
 use super::{Action, Admission, InstanceId, Lease, Pool, Refusal, Ticket};
-use crate::{Span, Time};
+use crate::{Duration, Time};
 
 pub(super) struct Waiting<C> {
     pub(super) ticket: Ticket,
@@ -53,7 +52,7 @@ impl<C> Pool<C> {
     pub(super) fn queue_deadline(&self) -> Time {
         let Some(first) = self.queue.front() else { return Time::NEVER };
         let start_allowed_until = first.arrived + self.settings.start_timeout;
-        let counted_from = match self.instances.count(State::Ready) {
+        let counted_from = match self.instances.counts.ready {
             0 => start_allowed_until,
             _ => self.serving_since.clamp(first.arrived, start_allowed_until),
         };
@@ -61,8 +60,8 @@ impl<C> Pool<C> {
     }
 
     fn overdue(&self) -> Option<Refusal> {
-        (self.now >= self.queue_deadline()).then(|| match self.instances.count(State::Ready) {
-            0 => Refusal::CannotStart { failure: self.missed_start_deadline(), retry_in: Span::ZERO },
+        (self.now >= self.queue_deadline()).then(|| match self.instances.counts.ready {
+            0 => Refusal::CannotStart { failure: self.missed_start_deadline(), retry_in: Duration::ZERO },
             _ => Refusal::QueueDeadline,
         })
     }
@@ -72,7 +71,7 @@ impl<C> Pool<C> {
         if self.closed {
             return Some(Refusal::Closed);
         }
-        let failure = self.backoff.verdict(self.now).filter(|_| self.instances.warm() == 0)?;
+        let failure = self.backoff.verdict(self.now).filter(|_| self.instances.counts.warm() == 0)?;
         Some(Refusal::CannotStart { failure: failure.clone(), retry_in: self.backoff.retry_at - self.now })
     }
 
@@ -84,7 +83,7 @@ impl<C> Pool<C> {
         {
             return Some(instance);
         }
-        if self.is_narrowing() && self.instances.count(State::Ready) > self.target.max(1) {
+        if self.is_narrowing() && self.instances.counts.ready > self.target.max(1) {
             return self.instances.least_loaded_of_newest(self.target.max(1));
         }
         self.instances.next_free()
@@ -93,12 +92,12 @@ impl<C> Pool<C> {
     fn lease(&mut self, instance: InstanceId, ticket: Ticket, arrived: Time) -> Lease {
         let (ready, is_first) = self.instances.occupy(instance).unwrap_or_default();
         let start_wait = ready - arrived;
-        let cold_wait = if is_first { start_wait } else { Span::ZERO };
+        let cold_wait = if is_first { start_wait } else { Duration::ZERO };
         self.estimates.dispatched(self.now);
         if self.now - arrived > self.settings.slo {
             self.meter.was_late();
         }
-        if cold_wait > Span::ZERO {
+        if cold_wait > Duration::ZERO {
             self.meter.was_cold();
         }
         Lease { instance, arrived, dispatched: self.now, start_wait, cold_wait, ticket }

@@ -1,12 +1,13 @@
 //! How a new version replaces the old one, and how the pool rolls back if the new one turns out to be bad.
 
 use super::backoff::Backoff;
-use super::instances::{Instance, State};
+use super::instances::Instance;
+use super::state::InstanceState;
 use super::{Action, InstanceId, PROBATION, Pool, StartFailure};
-use crate::{Span, Time};
+use crate::{Duration, Time};
 
 /// A version that crashes this soon after it first became ready is bad, even if it answered some calls meanwhile.
-const SETTLING_TIME: Span = Span::SECOND;
+const SETTLING_TIME: Duration = Duration::SECOND;
 /// A version that fails this many calls before it has answered one is bad.
 const MAX_UNANSWERED_CALLS: u32 = 3;
 
@@ -54,7 +55,8 @@ impl<C> Pool<C> {
             self.hold(self.warm());
         }
         // These serve nobody yet, and may be why there is a new version.
-        let is_unborn = |instance: &&Instance| instance.state == State::Starting && !instance.used && !instance.adopted;
+        let is_unborn =
+            |instance: &&Instance| instance.state == InstanceState::Starting && !instance.used && !instance.adopted;
         let unborn: Vec<_> = self.instances.iter().filter(is_unborn).map(|instance| instance.id).collect();
         unborn.into_iter().for_each(|id| self.stop(id));
 
@@ -122,7 +124,7 @@ impl<C> Pool<C> {
             rollback.cause = cause;
             return true;
         }
-        let age = trial.first_ready.map_or(Span::ZERO, |ready| self.now - ready);
+        let age = trial.first_ready.map_or(Duration::ZERO, |ready| self.now - ready);
         let is_bad = match cause {
             _ if trial.has_answered && age >= PROBATION => false,
             _ if age < SETTLING_TIME => true,
@@ -149,8 +151,8 @@ impl<C> Pool<C> {
     pub(super) fn roll_out(&mut self) -> u32 {
         // While the new version does not start, the old one is all there is.
         let (is_failing, spared) = (self.backoff.failure.is_some(), self.spared_version());
-        while !is_failing && self.instances.count(State::Ready) > self.target && self.retire_one_outdated(spared) {}
-        let is_replacing = self.instances.total() > self.instances.count(State::Ready);
+        while !is_failing && self.instances.counts.ready > self.target && self.retire_one_outdated(spared) {}
+        let is_replacing = self.instances.total() > self.instances.counts.ready;
         if self.instances.total() >= self.settings.max && !is_replacing && !is_failing {
             self.retire_one_outdated(spared);
         }
@@ -205,7 +207,8 @@ impl<C> Pool<C> {
         if !self.rolling {
             return false;
         }
-        let is_fallback = |instance: &&Instance| Some(instance.version) == spared && instance.state == State::Ready;
+        let is_fallback =
+            |instance: &&Instance| Some(instance.version) == spared && instance.state == InstanceState::Ready;
         let kept = self.outdated().filter(is_fallback).max_by_key(|instance| instance.calls).map(|kept| kept.id);
         let others = self.outdated().filter(|instance| Some(instance.id) != kept);
         let victim = others.min_by_key(|instance| instance.calls).map(|instance| instance.id);
@@ -214,7 +217,7 @@ impl<C> Pool<C> {
 
     /// The instances that are starting or ready, and not of the version that should serve.
     fn outdated(&self) -> impl Iterator<Item = &Instance> {
-        let is_warm = |instance: &&Instance| matches!(instance.state, State::Starting | State::Ready);
+        let is_warm = |instance: &&Instance| instance.state.is_warm();
         self.instances.iter().filter(is_warm).filter(|instance| instance.version != self.versions.serving())
     }
 }

@@ -1,8 +1,9 @@
 //! How instances come and go: the policy's target, the user's limits, and the deadlines.
 
-use super::instances::{Instance, State};
+use super::instances::Instance;
+use super::state::InstanceState;
 use super::{Action, InstanceId, Pool, StartFailure};
-use crate::{Decision, Load, Reason, Span, Surplus, Time};
+use crate::{Decision, Duration, Load, Reason, Surplus, Time};
 
 impl<C> Pool<C> {
     #[inline]
@@ -42,7 +43,7 @@ impl<C> Pool<C> {
         (self.target, self.reason) = (decision.target, decision.reason);
         self.wake_at = self.wake_at.min(decision.wake_at);
 
-        if self.instances.warm() > self.settings.max {
+        if self.instances.counts.warm() > self.settings.max {
             self.shrink_to(self.settings.max);
         }
         match decision.surplus {
@@ -57,30 +58,31 @@ impl<C> Pool<C> {
             None if self.rolling => self.roll_out(),
             None => 0,
         };
-        self.grow(self.target.saturating_sub(self.instances.warm() - outdated));
+        self.grow(self.target.saturating_sub(self.instances.counts.warm() - outdated));
     }
 
     fn decide(&mut self) -> Decision {
         if self.closed {
             return Decision { target: 0, surplus: Surplus::AtOnce, reason: Reason::Closed, wake_at: Time::NEVER };
         }
-        let longest_start = self.instances.oldest_starting().map_or(Span::ZERO, |instance| self.now - instance.since);
+        let longest_start =
+            self.instances.oldest_starting().map_or(Duration::ZERO, |instance| self.now - instance.since);
         let load = Load {
             settings: &self.settings,
-            ready: self.instances.count(State::Ready),
-            starting: self.instances.count(State::Starting),
+            ready: self.instances.counts.ready,
+            starting: self.instances.counts.starting,
             busy: self.instances.busy_ready().min(if self.is_narrowing() { 1 } else { u32::MAX }),
             running: self.estimates.running(),
             waiting: self.queue.len() as u32,
             start_time: self.estimates.start_time().max(longest_start),
             plan: self.plan.as_ref().filter(|_| !self.backoff.is_conclusive()),
             arrivals_in_slot: self.meter.arrivals_in_slot(),
-            longest_wait: self.queue.front().map_or(Span::ZERO, |first| self.now - first.arrived),
+            longest_wait: self.queue.front().map_or(Duration::ZERO, |first| self.now - first.arrived),
             starting_for: self.instances.starting_for(self.now),
             estimates: &self.estimates,
         };
         let mut decision = self.policy.decide(self.now, &load);
-        self.keep_to_ration(&mut decision);
+        self.apply_budget_cap(&mut decision);
         self.floors.raise(&mut decision, self.now, &self.settings, &self.estimates);
         if decision.target > self.settings.max {
             Decision { target: self.settings.max, reason: Reason::Max, ..decision }
@@ -106,7 +108,7 @@ impl<C> Pool<C> {
                 return;
             }
             // One trial at a time, until one succeeds.
-            starts = u32::from(self.instances.count(State::Starting) == 0);
+            starts = u32::from(self.instances.counts.starting == 0);
         }
         for _ in 0..starts {
             let id = self.instances.add(self.now, self.versions.serving());
@@ -116,8 +118,8 @@ impl<C> Pool<C> {
 
     #[inline]
     pub(super) fn shrink_to(&mut self, count: u32) {
-        while self.instances.warm() > count {
-            let ready = || self.instances.iter().filter(|instance| instance.state == State::Ready);
+        while self.instances.counts.warm() > count {
+            let ready = || self.instances.iter().filter(|instance| instance.state == InstanceState::Ready);
             let victim = (self.instances.newest_starting())
                 .or_else(|| self.instances.longest_idle())
                 .or_else(|| ready().min_by_key(|instance| instance.calls));
@@ -126,8 +128,8 @@ impl<C> Pool<C> {
         }
     }
 
-    fn retire_unused(&mut self, idle: Span) {
-        while self.instances.count(State::Ready) > self.target
+    fn retire_unused(&mut self, idle: Duration) {
+        while self.instances.counts.ready > self.target
             && let Some(&Instance { id, last_used, .. }) = self.instances.longest_idle()
         {
             if self.now < last_used + idle {
@@ -140,14 +142,14 @@ impl<C> Pool<C> {
 
     pub(super) fn retire(&mut self, id: InstanceId) {
         if self.instances.get(id).is_some_and(|instance| instance.calls > 0) {
-            self.instances.set_state(self.now, id, State::Draining);
+            self.instances.set_state(self.now, id, InstanceState::Draining);
         } else {
             self.stop(id);
         }
     }
 
     pub(super) fn stop(&mut self, id: InstanceId) {
-        self.instances.set_state(self.now, id, State::Stopping);
+        self.instances.set_state(self.now, id, InstanceState::Stopping);
         self.actions.push_back(Action::Stop(id));
     }
 }

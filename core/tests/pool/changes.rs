@@ -9,7 +9,7 @@ fn adopted_instances_count_toward_min_and_are_held_for_an_idle_period() {
     for policy in ["hprl-cas", "kpa"] {
         let settings = Settings { min: 2, policy: policy.parse().unwrap(), ..idle(600) };
         let mut rig = Rig::new(one_at_a_time(), 5.0, 0.1);
-        let (pool, ids) = Pool::resume(Time::ZERO, settings, Slots { length: Span::MINUTE }, &[true; 7]);
+        let (pool, ids) = Pool::resume(Time::ZERO, settings, Slots { length: Duration::MINUTE }, &[true; 7]);
         rig.pool = pool;
         ids.iter().for_each(|id| rig.pool.instance_ready(Time::ZERO, *id));
         rig.advise(&[(0.0, 0)], 2000.0);
@@ -30,7 +30,7 @@ fn a_redeploy_keeps_idle_instances_until_new_ones_are_ready_and_for_good_if_none
         rig.pool.redeploy(rig.now);
         (11..1000).for_each(|second| rig.call_at(second.into()));
         rig.run_until(1000.0);
-        assert_eq!((rig.served.len(), rig.served[1..].iter().map(|call| call.0).max()), (990, Some(Span::ZERO)));
+        assert_eq!((rig.served.len(), rig.served[1..].iter().map(|call| call.0).max()), (990, Some(Duration::ZERO)));
         assert_eq!(rig.served.last().unwrap().1 == rig.starts[0].1, is_broken);
     }
 }
@@ -53,7 +53,7 @@ fn a_size_that_is_asked_for_is_reached_at_once_but_cuts_no_call() {
     let mut rig = Rig::new(idle(60), 1.0, 10.0);
     rig.pool.scale_to(rig.now, 5);
     rig.call_at(2.0);
-    assert_eq!(rig.pool.status().ready, 5);
+    assert_eq!(rig.pool.status().instances.ready, 5);
     rig.pool.scale_to(rig.now, 0);
     rig.run_until(13.0);
     assert_eq!((rig.stops.len(), rig.served.len()), (4, 1));
@@ -91,7 +91,7 @@ fn a_fix_does_not_wait_behind_the_start_that_hangs() {
     let mut rig = Rig::new(Settings { max: 1, ..idle(600) }, 3600.0, 0.1);
     rig.call_at(0.0);
     rig.run_until(10.0);
-    rig.start_time = Span::SECOND;
+    rig.start_time = Duration::SECOND;
     rig.pool.redeploy(rig.now);
     rig.run_until(12.0);
     assert_eq!(rig.served.len(), 1);

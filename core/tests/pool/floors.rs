@@ -16,16 +16,16 @@ fn seconds(text: &str) -> f64 {
 
 #[test]
 fn case_31_a_scheduled_floor_is_ready_on_time_whatever_a_restart_has_left_known() {
-    let measured = Measured { start_time: Some(Span::from_secs(40)), duration: None };
+    let measured = Measured { start_time: Some(Duration::from_secs(40)), duration: None };
     for remembered in [Measured::default(), measured] {
         let settings = Settings { schedule: Some(OFFICE.parse().unwrap()), ..idle(60) };
         let mut rig = Rig::new(one_at_a_time(), 40.0, 0.1);
         rig.now = at("2026-01-05T05:50:00+01:00");
-        rig.pool = Pool::new(rig.now, settings, Slots { length: Span::MINUTE });
+        rig.pool = Pool::new(rig.now, settings, Slots { length: Duration::MINUTE });
         rig.pool.remember(remembered, None);
         for (time, ready) in [("05:58:00", 0), ("06:00:00", 2), ("21:59:59", 2), ("22:00:01", 0)] {
             rig.run_until(seconds(&format!("2026-01-05T{time}+01:00")));
-            assert_eq!((rig.pool.status().ready, rig.pool.warm()), (ready, ready), "{time}");
+            assert_eq!((rig.pool.status().instances.ready, rig.pool.warm()), (ready, ready), "{time}");
         }
         assert_eq!(rig.starts.len(), 2);
     }
@@ -44,7 +44,7 @@ fn case_31_a_window_closes_on_friday_night_and_follows_both_clock_changes() {
         ("Friday, Sat 22:00-02:00 UTC MIN=3; 00:00-24:00 UTC min=1", "2026-01-11T01:00:00Z", 3, "2026-01-11T02:00:00Z"),
         ("Fri-Mon 09:00-10:00 Asia/Tokyo min=1", "2026-01-06T00:00:00Z", 0, "2026-01-09T00:00:00Z"),
     ] {
-        assert_eq!(schedule.parse::<Schedule>().unwrap().floor(at(now), Span::ZERO), (floor, at(changes)), "{now}");
+        assert_eq!(schedule.parse::<Schedule>().unwrap().floor(at(now), Duration::ZERO), (floor, at(changes)), "{now}");
     }
 }
 
@@ -79,8 +79,9 @@ fn the_budget_evicts_by_priority_then_the_unplanned_then_the_longest_unused_and_
         rig
     }));
     for evicted in 1..=7 {
-        let spares =
-            Vec::from_iter(rigs.iter_mut().zip(0..).filter_map(|(rig, index)| Some((rig.pool.spare()?, index))));
+        let spares = Vec::from_iter(
+            rigs.iter_mut().zip(0..).filter_map(|(rig, index)| Some((rig.pool.eviction_candidate()?, index))),
+        );
         evict_excess(1, spares.into_iter(), |index| rigs[index].pool.evict(secs(20.0)));
         rigs.iter_mut().for_each(|rig| rig.run_until(20.0));
         let expected = Vec::from_iter((0..7).map(|index| u32::from(index >= evicted.min(5))));

@@ -53,8 +53,8 @@ fn event() -> impl Strategy<Value = Event> {
 fn settings() -> impl Strategy<Value = (Settings, Option<PolicySpec>)> {
     let policy = prop_oneof![
         Just(None),
-        Just(Some(PolicySpec::HprlCas)),
-        Just(Some(PolicySpec::KeepAlive { idle: None })),
+        Just(Some(PolicySpec::HPRL_CAS)),
+        Just(Some(PolicySpec::KEEP_ALIVE)),
         Just("kpa".parse().ok()),
         prop::sample::select(vec!["hpa", "histogram", "hpaqt", "q-threshold"]).prop_map(|name| name.parse().ok()),
     ];
@@ -64,10 +64,10 @@ fn settings() -> impl Strategy<Value = (Settings, Option<PolicySpec>)> {
             min,
             max: min + above_min,
             queue,
-            idle: Span::from_secs(3),
-            queue_timeout: Span::from_secs(8),
-            start_timeout: Span::from_secs(10),
-            drain_timeout: Span::from_secs(4),
+            idle: Duration::from_secs(3),
+            queue_timeout: Duration::from_secs(8),
+            start_timeout: Duration::from_secs(10),
+            drain_timeout: Duration::from_secs(4),
             ..Settings::default()
         };
         (settings, policy)
@@ -105,7 +105,7 @@ struct World {
 
 impl World {
     fn new(settings: Settings, policy: Option<PolicySpec>) -> Self {
-        let slots = Slots { length: Span::SECOND };
+        let slots = Slots { length: Duration::SECOND };
         let advice = Arc::new(AtomicU32::new(1));
         let pool = match policy {
             Some(policy) => Pool::new(Time::ZERO, Settings { policy, ..settings.clone() }, slots),
@@ -195,15 +195,15 @@ impl World {
             Event::Advise(warm) => {
                 self.advice.store(warm, Ordering::Relaxed);
                 let steps = vec![Step { from: now, warm, until_calls: None }];
-                self.pool.follow(now, Plan { steps, expires: now + Span::from_secs(5) });
+                self.pool.follow(now, Plan { steps, expires: now + Duration::from_secs(5) });
             }
-            Event::Wait(millis) => self.wait(Span::from_millis(millis)),
+            Event::Wait(millis) => self.wait(Duration::from_millis(millis)),
         }
         self.check();
     }
 
     /// Ticks only when the pool asked to be woken, so a deadline that it fails to schedule is missed.
-    fn wait(&mut self, span: Span) {
+    fn wait(&mut self, span: Duration) {
         let until = self.now + span;
         while self.pool.wake_at() <= until {
             self.now = self.pool.wake_at();
@@ -266,7 +266,10 @@ impl World {
         assert!(self.pool.wake_at() > self.now, "the pool would spin");
         assert_eq!((status.waiting, status.running), (self.waiting.len() as u32, self.running.len() as u32));
         assert_eq!(self.calls as usize, self.waiting.len() + self.running.len() + self.ended.len(), "a call was lost");
-        assert_eq!(status.starting + status.ready + status.leaving, self.instances.len() as u32);
+        assert_eq!(
+            status.instances.starting + status.instances.ready + status.instances.leaving,
+            self.instances.len() as u32
+        );
         assert!(status.waiting <= settings.queue);
 
         let limit = if settings.concurrency == 0 { u32::MAX } else { settings.concurrency };
@@ -274,14 +277,14 @@ impl World {
 
         // The ledger cannot see which instances are draining, but those are never idle, and it knows how many.
         let live = || self.instances.iter().filter(|(_, known)| known.ready && !known.stopped);
-        let draining = status.leaving - self.instances.values().filter(|known| known.stopped).count() as u32;
+        let draining = status.instances.leaving - self.instances.values().filter(|known| known.stopped).count() as u32;
         if status.waiting > 0 {
             assert!(live().all(|(&id, _)| self.calls_on(id) > 0), "a call waits beside an idle instance");
             let with_room = live().filter(|(id, _)| self.calls_on(**id) < limit).count() as u32;
             assert!(with_room <= draining, "a call waits beside an instance with room");
         }
 
-        let warm = status.starting + status.ready;
+        let warm = status.instances.starting + status.instances.ready;
         assert!(warm <= settings.max, "above max");
         let cannot_start =
             status.failure.is_some() || status.reason == Reason::Closed || self.instances.len() as u32 >= settings.max;

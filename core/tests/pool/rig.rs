@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use preheat_core::*;
 
 pub(crate) fn secs(seconds: f64) -> Time {
-    Time::ZERO + Span::from_secs_f64(seconds)
+    Time::ZERO + Duration::from_secs_f64(seconds)
 }
 
 enum Due {
@@ -18,25 +18,25 @@ enum Due {
 pub(crate) struct Rig {
     pub(crate) pool: Pool<()>,
     pub(crate) now: Time,
-    pub(crate) start_time: Span,
-    pub(crate) duration: Span,
+    pub(crate) start_time: Duration,
+    pub(crate) duration: Duration,
     pub(crate) broken: bool,
     due: BTreeMap<(Time, usize), Due>,
     scheduled: usize,
     pub(crate) starts: Vec<(Time, InstanceId)>,
     pub(crate) stops: Vec<(Time, InstanceId)>,
     /// (wait, instance) of each call that ended well.
-    pub(crate) served: Vec<(Span, InstanceId)>,
+    pub(crate) served: Vec<(Duration, InstanceId)>,
     pub(crate) refused: Vec<(Time, Refusal)>,
 }
 
 impl Rig {
     pub(crate) fn new(settings: Settings, start_time: f64, duration: f64) -> Self {
         Self {
-            pool: Pool::new(Time::ZERO, settings, Slots { length: Span::MINUTE }),
+            pool: Pool::new(Time::ZERO, settings, Slots { length: Duration::MINUTE }),
             now: Time::ZERO,
-            start_time: Span::from_secs_f64(start_time),
-            duration: Span::from_secs_f64(duration),
+            start_time: Duration::from_secs_f64(start_time),
+            duration: Duration::from_secs_f64(duration),
             broken: false,
             due: BTreeMap::new(),
             scheduled: 0,
@@ -47,7 +47,7 @@ impl Rig {
         }
     }
 
-    fn schedule(&mut self, after: Span, due: Due) {
+    fn schedule(&mut self, after: Duration, due: Due) {
         self.scheduled += 1;
         self.due.insert((self.now + after, self.scheduled), due);
     }
@@ -111,5 +111,5 @@ pub(crate) fn one_at_a_time() -> Settings {
 }
 
 pub(crate) fn idle(seconds: u64) -> Settings {
-    Settings { idle: Span::from_secs(seconds), ..one_at_a_time() }
+    Settings { idle: Duration::from_secs(seconds), ..one_at_a_time() }
 }

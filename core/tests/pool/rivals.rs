@@ -33,7 +33,7 @@ fn the_histogram_unloads_a_timer_and_has_it_ready_from_27_to_34_minutes() {
     (0..6).for_each(|call| rig.call_at(f64::from(call) * 1830.0));
     rig.run_until(20_000.0);
     let idle_from = 5.0 * 1830.0 + 1.0;
-    assert!(rig.served[1..].iter().all(|call| call.0 == Span::ZERO));
+    assert!(rig.served[1..].iter().all(|call| call.0 == Duration::ZERO));
     assert_eq!(rig.stops[rig.stops.len() - 2].0, secs(idle_from));
     assert_eq!(rig.starts.last().unwrap().0, secs(idle_from + 27.0 * 60.0 - 15.0));
     assert_eq!(rig.stops.last().unwrap().0, secs(idle_from + 34.1 * 60.0));

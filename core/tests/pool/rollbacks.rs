@@ -27,7 +27,7 @@ fn at_max_one_the_last_good_version_serves_one_start_after_the_failure() {
     rig.broken = false;
     rig.run_until(30.0);
     let (wait, instance) = rig.served[1];
-    assert_eq!((wait, rig.refused.len()), (Span::from_secs(9), 0));
+    assert_eq!((wait, rig.refused.len()), (Duration::from_secs(9), 0));
     assert!(rig.pool.is_of_earlier_version(instance));
     assert_eq!(rig.pool.status().rollback, Some(StartFailure::Ended(Exit::Code(3))));
 }
@@ -40,7 +40,7 @@ fn an_old_instance_is_kept_until_the_new_version_has_answered_so_that_a_rollback
     crash_newest(&mut rig, 24.0);
     rig.call_at(24.0);
     rig.run_until(26.0);
-    assert_eq!((&rig.served[1..], rig.starts.len()), (&[(Span::ZERO, rig.starts[0].1); 2][..], 3));
+    assert_eq!((&rig.served[1..], rig.starts.len()), (&[(Duration::ZERO, rig.starts[0].1); 2][..], 3));
     assert!(rig.pool.status().rollback.is_some());
 }
 
@@ -62,7 +62,7 @@ fn a_version_that_did_not_start_is_tried_again_and_takes_over_once_it_does() {
     rig.broken = false;
     (41..90).for_each(|second| rig.call_at(second.into()));
     rig.run_until(90.0);
-    assert!(rig.served[1..].iter().all(|(wait, _)| *wait == Span::ZERO));
+    assert!(rig.served[1..].iter().all(|(wait, _)| *wait == Duration::ZERO));
     assert!(rig.pool.status().rollback.is_none() && rig.stops.iter().any(|(_, id)| *id == rig.starts[0].1));
 }
 

@@ -39,7 +39,7 @@ fn case_5_a_slow_start_outlives_a_short_idle_period() {
         let mut rig = Rig::new(Settings { policy: policy.parse().unwrap(), ..idle(5) }, 30.0, 0.1);
         rig.call_at(0.0);
         rig.run_until(31.0);
-        assert_eq!(rig.served, [(Span::from_secs(30), rig.starts[0].1)], "{policy}");
+        assert_eq!(rig.served, [(Duration::from_secs(30), rig.starts[0].1)], "{policy}");
     }
 }
 
@@ -72,23 +72,24 @@ fn case_9_failing_starts_back_off_pause_prewarming_and_recover() {
     rig.broken = false;
     rig.call_at(171.0);
     rig.run_until(172.0);
-    assert_eq!((rig.served.len(), rig.pool.status().ready, rig.pool.status().failure), (1, 3, None));
+    assert_eq!((rig.served.len(), rig.pool.status().instances.ready, rig.pool.status().failure), (1, 3, None));
 }
 
 #[test]
 fn a_start_that_never_ends_meets_the_start_deadline_not_the_queues() {
-    let settings = Settings { queue_timeout: Span::SECOND, start_timeout: Span::from_secs(20), ..one_at_a_time() };
+    let settings =
+        Settings { queue_timeout: Duration::SECOND, start_timeout: Duration::from_secs(20), ..one_at_a_time() };
     let mut rig = Rig::new(settings, 1e6, 0.1);
     rig.call_at(0.0);
     rig.run_until(100.0);
-    let failure = StartFailure::Deadline(Span::from_secs(20));
-    assert_eq!(rig.refused, [(secs(20.0), Refusal::CannotStart { failure, retry_in: Span::from_millis(100) })]);
+    let failure = StartFailure::Deadline(Duration::from_secs(20));
+    assert_eq!(rig.refused, [(secs(20.0), Refusal::CannotStart { failure, retry_in: Duration::from_millis(100) })]);
     assert_eq!(rig.pool.warm(), 0);
 }
 
 #[test]
 fn the_queue_is_bounded_in_size_and_time() {
-    let settings = Settings { max: 1, queue: 2, queue_timeout: Span::from_secs(5), ..one_at_a_time() };
+    let settings = Settings { max: 1, queue: 2, queue_timeout: Duration::from_secs(5), ..one_at_a_time() };
     let mut rig = Rig::new(settings, 1.0, 100.0);
     (0..3).for_each(|_| rig.call_at(0.0));
     rig.run_until(50.0);
@@ -132,7 +133,7 @@ fn the_size_that_a_surprise_needed_is_held() {
 
 #[test]
 fn calls_take_the_most_recently_freed_instance_so_that_the_others_retire() {
-    let mut rig = Rig::new(Settings { policy: PolicySpec::KeepAlive { idle: None }, ..idle(10) }, 1.0, 0.5);
+    let mut rig = Rig::new(Settings { policy: PolicySpec::KEEP_ALIVE, ..idle(10) }, 1.0, 0.5);
     (0..3).for_each(|_| rig.call_at(0.0));
     (2..20).for_each(|second| rig.call_at(second.into()));
     assert_eq!((rig.starts.len(), rig.pool.warm()), (3, 1));
@@ -171,7 +172,7 @@ fn demand_and_usage_are_cut_at_slot_boundaries() {
     let mut rig = Rig::new(idle(30), 15.0, 20.0);
     rig.call_at(40.0);
     rig.run_until(500.0);
-    let span = Span::from_secs;
+    let span = Duration::from_secs;
     let first = Demand { arrivals: 1, peak: 1, late: 1, cold_starts: 1, running: 1, warm: 1, ..Demand::default() };
     let expected = [
         (secs(0.0), Demand { busy: span(5), start_time: span(15), ..first }),

@@ -8,12 +8,12 @@ use parking_lot::Mutex;
 use preheat_core::Time;
 use tokio::sync::Notify;
 
-const MOST_LINES: usize = 1000;
-const MOST_BYTES: usize = 256 << 10;
+const MAX_LINES: usize = 1000;
+const MAX_BYTES: usize = 256 << 10;
 
 /// What an instance printed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Line {
+pub struct LogLine {
     /// When the gateway read it.
     pub time: Time,
     /// The instance's number.
@@ -30,18 +30,18 @@ pub(crate) struct Log {
 
 #[derive(Default)]
 struct Kept {
-    lines: VecDeque<Line>,
+    lines: VecDeque<LogLine>,
     bytes: usize,
     forgotten: usize,
     is_closed: bool,
 }
 
 impl Log {
-    pub(super) fn push(&self, line: Line) {
+    pub(super) fn push(&self, line: LogLine) {
         let mut kept = self.kept.lock();
         kept.bytes += line.text.len();
         kept.lines.push_back(line);
-        while kept.lines.len() > MOST_LINES || kept.bytes > MOST_BYTES {
+        while kept.lines.len() > MAX_LINES || kept.bytes > MAX_BYTES {
             kept.bytes -= kept.lines.pop_front().map_or(0, |oldest| oldest.text.len());
             kept.forgotten += 1;
         }
@@ -54,7 +54,7 @@ impl Log {
     }
 
     /// A reader that falls behind skips what has been forgotten.
-    pub(crate) fn read(self: Arc<Self>, since: Time, tail: usize, follow: bool) -> impl Stream<Item = Line> {
+    pub(crate) fn read(self: Arc<Self>, since: Time, tail: usize, follow: bool) -> impl Stream<Item = LogLine> {
         let (first, end) = {
             let Kept { lines, forgotten, .. } = &*self.kept.lock();
             let skipped = lines.partition_point(|line| line.time < since).max(lines.len().saturating_sub(tail));
@@ -66,7 +66,7 @@ impl Log {
         })
     }
 
-    async fn line_from(&self, next: usize, end: usize) -> Option<(Line, usize)> {
+    async fn line_from(&self, next: usize, end: usize) -> Option<(LogLine, usize)> {
         loop {
             let changed = self.changed.notified();
             {

@@ -1,11 +1,10 @@
 //! Drives one function's pool with real time, a backend and waiting callers.
 
-mod admission;
-mod answer;
-mod connections;
+mod counts;
+mod handover;
 mod log;
+mod permit;
 mod readiness;
-mod upstream;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -13,27 +12,50 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use preheat_backends::{Backend, Observer, Resize, Survivor};
-use preheat_core::{Action, Demand, Exit, InstanceId, Plan, Pool, PoolStatus, Span, Spare, Time, Usage};
+use preheat_core::{
+    Action, Demand, Duration, EvictionCandidate, Exit, InstanceId, Plan, Pool, PoolStatus, Slots, Time, Usage,
+};
+use preheat_storage::Recorder;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
-use self::admission::Waiter;
 use self::log::Log;
-use crate::metrics::Counts;
-use crate::peers::Handover;
-use crate::{Definition, Front, Shared, Standing};
+use self::permit::Waiter;
+use crate::clock::Clock;
+use crate::config::{Definition, HttpConfig};
+use crate::instance::{Instance, RemotePools};
 
-pub(crate) use self::admission::{Ending, Permit};
-pub(crate) use self::answer::Answer;
-pub(crate) use self::connections::SharedConnections;
-pub use self::log::Line;
-pub(crate) use self::upstream::{SendError, Sender, Upstream};
+pub(crate) use self::counts::{BOUNDS, Counts, Histogram};
+pub(crate) use self::handover::{Handover, Held};
+pub use self::log::LogLine;
+pub(crate) use self::permit::{Ending, Permit};
+
+/// What all functions of a gateway share.
+pub(crate) struct Context {
+    pub(crate) clock: Clock,
+    pub(crate) slots: Slots,
+    pub(crate) recorder: Recorder,
+    pub(crate) remote_connections: RemotePools,
+    /// Cancelled at the drain deadline, to end the calls that are still running.
+    pub(crate) cut_calls: CancellationToken,
+}
+
+/// The present state of a function.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FunctionStatus {
+    /// The state of its pool.
+    pub pool: PoolStatus,
+    /// How many of its calls have ended since this gateway took it on.
+    pub calls: u64,
+}
 
 pub(crate) struct Function {
     pub(crate) name: Arc<str>,
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) context: Arc<Context>,
     pub(crate) log: Arc<Log>,
     role: Role,
-    state: Mutex<State>,
+    state: Mutex<Inner>,
     timer: Notify,
 }
 
@@ -43,14 +65,14 @@ pub(crate) enum Role {
     Link,
 }
 
-type Version = (Arc<dyn Backend>, Arc<Front>);
+type Version = (Arc<dyn Backend>, Arc<HttpConfig>);
 
-struct State {
+struct Inner {
     pool: Pool<Waiter>,
     /// When the timer will fire. It is disturbed only for an earlier time, so a warm call wakes no task.
     timer_set_for: Time,
     /// Of every instance that has had an address and is not gone.
-    upstreams: BTreeMap<InstanceId, Arc<Upstream>>,
+    instances: BTreeMap<InstanceId, Arc<Instance>>,
     counts: Counts,
     /// That of the newest version.
     backend: Arc<dyn Backend>,
@@ -60,14 +82,14 @@ struct State {
     outdated: BTreeMap<InstanceId, Version>,
     is_rolled_back: bool,
     current: Vec<InstanceId>,
-    front: Arc<Front>,
+    http: Arc<HttpConfig>,
     reported: Option<PoolStatus>,
 }
 
-impl State {
+impl Inner {
     /// The one instance of a `url` is only a stand-in, and takes none.
     fn warm_mb(&self) -> u64 {
-        if self.front.remote.is_some() { 0 } else { self.pool.warm_mb() }
+        if self.http.remote.is_some() { 0 } else { self.pool.warm_mb() }
     }
 }
 
@@ -83,25 +105,25 @@ pub(crate) struct Snapshot {
 
 impl Function {
     /// Adopts what its backend finds running, before it starts anything.
-    pub(crate) fn start(definition: &Definition, role: Role, shared: Arc<Shared>) -> Arc<Self> {
-        let Definition { name, settings, front, backend } = definition.clone();
+    pub(crate) fn start(definition: &Definition, role: Role, context: Arc<Context>) -> Arc<Self> {
+        let Definition { name, settings, http, backend } = definition.clone();
         let survivors = backend.survivors();
         let versions: Vec<_> = survivors.iter().map(|survivor| survivor.is_current).collect();
-        let (pool, adopted) = Pool::resume(shared.clock.now(), settings, shared.slots, &versions);
-        let state = Mutex::new(State {
+        let (pool, adopted) = Pool::resume(context.clock.now(), settings, context.slots, &versions);
+        let state = Mutex::new(Inner {
             pool,
             timer_set_for: Time::NEVER,
-            upstreams: BTreeMap::new(),
+            instances: BTreeMap::new(),
             counts: Counts::default(),
             backend,
             last_good: None,
             outdated: BTreeMap::new(),
             is_rolled_back: false,
             current: adopted.clone(),
-            front,
+            http,
             reported: None,
         });
-        let function = Arc::new(Self { name, shared, log: Arc::default(), role, state, timer: Notify::new() });
+        let function = Arc::new(Self { name, context, log: Arc::default(), role, state, timer: Notify::new() });
         function.update(|state, _| {
             for (id, survivor) in adopted.into_iter().zip(survivors) {
                 tracing::info!("{}#{id} is {}, which was running", function.name, survivor.name);
@@ -125,11 +147,11 @@ impl Function {
     }
 
     pub(crate) fn redefine(self: &Arc<Self>, definition: &Definition) -> Arc<Self> {
-        let Definition { settings, front, backend, .. } = definition;
+        let Definition { settings, http, backend, .. } = definition;
         self.update(|state, now| {
-            let earlier = (state.backend.clone(), std::mem::replace(&mut state.front, front.clone()));
+            let earlier = (state.backend.clone(), std::mem::replace(&mut state.http, http.clone()));
             if (earlier.0.version(), earlier.1.protocol, &earlier.1.remote)
-                != (backend.version(), front.protocol, &front.remote)
+                != (backend.version(), http.protocol, &http.remote)
             {
                 tracing::info!("{} has a new version", self.name);
                 state.backend = backend.clone();
@@ -161,14 +183,14 @@ impl Function {
 
     /// Ticks the pool whenever it asks, until it is over.
     async fn keep_time(self: Arc<Self>) {
-        let tick = |state: &mut State, now: Time| {
+        let tick = |state: &mut Inner, now: Time| {
             state.pool.tick(now);
             state.timer_set_for = state.pool.wake_at();
             (!state.pool.is_over()).then_some(state.timer_set_for)
         };
         while let Some(wake_at) = self.update(tick) {
             tokio::select! {
-                () = self.shared.clock.sleep_until(wake_at) => {}
+                () = self.context.clock.sleep_until(wake_at) => {}
                 () = self.timer.notified() => {}
             }
         }
@@ -192,12 +214,12 @@ impl Function {
         self.state.lock().warm_mb()
     }
 
-    pub(crate) fn spare(&self) -> Option<Spare> {
-        let State { pool, front, .. } = &mut *self.state.lock();
-        pool.spare().filter(|_| front.remote.is_none())
+    pub(crate) fn eviction_candidate(&self) -> Option<EvictionCandidate> {
+        let Inner { pool, http, .. } = &mut *self.state.lock();
+        pool.eviction_candidate().filter(|_| http.remote.is_none())
     }
 
-    pub(crate) fn evict(self: &Arc<Self>) -> Option<Spare> {
+    pub(crate) fn evict(self: &Arc<Self>) -> Option<EvictionCandidate> {
         self.update(|state, now| state.pool.evict(now))
     }
 
@@ -208,11 +230,11 @@ impl Function {
         });
     }
 
-    pub(crate) fn drain_timeout(&self) -> Span {
+    pub(crate) fn drain_timeout(&self) -> Duration {
         self.state.lock().pool.settings().drain_timeout
     }
 
-    pub(crate) fn stop_timeout(&self) -> Span {
+    pub(crate) fn stop_timeout(&self) -> Duration {
         self.state.lock().pool.settings().stop_timeout
     }
 
@@ -235,18 +257,18 @@ impl Function {
         self.state.lock().pool.status()
     }
 
-    pub(crate) fn standing(&self) -> Standing {
-        let State { pool, counts, .. } = &*self.state.lock();
-        Standing { pool: PoolStatus { q_table: None, ..pool.status() }, calls: counts.ended() }
+    pub(crate) fn summary(&self) -> FunctionStatus {
+        let Inner { pool, counts, .. } = &*self.state.lock();
+        FunctionStatus { pool: PoolStatus { q_table: None, ..pool.status() }, calls: counts.ended() }
     }
 
     pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
-        self.state.lock().upstreams.values().map(|upstream| upstream.address).collect()
+        self.state.lock().instances.values().map(|instance| instance.address).collect()
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
-        let State { pool, counts, .. } = &mut *self.state.lock();
-        let (usage, status) = (pool.usage(self.shared.clock.now()), PoolStatus { q_table: None, ..pool.status() });
+        let Inner { pool, counts, .. } = &mut *self.state.lock();
+        let (usage, status) = (pool.usage(self.context.clock.now()), PoolStatus { q_table: None, ..pool.status() });
         Snapshot {
             name: self.name.clone(),
             status,
@@ -264,7 +286,7 @@ impl Function {
     /// Hands over its demand, and its status if that is wanted and has changed.
     pub(crate) fn report(&self, now: Time, wants_status: bool, take: impl FnMut((Time, Demand))) -> Option<PoolStatus> {
         let mut state = self.state.lock();
-        state.upstreams.values().for_each(|upstream| upstream.close_stale());
+        state.instances.values().for_each(|instance| instance.close_stale_connections());
         state.pool.take_demand(now).for_each(take);
         let status = wants_status.then(|| PoolStatus { warm_mb: state.warm_mb(), ..state.pool.status() });
         let status = status.filter(|status| state.reported.as_ref() != Some(status))?;
@@ -272,9 +294,9 @@ impl Function {
     }
 
     /// Gives the pool an event, and does what it then asks for.
-    fn update<T>(self: &Arc<Self>, event: impl FnOnce(&mut State, Time) -> T) -> T {
+    fn update<T>(self: &Arc<Self>, event: impl FnOnce(&mut Inner, Time) -> T) -> T {
         let mut state = self.state.lock();
-        let result = event(&mut state, self.shared.clock.now());
+        let result = event(&mut state, self.context.clock.now());
 
         self.log_rollback(&mut state);
         let (reason, stop_timeout) = (state.pool.reason(), state.pool.settings().stop_timeout);
@@ -305,7 +327,7 @@ impl Function {
         result
     }
 
-    fn log_rollback(&self, state: &mut State) {
+    fn log_rollback(&self, state: &mut Inner) {
         let cause = state.pool.rollback_cause();
         match (std::mem::replace(&mut state.is_rolled_back, cause.is_some()), cause) {
             (false, Some(cause)) => {
@@ -317,7 +339,7 @@ impl Function {
     }
 
     /// Gives each start and each stop to the backend of that instance's version.
-    fn resize(self: &Arc<Self>, state: &mut State, mut resize: Resize) {
+    fn resize(self: &Arc<Self>, state: &mut Inner, mut resize: Resize) {
         state.counts.starts += resize.start.len() as u64;
         let Resize { reason, stop_timeout, .. } = resize;
         if let Some(last_good) = &state.last_good {
@@ -325,7 +347,7 @@ impl Function {
             state.outdated.extend(start.iter().map(|id| (*id, last_good.clone())));
             last_good.0.resize(Resize { start, victims: Vec::new(), reason, stop_timeout }, self.clone());
         }
-        resize.victims.iter().filter_map(|id| state.upstreams.get(id)).for_each(|upstream| upstream.retire());
+        resize.victims.iter().filter_map(|id| state.instances.get(id)).for_each(|instance| instance.retire());
         resize.victims.retain(|&id| {
             let alone = Resize { start: Vec::new(), victims: vec![id], reason, stop_timeout };
             state.outdated.get(&id).map(|(earlier, _)| earlier.resize(alone, self.clone())).is_none()
@@ -338,16 +360,16 @@ impl Function {
 impl Observer for Function {
     fn ready(self: Arc<Self>, id: InstanceId, address: SocketAddr) {
         let mut state = self.state.lock();
-        let front = state.outdated.get(&id).map_or(&state.front, |(_, front)| front).clone();
-        let upstream = Arc::new(Upstream::new(address, front, &self.shared.remote_connections));
-        state.upstreams.insert(id, upstream.clone());
+        let http = state.outdated.get(&id).map_or(&state.http, |(_, http)| http).clone();
+        let instance = Arc::new(Instance::new(address, http, &self.context.remote_connections));
+        state.instances.insert(id, instance.clone());
         drop(state);
-        readiness::announce(self, id, upstream);
+        readiness::announce(self, id, instance);
     }
 
     fn printed(&self, id: InstanceId, text: String) {
         tracing::info!("{}#{id} | {text}", self.name);
-        self.log.push(Line { time: self.shared.clock.now(), instance: id.number(), text });
+        self.log.push(LogLine { time: self.context.clock.now(), instance: id.number(), text });
     }
 
     fn replace(self: Arc<Self>, id: InstanceId) {
@@ -362,7 +384,7 @@ impl Observer for Function {
 
     fn gone(self: Arc<Self>, id: InstanceId, exit: Exit) {
         self.update(|state, now| {
-            state.upstreams.remove(&id).inspect(|upstream| upstream.retire());
+            state.instances.remove(&id).inspect(|instance| instance.retire());
             state.outdated.remove(&id);
             state.current.retain(|other| *other != id);
             match (state.pool.instance_gone(now, id, exit.clone()), exit) {

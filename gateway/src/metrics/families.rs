@@ -1,205 +1,145 @@
 //! The metrics that every function has, under our names and under those of OpenFaaS.
 
-use std::fmt::{Display, Write};
-use std::sync::LazyLock;
+use std::fmt::Display;
 
+use metrics::{Key, Label};
+use metrics_exporter_prometheus::LabelSet;
+use metrics_exporter_prometheus::formatting::write_metric_line;
 use preheat_core::gigabytes;
 
-use super::counts::{BOUNDS, Histogram};
-use crate::NAMESPACE;
-use crate::function::Snapshot;
+use crate::config::NAMESPACE;
+use crate::function::{BOUNDS, Histogram, Snapshot};
 
 pub(super) struct Family {
     pub(super) name: &'static str,
     pub(super) kind: &'static str,
     pub(super) help: &'static str,
-    pub(super) write: fn(&Snapshot, &mut Lines<'_>),
+    pub(super) write: Write,
+}
+
+type Write = fn(&Snapshot, &mut Samples<'_>);
+
+const fn counter(name: &'static str, help: &'static str, write: Write) -> Family {
+    Family { name, kind: "counter", help, write }
+}
+
+const fn gauge(name: &'static str, help: &'static str, write: Write) -> Family {
+    Family { name, kind: "gauge", help, write }
+}
+
+const fn histogram(name: &'static str, help: &'static str, write: Write) -> Family {
+    Family { name, kind: "histogram", help, write }
 }
 
 pub(super) static FAMILIES: &[Family] = &[
-    Family {
-        name: "preheat_calls_total",
-        kind: "counter",
-        help: "Calls that have ended, by the status that the caller got",
-        write: calls_by_status,
-    },
-    Family {
-        name: "preheat_call_errors_total",
-        kind: "counter",
-        help: "Calls that the gateway itself refused, failed or cut",
-        write: |f, out| f.counts.errors.iter().for_each(|(reason, count)| out.labelled("reason", reason, count)),
-    },
-    Family {
-        name: "preheat_call_duration_seconds",
-        kind: "histogram",
-        help: "From a call's arrival to its last byte",
-        write: |f, out| out.histogram("", &f.counts.durations()),
-    },
-    Family {
-        name: "preheat_call_wait_seconds",
-        kind: "histogram",
-        help: "From a call's arrival until it got an instance",
-        write: |f, out| out.histogram("", &f.counts.waits),
-    },
-    Family {
-        name: "preheat_late_calls_total",
-        kind: "counter",
-        help: "Calls that waited longer than the function's slo",
-        write: |f, out| out.plain(f.counts.late_calls),
-    },
-    Family {
-        name: "preheat_cold_starts_total",
-        kind: "counter",
-        help: "Instances whose first call arrived before they were ready",
-        write: |f, out| out.plain(f.counts.cold_starts),
-    },
-    Family {
-        name: "preheat_starts_total",
-        kind: "counter",
-        help: "Instances started, ahead of time or not",
-        write: |f, out| out.plain(f.counts.starts),
-    },
-    Family {
-        name: "preheat_unused_starts_total",
-        kind: "counter",
-        help: "Instances that became ready, and were stopped without having had a call",
-        write: |f, out| out.plain(f.unused_starts),
-    },
-    Family { name: "preheat_instances", kind: "gauge", help: "Instances that exist", write: instances_by_state },
-    Family {
-        name: "preheat_target_instances",
-        kind: "gauge",
-        help: "Instances that should be starting or ready",
-        write: |f, out| out.plain(f.status.target),
-    },
-    Family {
-        name: "preheat_rolled_back",
-        kind: "gauge",
-        help: "1 while the last good version serves in place of a bad new one",
-        write: |f, out| out.plain(u8::from(f.status.rollback.is_some())),
-    },
-    Family {
-        name: "preheat_running_calls",
-        kind: "gauge",
-        help: "Calls on instances",
-        write: |f, out| out.plain(f.status.running),
-    },
-    Family {
-        name: "preheat_waiting_calls",
-        kind: "gauge",
-        help: "Calls in the queue",
-        write: |f, out| out.plain(f.status.waiting),
-    },
-    Family {
-        name: "preheat_plan_in_force",
-        kind: "gauge",
-        help: "1 while the scaler's plan has not expired",
-        write: |f, out| out.plain(u8::from(f.status.planned)),
-    },
-    Family {
-        name: "preheat_starts_failing",
-        kind: "gauge",
-        help: "1 while the function's starts fail",
-        write: |f, out| out.plain(u8::from(f.status.failure.is_some())),
-    },
-    Family {
-        name: "preheat_idle_gb_seconds_total",
-        kind: "counter",
-        help: "Memory times the time that instances served no call",
-        write: |f, out| out.plain(f.usage.idle.as_secs_f64() * gigabytes(f.memory_mb)),
-    },
-    Family {
-        name: "preheat_busy_gb_seconds_total",
-        kind: "counter",
-        help: "Memory times the time that instances served a call",
-        write: |f, out| out.plain(f.usage.busy.as_secs_f64() * gigabytes(f.memory_mb)),
-    },
-    Family {
-        name: "gateway_function_invocation_started",
-        kind: "counter",
-        help: "Calls that have arrived",
-        write: |f, out| out.plain(f.counts.arrived),
-    },
-    Family {
-        name: "gateway_function_invocation_total",
-        kind: "counter",
-        help: "Calls that have ended",
-        write: calls_by_status,
-    },
-    Family {
-        name: "gateway_functions_seconds",
-        kind: "histogram",
-        help: "From a call's arrival to its last byte",
-        write: durations_by_status,
-    },
-    Family {
-        name: "gateway_service_count",
-        kind: "gauge",
-        help: "Instances that are starting or ready",
-        write: |f, out| out.plain(f.status.starting + f.status.ready),
-    },
+    counter("preheat_calls_total", "Calls that have ended, by the status that the caller got", calls_by_status),
+    counter("preheat_call_errors_total", "Calls that the gateway itself refused, failed or cut", |f, out| {
+        f.counts.errors.iter().for_each(|(reason, count)| out.labelled("reason", reason, count))
+    }),
+    histogram("preheat_call_duration_seconds", "From a call's arrival to its last byte", |f, out| {
+        out.histogram(None, &f.counts.durations())
+    }),
+    histogram("preheat_call_wait_seconds", "From a call's arrival until it got an instance", |f, out| {
+        out.histogram(None, &f.counts.waits)
+    }),
+    counter("preheat_late_calls_total", "Calls that waited longer than the function's slo", |f, out| {
+        out.plain(f.counts.late_calls)
+    }),
+    counter("preheat_cold_starts_total", "Instances whose first call arrived before they were ready", |f, out| {
+        out.plain(f.counts.cold_starts)
+    }),
+    counter("preheat_starts_total", "Instances started, ahead of time or not", |f, out| out.plain(f.counts.starts)),
+    counter(
+        "preheat_unused_starts_total",
+        "Instances that became ready, and were stopped without having had a call",
+        |f, out| out.plain(f.unused_starts),
+    ),
+    gauge("preheat_instances", "Instances that exist", instances_by_state),
+    gauge("preheat_target_instances", "Instances that should be starting or ready", |f, out| {
+        out.plain(f.status.target)
+    }),
+    gauge("preheat_rolled_back", "1 while the last good version serves in place of a bad new one", |f, out| {
+        out.plain(u8::from(f.status.rollback.is_some()))
+    }),
+    gauge("preheat_running_calls", "Calls on instances", |f, out| out.plain(f.status.running)),
+    gauge("preheat_waiting_calls", "Calls in the queue", |f, out| out.plain(f.status.waiting)),
+    gauge("preheat_plan_in_force", "1 while the scaler's plan has not expired", |f, out| {
+        out.plain(u8::from(f.status.planned))
+    }),
+    gauge("preheat_starts_failing", "1 while the function's starts fail", |f, out| {
+        out.plain(u8::from(f.status.failure.is_some()))
+    }),
+    counter("preheat_idle_gb_seconds_total", "Memory times the time that instances served no call", |f, out| {
+        out.plain(f.usage.idle.as_secs_f64() * gigabytes(f.memory_mb))
+    }),
+    counter("preheat_busy_gb_seconds_total", "Memory times the time that instances served a call", |f, out| {
+        out.plain(f.usage.busy.as_secs_f64() * gigabytes(f.memory_mb))
+    }),
+    counter("gateway_function_invocation_started", "Calls that have arrived", |f, out| out.plain(f.counts.arrived)),
+    counter("gateway_function_invocation_total", "Calls that have ended", calls_by_status),
+    histogram("gateway_functions_seconds", "From a call's arrival to its last byte", durations_by_status),
+    gauge("gateway_service_count", "Instances that are starting or ready", |f, out| {
+        out.plain(f.status.instances.warm())
+    }),
 ];
 
-fn calls_by_status(function: &Snapshot, out: &mut Lines<'_>) {
+fn calls_by_status(function: &Snapshot, out: &mut Samples<'_>) {
     for (status, durations) in &function.counts.durations_by_status {
         out.labelled("code", status, durations.count());
     }
 }
 
-fn durations_by_status(function: &Snapshot, out: &mut Lines<'_>) {
+fn durations_by_status(function: &Snapshot, out: &mut Samples<'_>) {
     for (status, durations) in &function.counts.durations_by_status {
-        out.histogram(&format!(r#",code="{status}""#), durations);
+        out.histogram(Some(Label::new("code", status.to_string())), durations);
     }
 }
 
-fn instances_by_state(Snapshot { status, .. }: &Snapshot, out: &mut Lines<'_>) {
-    for (state, count) in [("starting", status.starting), ("ready", status.ready), ("leaving", status.leaving)] {
+fn instances_by_state(function: &Snapshot, out: &mut Samples<'_>) {
+    for (state, count) in function.status.instances.by_name() {
         out.labelled("state", state, count);
     }
 }
 
-static BOUND_LABELS: LazyLock<Vec<String>> = LazyLock::new(|| {
-    let bounds = BOUNDS.iter().map(|&millis| (millis as f64 / 1000.0).to_string()).chain(["+Inf".to_owned()]);
-    bounds.map(|bound| format!(r#",le="{bound}""#)).collect()
-});
-
-/// One function's lines of one family. Names of functions hold nothing that needs escaping.
-pub(super) struct Lines<'a> {
+/// Writes one function's samples of one metric.
+pub(super) struct Samples<'a> {
     text: &'a mut String,
-    family: &'a str,
-    function_label: String,
+    name: &'static str,
+    function: Label,
 }
 
-impl<'a> Lines<'a> {
-    pub(super) fn new(text: &'a mut String, family: &'a str, function: &str) -> Self {
-        let function_label = if family.starts_with("gateway_") {
-            format!(r#"function_name="{function}.{NAMESPACE}""#)
+impl<'a> Samples<'a> {
+    pub(super) fn new(text: &'a mut String, name: &'static str, function: &str) -> Self {
+        let function = if name.starts_with("gateway_") {
+            Label::new("function_name", format!("{function}.{NAMESPACE}"))
         } else {
-            format!(r#"function="{function}""#)
+            Label::new("function", function.to_owned())
         };
-        Self { text, family, function_label }
+        Self { text, name, function }
     }
 
     fn plain(&mut self, value: impl Display) {
-        self.line("", ["", ""], value);
+        write_metric_line(self.text, self.name, None, &self.labels(None), None::<(_, u8)>, value, None);
     }
 
-    fn labelled(&mut self, label: &str, text: impl Display, value: impl Display) {
-        self.line("", [&format!(r#",{label}="{text}""#), ""], value);
+    fn labelled(&mut self, key: &'static str, label: impl Display, value: impl Display) {
+        write_metric_line(self.text, self.name, None, &self.labels(None), Some((key, label)), value, None);
     }
 
-    fn histogram(&mut self, labels: &str, histogram: &Histogram) {
-        let mut so_far = 0;
-        for (bound, count) in BOUND_LABELS.iter().zip(histogram.buckets) {
-            so_far += count;
-            self.line("_bucket", [labels, bound], so_far);
+    fn histogram(&mut self, label: Option<Label>, histogram: &Histogram) {
+        let (labels, mut count) = (self.labels(label), 0);
+        let bounds = BOUNDS.iter().map(|&millis| (millis as f64 / 1000.0).to_string()).chain(["+Inf".to_owned()]);
+        for (bound, in_bucket) in bounds.zip(histogram.buckets) {
+            count += in_bucket;
+            write_metric_line(self.text, self.name, Some("bucket"), &labels, Some(("le", bound)), count, None);
         }
-        self.line("_sum", [labels, ""], histogram.sum.as_secs_f64());
-        self.line("_count", [labels, ""], so_far);
+        for (suffix, value) in [("sum", histogram.sum.as_secs_f64()), ("count", count as f64)] {
+            write_metric_line(self.text, self.name, Some(suffix), &labels, None::<(_, u8)>, value, None);
+        }
     }
 
-    fn line(&mut self, suffix: &str, [labels, more]: [&str; 2], value: impl Display) {
-        self.text.extend([self.family, suffix, "{", &self.function_label, labels, more, "} "]);
-        let _ = writeln!(self.text, "{value}");
+    fn labels(&self, extra: Option<Label>) -> LabelSet {
+        let labels = Vec::from_iter([self.function.clone()].into_iter().chain(extra));
+        LabelSet::from_key_and_global(&Key::from_parts(self.name, labels), &Default::default())
     }
 }

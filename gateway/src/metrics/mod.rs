@@ -1,94 +1,103 @@
-//! `/metrics`. Ten thousand functions make 50 MB of it, so it is written piece by piece as it is read.
+//! `/metrics`.
+//!
+//! The metrics of each function do not go through a `metrics` recorder. A recorder cannot drop the series of a removed
+//! function, has no fractional counters, and copies every series for a scrape, which is 50 MB of text for 10,000
+//! functions. They are counted under the lock that a call takes anyway, and encoded by the exporter as they are sent.
 
-mod counts;
 mod families;
 
 use std::convert::Infallible;
-use std::fmt::Write;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use axum::body::Body;
+use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
-use hyper::StatusCode;
+use hyper::header::CONTENT_TYPE;
+use metrics::{counter, describe_counter, describe_gauge, gauge};
+use metrics_exporter_prometheus::formatting::{write_help_line, write_type_line};
 use tokio::task::yield_now;
 
-use self::families::{FAMILIES, Lines};
-use crate::Shared;
-use crate::failure::typed;
-use crate::message::Response;
-use crate::proxy::Reply;
+use self::families::{FAMILIES, Samples};
+use crate::function::Counts;
+use crate::state::State;
 
-pub(crate) use self::counts::Counts;
+/// A scrape lets calls run after each batch of this many functions.
+const BATCH_SIZE: usize = 32;
 
-/// Calls get their turn after so many.
-const FUNCTIONS_AT_ONCE: usize = 64;
-
-pub(crate) async fn scrape(shared: Arc<Shared>) -> Response<Reply> {
-    let mut groups = Vec::new();
-    for functions in shared.routes().functions.chunks(FUNCTIONS_AT_ONCE) {
-        groups.push(Vec::from_iter(functions.iter().map(|function| function.snapshot())));
+pub(crate) async fn scrape(state: &State) -> Response {
+    let mut batches = Vec::new();
+    for functions in state.routes().functions.chunks(BATCH_SIZE) {
+        batches.push(Vec::from_iter(functions.iter().map(|function| function.snapshot())));
         yield_now().await;
     }
-    let count = groups.len();
-    let pieces = FAMILIES.iter().flat_map(move |family| (0..count).map(move |group| (family, group)));
-    let pieces = pieces.map(move |(family, group)| {
-        let mut text = if group == 0 { heading(family.name, family.kind, family.help) } else { String::new() };
-        for snapshot in &groups[group] {
-            (family.write)(snapshot, &mut Lines::new(&mut text, family.name, &snapshot.name));
+    let count = batches.len();
+    let pieces = FAMILIES.iter().flat_map(move |family| (0..count).map(move |batch| (family, batch)));
+    let pieces = pieces.map(move |(family, batch)| {
+        let mut text = String::new();
+        if batch == 0 {
+            write_help_line(&mut text, family.name, None, None, family.help);
+            write_type_line(&mut text, family.name, None, None, family.kind);
+        }
+        for snapshot in &batches[batch] {
+            (family.write)(snapshot, &mut Samples::new(&mut text, family.name, &snapshot.name));
         }
         text
     });
-    let pieces = stream::iter(pieces.chain([of_the_gateway(&shared)]).filter(|piece| !piece.is_empty()));
-    let body = pieces.then(|piece| async {
+    let totals = preheat_common::metrics::render(|| record_totals(state));
+    let body = stream::iter(pieces.chain([totals]).filter(|piece| !piece.is_empty())).then(|piece| async {
         yield_now().await;
         Ok::<_, Infallible>(piece)
     });
-    typed(StatusCode::OK, "text/plain; version=0.0.4", Body::from_stream(body))
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4")], Body::from_stream(body)).into_response()
 }
 
-fn heading(name: &str, kind: &str, help: &str) -> String {
-    format!("# HELP {name} {help}\n# TYPE {name} {kind}\n")
-}
-
-fn of_the_gateway(shared: &Shared) -> String {
-    let (health, mut text) = (shared.recorder.health(), String::new());
-    let mut add = |name: &str, help: &str, series: &[(&str, u64)]| {
-        text += &heading(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
-        for (labels, value) in series {
-            let _ = writeln!(text, "{name}{labels} {value}");
-        }
+/// Records the metrics of the gateway as a whole.
+fn record_totals(state: &State) {
+    let gauge = |name: &'static str, help: &'static str, value: u64| {
+        describe_gauge!(name, help);
+        gauge!(name).set(value as f64);
     };
-    add("preheat_open_connections", "Callers' connections", &[("", shared.open_connections.load(Relaxed))]);
-    let refused = shared.refused_connections.load(Relaxed);
-    add("preheat_refused_connections_total", "Connections beyond the limit", &[("", refused)]);
-    let routes = shared.routes();
-    if let Some(peers) = &routes.rules.peers {
-        add("preheat_gateways", "Gateways that functions are shared among", &[("", peers.owners.len() as u64)]);
+    let counter = |name: &'static str, help: &'static str, labels: &[(&'static str, &'static str)], value: u64| {
+        describe_counter!(name, help);
+        counter!(name, labels).absolute(value);
+    };
+    let (counters, routes) = (&state.counters, state.routes());
+    gauge("preheat_open_connections", "Open connections from callers", counters.open_connections.load(Relaxed));
+    let refused = counters.refused_connections.load(Relaxed);
+    counter("preheat_refused_connections_total", "Connections that were over the limit", &[], refused);
+    if let Some(peers) = &routes.config.peers {
+        gauge("preheat_gateways", "Gateways that share the functions", peers.owners.len() as u64);
         let counts = Vec::from_iter(routes.links.values().map(|link| link.snapshot().counts));
-        let (calls, errors) = (counts.iter().map(Counts::ended), counts.iter().flat_map(|counts| &counts.errors));
-        add("preheat_forwarded_calls_total", "Calls passed to the gateways that are still there", &[("", calls.sum())]);
-        let errors = errors.map(|(_, count)| count).sum();
-        add("preheat_forwarding_errors_total", "Calls for those that this one refused or failed", &[("", errors)]);
+        let calls = counts.iter().map(Counts::ended).sum();
+        counter("preheat_forwarded_calls_total", "Calls forwarded to the gateways that still exist", &[], calls);
+        let errors = counts.iter().flat_map(|counts| &counts.errors).map(|(_, count)| count).sum();
+        counter("preheat_forwarding_errors_total", "Calls for those gateways that failed here", &[], errors);
     }
-    let [accepted, done, dead] = shared.inbox.counts();
-    add(
-        "preheat_async_calls_total",
-        "Asynchronous calls that were accepted, done, or given up on",
-        &[(r#"{event="accepted"}"#, accepted), (r#"{event="done"}"#, done), (r#"{event="dead"}"#, dead)],
+    for (event, count) in
+        [("accepted", &counters.async_accepted), ("done", &counters.async_done), ("dead", &counters.async_dead)]
+    {
+        let help = "Asynchronous calls that were accepted, done, or given up on";
+        counter("preheat_async_calls_total", help, &[("event", event)], count.load(Relaxed));
+    }
+
+    let (recorder, store) = (state.context.recorder.health(), state.store.health());
+    let is_up = recorder.is_writing && !store.is_damaged;
+    gauge("preheat_storage_up", "1 while the database takes writes and shows no damage", is_up.into());
+    counter("preheat_storage_errors_total", "Reads and writes of stored data that failed", &[], store.errors);
+    let buffered = recorder.buffered_demand as u64;
+    gauge("preheat_buffered_demand_records", "Demand records that are waiting for the database", buffered);
+    counter(
+        "preheat_dropped_slots_total",
+        "Slots of demand lost because the buffer was full",
+        &[],
+        recorder.dropped_slots,
     );
-    let stored = shared.store.health();
-    let is_up = health.is_writing && !stored.is_damaged;
-    add("preheat_storage_up", "1 while the database takes writes, and no damage is met", &[("", is_up.into())]);
-    add("preheat_storage_errors_total", "Reads and writes of stored data that failed", &[("", stored.errors)]);
-    let buffered = health.buffered_demand as u64;
-    add("preheat_buffered_demand_records", "Demand records that wait for the database", &[("", buffered)]);
-    let dropped = health.dropped_slots;
-    add("preheat_dropped_slots_total", "Slots of demand lost because their buffer was full", &[("", dropped)]);
-    add(
-        "preheat_unrecorded_calls_total",
-        "Calls that got no row, because of the rate or the buffer",
-        &[(r#"{reason="rate"}"#, health.sampled_out), (r#"{reason="buffer"}"#, health.overflowed)],
-    );
-    text
+    for (reason, count) in [("rate", recorder.sampled_out), ("buffer", recorder.overflowed)] {
+        counter(
+            "preheat_unrecorded_calls_total",
+            "Calls that got no row in the database",
+            &[("reason", reason)],
+            count,
+        );
+    }
 }

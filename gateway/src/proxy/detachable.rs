@@ -1,7 +1,7 @@
-//! Work that goes on when whoever waited for it has left.
+//! Keeps a call running after its caller has left.
 //!
-//! An instance is told that its caller has hung up, but many handlers run on all the same. Freeing their place then
-//! would break the concurrency limit, and let a working instance be stopped as idle.
+//! The instance is told that the caller has hung up, but many handlers run on anyway. If their place in the pool were
+//! freed, the concurrency limit would be broken, and a working instance could be stopped as idle.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,19 +11,27 @@ use std::task::{Context, Poll, ready};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-/// Runs in its caller's task, and gets one of its own only if it is dropped unfinished.
-pub(crate) struct Detachable<'a, F: Future<Output: Send> + Send + 'static> {
-    work: Option<Pin<Box<F>>>,
-    has_caller_left: Arc<AtomicBool>,
-    cut: Option<&'a CancellationToken>,
+/// The flags that a call and its [`Detachable`] share.
+#[derive(Default)]
+pub(super) struct Detachment {
+    /// The call sets this while it must outlive its caller.
+    pub(super) is_allowed: AtomicBool,
+    /// Set when the caller has left. The call is polled again right after that.
+    pub(super) has_caller_left: AtomicBool,
+}
+
+/// Runs a future in the caller's task. If it is dropped unfinished, the future may move to a task of its own.
+pub(super) struct Detachable<'a, F: Future<Output: Send> + Send + 'static> {
+    call: Option<Pin<Box<F>>>,
+    flags: Arc<Detachment>,
+    cancel: &'a CancellationToken,
 }
 
 impl<'a, F: Future<Output: Send> + Send + 'static> Detachable<'a, F> {
-    /// The work is given a flag that is set when it is detached, and it is polled at once after that.
-    /// From then on it ends early only at `cut`. Without one it is not detached.
-    pub(crate) fn new(work: impl FnOnce(Arc<AtomicBool>) -> F, cut: Option<&'a CancellationToken>) -> Self {
-        let has_caller_left = Arc::<AtomicBool>::default();
-        Self { work: Some(Box::pin(work(has_caller_left.clone()))), has_caller_left, cut }
+    /// A detached call ends early only when `cancel` is cancelled.
+    pub(super) fn new(call: impl FnOnce(Arc<Detachment>) -> F, cancel: &'a CancellationToken) -> Self {
+        let flags = Arc::<Detachment>::default();
+        Self { call: Some(Box::pin(call(flags.clone()))), flags, cancel }
     }
 }
 
@@ -31,21 +39,20 @@ impl<F: Future<Output: Send> + Send + 'static> Future for Detachable<'_, F> {
     type Output = F::Output;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
-        let Some(work) = &mut self.work else { return Poll::Pending };
-        let output = ready!(work.as_mut().poll(context));
-        self.work = None;
+        let Some(call) = &mut self.call else { return Poll::Pending };
+        let output = ready!(call.as_mut().poll(context));
+        self.call = None;
         Poll::Ready(output)
     }
 }
 
 impl<F: Future<Output: Send> + Send + 'static> Drop for Detachable<'_, F> {
     fn drop(&mut self) {
-        if let Some(work) = self.work.take()
-            && let Some(cut) = self.cut
+        if let Some(call) = self.call.take().filter(|_| self.flags.is_allowed.load(Relaxed))
             && let Ok(runtime) = Handle::try_current()
         {
-            self.has_caller_left.store(true, Relaxed);
-            runtime.spawn(cut.clone().run_until_cancelled_owned(work));
+            self.flags.has_caller_left.store(true, Relaxed);
+            runtime.spawn(self.cancel.clone().run_until_cancelled_owned(call));
         }
     }
 }

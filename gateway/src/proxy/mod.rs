@@ -1,252 +1,223 @@
-//! One call: gets it an instance, and streams both ways.
+//! Carries one call: gets it an instance from the pool, sends the request, and streams the response back.
 
 mod detachable;
-mod frames;
-pub(crate) mod headers;
-mod open_call;
-mod peer;
-mod progress;
-mod reply;
+mod record;
+mod response_body;
 mod tunnel;
-mod upload;
+mod websocket;
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use hyper::body::{Body, Bytes};
-use hyper::{StatusCode, Version};
-use preheat_core::{Refusal, Span};
+use axum::body::Body;
+use axum::response::Response;
+use hyper::header::UPGRADE;
+use hyper::http::request::Parts;
+use hyper::upgrade::OnUpgrade;
+use hyper::{Request, StatusCode, Version};
+use preheat_core::{Duration, Refusal};
 use tokio::time::{Instant, sleep_until};
 
-use self::detachable::Detachable;
-use self::headers::CallId;
-use self::open_call::OpenCall;
-use self::progress::{Progress, Stage};
-use self::reply::CallBody;
-use crate::failure::Failure;
-use crate::function::{Answer, Ending, SendError, Sender, Upstream};
-use crate::http1::Download;
-use crate::message::{Headers, Request, Response};
-use crate::peers::{PASS_HEADER, Pass};
+use self::detachable::{Detachable, Detachment};
+use self::record::CallRecord;
+use self::response_body::ResponseBody;
+use crate::client::CallerId;
+use crate::error::CallError;
+use crate::function::Ending;
+use crate::headers::{self, CallId};
+use crate::instance::{Caller, Instance, SendError, Sent};
+use crate::peers::{Forwarding, PEER_HEADER};
 use crate::routes::Route;
-use crate::server::Inbound;
+use crate::state::State;
+use crate::upload::{Progress, Stage, Upload, deadline};
 
-pub(crate) use self::peer::{CallerId, Peer};
-pub(crate) use self::progress::after;
-pub(crate) use self::reply::Reply;
-pub(crate) use self::tunnel::Tunnel;
-pub(crate) use self::upload::Upload;
-
-/// A request as an instance will get it.
-pub(crate) struct Call {
-    /// Boxed, as each future that it passes through would hold a copy.
-    request: Box<Request<Upload>>,
-    manner: Manner,
+/// What the admission has found out about a call.
+pub(crate) struct ProxyOptions {
+    /// `None` if the call must not share a connection to the instance with its caller's other calls.
+    pub(crate) caller: Option<CallerId>,
+    /// How long the caller may pause in its upload.
+    pub(crate) client_timeout: Duration,
+    /// Set if the call has come from another gateway, or is on its way to one.
+    pub(crate) forwarding: Option<Box<Forwarding>>,
 }
 
-/// How a call is to be carried.
-struct Manner {
+/// Makes a call whose headers have been prepared for the instance.
+pub(crate) fn call(
+    state: &Arc<State>,
     route: Arc<Route>,
-    caller: Option<CallerId>,
+    request: Request<Upload>,
+    options: ProxyOptions,
+) -> impl Future<Output = Response> {
+    let (mut head, body) = request.into_parts();
+    let call = Call {
+        state: state.clone(),
+        options,
+        progress: body.progress(),
+        id: route.http.openfaas_headers.then(|| CallId::assign(&mut head.headers)),
+        is_grpc: head.version == Version::HTTP_2 && headers::is_grpc(&head.headers),
+        upgrade: head.headers.contains_key(UPGRADE).then(|| head.extensions.remove()).flatten(),
+        record: CallRecord::new(route),
+        head,
+    };
+    Detachable::new(|detachment| call.run(body, detachment), &state.context.cut_calls)
+}
+
+struct Call {
+    state: Arc<State>,
+    head: Parts,
+    options: ProxyOptions,
+    record: CallRecord,
     progress: Option<Arc<Progress>>,
-    /// How long its caller may pause in an upload before there is an answer.
-    patience: Span,
-    is_upgrade: bool,
-    id: Option<Box<CallId>>,
+    id: Option<CallId>,
     is_grpc: bool,
-    awaits_continue: bool,
-    /// Set if it has been forwarded, or is to be.
-    pass: Option<Box<Pass>>,
+    /// The caller's connection, if the caller has asked for an upgrade.
+    upgrade: Option<OnUpgrade>,
 }
 
 impl Call {
-    pub(crate) fn from_caller(
-        route: Arc<Route>,
-        caller: Option<CallerId>,
-        mut request: Request<Inbound>,
-        is_upgrade: bool,
-        client_timeout: Span,
-    ) -> Self {
-        let is_grpc = request.version == Version::HTTP_2 && headers::is_grpc(&request.headers);
-        // A gRPC stream may well be silent before its first reply.
-        let patience = route.settings.stream_timeout.min(if is_grpc { Span::FOREVER } else { client_timeout });
-        // The server answers it when the body is first read.
-        let awaits_continue = !request.body.is_end_stream() && request.headers.get("expect").is_some();
-        if awaits_continue {
-            request.headers.remove("expect");
+    async fn run(mut self, body: Upload, detachment: Arc<Detachment>) -> Response {
+        let sent = self.send(body, &detachment).await;
+        if detachment.has_caller_left.load(Relaxed) {
+            self.progress.inspect(|progress| progress.end_call());
+            return Response::default();
         }
-        let request = request.map(|body| Upload::new(body, patience));
-        let progress = request.body.progress();
-        Self::new(
-            request,
-            Manner { route, caller, progress, patience, is_upgrade, id: None, is_grpc, awaits_continue, pass: None },
-        )
-    }
-
-    pub(crate) fn with_pass(mut self, pass: Option<Pass>) -> Self {
-        self.manner.pass = pass.map(Box::new);
-        self
-    }
-
-    pub(crate) fn stored(route: Arc<Route>, request: Request<Bytes>) -> Self {
-        let (patience, is_grpc, awaits_continue) = (Span::FOREVER, false, false);
-        let manner = Manner {
-            route,
-            caller: None,
-            progress: None,
-            patience,
-            is_upgrade: false,
-            id: None,
-            is_grpc,
-            awaits_continue,
-            pass: None,
+        let id = self.id.take();
+        let mut response = match sent {
+            Ok(sent) => self.respond(sent),
+            Err(error) => self.fail(&error),
         };
-        Self::new(request.map(Upload::whole), manner)
-    }
-
-    fn new(mut request: Request<Upload>, mut manner: Manner) -> Self {
-        manner.id = manner.route.front.openfaas_headers.then(|| Box::new(CallId::add_to(&mut request.headers)));
-        Self { request: Box::new(request), manner }
-    }
-
-    /// A call goes to another instance only if that is safe: see [`SendError::Unsent`].
-    pub(crate) async fn make(self) -> Response<Reply> {
-        let Self { mut request, mut manner } = self;
-        let (mut call, mut has_retried) = (OpenCall::new(manner.route.clone()), false);
-        loop {
-            let function = &manner.route.function;
-            let admitted = tokio::select! {
-                biased;
-                admitted = function.admit(call.permit.take()) => admitted,
-                () = request.body.until_broken(), if !manner.awaits_continue => {
-                    return manner.fail(call, &Failure::BadUpload);
-                }
-            };
-            let permit = match admitted {
-                Ok(permit) => call.permit.insert(permit),
-                Err(Refusal::Closed) if let Some(route) = manner.new_route() => {
-                    call.has_moved = true;
-                    (call, manner.route) = (OpenCall::new(route.clone()), route);
-                    continue;
-                }
-                Err(refusal) => {
-                    request.body.discard();
-                    return manner.fail(call, &Failure::Refused(refusal));
-                }
-            };
-            let upstream = permit.upstream.clone();
-            let version = upstream.version_for(manner.is_grpc, manner.is_upgrade);
-            request.version = version;
-            if function.shared.has_peers.load(Relaxed) {
-                manner.address(&mut request.headers);
-            }
-            let Manner { patience, ref progress, .. } = manner;
-            let caller = if function.is_link() { Some(CallerId::GATEWAY) } else { manner.caller };
-            let exchange = |has_left| {
-                exchange(call, upstream, request, Sender { caller, has_left, has_retried }, progress.clone(), patience)
-            };
-            // Over HTTP/2 a handler hears that its caller has left, and stops. Another gateway hears it in any case.
-            let cut = (version != Version::HTTP_2 && !function.is_link()).then_some(&function.shared.cut_calls);
-            let sent;
-            (call, has_retried, sent) = Detachable::new(exchange, cut).await;
-            request = match sent {
-                Ok(answer) => return manner.pass_on(call, answer),
-                Err(SendError::Unsent(request)) => request,
-                Err(SendError::Failed(failure)) => return manner.fail(call, &failure),
-            };
+        if let Some(id) = id {
+            id.add_to(response.headers_mut());
         }
-    }
-}
-
-impl Manner {
-    /// Where the function is now, if it has changed hands while the call waited.
-    fn new_route(&self) -> Option<Arc<Route>> {
-        let routes = self.route.function.shared.routes();
-        routes.named(&self.route.name).filter(|route| !Arc::ptr_eq(&route.function, &self.route.function)).cloned()
-    }
-
-    /// Gives a call its pass if it goes to another gateway, and otherwise takes that away.
-    fn address(&self, headers: &mut Headers) {
-        let (Route { name, function, .. }, pass) = (&*self.route, self.pass.as_deref());
-        headers.remove(PASS_HEADER);
-        if function.is_link()
-            && let Some(peers) = &function.shared.routes().rules.peers
-        {
-            headers.add(
-                PASS_HEADER,
-                peers.sign(name, pass.and_then(|pass| pass.caller), pass.map_or(0, |pass| pass.hops) + 1),
-            );
-        }
-    }
-
-    fn pass_on(self, mut call: OpenCall, mut response: Response<Answer>) -> Response<Reply> {
-        let is_switching = response.status == StatusCode::SWITCHING_PROTOCOLS;
-        if is_switching && !self.is_upgrade {
-            return self.fail(call, &Failure::Broken("it switched protocols unasked".into()));
-        }
-        call.status = response.status.as_u16();
-        headers::for_caller(&mut response, (!self.route.function.is_link()).then(|| call.start_wait()));
-        self.id.as_ref().inspect(|id| id.mark(&mut response.headers));
-        if !is_switching {
-            return response.map(|body| Reply::Call(Box::new(CallBody::new(body, self.progress, call))));
-        }
-        let is_websocket = response.headers.has_token("upgrade", "websocket");
-        let Some(instance) = std::mem::take(&mut response.body).into_http1().and_then(Download::into_connection) else {
-            return self.fail(call, &Failure::Broken("it switched protocols before the request had ended".into()));
-        };
-        response.map(|_| Reply::Tunnel(Box::new(Tunnel { instance, is_websocket, call })))
-    }
-
-    fn fail(&self, mut call: OpenCall, failure: &Failure) -> Response<Reply> {
-        (call.status, call.outcome) = (failure.status().0.as_u16(), failure.outcome());
-        if matches!(failure, Failure::Broken(_)) {
-            call.ending = Ending::Failed;
-        }
-        self.progress.as_ref().inspect(|progress| progress.end_call());
-        let mut response = failure.response(Some(&self.route), self.is_grpc);
-        self.id.as_ref().inspect(|id| id.mark(&mut response.headers));
         response
     }
-}
 
-/// Sends the call and waits for the head of its answer, until the instance or the caller has taken too long.
-/// Both deadlines count from when the upload last moved. Also returns whether the call has been sent twice.
-async fn exchange(
-    mut call: OpenCall,
-    upstream: Arc<Upstream>,
-    request: Box<Request<Upload>>,
-    mut sender: Sender,
-    progress: Option<Arc<Progress>>,
-    patience: Span,
-) -> (OpenCall, bool, Result<Response<Answer>, SendError>) {
-    let (began, limit) = (Instant::now(), call.route.settings.response_timeout);
-    let stage = || progress.as_ref().map_or(Stage::Moving, |progress| progress.stage());
-    let recheck = if progress.is_some() { limit.min(patience) } else { limit };
-    let sent = {
-        let (mut sending, mut look_at) = (pin!(upstream.send(request, &mut sender)), after(began, recheck));
+    /// Gets the call an instance and sends it there. If that instance refuses the connection, it gets another.
+    async fn send(&mut self, mut body: Upload, detachment: &Detachment) -> Result<Sent, CallError> {
+        let mut caller = Caller { id: None, has_left: &detachment.has_caller_left, has_retried: false };
+        loop {
+            let admitted = tokio::select! {
+                biased;
+                admitted = self.record.route.function.admit(self.record.permit.take()) => admitted,
+                () = body.until_broken() => return Err(CallError::BadUpload),
+            };
+            let instance = match admitted {
+                Ok(permit) => self.record.permit.insert(permit).instance.clone(),
+                Err(Refusal::Closed) if let Some(route) = self.new_route() => {
+                    self.record.move_to(route);
+                    continue;
+                }
+                Err(refusal) => return Err(CallError::Refused(refusal)),
+            };
+            let is_link = self.record.route.function.is_link();
+            self.head.version = instance.version_for(self.is_grpc, self.upgrade.is_some());
+            if is_link || self.options.forwarding.is_some() {
+                self.update_peer_header();
+            }
+            caller.id = if is_link { Some(CallerId::GATEWAY) } else { self.options.caller };
+            // An HTTP/2 handler is told that its caller has left, and stops. So does another gateway.
+            detachment.is_allowed.store(self.head.version != Version::HTTP_2 && !is_link, Relaxed);
+            let sent = self.send_with_timeouts(&instance, body, &mut caller).await;
+            detachment.is_allowed.store(false, Relaxed);
+            body = match sent {
+                Ok(sent) => return Ok(sent),
+                Err(SendError::Unsent(body)) if !caller.has_left.load(Relaxed) => body,
+                Err(SendError::Unsent(_)) => return Err(CallError::BadUpload),
+                Err(SendError::Failed(error)) => return Err(error),
+            };
+        }
+    }
+
+    /// Waits for the head of the response, until the instance or the caller has taken too long. Both timeouts count
+    /// from the last activity of the upload.
+    async fn send_with_timeouts(
+        &mut self,
+        instance: &Instance,
+        body: Upload,
+        caller: &mut Caller<'_>,
+    ) -> Result<Sent, SendError> {
+        let (began, settings, progress) = (Instant::now(), &self.record.route.settings, self.progress.as_deref());
+        let response_timeout = settings.response_timeout;
+        // A gRPC stream may well be silent before its first response.
+        let client_timeout = if self.is_grpc { Duration::FOREVER } else { self.options.client_timeout };
+        let upload_timeout = settings.stream_timeout.min(client_timeout);
+        let check_interval = if progress.is_some() { response_timeout.min(upload_timeout) } else { response_timeout };
+        let stage = || progress.map_or(Stage::Done, Progress::stage);
+
+        let (mut sending, mut check_at) =
+            (pin!(instance.send(&self.head, body, caller)), deadline(began, check_interval));
         loop {
             tokio::select! {
                 biased;
-                sent = &mut sending => break match sent {
-                    Err(SendError::Failed(_)) if stage() == Stage::Broken => Err(SendError::Failed(Failure::BadUpload)),
-                    sent => sent,
+                sent = &mut sending => return match sent {
+                    Ok(sent) => {
+                        self.record.begin_response();
+                        Ok(sent)
+                    }
+                    Err(SendError::Failed(_)) if stage() == Stage::Broken => Err(SendError::Failed(CallError::BadUpload)),
+                    Err(error) => Err(error),
                 },
-                () = sleep_until(look_at) => {}
+                () = sleep_until(check_at) => {}
             }
             let (now, is_callers_turn) = (Instant::now(), stage() == Stage::AwaitingCaller);
-            let moved = progress.as_ref().map_or(began, |progress| progress.last().max(began));
-            look_at = after(moved, if is_callers_turn { patience } else { limit }).min(after(now, recheck));
-            if look_at <= now && is_callers_turn {
-                break Err(SendError::Failed(Failure::SlowCaller));
-            } else if look_at <= now {
-                call.time_out();
-                break Err(SendError::Failed(Failure::ResponseDeadline(limit)));
+            let last_activity = progress.map_or(began, |progress| progress.last_activity().max(began));
+            let expires = deadline(last_activity, if is_callers_turn { upload_timeout } else { response_timeout });
+            if expires <= now && is_callers_turn {
+                return Err(SendError::Failed(CallError::SlowCaller));
+            } else if expires <= now {
+                self.record.time_out();
+                return Err(SendError::Failed(CallError::ResponseDeadline(response_timeout)));
             }
+            check_at = expires.min(deadline(now, check_interval));
         }
-    };
-    if sent.is_ok() {
-        call.begin_reply();
     }
-    (call, sender.has_retried, sent)
+
+    /// The function's new route, if another gateway or a new pool has taken it over while the call waited.
+    fn new_route(&self) -> Option<Arc<Route>> {
+        let (routes, old) = (self.state.routes(), &self.record.route);
+        routes.named(&old.name).filter(|route| !Arc::ptr_eq(&route.function, &old.function)).cloned()
+    }
+
+    /// Signs a call that goes to another gateway, and removes the signature from one that does not.
+    fn update_peer_header(&mut self) {
+        self.head.headers.remove(PEER_HEADER);
+        let (route, forwarding) = (&self.record.route, self.options.forwarding.get_or_insert_default());
+        if route.function.is_link()
+            && let Some(peers) = &self.state.routes().config.peers
+            && let Ok(signed) = peers.sign(&route.name, forwarding.caller, forwarding.hops + 1).try_into()
+        {
+            self.head.headers.insert(PEER_HEADER, signed);
+        }
+    }
+
+    fn respond(mut self, (mut response, connection): Sent) -> Response {
+        let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        if is_switching && self.upgrade.is_none() {
+            return self.fail(&CallError::Broken("it switched protocols without being asked to".into()));
+        } else if headers::has_unknown_transfer_coding(response.headers()) {
+            return self.fail(&CallError::Broken("its Transfer-Encoding can only be chunked".into()));
+        }
+        self.record.status = response.status().as_u16();
+        let start_wait = (!self.record.route.function.is_link()).then(|| self.record.start_wait());
+        headers::prepare_response(&mut response, start_wait);
+        match self.upgrade.filter(|_| is_switching) {
+            Some(caller) => {
+                let is_websocket = headers::has_token(response.headers(), UPGRADE, "websocket");
+                // It has its own task, so that it can still close a WebSocket properly when the connections are cut.
+                tokio::spawn(tunnel::run(caller, hyper::upgrade::on(&mut response), is_websocket, self.record));
+                response.map(|_| Body::empty())
+            }
+            None => response.map(|body| Body::new(ResponseBody::new(body, connection, self.progress, self.record))),
+        }
+    }
+
+    fn fail(mut self, error: &CallError) -> Response {
+        (self.record.status, self.record.outcome) = (error.status().0.as_u16(), error.outcome());
+        if matches!(error, CallError::Broken(_)) {
+            self.record.ending = Ending::Failed;
+        }
+        self.progress.inspect(|progress| progress.end_call());
+        self.record.route.error_response(error, self.is_grpc)
+    }
 }

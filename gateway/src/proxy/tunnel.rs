@@ -3,73 +3,67 @@
 use std::io;
 use std::time::Duration;
 
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
 use preheat_storage::Outcome;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, split};
 use tokio::time::timeout;
 
-use super::frames::{Frames, GOODBYE_TO_CALLER, GOODBYE_TO_INSTANCE};
-use super::open_call::OpenCall;
-use super::progress::Progress;
-use crate::http1::{Connection, Reader};
-use crate::server::Counted;
+use super::record::CallRecord;
+use super::websocket::{CLOSE_TO_CALLER, CLOSE_TO_INSTANCE, Frames};
+use crate::upload::Progress;
 
+const UPGRADE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long one direction may go on after the other has ended.
 const HALF_OPEN_TIMEOUT: Duration = Duration::from_secs(5);
-const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(crate) struct Tunnel {
-    pub(super) instance: Connection,
-    pub(super) is_websocket: bool,
-    pub(super) call: OpenCall,
-}
+pub(super) async fn run(caller: OnUpgrade, instance: OnUpgrade, is_websocket: bool, mut call: CallRecord) {
+    let upgraded = timeout(UPGRADE_TIMEOUT, async { tokio::try_join!(caller, instance) }).await;
+    let (Ok(Ok((caller, instance))), Some(permit)) = (upgraded, &call.permit) else { return };
+    let ((from_caller, to_caller), (from_instance, to_instance)) =
+        (split(TokioIo::new(caller)), split(TokioIo::new(instance)));
+    let progress = Progress::new();
+    let (mut up, mut down) =
+        (Pipe::new(from_caller, to_instance, &progress), Pipe::new(from_instance, to_caller, &progress));
+    let function = &call.route.function;
 
-impl Tunnel {
-    pub(crate) async fn carry(self: Box<Self>, from_caller: Reader<ReadHalf<Counted>>, to_caller: WriteHalf<Counted>) {
-        let Self { instance, is_websocket, mut call } = *self;
-        let Some(permit) = &call.permit else { return };
-        let progress = Progress::new();
-        let (mut up, mut down) =
-            (Pipe::new(from_caller, instance.writer, &progress), Pipe::new(instance.reader, to_caller, &progress));
-        let function = &call.route.function;
-
-        let carried = async {
-            let has_caller_ended = tokio::select! {
-                ended = up.copy() => ended.map(|()| true)?,
-                ended = down.copy() => ended.map(|()| false)?,
-            };
-            timeout(HALF_OPEN_TIMEOUT, async { if has_caller_ended { down.copy().await } else { up.copy().await } })
-                .await?
+    let carried = async {
+        let has_caller_ended = tokio::select! {
+            ended = up.copy() => ended.map(|()| true)?,
+            ended = down.copy() => ended.map(|()| false)?,
         };
-        let is_cut = tokio::select! {
-            // An instance that is told to stop may hang up at once, and that is no reason to skip the goodbye.
-            biased;
-            () = permit.upstream.retired.cancelled() => true,
-            () = function.shared.cut_calls.cancelled() => true,
-            () = progress.until_still_for(call.route.settings.stream_timeout) => {
-                function.count_error("stream-deadline");
-                true
-            }
-            _ = carried => false,
-        };
-        if is_cut && is_websocket {
-            let goodbyes = async { tokio::join!(up.close(GOODBYE_TO_INSTANCE), down.close(GOODBYE_TO_CALLER)) };
-            let _ = timeout(GOODBYE_TIMEOUT, goodbyes).await;
+        timeout(HALF_OPEN_TIMEOUT, async { if has_caller_ended { down.copy().await } else { up.copy().await } }).await?
+    };
+    let is_cut = tokio::select! {
+        // An instance that is told to stop may hang up at once, and that is no reason to skip the goodbye.
+        biased;
+        () = permit.instance.retired.cancelled() => true,
+        () = function.context.cut_calls.cancelled() => true,
+        () = progress.until_idle_for(call.route.settings.stream_timeout) => {
+            function.count_error("stream-deadline");
+            true
         }
-        call.outcome = if is_cut && !is_websocket { Outcome::Failed } else { Outcome::Served };
+        _ = carried => false,
+    };
+    if is_cut && is_websocket {
+        let goodbyes = async { tokio::join!(up.close(CLOSE_TO_INSTANCE), down.close(CLOSE_TO_CALLER)) };
+        let _ = timeout(CLOSE_TIMEOUT, goodbyes).await;
     }
+    call.outcome = if is_cut && !is_websocket { Outcome::Failed } else { Outcome::Served };
 }
 
 /// One direction. It can be interrupted at any point without losing a byte.
 struct Pipe<'a, R, W> {
-    from: Reader<R>,
+    from: BufReader<R>,
     to: W,
     frames: Frames,
     progress: &'a Progress,
 }
 
 impl<'a, R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Pipe<'a, R, W> {
-    fn new(from: Reader<R>, to: W, progress: &'a Progress) -> Self {
-        Self { from, to, frames: Frames::default(), progress }
+    fn new(from: R, to: W, progress: &'a Progress) -> Self {
+        Self { from: BufReader::new(from), to, frames: Frames::default(), progress }
     }
 
     async fn copy(&mut self) -> io::Result<()> {
@@ -80,14 +74,14 @@ impl<'a, R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Pipe<'a, R, W> {
     /// Returns whether there was anything left to pass on.
     async fn pass(&mut self, most: usize) -> io::Result<bool> {
         self.to.flush().await?;
-        let read = self.from.fill().await?;
+        let read = self.from.fill_buf().await?;
         if read.is_empty() {
             return Ok(false);
         }
         let written = self.to.write(&read[..most.min(read.len())]).await?;
         self.frames.pass(&read[..written]);
         self.from.consume(written);
-        self.progress.moved();
+        self.progress.record_activity();
         Ok(written > 0)
     }
 
@@ -100,7 +94,7 @@ impl<'a, R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Pipe<'a, R, W> {
         }
         let _ = self.to.flush().await;
         while !self.frames.has_closed
-            && let read @ [_, ..] = self.from.fill().await?
+            && let read @ [_, ..] = self.from.fill_buf().await?
         {
             let length = read.len();
             self.frames.pass(read);

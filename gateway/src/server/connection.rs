@@ -1,207 +1,177 @@
-//! One caller's connection: TLS, which HTTP it speaks, its deadlines, and how it ends.
+//! One caller's connection: its TLS handshake, its timeouts, and how it ends. hyper speaks HTTP/1.1 or HTTP/2 on it.
 
 use std::convert::Infallible;
-use std::io;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::task::{Context, Poll};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use axum::body::Body;
+use axum::response::Response;
 use hyper::body::Incoming;
-use hyper::server::conn::http2;
+use hyper::header::{CONNECTION, EXPECT, HeaderValue};
 use hyper::service::service_fn;
-use hyper::{Method, Request};
+use hyper::{Method, Request, StatusCode, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, ReadBuf};
+use hyper_util::server::conn::auto::Builder;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
-use tokio_util::sync::CancellationToken;
 
-use super::descriptors::ExtraCall;
-use super::relay::relay;
-use super::{Inbound, http1};
-use crate::failure::Failure;
-use crate::proxy::{Peer, Reply};
-use crate::router::{Router, refuse};
-use crate::{Limits, Shared};
+use super::descriptors::Descriptors;
+use super::slow_reader::with_read_timeout;
+use super::socket::{CallerSocket, CloseOptions};
+use crate::client::Client;
+use crate::config::Limits;
+use crate::error::CallError;
+use crate::headers;
+use crate::router::Router;
+use crate::upload::Upload;
 
-const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
-const MOST_STREAMS: u32 = 128;
-/// What is held of one upload while its call waits.
-const BUFFER: u32 = 128 << 10;
-/// How long a connection that has sent nothing yet may hold up a drain.
+const MAX_HTTP2_STREAMS: u32 = 128;
+/// How much of one upload or download is buffered.
+const BUFFER_SIZE: u32 = 128 << 10;
+/// How long a connection that has sent no request yet may hold up a drain.
 const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(1);
 
-/// Counts as open from this call on, not from when its task first runs.
-pub(super) fn serve(
-    stream: TcpStream,
-    peer: Peer,
-    tls: Option<TlsAcceptor>,
-    limits: Limits,
+pub(super) struct Connection {
     router: Arc<Router>,
-) -> impl Future<Output = ()> {
-    let place = Place::new(router.shared.clone());
-    async move {
-        // A token of its own, as it is polled on every request.
-        let draining = router.shared.draining.child_token();
-        let Some((stream, is_http2)) = Box::pin(greet(stream, tls, limits, &draining)).await else { return };
-        let stream = Counted { stream, _place: place };
-        if is_http2 {
-            Box::pin(serve_http2(TokioIo::new(stream), peer, limits, router, draining)).await;
-        } else {
-            http1::serve(stream, peer, limits, router, draining).await;
-        }
-    }
+    descriptors: Arc<Descriptors>,
+    client: Client,
+    limits: Limits,
+    requests: AtomicU64,
+    is_http1: AtomicBool,
+    /// Each running HTTP/2 call holds a clone, so the reference count tells how many there are.
+    http2_calls: Arc<()>,
+    close_options: Arc<CloseOptions>,
 }
 
-type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+impl Connection {
+    /// It counts as open from now on, and not only once its task runs.
+    pub(super) fn new(router: Arc<Router>, descriptors: Arc<Descriptors>, client: Client, limits: Limits) -> Arc<Self> {
+        let (close_options, http2_calls) = (CloseOptions::new(router.state.clone()), Arc::new(()));
+        let (requests, is_http1) = Default::default();
+        Arc::new(Self { router, descriptors, client, limits, requests, is_http1, http2_calls, close_options })
+    }
 
-/// Finds out whether it speaks HTTP/2.
-async fn greet(
-    stream: TcpStream,
-    tls: Option<TlsAcceptor>,
-    limits: Limits,
-    draining: &CancellationToken,
-) -> Option<(Stream, bool)> {
-    stream.set_nodelay(true).ok()?;
-    // A caller that reads nothing for this long, or has vanished, must not hold an instance.
-    let stall_millis = (limits.client_timeout.as_micros() / 1000).try_into().unwrap_or(0);
-    rustix::net::sockopt::set_tcp_user_timeout(&stream, stall_millis).ok()?;
-    let greeting = async {
-        if let Some(tls) = tls {
-            let mut stream = tls.accept(stream).await.ok()?;
-            stream.fill_buf().await.ok()?;
-            let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            return Some((Either::Right(Box::new(stream)), is_http2));
-        }
-        let mut first = [0; HTTP2_PREFACE.len()];
-        loop {
-            let length = stream.peek(&mut first).await.ok().filter(|length| *length > 0)?;
-            if length == first.len() || !HTTP2_PREFACE.starts_with(&first[..length]) {
-                return Some((Either::Left(stream), first == HTTP2_PREFACE));
+    pub(super) async fn serve(self: Arc<Self>, stream: TcpStream, tls: Option<TlsAcceptor>) -> Option<()> {
+        let client_timeout = Duration::from(self.limits.client_timeout);
+        stream.set_nodelay(true).ok()?;
+        // A caller that has vanished, or reads nothing for this long, must not hold an instance.
+        rustix::net::sockopt::set_tcp_user_timeout(&stream, client_timeout.as_millis().try_into().ok()?).ok()?;
+        // The token is polled for every request, so each connection has its own to avoid a shared lock.
+        let draining = self.router.state.draining.child_token();
+        let mut until_draining = pin!(async {
+            draining.cancelled().await;
+            if self.requests.load(Relaxed) == 0 {
+                sleep(FIRST_REQUEST_GRACE).await;
             }
-            sleep(Duration::from_millis(20)).await;
-        }
-    };
-    tokio::select! {
-        greeted = timeout(limits.client_timeout.into(), greeting) => greeted.ok().flatten(),
-        () = draining.cancelled().then(|()| sleep(FIRST_REQUEST_GRACE)) => None,
-    }
-}
-
-async fn serve_http2(
-    io: TokioIo<Counted>,
-    peer: Peer,
-    limits: Limits,
-    router: Arc<Router>,
-    draining: CancellationToken,
-) {
-    let patience = Duration::from(limits.client_timeout);
-    let mut http = http2::Builder::new(TokioExecutor::new());
-    http.timer(TokioTimer::new()).keep_alive_interval(patience).keep_alive_timeout(patience);
-    http.max_concurrent_streams(MOST_STREAMS).max_header_list_size(limits.header_kb * 1024);
-    // Calls that wait with a full window must leave room for those that run.
-    http.initial_stream_window_size(BUFFER).initial_connection_window_size(BUFFER * MOST_STREAMS);
-    http.max_send_buf_size(BUFFER as usize);
-    let (requests, alive) = (AtomicU64::new(0), Arc::new(()));
-    let service = service_fn(|request: Request<Incoming>| {
-        requests.fetch_add(1, Relaxed);
-        let is_head = request.method() == Method::HEAD;
-        let request = request.map(Inbound::Multiplexed).into();
-        // The connection's own share of descriptors covers one call at a time.
-        let extra_call = (Arc::strong_count(&alive) > 1).then(|| ExtraCall::take(&router.shared));
-        let work = match extra_call {
-            Some(None) => refuse(&Failure::TooManyConnections, None, request),
-            _ => router.route(&peer, request),
+        });
+        let stream = match tls {
+            None => Either::Left(stream),
+            Some(tls) => tokio::select! {
+                accepted = Box::pin(timeout(client_timeout, tls.accept(stream))) => Either::Right(accepted.ok()?.ok()?.into()),
+                () = &mut until_draining => return None,
+            },
         };
-        let alive = (alive.clone(), extra_call);
-        // Unlike in HTTP/1.1, the server would send the body of a reply to HEAD.
-        let pass_on =
-            move |body: Reply| if is_head { Reply::Own(Default::default()) } else { relay(body, patience, alive) };
-        work.answer().map(|response| Ok::<_, Infallible>(response.map(pass_on).into_hyper()))
-    });
-    let mut connection = pin!(http.serve_connection(io, service));
-    let until_unused = async {
+
+        let builder = self.builder();
+        let socket = TokioIo::new(CallerSocket::new(stream, self.close_options.clone()));
+        let service = service_fn(|request| self.clone().handle(request));
+        let mut connection = pin!(builder.serve_connection_with_upgrades(socket, service));
+        tokio::select! {
+            // A request that has arrived is read before the connection is taken for an idle one.
+            biased;
+            _ = &mut connection => return None,
+            () = until_draining => {}
+            () = self.until_unused(client_timeout) => {}
+        }
+        connection.as_mut().graceful_shutdown();
+        // Running calls go on. But an HTTP/2 client that ignores the shutdown would keep the connection for ever.
+        let mut wait = if self.requests.load(Relaxed) == 0 { FIRST_REQUEST_GRACE } else { client_timeout };
+        loop {
+            let had_calls = self.has_calls();
+            if timeout(wait, &mut connection).await.is_ok() || !(had_calls || self.has_calls()) {
+                return None;
+            }
+            wait = client_timeout;
+        }
+    }
+
+    fn builder(&self) -> Builder<TokioExecutor> {
+        let (timeout, header_bytes) = (Duration::from(self.limits.client_timeout), self.limits.header_kb * 1024);
+        let mut builder = Builder::new(TokioExecutor::new());
+        (builder.http1().timer(TokioTimer::new()).header_read_timeout(timeout).preserve_header_case(true))
+            .max_buf_size((BUFFER_SIZE + header_bytes) as usize);
+        (builder.http2().timer(TokioTimer::new()).keep_alive_interval(timeout).keep_alive_timeout(timeout))
+            .max_concurrent_streams(MAX_HTTP2_STREAMS)
+            .max_header_list_size(header_bytes)
+            .max_send_buf_size(BUFFER_SIZE as usize)
+            // Waiting calls whose windows are full must leave room for the calls that are running.
+            .initial_stream_window_size(BUFFER_SIZE)
+            .initial_connection_window_size(BUFFER_SIZE * MAX_HTTP2_STREAMS);
+        builder
+    }
+
+    /// Completes after a whole period without a new request. For HTTP/1.1, hyper has a timeout of its own.
+    async fn until_unused(&self, period: Duration) {
         let mut before = u64::MAX;
-        while std::mem::replace(&mut before, requests.load(Relaxed)) != before {
-            sleep(patience).await;
+        while std::mem::replace(&mut before, self.requests.load(Relaxed)) != before {
+            sleep(period).await;
+            if self.is_http1.load(Relaxed) {
+                return std::future::pending().await;
+            }
         }
-    };
-    tokio::select! {
-        biased;
-        _ = &mut connection => return,
-        () = draining.cancelled() => {}
-        () = until_unused => {}
     }
-    connection.as_mut().graceful_shutdown();
-    // Calls go on. A caller that has stopped reading, or never began, would keep the connection for ever.
-    let mut wait = if requests.load(Relaxed) == 0 { FIRST_REQUEST_GRACE } else { patience };
-    loop {
-        let had_calls = Arc::strong_count(&alive) > 1;
-        if timeout(wait, &mut connection).await.is_ok() || (!had_calls && Arc::strong_count(&alive) == 1) {
-            return;
+
+    /// After a graceful shutdown, an HTTP/1.1 connection stays open only for its call.
+    fn has_calls(&self) -> bool {
+        self.is_http1.load(Relaxed) || Arc::strong_count(&self.http2_calls) > 1
+    }
+
+    async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, Infallible> {
+        self.requests.fetch_add(1, Relaxed);
+        let awaits_continue = request.headers().contains_key(EXPECT);
+        let request = request.map(|body| Upload::streamed(body, awaits_continue, self.limits.client_timeout));
+        if request.version() == Version::HTTP_2 {
+            return Ok(Box::pin(self.handle_http2(request)).await);
         }
-        wait = patience;
-    }
-}
-
-struct Place(Arc<Shared>);
-
-impl Place {
-    fn new(shared: Arc<Shared>) -> Self {
-        shared.open_connections.fetch_add(1, Relaxed);
-        Self(shared)
-    }
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.0.open_connections.fetch_sub(1, Relaxed);
-    }
-}
-
-/// A stream that keeps its place among the open connections through an upgrade.
-pub(crate) struct Counted {
-    stream: Stream,
-    _place: Place,
-}
-
-impl Counted {
-    /// Ends the connection with a reset.
-    pub(super) fn reset(self) {
-        let socket = match &self.stream {
-            Either::Left(plain) => plain,
-            Either::Right(secure) => secure.get_ref().0,
+        self.is_http1.store(true, Relaxed);
+        self.close_options.is_http10.store(request.version() == Version::HTTP_10, Relaxed);
+        // hyper refuses only a head that overflows its buffer, which is larger than the limit.
+        let mut response = if head_size(&request) > self.limits.header_kb as usize * 1024 {
+            CallError::HeadTooLarge { kilobytes: self.limits.header_kb }.response(None, false)
+        } else {
+            self.router.handle(&self.client, request).await
         };
-        let _ = rustix::net::sockopt::set_socket_linger(socket, Some(Duration::ZERO));
+        // A caller that was refused while it awaited `100 Continue` may or may not send its body.
+        let is_body_in_doubt = awaits_continue && !response.status().is_success();
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            self.close_options.is_upgraded.store(true, Relaxed);
+        } else if is_body_in_doubt || self.router.state.is_leaving.load(Relaxed) {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok(response)
+    }
+
+    async fn handle_http2(&self, request: Request<Upload>) -> Response {
+        let (running, is_head) = (self.http2_calls.clone(), request.method() == Method::HEAD);
+        // The connection's own share of file descriptors covers one call at a time.
+        let descriptor = (Arc::strong_count(&running) > 2).then(|| self.descriptors.take_for_extra_call());
+        if let Some(None) = descriptor {
+            return CallError::TooManyConnections.response(None, headers::is_grpc(request.headers()));
+        }
+        self.router.handle(&self.client, request).await.map(|body| match is_head {
+            // In HTTP/2, hyper would send the body of a response to HEAD.
+            true => Body::empty(),
+            false => with_read_timeout(body, self.limits.client_timeout.into(), (running, descriptor)),
+        })
     }
 }
 
-impl AsyncRead for Counted {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(context, buffer)
-    }
-}
-
-impl AsyncWrite for Counted {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
-    }
+/// The bytes of a request's target and header lines.
+fn head_size(request: &Request<Upload>) -> usize {
+    let lines = request.headers().iter().map(|(name, value)| name.as_str().len() + ": \r\n".len() + value.len());
+    request.uri().path_and_query().map_or(0, |target| target.as_str().len()) + lines.sum::<usize>()
 }

@@ -2,10 +2,9 @@
 
 mod connection;
 mod descriptors;
-mod http1;
-mod inbound;
 mod overflow;
-mod relay;
+mod slow_reader;
+mod socket;
 mod tls;
 
 use std::io;
@@ -21,16 +20,12 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 
+use self::connection::Connection;
+use self::descriptors::Descriptors;
 use self::overflow::Overflow;
 use self::tls::Certificates;
-use crate::proxy::Peer;
+use crate::client::Client;
 use crate::router::Router;
-
-pub(crate) use self::connection::Counted;
-pub(crate) use self::descriptors::Descriptors;
-pub(crate) use self::inbound::Inbound;
-pub use self::tls::CertificateFiles;
-pub(crate) use self::tls::provider;
 
 const BACKLOG: u32 = 4096;
 
@@ -51,16 +46,17 @@ impl Listeners {
 
     /// Returns once the gateway is draining and every connection has ended, or been cut.
     pub(crate) async fn serve(self, router: Arc<Router>) {
+        let descriptors = Arc::new(Descriptors::of_this_process(router.state.clone()));
         let secure = async {
             let Some(listener) = self.tls else { return };
             let certificates = Arc::new(Certificates::default());
             tokio::select! {
                 biased;
-                () = certificates.follow(&router.shared) => {}
-                () = accept(listener, Some(certificates.clone().acceptor()), &router) => {}
+                () = certificates.follow(&router.state) => {}
+                () = accept(listener, Some(certificates.clone().acceptor()), &router, &descriptors) => {}
             }
         };
-        tokio::join!(accept(self.plain, None, &router), secure);
+        tokio::join!(accept(self.plain, None, &router, &descriptors), secure);
     }
 }
 
@@ -71,18 +67,19 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, router: &Arc<Router>) {
-    let (shared, port) = (&router.shared, listener.local_addr().map_or(0, |address| address.port()));
+async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, router: &Arc<Router>, descriptors: &Arc<Descriptors>) {
+    let (state, port) = (&router.state, listener.local_addr().map_or(0, |address| address.port()));
     let (mut connections, mut overflow, mut has_warned) = (JoinSet::new(), Overflow::default(), false);
-    let mut take = async |connections: &mut JoinSet<()>, (stream, caller): (TcpStream, SocketAddr)| {
-        let limits = shared.routes().rules.limits;
-        let max = shared.descriptors.max_connections(limits);
-        if shared.open_connections.load(Relaxed) < max {
-            let peer = Peer::new(caller.ip(), port, tls.is_some());
-            connections.spawn(connection::serve(stream, peer, tls.clone(), limits, router.clone()));
+    let mut take = async |connections: &mut JoinSet<Option<()>>, (stream, caller): (TcpStream, SocketAddr)| {
+        let limits = state.routes().config.limits;
+        let max = descriptors.max_connections(limits);
+        if state.counters.open_connections.load(Relaxed) < max {
+            let client = Client::new(caller.ip(), port, tls.is_some());
+            connections
+                .spawn(Connection::new(router.clone(), descriptors.clone(), client, limits).serve(stream, tls.clone()));
             return;
         }
-        shared.refused_connections.fetch_add(1, Relaxed);
+        state.counters.refused_connections.fetch_add(1, Relaxed);
         if max < limits.connections.into() && !std::mem::replace(&mut has_warned, true) {
             tracing::warn!("refusing connections beyond {max}: the limit on open files (`ulimit -Hn`) allows no more");
         }
@@ -92,7 +89,7 @@ async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, router: &Arc<Ro
     };
     loop {
         let accepted = tokio::select! {
-            () = shared.draining.cancelled() => break,
+            () = state.draining.cancelled() => break,
             accepted = listener.accept() => accepted,
             Some(_) = connections.join_next() => continue,
         };
@@ -111,6 +108,6 @@ async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, router: &Arc<Ro
         take(&mut connections, accepted).await;
     }
     drop(listener);
-    shared.cut_calls.run_until_cancelled(async { while connections.join_next().await.is_some() {} }).await;
+    state.context.cut_calls.run_until_cancelled(async { while connections.join_next().await.is_some() {} }).await;
     connections.shutdown().await;
 }

@@ -2,24 +2,27 @@
 //! full would otherwise be taken for dead, and restarted with all its calls.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::{Method, Version};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
 use rustix::net::RecvFlags;
 use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::failure::Failure;
-use crate::http1::{Asked, Message, parse_request};
+use crate::error::CallError;
 use crate::router::Router;
 
 /// So many wait for their request at once. The oldest makes way for a further one.
 const MAX_WAITING: usize = 32;
 const REQUEST_TIMEOUT: Duration = Duration::from_millis(250);
-const MAX_REQUEST: usize = 4 << 10;
+
+const RESPONSE_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Overflow {
@@ -40,18 +43,17 @@ impl Overflow {
     }
 }
 
-async fn answer(mut stream: TcpStream, router: Arc<Router>, hurry: CancellationToken) {
+async fn answer(stream: TcpStream, router: Arc<Router>, hurry: CancellationToken) {
     // `readable` may return before anything has come, and `peek` does not.
     hurry.run_until_cancelled(timeout(REQUEST_TIMEOUT, stream.peek(&mut [0]))).await;
-    // Straight from the socket, since the runtime may not have heard yet that the request is there.
-    let mut bytes = vec![0; MAX_REQUEST];
-    let (length, _) = rustix::net::recv(&stream, &mut bytes[..], RecvFlags::DONTWAIT).unwrap_or_default();
-    let request = parse_request(&bytes[..length]).ok().flatten().map(|(_, request)| request);
-    let health = request.as_ref().and_then(|request| router.check_health(request));
-    let mut response = health.unwrap_or_else(|| Failure::TooManyConnections.response(None, false));
-
-    let is_head = request.is_some_and(|request| request.method == Method::HEAD);
-    let (message, _) =
-        Message::response(&mut response, Asked { is_head, version: Version::HTTP_11, keeps_alive: false });
-    let _ = timeout(REQUEST_TIMEOUT, message.write(response.body, &mut stream)).await;
+    // This asks the kernel, since the runtime may not have heard yet that a request has arrived.
+    if !matches!(rustix::net::recv(&stream, &mut [0], RecvFlags::DONTWAIT | RecvFlags::PEEK), Ok((1, _))) {
+        return;
+    }
+    let refusal = || CallError::TooManyConnections.response(None, false);
+    let service = service_fn(|request| {
+        std::future::ready(Ok::<_, Infallible>(router.endpoints.health(&request).unwrap_or_else(refusal)))
+    });
+    let serving = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+    let _ = timeout(RESPONSE_TIMEOUT, serving).await;
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use preheat_core::Settings;
-use preheat_gateway::{Definition, Front, Protocol, Rules};
+use preheat_gateway::{Definition, GatewayConfig, HttpConfig, Protocol};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -20,7 +20,7 @@ async fn new_versions_and_settings_under_load_fail_no_call() {
         let settings = Settings { concurrency: version % 3, max: 1 + version % 4, ..Settings::default() };
         rig.control.apply(
             vec![Definition { settings, ..rig.define(0, script, version.into()) }],
-            Rules::default(),
+            GatewayConfig::default(),
             true,
         );
     };
@@ -50,7 +50,7 @@ async fn a_removed_function_ends_its_calls_and_leaves_nothing_behind() {
     let rig = Rig::new(2, Settings::default(), Script { app: echo_after(1000), ..Script::default() }).await;
     let call = tokio::spawn(get(rig.address, "/function/f0"));
     rig.until_running(1).await;
-    rig.control.apply(vec![rig.define(1, Script::default(), 0)], Rules::default(), true);
+    rig.control.apply(vec![rig.define(1, Script::default(), 0)], GatewayConfig::default(), true);
     assert_eq!((get(rig.address, "/function/f0").await.status, call.await.unwrap().status), (404, 200));
     eventually("its instance gone", async || rig.seen.instances.load(SeqCst) == 0).await;
     eventually("its row gone", async || rig.store.functions().await.unwrap().len() == 1).await;
@@ -62,10 +62,10 @@ async fn while_not_all_functions_are_known_none_is_denied_or_forgotten() {
     let rig = Rig::empty().await;
     rig.store.register_functions(preheat_core::Time::ZERO, &[("f0".into(), Settings::default())]).await.unwrap();
     rig.advise(1).await;
-    rig.control.apply(vec![rig.define(1, Script::default(), 0)], Rules::default(), false);
+    rig.control.apply(vec![rig.define(1, Script::default(), 0)], GatewayConfig::default(), false);
     assert_eq!(get(rig.address, "/function/f0").await.headers["x-preheat-error"], "not-loaded");
     sleep(Duration::from_millis(1500)).await;
-    rig.control.apply(vec![rig.define(0, Script::default(), 0)], Rules::default(), true);
+    rig.control.apply(vec![rig.define(0, Script::default(), 0)], GatewayConfig::default(), true);
     eventually("the stored plan's instance", async || rig.seen.instances.load(SeqCst) == 1).await;
 }
 
@@ -74,8 +74,8 @@ async fn an_instance_is_spoken_to_in_the_protocol_of_its_own_version() {
     let rig = Rig::new(1, Settings::default(), Script { app: mirror(), ..Script::default() }).await;
     get(rig.address, "/function/f0").await;
     let slow = rig.define(0, Script { app: mirror(), start_time: Duration::from_secs(2), ..Script::default() }, 1);
-    let front = Front { protocol: Protocol::H2c, ..Front::default() }.into();
-    rig.control.apply(vec![Definition { front, ..slow }], Rules::default(), true);
+    let http = HttpConfig { protocol: Protocol::H2c, ..HttpConfig::default() }.into();
+    rig.control.apply(vec![Definition { http, ..slow }], GatewayConfig::default(), true);
     assert!(get(rig.address, "/function/f0").await.body.starts_with("HTTP/1.1"));
     eventually("the new one", async || get(rig.address, "/function/f0").await.body.starts_with("HTTP/2")).await;
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use preheat_core::Settings;
-use preheat_gateway::{Front, Rules};
+use preheat_gateway::{GatewayConfig, HttpConfig};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -12,7 +12,7 @@ use crate::rig::*;
 const POST: &str = "POST /function/f0 HTTP/1.1\r\nHost: x\r\n";
 
 async fn echoing() -> Rig {
-    Rig::with(echo_after(0), Settings::default(), Front::default(), Rules::default()).await
+    Rig::with(echo_after(0), Settings::default(), HttpConfig::default(), GatewayConfig::default()).await
 }
 
 async fn read_until(stream: &mut TcpStream, end: &str) -> String {
@@ -77,7 +77,7 @@ async fn every_way_that_an_instance_ends_a_reply_reaches_the_caller() {
     let backends = preheat_backends::Backends::new(String::new(), Default::default());
     let mut function = rig.define(0, Script::default(), 0);
     function.backend = backends.backend(&function.name, &preheat_backends::Runtime::Remote(address), "");
-    rig.control.apply(vec![function], Rules::default(), true);
+    rig.control.apply(vec![function], GatewayConfig::default(), true);
 
     let chunked = "200 OK\r\nTransfer-Encoding: chunked\r\nContent-Length: 9\r\n\r\n2\r\nok\r\n0\r\nSum: 1\r\n\r\n";
     for (version, sent, status, end) in [

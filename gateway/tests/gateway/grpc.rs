@@ -7,7 +7,7 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use preheat_core::Settings;
-use preheat_gateway::{Front, Rules};
+use preheat_gateway::{GatewayConfig, HttpConfig};
 use tonic::{Code, Request, Response, Status, Streaming, client, server};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
@@ -53,8 +53,8 @@ async fn shout(origin: String, text: &str) -> Result<String, Status> {
 }
 
 async fn sleeping() -> Rig {
-    let front = Front { hosts: vec![parsed("127.0.0.1")], ..Front::default() };
-    Rig::with(service(), Settings::default(), front, Rules::default()).await
+    let http = HttpConfig { hosts: vec![parsed("127.0.0.1")], ..HttpConfig::default() };
+    Rig::with(service(), Settings::default(), http, GatewayConfig::default()).await
 }
 
 #[tokio::test]
@@ -84,14 +84,18 @@ async fn case_16_a_two_way_stream_wakes_a_function_and_its_trailers_survive() {
 
 #[tokio::test]
 async fn a_refusal_is_a_grpc_status_and_a_cancelled_call_frees_its_instance() {
-    let rig =
-        Rig::with(service(), Settings { max: 1, queue: 1, ..one_at_a_time() }, Front::default(), Rules::default())
-            .await;
+    let rig = Rig::with(
+        service(),
+        Settings { max: 1, queue: 1, ..one_at_a_time() },
+        HttpConfig::default(),
+        GatewayConfig::default(),
+    )
+    .await;
     let origin = format!("http://{}/function/f0", rig.address);
     let hanging = tokio::spawn(shout(origin.clone(), "hang"));
     rig.until_running(1).await;
     let waiting = tokio::spawn(shout(origin.clone(), "next"));
-    eventually("a full queue", async || rig.control.standing("f0").unwrap().pool.waiting == 1).await;
+    eventually("a full queue", async || rig.control.status("f0").unwrap().pool.waiting == 1).await;
     let refusal = shout(origin, "more").await.unwrap_err();
     assert_eq!((refusal.code(), refusal.message()), (Code::Unavailable, "function f0: its queue is full (queue = 1)"));
     hanging.abort();

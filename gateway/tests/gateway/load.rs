@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use preheat_core::Settings;
-use preheat_gateway::{Front, Rules};
+use preheat_gateway::{GatewayConfig, HttpConfig};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -18,8 +18,8 @@ async fn case_10_calls_without_a_limit_are_spread_evenly() {
     let answered = answer.clone();
     let app = axum::Router::new().fallback(move || answered.clone().cancelled_owned());
     let settings = Settings { min: 4, max: 4, ..Settings::default() };
-    let rig = Rig::with(app, settings, Front::default(), Rules::default()).await;
-    eventually("four instances", async || rig.control.standing("f0").unwrap().pool.ready == 4).await;
+    let rig = Rig::with(app, settings, HttpConfig::default(), GatewayConfig::default()).await;
+    eventually("four instances", async || rig.control.status("f0").unwrap().pool.instances.ready == 4).await;
 
     let calls: JoinSet<_> = (0..1000).map(|_| get(rig.address, "/function/f0")).collect();
     rig.until_running(1000).await;

@@ -1,11 +1,11 @@
 //! A real gateway on real sockets, before instances that run inside the test and misbehave on request.
 #![allow(clippy::unwrap_used)]
 
+mod async_calls;
 mod changes;
 mod framing;
 mod grpc;
 mod guards;
-mod later;
 mod load;
 mod peers;
 mod proxying;

@@ -6,7 +6,7 @@ use axum::body::Body;
 use axum::extract::Request;
 use preheat_backends::Secret;
 use preheat_core::Settings;
-use preheat_gateway::{Definition, Front, Member, Peers, RateLimit, Rules, TokenHash};
+use preheat_gateway::{Definition, GatewayConfig, HttpConfig, Member, Peers, RateLimit, TokenHash};
 use tokio::net::TcpStream;
 
 use crate::rig::*;
@@ -16,7 +16,7 @@ fn tell(rigs: &[Rig; 2], me: usize, owner: usize, epoch: u64, function: Definiti
     let all = Vec::from_iter((0..2).map(|at| Member { name: at.to_string(), address: rigs[at].address }));
     let (owners, key) = (vec![all[owner].clone()], Secret::new(b"key"));
     let peers = Some(Peers { me: me.to_string(), owners, all, is_listed: true, epoch, key });
-    rigs[me].control.apply(vec![function], Rules { peers, ..Rules::default() }, true);
+    rigs[me].control.apply(vec![function], GatewayConfig { peers, ..GatewayConfig::default() }, true);
 }
 
 #[tokio::test]
@@ -24,13 +24,13 @@ async fn a_forwarded_call_is_checked_once_and_arrives_as_a_direct_one_would() {
     let rigs = [Rig::empty().await, Rig::empty().await];
     let rate_limit = Some(RateLimit { per_second: 0.001, burst: Some(3), per_caller: true });
     for me in 0..2 {
-        let front = Front { token: Some(TokenHash::of(b"t")), rate_limit, ..Front::default() }.into();
+        let http = HttpConfig { token: Some(TokenHash::of(b"t")), rate_limit, ..HttpConfig::default() }.into();
         tell(
             &rigs,
             me,
             1,
             1,
-            Definition { front, ..rigs[me].define(0, Script { app: mirror(), ..Script::default() }, 0) },
+            Definition { http, ..rigs[me].define(0, Script { app: mirror(), ..Script::default() }, 0) },
         );
     }
     let request = || Request::get("http://shop/function/f0/a?b").header("authorization", "Bearer t");
@@ -61,7 +61,7 @@ async fn waiting_calls_follow_a_function_to_an_owner_that_has_not_heard_of_it_ye
     };
     let calls = Vec::from_iter((0..4).map(call));
     let is_queued =
-        async || rigs[0].control.standing("f0").is_some_and(|has| has.pool.running == 1 && has.pool.waiting >= 2);
+        async || rigs[0].control.status("f0").is_some_and(|has| has.pool.running == 1 && has.pool.waiting >= 2);
     eventually("a queue", is_queued).await;
 
     tell(&rigs, 0, 1, 2, function(0));

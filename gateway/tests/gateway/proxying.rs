@@ -9,7 +9,7 @@ use axum::extract::Request;
 use http_body_util::{BodyExt, Channel};
 use hyper::StatusCode;
 use preheat_core::Settings;
-use preheat_gateway::{Front, Protocol, Rules};
+use preheat_gateway::{GatewayConfig, HttpConfig, Protocol};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -116,8 +116,9 @@ async fn a_remote_service_gets_the_very_bytes_of_the_headers_with_their_trace_co
     let backends = preheat_backends::Backends::new(String::new(), Default::default());
     let mut function = rig.define(0, Script::default(), 0);
     function.backend = backends.backend(&function.name, &preheat_backends::Runtime::Remote(address.clone()), "");
-    function.front = Front { remote: Some(parsed(&format!("http://{address}/base/"))), ..Front::default() }.into();
-    rig.control.apply(vec![function], Rules::default(), true);
+    function.http =
+        HttpConfig { remote: Some(parsed(&format!("http://{address}/base/"))), ..HttpConfig::default() }.into();
+    rig.control.apply(vec![function], GatewayConfig::default(), true);
 
     let sent = "SOAPAction: \"a  b\"\r\nX-Twice: 1\r\nx-twice: 2\r\n\
         traceparent: 00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01\r\ntracestate: a=1,b=2\r\n";
@@ -146,8 +147,8 @@ async fn case_18_forwarded_headers_are_kept_only_from_a_trusted_proxy() {
         ("127.0.0.0/8", "https", "192.0.2.1, 192.0.2.2, 127.0.0.1", "shop.example"),
         ("10.0.0.0/8", "http", "127.0.0.1", "inner"),
     ] {
-        let rules = Rules { trusted_proxies: vec![trusted.parse().unwrap()], ..Rules::default() };
-        let rig = Rig::with(mirror(), Settings::default(), Front::default(), rules).await;
+        let rules = GatewayConfig { trusted_proxies: vec![trusted.parse().unwrap()], ..GatewayConfig::default() };
+        let rig = Rig::with(mirror(), Settings::default(), HttpConfig::default(), rules).await;
         let request = (Request::get("/function/f0").header("host", "inner").header("forwarded", "for=192.0.2.1"))
             .header("x-forwarded-proto", "https")
             .header("x-forwarded-host", "shop.example")
@@ -164,8 +165,8 @@ async fn case_18_forwarded_headers_are_kept_only_from_a_trusted_proxy() {
 
 #[tokio::test]
 async fn a_host_name_gives_a_function_every_path() {
-    let front = Front { hosts: vec![parsed("Shop.example"), parsed("*.apps.example")], ..Front::default() };
-    let rig = Rig::with(mirror(), Settings::default(), front, Rules::default()).await;
+    let http = HttpConfig { hosts: vec![parsed("Shop.example"), parsed("*.apps.example")], ..HttpConfig::default() };
+    let rig = Rig::with(mirror(), Settings::default(), http, GatewayConfig::default()).await;
     for (host, is_its) in
         [("SHOP.example.:8080", true), ("a.apps.example", true), ("apps.example", false), ("[::1]:80", false)]
     {
@@ -182,8 +183,13 @@ async fn a_host_name_gives_a_function_every_path() {
 async fn either_http_version_reaches_an_instance_of_either() {
     for (protocol, start) in [(Protocol::Auto, "HTTP/1.1 /a?b "), (Protocol::H2c, "HTTP/2.0 http://shop.example/a?b ")]
     {
-        let rig =
-            Rig::with(mirror(), Settings::default(), Front { protocol, ..Front::default() }, Rules::default()).await;
+        let rig = Rig::with(
+            mirror(),
+            Settings::default(),
+            HttpConfig { protocol, ..HttpConfig::default() },
+            GatewayConfig::default(),
+        )
+        .await;
         let request =
             Request::get("http://shop.example/function/f0/a?b").header("cookie", "a=1").header("cookie", "b=2");
         let mut caller = http2_over(TcpStream::connect(rig.address).await.unwrap()).await;

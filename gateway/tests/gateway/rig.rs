@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::Duration as StdDuration;
 
 use axum::Router;
 use axum::body::Body;
@@ -16,8 +16,8 @@ use hyper::{HeaderMap, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use preheat_backends::{Backend, Observer, Resize};
-use preheat_core::{Exit, InstanceId, Plan, Settings, Slots, Span, Step, Time};
-use preheat_gateway::{Control, Definition, Front, Gateway, Rules, Setup};
+use preheat_core::{Duration, Exit, InstanceId, Plan, Settings, Slots, Step, Time};
+use preheat_gateway::{Control, Definition, Gateway, GatewayConfig, HttpConfig, Setup};
 use preheat_storage::{Database, Recording, Store};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
@@ -25,15 +25,15 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) const SLOTS: Slots = Slots { length: Span::SECOND };
+pub(crate) const SLOTS: Slots = Slots { length: Duration::SECOND };
 
 /// What every instance does.
 #[derive(Clone, Default)]
 pub(crate) struct Script {
     pub(crate) app: Router,
-    pub(crate) start_time: Duration,
+    pub(crate) start_time: StdDuration,
     /// It is announced ready, but refuses connections for this long.
-    pub(crate) deaf_for: Duration,
+    pub(crate) deaf_for: StdDuration,
 }
 
 #[derive(Default)]
@@ -97,7 +97,7 @@ async fn instance(
     // It goes on listening for a moment, so that a call sent too late is seen rather than retried.
     tokio::select! {
         _ = life => {}
-        () = async { stop.cancelled().await; sleep(Duration::from_millis(20)).await } => {}
+        () = async { stop.cancelled().await; sleep(StdDuration::from_millis(20)).await } => {}
     }
     seen.instances.fetch_sub(1, SeqCst);
     observer.gone(id, Exit::Code(0));
@@ -120,15 +120,15 @@ impl Rig {
         let rig = Self::empty().await;
         let definitions = (0..functions)
             .map(|index| Definition { settings: settings.clone(), ..rig.define(index, script.clone(), 0) });
-        rig.control.apply(definitions.collect(), Rules::default(), true);
+        rig.control.apply(definitions.collect(), GatewayConfig::default(), true);
         rig
     }
 
     /// Serves `f0`.
-    pub(crate) async fn with(app: Router, settings: Settings, front: Front, rules: Rules) -> Self {
+    pub(crate) async fn with(app: Router, settings: Settings, http: HttpConfig, rules: GatewayConfig) -> Self {
         let rig = Self::empty().await;
-        let plain = rig.define(0, Script { app, start_time: Duration::from_millis(50), ..Script::default() }, 0);
-        rig.control.apply(vec![Definition { settings, front: front.into(), ..plain }], rules, true);
+        let plain = rig.define(0, Script { app, start_time: StdDuration::from_millis(50), ..Script::default() }, 0);
+        rig.control.apply(vec![Definition { settings, http: http.into(), ..plain }], rules, true);
         rig
     }
 
@@ -148,18 +148,18 @@ impl Rig {
 
     pub(crate) fn define(&self, index: usize, script: Script, version: u64) -> Definition {
         let backend = Arc::new(Scripted { script, version, seen: self.seen.clone(), stops: Mutex::default() });
-        Definition { name: format!("f{index}").into(), settings: Settings::default(), front: Arc::default(), backend }
+        Definition { name: format!("f{index}").into(), settings: Settings::default(), http: Arc::default(), backend }
     }
 
     /// Stores a plan for `f0` as a scaler would.
     pub(crate) async fn advise(&self, warm: u32) {
         let now = Time::from(std::time::SystemTime::now());
         let steps = vec![Step { from: now, warm, until_calls: None }];
-        self.store.publish(now, &[("f0".into(), Plan { steps, expires: now + Span::DAY })], &[]).await.unwrap();
+        self.store.publish(now, &[("f0".into(), Plan { steps, expires: now + Duration::DAY })], &[]).await.unwrap();
     }
 
     pub(crate) async fn until_running(&self, calls: u32) {
-        eventually("the running calls", async || self.control.standing("f0").unwrap().pool.running == calls).await;
+        eventually("the running calls", async || self.control.status("f0").unwrap().pool.running == calls).await;
     }
 
     pub(crate) async fn metric(&self, series: &str) -> f64 {
@@ -209,7 +209,7 @@ pub(crate) async fn http2_over(
 pub(crate) async fn raw(address: SocketAddr, request: &str) -> String {
     let (mut caller, mut reply) = (TcpStream::connect(address).await.unwrap(), Vec::new());
     let _ = caller.write_all(request.as_bytes()).await;
-    let _ = tokio::time::timeout(Duration::from_secs(30), caller.read_to_end(&mut reply)).await.unwrap();
+    let _ = tokio::time::timeout(StdDuration::from_secs(30), caller.read_to_end(&mut reply)).await.unwrap();
     String::from_utf8(reply).unwrap()
 }
 
@@ -234,16 +234,16 @@ pub(crate) async fn call_without_reading(address: SocketAddr) -> TcpStream {
 /// Answers with the request's body, after a pause.
 pub(crate) fn echo_after(millis: u64) -> Router {
     Router::new().fallback(move |body: String| async move {
-        sleep(Duration::from_millis(millis)).await;
+        sleep(StdDuration::from_millis(millis)).await;
         body
     })
 }
 
 pub(crate) async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(30);
+    let deadline = Instant::now() + StdDuration::from_secs(30);
     while !holds().await {
         assert!(Instant::now() < deadline, "never happened: {what}");
-        sleep(Duration::from_millis(10)).await;
+        sleep(StdDuration::from_millis(10)).await;
     }
 }
 

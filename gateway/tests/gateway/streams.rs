@@ -2,23 +2,26 @@
 
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::Duration as StdDuration;
 
 use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::extract::Request;
 use futures_util::{StreamExt, stream};
 use http_body_util::{BodyExt, Channel};
-use preheat_core::{Settings, Span};
-use preheat_gateway::{Front, Limits, Rules};
+use preheat_core::{Duration, Settings};
+use preheat_gateway::{GatewayConfig, HttpConfig, Limits};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use crate::rig::*;
 
-fn impatient() -> Rules {
-    Rules { limits: Limits { client_timeout: Span::SECOND, ..Limits::default() }, ..Rules::default() }
+fn impatient() -> GatewayConfig {
+    GatewayConfig {
+        limits: Limits { client_timeout: Duration::SECOND, ..Limits::default() },
+        ..GatewayConfig::default()
+    }
 }
 
 #[tokio::test]
@@ -32,7 +35,7 @@ async fn case_14_events_and_chunks_arrive_piece_by_piece_whatever_is_accepted() 
         });
         ([("content-type", request.uri().query().unwrap().to_owned())], Body::from_stream(pieces))
     });
-    let rig = Rig::with(app, Settings::default(), Front::default(), Rules::default()).await;
+    let rig = Rig::with(app, Settings::default(), HttpConfig::default(), GatewayConfig::default()).await;
     let mut http2 = http2_over(TcpStream::connect(rig.address).await.unwrap()).await;
     for kind in ["text/event-stream", "text/plain"] {
         for accept in ["text/event-stream", "*/*", "application/json"] {
@@ -64,15 +67,15 @@ async fn a_reply_is_cut_once_both_directions_have_been_silent_for_the_stream_tim
         tokio::spawn(request.into_body().collect());
         Body::from_stream(stream::pending::<Result<Bytes, Infallible>>())
     });
-    let limit = Span::from_secs(4);
+    let limit = Duration::from_secs(4);
     let settings = Settings { stream_timeout: limit, response_timeout: limit, ..Settings::default() };
-    let rig = Rig::with(app, settings, Front::default(), Rules::default()).await;
+    let rig = Rig::with(app, settings, HttpConfig::default(), GatewayConfig::default()).await;
     let (mut upload, body) = Channel::<Bytes, Infallible>::new(1);
     let reply =
         tokio::spawn(send(rig.address, Request::post("/function/f0").body(Body::new(body)).unwrap()).await.collect());
     for _ in 0..100 {
         upload.send_data("more".into()).await.unwrap();
-        sleep(Duration::from_millis(100)).await;
+        sleep(StdDuration::from_millis(100)).await;
     }
     assert!(!reply.is_finished());
     assert!(reply.await.unwrap().is_err());
@@ -82,7 +85,7 @@ async fn a_reply_is_cut_once_both_directions_have_been_silent_for_the_stream_tim
 
 #[tokio::test]
 async fn a_caller_who_stalls_is_cut_off_and_its_instance_is_not_blamed() {
-    let rig = Rig::with(echo_after(0), Settings::default(), Front::default(), impatient()).await;
+    let rig = Rig::with(echo_after(0), Settings::default(), HttpConfig::default(), impatient()).await;
     assert_eq!(raw(rig.address, "").await, "");
     assert!(!raw(rig.address, "GET /function/f0 HTTP/1.1\r\nHost:").await.contains("200"));
     let reply = raw(rig.address, "POST /function/f0 HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\npart").await;
@@ -93,7 +96,7 @@ async fn a_caller_who_stalls_is_cut_off_and_its_instance_is_not_blamed() {
 #[tokio::test]
 async fn a_caller_who_reads_nothing_loses_its_instance_in_either_http_version() {
     let endless = async || Body::from_stream(stream::repeat(Ok::<_, Infallible>(Bytes::from_static(&[0; 1 << 16]))));
-    let rig = Rig::with(Router::new().fallback(endless), Settings::default(), Front::default(), impatient()).await;
+    let rig = Rig::with(Router::new().fallback(endless), Settings::default(), HttpConfig::default(), impatient()).await;
     let _http1 = call_without_reading(rig.address).await;
     let mut http2 = http2_over(TcpStream::connect(rig.address).await.unwrap()).await;
     let unread = http2.send_request(Request::get("http://x/function/f0").body(Body::empty()).unwrap()).await.unwrap();
@@ -105,18 +108,18 @@ async fn a_caller_who_reads_nothing_loses_its_instance_in_either_http_version() 
 
 #[tokio::test]
 async fn a_waiting_upload_whose_caller_has_left_is_dropped_and_one_that_stays_is_whole() {
-    let script = Script { app: echo_after(0), start_time: Duration::from_secs(5), ..Script::default() };
+    let script = Script { app: echo_after(0), start_time: StdDuration::from_secs(5), ..Script::default() };
     let rig = Rig::new(1, Settings { max: 1, ..one_at_a_time() }, script).await;
     let text = "0123456789".repeat(5000);
     let post = |text: &str| exchange(rig.address, Request::post("/function/f0").body(text.to_owned().into()).unwrap());
-    assert!(tokio::time::timeout(Duration::from_millis(300), post(&text)).await.is_err());
+    assert!(tokio::time::timeout(StdDuration::from_millis(300), post(&text)).await.is_err());
     assert_eq!(post(&text.repeat(9)).await.body, text.repeat(9));
     assert_eq!(rig.seen.calls.load(SeqCst), 1);
 }
 
 #[tokio::test]
 async fn a_get_keeps_a_body_of_unknown_length() {
-    let rig = Rig::with(echo_after(0), Settings::default(), Front::default(), Rules::default()).await;
+    let rig = Rig::with(echo_after(0), Settings::default(), HttpConfig::default(), GatewayConfig::default()).await;
     let mut http2 = http2_over(TcpStream::connect(rig.address).await.unwrap()).await;
     for _cold_and_warm in 0..2 {
         let body = Body::from_stream(stream::iter(["a ", "query"].map(Ok::<_, Infallible>)));
@@ -128,7 +131,7 @@ async fn a_get_keeps_a_body_of_unknown_length() {
 #[tokio::test]
 async fn an_upload_that_stalls_after_an_early_answer_is_cut_off() {
     let app = Router::new().fallback(async |request: Request| drop(tokio::spawn(request.into_body().collect())));
-    let rig = Rig::with(app, Settings::default(), Front::default(), impatient()).await;
+    let rig = Rig::with(app, Settings::default(), HttpConfig::default(), impatient()).await;
     let reply = raw(rig.address, "POST /function/f0 HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\npart").await;
     assert!(reply.starts_with("HTTP/1.1 200"), "{reply}");
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::Request;
-use preheat_gateway::{CertificateFiles, Rules};
+use preheat_gateway::{CertificateFiles, GatewayConfig};
 use rcgen::{CertifiedKey, KeyPair};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -38,8 +38,10 @@ async fn certificates_are_chosen_by_name_and_renewed_without_a_gap() {
         std::fs::write(path("key"), key.signing_key.serialize_pem()).unwrap();
         CertificateFiles { certificate: path("crt"), key: path("key") }
     };
-    let rules =
-        Rules { certificates: vec![save("shop", &shop, &shop), save("wild", &wild, &wild)], ..Rules::default() };
+    let rules = GatewayConfig {
+        certificates: vec![save("shop", &shop, &shop), save("wild", &wild, &wild)],
+        ..GatewayConfig::default()
+    };
     rig.control.apply(vec![rig.define(0, Script { app: mirror(), ..Script::default() }, 0)], rules, true);
     eventually("the certificates", async || connect(&rig, "a.apps.example", &wild, "h2").await.is_some()).await;
 

@@ -1,12 +1,12 @@
 //! Waking and retiring, with the faults that users of other platforms have met.
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::Duration as StdDuration;
 
 use axum::body::Body;
 use axum::extract::Request;
-use preheat_core::{Settings, Span, Time};
-use preheat_gateway::{Front, Rules, WarmUp};
+use preheat_core::{Duration, Settings, Time};
+use preheat_gateway::{GatewayConfig, HttpConfig, WarmUp};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -18,7 +18,7 @@ fn quick() -> Script {
 
 #[tokio::test]
 async fn case_1_a_post_to_an_instance_that_is_not_really_ready_runs_exactly_once() {
-    let rig = Rig::new(1, Settings::default(), Script { deaf_for: Duration::from_secs(2), ..quick() }).await;
+    let rig = Rig::new(1, Settings::default(), Script { deaf_for: StdDuration::from_secs(2), ..quick() }).await;
     let reply = exchange(rig.address, Request::post("/function/f0/").body(Body::from("order")).unwrap()).await;
     assert_eq!((reply.status, &*reply.body, rig.seen.calls.load(SeqCst)), (200, "order", 1));
     assert_eq!(rig.metric(r#"preheat_cold_starts_total{function="f0"}"#).await, 1.0);
@@ -26,16 +26,16 @@ async fn case_1_a_post_to_an_instance_that_is_not_really_ready_runs_exactly_once
 
 #[tokio::test]
 async fn case_2_the_response_timeout_starts_at_dispatch() {
-    let settings = Settings { response_timeout: Span::SECOND, ..Settings::default() };
-    let script = Script { app: echo_after(500), start_time: Duration::from_secs(5), ..quick() };
+    let settings = Settings { response_timeout: Duration::SECOND, ..Settings::default() };
+    let script = Script { app: echo_after(500), start_time: StdDuration::from_secs(5), ..quick() };
     assert_eq!(get(Rig::new(1, settings, script).await.address, "/function/f0").await.status, 200);
 }
 
 #[tokio::test]
 async fn case_2_each_deadline_gives_a_504_that_names_it() {
-    let limit = Span::from_millis(300);
-    let never_starts = Script { start_time: Duration::from_secs(3600), ..quick() };
-    let never_accepts = Script { deaf_for: Duration::from_secs(3600), ..quick() };
+    let limit = Duration::from_millis(300);
+    let never_starts = Script { start_time: StdDuration::from_secs(3600), ..quick() };
+    let never_accepts = Script { deaf_for: StdDuration::from_secs(3600), ..quick() };
     let never_answers = Script { app: echo_after(3_600_000), ..quick() };
     for (settings, script, named) in [
         (
@@ -54,9 +54,9 @@ async fn case_2_each_deadline_gives_a_504_that_names_it() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn case_6_a_pool_that_swings_under_load_fails_no_call() {
-    let settings = Settings { linger: Some(Span::ZERO), ..Settings::default() };
+    let settings = Settings { linger: Some(Duration::ZERO), ..Settings::default() };
     let rig =
-        Rig::new(1, settings, Script { app: echo_after(2), start_time: Duration::from_millis(5), ..quick() }).await;
+        Rig::new(1, settings, Script { app: echo_after(2), start_time: StdDuration::from_millis(5), ..quick() }).await;
     let done = tokio_util::sync::CancellationToken::new();
     let mut callers = JoinSet::new();
     for pause in [0, 1, 5, 20] {
@@ -64,7 +64,7 @@ async fn case_6_a_pool_that_swings_under_load_fails_no_call() {
         callers.spawn(async move {
             while !done.is_cancelled() {
                 assert_eq!(get(address, "/function/f0").await.status, 200);
-                sleep(Duration::from_millis(pause)).await;
+                sleep(StdDuration::from_millis(pause)).await;
             }
         });
     }
@@ -82,7 +82,7 @@ async fn case_6_a_pool_that_swings_under_load_fails_no_call() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn case_8_five_hundred_functions_reach_zero_and_wake_again() {
-    let rig = Rig::new(500, Settings { idle: Span::from_millis(200), ..Settings::default() }, quick()).await;
+    let rig = Rig::new(500, Settings { idle: Duration::from_millis(200), ..Settings::default() }, quick()).await;
     for round in 1..=2 {
         for batch in 0..10 {
             let calls: JoinSet<_> =
@@ -98,7 +98,7 @@ async fn case_8_five_hundred_functions_reach_zero_and_wake_again() {
 
 #[tokio::test]
 async fn a_full_queue_refuses_at_once_and_a_caller_who_leaves_frees_its_place() {
-    let script = Script { start_time: Duration::from_secs(3600), ..quick() };
+    let script = Script { start_time: StdDuration::from_secs(3600), ..quick() };
     let rig = Rig::new(1, Settings { queue: 1, ..one_at_a_time() }, script).await;
     let waiting = async || rig.metric(r#"preheat_waiting_calls{function="f0"}"#).await;
     let caller = call_without_reading(rig.address).await;
@@ -116,7 +116,7 @@ async fn a_full_queue_refuses_at_once_and_a_caller_who_leaves_frees_its_place() 
 #[tokio::test]
 async fn a_hung_instance_is_replaced() {
     let app = echo_after(0).route("/hang", axum::routing::get(std::future::pending::<()>));
-    let settings = Settings { response_timeout: Span::SECOND, ..Settings::default() };
+    let settings = Settings { response_timeout: Duration::SECOND, ..Settings::default() };
     let rig = Rig::new(1, settings, Script { app, ..quick() }).await;
     assert_eq!(get(rig.address, "/function/f0/hang").await.status, 504);
     assert_eq!(get(rig.address, "/function/f0/").await.status, 200);
@@ -187,7 +187,7 @@ async fn a_gateway_registers_again_after_another_has_replaced_its_functions() {
 #[tokio::test]
 async fn a_reply_tells_how_long_it_waited_for_a_start() {
     let settings = Settings::default();
-    let rig = Rig::new(1, settings, Script { start_time: Duration::from_millis(600), ..quick() }).await;
+    let rig = Rig::new(1, settings, Script { start_time: StdDuration::from_millis(600), ..quick() }).await;
     let (first, second) = tokio::join!(get(rig.address, "/function/f0"), get(rig.address, "/function/f0"));
     for reply in [first, second] {
         let waited = reply.headers["x-preheat-start-wait-ms"].to_str().unwrap();
@@ -211,20 +211,24 @@ async fn an_instance_gets_its_first_call_after_its_readiness_path_and_its_warm_u
         }
     });
     let warm_up = Some(WarmUp { path: parsed("/warm"), body: Some("{}".into()), content_type: None });
-    let front = Front { ready_path: Some(parsed("/up")), warm_up, ..Front::default() };
-    let rig = Rig::with(app, Settings { max: 1, ..one_at_a_time() }, front, Rules::default()).await;
+    let http = HttpConfig { ready_path: Some(parsed("/up")), warm_up, ..HttpConfig::default() };
+    let rig = Rig::with(app, Settings { max: 1, ..one_at_a_time() }, http, GatewayConfig::default()).await;
     assert_eq!(get(rig.address, "/function/f0/call").await.status, 200);
     assert_eq!(*asked.lock(), ["/up", "/up", "/up", "/warm{}", "/warm{}", "/call"]);
 }
 
 #[tokio::test]
 async fn case_19_probes_of_a_health_path_let_a_function_sleep_and_are_not_demand() {
-    let front = Front { health_paths: vec![parsed("/live")], hosts: vec![parsed("shop.example")], ..Front::default() };
+    let http = HttpConfig {
+        health_paths: vec![parsed("/live")],
+        hosts: vec![parsed("shop.example")],
+        ..HttpConfig::default()
+    };
     let rig = Rig::with(
         echo_after(0),
-        Settings { idle: Span::from_millis(1500), ..Settings::default() },
-        front,
-        Rules::default(),
+        Settings { idle: Duration::from_millis(1500), ..Settings::default() },
+        http,
+        GatewayConfig::default(),
     )
     .await;
     assert_eq!(get(rig.address, "/function/f0/").await.status, 200);
@@ -232,7 +236,7 @@ async fn case_19_probes_of_a_health_path_let_a_function_sleep_and_are_not_demand
         let by_host = Request::get("/live").header("host", "shop.example").body(Body::empty()).unwrap();
         assert_eq!(exchange(rig.address, by_host).await.status, 200);
         assert_eq!(get(rig.address, "/function/f0/live?verbose").await.status, 200);
-        sleep(Duration::from_secs(1)).await;
+        sleep(StdDuration::from_secs(1)).await;
     }
     assert_eq!((rig.seen.instances.load(SeqCst), rig.seen.calls.load(SeqCst)), (0, 1));
     rig.stop.cancel();

@@ -1,7 +1,7 @@
 //! WebSockets, with tungstenite at both ends.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration as StdDuration, Instant};
 
 use axum::Router;
 use axum::extract::Request;
@@ -9,8 +9,8 @@ use futures_util::{SinkExt, StreamExt};
 use hyper::StatusCode;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use preheat_core::{Settings, Span};
-use preheat_gateway::{Definition, Rules};
+use preheat_core::{Duration, Settings};
+use preheat_gateway::{Definition, GatewayConfig};
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 use tokio_tungstenite::tungstenite::Message;
@@ -50,8 +50,8 @@ fn deploy(rig: &Rig, version: u64, settings: Settings, codes: &Codes) {
         let headers = [("upgrade", "websocket"), ("connection", "upgrade"), ("sec-websocket-accept", &accept)];
         (StatusCode::SWITCHING_PROTOCOLS, headers.map(|(name, value)| (name, value.to_owned())))
     });
-    let script = Script { app, start_time: Duration::from_millis(100), ..Script::default() };
-    rig.control.apply(vec![Definition { settings, ..rig.define(0, script, version) }], Rules::default(), true);
+    let script = Script { app, start_time: StdDuration::from_millis(100), ..Script::default() };
+    rig.control.apply(vec![Definition { settings, ..rig.define(0, script, version) }], GatewayConfig::default(), true);
 }
 
 async fn open(rig: &Rig) -> Socket {
@@ -71,10 +71,10 @@ async fn close_code(socket: Socket) -> Message {
 #[tokio::test]
 async fn case_15_a_socket_wakes_a_function_outlives_the_response_timeout_and_passes_close_codes() {
     let (rig, codes) = (Rig::empty().await, Codes::default());
-    let settings = Settings { response_timeout: Span::SECOND, idle: Span::from_millis(200), ..one_at_a_time() };
+    let settings = Settings { response_timeout: Duration::SECOND, idle: Duration::from_millis(200), ..one_at_a_time() };
     deploy(&rig, 1, settings, &codes);
     let (mut one, mut other) = (open(&rig).await, open(&rig).await);
-    sleep(Duration::from_secs(2)).await;
+    sleep(StdDuration::from_secs(2)).await;
     assert_eq!(ask(&mut one, "hello").await, "1".into());
     assert_eq!(ask(&mut other, "close").await, closing(4001));
     one.send(closing(4002)).await.unwrap();
@@ -87,27 +87,28 @@ async fn case_15_a_socket_wakes_a_function_outlives_the_response_timeout_and_pas
 #[tokio::test]
 async fn case_15_a_redeploy_sends_new_sockets_to_the_new_version_and_closes_old_ones_at_the_drain_deadline() {
     let (rig, codes) = (Rig::empty().await, Codes::default());
-    let settings = Settings { drain_timeout: Span::from_secs(2), ..Settings::default() };
+    let settings = Settings { drain_timeout: Duration::from_secs(2), ..Settings::default() };
     deploy(&rig, 1, settings.clone(), &codes);
     let (mut quiet, mut flooded) = (open(&rig).await, open(&rig).await);
     let redeployed = Instant::now();
     deploy(&rig, 2, settings, &codes);
-    eventually("the old instance draining", async || rig.control.standing("f0").unwrap().pool.leaving == 1).await;
+    eventually("the old instance draining", async || rig.control.status("f0").unwrap().pool.instances.leaving == 1)
+        .await;
     assert_eq!(ask(&mut open(&rig).await, "hello").await, "2".into());
     assert_eq!(ask(&mut quiet, "hello").await, "1".into());
 
     ask(&mut flooded, "flood").await;
     assert_eq!(tokio::join!(close_code(quiet), close_code(flooded)), (closing(1001), closing(1001)));
-    assert!(redeployed.elapsed() >= Duration::from_secs(2));
+    assert!(redeployed.elapsed() >= StdDuration::from_secs(2));
     eventually("the goodbye at the instance", async || *codes.lock() == [1001]).await;
 }
 
 #[tokio::test]
 async fn a_silent_socket_and_one_of_a_stopping_gateway_are_closed_in_good_order() {
     let (rig, codes) = (Rig::empty().await, Codes::default());
-    deploy(&rig, 1, Settings { stream_timeout: Span::from_millis(300), ..Settings::default() }, &codes);
+    deploy(&rig, 1, Settings { stream_timeout: Duration::from_millis(300), ..Settings::default() }, &codes);
     assert_eq!(close_code(open(&rig).await).await, closing(1001));
-    deploy(&rig, 1, Settings { drain_timeout: Span::from_millis(300), ..Settings::default() }, &codes);
+    deploy(&rig, 1, Settings { drain_timeout: Duration::from_millis(300), ..Settings::default() }, &codes);
     let socket = open(&rig).await;
     rig.stop.cancel();
     assert_eq!(close_code(socket).await, closing(1001));

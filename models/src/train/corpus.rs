@@ -1,7 +1,7 @@
 //! Draws the forecaster's training examples, in all the states that a live scaler can find a function in.
 
-use preheat_bench::{Function, Trace};
-use preheat_scaler::{Example, Level, Past};
+use preheat_planner::{Example, Level, Past};
+use preheat_traces::{Function, Trace};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_distr::{Binomial, Distribution};

@@ -3,9 +3,11 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
-use preheat_bench::{Replay, ReplayModel, Trace, progress_bar};
-use preheat_core::{PolicySpec, Span};
-use preheat_scaler::{ACTIONS, Corrector, Example, Forecast, Forecaster, Inputs, Models, State, Transition};
+use preheat_bench::{Replay, ReplayModel};
+use preheat_common::progress_bar;
+use preheat_core::{Duration, PolicySpec};
+use preheat_planner::{ACTIONS, Corrector, Example, Forecast, Forecaster, Inputs, Models, State, Transition};
+use preheat_traces::Trace;
 use rand::RngExt;
 
 use crate::networks::Networks;
@@ -58,7 +60,7 @@ impl Corrector for Explorer {
 }
 
 impl Models for Explorer {
-    fn calendar_slot(&self) -> Span {
+    fn calendar_slot(&self) -> Duration {
         self.networks.calendar_slot()
     }
 

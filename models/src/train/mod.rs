@@ -10,18 +10,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use preheat_bench::{ReplayModel, Trace, TraceOptions, progress_bar};
-use preheat_core::{PolicySpec, Span};
-use preheat_scaler::{Device, Example, Models};
+use preheat_bench::ReplayModel;
+use preheat_common::progress_bar;
+use preheat_core::{Duration, PolicySpec};
+use preheat_planner::{Device, Example, Models};
+use preheat_traces::{Trace, TraceOptions};
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
 pub(crate) use self::corpus::{Corpus, Series};
 use crate::networks::Networks;
-use crate::{device, memory};
+use crate::{device, replay_buffer};
 
 const BATCH: usize = 512;
-const LEAST_MINUTES: u32 = 10;
+const MIN_MINUTES: u32 = 10;
 /// (steps, peak learning rate of the LSTM, that of a DQN)
 const FROM_SCRATCH: (u64, f64, f64) = (40_000, 3e-3, 5e-4);
 const FINE_TUNING: (u64, f64, f64) = (4000, 3e-4, 1e-4);
@@ -31,7 +33,7 @@ const EXPLORED_MINUTES: u32 = 1440;
 const EXPLORED_POOLS: [(u64, u32, f64); 3] = [(15, 1, 0.0), (2, 4, 0.0001), (100, 1, 0.0)];
 const TRANSITIONS_PER_REPLAY: usize = 250_000;
 /// More add nothing to that many transitions but time.
-const MOST_EXPLORED_FUNCTIONS: usize = 250;
+const MAX_EXPLORED_FUNCTIONS: usize = 250;
 
 /// The arguments of `preheat train`.
 #[derive(Args, Debug)]
@@ -73,10 +75,10 @@ impl TrainArgs {
             self.traces.iter().map(|argument| Trace::read(argument, &self.reading)).collect::<Result<_>>()?;
         for (trace, place) in traces.iter().zip(1..) {
             let first_call = trace.functions.iter().filter_map(|function| Some(function.calls.first()?.0)).min();
-            let is_enough = first_call.is_some_and(|minute| minute + LEAST_MINUTES <= trace.minutes);
+            let is_enough = first_call.is_some_and(|minute| minute + MIN_MINUTES <= trace.minutes);
             ensure!(
                 is_enough,
-                "trace {place} is too short to train on: it needs {LEAST_MINUTES} minutes from its first call"
+                "trace {place} is too short to train on: it needs {MIN_MINUTES} minutes from its first call"
             );
         }
         let device = device::choose(self.device)?;
@@ -89,7 +91,7 @@ impl TrainArgs {
         networks.origin = None;
         networks.lstm.reads_sequence &= !self.no_recurrence;
         train_lstm(&mut networks, &traces, steps, lstm_rate)?;
-        for policy in [PolicySpec::HprlCas, PolicySpec::Dqn].into_iter().filter(|_| !self.no_recurrence) {
+        for policy in [PolicySpec::HPRL_CAS, PolicySpec::DQN].into_iter().filter(|_| !self.no_recurrence) {
             self.train_dqn(&mut networks, policy, &traces, device, (steps / 4, dqn_rate))?;
             networks.swap_dqns();
         }
@@ -115,22 +117,23 @@ impl TrainArgs {
             tracing::info!("replaying under {policy} with a start of {seconds}s");
             for trace in traces {
                 let mut trace = trace.cut(trace.minutes.saturating_sub(EXPLORED_MINUTES), trace.minutes);
-                let stride = trace.functions.len().div_ceil(MOST_EXPLORED_FUNCTIONS);
+                let stride = trace.functions.len().div_ceil(MAX_EXPLORED_FUNCTIONS);
                 trace.functions = trace.functions.into_iter().skip(turn % stride).step_by(stride).collect();
 
                 let mut copy = Networks::untrained(device, self.seed)?;
                 copy.restore(&networks.checkpoint()?)?;
-                if policy == PolicySpec::Dqn {
+                if policy == PolicySpec::DQN {
                     copy.swap_dqns();
                 }
-                let (start_time, concurrency) = (Some(Span::from_secs(seconds)), Some(concurrency));
-                let model = ReplayModel { seed: self.seed, start_time, concurrency, start_cost, ..Default::default() };
+                let (start_time, concurrency) = (Some(Duration::from_secs(seconds)), Some(concurrency));
+                let mut model = ReplayModel { seed: self.seed, start_time, concurrency, ..Default::default() };
+                model.defaults.0.start_cost = start_cost;
                 transitions.extend(explorer::explore(copy, policy, &trace, &model, TRANSITIONS_PER_REPLAY)?);
             }
         }
         ensure!(!transitions.is_empty(), "the traces are too short, or have too few calls, to train on");
         descend(&format!("DQN of {policy}"), steps, rate, |rate| {
-            Ok(networks.dqn.train(&memory::draw(&transitions, BATCH, &mut networks.random), rate))
+            Ok(networks.dqn.train(&replay_buffer::draw(&transitions, BATCH, &mut networks.random), rate))
         })
     }
 }

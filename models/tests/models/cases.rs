@@ -1,7 +1,8 @@
 //! Faults that users of other autoscalers have met, from the calls to the pool, under the default policy.
 
-use preheat_bench::{Figures, Function, LoggedCall, Replay, ReplayModel, Trace};
-use preheat_core::{PolicySpec, Span, Time};
+use preheat_bench::{Figures, Replay, ReplayModel};
+use preheat_core::{Duration, PolicySpec, Time};
+use preheat_traces::{Function, LoggedCall, Trace};
 
 use crate::networks::shipped;
 
@@ -11,11 +12,11 @@ fn counts(minutes: u32, calls: impl Fn(u32) -> u32) -> Trace {
 }
 
 fn at(seconds: u32) -> Time {
-    Time::ZERO + Span::from_secs(seconds.into())
+    Time::ZERO + Duration::from_secs(seconds.into())
 }
 
 fn taking(millis: u64) -> ReplayModel {
-    ReplayModel { duration: Span::from_millis(millis), ..ReplayModel::default() }
+    ReplayModel { duration: Duration::from_millis(millis), ..ReplayModel::default() }
 }
 
 fn figures(trace: &Trace, model: &ReplayModel, from_second: u32, policy: &str) -> Figures {
@@ -28,7 +29,7 @@ fn figures(trace: &Trace, model: &ReplayModel, from_second: u32, policy: &str) -
 fn turns(trace: &Trace, model: &ReplayModel) -> Vec<f64> {
     let folder = tempfile::tempdir().unwrap();
     Replay { export: Some(folder.path()), ..Replay::new(trace, model) }
-        .run(PolicySpec::HprlCas, Some(shipped()))
+        .run(PolicySpec::HPRL_CAS, Some(shipped()))
         .unwrap();
     let mut changes: Vec<(f64, bool)> = Vec::new();
     for row in std::fs::read_to_string(folder.path().join("instances.csv")).unwrap().lines().skip(1) {
@@ -57,7 +58,7 @@ fn case_13_ten_parallel_calls_every_30_seconds_meet_no_cold_start_from_the_third
         let mut trace = counts(120, |_| 20);
         trace.functions[0].logged =
             (0..2400).map(|call| LoggedCall { arrived: at(call / 10 * 30), duration: None }).collect();
-        let model = ReplayModel { start_time: Some(Span::from_secs(start_seconds)), ..taking(millis) };
+        let model = ReplayModel { start_time: Some(Duration::from_secs(start_seconds)), ..taking(millis) };
         let figures = figures(&trace, &model, 60, "hprl-cas");
         assert_eq!((figures.cold_starts, figures.late_calls), (0, 0), "{millis} ms with a {start_seconds} s start");
     }
@@ -107,7 +108,8 @@ fn case_30_empty_constant_all_zero_and_gappy_histories_are_all_served() {
 #[test]
 fn a_price_on_starts_keeps_instances_through_short_dips_only() {
     let starts = |period: u32, start_cost: f64| {
-        let model = ReplayModel { start_cost, ..taking(1000) };
+        let mut model = taking(1000);
+        model.defaults.0.start_cost = start_cost;
         let figures = figures(&counts(720, |minute| (minute % period == 0).into()), &model, 360 * 60, "hprl-cas");
         assert_eq!(figures.late_calls, 0);
         figures.starts

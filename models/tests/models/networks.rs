@@ -1,10 +1,11 @@
 //! The networks themselves: that they act, learn and are stored.
 
-use preheat_bench::{Figures, Function, Replay, ReplayModel, Trace};
-use preheat_core::{Demand, PolicySpec, Prices, Settings, SlotDemand, Slots, Span};
-use preheat_scaler::{
+use preheat_bench::{Figures, Replay, ReplayModel};
+use preheat_core::{Demand, Duration, PolicySpec, Prices, Settings, SlotDemand, Slots};
+use preheat_planner::{
     Corrector, Device, Example, Forecaster, Inputs, Level, ModelChoice, Models, Past, Planner, State, Transition,
 };
+use preheat_traces::{Function, Trace};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use safetensors::SafeTensors;
@@ -61,7 +62,7 @@ fn replay(trace: &Trace, policy: PolicySpec, models: Box<dyn Models>) -> (Figure
 #[test]
 fn changing_the_later_part_of_a_trace_changes_no_earlier_decision() {
     const CHANGE: u32 = 240;
-    let original = replay(&trace(MINUTES), PolicySpec::HprlCas, shipped());
+    let original = replay(&trace(MINUTES), PolicySpec::HPRL_CAS, shipped());
     assert!(original.0.fallback_share.unwrap() < 0.5, "plans must be in force for this to show anything");
     let split = |events: &[(u64, String)]| {
         events.iter().cloned().partition::<Vec<_>, _>(|event| event.0 < u64::from(CHANGE) * 60_000_000)
@@ -69,7 +70,7 @@ fn changing_the_later_part_of_a_trace_changes_no_earlier_decision() {
     let (before, after) = split(&original.1);
     assert!(before.len() > 500);
     for changed in [trace(CHANGE), trace(MINUTES).cut(0, CHANGE)] {
-        let (changed_before, changed_after) = split(&replay(&changed, PolicySpec::HprlCas, shipped()).1);
+        let (changed_before, changed_after) = split(&replay(&changed, PolicySpec::HPRL_CAS, shipped()).1);
         assert_eq!(changed_before, before);
         assert_ne!(changed_after, after);
     }
@@ -83,7 +84,7 @@ fn blinded(inputs: &Inputs) -> Inputs {
 }
 
 impl Forecaster for WithoutSequence {
-    fn forecast(&mut self, inputs: &[&Inputs]) -> Vec<preheat_scaler::Forecast> {
+    fn forecast(&mut self, inputs: &[&Inputs]) -> Vec<preheat_planner::Forecast> {
         let inputs: Vec<_> = inputs.iter().map(|inputs| blinded(inputs)).collect();
         self.0.forecast(&inputs.iter().collect::<Vec<_>>())
     }
@@ -102,7 +103,7 @@ impl Corrector for WithoutSequence {
 }
 
 impl Models for WithoutSequence {
-    fn calendar_slot(&self) -> Span {
+    fn calendar_slot(&self) -> Duration {
         self.0.calendar_slot()
     }
     fn checkpoint(&self) -> anyhow::Result<Vec<u8>> {
@@ -116,26 +117,26 @@ impl Models for WithoutSequence {
 #[test]
 fn the_lstm_and_the_dqn_each_change_decisions() {
     let trace = trace(MINUTES);
-    let (full, full_events) = replay(&trace, PolicySpec::HprlCas, shipped());
-    assert_eq!(replay(&trace, PolicySpec::HprlCas, shipped()).1, full_events, "any difference below is not chance");
+    let (full, full_events) = replay(&trace, PolicySpec::HPRL_CAS, shipped());
+    assert_eq!(replay(&trace, PolicySpec::HPRL_CAS, shipped()).1, full_events, "any difference below is not chance");
 
-    let (without_dqn, without_dqn_events) = replay(&trace, PolicySpec::Forecast, shipped());
+    let (without_dqn, without_dqn_events) = replay(&trace, PolicySpec::FORECAST, shipped());
     assert!(full.corrected_share > Some(0.0) && without_dqn.corrected_share == Some(0.0));
     assert_ne!(without_dqn_events, full_events);
-    assert_ne!(replay(&trace, PolicySpec::Forecast, Box::new(WithoutSequence(shipped()))).1, without_dqn_events);
+    assert_ne!(replay(&trace, PolicySpec::FORECAST, Box::new(WithoutSequence(shipped()))).1, without_dqn_events);
 }
 
 #[test]
 fn any_period_of_10_to_20_slots_is_learnt_within_five_calls() {
-    let slots = Slots { length: Span::SECOND };
+    let slots = Slots { length: Duration::SECOND };
     for period in 10..=20 {
         let mut planner = Planner::new(slots, Prices::default(), shipped());
         planner.set_functions([(
             "f".into(),
-            Settings { concurrency: 1, idle: Span::from_secs(3), ..Settings::default() },
+            Settings { concurrency: 1, idle: Duration::from_secs(3), ..Settings::default() },
         )]);
         let call =
-            Demand { arrivals: 1, finished: 1, peak: 1, start_time: Span::from_millis(1600), ..Demand::default() };
+            Demand { arrivals: 1, finished: 1, peak: 1, start_time: Duration::from_millis(1600), ..Demand::default() };
         let mut planned = vec![None; 200];
         for slot in 0..180 {
             let functions = if slot % period == 0 { vec![("f".into(), call)] } else { Vec::new() };
@@ -144,7 +145,7 @@ fn any_period_of_10_to_20_slots_is_learnt_within_five_calls() {
                 covered: slots.length / 2,
                 functions: functions.clone(),
             });
-            for advice in planner.plan(slots.start(slot) + Span::from_millis(750)) {
+            for advice in planner.plan(slots.start(slot) + Duration::from_millis(750)) {
                 planned[advice.slot_start.index(slots.length) as usize] = advice.plan.map(|_| advice.decision.warm);
             }
             planner.learn();
@@ -195,7 +196,7 @@ fn the_dqn_learns_online_from_rewards_and_from_what_follows_them() {
 
 #[test]
 fn a_checkpoint_restores_exactly_and_a_damaged_one_changes_nothing() {
-    let mut planner = Planner::new(Slots { length: Span::MINUTE }, Prices::default(), shipped());
+    let mut planner = Planner::new(Slots { length: Duration::MINUTE }, Prices::default(), shipped());
     let models = planner.models();
     let inputs = Past { closed: &[], open_calls: 1, open_share: 0.5, horizon: 1, minute: None }.inputs();
     Forecaster::learn(models, vec![Example::new(inputs.clone(), Level::of(9)).unwrap(); 1024]);
@@ -231,7 +232,7 @@ fn cuda_is_taken_or_refused_but_never_quietly_replaced() {
 fn on_a_gpu_the_replay_agrees_with_the_cpu() {
     let trace = trace(MINUTES);
     let [cpu, gpu] =
-        [Device::Cpu, Device::Cuda].map(|device| replay(&trace, PolicySpec::HprlCas, on(device).unwrap()).0);
+        [Device::Cpu, Device::Cuda].map(|device| replay(&trace, PolicySpec::HPRL_CAS, on(device).unwrap()).0);
     assert!((gpu.cost_usd / cpu.cost_usd - 1.0).abs() < 0.02, "{cpu:?} against {gpu:?}");
 }
 

@@ -13,9 +13,9 @@ use super::{Delta, Table};
 /// Deltas to a table that is older by more rounds are refused. Younger ones count less the older it is.
 const OLDEST: u64 = 3;
 /// With these, no one agent moves a value far, or outweighs many.
-const LARGEST_CHANGE: f32 = 0.5;
-const MOST_VISITS: u32 = 12;
-const MOST_AGENTS: usize = 100_000;
+const MAX_CHANGE: f32 = 0.5;
+const MAX_VISITS: u32 = 12;
+const MAX_AGENTS: usize = 100_000;
 
 /// How a round's deltas become one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -90,19 +90,19 @@ impl Aggregator {
             return Err(Rejection::NotFinite);
         } else if !deltas.iter().all(is_entry) || !deltas.is_sorted_by(|one, next| one.entry < next.entry) {
             return Err(Rejection::Malformed);
-        } else if self.latest.len() >= MOST_AGENTS && !self.latest.contains_key(&agent) {
+        } else if self.latest.len() >= MAX_AGENTS && !self.latest.contains_key(&agent) {
             return Err(Rejection::Crowded);
         }
         self.latest.insert(agent, version);
         self.offers += 1;
         for delta in deltas {
-            let visits = delta.visits.min(MOST_VISITS);
+            let visits = delta.visits.min(MAX_VISITS);
             let weight = if self.averaging == Averaging::Visits { visits as f32 } else { 1.0 };
             let sum = &mut self.sums[delta.entry as usize];
-            sum.0 += weight * delta.change.clamp(-LARGEST_CHANGE, LARGEST_CHANGE) / (1 + age) as f32;
+            sum.0 += weight * delta.change.clamp(-MAX_CHANGE, MAX_CHANGE) / (1 + age) as f32;
             sum.1 += visits;
         }
-        Ok(deltas.iter().any(|delta| delta.change.abs() > LARGEST_CHANGE || delta.visits > MOST_VISITS))
+        Ok(deltas.iter().any(|delta| delta.change.abs() > MAX_CHANGE || delta.visits > MAX_VISITS))
     }
 
     /// Makes the next table from what has come.
@@ -159,7 +159,7 @@ mod tests {
         assert_eq!(aggregator.offer(2, 9, &[delta(2, 0.5, 1)]), Ok(false));
         aggregator.close_round();
         assert_eq!(aggregator.offer(1, 10, &[sound]), Err(Rejection::Repeated));
-        assert_eq!(aggregator.table().entries[..3], [(0.0, 0), (-LARGEST_CHANGE, MOST_VISITS), (0.25, 1)]);
+        assert_eq!(aggregator.table().entries[..3], [(0.0, 0), (-MAX_CHANGE, MAX_VISITS), (0.25, 1)]);
         (0..OLDEST).for_each(|_| aggregator.close_round());
         assert_eq!(aggregator.agents(), 0);
     }

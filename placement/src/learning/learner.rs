@@ -9,7 +9,7 @@ use crate::{Account, Qos, Usage, largest};
 
 const DISCOUNT: f32 = 0.7;
 /// Until it falls to this, the rate makes a value the mean of what was seen.
-const LEAST_RATE: f32 = 0.05;
+const MIN_RATE: f32 = 0.05;
 /// A critical container that runs 1% slower loses more than a full node gains over an empty one.
 const LATENESS_WEIGHT: f32 = 1200.0;
 const MIGRATION_PRICE: f32 = 0.6;
@@ -88,7 +88,7 @@ impl Learner {
     fn update(&mut self, entry: usize, target: f32) {
         let (value, visits) = self.entry(entry);
         let delta = self.deltas.entry(entry).or_insert(Delta { entry: entry as u32, change: 0.0, visits: 0 });
-        delta.change += LEAST_RATE.max(1.0 / (visits as f32 + 1.0)) * (target - value);
+        delta.change += MIN_RATE.max(1.0 / (visits as f32 + 1.0)) * (target - value);
         delta.visits = delta.visits.saturating_add(1);
     }
 }

@@ -39,16 +39,13 @@ pub(crate) enum Action {
 }
 
 /// By how much a learner has changed one entry.
-#[derive(Clone, Copy, PartialEq, prost::Message)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Delta {
     /// Which.
-    #[prost(uint32, tag = 1)]
     pub entry: u32,
     /// In all.
-    #[prost(float, tag = 2)]
     pub change: f32,
     /// In how many updates.
-    #[prost(uint32, tag = 3)]
     pub visits: u32,
 }
 

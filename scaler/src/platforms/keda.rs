@@ -7,111 +7,68 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::Body;
-use axum::extract::{Path, Request, State};
-use axum::response::Response;
-use axum::routing::post;
-use futures_util::{Stream, stream};
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
-use preheat_core::{Span, Time};
-use tonic::Status;
-use tonic::server::Grpc;
-use tonic_prost::ProstCodec;
-use tower::service_fn;
+use preheat_core::{Duration, Time};
+use tonic::{Request, Response, Status};
 
-use self::messages::{Active, Asked, Metric, Metrics, ScaledObject};
-use crate::board::{Board, Platform, Service};
+use self::proto::external_scaler_server::{ExternalScaler, ExternalScalerServer};
+use self::proto::{Activity, Metric, Metrics, MetricsRequest, ScaledObject};
+use crate::registry::{Platform, Service, ServiceRegistry};
 use crate::wall_clock;
 
 const METRIC: &str = "preheat-floor";
 /// A count above one waits for the HPA's next look.
-const HPA_SYNC: Span = Span::from_secs(15);
+const HPA_SYNC: Duration = Duration::from_secs(15);
 /// KEDA does not say when a ScaledObject has gone.
-const FORGOTTEN_AFTER: Span = Span::from_secs(3600);
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(3600);
 const MAX_SERVICES: usize = 10_000;
-const LONGEST_PAUSE: Span = Span::from_secs(30);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 
-/// The field numbers are KEDA's. Its specs and its values have the same shape.
-mod messages {
-    #[derive(Clone, PartialEq, prost::Message)]
-    pub(super) struct ScaledObject {
-        #[prost(string, tag = 1)]
-        pub(super) name: String,
-        #[prost(string, tag = 2)]
-        pub(super) namespace: String,
-        #[prost(btree_map = "string, string", tag = 3)]
-        pub(super) metadata: super::BTreeMap<String, String>,
-    }
-
-    #[derive(Clone, PartialEq, prost::Message)]
-    pub(super) struct Asked {
-        #[prost(message, optional, tag = 1)]
-        pub(super) object: Option<ScaledObject>,
-    }
-
-    #[derive(Clone, PartialEq, prost::Message)]
-    pub(super) struct Active {
-        #[prost(bool, tag = 1)]
-        pub(super) result: bool,
-    }
-
-    #[derive(Clone, PartialEq, prost::Message)]
-    pub(super) struct Metrics {
-        #[prost(message, repeated, tag = 1)]
-        pub(super) metrics: Vec<Metric>,
-    }
-
-    /// Releases before 2.17 read only the whole number.
-    #[derive(Clone, PartialEq, prost::Message)]
-    pub(super) struct Metric {
-        #[prost(string, tag = 1)]
-        pub(super) name: String,
-        #[prost(int64, tag = 2)]
-        pub(super) whole: i64,
-        #[prost(double, tag = 3)]
-        pub(super) exact: f64,
-    }
+#[allow(unreachable_pub)]
+mod proto {
+    tonic::include_proto!("externalscaler");
 }
 
 struct Keda {
-    board: Arc<Board>,
+    registry: Arc<ServiceRegistry>,
     /// With when each was last asked for.
     services: Mutex<BTreeMap<Arc<str>, (Service, Time)>>,
 }
 
-pub(crate) fn routes(board: Arc<Board>) -> Router {
-    let keda = Arc::new(Keda { board, services: Mutex::default() });
-    Router::new().route("/externalscaler.ExternalScaler/{method}", post(answer)).with_state(keda)
+pub(crate) fn routes(registry: Arc<ServiceRegistry>) -> Router {
+    let keda = Arc::new(Keda { registry, services: Mutex::default() });
+    Router::new().fallback_service(ExternalScalerServer::new(keda))
 }
 
-async fn answer(State(keda): State<Arc<Keda>>, Path(method): Path<String>, request: Request) -> Response {
-    fn metric(value: u32) -> Metrics {
-        Metrics { metrics: vec![Metric { name: METRIC.into(), whole: value.into(), exact: value.into() }] }
+#[tonic::async_trait]
+impl ExternalScaler for Arc<Keda> {
+    type StreamIsActiveStream = BoxStream<'static, Result<Activity, Status>>;
+
+    async fn is_active(&self, request: Request<ScaledObject>) -> Result<Response<Activity>, Status> {
+        Ok(Activity { is_active: self.floor(request.get_ref())?.0 > 0 }.into())
     }
-    let floor = |object: &ScaledObject| keda.floor(object).map(|(floor, _)| floor);
-    match method.as_str() {
-        "IsActive" => unary(request, |object| Ok(Active { result: floor(&object)? > 0 })).await,
-        "GetMetricSpec" => unary(request, |object| floor(&object).map(|_| metric(1))).await,
-        "GetMetrics" => unary(request, |asked: Asked| Ok(metric(floor(&asked.object.unwrap_or_default())?))).await,
-        "StreamIsActive" => {
-            let push = |asked: tonic::Request<ScaledObject>| {
-                let object = asked.into_inner();
-                std::future::ready(floor(&object).map(|_| tonic::Response::new(keda.clone().push(object))))
-            };
-            Grpc::new(ProstCodec::default()).server_streaming(service_fn(push), request).await.map(Body::new)
-        }
-        _ => Status::unimplemented("").into_http(),
+
+    async fn stream_is_active(
+        &self,
+        request: Request<ScaledObject>,
+    ) -> Result<Response<Self::StreamIsActiveStream>, Status> {
+        self.floor(request.get_ref())?;
+        Ok(self.clone().push(request.into_inner()).boxed().into())
+    }
+
+    async fn get_metric_spec(&self, request: Request<ScaledObject>) -> Result<Response<Metrics>, Status> {
+        self.floor(request.get_ref()).map(|_| metric(1))
+    }
+
+    async fn get_metrics(&self, request: Request<MetricsRequest>) -> Result<Response<Metrics>, Status> {
+        self.floor(&request.into_inner().object.unwrap_or_default()).map(|(floor, _)| metric(floor))
     }
 }
 
-async fn unary<Q, A>(request: Request, answer: impl Fn(Q) -> Result<A, Status> + Send) -> Response
-where
-    Q: prost::Message + Default + 'static,
-    A: prost::Message + 'static,
-{
-    let answer =
-        move |asked: tonic::Request<Q>| std::future::ready(answer(asked.into_inner()).map(tonic::Response::new));
-    Grpc::new(ProstCodec::default()).unary(service_fn(answer), request).await.map(Body::new)
+fn metric(value: u32) -> Response<Metrics> {
+    Metrics { metrics: vec![Metric { name: METRIC.into(), integer: value.into(), exact: value.into() }] }.into()
 }
 
 impl Keda {
@@ -128,7 +85,7 @@ impl Keda {
                 "expected a `service` and a `namespace` of letters, digits, `-`, `_` or `.`",
             ));
         }
-        let admitted = self.board.admit(Platform::Keda, &name, Some("true"), Span::ZERO);
+        let admitted = self.registry.admit(Platform::Keda, &name, Some("true"), Duration::ZERO);
         let (function, mut service) =
             admitted.ok_or_else(|| Status::failed_precondition("the scaler has no [prometheus]"))?;
         service.adjust(object.metadata.iter().map(|(name, text)| (name.as_str(), text)));
@@ -147,7 +104,7 @@ impl Keda {
             self.describe(&services, Some(trouble));
             return Ok((0, Time::NEVER));
         }
-        let (floor, changes) = self.board.floor(&function, &service, now);
+        let (floor, changes) = self.registry.floor(&function, &service, now);
         let floor = floor.or(earlier.as_ref().map(|earlier| earlier.floor)).unwrap_or(0);
         service.floor = floor;
         services.insert(function, (service.clone(), now));
@@ -159,23 +116,22 @@ impl Keda {
 
     fn describe(&self, services: &BTreeMap<Arc<str>, (Service, Time)>, trouble: Option<String>) {
         let all = services.iter().map(|(name, (service, _))| (name.clone(), service.clone())).collect();
-        self.board.describe(Platform::Keda, all, trouble);
+        self.registry.describe(Platform::Keda, all, trouble);
     }
 
     /// Sends `true` each time that the floor leaves zero. It never sends `false`: up to 2.17, KEDA takes that as an
     /// order to scale to zero, whatever its other triggers say. It learns of a fall when it polls.
-    fn push(self: Arc<Self>, object: ScaledObject) -> impl Stream<Item = Result<Active, Status>> + Send + 'static {
-        stream::unfold((self.board.subscribe(), false), move |(mut plans, mut was_active)| {
+    fn push(self: Arc<Self>, object: ScaledObject) -> impl Stream<Item = Result<Activity, Status>> + Send + 'static {
+        stream::unfold((self.registry.subscribe(), false), move |(mut plans, mut was_active)| {
             let (keda, object) = (self.clone(), object.clone());
             async move {
                 loop {
                     let (floor, changes) = keda.floor(&object).ok()?;
                     if floor > 0 && !was_active {
-                        return Some((Ok(Active { result: true }), (plans, true)));
+                        return Some((Ok(Activity { is_active: true }), (plans, true)));
                     }
                     was_active = floor > 0;
-                    let _ =
-                        tokio::time::timeout((changes - wall_clock()).min(LONGEST_PAUSE).into(), plans.changed()).await;
+                    let _ = tokio::time::timeout((changes - wall_clock()).min(MAX_PAUSE).into(), plans.changed()).await;
                 }
             }
         })

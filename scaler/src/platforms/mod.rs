@@ -1,4 +1,4 @@
-//! The platforms that floors are set on. Each describes its services to the board, and carries out what it finds there.
+//! The platforms that floors are set on. Each describes its services to the registry, and carries out what it finds there.
 
 pub(crate) mod keda;
 pub(crate) mod knative;

@@ -5,8 +5,8 @@ mod stored;
 use anyhow::{Context, Result, anyhow, ensure};
 use preheat_backends::{Inventory, Runtime};
 use preheat_cluster::Cluster;
-use preheat_console::Declared;
-use preheat_scaler::Device;
+use preheat_console::FunctionSpec;
+use preheat_planner::Device;
 use serde::Serialize;
 use serde_json::json;
 
@@ -87,14 +87,14 @@ pub(crate) async fn run(Reporting { file, output }: Reporting) -> Result<()> {
 }
 
 /// The engine, and what the functions need of it that it lacks.
-async fn docker(host: Option<String>, functions: &[Declared]) -> Vec<Finding> {
+async fn docker(host: Option<String>, functions: &[FunctionSpec]) -> Vec<Finding> {
     let is_needed = functions.iter().any(|function| function.runtime.needs_docker());
     let engine = match Inventory::open(host).await {
         Ok(engine) => engine,
         Err(error) => return vec![finding("Docker", is_needed, Err(error))],
     };
     let mut findings = vec![finding("Docker", is_needed, Ok(format!("Docker {}", engine.version)))];
-    for Declared { name, runtime, .. } in functions {
+    for FunctionSpec { name, runtime, .. } in functions {
         let (part, has, lack) = match runtime {
             Runtime::Image(image) => {
                 let lack = format!("{name} runs {}, which is not here yet and must be pulled", image.name);
@@ -116,7 +116,7 @@ async fn docker(host: Option<String>, functions: &[Declared]) -> Vec<Finding> {
     findings
 }
 
-fn missing_program(function: &Declared) -> Option<anyhow::Error> {
+fn missing_program(function: &FunctionSpec) -> Option<anyhow::Error> {
     let Runtime::Process(program) = &function.runtime else { return None };
     let name = program.command.first()?;
     let path = program.env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH")).unwrap_or_default();

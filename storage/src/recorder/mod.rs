@@ -6,10 +6,10 @@ mod sampler;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::Duration as StdDuration;
 
 use parking_lot::Mutex;
-use preheat_core::{PoolStatus, SlotDemand, Slots, Span, Time};
+use preheat_core::{Duration, PoolStatus, SlotDemand, Slots, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -22,8 +22,8 @@ const ROWS_PER_WRITE: usize = 5000;
 /// A second's rows are written in pieces with pauses between, so that calls on the same core do not queue up.
 const PIECES_PER_SECOND: usize = 40;
 const SMALLEST_PIECE: usize = 256;
-const PIECE_PAUSE: Duration = Duration::from_millis(10);
-const PRUNE_INTERVAL: Span = Span::from_secs(10);
+const PIECE_PAUSE: StdDuration = StdDuration::from_millis(10);
+const PRUNE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// How much is recorded, buffered and kept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -36,11 +36,11 @@ pub struct Recording {
     /// Demand records that wait for the database. Beyond this, the oldest slots become gaps.
     pub buffered_demand: u32,
     /// How long rows of calls, and decisions, are kept.
-    pub keep_calls: Span,
+    pub keep_calls: Duration,
     /// The most rows of calls that are kept.
     pub max_call_rows: u64,
     /// How long demand is kept.
-    pub keep_demand: Span,
+    pub keep_demand: Duration,
 }
 
 impl Default for Recording {
@@ -49,9 +49,9 @@ impl Default for Recording {
             rows_per_second: 10_000,
             buffered_rows: 100_000,
             buffered_demand: 500_000,
-            keep_calls: Span::DAY * 7,
+            keep_calls: Duration::DAY * 7,
             max_call_rows: 5_000_000,
-            keep_demand: Span::DAY * 30,
+            keep_demand: Duration::DAY * 30,
         }
     }
 }
@@ -158,7 +158,7 @@ impl Recorder {
 
     /// Writes everything that is waiting, the calls of the present second included.
     pub async fn flush(&self, now: Time) -> Result<()> {
-        while self.write(now + Span::SECOND).await? {}
+        while self.write(now + Duration::SECOND).await? {}
         Ok(())
     }
 
@@ -190,7 +190,7 @@ impl Recorder {
 
     async fn write_calls(&self, writer: &mut Writer, now: Time) -> Result<bool> {
         if writer.batch.is_empty() {
-            writer.batch = self.calls.lock().take(now.index(Span::SECOND));
+            writer.batch = self.calls.lock().take(now.index(Duration::SECOND));
         }
         let Writer { batch, batches_written, .. } = writer;
         if batch.is_empty() {
@@ -211,7 +211,7 @@ impl Recorder {
         if !is_behind && !batch.is_empty() {
             tokio::time::sleep(PIECE_PAUSE).await;
         }
-        Ok(!batch.is_empty() || self.calls.lock().has_rows_before(now.index(Span::SECOND)))
+        Ok(!batch.is_empty() || self.calls.lock().has_rows_before(now.index(Duration::SECOND)))
     }
 
     async fn prune(&self, writer: &mut Writer, now: Time) -> Result<bool> {

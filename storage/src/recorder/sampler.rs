@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use preheat_core::Span;
+use preheat_core::Duration;
 
 use crate::Call;
 
@@ -50,7 +50,7 @@ impl Sampler {
 
     /// Reservoir sampling within each second, so that its last calls count as much as its first.
     pub(super) fn offer(&mut self, mut call: Call) {
-        self.enter((call.arrived + call.wait + call.duration).index(Span::SECOND));
+        self.enter((call.arrived + call.wait + call.duration).index(Duration::SECOND));
         self.offered += 1;
         if self.offered > self.per_second {
             if let Some(kept) = self.calls.get_mut(self.second_begins + rand::random_range(0..self.offered)) {

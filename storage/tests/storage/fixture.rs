@@ -1,14 +1,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use preheat_core::{Demand, SlotDemand, Slots, Span, Time};
+use preheat_core::{Demand, Duration, SlotDemand, Slots, Time};
 use preheat_storage::{Call, Cipher, Database, Outcome, Store};
 use sqlx::{AnyConnection, Connection, Executor};
 use tempfile::TempDir;
 
-use crate::postgres_server::PostgresServer;
+use preheat_testkit::PostgresServer;
 
-pub(crate) const SLOTS: Slots = Slots { length: Span::MINUTE };
+pub(crate) const SLOTS: Slots = Slots { length: Duration::MINUTE };
 
 pub(crate) struct Fixture {
     pub(crate) store: Store,
@@ -70,15 +70,15 @@ fn store(database: Database) -> Store {
 }
 
 pub(crate) fn at(seconds: f64) -> Time {
-    Time::ZERO + Span::from_secs_f64(seconds)
+    Time::ZERO + Duration::from_secs_f64(seconds)
 }
 
 pub(crate) fn call(function: &str, arrived: f64) -> Call {
     Call {
         function: function.into(),
         arrived: at(arrived),
-        wait: Span::ZERO,
-        duration: Span::ZERO,
+        wait: Duration::ZERO,
+        duration: Duration::ZERO,
         status: 200,
         outcome: Outcome::Served,
         cold_start: false,

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use preheat_core::{Settings, SlotDemand, Span, Time};
+use preheat_core::{Duration, Settings, SlotDemand, Time};
 use preheat_storage::{Share, ownership_weight};
 
 use crate::fixture::*;
@@ -13,7 +13,7 @@ pub(crate) async fn a_gateway_that_stops_reporting_is_a_gap_only_for_its_own_fun
     for (store, gateway, index, seconds) in
         [(&a, "a", 0, 60), (&b, "b", 0, 60), (&a, "a", 1, 60), (&b, "b", 1, 20), (&a, "a", 2, 60), (&a, "a", 3, 2)]
     {
-        let (start, watched) = (SLOTS.start(index), Span::from_secs(seconds));
+        let (start, watched) = (SLOTS.start(index), Duration::from_secs(seconds));
         let report = Arc::new(SlotDemand { start, covered: watched / 2, functions: Vec::new() });
         let share = Share { gateway: gateway.into(), owners: vec!["a".into(), "b".into()] };
         store.put_share_of_demand(start + watched, SLOTS, &[report], Some(&share)).await.unwrap();
@@ -29,7 +29,7 @@ pub(crate) async fn a_gateway_that_stops_reporting_is_a_gap_only_for_its_own_fun
     for (slot, seconds) in [(&found[1], 40), (&found[2], 60)] {
         let mut gaps = Vec::from_iter(slot.functions.iter().map(|(name, demand)| (name, demand.unwatched)));
         gaps.sort();
-        assert_eq!(gaps, Vec::from_iter(of_b.iter().map(|name| (*name, Span::from_secs(seconds)))));
+        assert_eq!(gaps, Vec::from_iter(of_b.iter().map(|name| (*name, Duration::from_secs(seconds)))));
     }
     let own = db.store.demand_of(of_b[0], SLOTS, SLOTS.start(2), 1).await.unwrap().remove(0);
     assert!(own.functions.len() == 1 && own.functions[0].1.is_gap(own.covered));

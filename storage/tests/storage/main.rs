@@ -4,7 +4,6 @@
 mod durable;
 mod fixture;
 mod gaps;
-mod postgres_server;
 mod recording;
 mod tables;
 

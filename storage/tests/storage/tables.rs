@@ -7,8 +7,8 @@ use crate::fixture::*;
 
 pub(crate) async fn calls_are_stored_as_given_and_only_once(db: Fixture) {
     let odd = Call {
-        wait: Span::from_millis(2),
-        duration: Span::from_millis(3),
+        wait: Duration::from_millis(2),
+        duration: Duration::from_millis(3),
         status: 503,
         outcome: Outcome::Refused,
         cold_start: true,
@@ -28,7 +28,7 @@ pub(crate) async fn calls_are_stored_as_given_and_only_once(db: Fixture) {
 }
 
 pub(crate) async fn demand_is_replaced_within_a_run_and_summed_over_runs(db: Fixture) {
-    let (busy, start_time) = (Span::from_millis(3), Span::from_millis(9));
+    let (busy, start_time) = (Duration::from_millis(3), Duration::from_millis(9));
     let full = Demand {
         arrivals: 1,
         finished: 2,
@@ -40,17 +40,17 @@ pub(crate) async fn demand_is_replaced_within_a_run_and_summed_over_runs(db: Fix
         queue: 7,
         warm: 8,
         start_time,
-        unwatched: Span::from_secs(9),
+        unwatched: Duration::from_secs(9),
     };
     let first = SlotDemand { functions: vec![("g".into(), full)], ..slot(1, 0) };
-    let part = |arrivals, seconds| Arc::new(SlotDemand { covered: Span::from_secs(seconds), ..slot(2, arrivals) });
+    let part = |arrivals, seconds| Arc::new(SlotDemand { covered: Duration::from_secs(seconds), ..slot(2, arrivals) });
     let quiet = SlotDemand { functions: Vec::new(), ..slot(4, 0) };
 
     db.store.put_demand(at(500.0), SLOTS, &[first.clone().into(), part(3, 10)]).await.unwrap();
     db.store.put_demand(at(500.0), SLOTS, &[part(5, 20)]).await.unwrap();
     db.another_run().put_demand(at(500.0), SLOTS, &[part(4, 30), quiet.clone().into()]).await.unwrap();
     db.another_run()
-        .put_demand(at(500.0), Slots { length: Span::SECOND }, &[part(99, 1), slot(3, 99).into()])
+        .put_demand(at(500.0), Slots { length: Duration::SECOND }, &[part(99, 1), slot(3, 99).into()])
         .await
         .unwrap();
 
@@ -63,9 +63,9 @@ pub(crate) async fn demand_is_replaced_within_a_run_and_summed_over_runs(db: Fix
 }
 
 pub(crate) async fn a_slot_that_gateways_share_is_a_gap_until_all_have_written(db: Fixture) {
-    let share = |covered: Span| [Arc::new(SlotDemand { covered, ..slot(1, 5) })];
+    let share = |covered: Duration| [Arc::new(SlotDemand { covered, ..slot(1, 5) })];
     // The second is on its way out, and has no share.
-    for (gateway, covered) in [("a", SLOTS.length / 2), ("b", Span::ZERO), ("c", SLOTS.length / 2)] {
+    for (gateway, covered) in [("a", SLOTS.length / 2), ("b", Duration::ZERO), ("c", SLOTS.length / 2)] {
         let own = Share { gateway: gateway.into(), owners: vec!["a".into(), "c".into()] };
         assert_eq!(db.store.demand(SLOTS, Time::ZERO, 9).await.unwrap(), []);
         db.another_run().put_share_of_demand(at(0.0), SLOTS, &share(covered), Some(&own)).await.unwrap();
@@ -76,7 +76,8 @@ pub(crate) async fn a_slot_that_gateways_share_is_a_gap_until_all_have_written(d
 }
 
 pub(crate) async fn functions_keep_their_status_until_they_are_removed(db: Fixture) {
-    let settings = Settings { max: 3, response_timeout: Span::FOREVER, late_cost: Some(0.1), ..Settings::default() };
+    let settings =
+        Settings { max: 3, response_timeout: Duration::FOREVER, late_cost: Some(0.1), ..Settings::default() };
     let status = Pool::<()>::new(Time::ZERO, Settings { min: 2, ..Settings::default() }, SLOTS).status();
     let before = [("kept".into(), Settings::default()), ("removed".into(), Settings::default())];
     db.store.register_functions(at(1.0), &before).await.unwrap();
@@ -148,7 +149,7 @@ pub(crate) async fn retention_bounds_every_table(db: Fixture) {
     db.store.publish(at(1.0), &[], &(0..100).map(|slot| decision(slot, 1)).collect::<Vec<_>>()).await.unwrap();
 
     let mut limits =
-        Recording { keep_calls: Span::MINUTE * 30, keep_demand: Span::MINUTE * 50, ..Recording::default() };
+        Recording { keep_calls: Duration::MINUTE * 30, keep_demand: Duration::MINUTE * 50, ..Recording::default() };
     db.store.prune(SLOTS.start(100), &limits).await.unwrap();
     for (query, rows) in [
         ("SELECT COUNT(*) FROM invocations", 30),

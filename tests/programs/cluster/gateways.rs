@@ -1,9 +1,9 @@
 //! Three gateways as one.
 
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::Duration as StdDuration;
 
-use preheat_core::{Slots, Span, Time};
+use preheat_core::{Duration, Slots, Time};
 use preheat_storage::{Database, Store};
 use serde_json::json;
 
@@ -34,7 +34,7 @@ fn through_each(pods: &[(String, String)]) -> Vec<String> {
 fn is_in_a_gap(database: &str) -> bool {
     let read = async {
         let store = Store::read_only(Database::parse(database, "/".as_ref()).unwrap())?;
-        store.demand_of("one", Slots { length: Span::SECOND }, Time::ZERO, 10_000).await
+        store.demand_of("one", Slots { length: Duration::SECOND }, Time::ZERO, 10_000).await
     };
     let slots = tokio::runtime::Runtime::new().unwrap().block_on(read).unwrap();
     slots.last().is_some_and(|slot| slot.functions.iter().any(|(_, demand)| demand.is_gap(slot.covered)))
@@ -47,7 +47,7 @@ fn three_gateways_hold_a_limit_of_one_while_they_stop_restart_lose_storage_and_a
     namespace.function("one", "concurrency=1 max=2 idle=10m", |_| {});
     let release = Release::install(&namespace, json!({ "gateway": { "replicas": 3 }, "scaler": { "replicas": 2 } }));
     let (service, pods) = (vec![working(&release.url(), "one", 0.3); 4], settled(&release));
-    let pause = |seconds| sleep(Duration::from_secs(seconds));
+    let pause = |seconds| sleep(StdDuration::from_secs(seconds));
 
     let replies = under_load(&[through_each(&pods), through_each(&pods)].concat(), || {
         eventually("two pods", || namespace.replicas("one") == (2, 2));

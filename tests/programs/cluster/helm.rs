@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 
 use super::kubectl::*;
-use crate::postgres_server::PostgresServer;
 use crate::running::*;
+use preheat_testkit::PostgresServer;
 
 pub(super) const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 

@@ -6,7 +6,7 @@ mod stand_in;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use preheat_core::{Slots, Span, Time};
+use preheat_core::{Duration, Slots, Time};
 use preheat_storage::{Database, Store};
 
 use self::stand_in::{HISTORY, Moment, Script, now};
@@ -45,12 +45,12 @@ impl Sidecar {
     fn calls(&self, service: &str) -> BTreeMap<u64, u32> {
         let read = async {
             let store = Store::read_only(Database::parse(SQLITE, &self.site.path("")).unwrap())?;
-            store.demand_of(service, Slots { length: Span::SECOND }, Time::ZERO, 10_000).await
+            store.demand_of(service, Slots { length: Duration::SECOND }, Time::ZERO, 10_000).await
         };
         let slots = tokio::runtime::Runtime::new().unwrap().block_on(read).unwrap();
         let known = slots.into_iter().filter_map(|mut slot| {
             let demand = slot.functions.pop().unwrap_or_default().1;
-            (!demand.is_gap(slot.covered)).then(|| (slot.start.index(Span::SECOND) - self.began, demand.arrivals))
+            (!demand.is_gap(slot.covered)).then(|| (slot.start.index(Duration::SECOND) - self.began, demand.arrivals))
         });
         known.collect()
     }

@@ -12,12 +12,12 @@ use super::{Ending, Scheduler, possible_nodes};
 const INPUTS: usize = 12;
 const HIDDEN: usize = 20;
 /// As DeepRM sees only some of the jobs, this sees only so many of the nodes.
-const MOST_NODES: usize = 100;
+const MAX_NODES: usize = 100;
 const BATCH: usize = 64;
 const RATE: f32 = 0.01;
 /// A late job costs as much as one that draws this many times the usual power.
 const LATE_COST: f32 = 2.0;
-const USUAL_WATTS_PER_CORE: f32 = 12.0;
+const DEFAULT_WATTS_PER_CORE: f32 = 12.0;
 
 type Inputs = [f32; INPUTS];
 /// A row for each input, and then the output's weights.
@@ -69,7 +69,7 @@ impl Gradient {
 
 impl Scheduler for Gradient {
     fn choose(&mut self, placer: &mut Placer, container: &Container, _: Option<NodeId>) -> Option<NodeId> {
-        let nodes = possible_nodes(placer, container).sample(&mut self.random, MOST_NODES);
+        let nodes = possible_nodes(placer, container).sample(&mut self.random, MAX_NODES);
         let inputs = inputs(placer, container, &nodes);
         let passes = Vec::from_iter(inputs.iter().map(|inputs| self.forward(inputs)));
         let likeliest = (0..nodes.len()).max_by(|one, other| passes[*one].1.total_cmp(&passes[*other].1))?;
@@ -100,7 +100,7 @@ impl Scheduler for Gradient {
     }
 
     fn ended(&mut self, job: ContainerId, Ending { is_late, watts_per_core }: Ending) {
-        let reward = -LATE_COST * f32::from(is_late) - (watts_per_core / USUAL_WATTS_PER_CORE).min(LATE_COST + 1.0);
+        let reward = -LATE_COST * f32::from(is_late) - (watts_per_core / DEFAULT_WATTS_PER_CORE).min(LATE_COST + 1.0);
         self.batch.extend(self.gradients.remove(&job).map(|gradient| (gradient, reward)));
         if self.batch.len() == BATCH {
             self.descend();

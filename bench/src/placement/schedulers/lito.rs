@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use preheat_placement::{
-    Aggregator, Container, ContainerId, Explanation, Foresight, Learner, NodeId, Observation, Placer, Table,
+    Aggregator, Container, ContainerId, Explanation, Learner, LoadForecaster, NodeId, Observation, Placer, Table,
 };
 
-use super::{Felt, LitoSpec, Scheduler};
+use super::{LitoSpec, NodeObservation, Scheduler};
 
 pub(in crate::placement) struct Lito {
     spec: LitoSpec,
@@ -18,7 +18,7 @@ pub(in crate::placement) struct Lito {
     pub(in crate::placement) watched: Option<(ContainerId, Option<Explanation>)>,
     learners: Vec<Learner>,
     aggregator: Option<Aggregator>,
-    foresight: Option<Box<dyn Foresight>>,
+    foresight: Option<Box<dyn LoadForecaster>>,
     rounds: u32,
     rewards: (f64, u32),
 }
@@ -27,7 +27,7 @@ impl Lito {
     pub(in crate::placement) fn new(
         spec: LitoSpec,
         tables: Vec<Arc<Table>>,
-        foresight: Option<Box<dyn Foresight>>,
+        foresight: Option<Box<dyn LoadForecaster>>,
         seed: u64,
     ) -> Self {
         let aggregator = spec.averaging.map(|averaging| Aggregator::new(Table::clone(&tables[0]), averaging));
@@ -91,10 +91,10 @@ impl Scheduler for Lito {
         ranking.chosen
     }
 
-    fn learn(&mut self, placer: &mut Placer, nodes: &[Felt]) {
+    fn learn(&mut self, placer: &mut Placer, nodes: &[NodeObservation]) {
         placer.close_round(self.foresight.as_deref_mut());
         for ((learner, account), felt) in self.learners.iter_mut().zip(placer.ledger().accounts()).zip(nodes) {
-            let &Felt { usage, slowdown, has_gained, has_shed } = felt;
+            let &NodeObservation { usage, slowdown, has_gained, has_shed } = felt;
             if let Some(reward) = learner.observe(Observation { account, usage, slowdown, has_gained, has_shed }) {
                 self.rewards = (self.rewards.0 + f64::from(reward), self.rewards.1 + 1);
             }

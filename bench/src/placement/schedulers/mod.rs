@@ -14,7 +14,7 @@ pub(super) use self::spec::{LitoSpec, Spec};
 
 /// What an agent can tell of a round on its node.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Felt {
+pub(super) struct NodeObservation {
     pub(super) usage: Usage,
     pub(super) slowdown: f32,
     pub(super) has_gained: bool,
@@ -42,7 +42,7 @@ pub(super) trait Scheduler {
     fn choose(&mut self, placer: &mut Placer, container: &Container, except: Option<NodeId>) -> Option<NodeId>;
 
     /// After each round of reports.
-    fn learn(&mut self, _placer: &mut Placer, _nodes: &[Felt]) {}
+    fn learn(&mut self, _placer: &mut Placer, _nodes: &[NodeObservation]) {}
 
     fn ended(&mut self, _job: ContainerId, _ending: Ending) {}
 }

@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 
 use super::HistogramOptions;
-use crate::Span;
+use crate::Duration;
 
-const LEAST_SAMPLES: u64 = 3;
-const LEAST_VARIATION: f64 = 2.0;
+const MIN_SAMPLES: u64 = 3;
+const MIN_VARIATION: f64 = 2.0;
 /// The series that the forecast of long idle times is fitted to.
 const SERIES_LENGTH: usize = 32;
 const FORECAST_MARGIN: f64 = 0.15;
@@ -14,8 +14,8 @@ const FORECAST_MARGIN: f64 = 0.15;
 /// Counted from the end of the last call.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Window {
-    pub(super) from: Span,
-    pub(super) until: Span,
+    pub(super) from: Duration,
+    pub(super) until: Duration,
     /// Whether the idle times say nothing yet.
     pub(super) is_fallback: bool,
 }
@@ -27,17 +27,17 @@ pub(super) struct IdleTimes {
     within_bounds: u64,
     sum_of_squares: f64,
     out_of_bounds: u64,
-    series: VecDeque<Span>,
+    series: VecDeque<Duration>,
 }
 
 impl IdleTimes {
     pub(super) fn new(options: HistogramOptions) -> Self {
-        let bins = vec![0; options.range.ratio(Span::MINUTE).ceil() as usize];
+        let bins = vec![0; options.range.ratio(Duration::MINUTE).ceil() as usize];
         Self { options, bins, within_bounds: 0, sum_of_squares: 0.0, out_of_bounds: 0, series: VecDeque::new() }
     }
 
-    pub(super) fn record(&mut self, idle: Span) {
-        match self.bins.get_mut((idle.as_micros() / Span::MINUTE.as_micros()) as usize) {
+    pub(super) fn record(&mut self, idle: Duration) {
+        match self.bins.get_mut((idle.as_micros() / Duration::MINUTE.as_micros()) as usize) {
             Some(count) => {
                 self.sum_of_squares += (2 * *count + 1) as f64;
                 *count += 1;
@@ -51,17 +51,21 @@ impl IdleTimes {
 
     pub(super) fn window(&self) -> Window {
         let HistogramOptions { range, head, tail, margin } = self.options;
-        let has_enough = self.within_bounds + self.out_of_bounds >= LEAST_SAMPLES;
+        let has_enough = self.within_bounds + self.out_of_bounds >= MIN_SAMPLES;
         if has_enough && self.out_of_bounds > self.within_bounds {
             let [from, until] = [-1.0, 1.0].map(|side| self.forecast() * (1.0 + side * FORECAST_MARGIN));
-            return Window { from: Span::from_secs_f64(from), until: Span::from_secs_f64(until), is_fallback: false };
+            return Window {
+                from: Duration::from_secs_f64(from),
+                until: Duration::from_secs_f64(until),
+                is_fallback: false,
+            };
         }
-        if !has_enough || self.variation() < LEAST_VARIATION {
-            return Window { from: Span::ZERO, until: range, is_fallback: true };
+        if !has_enough || self.variation() < MIN_VARIATION {
+            return Window { from: Duration::ZERO, until: range, is_fallback: true };
         }
         Window {
-            from: Span::MINUTE * self.bin_of(head) * u64::from(100 - margin) / 100,
-            until: Span::MINUTE * (self.bin_of(tail) + 1) * u64::from(100 + margin) / 100,
+            from: Duration::MINUTE * self.bin_of(head) * u64::from(100 - margin) / 100,
+            until: Duration::MINUTE * (self.bin_of(tail) + 1) * u64::from(100 + margin) / 100,
             is_fallback: false,
         }
     }
@@ -96,14 +100,14 @@ mod tests {
     use super::*;
 
     fn after(minutes: impl IntoIterator<Item = f64>) -> IdleTimes {
-        let mut idle_times = IdleTimes::new(HistogramOptions::DEFAULT);
-        minutes.into_iter().for_each(|minutes| idle_times.record(Span::from_secs_f64(minutes * 60.0)));
+        let mut idle_times = IdleTimes::new(HistogramOptions::of("histogram".parse().unwrap()));
+        minutes.into_iter().for_each(|minutes| idle_times.record(Duration::from_secs_f64(minutes * 60.0)));
         idle_times
     }
 
     fn minutes(idle_times: &IdleTimes) -> [f64; 2] {
         let Window { from, until, .. } = idle_times.window();
-        [from, until].map(|span| span.ratio(Span::MINUTE))
+        [from, until].map(|span| span.ratio(Duration::MINUTE))
     }
 
     #[test]

@@ -6,26 +6,43 @@
 mod idle_times;
 
 use self::idle_times::{IdleTimes, Window};
-use crate::{Decision, Load, Policy, Reason, Span, Surplus, Time};
+use super::PolicySpec;
+use super::registry::{PolicyKind, PolicyOption};
+use crate::{Decision, Duration, Load, Policy, Reason, Surplus, Time};
 
 /// The settings of the hybrid histogram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct HistogramOptions {
+struct HistogramOptions {
     /// The longest idle time that has a bin.
-    pub(super) range: Span,
+    range: Duration,
     /// The percentile of idle times at which the function is loaded again.
-    pub(super) head: u32,
+    head: u32,
     /// The one at which it is given up.
-    pub(super) tail: u32,
+    tail: u32,
     /// The percentage by which both are widened.
-    pub(super) margin: u32,
+    margin: u32,
 }
 
 impl HistogramOptions {
-    pub(super) const DEFAULT: Self = Self { range: Span::from_secs(4 * 3600), head: 5, tail: 99, margin: 10 };
+    fn of(spec: PolicySpec) -> Self {
+        let [head, tail, margin] = ["head", "tail", "margin"].map(|key| spec.percent(key));
+        Self { range: spec.duration("range").unwrap_or_default(), head, tail, margin }
+    }
 }
 
-pub(super) struct Histogram {
+inventory::submit!(HISTOGRAM);
+
+const HISTOGRAM: PolicyKind = PolicyKind {
+    options: &[
+        PolicyOption::duration("range", Some(Duration::from_secs(4 * 3600)), Duration::MINUTE, Duration::DAY),
+        PolicyOption::percent("head", 5, 0, 50),
+        PolicyOption::percent("tail", 99, 50, 100),
+        PolicyOption::percent("margin", 10, 0, 100),
+    ],
+    ..PolicyKind::new("histogram", |spec, _, _| Box::new(Histogram::new(HistogramOptions::of(spec))))
+};
+
+struct Histogram {
     idle_times: IdleTimes,
     window: Window,
     /// When the last call ended, unless one is in flight or none has come.
@@ -35,7 +52,7 @@ pub(super) struct Histogram {
 }
 
 impl Histogram {
-    pub(super) fn new(options: HistogramOptions) -> Self {
+    fn new(options: HistogramOptions) -> Self {
         let idle_times = IdleTimes::new(options);
         Self { window: idle_times.window(), idle_times, idle_since: None, peak: 0 }
     }

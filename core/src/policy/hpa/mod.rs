@@ -5,34 +5,37 @@ mod sampler;
 
 pub(super) use self::rule::{Stabiliser, by_utilisation};
 pub(super) use self::sampler::{SYNC_PERIOD, Sample, Sampler};
-use crate::{Decision, Load, Policy, Reason, Span, Surplus, Time};
+use super::registry::{PolicyKind, PolicyOption};
+use crate::{Decision, Duration, Load, Policy, Reason, Surplus, Time};
 
-/// The settings of an HPA that can be changed.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct HpaOptions {
-    /// The target utilisation.
-    pub(super) percent: u32,
-    /// In its place, an `AverageValue` of calls in flight for each instance.
-    pub(super) calls: Option<f64>,
-    /// The scale-down stabilisation window. Setting it takes the path of `spec.behavior`.
-    pub(super) delay: Option<Span>,
-}
+inventory::submit!(HPA);
 
-impl HpaOptions {
-    pub(super) const DEFAULT: Self = Self { percent: 80, calls: None, delay: None };
-}
+const HPA: PolicyKind = PolicyKind {
+    options: &[
+        PolicyOption::percent("target", 80, 1, 100),
+        PolicyOption::number("calls"),
+        // The scale-down stabilisation window. Setting it makes the HPA act as one with a `spec.behavior`.
+        PolicyOption::duration("delay", None, Duration::ZERO, Duration::HOUR),
+    ],
+    measures_utilisation: true,
+    ..PolicyKind::new("hpa", |spec, _, _| {
+        Box::new(Hpa {
+            target_percent: spec.percent("target"),
+            target_calls: spec.number("calls"),
+            sampler: Sampler::default(),
+            stabiliser: Stabiliser::new(spec.duration("delay")),
+            replicas: 1,
+        })
+    })
+};
 
-pub(super) struct Hpa {
-    options: HpaOptions,
+struct Hpa {
+    target_percent: u32,
+    /// An `AverageValue` target of calls in flight per instance. If it is set, it replaces the utilisation target.
+    target_calls: Option<f64>,
     sampler: Sampler,
     stabiliser: Stabiliser,
     replicas: u32,
-}
-
-impl Hpa {
-    pub(super) fn new(options: HpaOptions) -> Self {
-        Self { options, sampler: Sampler::default(), stabiliser: Stabiliser::new(options.delay), replicas: 1 }
-    }
 }
 
 impl Policy for Hpa {
@@ -40,9 +43,9 @@ impl Policy for Hpa {
         let least = load.settings.min.max(1);
         self.replicas = self.replicas.max(least).min(load.settings.max);
         if let Some(sample) = self.sampler.observe(now, load) {
-            let recommended = match self.options.calls {
+            let recommended = match self.target_calls {
                 Some(target) => rule::by_average_value(sample.calls_in_flight, target, self.replicas),
-                None => by_utilisation(sample.pods(self.replicas), self.options.percent),
+                None => by_utilisation(sample.pods(self.replicas), self.target_percent),
             };
             self.replicas = self.stabiliser.apply(now, self.replicas, recommended).max(least);
         }

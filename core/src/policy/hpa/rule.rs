@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
-use crate::{Span, Time};
+use crate::{Duration, Time};
 
 const TOLERANCE: RangeInclusive<f64> = 0.9..=1.1;
-const DOWN_STABILISATION: Span = Span::from_secs(300);
+const DOWN_STABILISATION: Duration = Duration::from_secs(300);
 
 /// Every replica, by what is known of it.
 #[derive(Clone, Copy, Default)]
@@ -45,13 +45,13 @@ pub(super) fn by_average_value(value: f64, target: f64, replicas: u32) -> u32 {
 
 pub(crate) struct Stabiliser {
     /// Set where the HPA has a `spec.behavior`.
-    behavior_window: Option<Span>,
+    behavior_window: Option<Duration>,
     /// (when, recommendation) with falling counts, so the front is the largest in the window.
     recent: VecDeque<(Time, u32)>,
 }
 
 impl Stabiliser {
-    pub(crate) fn new(behavior_window: Option<Span>) -> Self {
+    pub(crate) fn new(behavior_window: Option<Duration>) -> Self {
         Self { behavior_window, recent: VecDeque::new() }
     }
 
@@ -78,7 +78,7 @@ mod tests {
     }
 
     fn at(seconds: u64) -> Time {
-        Time::ZERO + Span::from_secs(seconds)
+        Time::ZERO + Duration::from_secs(seconds)
     }
 
     #[test]

@@ -3,9 +3,9 @@
 //! Like CPU use, it cannot exceed 100% however long the queue is.
 
 use super::rule::Pods;
-use crate::{Load, Span, Time};
+use crate::{Duration, Load, Time};
 
-pub(crate) const SYNC_PERIOD: Span = Span::from_secs(15);
+pub(crate) const SYNC_PERIOD: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub(crate) struct Sampler {
@@ -65,7 +65,7 @@ impl Sampler {
         (self.synced, self.next_sync) = (now, now.floor(SYNC_PERIOD) + SYNC_PERIOD);
         Sample {
             percent: (filled * 100).checked_div(places).map_or(0, |percent| percent.min(100) as u32),
-            calls_in_flight: Span::from_micros(in_flight).ratio(SYNC_PERIOD),
+            calls_in_flight: Duration::from_micros(in_flight).ratio(SYNC_PERIOD),
             ready: self.ready,
             measured: std::mem::replace(&mut self.ready_throughout, self.ready),
         }

@@ -6,28 +6,32 @@ mod window;
 
 use self::rule::{Rule, TICK, Tuning};
 use self::window::Window;
-use crate::{Decision, Load, Policy, Reason, Span, Surplus, Time};
+use super::PolicySpec;
+use super::registry::{PolicyKind, PolicyOption};
+use crate::{Decision, Duration, Load, Policy, Reason, Settings, Surplus, Time};
 
-pub(super) use self::floored::Floored;
+pub use self::floored::PlatformTiming;
 
 const ONE_CALL: u64 = 1_000_000;
 
-/// The settings of Knative's that can be changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct KpaOptions {
-    /// `scale-down-delay`.
-    pub(super) delay: Span,
-    /// `target-utilization-percentage`.
-    pub(super) percent: u32,
-    /// `stable-window`. The panic window is a tenth of it.
-    pub(super) window: Span,
+/// Knative's `scale-down-delay`.
+const DELAY: PolicyOption = PolicyOption::duration("delay", Some(Duration::ZERO), Duration::ZERO, Duration::FOREVER);
+/// Knative's `target-utilization-percentage`.
+const TARGET: PolicyOption = PolicyOption::percent("target", 70, 1, 100);
+/// Knative's `stable-window`. The panic window is a tenth of it.
+const WINDOW: PolicyOption =
+    PolicyOption::duration("window", Some(Duration::MINUTE), Duration::from_secs(6), Duration::HOUR);
+
+inventory::submit! {
+    PolicyKind {
+        options: &[DELAY, TARGET, WINDOW],
+        runs_live: true,
+        measures_utilisation: true,
+        ..PolicyKind::new("kpa", |spec, settings, _| Box::new(Kpa::new(spec, settings)))
+    }
 }
 
-impl KpaOptions {
-    pub(super) const DEFAULT: Self = Self { delay: Span::ZERO, percent: 70, window: Span::MINUTE };
-}
-
-pub(super) struct Kpa {
+struct Kpa {
     tuning: Tuning,
     rule: Option<Rule>,
     samples: Samples,
@@ -50,10 +54,12 @@ struct Samples {
 }
 
 impl Kpa {
-    pub(super) fn new(concurrency: u32, options: KpaOptions) -> Self {
-        let mut tuning = Tuning::new(f64::from(concurrency) * f64::from(options.percent) / 100.0);
-        (tuning.delay, tuning.window) = (options.delay, options.window);
-        let seconds = options.window.as_secs_f64();
+    fn new(spec: PolicySpec, settings: &Settings) -> Self {
+        let mut tuning =
+            Tuning::new(f64::from(settings.nominal_concurrency()) * f64::from(spec.percent("target")) / 100.0);
+        tuning.delay = spec.duration("delay").unwrap_or_default();
+        tuning.window = spec.duration("window").unwrap_or_default();
+        let seconds = tuning.window.as_secs_f64();
         let samples = Samples {
             stable: Window::new(seconds as usize),
             panic: Window::new((seconds / 10.0).round() as usize),
@@ -68,7 +74,7 @@ impl Kpa {
 
     fn tick(&mut self, now: Time, ready: u32) {
         self.next_tick = now.floor(TICK) + TICK;
-        let second = now.index(Span::SECOND);
+        let second = now.index(Duration::SECOND);
         if self.samples.stable.is_silent(second) {
             return;
         }
@@ -106,7 +112,7 @@ impl Policy for Kpa {
 
 impl Samples {
     fn advance(&mut self, now: Time) {
-        let mut second_ends = self.through.floor(Span::SECOND) + Span::SECOND;
+        let mut second_ends = self.through.floor(Duration::SECOND) + Duration::SECOND;
         while second_ends <= now {
             self.count_until(second_ends);
             // A live pod reports zeros. With no pod and no call, nothing is recorded at all.
@@ -115,7 +121,7 @@ impl Samples {
             }
             let sample = std::mem::take(&mut self.call_micros).saturating_sub(std::mem::take(&mut self.reported_early));
             self.record(second_ends, sample);
-            second_ends = second_ends + Span::SECOND;
+            second_ends = second_ends + Duration::SECOND;
         }
         self.count_until(now);
     }
@@ -126,7 +132,7 @@ impl Samples {
     }
 
     fn record(&mut self, at: Time, sample: u64) {
-        self.stable.record(at.index(Span::SECOND), sample);
-        self.panic.record(at.index(Span::SECOND), sample);
+        self.stable.record(at.index(Duration::SECOND), sample);
+        self.panic.record(at.index(Duration::SECOND), sample);
     }
 }

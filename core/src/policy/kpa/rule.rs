@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use crate::{Span, Time};
+use crate::{Duration, Time};
 
-pub(super) const TICK: Span = Span::from_secs(2);
+pub(super) const TICK: Duration = Duration::from_secs(2);
 const PANIC_THRESHOLD: u32 = 2;
 const MAX_SCALE_DOWN_RATE: u32 = 2;
 
@@ -13,15 +13,15 @@ const MAX_SCALE_DOWN_RATE: u32 = 2;
 pub(super) struct Tuning {
     /// Calls per pod, after the utilisation.
     pub(super) target: f64,
-    pub(super) delay: Span,
-    pub(super) window: Span,
+    pub(super) delay: Duration,
+    pub(super) window: Duration,
     max_scale_up_rate: u32,
     activation_scale: u32,
 }
 
 impl Tuning {
     pub(super) fn new(target: f64) -> Self {
-        Self { target, delay: Span::ZERO, window: Span::MINUTE, max_scale_up_rate: 1000, activation_scale: 1 }
+        Self { target, delay: Duration::ZERO, window: Duration::MINUTE, max_scale_up_rate: 1000, activation_scale: 1 }
     }
 }
 
@@ -90,7 +90,7 @@ mod tests {
     fn check(tuning: Tuning, ready_at_start: u32, steps: &[(u64, u32, u32, u32, u32)]) -> Rule {
         let mut rule = Rule::new(tuning, Time::ZERO, ready_at_start);
         for &(second, ready, stable, panic, expected) in steps {
-            let now = Time::ZERO + Span::from_secs(second);
+            let now = Time::ZERO + Duration::from_secs(second);
             assert_eq!(rule.tick(now, ready, stable.into(), panic.into()), expected, "at {second} s");
         }
         rule
@@ -141,7 +141,7 @@ mod tests {
 
     #[test]
     fn the_delay_keeps_the_recent_maximum() {
-        let tuning = Tuning { delay: Span::from_secs(10), ..Tuning::new(10.0) };
+        let tuning = Tuning { delay: Duration::from_secs(10), ..Tuning::new(10.0) };
         check(tuning, 0, &[(0, 4, 40, 40, 4), (2, 4, 20, 20, 4), (8, 4, 20, 20, 4), (10, 4, 20, 20, 2)]);
     }
 

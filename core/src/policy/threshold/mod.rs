@@ -10,8 +10,10 @@ use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
 use self::objective::Step;
+use super::PolicySpec;
 use super::hpa::{Sample, Sampler, Stabiliser, by_utilisation};
-use crate::{Decision, Load, Policy, Reason, Span, Surplus, Time};
+use super::registry::{PolicyKind, PolicyOption};
+use crate::{Decision, Duration, Load, Policy, Reason, Surplus, Time};
 
 pub use self::objective::Objective;
 pub use self::table::{Bound, QCell, QRow, QTable};
@@ -21,7 +23,7 @@ const SYNCS_PER_STEP: u32 = 4;
 
 /// How thresholds become a count, and how they are learnt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Method {
+enum Method {
     /// An upper and a lower threshold for each instance count, which forget what leaves their view.
     Original,
     /// The same two with 1STATE, MEMORY and the least extreme choice among equals.
@@ -30,7 +32,15 @@ pub enum Method {
     Hpaqt,
 }
 
-pub(super) struct Threshold {
+inventory::submit!(PolicyKind { runs_live: true, ..Threshold::kind("hpaqt") });
+inventory::submit!(Threshold::kind("q-threshold"));
+inventory::submit!(Threshold::kind("augmented-q-threshold"));
+
+/// The objective. With neither option, 95% of calls should wait no longer than the function's `slo`.
+const OPTIONS: &[PolicyOption] =
+    &[PolicyOption::duration("p95", None, Duration::from_millis(1), Duration::DAY), PolicyOption::number("efficiency")];
+
+struct Threshold {
     method: Method,
     table: QTable,
     random: Pcg64Mcg,
@@ -46,7 +56,19 @@ pub(super) struct Threshold {
 }
 
 impl Threshold {
-    pub(super) fn new(method: Method, objective: Objective, slo: Span) -> Self {
+    const fn kind(name: &'static str) -> PolicyKind {
+        let kind = PolicyKind::new(name, |spec, settings, _| Box::new(Self::new(spec, settings.slo)));
+        PolicyKind { options: OPTIONS, has_exclusive_options: true, measures_utilisation: true, ..kind }
+    }
+
+    fn new(spec: PolicySpec, slo: Duration) -> Self {
+        let method = match spec.name() {
+            "q-threshold" => Method::Original,
+            "augmented-q-threshold" => Method::Augmented,
+            _ => Method::Hpaqt,
+        };
+        let latency = spec.duration("p95").map(Objective::Latency);
+        let objective = latency.or(spec.number("efficiency").map(Objective::Efficiency)).unwrap_or(Objective::Wait);
         Self {
             method,
             table: QTable::new(objective),
@@ -121,7 +143,7 @@ impl Policy for Threshold {
         }
     }
 
-    fn call_ended(&mut self, wait: Span, duration: Span) {
+    fn call_ended(&mut self, wait: Duration, duration: Duration) {
         self.step.add_call(wait, duration);
     }
 

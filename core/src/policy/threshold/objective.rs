@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Span;
+use crate::Duration;
 use crate::policy::hpa::SYNC_PERIOD;
 
 /// The paper's `p`.
@@ -19,7 +19,7 @@ pub enum Objective {
     /// 95% of calls wait no longer than the function's `slo`.
     Wait,
     /// 95% of calls end within this time of their arrival.
-    Latency(Span),
+    Latency(Duration),
     /// Each instance serves at least this many calls a second that were not late.
     Efficiency(f64),
 }
@@ -27,11 +27,11 @@ pub enum Objective {
 /// The calls and instances since a threshold was last judged.
 pub(super) struct Step {
     objective: Objective,
-    slo: Span,
+    slo: Duration,
     /// Calls by their time as a share of the objective, rounded up.
     bins: [u64; WORST_RATIO * BINS_PER_UNIT + 1],
     syncs: u32,
-    instance_time: Span,
+    instance_time: Duration,
 }
 
 /// How a step stood against its objective.
@@ -43,11 +43,11 @@ pub(super) struct Verdict {
 }
 
 impl Step {
-    pub(super) fn new(objective: Objective, slo: Span) -> Self {
-        Self { objective, slo, bins: [0; _], syncs: 0, instance_time: Span::ZERO }
+    pub(super) fn new(objective: Objective, slo: Duration) -> Self {
+        Self { objective, slo, bins: [0; _], syncs: 0, instance_time: Duration::ZERO }
     }
 
-    pub(super) fn add_call(&mut self, wait: Span, duration: Span) {
+    pub(super) fn add_call(&mut self, wait: Duration, duration: Duration) {
         let (time, limit) = match self.objective {
             Objective::Latency(limit) => (wait + duration, limit),
             Objective::Wait | Objective::Efficiency(_) => (wait, self.slo),
@@ -106,16 +106,17 @@ mod tests {
 
     /// A minute of two instances and a hundred calls of 300 ms, some of which wait 700 ms.
     fn reward(objective: Objective, waiting: u64, percent: u32) -> f64 {
-        let mut step = Step::new(objective, Span::from_millis(500));
-        (0..100)
-            .for_each(|call| step.add_call(Span::from_millis(700) * u64::from(call < waiting), Span::from_millis(300)));
+        let mut step = Step::new(objective, Duration::from_millis(500));
+        (0..100).for_each(|call| {
+            step.add_call(Duration::from_millis(700) * u64::from(call < waiting), Duration::from_millis(300))
+        });
         assert_eq!([(); 4].map(|()| step.add_sync(2)), [1, 2, 3, 4]);
         step.finish().unwrap().reward(percent)
     }
 
     #[test]
     fn the_latency_reward_is_the_papers() {
-        let p95 = Objective::Latency(Span::from_millis(500));
+        let p95 = Objective::Latency(Duration::from_millis(500));
         assert!((reward(p95, 5, 50) - (1.0 - (-1.0_f64).exp()) / 0.5).abs() < 1e-12);
         assert!((reward(p95, 6, 80) - (1.0 - 1.0_f64.exp()) / 0.2).abs() < 1e-12);
     }

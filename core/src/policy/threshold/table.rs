@@ -15,11 +15,11 @@ const NOTCH: u32 = 5;
 const REACH: u32 = 2 * NOTCH;
 const PERCENTS: RangeInclusive<u32> = 10..=90;
 /// The first visits are averaged, so that a threshold is not undervalued for being new.
-const LEAST_LEARNING_RATE: f64 = 0.1;
+const MIN_LEARNING_RATE: f64 = 0.1;
 const DISCOUNT: f64 = 0.5;
 const FIRST_EXPLORATION: f64 = 0.2;
 const EXPLORATION_DECAY: f64 = 0.99;
-const LEAST_EXPLORATION: f64 = 0.02;
+const MIN_EXPLORATION: f64 = 0.02;
 
 /// All that a threshold policy has learnt. Stored as JSON, so new fields need defaults.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -115,7 +115,7 @@ impl QTable {
         });
         let cell = &mut row.cells[place];
         cell.visits = cell.visits.saturating_add(1);
-        let rate = (1.0 / cell.visits as f64).max(LEAST_LEARNING_RATE);
+        let rate = (1.0 / cell.visits as f64).max(MIN_LEARNING_RATE);
         cell.value += rate * (reward(cell.percent) + DISCOUNT * future - cell.value);
     }
 
@@ -126,7 +126,7 @@ impl QTable {
             Bound::Upper => self.row(method, Bound::Lower, replicas).percent + NOTCH..=*PERCENTS.end(),
             Bound::Lower => *PERCENTS.start()..=self.row(method, Bound::Upper, replicas).percent - NOTCH,
         };
-        let exploration = (FIRST_EXPLORATION * EXPLORATION_DECAY.powf(self.steps as f64)).max(LEAST_EXPLORATION);
+        let exploration = (FIRST_EXPLORATION * EXPLORATION_DECAY.powf(self.steps as f64)).max(MIN_EXPLORATION);
         let row = self.row(method, bound, replicas);
         let mut choices: Vec<u32> = row.view(allowed).collect();
 

@@ -1,15 +1,16 @@
 //! How Knative's queue-proxies export the counters that demand is read from. We only read this setting.
 
-use preheat_cluster::{Cluster, Key, Kind};
-use preheat_core::Span;
+use k8s_openapi::api::core::v1::ConfigMap;
+use preheat_cluster::{Cluster, Key};
+use preheat_core::Duration;
 
 use super::KnativeOptions;
 use super::mark::Annotations;
 
 /// OpenTelemetry's default, which Knative keeps.
-const USUAL_INTERVAL: Span = Span::MINUTE;
+const DEFAULT_INTERVAL: Duration = Duration::MINUTE;
 /// For a push to pass a collector and be stored.
-const DELIVERY: Span = Span::from_secs(15);
+const DELIVERY: Duration = Duration::from_secs(15);
 
 /// The keys `request-metrics-*` of `config-observability`, which Knative has had since 1.19.
 #[derive(Default)]
@@ -18,8 +19,8 @@ pub(crate) struct Export(Annotations);
 impl Export {
     /// If the ConfigMap cannot be read, nothing is known against the settings.
     pub(crate) async fn read(cluster: &Cluster, options: &KnativeOptions) -> Self {
-        let found = cluster.get(Kind::CONFIG_MAP, &Key::new(&options.namespace, "config-observability")).await;
-        let data = found.ok().flatten().and_then(|found| serde_json::from_value(found.body["data"].clone()).ok());
+        let found = cluster.get::<ConfigMap>(&Key::new(&options.namespace, "config-observability")).await;
+        let data = found.ok().flatten().and_then(|found| found.data);
         Self(data.unwrap_or_default())
     }
 
@@ -28,14 +29,14 @@ impl Export {
     }
 
     /// If the counters are pushed by OTLP, the longest until a call shows.
-    pub(crate) fn push_lag(&self) -> Option<Span> {
-        let interval = self.get("export-interval").parse().ok().filter(|interval| *interval > Span::ZERO);
-        let lag = (interval.unwrap_or(USUAL_INTERVAL) + DELIVERY).min(Span::MINUTE * 5);
+    pub(crate) fn push_lag(&self) -> Option<Duration> {
+        let interval = self.get("export-interval").parse().ok().filter(|interval| *interval > Duration::ZERO);
+        let lag = (interval.unwrap_or(DEFAULT_INTERVAL) + DELIVERY).min(Duration::MINUTE * 5);
         matches!(self.get("protocol"), "grpc" | "http/protobuf").then_some(lag)
     }
 
     /// What is wrong with it, for a scaler that allows for this lag.
-    pub(super) fn trouble(&self, lag: Span) -> Option<String> {
+    pub(super) fn trouble(&self, lag: Duration) -> Option<String> {
         let mistake = match (self.get("protocol"), self.push_lag()) {
             // For this protocol the endpoint is an address to listen on. It is not quoted, as a URL may hold a password.
             ("prometheus", _) if self.get("endpoint").contains('/') => {

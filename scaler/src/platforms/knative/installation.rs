@@ -1,17 +1,18 @@
 //! How Knative is set up: its version, and the scaling settings of the cluster and of a revision.
 
 use anyhow::{Context, Result};
-use preheat_cluster::{Cluster, Key, Kind};
-use preheat_core::Span;
+use k8s_openapi::api::core::v1::ConfigMap;
+use preheat_cluster::{Cluster, Key, ResourceExt};
+use preheat_core::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::mark::Annotations;
-use super::objects::{AUTOSCALER, REVISION};
+use super::objects::FloorTarget;
 
 /// From here on a Revision's annotations reach its PodAutoscaler. Before, changing them restarted its pods.
 const REVISIONS_TAKE_FLOORS: (u32, u32) = (1, 21);
-const USUAL_TARGET: f64 = 100.0;
+const DEFAULT_TARGET: f64 = 100.0;
 
 /// Where Knative Serving is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -40,7 +41,7 @@ impl KnativeOptions {
 
 pub(super) struct Installation {
     /// What a floor is set on.
-    pub(super) carrier: Kind,
+    pub(super) floor_target: FloorTarget,
     /// `config-autoscaler`.
     pub(super) settings: Annotations,
 }
@@ -48,17 +49,17 @@ pub(super) struct Installation {
 impl Installation {
     pub(super) async fn read(cluster: &Cluster, options: &KnativeOptions) -> Result<Self> {
         let key = Key::new(&options.namespace, "config-autoscaler");
-        let found =
-            cluster.get(Kind::CONFIG_MAP, &key).await.with_context(|| format!("cannot read Knative's {key}"))?;
+        let found = cluster.get::<ConfigMap>(&key).await.with_context(|| format!("cannot read Knative's {key}"))?;
         let found = found.with_context(|| format!("Knative's {key} does not exist; check `knative.namespace`"))?;
         let version =
-            options.version.as_ref().or(found.labels.get("app.kubernetes.io/version")).cloned().unwrap_or_default();
+            options.version.as_ref().or(found.labels().get("app.kubernetes.io/version")).cloned().unwrap_or_default();
         // A wrong guess would restart pods.
         let release = KnativeOptions::release(&version).with_context(|| {
             format!("Knative calls its version {version:?}; set `knative.version`, such as \"1.21\"")
         })?;
-        let carrier = if release >= REVISIONS_TAKE_FLOORS { REVISION } else { AUTOSCALER };
-        Ok(Self { carrier, settings: serde_json::from_value(found.body["data"].clone()).unwrap_or_default() })
+        let floor_target =
+            if release >= REVISIONS_TAKE_FLOORS { FloorTarget::Revision } else { FloorTarget::PodAutoscaler };
+        Ok(Self { floor_target, settings: found.data.unwrap_or_default() })
     }
 }
 
@@ -96,8 +97,8 @@ impl<'a> Scaling<'a> {
         self.get(name)?.parse().ok().filter(|count| *count > 0)
     }
 
-    fn span(self, name: &str) -> Option<Span> {
-        self.get(name)?.parse().ok().filter(|span| *span > Span::ZERO)
+    fn span(self, name: &str) -> Option<Duration> {
+        self.get(name)?.parse().ok().filter(|span| *span > Duration::ZERO)
     }
 
     pub(super) fn min(self) -> u32 {
@@ -110,7 +111,7 @@ impl<'a> Scaling<'a> {
     }
 
     /// How long an unused pod is kept, beyond the stable window.
-    pub(super) fn delay(self) -> Span {
+    pub(super) fn delay(self) -> Duration {
         self.span("scale-down-delay").unwrap_or_default()
             + self.span("scale-to-zero-pod-retention-period").unwrap_or_default()
     }
@@ -130,7 +131,7 @@ impl<'a> Scaling<'a> {
         let calls = match (target, limit) {
             (Some(target), 0) => target,
             (Some(target), limit) => target.min(limit.into()),
-            (None, 0) => number(self.shared("container-concurrency-target-default")).unwrap_or(USUAL_TARGET),
+            (None, 0) => number(self.shared("container-concurrency-target-default")).unwrap_or(DEFAULT_TARGET),
             (None, limit) => limit.into(),
         };
         calls.max(1.0) as u32
@@ -144,7 +145,7 @@ impl<'a> Scaling<'a> {
     }
 
     /// The time that demand is averaged over, and so the least that an unused pod is kept.
-    pub(super) fn window(self) -> Option<Span> {
+    pub(super) fn window(self) -> Option<Duration> {
         self.own("window").or(self.shared("stable-window"))?.parse().ok()
     }
 
@@ -159,7 +160,7 @@ impl<'a> Scaling<'a> {
     }
 
     /// What keeps pods whatever the demand, each with where it is set.
-    pub(super) fn standing(self) -> Vec<String> {
+    pub(super) fn costly_settings(self) -> Vec<String> {
         let delays = ["scale-down-delay", "scale-to-zero-pod-retention-period"]
             .into_iter()
             .filter(|name| self.span(name).is_some());

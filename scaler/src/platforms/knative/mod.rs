@@ -4,14 +4,15 @@ mod export;
 mod installation;
 mod mark;
 mod objects;
-mod steering;
+mod reconciler;
+mod resources;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::Duration as StdDuration;
 
 use anyhow::{Context, Result};
 use preheat_cluster::Cluster;
-use preheat_core::{Span, Time};
+use preheat_core::{Duration, Time};
 use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -19,30 +20,30 @@ use tokio::time::{sleep, timeout};
 use self::installation::Installation;
 use self::mark::Mark;
 use self::objects::Objects;
-use self::steering::Steering;
-use crate::board::{Board, Platform};
+use self::reconciler::Reconciler;
+use crate::registry::{Platform, ServiceRegistry};
 use crate::wall_clock;
 
 pub(crate) use self::export::Export;
 pub use self::installation::KnativeOptions;
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Span = Span::SECOND;
-const INSTALLATION_INTERVAL: Span = Span::from_secs(30);
-const RETRY_INTERVAL: Span = Span::from_secs(5);
+const MIN_PAUSE: StdDuration = StdDuration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::SECOND;
+const INSTALLATION_INTERVAL: Duration = Duration::from_secs(30);
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Never returns. `lag` is given if demand is read from Knative's own counters.
 pub(crate) async fn steer(
     cluster: &Cluster,
     options: &KnativeOptions,
     owner: String,
-    lag: Option<Span>,
-    board: &Board,
+    lag: Option<Duration>,
+    registry: &ServiceRegistry,
 ) {
     let (objects, wake) = (&Objects::new(), Notify::new());
-    let steering = async {
-        let mut steering = Steering::new(cluster, &owner, board, objects);
-        let (mut plans, mut installation, mut read_at) = (board.subscribe(), Err(String::new()), Time::ZERO);
+    let reconciler = async {
+        let mut reconciler = Reconciler::new(cluster, &owner, registry, objects);
+        let (mut plans, mut installation, mut read_at) = (registry.subscribe(), Err(String::new()), Time::ZERO);
         let mut export_trouble = None;
         loop {
             if wall_clock() >= read_at {
@@ -56,38 +57,40 @@ pub(crate) async fn steer(
             let mut next = Time::NEVER;
             match &installation {
                 Ok(installation) if objects.is_listed() => {
-                    next = steering.pass(installation, export_trouble.clone()).await
+                    next = reconciler.pass(installation, export_trouble.clone()).await
                 }
-                _ => board.describe(
+                _ => registry.describe(
                     Platform::Knative,
                     BTreeMap::new(),
                     installation.as_ref().err().cloned().or(objects.trouble()),
                 ),
             }
-            sleep(SHORTEST_PAUSE).await;
+            sleep(MIN_PAUSE).await;
             let changed = async {
                 tokio::select! { _ = plans.changed() => {}, () = wake.notified() => {} }
             };
-            let _ = timeout((next - wall_clock()).min(LONGEST_PAUSE).into(), changed).await;
+            let _ = timeout((next - wall_clock()).min(MAX_PAUSE).into(), changed).await;
         }
     };
     tokio::join!(
-        objects.services.follow(cluster, "", |_, _, _| wake.notify_one()),
-        objects.revisions.follow(cluster, "", |_, _, _| {}),
-        objects.autoscalers.follow(cluster, "", |key, was, is| objects.time_start(key, was, is)),
-        steering,
+        objects.services.run(cluster, "", |_, _, _| wake.notify_one()),
+        objects.revisions.run(cluster, "", |_, _, _| {}),
+        objects.autoscalers.run(cluster, "", |key, was, is| objects.time_start(key, was, is)),
+        reconciler,
     );
 }
 
 /// Undoes all that `owner` has set. Returns a line, or the failure, for each revision.
 pub(crate) async fn release(cluster: &Cluster, options: &KnativeOptions, owner: &str) -> Result<Vec<Result<String>>> {
-    let (Installation { carrier, settings }, mut released) = (Installation::read(cluster, options).await?, Vec::new());
-    for object in cluster.list(carrier, "").await? {
-        if Mark::of(&object.annotations).is_some_and(|mark| mark.by == owner)
-            && let Some(patch) = mark::patch(&object.annotations, &settings, owner, 0, false)
+    let (Installation { floor_target, settings }, mut released) =
+        (Installation::read(cluster, options).await?, Vec::new());
+    for (key, annotations) in floor_target.list(cluster).await? {
+        if Mark::of(&annotations).is_some_and(|mark| mark.by == owner)
+            && let Some(patch) = mark::patch(&annotations, &settings, owner, 0, false)
         {
-            let (key, patch) = (&object.key, json!({ "metadata": { "annotations": patch } }));
-            let restored = cluster.merge(carrier, key, patch).await.with_context(|| format!("cannot restore {key}"));
+            let patch = json!({ "metadata": { "annotations": patch } });
+            let restored =
+                floor_target.merge(cluster, &key, patch).await.with_context(|| format!("cannot restore {key}"));
             released.push(restored.map(|_| format!("{key} has its own min-scale again")));
         }
     }

@@ -3,28 +3,53 @@
 use std::collections::{BTreeMap, HashMap};
 
 use parking_lot::Mutex;
-use preheat_cluster::{Key, Kind, Mirror, Object, PREFIX, Subject, megabytes};
-use preheat_core::{Span, Time};
+use preheat_cluster::{Cache, Cluster, Error, Key, Object, PREFIX, ResourceExt, Subject, count, megabytes};
+use preheat_core::{Duration, Time};
+use serde_json::Value;
 
 use super::mark::Annotations;
+use super::resources::{PodAutoscaler, Revision, Service, Spec, Status};
 use crate::platforms::OPT_IN_LABEL;
 use crate::wall_clock;
 
-pub(super) const SERVICE: Kind = Kind::new("serving.knative.dev", "v1", "Service", "services");
-pub(super) const REVISION: Kind = Kind::new("serving.knative.dev", "v1", "Revision", "revisions");
-pub(super) const AUTOSCALER: Kind =
-    Kind::new("autoscaling.internal.knative.dev", "v1alpha1", "PodAutoscaler", "podautoscalers");
 const REMEMBERED_STARTS: usize = 5;
 
+/// The kind of object that a floor is written on, which depends on the version of Knative.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum FloorTarget {
+    Revision,
+    PodAutoscaler,
+}
+
+impl FloorTarget {
+    pub(super) async fn merge(self, cluster: &Cluster, key: &Key, patch: Value) -> Result<u64, Error> {
+        match self {
+            Self::Revision => cluster.merge::<Revision>(key, patch).await,
+            Self::PodAutoscaler => cluster.merge::<PodAutoscaler>(key, patch).await,
+        }
+    }
+
+    /// The annotations of every object of this kind.
+    pub(super) async fn list(self, cluster: &Cluster) -> Result<Vec<(Key, Annotations)>, Error> {
+        fn annotations(objects: Vec<impl Object>) -> Vec<(Key, Annotations)> {
+            objects.iter().map(|object| (object.key(), object.annotations().clone())).collect()
+        }
+        match self {
+            Self::Revision => cluster.list::<Revision>("").await.map(annotations),
+            Self::PodAutoscaler => cluster.list::<PodAutoscaler>("").await.map(annotations),
+        }
+    }
+}
+
 pub(super) struct Objects {
-    pub(super) services: Mirror<Routed>,
-    pub(super) revisions: Mirror<Scaled>,
-    pub(super) autoscalers: Mirror<Scaled>,
+    pub(super) services: Cache<Service, Routed>,
+    pub(super) revisions: Cache<Revision, Scaled>,
+    pub(super) autoscalers: Cache<PodAutoscaler, Scaled>,
     /// By revision: since when it has been waking, and how long that took the last few times.
     pub(super) starts: Mutex<HashMap<Key, Starts>>,
 }
 
-type Starts = (Option<Time>, Vec<Span>);
+type Starts = (Option<Time>, Vec<Duration>);
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Routed {
@@ -50,8 +75,12 @@ pub(super) struct Scaled {
 
 impl Objects {
     pub(super) fn new() -> Self {
-        let [revisions, autoscalers] = [REVISION, AUTOSCALER].map(|kind| Mirror::new(kind, Scaled::read));
-        Self { services: Mirror::new(SERVICE, Routed::read), revisions, autoscalers, starts: Mutex::default() }
+        Self {
+            services: Cache::new(Routed::read),
+            revisions: Cache::new(|one| Some(Scaled::read(one, &one.spec, &one.status))),
+            autoscalers: Cache::new(|one| Some(Scaled::read(one, &one.spec, &one.status))),
+            starts: Mutex::default(),
+        }
     }
 
     pub(super) fn is_listed(&self) -> bool {
@@ -59,17 +88,18 @@ impl Objects {
     }
 
     pub(super) fn trouble(&self) -> Option<String> {
-        self.services.trouble().or(self.revisions.trouble()).or(self.autoscalers.trouble())
+        self.services.error().or(self.revisions.error()).or(self.autoscalers.error())
     }
 
-    pub(super) fn carriers(&self, kind: Kind) -> &Mirror<Scaled> {
-        if kind == REVISION { &self.revisions } else { &self.autoscalers }
+    pub(super) fn targets(&self, kind: FloorTarget) -> BTreeMap<Key, Scaled> {
+        if kind == FloorTarget::Revision { self.revisions.items() } else { self.autoscalers.items() }
     }
 
-    pub(super) fn routed_to(&self, service: &Routed, kind: Kind) -> BTreeMap<Key, Scaled> {
-        let (all, namespace) = (self.carriers(kind).items(), &service.subject.key.namespace);
-        let revisions = service.traffic.keys().map(|revision| Key::new(namespace, revision));
-        revisions.filter_map(|revision| Some((revision.clone(), all.get(&revision)?.clone()))).collect()
+    pub(super) fn routed_to(&self, service: &Routed, kind: FloorTarget) -> BTreeMap<Key, Scaled> {
+        let get =
+            |key: &Key| if kind == FloorTarget::Revision { self.revisions.get(key) } else { self.autoscalers.get(key) };
+        let revisions = service.traffic.keys().map(|revision| Key::new(&service.subject.key.namespace, revision));
+        revisions.filter_map(|revision| Some((revision.clone(), get(&revision)?))).collect()
     }
 
     pub(super) fn time_start(&self, revision: &Key, was: Option<&Scaled>, is: Option<&Scaled>) {
@@ -91,40 +121,34 @@ impl Objects {
 }
 
 impl Routed {
-    pub(super) fn read(object: &Object) -> Option<Self> {
+    fn read(service: &Service) -> Option<Self> {
         let mut traffic = BTreeMap::new();
-        for target in object.list("/status/traffic") {
-            if let (Some(revision), Some(percent @ 1..=100)) =
-                (target["revisionName"].as_str(), target["percent"].as_u64())
-            {
-                *traffic.entry(revision.to_owned()).or_default() += percent as u32;
+        for target in &service.status.traffic {
+            if let (Some(revision), Some(percent @ 1..=100)) = (&target.revision_name, target.percent) {
+                *traffic.entry(revision.clone()).or_default() += percent;
             }
         }
-        let (opt_in, annotations) = (object.labels.get(OPT_IN_LABEL).cloned(), starting_with(PREFIX, object));
-        (!object.is_deleting).then(|| Self { subject: object.subject(SERVICE), opt_in, annotations, traffic })
+        let (opt_in, annotations) = (service.labels().get(OPT_IN_LABEL).cloned(), starting_with(PREFIX, service));
+        (!service.is_deleting()).then(|| Self { subject: service.subject(), opt_in, annotations, traffic })
     }
 }
 
 impl Scaled {
-    pub(super) fn read(object: &Object) -> Option<Self> {
+    fn read(object: &impl Object, spec: &Spec, status: &Status) -> Self {
         let requests =
-            object.list("/spec/containers").iter().filter_map(|one| one["resources"]["requests"]["memory"].as_str());
-        Some(Self {
+            spec.containers.iter().filter_map(|one| one.resources.as_ref()?.requests.as_ref()?.get("memory"));
+        Self {
             memory_mb: megabytes(requests),
-            version: object.version,
+            version: object.revision(),
             annotations: starting_with("autoscaling.knative.dev/", object),
-            concurrency: object.count("/spec/containerConcurrency"),
-            desired: object.count("/status/desiredScale"),
-            ready: object.count("/status/actualScale"),
-        })
+            concurrency: count(spec.container_concurrency),
+            desired: count(status.desired_scale),
+            ready: count(status.actual_scale),
+        }
     }
 }
 
-fn starting_with(prefix: &str, object: &Object) -> Annotations {
-    object
-        .annotations
-        .iter()
-        .filter(|(key, _)| key.starts_with(prefix))
-        .map(|(key, text)| (key.clone(), text.clone()))
-        .collect()
+fn starting_with(prefix: &str, object: &impl Object) -> Annotations {
+    let matching = object.annotations().iter().filter(|(key, _)| key.starts_with(prefix));
+    matching.map(|(key, text)| (key.clone(), text.clone())).collect()
 }

@@ -4,19 +4,18 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use preheat_common::http::{self, Login};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::http::{self, Login};
-
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const EDITIONS: &str =
     "The Community Edition allows only 1 to 5 replicas: annotate it with com.preheat.max=5.";
-const LARGEST_ANSWER: u64 = 64 << 20;
+const MAX_ANSWER: u64 = 64 << 20;
 /// What OpenFaaS assumes for `com.openfaas.scale.target` and `target-proportion`.
-const USUAL_TARGET: f64 = 50.0;
-const USUAL_PROPORTION: f64 = 0.9;
+const DEFAULT_TARGET: f64 = 50.0;
+const DEFAULT_PROPORTION: f64 = 0.9;
 
 /// Where OpenFaaS is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,8 +61,8 @@ impl Listed {
         let number = |name: &str| {
             self.scale_label(name)?.parse().ok().filter(|number: &f64| number.is_finite() && *number > 0.0)
         };
-        let target = number("target").unwrap_or(USUAL_TARGET).max(1.0);
-        Some((target as u32, number("target-proportion").unwrap_or(USUAL_PROPORTION) * 100.0))
+        let target = number("target").unwrap_or(DEFAULT_TARGET).max(1.0);
+        Some((target as u32, number("target-proportion").unwrap_or(DEFAULT_PROPORTION) * 100.0))
     }
 }
 
@@ -107,7 +106,7 @@ impl OpenFaasOptions {
             let (agent, text) = (http::agent(&url), body.as_ref().map(Value::to_string).unwrap_or_default());
             let mut response =
                 agent.run(agent.configure_request(request.body(text)?).timeout_global(Some(TIMEOUT)).build())?;
-            let text = response.body_mut().with_config().limit(LARGEST_ANSWER).lossy_utf8(true).read_to_string()?;
+            let text = response.body_mut().with_config().limit(MAX_ANSWER).lossy_utf8(true).read_to_string()?;
             match (response.status(), body) {
                 (status, _) if status.is_success() => Ok(text),
                 (status, _) if matches!(status.as_u16(), 401 | 403) => {

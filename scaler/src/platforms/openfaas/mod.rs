@@ -9,25 +9,25 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::Duration as StdDuration;
 
 use anyhow::{Context, Result, anyhow};
-use preheat_core::{Floor, Slots, Span, Time};
+use preheat_core::{Duration, Floor, Slots, Time};
 use preheat_storage::{RaisedReplicas, Store};
 use tokio::time::{sleep, timeout};
 
 use self::api::{EDITIONS, Listed, TIMEOUT};
 use super::{OPT_IN_LABEL, our_settings};
-use crate::board::{Board, Platform, Service};
+use crate::registry::{Platform, Service, ServiceRegistry};
 use crate::wall_clock;
 
 pub use self::api::OpenFaasOptions;
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Span = Span::from_secs(5);
+const MIN_PAUSE: StdDuration = StdDuration::from_millis(250);
+const MAX_PAUSE: Duration = Duration::from_secs(5);
 /// After so many requests in a row without effect, the count is taken to be refused, and asked for seldom.
-const MOST_UNHEEDED: u32 = 3;
-const REFUSED_PAUSE: Span = Span::MINUTE;
+const MAX_UNHEEDED: u32 = 3;
+const REFUSED_PAUSE: Duration = Duration::MINUTE;
 
 pub(crate) struct Provider {
     options: OpenFaasOptions,
@@ -54,18 +54,18 @@ impl Provider {
     }
 
     /// Never returns.
-    pub(crate) async fn steer(&mut self, board: &Board, slots: Slots) {
-        let mut plans = board.subscribe();
+    pub(crate) async fn steer(&mut self, registry: &ServiceRegistry, slots: Slots) {
+        let mut plans = registry.subscribe();
         // Another scaler may have led since this one did.
         self.stored = None;
         loop {
-            let (next, trouble) = match self.pass(board).await {
+            let (next, trouble) = match self.pass(registry).await {
                 Ok(passed) => passed,
                 Err(error) => (Time::NEVER, Some(format!("{error:#}"))),
             };
-            board.describe(Platform::OpenFaas, self.known.clone(), trouble);
-            sleep(SHORTEST_PAUSE).await;
-            let _ = timeout((next - wall_clock()).min(LONGEST_PAUSE).min(slots.length).into(), plans.changed()).await;
+            registry.describe(Platform::OpenFaas, self.known.clone(), trouble);
+            sleep(MIN_PAUSE).await;
+            let _ = timeout((next - wall_clock()).min(MAX_PAUSE).min(slots.length).into(), plans.changed()).await;
         }
     }
 
@@ -126,21 +126,22 @@ impl Provider {
     }
 
     /// Returns when a floor next changes, and what is wrong.
-    async fn pass(&mut self, board: &Board) -> Result<(Time, Option<String>)> {
+    async fn pass(&mut self, registry: &ServiceRegistry) -> Result<(Time, Option<String>)> {
         self.load().await?;
         let ((listed, failure), now, mut next) = (self.options.list().await?, wall_clock(), Time::NEVER);
         self.raised.retain(|(name, namespace), _| {
             failure.is_some() || listed.iter().any(|found| (&found.name, &found.namespace) == (name, namespace))
         });
-        let (mut known, mut unmatched) = (BTreeMap::new(), board.fronted());
+        let (mut known, mut unmatched) = (BTreeMap::new(), registry.fronted());
         for function in listed {
             let (none, whole_name) = (BTreeMap::new(), format!("{}.{}", function.name, function.namespace));
             let [labels, annotations, variables] = [&function.labels, &function.annotations, &function.env_vars]
                 .map(|given| given.as_ref().unwrap_or(&none));
-            let names = [Some(whole_name.trim_end_matches('.')), Some(&*function.name).filter(|_| !board.is_sidecar())];
+            let names =
+                [Some(whole_name.trim_end_matches('.')), Some(&*function.name).filter(|_| !registry.is_sidecar())];
             unmatched.retain(|floor| matches!(floor, Floor::OpenFaas(name) if !names.contains(&Some(name))));
             let admit = |name: &str| {
-                board.admit(Platform::OpenFaas, name, labels.get(OPT_IN_LABEL).map(String::as_str), Span::ZERO)
+                registry.admit(Platform::OpenFaas, name, labels.get(OPT_IN_LABEL).map(String::as_str), Duration::ZERO)
             };
             let Some((name, mut service)) = names.into_iter().flatten().find_map(admit) else {
                 self.settle(&function, 0, now).await;
@@ -155,7 +156,7 @@ impl Provider {
                 service.settings.policy = service.settings.policy.tuned(Some(percent), None);
             }
             service.adjust(our_settings(annotations));
-            let (floor, changes) = board.floor(&name, &service, now);
+            let (floor, changes) = registry.floor(&name, &service, now);
             let key = function.key();
             let held =
                 self.known.get(&name).map(|earlier| earlier.floor).or(self.raised.get(&key).map(|raised| raised.to));
@@ -168,7 +169,7 @@ impl Provider {
                 .into_iter()
                 .for_each(|refusal| service.note(refusal));
             if let min @ 2.. = function.min()
-                && board.is_planned(&name, now)
+                && registry.is_planned(&name, now)
             {
                 service.note(&format!("It is pre-warmed now. To get the saving, remove com.openfaas.scale.min={min}."));
             }
@@ -188,7 +189,7 @@ impl Provider {
         let earlier = self.raised.get(&key).cloned();
         if floor > replicas {
             let mut raised = earlier.unwrap_or(Raised { from: replicas, ..Raised::default() });
-            let pause = if raised.refusal.is_some() { REFUSED_PAUSE } else { Span::SECOND };
+            let pause = if raised.refusal.is_some() { REFUSED_PAUSE } else { Duration::SECOND };
             if now >= raised.asked_at + pause {
                 (raised.to, raised.asked_at, raised.unheeded) = (floor, now, raised.unheeded + 1);
                 // A stop or a crash may come before the answer, and the count must be undone all the same.
@@ -199,7 +200,7 @@ impl Provider {
                     self.options.scale(&key, floor).await
                 };
                 let refusal = asking.await.err().map(|error| format!("{error:#}"));
-                raised.refusal = refusal.or((raised.unheeded > MOST_UNHEEDED).then_some(unheeded));
+                raised.refusal = refusal.or((raised.unheeded > MAX_UNHEEDED).then_some(unheeded));
                 raised.refusal.iter().for_each(|refusal| tracing::warn!("{}: {refusal}", function.name));
             }
             self.raised.insert(key, raised);

@@ -1,8 +1,8 @@
+use preheat_common::http::Login;
 use preheat_storage::Database;
 use serde_json::Value;
 
 use super::*;
-use crate::http::Login;
 
 fn provider(url: String, folder: &tempfile::TempDir) -> Provider {
     let store = Store::new(Database::parse("sqlite://preheat.db", folder.path()).unwrap()).unwrap();
@@ -30,7 +30,7 @@ async fn a_count_that_an_edition_refuses_is_told_with_the_cause() {
                 .settle(
                     &Listed { name: name.into(), replicas: 5, ..Listed::default() },
                     8,
-                    Time::ZERO + Span::SECOND * second,
+                    Time::ZERO + Duration::SECOND * second,
                 )
                 .await;
         }

@@ -30,7 +30,7 @@ fn offer(authority: &Authority, holder: Option<(&Authority, &str)>, offer: Value
         "-connect-timeout",
         "3",
         "-import-path",
-        concat!(env!("CARGO_MANIFEST_DIR"), "/placement"),
+        concat!(env!("CARGO_MANIFEST_DIR"), "/placer"),
         "-proto",
         "placement.proto",
     ]);

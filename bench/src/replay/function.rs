@@ -1,0 +1,157 @@
+//! One function in a replay: feeds its calls to the simulator, and counts what happens to them.
+
+use std::collections::HashMap;
+use std::hash::Hasher;
+
+use preheat_core::{
+    Demand, Duration, Event, EvictionCandidate, InstanceId, Lease, PolicySpec, Scenario, Simulator, Slots, Time,
+};
+use preheat_planner::oracle_plan;
+use preheat_traces::{Function, hasher};
+
+use super::arrivals::Arrivals;
+use super::export::{CallRow, InstanceRow, Rows};
+use super::figures::FunctionOutcome;
+use super::model::ReplayModel;
+use super::scrapes::Scrapes;
+use super::tally::Tally;
+
+/// Policies that take no plans get one endless slot, since nobody would read their demand records.
+const ONE_SLOT: Slots = Slots { length: Duration::from_micros(u64::MAX / 2) };
+
+pub(super) struct FunctionReplay<'a> {
+    model: &'a ReplayModel,
+    pub(super) function: &'a Function,
+    pub(super) memory_mb: u32,
+    pub(super) simulator: Simulator,
+    /// The boundaries of the timeline's intervals that have not been reached yet.
+    edges: &'a [Time],
+    pub(super) record: Record<'a>,
+}
+
+/// The function's calls, and everything that is recorded about them.
+pub(super) struct Record<'a> {
+    arrivals: Arrivals<'a>,
+    /// Set for a sidecar, which sees the demand only through scrapes.
+    scrapes: Option<Scrapes>,
+    pub(super) tally: Tally,
+    max_instances: u32,
+    /// Set only for an export, like `started`.
+    pub(super) rows: Option<Rows>,
+    started: HashMap<InstanceId, Time>,
+    start_time: Duration,
+}
+
+impl<'a> FunctionReplay<'a> {
+    pub(super) fn new(
+        model: &'a ReplayModel,
+        function: &'a Function,
+        policy: PolicySpec,
+        edges: &'a [Time],
+        keeps_rows: bool,
+    ) -> Self {
+        let (settings, start_time) = (model.settings(function, policy), model.start_time_of(function));
+        let slots = if policy.needs_scaler() || policy == PolicySpec::ORACLE { model.slots() } else { ONE_SLOT };
+        let mut simulator = Simulator::new(Time::ZERO, settings.clone(), slots, start_time);
+        if policy == PolicySpec::ORACLE {
+            let demand = function.calls.iter();
+            let demand = demand.map(|&(minute, calls)| (minute.into(), calls, model.duration_of(function, minute)));
+            simulator.send(Time::ZERO, oracle_plan(&settings, slots, model.prices(), start_time, demand));
+        }
+        let seed = hasher(&format!("{} {}", model.seed, function.name)).finish();
+        let mut record = Record {
+            arrivals: Arrivals::new(function, model),
+            scrapes: policy.platform_timing().map(|timing| Scrapes::new(model.sped_up(timing.lag), seed, start_time)),
+            tally: Tally::new(settings.clone(), model.slots(), edges),
+            max_instances: 0,
+            rows: keeps_rows.then(Rows::default),
+            started: HashMap::new(),
+            start_time,
+        };
+        simulator.run_until(Time::ZERO, &mut record);
+        Self { model, function, memory_mb: settings.memory_mb, simulator, edges, record }
+    }
+
+    pub(super) fn warm_mb(&mut self) -> u64 {
+        self.simulator.pool().warm_mb()
+    }
+
+    pub(super) fn evict(&mut self, now: Time) -> Option<EvictionCandidate> {
+        self.run_until(now);
+        let next = self.simulator.pool().evict(now);
+        self.simulator.run_until(now, &mut self.record);
+        next
+    }
+
+    pub(super) fn next_event(&self) -> Time {
+        self.simulator.next_event(&self.record)
+    }
+
+    pub(super) fn run_until(&mut self, until: Time) {
+        while let Some((&edge, later)) = self.edges.split_first().filter(|(edge, _)| **edge <= until) {
+            self.simulator.run_until(edge, &mut self.record);
+            self.record.tally.edge(self.simulator.pool().usage(edge));
+            self.edges = later;
+        }
+        self.simulator.run_until(until, &mut self.record);
+    }
+
+    /// Runs up to `until`, and returns the demand records that the scaler would then receive.
+    pub(super) fn advance(&mut self, until: Time) -> impl Iterator<Item = (Time, Demand)> {
+        self.run_until(until);
+        let scraped = self.record.scrapes.as_mut().map(|scrapes| scrapes.take(until, self.model.slots()));
+        let has_gateway = scraped.is_none();
+        self.simulator.pool().take_demand(until).filter(move |_| has_gateway).chain(scraped.into_iter().flatten())
+    }
+
+    pub(super) fn finish(&mut self) -> FunctionOutcome {
+        let q_table = self.simulator.pool().status().q_table;
+        self.simulator.finish(&mut self.record);
+        FunctionOutcome {
+            timeline: std::mem::take(&mut self.record.tally.timeline),
+            figures: self.record.tally.figures(self.model.prices()),
+            edges: Vec::new(),
+            max_instances: self.record.max_instances,
+            q_table,
+        }
+    }
+}
+
+impl Scenario for Record<'_> {
+    fn next_arrival(&self) -> Time {
+        self.arrivals.next_at()
+    }
+
+    fn take_call(&mut self) -> Duration {
+        self.arrivals.take()
+    }
+
+    #[inline(always)]
+    fn record(&mut self, now: Time, event: Event<'_>) {
+        match event {
+            Event::Arrived => self.tally.arrived(now),
+            Event::Refused(arrived) => self.tally.refused(arrived),
+            Event::Dispatched(lease @ &Lease { arrived, dispatched, instance, .. }, finished) => {
+                self.tally.dispatched(lease);
+                if let Some(rows) = &mut self.rows {
+                    rows.calls.push(CallRow { arrived, dispatched, finished, instance });
+                }
+            }
+            Event::Finished(lease) => {
+                if let Some(scrapes) = &mut self.scrapes {
+                    scrapes.call_ended(now, now - lease.dispatched);
+                }
+            }
+            Event::Started(id, warm) => {
+                self.tally.started(now);
+                self.max_instances = self.max_instances.max(warm);
+                self.started.extend(self.rows.is_some().then_some((id, now)));
+            }
+            Event::Stopped(id) => {
+                if let (Some(rows), Some(started)) = (&mut self.rows, self.started.remove(&id)) {
+                    rows.instances.push(InstanceRow { id, started, ready: started + self.start_time, stopped: now });
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Replays small traces under the reactive policies.
+#![allow(clippy::unwrap_used)]
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use preheat_bench::{Figures, Replay, ReplayModel, SettingFlags};
+use preheat_core::{Duration, Settings, Time};
+use preheat_traces::{Durations, Function, Trace};
+
+fn function(name: &str, calls: impl IntoIterator<Item = (u32, u32)>) -> Function {
+    Function { name: name.into(), calls: calls.into_iter().collect(), ..Function::default() }
+}
+
+fn run(trace: &Trace, model: &ReplayModel, policy: &str, score_from: u64, export: Option<&Path>) -> Figures {
+    let score_from = Time::ZERO + Duration::from_secs(score_from);
+    Replay { score_from, export, ..Replay::new(trace, model) }.run(policy.parse().unwrap(), None).unwrap().total
+}
+
+fn rows(path: &Path) -> Vec<HashMap<String, String>> {
+    csv::Reader::from_path(path).unwrap().deserialize().map(Result::unwrap).collect()
+}
+
+fn number(row: &HashMap<String, String>, column: &str) -> f64 {
+    row[column].parse().unwrap()
+}
+
+#[test]
+fn one_call_costs_its_start_its_run_and_its_keep_alive() {
+    let trace = Trace {
+        functions: vec![Function { memory_mb: Some(4000.0), ..function("f", [(0, 1)]) }],
+        minutes: 60,
+        ..Trace::default()
+    };
+    let figures = run(&trace, &ReplayModel::default(), "keep-alive:idle=10m", 0, None);
+    assert_eq!((figures.calls, figures.starts, figures.cold_starts, figures.late_calls), (1, 1, 1, 1));
+    assert!((figures.idle_usd - 615.0 * 0.00000418).abs() < 1e-12);
+    assert!((figures.cost_usd - figures.idle_usd - 0.00001667).abs() < 1e-12);
+}
+
+#[test]
+fn the_figures_can_be_worked_out_again_from_the_export() {
+    let bursts = function("bursts", (0..40).step_by(7).chain([39]).map(|minute| (minute, 90)));
+    let trace =
+        Trace { functions: vec![bursts, function("rare", [(3, 1), (9, 2), (39, 5)])], minutes: 40, ..Trace::default() };
+    let model = ReplayModel { duration: Duration::from_secs(20), ..ReplayModel::default() };
+    for policy in ["kpa", "keep-alive:idle=2m"] {
+        let folder = tempfile::tempdir().unwrap();
+        let figures = run(&trace, &model, policy, 570, Some(folder.path()));
+        let (calls, instances) = (rows(&folder.path().join("calls.csv")), rows(&folder.path().join("instances.csv")));
+        assert_eq!(calls.len(), 7 * 90 + 8, "unscored calls, and those pending at the end, are there too");
+
+        let scored = |row: &&HashMap<String, String>, column| (570.0..2400.0).contains(&number(row, column));
+        let overlap = |row, from, until| (number(row, until).min(2400.0) - number(row, from).max(570.0)).max(0.0);
+        let busy: f64 = calls.iter().map(|call| overlap(call, "dispatched", "finished")).sum();
+        let alive: f64 = instances.iter().map(|instance| overlap(instance, "started", "stopped")).sum();
+        let cost = (busy * 0.00001667 + (alive - busy) * 0.00000418) * 0.25;
+        assert!((figures.cost_usd - cost).abs() < 1e-9, "{policy}");
+
+        let mut cold_starts = 0;
+        for instance in &instances {
+            let served: Vec<_> = calls.iter().filter(|call| call["instance"] == instance["instance"]).collect();
+            let mut free_from = number(instance, "ready");
+            for call in &served {
+                assert!(
+                    number(call, "dispatched") >= free_from && number(call, "finished") <= number(instance, "stopped")
+                );
+                free_from = number(call, "finished");
+            }
+            let first = served.first().filter(|first| scored(first, "arrived"));
+            cold_starts +=
+                u64::from(first.is_some_and(|first| number(instance, "ready") - number(first, "arrived") > 1.0));
+        }
+        let late = calls
+            .iter()
+            .filter(|call| scored(call, "arrived") && number(call, "dispatched") - number(call, "arrived") > 1.0);
+        let starts = instances.iter().filter(|instance| scored(instance, "started"));
+        assert_eq!(
+            (figures.cold_starts, figures.late_calls, figures.starts),
+            (cold_starts, late.count() as u64, starts.count() as u64)
+        );
+    }
+}
+
+#[test]
+fn a_functions_arrivals_depend_on_no_other_function_minute_or_policy() {
+    let arrivals = |functions: Vec<Function>, policy| {
+        let folder = tempfile::tempdir().unwrap();
+        run(
+            &Trace { functions, minutes: 10, ..Trace::default() },
+            &ReplayModel::default(),
+            policy,
+            0,
+            Some(folder.path()),
+        );
+        let calls = rows(&folder.path().join("calls.csv"));
+        let in_minute = calls.iter().filter(|call| call["function"] == "f").map(|call| number(call, "arrived"));
+        in_minute.filter(|arrived| (300.0..360.0).contains(arrived)).collect::<Vec<_>>()
+    };
+    let alone = arrivals(vec![function("f", [(5, 20)])], "kpa");
+    assert_eq!(alone.len(), 20);
+    assert_eq!(arrivals(vec![function("a", [(5, 9)]), function("f", [(1, 3), (5, 20)])], "keep-alive"), alone);
+}
+
+#[test]
+fn names_in_the_export_stay_text() {
+    let folder = tempfile::tempdir().unwrap();
+    let trace = Trace { functions: vec![function("=SUM(1,\"2\")", [(0, 1)])], minutes: 1, ..Trace::default() };
+    run(&trace, &ReplayModel::default(), "kpa", 0, Some(folder.path()));
+    assert_eq!(rows(&folder.path().join("calls.csv"))[0]["function"], "'=SUM(1,\"2\")");
+}
+
+#[test]
+fn the_models_limits_and_drawn_durations_take_effect() {
+    let durations = Durations {
+        average: Duration::SECOND,
+        percentiles: vec![(0.0, Duration::SECOND), (1.0, Duration::from_secs(5))],
+    };
+    let trace = Trace {
+        functions: vec![Function { durations: vec![(0, durations)], ..function("f", [(0, 2000)]) }],
+        minutes: 60,
+        ..Trace::default()
+    };
+    let with = |model: ReplayModel| run(&trace, &model, "keep-alive", 0, None);
+    let busy_usd = |figures: Figures| figures.cost_usd - figures.idle_usd;
+
+    let drawn = busy_usd(with(ReplayModel { draw_durations: true, ..ReplayModel::default() }))
+        / busy_usd(with(ReplayModel::default()));
+    assert!((2.9..3.1).contains(&drawn), "{drawn}");
+    let defaults = SettingFlags(Settings { max: 1, queue: 10, ..SettingFlags::default().0 });
+    let bounded = with(ReplayModel { defaults, ..ReplayModel::default() });
+    assert!(
+        bounded.starts == 1 && bounded.refused_calls > 1900 && bounded.late_calls > bounded.refused_calls,
+        "{bounded:?}"
+    );
+}
+
+#[test]
+fn the_oracle_has_no_cold_start_and_pays_only_for_its_starts_and_the_wait_for_each_call() {
+    let trace = Trace {
+        functions: vec![function("f", (1..=100).map(|call| (call * 10, 1)))],
+        minutes: 1010,
+        ..Trace::default()
+    };
+    let figures = run(&trace, &ReplayModel::default(), "oracle", 0, None);
+    assert_eq!((figures.starts, figures.cold_starts, figures.late_calls), (100, 0, 0));
+    let idle_seconds = figures.idle_usd / 0.25 / 0.00000418 / 100.0;
+    assert!((40.0..50.0).contains(&idle_seconds), "{idle_seconds}");
+}
+
+#[test]
+fn a_timeline_adds_up_to_the_figures_and_marks_change_nothing() {
+    let trace = Trace { functions: vec![function("f", [(1, 30), (4, 200), (9, 1)])], minutes: 10, ..Trace::default() };
+    let (model, marks) = (ReplayModel::default(), [180, 300].map(|second| Time::ZERO + Duration::from_secs(second)));
+    let outcome = Replay { marks: &marks, ..Replay::new(&trace, &model) }.run("kpa".parse().unwrap(), None).unwrap();
+    let (timeline, total) = (&outcome.functions[0].timeline, outcome.total);
+    assert_eq!(total, run(&trace, &model, "kpa", 0, None));
+    assert_eq!(timeline.iter().map(|stretch| stretch.calls).collect::<Vec<_>>(), [30.0, 200.0, 1.0]);
+    let seconds = (total.idle_usd / 0.00000418 + (total.cost_usd - total.idle_usd) / 0.00001667) / 0.25;
+    assert!((timeline.iter().map(|stretch| f64::from(stretch.instance_seconds)).sum::<f64>() - seconds).abs() < 0.01);
+    assert_eq!((total.active_minutes, total.violating_minutes), (3, 3));
+}
+
+#[test]
+fn the_q_tables_of_a_threshold_policy_are_exported() {
+    let folder = tempfile::tempdir().unwrap();
+    let trace =
+        Trace { functions: vec![function("f", (0..120).map(|minute| (minute, 60)))], minutes: 120, ..Trace::default() };
+    run(&trace, &ReplayModel::default(), "hpaqt", 0, Some(folder.path()));
+    let cells = rows(&folder.path().join("q_tables.csv"));
+    assert!((118.0..=120.0).contains(&cells.iter().map(|cell| number(cell, "visits")).sum::<f64>()));
+    assert!(cells.iter().all(|cell| cell["threshold"] == "target" && cell["instances"] == "any"));
+}

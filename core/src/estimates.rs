@@ -1,0 +1,125 @@
+//! Running measurements of a function: how fast calls come, how long they take, how long a start takes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Duration, Time};
+
+/// Assumed until measured. Short calls and a one-second start keep a first burst from starting an
+/// instance for every call, and calls that turn out slow correct it within moments.
+const ASSUMED_DURATION: Duration = Duration::from_millis(100);
+const ASSUMED_START_TIME: Duration = Duration::SECOND;
+const RATE_WINDOW: Duration = Duration::from_secs(4);
+
+/// What a pool has measured. A gateway stores it, so that a restart does not begin with guesses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Measured {
+    /// The mean of recent calls.
+    pub duration: Option<Duration>,
+    /// The mean of recent starts.
+    pub start_time: Option<Duration>,
+}
+
+#[derive(Default)]
+pub(crate) struct Estimates {
+    pub(crate) measured: Measured,
+    window_start: Time,
+    in_window: u32,
+    in_previous_window: u32,
+    /// The mean of the windows before these two, over about a minute.
+    usual_in_window: f64,
+    running: u32,
+    dispatch_times_sum: u128,
+}
+
+impl Estimates {
+    #[inline]
+    pub(crate) fn arrived(&mut self, now: Time) {
+        if now >= self.window_start + RATE_WINDOW {
+            self.fold_old_windows(now);
+            (self.window_start, self.in_previous_window, self.in_window) = self.windows_at(now);
+        }
+        self.in_window = self.in_window.saturating_add(1);
+    }
+
+    fn fold_old_windows(&mut self, now: Time) {
+        const MEMORY: f64 = 15.0 / 16.0;
+        let passed = (now - self.window_start).ratio(RATE_WINDOW) as u32;
+        for calls in [self.in_previous_window, self.in_window].into_iter().take(passed as usize) {
+            self.usual_in_window = self.usual_in_window * MEMORY + f64::from(calls) * (1.0 - MEMORY);
+        }
+        self.usual_in_window *= MEMORY.powi(passed.saturating_sub(2).min(1000) as i32);
+    }
+
+    /// Whether calls are coming faster than chance can explain.
+    pub(crate) fn is_surging(&self, now: Time) -> bool {
+        let calls = self.arrival_rate(now, 0.0) * RATE_WINDOW.as_secs_f64();
+        calls > self.usual_in_window + 5.0 * self.usual_in_window.sqrt() + 2.0
+    }
+
+    #[inline]
+    pub(crate) fn dispatched(&mut self, at: Time) {
+        self.running += 1;
+        self.dispatch_times_sum += u128::from(at.as_micros());
+    }
+
+    #[inline]
+    pub(crate) fn released(&mut self, dispatched: Time) {
+        self.running -= 1;
+        self.dispatch_times_sum -= u128::from(dispatched.as_micros());
+    }
+
+    #[inline]
+    pub(crate) fn call_took(&mut self, duration: Duration) {
+        self.measured.duration = Some(blend(self.measured.duration, duration, 16));
+    }
+
+    pub(crate) fn start_took(&mut self, start_time: Duration) {
+        self.measured.start_time = Some(blend(self.measured.start_time, start_time, 4));
+    }
+
+    /// Calls on instances.
+    pub(crate) fn running(&self) -> u32 {
+        self.running
+    }
+
+    /// Calls a second over a sliding window, less this many standard deviations of what chance can bring.
+    pub(crate) fn arrival_rate(&self, now: Time, deviations: f64) -> f64 {
+        let (start, previous, current) = self.windows_at(now);
+        let overlap = 1.0 - (now - start).ratio(RATE_WINDOW);
+        let calls = f64::from(previous) * overlap + f64::from(current);
+        (calls - deviations * calls.sqrt()).max(0.0) / RATE_WINDOW.as_secs_f64()
+    }
+
+    /// The mean of calls that have ended.
+    #[inline]
+    pub(crate) fn usual_duration(&self) -> Duration {
+        self.measured.duration.unwrap_or(ASSUMED_DURATION)
+    }
+
+    /// The usual duration, unless the calls now running have already taken longer.
+    pub(crate) fn duration(&self, now: Time) -> Duration {
+        let mean_dispatch = self.dispatch_times_sum.checked_div(self.running.into());
+        let age = mean_dispatch.map_or(Duration::ZERO, |at| now - Time::from_micros(at as u64));
+        self.usual_duration().max(age)
+    }
+
+    #[inline]
+    pub(crate) fn start_time(&self) -> Duration {
+        self.measured.start_time.unwrap_or(ASSUMED_START_TIME).max(Duration::from_millis(1))
+    }
+
+    fn windows_at(&self, now: Time) -> (Time, u32, u32) {
+        let start = now.floor(RATE_WINDOW);
+        match start - self.window_start {
+            Duration::ZERO => (start, self.in_previous_window, self.in_window),
+            RATE_WINDOW => (start, self.in_window, 0),
+            _ => (start, 0, 0),
+        }
+    }
+}
+
+/// An exponential mean that remembers about `samples` samples.
+#[inline]
+fn blend(mean: Option<Duration>, sample: Duration, samples: u64) -> Duration {
+    mean.map_or(sample, |mean| (mean * (samples - 1) + sample) / samples)
+}

@@ -1,0 +1,144 @@
+//! Follows the scaler's plan, under a guard that never leaves calls without instances.
+
+use super::registry::PolicyKind;
+use super::{Hold, PolicySpec};
+use crate::{Decision, Duration, Load, Policy, Reason, Slots, Surplus, Time};
+
+/// A pool that grew because calls queued keeps that size for this many slots: the forecast has just
+/// been shown wrong, and needs a few slots to catch up.
+const SURPRISE_SLOTS: u64 = 5;
+/// Starting an instance for each waiting call clears a surge in about √(start time × duration). This
+/// share of that makes up for a rate that is measured with a lag.
+const SURGE_CLEARING: f64 = 0.7;
+
+impl PolicySpec {
+    /// Follows the scaler's forecast, as corrected by the DQN.
+    pub const HPRL_CAS: Self = Self::new(&HPRL_CAS);
+    /// Follows the scaler's forecast without the DQN.
+    pub const FORECAST: Self = Self::new(&FORECAST);
+    /// The paper's first ablation, which sizes the pool for the mean forecast.
+    pub const LSTM: Self = Self::new(&LSTM);
+    /// The paper's second ablation, a DQN with no forecast.
+    pub const DQN: Self = Self::new(&DQN);
+    /// Follows a plan that was made from the true number of calls in every slot.
+    pub const ORACLE: Self = Self::new(&ORACLE);
+}
+
+// These differ only in how their plans are made. The pool follows all of them in the same way.
+const HPRL_CAS: PolicyKind = PolicyKind { runs_live: true, ..Planned::kind("hprl-cas") };
+const FORECAST: PolicyKind = PolicyKind { runs_live: true, ..Planned::kind("forecast") };
+const LSTM: PolicyKind = Planned::kind("lstm");
+const DQN: PolicyKind = Planned::kind("dqn");
+const ORACLE: PolicyKind = PolicyKind { needs_scaler: false, ..Planned::kind("oracle") };
+
+inventory::submit!(HPRL_CAS);
+inventory::submit!(FORECAST);
+inventory::submit!(LSTM);
+inventory::submit!(DQN);
+inventory::submit!(ORACLE);
+
+/// Its target is the largest of three counts: the busy instances, what waiting calls need, and the plan.
+struct Planned {
+    slots: Slots,
+    surprise: Hold,
+    last_planned: Hold,
+}
+
+impl Planned {
+    const fn kind(name: &'static str) -> PolicyKind {
+        let kind = PolicyKind::new(name, |_, _, slots| {
+            Box::new(Self { slots, surprise: Hold::default(), last_planned: Hold::default() })
+        });
+        PolicyKind { needs_scaler: true, ..kind }
+    }
+}
+
+impl Policy for Planned {
+    fn decide(&mut self, now: Time, load: &Load<'_>) -> Decision {
+        let settings = load.settings;
+        let (planned, plan_changes) = load.plan.map_or((None, Time::NEVER), |plan| plan.at(now));
+        let mut decision = Decision {
+            target: load.busy,
+            surplus: Surplus::AfterIdle(settings.idle),
+            reason: Reason::KeepAlive,
+            wake_at: plan_changes,
+        };
+
+        match (planned, load.plan) {
+            (Some(step), Some(plan)) => {
+                let (warm, linger, reason) = match step.until_calls {
+                    Some(calls) if calls == load.arrivals_in_slot => (0, Duration::ZERO, Reason::PlanFulfilled),
+                    _ => (step.warm, load.start_time, Reason::Plan),
+                };
+                decision.surplus = Surplus::AfterIdle(settings.linger.unwrap_or(linger));
+                decision.target = decision.target.max(warm);
+                decision.reason = reason;
+                decision.hold(now, self.surprise, Reason::Surprise);
+                self.last_planned = Hold { count: step.warm, until: plan.expires + settings.idle };
+            }
+            // Instances that the plan kept may have been unused for longer than `idle`. Without this,
+            // a dead scaler would take them with it.
+            (None, Some(_)) => decision.hold(now, self.last_planned, Reason::PlanExpired),
+            (_, None) => {}
+        }
+
+        if load.waiting == 0 {
+            return decision;
+        }
+        let patience = if planned.is_some() { patience(now, load) } else { Duration::ZERO };
+        if load.longest_wait < patience {
+            decision.wake_at = decision.wake_at.min(now + (patience - load.longest_wait));
+        } else {
+            let needed = needed_by_backlog(now, load);
+            if needed > decision.target {
+                decision.target = needed;
+                decision.reason = Reason::Backlog;
+                // A lone instance is a plain cold start, which says little about the next slots.
+                let hold = if needed > 1 { self.slots.length * SURPRISE_SLOTS } else { self.slots.length / 4 };
+                self.surprise = Hold { count: needed, until: now + hold.min(settings.idle) };
+            }
+            let surge = needed_by_surge(now, load);
+            if surge > decision.target {
+                (decision.target, decision.reason) = (surge, Reason::Backlog);
+            }
+            // Calls that turn out slow raise the need without any event.
+            let recheck = (load.start_time / 4).clamp(Duration::from_millis(20), Duration::SECOND);
+            decision.wake_at = decision.wake_at.min(now.floor(recheck) + recheck);
+        }
+        decision
+    }
+}
+
+/// How long calls may wait in a planned pool before that is more than chance, which would be over before
+/// an instance was ready. The more calls a pool runs at once, the shorter the waits that chance brings.
+fn patience(now: Time, load: &Load<'_>) -> Duration {
+    if load.ready == 0 || load.estimates.is_surging(now) {
+        return Duration::ZERO;
+    }
+    let slos = (5.0 / f64::from(load.running).sqrt()).min(2.0);
+    Duration::from_secs_f64(load.settings.slo.as_secs_f64() * slos).min(load.start_time / 4)
+}
+
+/// Enough instances to carry the arrival rate and clear the backlog within one start time.
+///
+/// 2 calls a second of 100 ms, with 20 waiting on a 10 s start: 0.2 + 20 × 0.1 / 10 = 0.4, so one.
+fn needed_by_backlog(now: Time, load: &Load<'_>) -> u32 {
+    let duration = load.estimates.duration(now).as_secs_f64();
+    let carried = load.estimates.arrival_rate(now, 0.0) * duration;
+    let backlog = f64::from(load.waiting) * duration / load.start_time.as_secs_f64();
+    let calls_at_once = ((carried + backlog).ceil() as u32).clamp(1, load.running + load.waiting);
+    load.settings.instances_for(calls_at_once)
+}
+
+/// Enough to clear the backlog that an instance started now would find, as quickly as an instance for
+/// each waiting call would. This size is not held, and it is zero where the pool will have caught up by then.
+fn needed_by_surge(now: Time, load: &Load<'_>) -> u32 {
+    let (duration, start_time) = (load.estimates.duration(now).as_secs_f64(), load.start_time.as_secs_f64());
+    let carried = load.estimates.arrival_rate(now, 1.0) * duration;
+    let work = f64::from(load.waiting) * duration + carried * start_time;
+    let serving = f64::from(load.ready) * start_time + load.starting_for.as_secs_f64();
+    let left = work - serving * f64::from(load.settings.concurrency);
+    let clear_within = SURGE_CLEARING * (start_time * duration).sqrt();
+    let calls_at_once = if left > 0.0 { (carried + left / clear_within).ceil() as u32 } else { 0 };
+    load.settings.instances_for(calls_at_once.min(load.running + load.waiting))
+}

@@ -1,0 +1,163 @@
+//! Drives a pool in virtual time, by jumping from one event to the next.
+//!
+//! The replay, the estimate of savings and the fallback to keep-alive all use this one driver. It runs the same
+//! [`Pool`] as the gateway, so they measure what a gateway would do.
+
+mod running;
+
+use std::collections::VecDeque;
+
+use self::running::Running;
+use crate::{Action, Admission, Duration, Exit, InstanceId, Lease, Plan, Pool, Settings, Slots, Time};
+
+/// Supplies the calls of a simulation, and is told what happens in it.
+pub trait Scenario {
+    /// When the next call arrives, or [`Time::NEVER`].
+    fn next_arrival(&self) -> Time;
+
+    /// Moves past the next call, and returns how long that call runs.
+    fn take_call(&mut self) -> Duration;
+
+    /// Receives each event as it happens.
+    fn record(&mut self, now: Time, event: Event<'_>);
+}
+
+/// Something that has happened in a simulation.
+#[derive(Clone, Copy, Debug)]
+pub enum Event<'a> {
+    /// A call has arrived.
+    Arrived,
+    /// A call has got an instance, and will end at this time.
+    Dispatched(&'a Lease, Time),
+    /// The call that arrived at this time has been refused.
+    Refused(Time),
+    /// A call has ended.
+    Finished(&'a Lease),
+    /// An instance has been started, and the pool now has this many warm ones.
+    Started(InstanceId, u32),
+    /// An instance has been stopped.
+    Stopped(InstanceId),
+}
+
+/// All that a simulation needs to know about a call that waits for an instance.
+#[derive(Clone, Copy, Debug)]
+pub struct WaitingCall {
+    arrived: Time,
+    duration: Duration,
+}
+
+/// A pool whose instances always start, and stop at once.
+pub struct Simulator {
+    /// How long an instance takes to start.
+    pub start_time: Duration,
+    pool: Pool<WaitingCall>,
+    now: Time,
+    running: Running,
+    /// When each starting instance becomes ready, earliest first.
+    starting: VecDeque<(Time, InstanceId)>,
+    /// When each plan reaches the pool, earliest first.
+    plans: VecDeque<(Time, Plan)>,
+}
+
+impl Simulator {
+    /// An empty pool. It starts the instances of `min` when it is first run.
+    pub fn new(now: Time, settings: Settings, slots: Slots, start_time: Duration) -> Self {
+        let (starting, plans) = (VecDeque::new(), VecDeque::new());
+        Self { start_time, pool: Pool::new(now, settings, slots), now, running: Running::default(), starting, plans }
+    }
+
+    /// The time up to which it has run.
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// The pool. Whatever a change makes it ask for is done when the simulation next runs.
+    pub fn pool(&mut self) -> &mut Pool<WaitingCall> {
+        &mut self.pool
+    }
+
+    /// Has a plan reach the pool at this time. Plans must be sent in order.
+    pub fn send(&mut self, arrives: Time, plan: Plan) {
+        self.plans.push_back((arrives, plan));
+    }
+
+    /// When something next happens.
+    pub fn next_event(&self, scenario: &impl Scenario) -> Time {
+        let ready = self.starting.front().map_or(Time::NEVER, |(ready, _)| *ready);
+        let plan = self.plans.front().map_or(Time::NEVER, |(arrives, _)| *arrives);
+        self.running.next_end().min(ready).min(plan).min(scenario.next_arrival()).min(self.pool.wake_at())
+    }
+
+    /// Runs every event before `until`.
+    pub fn run_until(&mut self, until: Time, scenario: &mut impl Scenario) {
+        self.perform_actions(scenario);
+        while self.step(until, scenario) {}
+        self.now = self.now.max(until);
+    }
+
+    /// Lets the calls and the starts that are under way finish, and then stops every instance.
+    pub fn finish(&mut self, scenario: &mut impl Scenario) {
+        while self.pool.waiting() > 0 && self.step(Time::NEVER, scenario) {}
+        if let Some(last) = self.running.last_end().max(self.starting.back().map(|(ready, _)| *ready)) {
+            while self.step(last + Duration::from_micros(1), scenario) {}
+        }
+        self.pool.close(self.now);
+        self.perform_actions(scenario);
+    }
+
+    /// Handles the next event, and returns whether there was one before `limit`. When several events fall on one
+    /// instant, instances become free before calls arrive.
+    fn step(&mut self, limit: Time, scenario: &mut impl Scenario) -> bool {
+        let now = self.next_event(scenario).max(self.now);
+        if now >= limit {
+            return false;
+        }
+        self.now = now;
+        if self.running.next_end() == now
+            && let Some(lease) = self.running.pop(now)
+        {
+            scenario.record(now, Event::Finished(&lease));
+            self.pool.finish(now, lease);
+        } else if let Some((_, id)) = self.starting.pop_front_if(|(ready, _)| *ready <= now) {
+            self.pool.instance_ready(now, id);
+        } else if let Some((_, plan)) = self.plans.pop_front_if(|(arrives, _)| *arrives <= now) {
+            self.pool.follow(now, plan);
+        } else if scenario.next_arrival() <= now {
+            let call = WaitingCall { arrived: now, duration: scenario.take_call() };
+            scenario.record(now, Event::Arrived);
+            match self.pool.arrive(now, || call) {
+                Admission::Dispatched(lease) => self.dispatch(call, lease, scenario),
+                Admission::Queued(_) => {}
+                Admission::Refused(_) => scenario.record(now, Event::Refused(now)),
+            }
+        } else {
+            self.pool.tick(now);
+        }
+        self.perform_actions(scenario);
+        true
+    }
+
+    fn perform_actions(&mut self, scenario: &mut impl Scenario) {
+        while let Some(action) = self.pool.poll_action() {
+            match action {
+                Action::Dispatch(call, lease) => self.dispatch(call, lease, scenario),
+                Action::Refuse(call, _) => scenario.record(self.now, Event::Refused(call.arrived)),
+                Action::Start(id) => {
+                    scenario.record(self.now, Event::Started(id, self.pool.warm()));
+                    let ready = self.now + self.start_time;
+                    self.starting.insert(self.starting.partition_point(|(other, _)| *other <= ready), (ready, id));
+                }
+                Action::Stop(id) => {
+                    scenario.record(self.now, Event::Stopped(id));
+                    self.pool.instance_gone(self.now, id, Exit::Code(0));
+                }
+            }
+        }
+    }
+
+    fn dispatch(&mut self, call: WaitingCall, lease: Lease, scenario: &mut impl Scenario) {
+        let ends = lease.dispatched + call.duration;
+        scenario.record(self.now, Event::Dispatched(&lease, ends));
+        self.running.push(ends, lease);
+    }
+}

@@ -1,0 +1,149 @@
+//! Decides whether a request may become a call, and prepares it for the instance.
+//!
+//! A request that is refused or answered here wakes nothing, and does not count as demand.
+
+mod browser;
+mod rate_limit;
+
+use std::net::IpAddr;
+
+use axum::response::{IntoResponse, Response};
+use hyper::header::{AUTHORIZATION, HeaderMap};
+use hyper::{Request, Uri};
+
+use self::rate_limit::RateLimiter;
+use crate::client::Client;
+use crate::config::TokenHash;
+use crate::error::CallError;
+use crate::headers::{self, MAX_HOPS};
+use crate::peers::Forwarding;
+use crate::proxy::ProxyOptions;
+use crate::routes::{Route, Routes};
+use crate::upload::Upload;
+
+/// Carries the token for a function that has its own use for `Authorization`.
+const TOKEN_HEADER: &str = "x-preheat-token";
+/// A call is forwarded only once, unless its function changes owner on the way.
+const MAX_FORWARDS: u8 = 4;
+
+/// How a request has named its function.
+pub(crate) enum Entry {
+    Host,
+    /// By a prefix such as `/function/NAME`.
+    Path {
+        prefix_length: usize,
+        is_async: bool,
+    },
+    /// Another gateway has checked the request and prepared its headers.
+    Forwarded(Box<Forwarding>),
+}
+
+pub(crate) enum Admitted {
+    Call(ProxyOptions),
+    AsyncCall,
+    /// The gateway has answered in the function's place.
+    Answered(Box<Response>),
+}
+
+pub(crate) struct Admission {
+    rate_limiter: RateLimiter,
+}
+
+impl Admission {
+    pub(crate) fn new() -> Self {
+        Self { rate_limiter: RateLimiter::new() }
+    }
+
+    pub(crate) fn check(
+        &self,
+        routes: &Routes,
+        route: &Route,
+        entry: Entry,
+        client: &Client,
+        request: &mut Request<Upload>,
+    ) -> Result<Admitted, CallError> {
+        let (is_trusted, client_timeout) = (routes.config.trusts(client.address), routes.config.limits.client_timeout);
+        let (prefix_length, is_async) = match entry {
+            Entry::Host => (0, false),
+            Entry::Path { prefix_length, is_async } => (prefix_length, is_async),
+            Entry::Forwarded(mut forwarding) => {
+                self.check_forwarded(route, &mut forwarding)?;
+                return Ok(Admitted::Call(ProxyOptions { caller: None, client_timeout, forwarding: Some(forwarding) }));
+            }
+        };
+        let lacks_slash = prefix_length > 0 && request.uri().path().len() == prefix_length;
+        if lacks_slash
+            && !is_async
+            && let Some(redirect) = browser::add_slash(request, is_trusted)
+        {
+            return Ok(Admitted::Answered(redirect.into()));
+        }
+        *request.uri_mut() = strip_prefix(request.uri(), prefix_length).ok_or(CallError::BadPath)?;
+
+        let (http, path) = (&route.http, request.uri().path());
+        if !is_async && http.health_paths.iter().any(|health| health.0.path() == path) {
+            return Ok(Admitted::Answered("ok\n".into_response().into()));
+        }
+        if http.remote.as_ref().is_some_and(|remote| !routes.protected_paths.allow(remote, http.token, path)) {
+            return Err(CallError::OutsideUrl);
+        }
+        if let Some(preflight) = http.token.and_then(|_| browser::allow_preflight(request)) {
+            return Ok(Admitted::Answered(preflight.into()));
+        }
+        if headers::count_hop(request.headers_mut()) > MAX_HOPS {
+            return Err(CallError::Loop);
+        }
+        // The token is checked before the rate limit, so that strangers cannot use the limit up.
+        if http.token.is_some_and(|token| !take_token(token, request.headers_mut())) {
+            return Err(CallError::Unauthorized);
+        }
+        let caller = http.rate_limit.map(|_| headers::caller_address(request.headers(), client, &routes.config));
+        // The gateway that owns a function applies its rate limit.
+        let forwarding =
+            (route.function.is_link() && !is_async).then(|| Box::new(Forwarding { caller, ..Forwarding::default() }));
+        self.check_rate(route, caller.filter(|_| forwarding.is_none()))?;
+
+        let prefix = (prefix_length > 0).then_some(&route.prefix);
+        let is_proxied = headers::prepare_request(request, client, is_trusted, prefix);
+        let caller = (!is_proxied).then_some(client.id);
+        Ok(if is_async {
+            Admitted::AsyncCall
+        } else {
+            Admitted::Call(ProxyOptions { caller, client_timeout, forwarding })
+        })
+    }
+
+    fn check_forwarded(&self, route: &Route, forwarding: &mut Forwarding) -> Result<(), CallError> {
+        match route.function.is_link() {
+            true if forwarding.hops >= MAX_FORWARDS => Err(CallError::NoOwner),
+            true => Ok(()),
+            false => self.check_rate(route, forwarding.caller.take()),
+        }
+    }
+
+    fn check_rate(&self, route: &Route, caller: Option<IpAddr>) -> Result<(), CallError> {
+        let Some((limit, caller)) = route.http.rate_limit.zip(caller) else { return Ok(()) };
+        let now = route.function.context.clock.now();
+        self.rate_limiter.admit(&route.name, caller, limit, now).map_err(CallError::RateLimited)
+    }
+}
+
+/// The path and the query that the instance gets.
+fn strip_prefix(uri: &Uri, prefix_length: usize) -> Option<Uri> {
+    match &uri.path_and_query()?.as_str()[prefix_length..] {
+        rest if rest.starts_with('/') || (rest == "*" && prefix_length == 0) => rest.parse().ok(),
+        rest => format!("/{rest}").parse().ok(),
+    }
+}
+
+/// Removes the header that holds the token, and returns whether the token was right.
+fn take_token(expected: TokenHash, headers: &mut HeaderMap) -> bool {
+    if let Some(token) = headers.remove(TOKEN_HEADER) {
+        return TokenHash::of(token.as_bytes()) == expected;
+    }
+    let authorization = headers.remove(AUTHORIZATION);
+    let parts = authorization.as_ref().and_then(|value| value.as_bytes().split_at_checked("bearer ".len()));
+    parts.is_some_and(|(scheme, token)| {
+        scheme.eq_ignore_ascii_case(b"bearer ") && TokenHash::of(token.trim_ascii()) == expected
+    })
+}

@@ -1,0 +1,88 @@
+//! The gateway's side of the database. It runs beside the calls, and none of them waits for it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use preheat_core::{CLOCK_SKEW, Time};
+use preheat_storage::{Error, Result};
+use tokio::time::{sleep, timeout};
+
+use crate::state::State;
+
+const REGISTRATION_CHECK: Duration = Duration::from_secs(5);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const CHECKPOINT_CHECK: Duration = Duration::from_secs(5);
+
+/// Registers the functions once all are known and the database answers, after each change, and again if
+/// another gateway has replaced them with its own.
+pub(crate) async fn stay_registered(state: Arc<State>) {
+    let (mut ours, mut known) = (None, HashSet::new());
+    loop {
+        let pause = if ours.is_some() { REGISTRATION_CHECK } else { RETRY_INTERVAL };
+        if timeout(pause, state.needs_registration.notified()).await.is_err() && ours.is_some() {
+            let stored = state.store.functions_registered().await.unwrap_or(ours);
+            // Gateways that know of each other all register the same.
+            if stored == ours || state.routes().all.is_empty() || state.routes().config.peers.is_some() {
+                continue;
+            }
+            let database = state.store.database();
+            tracing::warn!("another gateway has used {database}, which upsets pre-warming; give each its own");
+        }
+        if state.routes().is_complete {
+            ours = register(&state, &mut known).await.ok();
+        }
+    }
+}
+
+/// Tells the scaler which functions exist, and gives those that are not `known` yet what an earlier run
+/// measured and learnt. Returns the time that marks the registration as ours.
+async fn register(state: &State, known: &mut HashSet<Arc<str>>) -> Result<Time> {
+    let (now, routes) = (state.context.clock.now(), state.routes());
+    let settings: Vec<_> = routes.all.iter().map(|route| (route.name.clone(), route.settings.clone())).collect();
+    state.store.register_functions(now, &settings).await?;
+    for stored in state.store.functions().await? {
+        if let Some(function) = routes.own(&stored.name) {
+            function.registered(stored.status.filter(|_| !known.contains(&stored.name)));
+        }
+    }
+    *known = routes.functions.iter().map(|function| function.name.clone()).collect();
+    state.is_registered.store(true, Ordering::Relaxed);
+    Ok(now)
+}
+
+/// Hands each new plan to its pool, beginning with those stored before this run.
+pub(crate) async fn follow_plans(state: Arc<State>) {
+    let mut latest = Time::ZERO;
+    loop {
+        let routes = state.routes();
+        // The recorder reports a database that is away. Without plans, pools fall back by themselves.
+        let plans = state.store.plans(latest).await.unwrap_or_default();
+        for (made, name, plan) in plans.into_iter().filter(|plan| plan.0 <= state.context.clock.now() + CLOCK_SKEW) {
+            // A function that is not known yet must still find its plan.
+            if routes.is_complete {
+                latest = latest.max(made);
+            }
+            if let Some(function) = routes.own(&name) {
+                function.follow(plan);
+            }
+        }
+        drop(routes);
+        sleep((state.context.slots.delivery() / 4).into()).await;
+    }
+}
+
+/// Reports the newest checkpoint once if the scaler has found it damaged, since a scaler may have no metrics.
+pub(crate) async fn watch_checkpoints(state: Arc<State>) {
+    let mut reported = None;
+    loop {
+        if let Some(newest) = state.store.models().await.unwrap_or_default().first()
+            && let Some(cause) = newest.damage()
+            && reported.replace(newest.id) != Some(newest.id)
+        {
+            state.store.report(&Error::Damaged(format!("model checkpoint {}: {cause}", newest.id)));
+        }
+        sleep(CHECKPOINT_CHECK).await;
+    }
+}

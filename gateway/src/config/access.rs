@@ -1,0 +1,49 @@
+//! Who may call a function, and how often.
+
+use ring::digest::{SHA256, digest};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// The SHA-256 of a token. Comparing hashes tells nothing of the token, however long it takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct TokenHash([u8; 32]);
+
+impl TokenHash {
+    /// Hashes a token.
+    pub fn of(token: &[u8]) -> Self {
+        Self(digest(&SHA256, token).as_ref().try_into().unwrap_or_default())
+    }
+}
+
+impl TryFrom<String> for TokenHash {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, &'static str> {
+        let digits: Option<Vec<u32>> = text.trim().chars().map(|digit| digit.to_digit(16)).collect();
+        let digits =
+            digits.filter(|digits| digits.len() == 64).ok_or("expected the 64 hexadecimal digits of a SHA-256")?;
+        Ok(Self(std::array::from_fn(|index| (digits[2 * index] * 16 + digits[2 * index + 1]) as u8)))
+    }
+}
+
+/// How fast calls may come.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table, such as { per_second = 100 }")]
+pub struct RateLimit {
+    /// In the long run.
+    pub per_second: f64,
+    /// At once, after a pause. By default a second's worth.
+    pub burst: Option<u32>,
+    /// Whether each caller's address has a limit of its own.
+    #[serde(default)]
+    pub per_caller: bool,
+}
+
+impl RateLimit {
+    /// What was expected, if it cannot be used.
+    pub(super) fn check(&self) -> Result<(), &'static str> {
+        let holds = (0.0001..=1_000_000.0).contains(&self.per_second) && self.burst != Some(0);
+        if holds { Ok(()) } else { Err("expected 0.0001 to 1000000 calls a second, and a burst of at least 1") }
+    }
+}

@@ -1,0 +1,68 @@
+//! Follows where WebSocket frames begin and end (RFC 6455, section 5.2), so that one can be put between two.
+
+const CLOSE: u8 = 8;
+/// Close with 1001, "going away", as a server sends it.
+pub(super) const CLOSE_TO_CALLER: &[u8] = &[0x88, 2, 0x03, 0xe9];
+/// The same from a client, which must mask it. A mask of zeros changes nothing.
+pub(super) const CLOSE_TO_INSTANCE: &[u8] = &[0x88, 0x82, 0, 0, 0, 0, 0x03, 0xe9];
+
+#[derive(Default)]
+pub(super) struct Frames {
+    /// As much of a frame's head as has passed, if not all.
+    head: Vec<u8>,
+    payload_left: u64,
+    pub(super) has_closed: bool,
+}
+
+impl Frames {
+    /// How many more bytes surely belong to the frame under way. Between frames, none.
+    pub(super) fn left(&self) -> usize {
+        usize::try_from(self.payload_left).unwrap_or(usize::MAX).max(usize::from(!self.head.is_empty()))
+    }
+
+    pub(super) fn pass(&mut self, mut bytes: &[u8]) {
+        while let Some((&first, rest)) = bytes.split_first() {
+            if self.payload_left > 0 {
+                let passed = self.left().min(bytes.len());
+                self.payload_left -= passed as u64;
+                bytes = &bytes[passed..];
+                continue;
+            }
+            self.head.push(first);
+            bytes = rest;
+            if let Some(length) = payload_length(&self.head) {
+                self.has_closed |= self.head[0] & 0x0f == CLOSE;
+                self.payload_left = length;
+                self.head.clear();
+            }
+        }
+    }
+}
+
+/// Once the head is whole.
+fn payload_length(head: &[u8]) -> Option<u64> {
+    let (is_masked, short) = head.get(1).map(|byte| (byte & 0x80 != 0, byte & 0x7f))?;
+    let long = head.get(2..2 + [2, 8].get(usize::from(short).wrapping_sub(126)).unwrap_or(&0))?;
+    let length =
+        if long.is_empty() { short.into() } else { long.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte)) };
+    (head.len() == 2 + long.len() + 4 * usize::from(is_masked)).then_some(length)
+}
+
+#[test]
+fn boundaries_are_found_however_the_bytes_are_cut() {
+    let medium = [&[0x82, 0xfe, 1, 0, 9, 9, 9, 9][..], &[0x88; 256]].concat();
+    let long = [&[0x82, 127, 0, 0, 0, 0, 0, 1, 0, 0][..], &[0x88; 65536]].concat();
+    for piece in [1, 3, 1000] {
+        let mut frames = Frames::default();
+        for frame in [&[0x89, 0][..], &medium, &long, CLOSE_TO_INSTANCE] {
+            assert!(!frames.has_closed && frames.left() == 0);
+            let mut left = frame.len();
+            for bytes in frame.chunks(piece) {
+                frames.pass(bytes);
+                left -= bytes.len();
+                assert!(frames.left() <= left && (frames.left() == 0) == (left == 0));
+            }
+        }
+        assert!(frames.has_closed);
+    }
+}

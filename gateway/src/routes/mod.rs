@@ -1,0 +1,102 @@
+//! Which function a name or a host stands for. A table is never changed, only replaced.
+
+mod remote_paths;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::response::Response;
+use hyper::header::{HOST, HeaderMap, HeaderValue};
+use preheat_core::Settings;
+
+use self::remote_paths::ProtectedPaths;
+use crate::config::{GatewayConfig, HttpConfig, Member, without_namespace};
+use crate::error::CallError;
+use crate::function::{Function, FunctionStatus};
+
+#[derive(Default)]
+pub(crate) struct Routes {
+    /// In order of name.
+    pub(crate) all: Vec<Arc<Route>>,
+    /// Those that this gateway has, in the same order.
+    pub(crate) functions: Vec<Arc<Function>>,
+    /// To the gateways that have the others.
+    pub(crate) links: HashMap<Member, Arc<Function>>,
+    by_name: HashMap<Arc<str>, Arc<Route>>,
+    by_host: HashMap<String, Arc<Route>>,
+    pub(crate) protected_paths: ProtectedPaths,
+    /// Removed, with instances or calls that may not have ended.
+    pub(crate) leaving: Vec<Arc<Function>>,
+    /// Until then a name that is not listed may still exist.
+    pub(crate) is_complete: bool,
+    pub(crate) config: GatewayConfig,
+}
+
+pub(crate) struct Route {
+    pub(crate) name: Arc<str>,
+    /// Its pool, or the link to the gateway that has that.
+    pub(crate) function: Arc<Function>,
+    pub(crate) settings: Settings,
+    pub(crate) http: Arc<HttpConfig>,
+    /// `/function/NAME`.
+    pub(crate) prefix: HeaderValue,
+}
+
+impl Route {
+    /// Counts an error against the function, and returns the response for it.
+    pub(crate) fn error_response(&self, error: &CallError, is_grpc: bool) -> Response {
+        self.function.count_error(error.status().1);
+        error.response(Some((&self.name, &self.settings)), is_grpc)
+    }
+}
+
+impl Routes {
+    pub(crate) fn new(
+        mut all: Vec<Arc<Route>>,
+        links: HashMap<Member, Arc<Function>>,
+        leaving: Vec<Arc<Function>>,
+        config: GatewayConfig,
+        is_complete: bool,
+    ) -> Self {
+        all.sort_by(|one, other| one.name.cmp(&other.name));
+        let functions = all.iter().map(|route| route.function.clone()).filter(|function| !function.is_link()).collect();
+        let by_name = all.iter().map(|route| (route.name.clone(), route.clone())).collect();
+        let by_host =
+            all.iter().flat_map(|route| route.http.hosts.iter().map(|host| (host.0.clone(), route.clone()))).collect();
+        let protected_paths = ProtectedPaths::new(&all);
+        Self { all, functions, links, by_name, by_host, protected_paths, leaving, is_complete, config }
+    }
+
+    /// Links too.
+    pub(crate) fn pools(&self) -> impl Iterator<Item = &Arc<Function>> {
+        self.functions.iter().chain(self.links.values())
+    }
+
+    pub(crate) fn own(&self, name: &str) -> Option<&Arc<Function>> {
+        self.named(name).map(|route| &route.function).filter(|function| !function.is_link())
+    }
+
+    pub(crate) fn statuses(&self) -> HashMap<Arc<str>, FunctionStatus> {
+        self.functions.iter().map(|function| (function.name.clone(), function.summary())).collect()
+    }
+
+    /// The instances that pools which have been closed still have calls on.
+    pub(crate) fn draining(&self) -> Vec<(Arc<str>, SocketAddr)> {
+        let of = |function: &Arc<Function>| {
+            Vec::from_iter(function.addresses().into_iter().map(|address| (function.name.clone(), address)))
+        };
+        self.leaving.iter().flat_map(of).collect()
+    }
+
+    pub(crate) fn named(&self, name: &str) -> Option<&Arc<Route>> {
+        self.by_name.get(without_namespace(name))
+    }
+
+    /// An exact name comes before a wildcard, which stands for one label.
+    pub(crate) fn hosted(&self, headers: &HeaderMap) -> Option<&Arc<Route>> {
+        let authority = if self.by_host.is_empty() { None } else { headers.get(HOST)?.to_str().ok() }?;
+        let host = authority.split(':').next()?.trim_end_matches('.').to_ascii_lowercase();
+        self.by_host.get(&host).or_else(|| self.by_host.get(&format!("*.{}", host.split_once('.')?.1)))
+    }
+}

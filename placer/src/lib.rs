@@ -1,0 +1,105 @@
+//! The three programs of a cluster.
+//!
+//! ```text
+//! kube-scheduler ──► placer ──► agents        the placer asks each for its node's load
+//!                      └─► aggregator ◄─┘     both fetch the table, and agents send their deltas
+//! ```
+
+mod agent;
+mod aggregator;
+mod explain;
+mod http;
+mod objects;
+mod placer;
+mod rpc;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use preheat_cluster::Access;
+use preheat_core::Duration;
+use serde::{Deserialize, Serialize};
+use tokio::signal::unix::{SignalKind, signal};
+
+pub use self::agent::run_agent;
+pub use self::aggregator::run_aggregator;
+pub use self::explain::{Placements, find_explanation, find_placements};
+pub use self::placer::{release, run_placer};
+pub use self::rpc::Credentials;
+use preheat_placement::{Averaging, Tuning};
+
+/// The `[placer]` table of the config file, for all three programs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PlacerConfig {
+    /// How Kubernetes is reached, and where pods may be moved.
+    pub access: Access,
+    /// The `schedulerName` of the pods that are ours.
+    pub scheduler: String,
+    /// Tells this cluster from the others of its aggregator.
+    pub cluster: String,
+    /// Where the program serves `/healthz`, `/readyz` and `/metrics`.
+    pub listen: Option<SocketAddr>,
+    /// Where kube-scheduler reaches the placer.
+    pub extender_listen: SocketAddr,
+    /// Where the API server does, to have the pods of functions made ours.
+    pub webhook_listen: Option<SocketAddr>,
+    /// Where an agent listens. The placer looks for that port on each agent's pod.
+    pub agent_listen: SocketAddr,
+    /// Where the aggregator listens.
+    pub aggregator_listen: SocketAddr,
+    /// Its host and port, as the others reach it.
+    pub aggregator: Option<String>,
+    /// Without, the placer asks no agent and no aggregator.
+    pub tls: Option<Credentials>,
+    /// Between two measurements.
+    pub interval: Duration,
+    /// The allowed images, one to a line.
+    pub images_file: Option<PathBuf>,
+    /// Where an agent finds the node's `proc` and `sys/fs/cgroup`.
+    pub host_root: PathBuf,
+    /// The aggregator's.
+    pub averaging: Averaging,
+    /// The placer's.
+    pub tuning: Tuning,
+}
+
+impl PlacerConfig {
+    /// The environment variable that carries it to `preheat-ml` or `preheat-agent`.
+    pub const VARIABLE: &str = "PREHEAT_PLACER_JOB";
+}
+
+/// Completes on SIGTERM or Ctrl-C.
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Logs a trouble when it begins or changes, and when it is over.
+#[derive(Default)]
+struct Trouble(Option<String>);
+
+impl Trouble {
+    fn note<T>(&mut self, subject: &str, result: Result<T>) -> Option<T> {
+        let cause = result.as_ref().err().map(|error| format!("{error:#}"));
+        match (&cause, &self.0) {
+            (Some(cause), earlier) if earlier.as_ref() != Some(cause) => tracing::warn!("{subject}: {cause}"),
+            (None, Some(_)) => tracing::info!("{subject}: it works again"),
+            _ => {}
+        }
+        self.0 = cause;
+        result.ok()
+    }
+}
+
+/// Ticks at once, and never to catch up.
+fn every(interval: Duration) -> tokio::time::Interval {
+    let mut ticks = tokio::time::interval(interval.into());
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    ticks
+}

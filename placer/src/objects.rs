@@ -1,0 +1,189 @@
+//! Kubernetes' nodes and pods, as the placer's nodes and containers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use preheat_cluster::{Key, Move, Object, PREFIX, ResourceExt};
+use preheat_placement::{Container, ContainerId, Node, Power, key_of};
+
+/// Pods that have ended hold nothing.
+pub(super) const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
+/// Marks an agent's pod, and names the scheduler that it serves.
+const AGENT_LABEL: &str = "com.preheat.agent";
+const NOT_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+/// For a node that says nothing of its power.
+const DEFAULT_WATTS_PER_CORE: Power = Power { idle: 2.5, peak: 6.0 };
+
+/// Reads our labels and annotations, and keeps the first mistake.
+struct Settings<'a, K> {
+    object: &'a K,
+    mistake: Option<String>,
+}
+
+impl<K: Object> Settings<'_, K> {
+    fn get<T>(&mut self, name: &str, parse: impl Fn(&str) -> Result<T, &'static str>) -> Option<T> {
+        let text = self.object.setting(name)?;
+        let complain =
+            |expected| _ = self.mistake.get_or_insert(format!("{PREFIX}{name}: {expected}, found {text:.40?}"));
+        parse(text).map_err(complain).ok()
+    }
+
+    /// Bandwidth and I/O.
+    fn wires(&mut self) -> [Option<u64>; 2] {
+        let bits = |text: &str| preheat_cluster::quantity(text, 1.0).ok_or("expected bits a second, such as 100M");
+        let bytes = |text: &str| preheat_cluster::quantity(text, 1.0).ok_or("expected bytes a second, such as 50Mi");
+        [self.get("bandwidth", bits), self.get("io", bytes)]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Machine {
+    pub(super) node: Node,
+    /// Ready, and not cordoned.
+    pub(super) is_in_service: bool,
+    pub(super) mistake: Option<String>,
+}
+
+impl Machine {
+    pub(super) fn read(object: &core::Node) -> Option<Self> {
+        let mut settings = Settings { object, mistake: None };
+        let status = object.status.as_ref();
+        let allocatable = status.and_then(|status| status.allocatable.as_ref());
+        let ([cpu, memory], [bandwidth, io]) = (cpu_and_memory(allocatable), settings.wires());
+        let watts = |text: &str| text.parse().ok().filter(|watts| (0.0..=1e6).contains(watts)).ok_or("expected watts");
+        let (idle, peak) = (settings.get("idle_watts", watts), settings.get("peak_watts", watts));
+        let Power { idle: usual_idle, peak: usual_peak } = DEFAULT_WATTS_PER_CORE;
+        let peak: f32 =
+            peak.or(idle.map(|idle| idle * usual_peak / usual_idle)).unwrap_or(usual_peak * cpu as f32 / 1e3);
+        let idle = idle.unwrap_or(peak * usual_idle / usual_peak);
+        if idle > peak {
+            settings.mistake.get_or_insert(format!("{PREFIX}idle_watts: expected no more than peak_watts"));
+        }
+        let node = Node {
+            name: object.name_any().into(),
+            capacity: [cpu, memory, bandwidth.unwrap_or(u64::MAX), io.unwrap_or(u64::MAX)],
+            slots: amount(allocatable, "pods", 1.0).try_into().unwrap_or(u32::MAX),
+            trust: settings.get("trust", str::parse).unwrap_or_default(),
+            power: Power { idle, peak },
+        };
+        let mut conditions = status.into_iter().flat_map(|status| &status.conditions).flatten();
+        let is_cordoned = object.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true);
+        let is_in_service = conditions.any(|one| one.type_ == "Ready" && one.status == "True") && !is_cordoned;
+        Some(Self { node, is_in_service, mistake: settings.mistake })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Pod {
+    pub(super) container: Container,
+    pub(super) uid: String,
+    pub(super) scheduler: String,
+    pub(super) node: Option<String>,
+    pub(super) deployment: Option<Key>,
+    /// Ready, and not on its way out.
+    pub(super) is_ready: bool,
+    pub(super) is_deleting: bool,
+    pub(super) is_evicted: bool,
+    pub(super) is_unschedulable: bool,
+    /// The move for which a gateway has drained it.
+    pub(super) drained_for: Option<i64>,
+    /// The scheduler that it is an agent of, and its address.
+    pub(super) agent: Option<(String, String)>,
+    pub(super) mistake: Option<String>,
+}
+
+impl Pod {
+    pub(super) fn read(object: &core::Pod) -> Option<Self> {
+        let (mut settings, Key { namespace, name }) = (Settings { object, mistake: None }, &object.key());
+        let (spec, uid) = (object.spec.as_ref()?, object.uid().unwrap_or_default());
+        let (kind, owner) = object.controller().unwrap_or(("", name));
+        let hash = object.labels().get("pod-template-hash").filter(|_| kind == "ReplicaSet");
+        let deployment = hash.and_then(|hash| owner.strip_suffix(hash.as_str())?.strip_suffix('-'));
+        let (containers, volumes) =
+            (spec.init_containers.iter().flatten().chain(&spec.containers), spec.volumes.iter().flatten());
+        let mounted = volumes.clone().filter_map(|volume| volume.image.as_ref()?.reference.as_deref());
+        let images = containers.map(|container| container.image.as_deref().unwrap_or_default()).chain(mounted);
+        let is_pinned =
+            volumes.clone().any(|volume| volume.host_path.is_some() || volume.persistent_volume_claim.is_some())
+                || object.annotations().get(NOT_TO_EVICT).is_some_and(|safe| safe == "false");
+        let switch = |text: &str| text.to_ascii_lowercase().parse::<bool>().map_err(|_| "expected true or false");
+        let [bandwidth, io] = settings.wires().map(Option::unwrap_or_default);
+        let [cpu, memory] = [0, 1].map(|resource| request(spec, resource));
+        let container = Container {
+            id: ContainerId(key_of(&uid)),
+            workload: key_of(&format!("{namespace}/{}", deployment.unwrap_or(owner))),
+            images: Arc::from_iter(images.map(String::from)),
+            request: [cpu, memory, bandwidth, io],
+            qos: settings.get("qos", str::parse).unwrap_or_default(),
+            clearance: settings.get("clearance", str::parse).unwrap_or_default(),
+            is_movable: settings.get("movable", switch).unwrap_or(!is_pinned) && deployment.is_some(),
+            is_daemon: matches!(kind, "DaemonSet" | "Node"),
+        };
+        let has_reason = |reason: &str| conditions(object).any(|one| one.reason.as_deref() == Some(reason));
+        let agent =
+            object.labels().get(AGENT_LABEL).zip(object.status.as_ref().and_then(|status| status.pod_ip.as_ref()));
+        Some(Self {
+            container,
+            uid,
+            scheduler: spec.scheduler_name.clone().unwrap_or_default(),
+            node: spec.node_name.clone(),
+            deployment: deployment.map(|name| Key::new(namespace, name)),
+            is_ready: conditions(object).any(|one| one.type_ == "Ready" && one.status == "True")
+                && !object.is_deleting(),
+            is_deleting: object.is_deleting(),
+            is_evicted: has_reason("EvictionByEvictionAPI"),
+            is_unschedulable: has_reason("Unschedulable"),
+            drained_for: object.annotations().get(Move::DRAINED).and_then(|since| since.parse().ok()),
+            agent: agent.map(|(scheduler, address)| (scheduler.clone(), address.into())),
+            mistake: settings.mistake,
+        })
+    }
+}
+
+/// A pod's request of CPU (0) or memory (1). As in kube-scheduler, sidecars run throughout, and other init containers
+/// run one at a time.
+fn request(pod: &core::PodSpec, resource: usize) -> u64 {
+    let of = |resources: &Option<core::ResourceRequirements>| {
+        cpu_and_memory(resources.as_ref().and_then(|resources| resources.requests.as_ref()))[resource]
+    };
+    let (mut sidecars, mut peak) = (0_u64, 0);
+    for container in pod.init_containers.iter().flatten() {
+        let with_it = sidecars.saturating_add(of(&container.resources));
+        peak = with_it.max(peak);
+        if container.restart_policy.as_deref() == Some("Always") {
+            sidecars = with_it;
+        }
+    }
+    let running = pod.containers.iter().map(|container| of(&container.resources)).fold(sidecars, u64::saturating_add);
+    running.max(peak).max(of(&pod.resources)).saturating_add(cpu_and_memory(pod.overhead.as_ref())[resource])
+}
+
+fn cpu_and_memory(amounts: Option<&BTreeMap<String, Quantity>>) -> [u64; 2] {
+    [amount(amounts, "cpu", 1e3), amount(amounts, "memory", 1.0)]
+}
+
+fn amount(amounts: Option<&BTreeMap<String, Quantity>>, name: &str, parts: f64) -> u64 {
+    amounts.and_then(|amounts| preheat_cluster::quantity(&amounts.get(name)?.0, parts)).unwrap_or(0)
+}
+
+pub(super) fn conditions(pod: &core::Pod) -> impl Iterator<Item = &core::PodCondition> {
+    pod.status.iter().flat_map(|status| &status.conditions).flatten()
+}
+
+#[test]
+fn a_pod_requests_the_most_that_runs_at_once() {
+    use serde_json::json;
+    let asking = |cpu: &str, memory: &str| json!({ "resources": { "requests": { "cpu": cpu, "memory": memory } } });
+    let mut sidecar = asking("100m", "10");
+    sidecar["restartPolicy"] = "Always".into();
+    let spec = json!({
+        "initContainers": [sidecar, asking("2", "1")],
+        "containers": [asking("500m", "20"), asking("250m", "30"), {}],
+        "overhead": { "cpu": "5m" },
+    });
+    let pod =
+        serde_json::from_value(json!({ "metadata": { "labels": { "com.preheat.io": "1k" } }, "spec": spec })).unwrap();
+    assert_eq!(Pod::read(&pod).unwrap().container.request, [2105, 60, 0, 1000]);
+}

@@ -1,0 +1,140 @@
+//! The DQN's view of a decision: its state, its corrections, and what each would have earned.
+
+use crate::queueing::{Outcome, QueueingModel};
+
+/// The DQN moves the baseline by up to this many instances either way.
+pub const MAX_CORRECTION: i32 = 2;
+/// Corrections to choose from, the lowest first.
+pub const ACTIONS: usize = 2 * MAX_CORRECTION as usize + 1;
+/// Numbers that the DQN reads.
+pub const STATE_SIZE: usize = SITUATION_SIZE + 4 + ACTIONS;
+pub(crate) const SITUATION_SIZE: usize = 15;
+/// One burst must not swamp a batch.
+const WORST_REWARD: f64 = -300.0;
+const UTILISATION: f64 = 0.7;
+
+/// The DQN. It works on whole batches, so that one pass serves every function.
+pub trait Corrector: Send {
+    /// The action to take in each state, as an index below [`ACTIONS`].
+    fn correct(&mut self, states: &[&State]) -> Vec<usize>;
+
+    /// Learns from decisions whose slots have closed.
+    fn learn(&mut self, transitions: Vec<Transition>);
+}
+
+/// Where a function stands as its count for a slot is chosen.
+#[derive(Clone, Debug, PartialEq)]
+pub struct State {
+    /// Actual and predicted load, warm, active, queue, forecast error, and the prices at stake.
+    pub features: [f32; STATE_SIZE],
+    /// Each action's reward as the forecast expects it. The DQN learns how far the truth lies from this.
+    pub expected: [f32; ACTIONS],
+    /// Whether each action keeps the count within `min` and `max`.
+    pub allowed: [bool; ACTIONS],
+}
+
+/// One decision with the result of every action, not only the one taken.
+///
+/// A reward is the saving in idle and SLA cost against the count that the forecast finds best, in units of one
+/// idle instance for one slot. The cost of execution is the same for every action, so it cancels.
+#[derive(Clone, Debug)]
+pub struct Transition {
+    /// The state that the decision was made in.
+    pub state: State,
+    /// What each action would have earned.
+    pub rewards: [f32; ACTIONS],
+    /// Where each would have led.
+    pub next: [State; ACTIONS],
+}
+
+/// The counts open to a function for one slot, priced by the forecast.
+pub(crate) struct Choice {
+    pub(crate) model: QueueingModel,
+    pub(crate) min: u32,
+    /// By count.
+    pub(crate) costs: Vec<f64>,
+    /// Instances that the gateway has now.
+    pub(crate) live: u32,
+    /// The part of the state that no earlier action changes.
+    pub(crate) situation: [f32; SITUATION_SIZE],
+}
+
+/// The counts around one baseline.
+#[derive(Clone, Copy)]
+pub(crate) struct Options {
+    /// The count chosen for the slot before.
+    pub(crate) previous: u32,
+    pub(crate) baseline: u32,
+    /// The best count were starts free and there no `min`. Rewards are measured from it, since no action moves it.
+    pub(crate) reference: u32,
+    pub(crate) counts: [u32; ACTIONS],
+}
+
+impl Choice {
+    /// The baseline keeps the count at which one more instance costs more than the lateness it prevents.
+    pub(crate) fn options(&self, previous: u32) -> Options {
+        let most = self.costs.len() as u32 - 1;
+        let cheapest = |least: u32, previous: u32| {
+            let total = |count: u32| self.costs[count as usize] + self.model.start_cost(previous, count);
+            (least..=most).min_by(|&a, &b| total(a).total_cmp(&total(b))).unwrap_or(most)
+        };
+        let baseline = cheapest(self.min, previous);
+        let corrected = |action: usize| baseline.saturating_add_signed(correction(action)).clamp(self.min, most);
+        Options { previous, baseline, reference: cheapest(0, u32::MAX), counts: std::array::from_fn(corrected) }
+    }
+
+    /// The paper's baseline: the instances that carry the mean forecast, here at the KPA's utilisation.
+    pub(crate) fn carrying(&self, expected_calls: f64) -> u32 {
+        let at_once = self.model.load(expected_calls.round()) / UTILISATION + self.model.carried_over;
+        self.model.instances_for(at_once).clamp(self.min, self.costs.len() as u32 - 1)
+    }
+
+    pub(crate) fn state(&self, options: &Options) -> State {
+        let expected = options.rewards(&self.model, |count| self.costs[count as usize]);
+        let from_baseline = |count: u32| (count as f32 - options.baseline as f32).clamp(-4.0, 4.0) / 2.0;
+        let pool = [
+            (options.baseline as f32).ln_1p(),
+            f32::from(options.baseline == 0),
+            from_baseline(options.previous),
+            from_baseline(self.live),
+        ];
+        let mut features = [0.0; STATE_SIZE];
+        let values = self.situation.into_iter().chain(pool).chain(expected.map(|reward| reward.asinh() / 2.0));
+        features.iter_mut().zip(values).for_each(|(feature, value)| *feature = value);
+        let allowed =
+            |action: usize| options.baseline.checked_add_signed(correction(action)) == Some(options.counts[action]);
+        State { features, expected, allowed: std::array::from_fn(allowed) }
+    }
+}
+
+impl Options {
+    /// The largest count that has to be priced.
+    pub(crate) fn most(&self) -> u32 {
+        self.reference.max(self.counts[ACTIONS - 1])
+    }
+
+    /// What each action would have earned, where the model's late calls are known to be off by `late_bias`.
+    pub(crate) fn realised_rewards(
+        &self,
+        model: &QueueingModel,
+        outcomes: &[Outcome],
+        late_bias: f64,
+    ) -> [f32; ACTIONS] {
+        self.rewards(model, |count| {
+            let outcome = outcomes[count as usize];
+            let bias = if count == 0 { 1.0 } else { late_bias };
+            model.price(Outcome { late_calls: outcome.late_calls * bias, ..outcome })
+        })
+    }
+
+    fn rewards(&self, model: &QueueingModel, cost: impl Fn(u32) -> f64) -> [f32; ACTIONS] {
+        self.counts.map(|count| {
+            let saving = cost(self.reference) - cost(count) - model.start_cost(self.previous, count);
+            (saving / model.unit()).clamp(WORST_REWARD, -WORST_REWARD) as f32
+        })
+    }
+}
+
+fn correction(action: usize) -> i32 {
+    action as i32 - MAX_CORRECTION
+}

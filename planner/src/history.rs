@@ -1,0 +1,87 @@
+//! A function's calls per slot, kept small enough to hold two days of it for thousands of functions.
+
+use crate::Missing;
+
+/// Two days of one-minute slots, and a little more: the longest lag that the forecaster reads.
+pub const KEPT_SLOTS: usize = 2944;
+/// A function is planned for once it has this many slots, and this many of them had calls.
+pub(crate) const MIN_SLOTS: usize = 30;
+const MIN_ACTIVE_SLOTS: u32 = 3;
+
+/// The calls of one slot on a logarithmic scale, or the fact that nobody was watching.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Level(u16);
+
+impl Level {
+    /// Missing data, which is not zero demand.
+    pub const GAP: Self = Self(u16::MAX);
+    pub(crate) const STEPS_PER_UNIT: f32 = 2048.0;
+
+    /// The level of this many calls.
+    pub fn of(calls: u32) -> Self {
+        match calls {
+            0 => Self(0),
+            _ => Self(1 + ((calls as f32).ln() * Self::STEPS_PER_UNIT).round() as u16),
+        }
+    }
+
+    /// Whether the slot was watched.
+    pub fn is_known(self) -> bool {
+        self != Self::GAP
+    }
+
+    /// Whether the slot is known to have had a call.
+    pub(crate) fn is_active(self) -> bool {
+        self.0.wrapping_sub(1) < u16::MAX - 1
+    }
+
+    /// The natural logarithm of the calls, if there were any.
+    pub(crate) fn log_calls(self) -> Option<f32> {
+        self.is_active().then(|| f32::from(self.steps()) / Self::STEPS_PER_UNIT)
+    }
+
+    /// `log_calls` as an integer, or zero: sums of these vectorise.
+    pub(crate) fn steps(self) -> u16 {
+        if self.is_active() { self.0 - 1 } else { 0 }
+    }
+}
+
+/// Closed slots, oldest first.
+#[derive(Default)]
+pub(crate) struct History {
+    levels: Vec<Level>,
+    /// Active slots since the function was first seen.
+    active_slots: u32,
+    /// Slots, watched or not, since the last call.
+    pub(crate) quiet_slots: usize,
+    /// Of about the last hundred slots.
+    pub(crate) active_share: f64,
+}
+
+impl History {
+    pub(crate) fn push(&mut self, level: Level) {
+        const SLACK: usize = 128;
+        if self.levels.len() == KEPT_SLOTS + SLACK {
+            self.levels.drain(..SLACK);
+        } else if self.levels.len() == self.levels.capacity() {
+            self.levels.reserve_exact(SLACK);
+        }
+        self.levels.push(level);
+        self.active_slots = self.active_slots.saturating_add(level.is_active().into());
+        self.active_share += (f64::from(level.is_active()) - self.active_share) / 100.0;
+        self.quiet_slots = if level.is_active() { 0 } else { self.quiet_slots + 1 };
+    }
+
+    pub(crate) fn missing(&self) -> Missing {
+        let recent = self.levels.iter().rev().take(Missing::RECENT_SLOTS);
+        Missing {
+            slots: MIN_SLOTS.saturating_sub(self.levels.len()) as u32,
+            active_slots: MIN_ACTIVE_SLOTS.saturating_sub(self.active_slots),
+            unwatched_slots: recent.filter(|level| !level.is_known()).count() as u32,
+        }
+    }
+
+    pub(crate) fn levels(&self) -> &[Level] {
+        &self.levels
+    }
+}

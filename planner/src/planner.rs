@@ -1,0 +1,208 @@
+//! The planning pass: forecast, size a baseline, correct it, and learn from the slots that have closed.
+
+use std::sync::Arc;
+
+use preheat_core::{Duration, Plan, PolicySpec, Prices, Settings, SlotDemand, Slots, Time};
+use rayon::prelude::*;
+
+use crate::tracker::{Draft, Tracker, TrainingSample};
+use crate::trackers::Trackers;
+use crate::{Corrector, Decision, Forecast, Forecaster, Inputs, Models, budget};
+
+/// Demand older than this means that its source is down. Plans then run out, which holds every pool.
+const STALE_AFTER: Duration = Duration::from_secs(10);
+/// Fewer functions than this are not worth handing to another core.
+const FUNCTIONS_PER_TASK: usize = 32;
+
+/// The result of a pass for one function.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Advice {
+    /// The function's name.
+    pub function: Arc<str>,
+    /// When the slot that was decided begins.
+    pub slot_start: Time,
+    /// What was chosen, and why.
+    pub decision: Decision,
+    /// What the gateway should follow, unless the function falls back to keep-alive.
+    pub plan: Option<Plan>,
+}
+
+/// Plans warm counts from demand records alone.
+pub struct Planner {
+    slots: Slots,
+    prices: Prices,
+    models: Box<dyn Models>,
+    pub(crate) trackers: Trackers,
+    /// The minute of the hour at time zero.
+    first_minute: u32,
+    budget_mb: Option<u64>,
+    /// How far behind the clock demand comes in when all is well.
+    delay: Duration,
+    /// Of the functions that have floors of their own, planned for or not.
+    floored: Vec<Settings>,
+}
+
+impl Planner {
+    /// A planner that knows no function yet.
+    pub fn new(slots: Slots, prices: Prices, models: Box<dyn Models>) -> Self {
+        Self {
+            slots,
+            prices,
+            models,
+            trackers: Trackers::new(slots),
+            first_minute: 0,
+            budget_mb: None,
+            delay: Duration::ZERO,
+            floored: Vec::new(),
+        }
+    }
+
+    /// For a trace whose time zero lies at this minute of an hour.
+    pub fn starting_at_minute(self, first_minute: u32) -> Self {
+        Self { first_minute, ..self }
+    }
+
+    /// Caps the memory of all plans together.
+    pub fn set_budget(&mut self, budget_mb: Option<u64>) {
+        self.budget_mb = budget_mb;
+    }
+
+    /// Tells the planner how far behind the clock demand arrives when all is well.
+    pub fn set_delay(&mut self, delay: Duration) {
+        self.delay = delay;
+    }
+
+    /// The functions whose demand is unknown in most of the open slot.
+    pub fn unwatched(&self) -> impl Iterator<Item = &Arc<str>> {
+        let covered = self.trackers.open.map_or(Duration::ZERO, |(_, covered)| covered);
+        self.trackers.by_name.iter().filter(move |(_, tracker)| tracker.open.is_gap(covered)).map(|(name, _)| name)
+    }
+
+    pub(crate) fn tracker(&self, function: &str) -> Option<&Tracker> {
+        self.trackers.by_name.get(function)
+    }
+
+    /// The networks, as they have learnt so far.
+    pub fn models(&mut self) -> &mut dyn Models {
+        self.models.as_mut()
+    }
+
+    /// Sets the functions that exist. Those whose policy takes no plans are passed over.
+    pub fn set_functions(&mut self, functions: impl IntoIterator<Item = (Arc<str>, Settings)>) {
+        let has_floor = |settings: &&Settings| settings.min > 0 || settings.schedule.is_some();
+        self.floored.clear();
+        let noted = functions
+            .into_iter()
+            .inspect(|(_, settings)| self.floored.extend(Some(settings).filter(has_floor).cloned()));
+        self.trackers.set_functions(noted);
+    }
+
+    /// Takes in one slot, whole or so far. Slots come in order, and a later one closes those before it.
+    pub fn observe(&mut self, demand: &SlotDemand) {
+        self.trackers.observe(demand);
+    }
+
+    /// Whether this function is among those that take plans.
+    pub fn knows(&self, function: &str) -> bool {
+        self.trackers.settings.contains_key(function)
+    }
+
+    /// Takes in functions that have been shown the same slots as the others, apart from them.
+    pub fn adopt(&mut self, mut newcomers: Trackers) {
+        if newcomers.open.map(|open| open.0) == self.trackers.open.map(|open| open.0) {
+            self.trackers.by_name.append(&mut newcomers.by_name);
+        }
+    }
+
+    /// When a function's next count is due: just early enough for an instance to be ready.
+    pub fn next_due(&self) -> Time {
+        let Some((open, covered)) = self.trackers.open else { return Time::NEVER };
+        let planned =
+            self.trackers.by_name.values().filter(|tracker| tracker.is_planned_for() && !tracker.is_stale(covered));
+        planned.map(|tracker| tracker.next_due(open)).min().unwrap_or(Time::NEVER)
+    }
+
+    /// Whether demand has stopped coming in.
+    pub fn is_stale(&self, now: Time) -> bool {
+        self.trackers.open.is_none_or(|(open, _)| now > self.slots.start(open + 1) + self.delay + STALE_AFTER)
+    }
+
+    /// Decides for every function that is due, in one batch through each network.
+    pub fn plan(&mut self, now: Time) -> Vec<Advice> {
+        let Some((open, covered)) = self.trackers.open.filter(|_| !self.is_stale(now)) else { return Vec::new() };
+        let first_minute = (self.slots.length == self.models.calendar_slot()).then_some(self.first_minute);
+        let prices = self.prices;
+        let (mut due, mut other_bids) = (Vec::<(&Arc<str>, u64, &mut Tracker)>::new(), Vec::new());
+        for (name, tracker) in self.trackers.by_name.iter_mut().filter(|(_, tracker)| tracker.is_planned_for()) {
+            match tracker.due_slot(now, open).filter(|_| !tracker.is_stale(covered)) {
+                Some(slot) => due.push((name, slot, tracker)),
+                None => other_bids.push(&tracker.bid),
+            }
+        }
+
+        let inputs: Vec<Inputs> = (due.par_iter().with_min_len(FUNCTIONS_PER_TASK))
+            .map(|(_, slot, tracker)| tracker.inputs(*slot, open, covered, first_minute))
+            .collect();
+        let forecast_for = due.iter().zip(&inputs).filter(|pair| pair.0.2.settings.policy != PolicySpec::DQN);
+        let mut made = self.models.forecast(&forecast_for.map(|pair| pair.1).collect::<Vec<_>>()).into_iter();
+        let forecasts: Vec<Forecast> = (due.iter())
+            .filter_map(
+                |due| if due.2.settings.policy == PolicySpec::DQN { Some(due.2.latest_load()) } else { made.next() },
+            )
+            .collect();
+        let drafts: Vec<Draft> = (due.par_iter().zip(forecasts).with_min_len(FUNCTIONS_PER_TASK))
+            .map(|((_, slot, tracker), forecast)| tracker.draft(*slot, forecast, prices))
+            .collect();
+
+        let is_corrected: Vec<bool> =
+            due.iter().map(|due| [PolicySpec::HPRL_CAS, PolicySpec::DQN].contains(&due.2.settings.policy)).collect();
+        let states: Vec<_> =
+            drafts.iter().zip(&is_corrected).filter(|pair| *pair.1).map(|pair| &pair.0.state).collect();
+        let mut corrections = self.models.correct(&states).into_iter();
+        let actions: Vec<Option<usize>> =
+            is_corrected.iter().map(|&corrected| if corrected { corrections.next() } else { None }).collect();
+
+        let mut granted = vec![u32::MAX; due.len()];
+        if let Some(budget_mb) = self.budget_mb.filter(|_| !due.is_empty()) {
+            due.iter_mut()
+                .zip(&drafts)
+                .zip(&actions)
+                .for_each(|((due, draft), action)| due.2.place_bid(draft, *action));
+            let floors = self
+                .floored
+                .iter()
+                .map(|one| u64::from(budget::floor(one, self.slots.start(open + 1))) * u64::from(one.memory_mb));
+            let left_mb = budget_mb.saturating_sub(floors.sum());
+            // Functions with other start times are due at other moments. Their latest bids stand in for them.
+            granted = budget::share(left_mb, &Vec::from_iter(due.iter().map(|due| &due.2.bid).chain(other_bids)));
+        }
+
+        let slots = self.slots;
+        ((due, drafts, inputs, actions, granted).into_par_iter().with_min_len(FUNCTIONS_PER_TASK))
+            .map(|((name, slot, tracker), draft, inputs, action, granted)| {
+                let (decision, plan) = tracker.commit(draft, inputs, action, granted, open);
+                Advice { function: name.clone(), slot_start: slots.start(slot), decision, plan }
+            })
+            .collect()
+    }
+
+    /// In place of [`learn`](Self::learn), for networks that must stay as they are.
+    pub fn discard_samples(&mut self) {
+        self.trackers.samples.clear();
+    }
+
+    /// Teaches the networks what the closed slots showed. Call it once the plans are on their way.
+    pub fn learn(&mut self) {
+        let (mut examples, mut transitions) = (Vec::new(), Vec::new());
+        for TrainingSample { example, transition } in self.trackers.samples.drain(..) {
+            examples.extend(example);
+            transitions.extend(transition);
+        }
+        if !examples.is_empty() {
+            Forecaster::learn(self.models.as_mut(), examples);
+        }
+        if !transitions.is_empty() {
+            Corrector::learn(self.models.as_mut(), transitions);
+        }
+    }
+}

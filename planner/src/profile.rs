@@ -1,0 +1,105 @@
+//! What demand records tell of a function besides its counts.
+
+use std::collections::VecDeque;
+
+use preheat_core::{Demand, Duration};
+
+const REMEMBERED_STARTS: usize = 8;
+/// Per active slot, so that rarely called functions keep what is known of them.
+const MEMORY: f64 = 0.9;
+
+#[derive(Default)]
+pub(crate) struct Profile {
+    busy_seconds: f64,
+    finished: f64,
+    arrivals: f64,
+    arrivals_in_bursts: f64,
+    /// The peak as a share of the arrivals, in the latest active slots.
+    peak_shares: [f32; 8],
+    start_times: VecDeque<Duration>,
+    /// Their quartiles, once there are any.
+    start_time_quartiles: Option<[Duration; 3]>,
+    was_active: bool,
+    /// Of the active slots, the share that the next one had no calls after.
+    followed_by_quiet: f64,
+}
+
+impl Profile {
+    pub(crate) fn observe(&mut self, demand: &Demand, slot: Duration) {
+        if demand.finished > 0 {
+            self.busy_seconds *= MEMORY;
+            self.finished *= MEMORY;
+        }
+        self.busy_seconds += demand.busy.as_secs_f64();
+        self.finished += f64::from(demand.finished);
+
+        if std::mem::replace(&mut self.was_active, demand.arrivals > 0) {
+            self.followed_by_quiet = self.followed_by_quiet * MEMORY + f64::from(demand.arrivals == 0) * (1.0 - MEMORY);
+        }
+        if demand.arrivals > 0 {
+            self.arrivals = self.arrivals * MEMORY + f64::from(demand.arrivals);
+            self.arrivals_in_bursts = self.arrivals_in_bursts * MEMORY + self.burst(demand, slot);
+            let says_anything = demand.peak > 2 && self.duration() < slot.as_secs_f64();
+            self.peak_shares.rotate_right(1);
+            self.peak_shares[0] = if says_anything { demand.peak as f32 / demand.arrivals as f32 } else { 0.0 };
+        }
+        if demand.start_time > Duration::ZERO {
+            self.start_times.truncate(REMEMBERED_STARTS - 1);
+            self.start_times.push_front(demand.start_time);
+            let mut sorted = Vec::from(self.start_times.clone());
+            sorted.sort_unstable();
+            self.start_time_quartiles = Some([1, 2, 3].map(|quarters| sorted[sorted.len() * quarters / 4]));
+        }
+    }
+
+    /// The slot's peak, if calls spread at random would hardly have reached it.
+    fn burst(&self, demand: &Demand, slot: Duration) -> f64 {
+        let share_of_slot = self.duration() / slot.as_secs_f64();
+        let load = f64::from(demand.arrivals) * share_of_slot;
+        let by_chance = load + 5.0 * load.sqrt() + 2.0;
+        Some(f64::from(demand.peak)).filter(|&peak| peak > by_chance && share_of_slot < 1.0).unwrap_or(0.0)
+    }
+
+    /// A peak that comes in every slot counts too, even if chance could explain it once.
+    pub(crate) fn burstiness(&self) -> f64 {
+        let recurring = self.peak_shares.into_iter().fold(1.0, f32::min);
+        (self.arrivals_in_bursts / self.arrivals.max(1.0)).max(recurring.into()).min(1.0)
+    }
+
+    /// Whether an active slot is often followed by one without calls.
+    pub(crate) fn is_intermittent(&self) -> bool {
+        self.followed_by_quiet > 0.4
+    }
+
+    /// Seconds per call.
+    pub(crate) fn duration(&self) -> f64 {
+        (self.busy_seconds / self.finished.max(1.0)).max(0.001)
+    }
+
+    /// The median of recent starts.
+    pub(crate) fn start_time(&self) -> Duration {
+        self.start_time_quartiles()[1]
+    }
+
+    /// How long before a slot its instances are started: a slow start, and as much again as starts vary.
+    pub(crate) fn lead(&self) -> Duration {
+        let [quick, _, slow] = self.start_time_quartiles();
+        // Capped, or one very slow start would keep the function warm for good, and so never be corrected.
+        (slow + (slow - quick)).min(quick * 2) + Duration::from_millis(100)
+    }
+
+    fn start_time_quartiles(&self) -> [Duration; 3] {
+        self.start_time_quartiles.unwrap_or([Duration::SECOND; 3])
+    }
+}
+
+#[test]
+fn the_lead_allows_for_starts_that_vary_but_not_for_one_outlier() {
+    for (starts, lead) in [([2000, 2000], 2100), ([2000, 2300], 2700), ([2000, 50_000], 4100)] {
+        let mut profile = Profile::default();
+        for start_time in starts.map(Duration::from_millis) {
+            profile.observe(&Demand { start_time, ..Demand::default() }, Duration::MINUTE);
+        }
+        assert_eq!(profile.lead(), Duration::from_millis(lead));
+    }
+}

@@ -1,0 +1,91 @@
+//! Turns warm counts per slot into a plan over absolute times.
+
+use std::collections::VecDeque;
+
+use preheat_core::{Duration, Plan, Slots, Step, Time};
+
+/// A plan outlasts its last slot by one slot, and at least by this, so that a slow pass leaves no hole.
+const MIN_GRACE: Duration = Duration::from_secs(3);
+
+/// What has been chosen for one slot.
+#[derive(Clone, Copy)]
+pub(crate) struct Booking {
+    pub(crate) slot: u64,
+    pub(crate) warm: u32,
+    /// Set where the number of calls is as good as certain.
+    pub(crate) until_calls: Option<u32>,
+}
+
+/// The counts chosen for the present slot and those to come.
+#[derive(Default)]
+pub(crate) struct Timetable {
+    bookings: VecDeque<Booking>,
+}
+
+impl Timetable {
+    pub(crate) fn last(&self) -> Option<Booking> {
+        self.bookings.back().copied()
+    }
+
+    pub(crate) fn book(&mut self, booking: Booking) {
+        self.bookings.push_back(booking);
+    }
+
+    pub(crate) fn forget_before(&mut self, slot: u64) {
+        while self.bookings.pop_front_if(|booking| booking.slot < slot).is_some() {}
+    }
+
+    /// Each count holds from one `lead` before its slot until the next slot begins. Where they overlap
+    /// the largest wins, so an instance is not stopped when its successor would already have to start.
+    pub(crate) fn plan(&self, slots: Slots, lead: Duration) -> Plan {
+        let begins = |booking: &Booking| slots.start(booking.slot);
+        let expires = slots.start(self.last().map_or(0, |booking| booking.slot) + 1) + slots.length.max(MIN_GRACE);
+        let mut edges: Vec<Time> = Vec::with_capacity(3 * self.bookings.len());
+        for booking in &self.bookings {
+            edges.extend([begins(booking) - lead, begins(booking), begins(booking) + slots.length]);
+        }
+        edges.sort_unstable();
+
+        let step = |from: Time| {
+            let present = self.bookings.partition_point(|booking| begins(booking) <= from).saturating_sub(1);
+            let mut in_force = self.bookings.range(present..).take_while(|booking| begins(booking) - lead <= from);
+            let first = in_force.next()?;
+            let coming = in_force.map(|booking| booking.warm).max().unwrap_or(0);
+            let is_alone = coming == 0 && from.index(slots.length) == first.slot;
+            Some(Step { from, warm: first.warm.max(coming), until_calls: first.until_calls.filter(|_| is_alone) })
+        };
+        let mut steps: Vec<Step> = edges.into_iter().filter_map(step).collect();
+        steps.dedup_by_key(|step| (step.warm, step.until_calls));
+        Plan { steps, expires }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn steps(counts: &[u32], lead: u64, until_calls: Option<u32>) -> Vec<(u64, u32, Option<u32>)> {
+        let mut timetable = Timetable::default();
+        for (slot, &warm) in (10..).zip(counts) {
+            timetable.book(Booking { slot, warm, until_calls: until_calls.filter(|_| warm > 0) });
+        }
+        let plan = timetable.plan(Slots { length: Duration::MINUTE }, Duration::from_secs(lead));
+        plan.steps.iter().map(|step| (step.from.index(Duration::SECOND), step.warm, step.until_calls)).collect()
+    }
+
+    #[test]
+    fn a_count_rises_one_lead_early_and_falls_when_its_slot_ends() {
+        assert_eq!(steps(&[0, 2, 1], 15, None), [(585, 0, None), (645, 2, None), (720, 1, None)]);
+    }
+
+    #[test]
+    fn a_dip_shorter_than_the_lead_is_bridged() {
+        assert_eq!(steps(&[1, 0, 1], 120, None), [(480, 1, None)]);
+    }
+
+    #[test]
+    fn calls_release_an_instance_only_in_their_own_slot_and_never_one_that_the_next_needs() {
+        let expected = [(585, 1, None), (600, 1, Some(3)), (645, 1, None), (660, 1, Some(3)), (720, 1, None)];
+        assert_eq!(steps(&[1, 1], 15, Some(3)), expected);
+    }
+}

@@ -1,0 +1,393 @@
+//! One function in the scaler: its past, its open decisions, and what is learnt when their slots close.
+
+use std::collections::VecDeque;
+
+use preheat_core::{Demand, Duration, Mode, Plan, PolicySpec, Prices, Settings, Slots, Time};
+
+use crate::budget::{self, Bid};
+use crate::correction::{Choice, Options, SITUATION_SIZE};
+use crate::fallback::Scorecard;
+use crate::history::{History, KEPT_SLOTS, MIN_SLOTS};
+use crate::hysteresis::Hysteresis;
+use crate::profile::Profile;
+use crate::queueing::{MAX_INSTANCES, QueueingModel, late_price};
+use crate::scale_down_delay::ScaleDownDelay;
+use crate::timetable::{Booking, Timetable};
+use crate::{
+    ACTIONS, Decision, Example, Forecast, Inputs, Level, Limit, MAX_CORRECTION, Past, State, Transition, Verdict,
+};
+
+/// The chance of one more call than a forecast whose median and highest quantile agree.
+const OVERRUN_CHANCE: f64 = 0.002;
+/// Of the usual default. Scrapes blur a call over two slots, so preventing its lateness costs about twice as much.
+const BLURRED_LATE_PRICE: f64 = 0.5;
+
+pub(crate) struct Tracker {
+    pub(crate) settings: Settings,
+    slots: Slots,
+    history: History,
+    /// The slot after the last closed one, so far.
+    pub(crate) open: Demand,
+    pub(crate) profile: Profile,
+    scorecard: Scorecard,
+    timetable: Timetable,
+    pending: VecDeque<Pending>,
+    errors: Errors,
+    scale_down_delay: ScaleDownDelay,
+    hysteresis: Hysteresis,
+    /// Its latest, kept only under a budget.
+    pub(crate) bid: Bid,
+}
+
+/// A decision on its way through a planning pass.
+pub(crate) struct Draft {
+    slot: u64,
+    forecast: Forecast,
+    choice: Choice,
+    options: Options,
+    pub(crate) state: State,
+}
+
+/// A decision whose slot has not closed.
+struct Pending {
+    slot: u64,
+    inputs: Inputs,
+    expected_calls: f64,
+    model: QueueingModel,
+    options: Options,
+    warm: u32,
+    acted: bool,
+    state: State,
+    /// Known once the following slot is decided.
+    next: Option<[State; ACTIONS]>,
+}
+
+/// How wrong the forecast and the pool model have been lately.
+#[derive(Default)]
+struct Errors {
+    last_calls: f64,
+    last: f64,
+    mean: f64,
+    late_seen: f64,
+    late_modelled: f64,
+}
+
+impl Errors {
+    fn late_bias(&self) -> f64 {
+        const PRIOR_CALLS: f64 = 3.0;
+        ((self.late_seen + PRIOR_CALLS) / (self.late_modelled + PRIOR_CALLS)).clamp(0.5, 4.0)
+    }
+}
+
+/// What a closed slot teaches the two networks.
+#[derive(Default)]
+pub(crate) struct TrainingSample {
+    pub(crate) example: Option<Example>,
+    pub(crate) transition: Option<Transition>,
+}
+
+impl Tracker {
+    pub(crate) fn new(settings: Settings, slots: Slots) -> Self {
+        Self {
+            settings,
+            slots,
+            history: History::default(),
+            open: Demand::default(),
+            profile: Profile::default(),
+            scorecard: Scorecard::default(),
+            timetable: Timetable::default(),
+            pending: VecDeque::new(),
+            errors: Errors::default(),
+            scale_down_delay: ScaleDownDelay::default(),
+            hysteresis: Hysteresis::default(),
+            bid: Bid::default(),
+        }
+    }
+
+    pub(crate) fn is_planned_for(&self) -> bool {
+        self.settings.mode != Some(Mode::Off)
+    }
+
+    /// Whether nothing is left in its history to forecast from.
+    pub(crate) fn is_dormant(&self) -> bool {
+        self.history.quiet_slots > KEPT_SLOTS
+    }
+
+    /// Whether its own demand has been unknown since the slot before, with so much of the open one `covered` for
+    /// the others. Its plan then runs out, which holds its pool.
+    pub(crate) fn is_stale(&self, covered: Duration) -> bool {
+        self.open.is_gap(covered) && self.history.levels().last() == Some(&Level::GAP)
+    }
+
+    /// The share of the open slot in which its own calls were counted.
+    fn watched_share(&self, covered: Duration) -> f64 {
+        (covered - self.open.unwatched).ratio(self.slots.length)
+    }
+
+    /// The open slot has ended, and `covered` of it was watched.
+    pub(crate) fn close(&mut self, slot: u64, covered: Duration) -> TrainingSample {
+        let covered = self.watched_share(covered);
+        let demand = std::mem::take(&mut self.open);
+        let calls = (f64::from(demand.arrivals) / covered.clamp(0.5, 1.0)).round();
+        let level = if covered < 0.5 && demand.arrivals == 0 { Level::GAP } else { Level::of(calls as u32) };
+        self.history.push(level);
+        self.profile.observe(&demand, self.slots.length);
+
+        let idle = self.settings.policy.platform_timing().map_or(self.settings.idle, |timing| timing.keep_alive);
+        let kept_alive = self.scorecard.kept_alive(slot, idle.ratio(self.slots.length).round() as u64);
+        let within_limits = |count: u32| count.clamp(self.settings.min, self.settings.max).min(MAX_INSTANCES);
+        let kept_alive = within_limits(kept_alive);
+        self.scorecard.needed(slot, self.settings.instances_for(demand.peak.max(demand.running)));
+
+        match self.pending.pop_front_if(|pending| pending.slot <= slot) {
+            Some(pending) if pending.slot == slot && level.is_known() => {
+                let rewards = self.judge(&pending, calls, demand.late, kept_alive);
+                TrainingSample {
+                    example: Example::new(pending.inputs, level).filter(|_| self.settings.policy != PolicySpec::DQN),
+                    transition: pending.next.map(|next| Transition { state: pending.state, rewards, next }),
+                }
+            }
+            _ => TrainingSample::default(),
+        }
+    }
+
+    /// Scores a decision against what happened, and returns what each action would have earned.
+    fn judge(&mut self, pending: &Pending, calls: f64, late: u32, kept_alive: u32) -> [f32; ACTIONS] {
+        let Pending { model, options, warm, .. } = *pending;
+        let outcomes = model.realised(calls, options.most().max(kept_alive).max(warm));
+        let planned = outcomes[warm as usize];
+        let plan_cost = model.price(planned) + model.start_cost(options.previous, warm);
+        // Guesses from a function's first few slots were never going to be used, and would count against it for hours.
+        if self.history.levels().len() > MIN_SLOTS * 2 / 3 {
+            self.scorecard.score(plan_cost, model.price(outcomes[kept_alive as usize]));
+        }
+
+        let errors = &mut self.errors;
+        errors.last_calls = calls;
+        errors.last = calls.ln_1p() - pending.expected_calls.ln_1p();
+        errors.mean += (errors.last - errors.mean) / 16.0;
+        if pending.acted && warm > 0 && calls > 0.0 {
+            errors.late_seen = errors.late_seen * 0.99 + f64::from(late);
+            errors.late_modelled = errors.late_modelled * 0.99 + planned.late_calls;
+        }
+        options.realised_rewards(&model, &outcomes, errors.late_bias())
+    }
+
+    /// How long before the slot that it is counted in a call may have come. Counters rise when a call has ended,
+    /// and show that at their next scrape.
+    fn earliness(&self) -> Duration {
+        let lag = self.settings.policy.platform_timing().map(|timing| timing.lag).filter(|lag| *lag > Duration::ZERO);
+        lag.map_or(Duration::ZERO, |lag| {
+            lag + Duration::from_secs_f64(self.profile.duration()).min(self.slots.length * 5)
+        })
+    }
+
+    fn lead(&self) -> Duration {
+        self.profile.lead() + self.earliness()
+    }
+
+    /// How long before a slot its count must be chosen.
+    fn notice(&self) -> Duration {
+        self.lead() + self.slots.delivery()
+    }
+
+    /// When the first slot that has no count yet, and is still to come, must be decided.
+    pub(crate) fn next_due(&self, open_slot: u64) -> Time {
+        let slot = self.timetable.last().map_or(0, |booking| booking.slot).max(open_slot) + 1;
+        (self.slots.start(slot) - self.notice()).floor(self.slots.report_interval())
+    }
+
+    /// The slot to decide now, if one is due.
+    pub(crate) fn due_slot(&self, now: Time, open_slot: u64) -> Option<u64> {
+        let interval = self.slots.report_interval();
+        let latest = now.floor(interval) + (interval - Duration::from_micros(1)) + self.notice();
+        (now >= self.next_due(open_slot)).then(|| latest.index(self.slots.length))
+    }
+
+    pub(crate) fn inputs(&self, slot: u64, open_slot: u64, covered: Duration, first_minute: Option<u32>) -> Inputs {
+        Past {
+            closed: self.history.levels(),
+            open_calls: self.open.arrivals,
+            open_share: self.watched_share(covered).min(1.0) as f32,
+            horizon: (slot - open_slot) as usize,
+            minute: first_minute.map(|first| ((slot + u64::from(first)) % 60) as u32),
+        }
+        .inputs()
+    }
+
+    /// Sizes the baseline, and describes the situation to the DQN.
+    pub(crate) fn draft(&self, slot: u64, forecast: Forecast, prices: Prices) -> Draft {
+        let model = self.pool_model(&forecast, prices);
+        let max = self.settings.max.min(MAX_INSTANCES);
+        let (ample, expected_calls) = (model.ample(forecast.calls[3].into()), forecast.expected_calls());
+        // Calls that have become shorter need fewer instances at the same rate.
+        let hysteresis = self.hysteresis.floor(slot, expected_calls).min(model.ample(expected_calls));
+        let min = self
+            .settings
+            .min
+            .max(hysteresis)
+            .max(self.scale_down_delay.floor(slot, model.start_price / model.unit()))
+            .min(max);
+        let most = ample.max(min).saturating_add_signed(MAX_CORRECTION).min(max);
+        let costs = model.expected(&forecast, most).into_iter().map(|outcome| model.price(outcome)).collect();
+        let choice = Choice { model, min, costs, live: self.open.warm, situation: self.situation(&forecast, &model) };
+        let options = choice.options(self.timetable.last().map_or(self.open.warm, |booking| booking.warm));
+        Draft { slot, forecast, state: choice.state(&options), choice, options }
+    }
+
+    /// What stands in for a forecast where there is none: that the latest load will go on.
+    pub(crate) fn latest_load(&self) -> Forecast {
+        Forecast::certain(self.open.arrivals.max(self.errors.last_calls as u32))
+    }
+
+    fn pool_model(&self, forecast: &Forecast, prices: Prices) -> QueueingModel {
+        let Self { settings, slots, profile, open, .. } = self;
+        let (start_time, calls) = (profile.start_time() + self.earliness(), forecast.calls_if_active());
+        let model = QueueingModel::new(settings, *slots, prices, start_time, profile.duration(), calls);
+        let carried_over = f64::from(open.running + open.queue) * (1.0 - model.slot / model.duration).max(0.0);
+        let calls_before = self.pending.back().map_or(0.0, |before| before.expected_calls.round());
+        let calls_before = calls_before.max(open.arrivals.into());
+        let is_blurred = settings.late_cost.is_none() && self.earliness() > Duration::ZERO;
+        let late_price = model.late_price * if is_blurred { BLURRED_LATE_PRICE } else { 1.0 };
+        QueueingModel { carried_over, calls_before, late_price, burstiness: profile.burstiness(), ..model }
+    }
+
+    /// The number of calls after which a slot's instances may go, if it is sure enough to pay.
+    fn last_call(&self, forecast: &Forecast, model: &QueueingModel) -> Option<u32> {
+        let [_, median, _, most] = forecast.calls.map(|calls| calls.round() as u32);
+        // After n calls, one more is n + 1 times as likely as before any: each of them could have been the last.
+        let risk = OVERRUN_CHANCE * f64::from(most + 1) * model.late_price;
+        let pays = risk < model.unit() && model.start_price < model.unit();
+        (median == most && pays && self.profile.is_intermittent()).then_some(most)
+    }
+
+    fn situation(&self, forecast: &Forecast, model: &QueueingModel) -> [f32; SITUATION_SIZE] {
+        let chance = f64::from(forecast.chance).clamp(1e-4, 1.0 - 1e-4);
+        [
+            self.errors.last_calls.ln_1p() / 4.0,
+            forecast.expected_calls().ln_1p() / 4.0,
+            f64::from(self.open.running).ln_1p() / 2.0,
+            f64::from(self.open.queue).ln_1p() / 2.0,
+            self.errors.last,
+            self.errors.mean * 4.0,
+            self.errors.late_bias().ln(),
+            chance,
+            (chance / (1.0 - chance)).ln() / 4.0,
+            (model.late_price / model.unit()).ln_1p() / 3.0,
+            (model.duration / model.slot).ln() / 5.0,
+            (model.start_time / model.slot).ln_1p(),
+            (self.history.quiet_slots as f64).ln_1p() / 3.0,
+            self.history.active_share.sqrt(),
+            (model.start_price / model.unit()).ln_1p(),
+        ]
+        .map(|value| value.clamp(-4.0, 4.0) as f32)
+    }
+
+    /// The baseline, the count that the DQN makes of it, and whether that is to be acted on.
+    fn judgement(&self, draft: &Draft, action: Option<usize>) -> (u32, u32, Verdict) {
+        let Draft { forecast, choice, options, .. } = draft;
+        let by_the_mean = self.settings.policy == PolicySpec::LSTM;
+        let baseline = if by_the_mean { choice.carrying(forecast.expected_calls()) } else { options.baseline };
+        let warm = action.map_or(baseline, |action| options.counts[action]);
+        let missing = self.history.missing();
+        let verdict = if missing.slots + missing.active_slots > 0 {
+            Verdict::TooLittleHistory
+        } else if self.scorecard.is_losing(choice.model.late_price) {
+            Verdict::LosingToKeepAlive
+        } else if warm == baseline {
+            Verdict::Forecast
+        } else {
+            Verdict::Corrected
+        };
+        (baseline, warm, verdict)
+    }
+
+    /// Asks the budget for the count that it is about to settle on.
+    pub(crate) fn place_bid(&mut self, draft: &Draft, action: Option<usize>) {
+        let (_, warm, verdict) = self.judgement(draft, action);
+        let Choice { model, costs, .. } = &draft.choice;
+        // The sliding price would have a busy function give way to a quiet one, and make far more calls late.
+        let weight = if self.settings.late_cost.is_some() {
+            1.0
+        } else {
+            late_price(&self.settings, self.slots, 1.0) / model.late_price
+        };
+        let costs = Vec::from_iter(
+            costs.iter().take(if verdict.acts() { warm as usize + 1 } else { 0 }).map(|cost| cost * weight),
+        );
+        let busy = (model.load(draft.forecast.expected_calls()) + model.carried_over).floor();
+        let free = model.instances_for(busy).max(budget::floor(&self.settings, self.slots.start(draft.slot)));
+        self.bid = Bid::new(&self.settings, free, &costs);
+    }
+
+    /// Settles on a count: the baseline or the DQN's correction of it, as far as the budget has `granted` that.
+    /// There is no plan while it falls back.
+    pub(crate) fn commit(
+        &mut self,
+        draft: Draft,
+        inputs: Inputs,
+        action: Option<usize>,
+        granted: u32,
+        open_slot: u64,
+    ) -> (Decision, Option<Plan>) {
+        let (baseline, warm, verdict) = self.judgement(&draft, action);
+        let Draft { slot, forecast, choice, options, state } = draft;
+        let (model, by_the_mean) = (choice.model, self.settings.policy == PolicySpec::LSTM);
+        // The scorecard and the networks are judged by what they wanted.
+        let wanted = Some(warm).filter(|warm| verdict.acts() && *warm > granted);
+        let shadow = self.settings.mode == Some(Mode::Shadow);
+
+        self.hysteresis.chosen(slot, if by_the_mean { 0 } else { warm }, options.reference, forecast.expected_calls());
+        self.scale_down_delay.wanted(slot, options.reference);
+        if let Some(before) = self.pending.back_mut().filter(|before| action.is_some() && before.slot + 1 == slot) {
+            before.next = Some(before.options.counts.map(|count| choice.state(&choice.options(count))));
+        }
+        let (expected_calls, acted) = (forecast.expected_calls(), verdict.acts() && !shadow && wanted.is_none());
+        self.pending.push_back(Pending {
+            slot,
+            inputs,
+            expected_calls,
+            model,
+            options,
+            warm,
+            acted,
+            state,
+            next: None,
+        });
+        if self.timetable.last().is_none() {
+            // After a restart this plan replaces one that we know nothing of, so the pool is held until its slot.
+            self.timetable.book(Booking { slot: open_slot, warm: self.open.warm, until_calls: None });
+        }
+        let warm = wanted.map_or(warm, |_| granted);
+        let until_calls = self.last_call(&forecast, &model).filter(|_| warm > 0 && !by_the_mean);
+        self.timetable.forget_before(open_slot);
+        self.timetable.book(Booking { slot, warm, until_calls });
+
+        let Scorecard { plan: plan_score, keep_alive: keep_alive_score, .. } = self.scorecard;
+        let late_price = model.late_price;
+        let limit = if wanted.is_some() {
+            Some(Limit::Budget)
+        } else if baseline >= self.settings.max && model.ample(expected_calls) > baseline {
+            Some(Limit::Max)
+        } else if baseline == choice.min && baseline > options.reference {
+            Some(if baseline == self.settings.min { Limit::Min } else { Limit::Held })
+        } else {
+            None
+        };
+        let decision = Decision {
+            verdict,
+            warm,
+            baseline,
+            forecast,
+            late_price,
+            plan_score,
+            keep_alive_score,
+            missing: self.history.missing(),
+            limit,
+            wanted,
+            shadow,
+            model: None,
+        };
+        (decision, verdict.acts().then(|| self.timetable.plan(self.slots, self.lead())))
+    }
+}

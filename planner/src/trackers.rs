@@ -1,0 +1,86 @@
+//! The functions that are planned for, with what their demand has shown so far.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use preheat_core::{Duration, Settings, SlotDemand, Slots};
+
+use crate::history::KEPT_SLOTS;
+use crate::tracker::{Tracker, TrainingSample};
+
+/// A tracker for each function that has been called lately.
+pub struct Trackers {
+    slots: Slots,
+    pub(crate) settings: HashMap<Arc<str>, Settings>,
+    /// Only functions that have been called lately, in an order that does not depend on the others.
+    pub(crate) by_name: BTreeMap<Arc<str>, Tracker>,
+    /// The latest slot that demand has been seen for, and how much of it.
+    pub(crate) open: Option<(u64, Duration)>,
+    pub(crate) samples: Vec<TrainingSample>,
+    /// The functions that had unwatched time in the latest report.
+    with_gaps: Vec<Arc<str>>,
+}
+
+impl Trackers {
+    /// No functions, and no demand seen yet.
+    pub fn new(slots: Slots) -> Self {
+        Self {
+            slots,
+            settings: HashMap::new(),
+            by_name: BTreeMap::new(),
+            open: None,
+            samples: Vec::new(),
+            with_gaps: Vec::new(),
+        }
+    }
+
+    /// Whether there is no function that takes plans.
+    pub fn is_empty(&self) -> bool {
+        self.settings.is_empty()
+    }
+
+    /// Sets the functions that exist, ignoring those whose policy takes no plans.
+    pub fn set_functions(&mut self, functions: impl IntoIterator<Item = (Arc<str>, Settings)>) {
+        self.settings = functions.into_iter().filter(|(_, settings)| settings.policy.needs_scaler()).collect();
+        self.by_name.retain(|name, tracker| {
+            self.settings.get(name).inspect(|settings| tracker.settings.clone_from(settings)).is_some()
+        });
+    }
+
+    /// Takes in the demand of one slot. Slots come in order, and a later one closes those before it.
+    pub fn observe(&mut self, demand: &SlotDemand) {
+        let slot = demand.start.index(self.slots.length);
+        if let Some((open, covered)) = self.open {
+            if slot < open {
+                return;
+            }
+            // Slots that nobody reported are gaps. Past a whole history of them, more change nothing.
+            for closing in (open..slot).take(KEPT_SLOTS + 2) {
+                self.close(closing, if closing == open { covered } else { Duration::ZERO });
+            }
+        }
+        self.open = Some((slot, demand.covered));
+        // A gateway whose report comes late may have nothing to say of a function, which takes back its gap.
+        for name in self.with_gaps.drain(..) {
+            self.by_name.entry(name).and_modify(|tracker| tracker.open.unwatched = Duration::ZERO);
+        }
+        for (name, record) in &demand.functions {
+            self.with_gaps.extend((record.unwatched > Duration::ZERO).then(|| name.clone()));
+            if let Some(tracker) = self.by_name.get_mut(name) {
+                tracker.open = *record;
+            } else if let Some(settings) = self.settings.get(name).filter(|_| record.arrivals > 0) {
+                self.by_name.entry(name.clone()).or_insert(Tracker::new(settings.clone(), self.slots)).open = *record;
+            }
+        }
+    }
+
+    fn close(&mut self, slot: u64, covered: Duration) {
+        self.by_name.retain(|_, tracker| {
+            self.samples.extend(
+                Some(tracker.close(slot, covered))
+                    .filter(|sample| sample.example.is_some() || sample.transition.is_some()),
+            );
+            !tracker.is_dormant()
+        });
+    }
+}

@@ -1,0 +1,231 @@
+//! Planning live: reads demand from the database, and writes plans, decisions and savings to it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration as StdDuration;
+
+use anyhow::{Result, ensure};
+use preheat_core::{CLOCK_SKEW, Duration, Plan, Prices, Savings, Settings, SlotDemand, Slots, Time};
+use preheat_planner::{Advice, Decision, Estimator, Limit, Missing, Models, Planner, Trackers, Verdict};
+use preheat_storage::{Store, StoredDecision};
+
+use crate::checkpoints::Checkpoints;
+use crate::registry::ServiceRegistry;
+use crate::sources::database::{oldest_kept, read};
+use crate::wall_clock;
+
+const SLOTS_PER_CHECKPOINT: u64 = 10;
+const RETRY_INTERVAL: StdDuration = StdDuration::from_secs(1);
+const LAST_CHECKPOINT_TIMEOUT: StdDuration = StdDuration::from_secs(3);
+
+pub(crate) struct PlanLoop {
+    store: Store,
+    slots: Slots,
+    planner: Planner,
+    registry: Arc<ServiceRegistry>,
+    checkpoints: Checkpoints,
+    estimator: Estimator,
+    /// Nothing until the stored ones have been read.
+    savings: Option<HashMap<Arc<str>, Savings>>,
+    unwritten_savings: HashSet<Arc<str>>,
+    /// When the gateways registered their functions, and the registry's revision.
+    registered: Option<(Option<Time>, u64)>,
+    /// The start of the latest slot that has been read, which may have grown since.
+    read_from: Time,
+    /// Never goes back, and is never behind the gateway's reports.
+    now: Time,
+    checkpoint_at: Time,
+    last_stored: HashMap<Arc<str>, Outcome>,
+    /// Kept through a failed write. It cannot grow for long, as planning stops when no demand comes.
+    unpublished: (HashMap<Arc<str>, Plan>, Vec<StoredDecision>),
+    trouble: Option<Trouble>,
+}
+
+/// Of a decision for no instance, what makes it worth a row of its own. The flag is shadow mode.
+type Outcome = (Verdict, u32, Missing, Option<Limit>, bool);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trouble {
+    Database,
+    NoDemand,
+}
+
+impl PlanLoop {
+    pub(crate) fn new(
+        store: Store,
+        slots: Slots,
+        prices: Prices,
+        models: Box<dyn Models>,
+        registry: Arc<ServiceRegistry>,
+    ) -> Result<Self> {
+        Ok(Self {
+            store,
+            slots,
+            checkpoints: Checkpoints::new(&*models)?,
+            planner: Planner::new(slots, prices, models),
+            registry,
+            estimator: Estimator::new(slots, prices),
+            savings: None,
+            unwritten_savings: HashSet::new(),
+            registered: None,
+            read_from: oldest_kept(slots),
+            now: Time::ZERO,
+            checkpoint_at: wall_clock() + slots.length * SLOTS_PER_CHECKPOINT,
+            last_stored: HashMap::new(),
+            unpublished: Default::default(),
+            trouble: None,
+        })
+    }
+
+    pub(crate) async fn finish(&mut self) {
+        let saving = self.checkpoints.save(&self.store, self.planner.models());
+        if !matches!(tokio::time::timeout(LAST_CHECKPOINT_TIMEOUT, saving).await, Ok(Ok(()))) {
+            tracing::warn!("stopping without a last checkpoint, as the database is not taking writes");
+        }
+    }
+
+    /// Returns only an error that waiting will not mend.
+    pub(crate) async fn run(&mut self) -> anyhow::Error {
+        // Another scaler may have led since this one did.
+        (self.savings, self.unwritten_savings, self.unpublished) = Default::default();
+        self.estimator.forget();
+        loop {
+            let round = self.round().await;
+            self.registry.set_flowing(round.is_ok() && self.trouble.is_none(), wall_clock());
+            let pause = match round {
+                Ok(()) => self.until_next_round(),
+                Err(error) if !error.is::<preheat_storage::Error>() => return error,
+                Err(error) if error.downcast_ref().is_some_and(preheat_storage::Error::is_permanent) => {
+                    return error.context(format!("cannot use {}", self.store.database()));
+                }
+                Err(error) => {
+                    if self.trouble.replace(Trouble::Database) != Some(Trouble::Database) {
+                        tracing::warn!("cannot use {}: {error}; trying again", self.store.database());
+                    }
+                    RETRY_INTERVAL
+                }
+            };
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    fn until_next_round(&self) -> StdDuration {
+        let now = self.now.max(wall_clock());
+        // New functions, and new start times, appear only in the demand.
+        let next_look = now + self.slots.delivery();
+        let due = Some(self.planner.next_due()).filter(|due| *due > self.now).unwrap_or(next_look);
+        (due.min(next_look) - now).into()
+    }
+
+    async fn round(&mut self) -> Result<()> {
+        // Its history would then lie in the future. A new scaler reads the right one from the database.
+        ensure!(self.now <= wall_clock() + CLOCK_SKEW, "the clock was set back, so the scaler must be started again");
+        self.checkpoints.follow(&self.store, self.planner.models()).await?;
+        if self.savings.is_none() {
+            self.savings = Some(self.store.savings().await?);
+        }
+        self.read_demand().await?;
+        self.now = (self.now + Duration::from_micros(1)).max(wall_clock());
+
+        self.planner.set_delay(self.registry.source_delay());
+        self.registry.note_gaps(self.planner.unwatched(), self.now);
+        let trouble = self.planner.is_stale(self.now).then_some(Trouble::NoDemand);
+        match (std::mem::replace(&mut self.trouble, trouble), trouble) {
+            (None | Some(Trouble::Database), Some(_)) => tracing::info!("waiting for demand"),
+            (Some(_), None) => tracing::info!("demand is coming in"),
+            _ => {}
+        }
+        self.planner.set_budget(self.registry.controls().budget_mb);
+        let advice = self.planner.plan(self.now);
+        advice.iter().for_each(|one| self.estimator.advise(&self.planner, one, self.now + self.slots.delivery() / 4));
+        self.publish(advice).await?;
+        self.write_savings().await?;
+        if self.checkpoints.is_pinned() {
+            self.planner.discard_samples();
+        }
+        self.planner.learn();
+
+        if self.now >= self.checkpoint_at {
+            self.checkpoint_at = self.now + self.slots.length * SLOTS_PER_CHECKPOINT;
+            self.checkpoints.save(&self.store, self.planner.models()).await?;
+        }
+        Ok(())
+    }
+
+    async fn write_savings(&mut self) -> Result<()> {
+        let total = |name: &Arc<str>| Some((name.clone(), *self.savings.as_ref()?.get(name)?));
+        let changed = Vec::from_iter(self.unwritten_savings.iter().filter_map(total));
+        if !changed.is_empty() {
+            self.store.put_savings(&changed).await?;
+            self.unwritten_savings.clear();
+        }
+        Ok(())
+    }
+
+    async fn read_demand(&mut self) -> Result<()> {
+        let registered = (self.store.functions_registered().await?, self.registry.revision());
+        if Some(registered) != self.registered {
+            let stored = self.store.functions().await?.into_iter().map(|function| (function.name, function.settings));
+            let functions = self.registry.with_services(stored.collect());
+            let is_newcomer = |name: &str, settings: &Settings| {
+                settings.policy.platform_timing().is_some() && !self.planner.knows(name)
+            };
+            let newcomers = functions.iter().filter(|(name, settings)| is_newcomer(name, settings));
+            let mut recalled = Trackers::new(self.slots);
+            recalled.set_functions(newcomers.map(|(name, settings)| (name.clone(), settings.clone())));
+            // Another platform's service has had calls before it opted in.
+            if !recalled.is_empty() {
+                read(&self.store, self.slots, &self.registry, oldest_kept(self.slots)..=self.read_from, |slot| {
+                    recalled.observe(slot)
+                })
+                .await?;
+            }
+            self.planner.set_functions(functions);
+            self.planner.adopt(recalled);
+            self.registered = Some(registered);
+        }
+        if registered.0.is_some() || self.registry.is_sidecar() {
+            let Self { store, slots, registry, planner, estimator, savings, unwritten_savings, read_from, now, .. } =
+                self;
+            let starts = *read_from..=wall_clock() + CLOCK_SKEW;
+            let observe = |slot: &SlotDemand| {
+                planner.observe(slot);
+                for (name, saved) in estimator.observe(planner, slot) {
+                    *savings.get_or_insert_default().entry(name.clone()).or_default() += saved;
+                    unwritten_savings.insert(name);
+                }
+                (*read_from, *now) =
+                    (slot.start, (*now).max((slot.start + slot.covered).min(wall_clock() + CLOCK_SKEW / 2)));
+            };
+            read(store, *slots, registry, starts, observe).await?;
+        }
+        Ok(())
+    }
+
+    async fn publish(&mut self, advice: Vec<Advice>) -> Result<()> {
+        let (plans, decisions) = &mut self.unpublished;
+        for Advice { function, slot_start, decision, plan } in advice {
+            let decision = Decision { model: self.checkpoints.id(), ..decision };
+            // A function that goes on sleeping needs no row for every slot.
+            let outcome = (decision.verdict, decision.warm, decision.missing, decision.limit, decision.shadow);
+            if self.last_stored.insert(function.clone(), outcome) != Some(outcome) || decision.warm > 0 {
+                let (reason, detail) = (decision.verdict.name().to_owned(), serde_json::to_string(&decision)?);
+                decisions.push(StoredDecision {
+                    function: function.clone(),
+                    slot_start,
+                    warm: decision.warm,
+                    reason,
+                    detail,
+                });
+            }
+            plans.extend(plan.filter(|_| !decision.shadow).map(|plan| (function, plan)));
+        }
+        if !plans.is_empty() || !decisions.is_empty() {
+            let latest: Vec<_> = plans.iter().map(|(function, plan)| (function.clone(), plan.clone())).collect();
+            self.store.publish(self.now, &latest, decisions).await?;
+            self.registry.follow(plans.iter());
+            self.unpublished = Default::default();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,50 @@
+//! One service of another platform, and the settings that its owner gives it.
+
+use preheat_core::{Duration, PolicySpec, Settings};
+
+use super::{MAX_HOLD, Platform};
+
+/// A service, as its platform last described it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Service {
+    pub(crate) platform: Platform,
+    pub(crate) settings: Settings,
+    pub(crate) start_time: Duration,
+    /// The floor that it has from us.
+    pub(crate) floor: u32,
+    pub(crate) ready: u32,
+    pub(crate) notice: String,
+}
+
+impl Service {
+    /// Takes the settings that its owner gives it, by their names. A mistake is passed over, and noted.
+    pub(crate) fn adjust<'a>(&mut self, given: impl Iterator<Item = (&'a str, &'a String)>) {
+        for (name, text) in given {
+            let (before, text) = ((self.settings.clone(), self.start_time), text.trim());
+            let set = match name {
+                "start_time" => text.parse().and_then(at_most_an_hour).map(|time| self.start_time = time),
+                // The platform's own autoscaler decides these, and the scaler only sets its floor.
+                "policy" | "min" | "min_awake" | "idle" | "linger" | "target_rps" | "target_concurrency" => Ok(()),
+                _ if Settings::has_key(name) => self.settings.set_from_text(name, text),
+                _ => Ok(()),
+            };
+            let check = |()| {
+                Settings { policy: PolicySpec::FORECAST, ..self.settings.clone() }
+                    .check()
+                    .map_err(|(_, expected)| expected)
+            };
+            if let Err(expected) = set.and_then(check) {
+                (self.settings, self.start_time) = before;
+                self.note(&format!("Its `{name}` is passed over: {expected}."));
+            }
+        }
+    }
+
+    pub(crate) fn note(&mut self, sentence: &str) {
+        self.notice = format!("{} {sentence}", self.notice).trim().to_owned();
+    }
+}
+
+fn at_most_an_hour(duration: Duration) -> Result<Duration, String> {
+    if duration <= MAX_HOLD { Ok(duration) } else { Err("expected at most 1h".into()) }
+}

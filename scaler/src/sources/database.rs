@@ -1,0 +1,42 @@
+//! Reads the demand records that a gateway, or the Prometheus source, has written to the database.
+
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+use preheat_core::{SlotDemand, Slots, Time};
+use preheat_planner::KEPT_SLOTS;
+use preheat_storage::Store;
+
+use crate::registry::ServiceRegistry;
+use crate::wall_clock;
+
+const SLOTS_PER_READ: u32 = 32;
+
+/// The start of the oldest slot that the planner has a use for.
+pub(crate) fn oldest_kept(slots: Slots) -> Time {
+    wall_clock() - slots.length * KEPT_SLOTS as u64
+}
+
+/// Hands over the slots that start in this range, in order.
+pub(crate) async fn read(
+    store: &Store,
+    slots: Slots,
+    registry: &ServiceRegistry,
+    starts: RangeInclusive<Time>,
+    mut observe: impl FnMut(&SlotDemand),
+) -> Result<()> {
+    let (mut from, until) = starts.into_inner();
+    loop {
+        let mut page = store.demand(slots, from, SLOTS_PER_READ).await?;
+        page.retain(|slot| slot.start <= until);
+        let count = page.len();
+        for (at, mut slot) in page.into_iter().enumerate() {
+            registry.complete(&mut slot, at + 1 == count);
+            observe(&slot);
+            from = slot.start;
+        }
+        if count < SLOTS_PER_READ as usize {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,261 @@
+//! From counters to demand. `increase()` would miss the first calls of each new pod, which may be all that it gets.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use preheat_core::{Duration, Time};
+use preheat_traces::prometheus::{Counter, Labels, Series, Target, Targets, by_process};
+
+/// A series that comes back after longer than this is taken for a new one.
+const MEMORY: Duration = Duration::from_secs(6 * 3600);
+/// A Kubernetes name with its namespace.
+const MAX_NAME_LENGTH: usize = 317;
+/// A new or restarted series whose first value needs more calls a second than this, and several times what its service
+/// has just had, belongs to an old process: one that is seen for the first time, or by a replica that is far behind.
+const MAX_FIRST_RATE: f64 = 100.0;
+const MAX_FIRST_GROWTH: f64 = 4.0;
+
+/// Why a service's calls cannot be counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Gap {
+    NoNumber,
+    ScrapeFails,
+    NotScraped,
+    Backlog,
+}
+
+impl Gap {
+    pub(super) fn describe(self, service: &str) -> String {
+        match self {
+            Self::NoNumber => format!("Prometheus gives no number for the calls of {service}"),
+            Self::ScrapeFails => {
+                format!("Prometheus has not scraped the counters of {service}, as its targets are down")
+            }
+            Self::NotScraped => {
+                format!("Prometheus has not scraped the counters of {service}, though it has ready pods")
+            }
+            Self::Backlog => format!("the counters of {service} hold calls from a time when they were not scraped"),
+        }
+    }
+}
+
+/// The counters of one query, and what they last stood at.
+pub(super) struct Counters {
+    /// The longest until a call shows.
+    lag: Duration,
+    /// By a hash of their labels, which are long.
+    series: HashMap<u64, Tracked>,
+    /// Each service's latest rise for each second, and when that was.
+    rates: HashMap<Arc<str>, (f64, Time)>,
+    /// Since when each job has had targets, and none that is up.
+    failing_jobs: HashMap<String, Time>,
+    /// The services whose counters could not be read in the last step.
+    interrupted: HashSet<Arc<str>>,
+}
+
+struct Tracked {
+    service: Arc<str>,
+    target: Option<Target>,
+    counter: Counter,
+    /// When it last had a number.
+    seen: Time,
+}
+
+/// What one step of a range brought.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Rise {
+    /// Of every service that had a number, even if that did not rise.
+    pub(super) by_service: HashMap<Arc<str>, f64>,
+    pub(super) gaps: BTreeMap<Arc<str>, Gap>,
+    /// Whether a job that has had such counters has a target that is up.
+    pub(super) is_any_job_up: bool,
+}
+
+impl Counters {
+    pub(super) fn new(lag: Duration) -> Self {
+        Self {
+            lag,
+            series: HashMap::new(),
+            rates: HashMap::new(),
+            failing_jobs: HashMap::new(),
+            interrupted: HashSet::new(),
+        }
+    }
+
+    /// One for each of the steps that end at these times.
+    pub(super) fn rises(
+        &mut self,
+        mut found: Vec<Series>,
+        targets: &Targets,
+        ends: &[Time],
+        step: Duration,
+    ) -> Vec<Rise> {
+        // A function over a range drops the name, and a series must be the same one with and without.
+        found.iter_mut().for_each(|series| drop(series.metric.remove("__name__")));
+        let found = by_process(found);
+        let mut readings = HashMap::<Time, Vec<_>>::new();
+        for series in &found {
+            let (key, labels) = (self.series.hasher().hash_one(&series.metric), &series.metric);
+            series.readings().for_each(|(at, value)| readings.entry(at).or_default().push((key, labels, value)));
+        }
+        let rise = |at: &Time| self.step(readings.remove(at).unwrap_or_default(), targets, *at, step);
+        let rises = ends.iter().map(rise).collect();
+        if let Some(&now) = ends.last() {
+            self.series.retain(|_, series| now - series.seen < MEMORY);
+            self.rates.retain(|_, (_, at)| now - *at < MEMORY);
+        }
+        rises
+    }
+
+    fn step(
+        &mut self,
+        readings: Vec<(u64, &Labels, Option<f64>)>,
+        targets: &Targets,
+        at: Time,
+        step: Duration,
+    ) -> Rise {
+        let (mut rise, skew) = (Rise::default(), self.lag * 2);
+        let (mut scraped, is_any_down) = (HashSet::new(), targets.down(at).next().is_some());
+        for (key, labels, value) in readings {
+            let is_new = !self.series.contains_key(&key);
+            if is_new && let Some(service) = service(labels) {
+                let new = Tracked { service, target: Targets::of(labels), counter: Counter::new(skew), seen: at };
+                self.series.insert(key, new);
+            }
+            let Some(series) = self.series.get_mut(&key) else { continue };
+            let Some(value) = value.filter(|value| *value >= 0.0) else {
+                rise.gaps.insert(series.service.clone(), Gap::NoNumber);
+                if is_new {
+                    self.series.remove(&key);
+                }
+                continue;
+            };
+            let began_anew = is_new || value < series.counter.highest();
+            let gained = series.counter.rise(at, value);
+            let was_away = at - std::mem::replace(&mut series.seen, at) > skew + step
+                || (!is_new && self.interrupted.contains(&series.service));
+            let usual = self.rates.get(&series.service).map_or(0.0, |(rate, _)| *rate);
+            let plausible =
+                MAX_FIRST_RATE.max(usual * MAX_FIRST_GROWTH) * (self.lag + step).max(Duration::MINUTE).as_secs_f64();
+            if (was_away && gained > 0.0) || (began_anew && gained > plausible) {
+                rise.gaps.entry(series.service.clone()).or_insert(Gap::Backlog);
+            }
+            *rise.by_service.entry(series.service.clone()).or_default() += gained;
+            // A server may go on showing the last value of a target that is down.
+            let is_up = || series.target.as_ref().is_none_or(|target| !targets.is_down(target, at));
+            if is_any_down && (gained > 0.0 || is_up()) {
+                scraped.insert((series.service.clone(), series.target.clone()));
+            }
+        }
+        self.find_failed_scrapes(&mut rise, &scraped, targets, at);
+        self.interrupted =
+            rise.gaps.iter().filter(|(_, gap)| **gap != Gap::Backlog).map(|(name, _)| name.clone()).collect();
+        rise.by_service.retain(|service, _| !rise.gaps.contains_key(service));
+        for (service, gained) in rise.by_service.iter().filter(|(_, gained)| **gained > 0.0) {
+            self.rates.insert(service.clone(), (gained / step.as_secs_f64(), at));
+        }
+        rise
+    }
+
+    /// A service has a gap if at least half of its targets are down. With fewer, a count that is a little low serves
+    /// it better. One that has no target has a gap if its whole job is down, since it may have woken.
+    fn find_failed_scrapes(
+        &mut self,
+        rise: &mut Rise,
+        scraped: &HashSet<(Arc<str>, Option<Target>)>,
+        targets: &Targets,
+        at: Time,
+    ) {
+        let failing = targets.down(at).map(|(job, _)| job).filter(|job| !targets.is_job_up(job, at));
+        self.failing_jobs = failing.map(|job| (job.clone(), *self.failing_jobs.get(job).unwrap_or(&at))).collect();
+        let (mut down, mut in_failing_jobs) = (HashSet::new(), HashSet::new());
+        for Tracked { service, target, .. } in self.series.values() {
+            let Some(own @ (job, _)) = target else { continue };
+            rise.is_any_job_up = rise.is_any_job_up || targets.is_job_up(job, at);
+            if targets.is_down(own, at) && !scraped.contains(&(service.clone(), target.clone())) {
+                down.insert((service, own));
+            }
+            // The first scrape of a new pod often fails.
+            if self.failing_jobs.get(job).is_some_and(|since| *since + self.lag < at) {
+                in_failing_jobs.insert(service);
+            }
+        }
+        let mut balance = HashMap::<&Arc<str>, i64>::from_iter(in_failing_jobs.into_iter().map(|service| (service, 0)));
+        down.into_iter().for_each(|(service, _)| *balance.entry(service).or_default() -= 1);
+        scraped.iter().for_each(|(service, _)| *balance.entry(service).or_default() += 1);
+        for (service, _) in balance.into_iter().filter(|(_, balance)| *balance <= 0) {
+            rise.gaps.insert(service.clone(), Gap::ScrapeFails);
+        }
+    }
+}
+
+/// The name that a series' service has in the database.
+pub(super) fn service(labels: &Labels) -> Option<Arc<str>> {
+    let service = labels.get("service")?;
+    let name = labels.get("namespace").map_or_else(|| service.clone(), |namespace| format!("{service}.{namespace}"));
+    (name.len() <= MAX_NAME_LENGTH && !name.contains(char::is_control)).then(|| name.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Its values are a minute apart, and `-` is none.
+    fn series(labels: &str, values: &str) -> Series {
+        let label = |label: &str| label.split_once('=').map(|(name, value)| (name.into(), value.into()));
+        let values = (1..).zip(values.split(' ')).filter(|(_, value)| *value != "-");
+        Series {
+            metric: labels.split(' ').filter_map(label).collect(),
+            values: values.map(|(minute, value)| (f64::from(minute) * 60.0, value.to_owned())).collect(),
+        }
+    }
+
+    /// The calls of service `a` in each minute, with `?` for a gap.
+    fn calls(found: Vec<Series>, up: &[Series], minutes: u64) -> String {
+        let ends = Vec::from_iter((1..=minutes).map(|minute| Time::ZERO + Duration::MINUTE * minute));
+        let rises = Counters::new(Duration::from_secs(30)).rises(found, &Targets::new(up), &ends, Duration::MINUTE);
+        let shown = |rise: &Rise| match rise.gaps.get("a") {
+            Some(_) => "?".to_owned(),
+            None => rise.by_service.get("a").unwrap_or(&0.0).to_string(),
+        };
+        Vec::from_iter(rises.iter().map(shown)).join(" ")
+    }
+
+    #[test]
+    fn pods_that_come_go_and_restart_are_summed_and_no_number_is_no_zero() {
+        let found = vec![
+            series("service=a pod=x", "5 7 NaN 8 2"),
+            series("service=a pod=y", "- 1"),
+            series("service=b", "NaN NaN 1 NaN 1"),
+        ];
+        assert_eq!(calls(found, &[], 5), "5 3 ? ? 2");
+    }
+
+    #[test]
+    fn replicas_that_label_their_copies_count_each_call_once() {
+        let copy = |replica, values| series(&format!("service=a instance=x prometheus_replica={replica}"), values);
+        assert_eq!(calls(vec![copy(0, "5 15 25"), copy(1, "3 13 23 33")], &[], 4), "5 10 10 8");
+    }
+
+    #[test]
+    fn calls_from_before_a_series_was_seen_go_to_no_step() {
+        assert_eq!(calls(vec![series("service=a", "- 5000000 5000600")], &[], 3), "0 ? 600");
+        assert_eq!(calls(vec![series("service=a", "5000000 5000600 3000000 3000600")], &[], 4), "? 600 ? 600");
+        assert_eq!(calls(vec![series("service=a", "1 - - - 900 910")], &[], 6), "1 0 0 0 ? 10");
+    }
+
+    #[test]
+    fn failed_scrapes_are_a_gap_unless_most_pods_are_still_counted() {
+        let pod = |instance, values| series(&format!("service=a job=j instance={instance}"), values);
+        let up = [series("job=j instance=x", "- 0 0"), series("job=j", "3 2 2 2")];
+        assert_eq!(calls(vec![pod("x", "1")], &up, 4), "1 ? ? 0");
+        assert_eq!(calls(vec![pod("x", "1"), pod("y", "1 2 3"), pod("z", "1 2 3")], &up, 3), "3 2 2");
+    }
+
+    #[test]
+    fn a_sleeping_service_has_a_gap_while_no_target_of_its_job_can_be_scraped() {
+        let up = [series("job=j instance=new", "- - 0 0 0"), series("job=other", "9 9 9 9 9 9")];
+        assert_eq!(calls(vec![series("service=a job=j instance=old", "1")], &up, 6), "1 0 0 ? ? 0");
+    }
+}

@@ -1,0 +1,60 @@
+//! Finds services that have ready pods of which Prometheus knows nothing, as when no scrape is set up for them.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use preheat_core::{Duration, Time};
+use preheat_traces::prometheus::Series;
+
+use super::counters::{Gap, Rise, service};
+
+/// Since when each service has had ready pods and no sign of them in Prometheus.
+#[derive(Default)]
+pub(super) struct UnseenPods(HashMap<Arc<str>, Time>);
+
+impl UnseenPods {
+    /// Adds a gap for each service whose pods have been unseen for longer than `patience`. `exporters` is the answer to
+    /// [`Queries::exporters`](super::Queries::exporters), which is needed because a pod has no counter before its first call.
+    pub(super) fn mark(
+        &mut self,
+        rise: &mut Rise,
+        ready: &[Arc<str>],
+        exporters: &[Series],
+        at: Time,
+        patience: Duration,
+    ) {
+        let present = exporters.iter().filter(|series| series.readings().any(|(seen, _)| seen == at));
+        let exporters = HashSet::<_>::from_iter(present.map(|series| service(&series.metric)));
+        // Before Knative 1.19 nothing says whose an idle pod is, so any working scrape has to do for all.
+        let any_will_do = exporters.iter().all(Option::is_none)
+            && (!exporters.is_empty() || rise.is_any_job_up || !rise.by_service.is_empty());
+        let is_seen = |name: &Arc<str>| {
+            any_will_do || rise.by_service.contains_key(name) || exporters.contains(&Some(name.clone()))
+        };
+        let unseen = ready.iter().filter(|name| !is_seen(name));
+        self.0 = unseen.map(|name| (name.clone(), *self.0.get(name).unwrap_or(&at))).collect();
+        for (name, _) in self.0.iter().filter(|(_, since)| **since + patience < at) {
+            rise.gaps.entry(name.clone()).or_insert(Gap::NotScraped);
+        }
+    }
+}
+
+#[test]
+fn ready_pods_that_prometheus_never_sees_are_a_gap_and_idle_ones_that_it_scrapes_are_not() {
+    let ready = ["idle", "unscraped"].map(Arc::from);
+    let gaps = |labels: Option<&[(&str, &str)]>| {
+        let mut pods = UnseenPods::default();
+        [0_u32, 60, 120].map(|second| {
+            let exporters = Vec::from_iter(labels.map(|labels| Series {
+                metric: labels.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
+                values: vec![(second.into(), "1".into())],
+            }));
+            let mut rise = Rise::default();
+            pods.mark(&mut rise, &ready, &exporters, Time::ZERO + Duration::from_secs(second.into()), Duration::MINUTE);
+            Vec::from_iter(rise.gaps.into_keys()).join(" ")
+        })
+    };
+    assert_eq!(gaps(Some(&[("service", "idle")])), ["", "", "unscraped"]);
+    assert_eq!(gaps(None), ["", "", "idle unscraped"]);
+    assert_eq!(gaps(Some(&[])), ["", "", ""]);
+}

@@ -1,0 +1,79 @@
+//! Preheat's own database: its rows of calls, and its demand where those are sampled or gone.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use preheat_core::{Duration, Time};
+use preheat_storage::{Database, Store};
+
+use super::Trace;
+use super::collector::Collector;
+
+const CALLS_PER_READ: u32 = 50_000;
+const SLOTS_PER_READ: u32 = 256;
+
+#[tokio::main(flavor = "current_thread")]
+pub(super) async fn read(database: Database) -> Result<Trace> {
+    if let Database::Sqlite(path) = &database {
+        ensure!(path.exists(), "{} does not exist", path.display());
+    }
+    let store = Store::read_only(database)?;
+    let trace = collect(&store).await.and_then(Collector::finish);
+    store.close().await;
+    trace.with_context(|| format!("cannot use {}", store.database()))
+}
+
+async fn collect(store: &Store) -> Result<Collector> {
+    store.open().await?;
+    let micros = |time: Time| time.as_micros().cast_signed();
+    let mut collector = Collector::default();
+    let (mut after, mut oldest_row) = (0, Time::NEVER);
+    loop {
+        let calls = store.calls_after(after, CALLS_PER_READ).await?;
+        let Some(last) = calls.last() else { break };
+        after = last.id;
+        for call in calls {
+            oldest_row = oldest_row.min(call.arrived);
+            collector.function("", &call.function).calls.push((micros(call.arrived), call.duration));
+        }
+    }
+
+    let sampled = store.functions_with_unrecorded_calls().await?;
+    let mut work: HashMap<Arc<str>, (Duration, u64)> = HashMap::new();
+    for slots in store.slot_lengths().await? {
+        let mut from = Time::ZERO;
+        loop {
+            let page = store.demand(slots, from, SLOTS_PER_READ).await?;
+            let Some(last) = page.last() else { break };
+            from = last.start + slots.length;
+            for slot in page {
+                let (begins, ends) = (micros(slot.start), micros(slot.start + slots.length));
+                collector.watch(begins, micros(slot.start + slot.covered.max(Duration::from_micros(1))));
+                // Rows are pruned oldest first, so the minute of the oldest may have lost some.
+                let lacks_rows = slot.start < oldest_row.floor(Duration::MINUTE) + Duration::MINUTE;
+                for (name, demand) in slot.functions {
+                    if demand.is_gap(slot.covered) {
+                        collector.function("", &name).miss(begins, ends);
+                    }
+                    if lacks_rows || sampled.contains(&*name) {
+                        collector.function("", &name).count(begins, ends, demand.arrivals.into());
+                    }
+                    let (busy, finished) = work.entry(name).or_default();
+                    (*busy, *finished) = (*busy + demand.busy, *finished + u64::from(demand.finished));
+                }
+            }
+        }
+    }
+
+    for (name, (busy, finished)) in work {
+        collector.function("", &name).known.set_usual_duration((finished > 0).then(|| busy / finished));
+    }
+    for function in store.functions().await? {
+        let known = &mut collector.function("", &function.name).known;
+        known.configured_memory_mb = Some(function.settings.memory_mb);
+        known.concurrency = Some(function.settings.concurrency);
+        known.start_time = function.status.and_then(|status| status.measured.start_time);
+    }
+    Ok(collector)
+}

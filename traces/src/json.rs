@@ -1,0 +1,160 @@
+//! JSON Lines, an array of calls, or a saved answer of Prometheus.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, Read};
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde_json::{Deserializer, Map, Value};
+
+use super::log::Log;
+use super::number::Notation;
+use super::scraped::{self, PrometheusOptions};
+use super::text::Text;
+
+const MAX_VALUE: u64 = 256 << 20;
+/// A file's keys are chosen from this many of its first objects.
+const SAMPLED_OBJECTS: usize = 10_000;
+
+/// Nested keys are joined with points.
+type Fields = BTreeMap<String, String>;
+
+pub(super) fn read(text: Text<'_>, log: &mut Log<'_>, options: &PrometheusOptions) -> Result<()> {
+    let Text { label, source, .. } = text;
+    log.begin_file(&label)?;
+    let place = Place::default();
+    let mut calls = Calls { label: &label, log, sample: Vec::new(), keys: None, others: 0 };
+    for value in Deserializer::from_reader(Counted { source, place: &place }).into_iter() {
+        let line = place.take_first_line();
+        match value.map_err(|error| anyhow!("{label}, line {line}: it is not JSON: {error}"))? {
+            answer if scraped::is_answer(&answer) => {
+                let Log { options: log_options, collector, .. } = &mut *calls.log;
+                scraped::read_saved(answer, options, log_options.function_column.as_deref(), collector)
+                    .with_context(|| label.clone())?;
+            }
+            value => match list_in(&value) {
+                Some(list) => list.iter().zip(1..).try_for_each(|(call, n)| calls.take(call, ("entry", n)))?,
+                None => calls.take(&value, ("line", line))?,
+            },
+        }
+    }
+    calls.finish()
+}
+
+/// An array, or one in a wrapper such as `{"events": […], "nextToken": …}`.
+fn list_in(value: &Value) -> Option<&Vec<Value>> {
+    let is_wrapper_key =
+        |key: &str| ["events", "records", "data", "items", "logs", "calls"].contains(&&*key.to_lowercase());
+    let wrapped = || value.as_object().filter(|object| object.len() <= 3)?.iter().find(|field| is_wrapper_key(field.0));
+    value.as_array().or_else(|| wrapped()?.1.as_array().filter(|list| list.iter().any(Value::is_object)))
+}
+
+struct Calls<'a, 'b> {
+    label: &'a str,
+    log: &'a mut Log<'b>,
+    /// Objects that wait for the keys to be chosen, with where they stand.
+    sample: Vec<(Fields, (&'static str, u64))>,
+    /// Those that most objects have come first, and there are so many of them.
+    keys: Option<(Vec<String>, usize)>,
+    /// Objects that are not calls, as a server's own messages among its access log.
+    others: u64,
+}
+
+impl Calls<'_, '_> {
+    fn take(&mut self, call: &Value, at: (&'static str, u64)) -> Result<()> {
+        let Some(object) = call.as_object() else { bail!("{}, {} {}: expected an object", self.label, at.0, at.1) };
+        let mut fields = Fields::new();
+        flatten(object, "", &mut fields);
+        self.sample.push((fields, at));
+        if self.keys.is_some() || self.sample.len() == SAMPLED_OBJECTS { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        for (fields, (unit, number)) in self.choose_keys().map(|()| std::mem::take(&mut self.sample))? {
+            let Some((keys, usual)) = &self.keys else { break };
+            if keys[..*usual].iter().filter(|key| fields.contains_key(*key)).count() * 2 < *usual && *usual > 2 {
+                self.others += 1;
+                continue;
+            }
+            let cell = |column: usize| fields.get(&keys[column]).map_or("", String::as_str);
+            let notation = Notation { whole: false, comma_may_be_decimal: false };
+            self.log.read_row(cell, notation, || format!("{}, {unit} {number}", self.label)).map_err(
+                |(column, expected)| {
+                    let found: String = cell(column).chars().take(40).collect();
+                    anyhow!("{}, {unit} {number}: key {:?}: {expected}, found {found:?}", self.label, keys[column])
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    fn choose_keys(&mut self) -> Result<()> {
+        let Some((_, (unit, number))) = self.sample.first().filter(|_| self.keys.is_none()) else { return Ok(()) };
+        let mut seen: BTreeMap<&String, (usize, &String)> = BTreeMap::new();
+        for (key, value) in self.sample.iter().flat_map(|(fields, _)| fields) {
+            seen.entry(key).or_insert((0, value)).0 += 1;
+        }
+        let (usual, rare): (Vec<_>, Vec<_>) =
+            seen.into_iter().partition(|(_, (count, _))| count * 2 >= self.sample.len());
+        let keys: Vec<String> = usual.iter().chain(&rare).map(|(key, _)| (*key).clone()).collect();
+        let example: Vec<String> = usual.iter().map(|(_, (_, value))| (*value).clone()).collect();
+        self.log.set_headings(&keys, &example).map_err(|cause| anyhow!("{}, {unit} {number}: {cause}", self.label))?;
+        self.keys = Some((keys, usual.len()));
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<()> {
+        self.flush()?;
+        if self.others > 0 {
+            self.log
+                .notes
+                .insert(format!("{}: passed over {} object(s) with few of the usual keys", self.label, self.others));
+        }
+        Ok(())
+    }
+}
+
+fn flatten(object: &Map<String, Value>, prefix: &str, fields: &mut Fields) {
+    for (key, value) in object {
+        let key = format!("{prefix}{key}");
+        match value {
+            Value::Object(nested) => flatten(nested, &format!("{key}."), fields),
+            Value::String(text) => drop(fields.insert(key, text.trim().to_owned())),
+            Value::Null => drop(fields.insert(key, String::new())),
+            other => drop(fields.insert(key, other.to_string())),
+        }
+    }
+}
+
+/// How far the parser has read.
+#[derive(Default)]
+struct Place {
+    lines_passed: Cell<u64>,
+    /// The line that the present value began on, and its bytes so far.
+    value: Cell<Option<(u64, u64)>>,
+}
+
+impl Place {
+    fn take_first_line(&self) -> u64 {
+        self.value.take().map_or(self.lines_passed.get() + 1, |value| value.0)
+    }
+}
+
+/// The parser takes a byte at a time, so this knows where it is.
+struct Counted<'a, R> {
+    source: R,
+    place: &'a Place,
+}
+
+impl<R: BufRead> Read for Counted<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let (read, Place { lines_passed, value }) = (self.source.read(buffer)?, self.place);
+        for byte in &buffer[..read] {
+            let begun = || (!byte.is_ascii_whitespace()).then(|| (lines_passed.get() + 1, 0));
+            value.update(|value| value.or_else(begun).map(|(line, bytes)| (line, bytes + 1)));
+            lines_passed.update(|lines| lines + u64::from(*byte == b'\n'));
+        }
+        let is_too_large = value.get().is_some_and(|(_, bytes)| bytes > MAX_VALUE);
+        if is_too_large { Err(io::Error::other("one value is over 256 MiB")) } else { Ok(read) }
+    }
+}

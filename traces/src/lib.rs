@@ -1,0 +1,173 @@
+//! A trace in memory: calls per function and minute.
+
+mod azure;
+mod collector;
+mod database;
+mod fetch;
+mod files;
+mod json;
+mod log;
+mod number;
+mod pick;
+pub mod prometheus;
+mod scraped;
+mod source;
+mod table;
+pub mod tasks;
+mod text;
+
+use std::hash::Hasher;
+use std::ops::Range;
+use std::sync::Arc;
+
+use preheat_core::{Duration, Time};
+
+pub use self::fetch::FetchArgs;
+pub use self::source::TraceOptions;
+
+const MAX_CALLS_PER_MINUTE: u32 = 10_000_000;
+const MINUTES_PER_DAY: u32 = 1440;
+/// No call is taken to be shorter than this.
+pub const MIN_CALL: Duration = Duration::from_millis(1);
+
+/// Functions over a stretch of whole minutes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Trace {
+    /// In order of name, so that the order of rows and files changes no result.
+    pub functions: Vec<Function>,
+    /// Its length.
+    pub minutes: u32,
+    /// Where in an hour it begins, which timers are read against.
+    pub first_minute_of_hour: u32,
+    /// Minutes that nobody watched, in order. They have no calls, but are not zero demand.
+    pub gaps: Vec<Range<u32>>,
+}
+
+/// One function's calls.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Function {
+    /// Its `HashFunction`, or what a log calls it.
+    pub name: Arc<str>,
+    /// (minute from the trace's start, calls) in order of time, without the idle minutes.
+    pub calls: Vec<(u32, u32)>,
+    /// (first minute, durations from then on) in order of time. The first also covers what is before it.
+    pub durations: Vec<(u32, Durations)>,
+    /// As the trace gives it.
+    pub memory_mb: Option<f64>,
+    /// Single calls in order of time. A minute has either all of its calls here, or none.
+    pub logged: Vec<LoggedCall>,
+    /// As a gateway measured it.
+    pub start_time: Option<Duration>,
+    /// As a gateway was set.
+    pub concurrency: Option<u32>,
+    /// What a gateway priced its instances at.
+    pub configured_memory_mb: Option<u32>,
+    /// Minutes in which its calls could not be counted though those of others were, in order.
+    pub gaps: Vec<Range<u32>>,
+}
+
+/// A call whose own time is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LoggedCall {
+    /// From the trace's start.
+    pub arrived: Time,
+    /// If the log has it.
+    pub duration: Option<Duration>,
+}
+
+/// How long a function's calls take.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Durations {
+    /// The mean.
+    pub average: Duration,
+    /// (share of calls, duration that they stay within), rising. It may be empty.
+    pub percentiles: Vec<(f64, Duration)>,
+}
+
+impl Trace {
+    /// When its last minute ends.
+    pub fn end(&self) -> Time {
+        minute_start(self.minutes)
+    }
+
+    /// Only the minutes in `from..until`, with `from` as the new start.
+    pub fn cut(&self, from: u32, until: u32) -> Self {
+        let until = until.min(self.minutes);
+        let [begins, ends] = [from, until].map(minute_start);
+        let cut_gaps = |gaps: &[Range<u32>]| {
+            let gaps = gaps.iter().map(|gap| gap.start.saturating_sub(from)..gap.end.min(until).saturating_sub(from));
+            gaps.filter(|gap| !gap.is_empty()).collect()
+        };
+        let cut = |function: &Function| Function {
+            name: function.name.clone(),
+            calls: (function.calls.iter().filter(|(minute, _)| (from..until).contains(minute)))
+                .map(|&(minute, calls)| (minute - from, calls))
+                .collect(),
+            durations: (function.durations.iter())
+                .map(|(minute, durations)| (minute.saturating_sub(from), durations.clone()))
+                .collect(),
+            logged: (function.logged.iter().filter(|call| (begins..ends).contains(&call.arrived)))
+                .map(|call| LoggedCall { arrived: call.arrived - (begins - Time::ZERO), ..*call })
+                .collect(),
+            gaps: cut_gaps(&function.gaps),
+            ..*function
+        };
+        Self {
+            functions: self.functions.iter().map(cut).collect(),
+            minutes: until.saturating_sub(from),
+            first_minute_of_hour: (self.first_minute_of_hour + from % 60) % 60,
+            gaps: cut_gaps(&self.gaps),
+        }
+    }
+
+    /// Whether nobody watched this minute.
+    pub fn is_gap(&self, minute: u32) -> bool {
+        is_within(&self.gaps, minute)
+    }
+}
+
+fn is_within(gaps: &[Range<u32>], minute: u32) -> bool {
+    gaps.get(gaps.partition_point(|gap| gap.end <= minute)).is_some_and(|gap| gap.contains(&minute))
+}
+
+/// When a minute of a trace begins.
+pub fn minute_start(minute: u32) -> Time {
+    Time::ZERO + Duration::MINUTE * minute.into()
+}
+
+/// A name need only be unique within its app, and carries the app's only where several use it.
+fn full_name(app: &str, name: &str, apps: usize) -> String {
+    if apps > 1 { format!("{app}/{name}") } else { name.to_owned() }
+}
+
+impl Function {
+    /// Whether this minute is one of its own gaps.
+    pub fn is_gap(&self, minute: u32) -> bool {
+        is_within(&self.gaps, minute)
+    }
+
+    fn set_usual_duration(&mut self, duration: Option<Duration>) {
+        if let Some(duration) = duration {
+            self.durations = vec![(0, Durations { average: duration.max(MIN_CALL), percentiles: Vec::new() })];
+        }
+    }
+
+    /// The calls of a minute whose own times are known.
+    pub fn logged_in(&self, minute: u32) -> &[LoggedCall] {
+        let first_of = |minute: u32| self.logged.partition_point(|call| call.arrived < minute_start(minute));
+        &self.logged[first_of(minute)..first_of(minute + 1)]
+    }
+
+    /// How long calls took in a minute, if the trace says.
+    pub fn durations_at(&self, minute: u32) -> Option<&Durations> {
+        let begun = self.durations.partition_point(|(from, _)| *from <= minute);
+        self.durations.get(begun.saturating_sub(1)).map(|(_, durations)| durations)
+    }
+}
+
+/// A hash that is the same on every machine and in every release, begun with a function's name.
+pub fn hasher(name: &str) -> fnv::FnvHasher {
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(name.as_bytes());
+    hasher
+}

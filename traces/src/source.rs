@@ -1,0 +1,179 @@
+//! Tells what kind of source a trace is, and reads the functions that were asked for.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Args;
+use preheat_core::{Duration, Time};
+use preheat_storage::{Database, MoveNote};
+
+use super::azure::{self, Keep};
+use super::collector::Collector;
+use super::files::{self, Entry};
+use super::log::{self, Log, LogOptions};
+use super::pick::{self, Moments, Pick};
+use super::scraped::{self, PrometheusOptions};
+use super::table::Table;
+use super::text::Text;
+use super::{Trace, database, json};
+
+const EXPECTED: &str = "expected an Azure Functions 2019 header (HashFunction and minute columns 1, 2, …), or a log \
+    with a column such as timestamp; --time-column names another";
+
+/// Which functions of a trace are read, and how.
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Reading the trace")]
+pub struct TraceOptions {
+    /// Only some functions: volatile:N, sample:N[,seed=S], or part:K/N for every Nth in order of name
+    #[arg(long, value_name = "HOW", conflicts_with = "functions")]
+    pub pick: Option<Pick>,
+    /// Only this function; repeat it for more
+    #[arg(long = "function", value_name = "NAME")]
+    pub functions: Vec<String>,
+    /// For logs.
+    #[command(flatten)]
+    pub log: LogOptions,
+    /// For Prometheus.
+    #[command(flatten)]
+    pub prometheus: PrometheusOptions,
+}
+
+impl Trace {
+    /// Reads a folder, an archive or a file; a `sqlite://` or `postgres://` database; or a Prometheus server.
+    ///
+    /// `SOURCE@8d` stops at that time, and `SOURCE@1d..8d` also leaves out the start.
+    /// How it was read is said on standard error.
+    pub fn read(source: impl AsRef<Path>, options: &TraceOptions) -> Result<Self> {
+        let mut notes = Vec::new();
+        let trace = Self::read_noting(source.as_ref(), options, &mut notes)?;
+        notes.iter().for_each(|note| eprintln!("{note}"));
+        Ok(trace)
+    }
+
+    /// The same, but what the user should know of how it was read is added to `notes`.
+    pub fn read_noting(path: &Path, options: &TraceOptions, notes: &mut Vec<String>) -> Result<Self> {
+        // A path or a URL may have an @ of its own.
+        let is_part = |(_, part): &(&str, &str)| {
+            !path.exists() && part.starts_with(char::is_numeric) && !part.contains(['/', ':'])
+        };
+        let Some((source, part)) = path.to_str().and_then(|text| text.rsplit_once('@')).filter(is_part) else {
+            return Self::read_whole(path, options, notes);
+        };
+        let (from, until) = part.split_once("..").unwrap_or(("0s", part));
+        let [from, until] = [from, if until.is_empty() { "never" } else { until }].map(|text| {
+            let span: Duration = text.parse().map_err(|expected| anyhow!("in @{part}: {expected}"))?;
+            anyhow::Ok(span.ratio(Duration::MINUTE) as u32)
+        });
+        let (from, until) = (from?, until?);
+        let whole = Self::read_whole(Path::new(source), options, notes)?;
+        ensure!(from < until.min(whole.minutes), "@{part} leaves nothing of a trace of {}", whole.end() - Time::ZERO);
+        Ok(whole.cut(from, until))
+    }
+
+    fn read_whole(path: &Path, options: &TraceOptions, notes: &mut Vec<String>) -> Result<Self> {
+        let text = path.to_string_lossy();
+        let scheme = text.split_once(':').filter(|_| !path.exists()).map(|(scheme, _)| scheme.to_ascii_lowercase());
+        let is_server = matches!(scheme.as_deref(), Some("http" | "https"));
+        ensure!(
+            is_server || !options.prometheus.needs_server(),
+            "--query, --header and --ca-file need the URL of a Prometheus server"
+        );
+        let (mut pick, mut names) = (options.pick, options.functions.clone());
+
+        let mut trace = match scheme.as_deref() {
+            _ if is_server => {
+                scraped::query(&text, &options.prometheus, options.log.function_column.as_deref(), notes)?
+            }
+            Some("sqlite" | "postgres" | "postgresql") => {
+                database::read(Database::parse(&text, &std::env::current_dir()?).map_err(anyhow::Error::msg)?)?
+            }
+            _ if is_sqlite(path) => database::read(Database::Sqlite(std::path::absolute(path)?))?,
+            _ if let Some(note) = MoveNote::read(path) => database::read(Database::Sqlite(note.moved_to))?,
+            // A pipe can be read only once, and so is picked from in memory.
+            _ if pick.is_some() && (path.is_file() || path.is_dir()) => match read_files(path, options, Keep::Moments)?
+            {
+                Found::Azure(survey) => {
+                    let (candidates, minutes) = survey.candidates()?;
+                    names = pick.take().map(|pick| pick.choose(candidates, minutes)).transpose()?.unwrap_or_default();
+                    read_files(path, options, Keep::named(&names))?.finish(path, notes)?
+                }
+                found => found.finish(path, notes)?,
+            },
+            _ => read_files(path, options, Keep::named(&names))?.finish(path, notes)?,
+        };
+        if let Some(pick) = pick {
+            let moments = |calls: &[(u32, u32)]| Moments::of(calls.iter().map(|minute| minute.1));
+            let candidates = trace.functions.iter().map(|f| (f.name.to_string(), moments(&f.calls))).collect();
+            names = pick.choose(candidates, trace.minutes)?;
+        }
+        pick::retain(&mut trace, &names)?;
+        Ok(trace)
+    }
+}
+
+fn is_sqlite(path: &Path) -> bool {
+    let mut head = [0; 16];
+    let is_read = path.is_file() && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut head)).is_ok();
+    is_read && head == *b"SQLite format 3\0"
+}
+
+enum Found {
+    Azure(Box<azure::Reader>),
+    Calls(Collector, Vec<String>),
+}
+
+impl Found {
+    fn finish(self, path: &Path, notes: &mut Vec<String>) -> Result<Trace> {
+        match self {
+            Self::Azure(reader) => reader.finish(path, notes),
+            Self::Calls(collector, own_notes) => {
+                notes.extend(own_notes);
+                collector.finish().with_context(|| format!("cannot use {}", path.display()))
+            }
+        }
+    }
+}
+
+/// Azure's daily files are the trace if there are any. Otherwise the logs are.
+fn read_files(path: &Path, options: &TraceOptions, keep: Keep) -> Result<Found> {
+    let (mut azure, mut log) = (azure::Reader::new(keep), Log::new(&options.log));
+    let (mut broken_log, mut passed_over) = (None, Vec::new());
+    files::visit(path, &mut |Entry { label, named, content }| {
+        let name = label.rsplit('/').next().unwrap_or_default().to_lowercase();
+        let is_azures = azure::is_named_like_one(&name);
+        let is_expected = named || is_azures || log::is_named_like_one(&name);
+        let is_header = |columns: &[String]| azure::is_header(columns) || options.log.is_header(columns);
+        let read = Text::open(&label, content).and_then(|mut text| match text.is_json()? {
+            true => json::read(text, &mut log, &options.prometheus).map(|()| None),
+            false => Table::open(text, is_header)?.with_context(|| format!("{label}: {EXPECTED}")).map(Some),
+        });
+        match read {
+            Ok(Some(table)) if azure::is_header(&table.columns) => azure.read(table, &name)?,
+            Ok(Some(table)) => broken_log = broken_log.take().or(log.read_table(table).err()),
+            Ok(None) => {}
+            Err(error) if is_azures => return Err(error),
+            Err(error) if is_expected => broken_log = broken_log.take().or(Some(error)),
+            Err(_) => passed_over.push(name),
+        }
+        Ok(())
+    })?;
+
+    if azure.has_invocations() {
+        return Ok(Found::Azure(Box::new(azure)));
+    }
+    broken_log.map_or(Ok(()), Err)?;
+    if log.files.is_empty() {
+        passed_over.truncate(5);
+        let others = format!(" (passed over: {}; name an archive directly)", passed_over.join(", "));
+        let others = if passed_over.is_empty() { "" } else { &others };
+        bail!("{} has no invocations file and no log: {EXPECTED}{others}", path.display());
+    }
+    let (collector, mut notes) = log.finish()?;
+    if !passed_over.is_empty() {
+        let count = passed_over.len();
+        passed_over.truncate(5);
+        notes.push(format!("{count} file(s) are no logs and are passed over, such as {}", passed_over.join(", ")));
+    }
+    Ok(Found::Calls(collector, notes))
+}

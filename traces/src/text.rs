@@ -1,0 +1,72 @@
+//! Text in any common encoding, by lines that are counted as an editor shows them.
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use anyhow::{Context, Result};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+const MAX_LINES_PER_ROW: u64 = 20;
+const MAX_LINE: usize = 16 << 20;
+
+/// Lines end in LF, CRLF or CR.
+pub(super) struct Text<'a> {
+    /// For messages.
+    pub(super) label: String,
+    pub(super) source: BufReader<Box<dyn Read + 'a>>,
+    pub(super) line: Vec<u8>,
+    pub(super) number: u64,
+    joined: u64,
+    after_cr: bool,
+}
+
+impl<'a> Text<'a> {
+    pub(super) fn open(label: &str, content: impl Read + 'a) -> Result<Self> {
+        let mut decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(content);
+        // In one piece, so that the buffer shows how the text begins however the stream is chunked.
+        let mut head = Vec::new();
+        decoded.by_ref().take(4096).read_to_end(&mut head).with_context(|| format!("{label}: cannot read it"))?;
+        let source = BufReader::with_capacity(1 << 16, Box::new(io::Cursor::new(head).chain(decoded)) as _);
+        Ok(Self { label: label.to_owned(), source, line: Vec::new(), number: 0, joined: 0, after_cr: false })
+    }
+
+    pub(super) fn is_json(&mut self) -> Result<bool> {
+        let head = self.source.fill_buf()?;
+        let has_object_line = head.windows(3).any(|bytes| bytes == b"\n{\"");
+        let mut head = head.iter().filter(|byte| !byte.is_ascii_whitespace());
+        Ok(has_object_line || matches!((head.next(), head.next()), (Some(b'{'), _) | (Some(b'['), Some(b'{' | b']'))))
+    }
+
+    pub(super) fn advance(&mut self) -> io::Result<bool> {
+        self.line.clear();
+        self.number += 1 + std::mem::take(&mut self.joined);
+        self.read()
+    }
+
+    /// Joins the next line to this one.
+    pub(super) fn extend(&mut self) -> io::Result<()> {
+        self.line.push(b' ');
+        self.joined += 1;
+        if self.joined < MAX_LINES_PER_ROW && self.read()? { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    }
+
+    fn read(&mut self) -> io::Result<bool> {
+        let before = self.line.len();
+        loop {
+            let buffer = self.source.fill_buf()?;
+            if buffer.is_empty() {
+                return Ok(self.line.len() > before);
+            }
+            let skipped = usize::from(std::mem::take(&mut self.after_cr) && buffer[0] == b'\n');
+            let end = buffer[skipped..].iter().position(|byte| matches!(byte, b'\n' | b'\r')).map(|at| at + skipped);
+            self.line.extend_from_slice(&buffer[skipped..end.unwrap_or(buffer.len())]);
+            self.after_cr = end.is_some_and(|end| buffer[end] == b'\r');
+            let consumed = end.map_or(buffer.len(), |end| end + 1);
+            self.source.consume(consumed);
+            if self.line.len() > MAX_LINE {
+                return Err(io::Error::other("the line is longer than 16 MiB"));
+            } else if end.is_some() {
+                return Ok(true);
+            }
+        }
+    }
+}
