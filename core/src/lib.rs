@@ -9,6 +9,7 @@ mod demand;
 mod estimates;
 mod mode;
 mod plan;
+mod plural;
 mod policy;
 mod pool;
 mod savings;
@@ -23,6 +24,7 @@ pub use demand::{Demand, SlotDemand, Slots};
 pub use estimates::Measured;
 pub use mode::Mode;
 pub use plan::{Plan, Step};
+pub use plural::plural;
 pub use policy::{
     Bound, Decision, Load, Objective, PlatformTiming, Policy, PolicySpec, QCell, QRow, QTable, Reason, Surplus,
 };

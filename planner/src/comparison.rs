@@ -48,22 +48,29 @@ impl Comparison {
     /// Two empty pools, whose first slot begins at `slot_start`.
     pub(crate) fn new(function: &str, settings: &Settings, slots: Slots, slot_start: Time) -> Self {
         let delay = settings.policy.platform_timing().map_or(Duration::ZERO, |timing| timing.lag / 2);
-        let pool = || Simulator::new(slot_start - delay, simulated(settings), slots, Duration::ZERO);
+        let pool =
+            || Simulator::new(slot_start - delay, simulated(without_prewarming(settings)), slots, Duration::ZERO);
         let seed = function.bytes().fold(0, |seed: u64, byte| seed.rotate_left(7) ^ u64::from(byte));
         Self { without_plans: pool(), with_plans: pool(), slots, delay, random: Pcg64Mcg::seed_from_u64(seed) }
     }
 
-    pub(crate) fn configure(&mut self, without_plans: &Settings, with_plans: &Settings) {
+    /// Takes the function's current settings, and its latest plan unless it has fallen back to keep-alive.
+    pub(crate) fn advise(&mut self, settings: &Settings, plan: Option<Plan>, arrives: Time) {
+        let without_plans = without_prewarming(settings);
+        let with_plans = match plan {
+            // On another platform, the saving comes from dropping the scale-down delay and the minimum.
+            Some(_) => Settings { policy: settings.policy.without_delay(), ..settings.clone() },
+            None => without_plans.clone(),
+        };
         for (simulator, settings) in [(&mut self.without_plans, without_plans), (&mut self.with_plans, with_plans)] {
             let (now, settings) = (simulator.now(), simulated(settings));
             if *simulator.pool().settings() != settings {
                 simulator.pool().reconfigure(now, settings);
             }
         }
-    }
-
-    pub(crate) fn send(&mut self, arrives: Time, plan: Plan) {
-        self.with_plans.send(arrives, plan);
+        if let Some(plan) = plan {
+            self.with_plans.send(arrives, plan);
+        }
     }
 
     /// Whether so much time has passed before this slot that the comparison must begin again.
@@ -112,11 +119,19 @@ impl Comparison {
     }
 }
 
+/// Without Preheat, a service on another platform has that platform's minimum and none of our floors.
+fn without_prewarming(settings: &Settings) -> Settings {
+    match settings.policy.platform_timing() {
+        Some(_) => Settings { min: settings.platform_min.unwrap_or(0), schedule: None, ..settings.clone() },
+        None => settings.clone(),
+    }
+}
+
 /// The gateway's limits do not apply to a service on another platform.
-fn simulated(settings: &Settings) -> Settings {
-    let Some(timing) = settings.policy.platform_timing() else { return settings.clone() };
+fn simulated(settings: Settings) -> Settings {
+    let Some(timing) = settings.policy.platform_timing() else { return settings };
     let (queue, queue_timeout, start_timeout) = (u32::MAX, Duration::FOREVER, Duration::FOREVER);
-    Settings { max: MAX_INSTANCES, idle: timing.keep_alive, queue, queue_timeout, start_timeout, ..settings.clone() }
+    Settings { max: MAX_INSTANCES, idle: timing.keep_alive, queue, queue_timeout, start_timeout, ..settings }
 }
 
 impl Scenario for SlotCalls<'_> {

@@ -1,44 +1,69 @@
-//! A plan earns the right to act by costing no more than plain keep-alive on the same calls.
+//! Decides whether a function follows its plans or falls back to keep-alive.
+//!
+//! Each slot's calls are played through two simulated pools, one with the plans and one without. The function falls
+//! back while the pool with the plans has cost clearly more. It gets the plans even then, so that they can win again.
 
-use std::collections::VecDeque;
+use preheat_core::{Demand, Duration, Settings, Slots, Time};
 
-/// Per slot: the score remembers about six hours of one-minute slots.
-const MEMORY: f64 = 1.0 - 1.0 / 360.0;
-/// One unlucky call must not unseat a plan, so it has to trail by this many late calls.
+use crate::comparison::{Comparison, SlotResult};
+use crate::profile::Profile;
+use crate::queueing::QueueingModel;
+use crate::timetable::{Booking, Timetable};
+
+/// What is left of a score after each slot. With one-minute slots, it remembers about six hours.
+const DECAY: f64 = 1.0 - 1.0 / 360.0;
+/// One unlucky call must not cause a fallback, so the plans may cost this many late calls more than keep-alive.
 const ALLOWED_LATE_CALLS: f64 = 2.0;
-const ALLOWED_EXCESS: f64 = 1.1;
+/// They may also cost this many times as much.
+const ALLOWED_RATIO: f64 = 1.1;
 
-/// Decayed dollars of idle time and lateness.
 #[derive(Default)]
 pub(crate) struct Scorecard {
+    /// The recent dollars of idle time, starts and late calls with the plans.
     pub(crate) plan: f64,
+    /// The same with keep-alive alone.
     pub(crate) keep_alive: f64,
-    /// (slot, instances it needed) with falling counts, so the front is what keep-alive still holds.
-    needs: VecDeque<(u64, u32)>,
+    /// The counts that the scaler wanted, before the warm budget cut any of them.
+    timetable: Timetable,
+    pools: Option<Box<Comparison>>,
 }
 
 impl Scorecard {
-    /// The instances that keep-alive would have warm when `slot` begins.
-    pub(crate) fn kept_alive(&mut self, slot: u64, idle_slots: u64) -> u32 {
-        while self.needs.front().is_some_and(|&(at, _)| slot - at > idle_slots) {
-            self.needs.pop_front();
-        }
-        self.needs.front().map_or(0, |&(_, count)| count)
+    /// Starts the two pools at the beginning of the open slot, unless they are running.
+    pub(crate) fn start(&mut self, settings: &Settings, slots: Slots, open_slot: u64) {
+        let slot_start = slots.start(open_slot);
+        self.pools.take_if(|pools| pools.is_stale(slot_start));
+        self.pools.get_or_insert_with(|| Box::new(Comparison::new("", settings, slots, slot_start)));
+        self.timetable.forget_before(open_slot);
     }
 
-    pub(crate) fn needed(&mut self, slot: u64, count: u32) {
-        while self.needs.back().is_some_and(|&(_, earlier)| earlier <= count) {
-            self.needs.pop_back();
+    /// Adds a count to the plan, which reaches its pool at `arrives`.
+    pub(crate) fn book(&mut self, booking: Booking, settings: &Settings, slots: Slots, lead: Duration, arrives: Time) {
+        self.timetable.book(booking);
+        if let Some(pools) = &mut self.pools {
+            pools.advise(settings, Some(self.timetable.plan(slots, lead)), arrives);
         }
-        self.needs.push_back((slot, count));
     }
 
-    pub(crate) fn score(&mut self, plan: f64, keep_alive: f64) {
-        self.plan = self.plan * MEMORY + plan;
-        self.keep_alive = self.keep_alive * MEMORY + keep_alive;
+    /// Plays a closed slot through both pools. It counts towards the scores only if there is a model to price it.
+    pub(crate) fn play(&mut self, slot_start: Time, demand: &Demand, profile: &Profile, model: Option<&QueueingModel>) {
+        let Some(pools) = self.pools.as_mut().filter(|pools| !pools.is_stale(slot_start)) else { return };
+        let [without_plans, with_plans] = pools.play(slot_start, demand, profile);
+        if let Some(model) = model {
+            self.plan = self.plan * DECAY + cost(with_plans, model);
+            self.keep_alive = self.keep_alive * DECAY + cost(without_plans, model);
+        }
     }
 
     pub(crate) fn is_losing(&self, late_price: f64) -> bool {
-        self.plan > self.keep_alive * ALLOWED_EXCESS + late_price * ALLOWED_LATE_CALLS
+        self.plan > self.keep_alive * ALLOWED_RATIO + late_price * ALLOWED_LATE_CALLS
     }
+}
+
+/// Prices a slot as the plans were priced. There, a cold start that is too short to make a call late still counts.
+fn cost(result: SlotResult, model: &QueueingModel) -> f64 {
+    let late_calls = result.late_calls.max(result.cold_starts as f64 * model.severity());
+    result.usage.idle.as_secs_f64() * model.idle_price
+        + late_calls * model.late_price
+        + result.starts as f64 * model.start_price
 }

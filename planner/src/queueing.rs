@@ -88,6 +88,12 @@ impl QueueingModel {
             + outcome.starts * self.start_price
     }
 
+    /// What share of a late call a cold start counts as. A start that is shorter than the objective makes no call
+    /// late, but callers still notice it.
+    pub(crate) fn severity(&self) -> f64 {
+        (self.start_time / self.slo).clamp(0.25, 1.0)
+    }
+
     /// The cost of growing from one count to another.
     pub(crate) fn start_cost(&self, from: u32, to: u32) -> f64 {
         f64::from(to.saturating_sub(from)) * (self.start_time * self.idle_price + self.start_price)
@@ -142,8 +148,7 @@ impl QueueingModel {
         let busy_instances = (self.load(calls) + self.carried_over) / per_instance;
         let mut queue = Erlang::new(self.others_load(calls));
         let unprepared = self.late_with_no_instance(calls);
-        // A start shorter than the objective makes nobody late, but callers still feel it.
-        let severity = (self.start_time / self.slo).clamp(0.25, 1.0);
+        let severity = self.severity();
 
         for (count, outcome) in outcomes.iter_mut().enumerate() {
             let mut idle_seconds = (count as f64 - busy_instances).max(0.0) * self.slot;

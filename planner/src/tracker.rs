@@ -133,34 +133,28 @@ impl Tracker {
         self.history.push(level);
         self.profile.observe(&demand, self.slots.length);
 
-        let idle = self.settings.policy.platform_timing().map_or(self.settings.idle, |timing| timing.keep_alive);
-        let kept_alive = self.scorecard.kept_alive(slot, idle.ratio(self.slots.length).round() as u64);
-        let within_limits = |count: u32| count.clamp(self.settings.min, self.settings.max).min(MAX_INSTANCES);
-        let kept_alive = within_limits(kept_alive);
-        self.scorecard.needed(slot, self.settings.instances_for(demand.peak.max(demand.running)));
+        let pending = self.pending.pop_front_if(|pending| pending.slot <= slot);
+        if !level.is_known() {
+            return TrainingSample::default();
+        }
+        let pending = pending.filter(|pending| pending.slot == slot);
+        // Guesses from a function's first few slots were never going to be used, and would count against it for hours.
+        let scored = pending.as_ref().filter(|_| self.history.levels().len() > MIN_SLOTS * 2 / 3);
+        self.scorecard.play(self.slots.start(slot), &demand, &self.profile, scored.map(|pending| &pending.model));
 
-        match self.pending.pop_front_if(|pending| pending.slot <= slot) {
-            Some(pending) if pending.slot == slot && level.is_known() => {
-                let rewards = self.judge(&pending, calls, demand.late, kept_alive);
-                TrainingSample {
-                    example: Example::new(pending.inputs, level).filter(|_| self.settings.policy != PolicySpec::DQN),
-                    transition: pending.next.map(|next| Transition { state: pending.state, rewards, next }),
-                }
-            }
-            _ => TrainingSample::default(),
+        let Some(pending) = pending else { return TrainingSample::default() };
+        let rewards = self.judge(&pending, calls, demand.late);
+        TrainingSample {
+            example: Example::new(pending.inputs, level).filter(|_| self.settings.policy != PolicySpec::DQN),
+            transition: pending.next.map(|next| Transition { state: pending.state, rewards, next }),
         }
     }
 
     /// Scores a decision against what happened, and returns what each action would have earned.
-    fn judge(&mut self, pending: &Pending, calls: f64, late: u32, kept_alive: u32) -> [f32; ACTIONS] {
+    fn judge(&mut self, pending: &Pending, calls: f64, late: u32) -> [f32; ACTIONS] {
         let Pending { model, options, warm, .. } = *pending;
-        let outcomes = model.realised(calls, options.most().max(kept_alive).max(warm));
+        let outcomes = model.realised(calls, options.most().max(warm));
         let planned = outcomes[warm as usize];
-        let plan_cost = model.price(planned) + model.start_cost(options.previous, warm);
-        // Guesses from a function's first few slots were never going to be used, and would count against it for hours.
-        if self.history.levels().len() > MIN_SLOTS * 2 / 3 {
-            self.scorecard.score(plan_cost, model.price(outcomes[kept_alive as usize]));
-        }
 
         let errors = &mut self.errors;
         errors.last_calls = calls;
@@ -329,6 +323,7 @@ impl Tracker {
         action: Option<usize>,
         granted: u32,
         open_slot: u64,
+        now: Time,
     ) -> (Decision, Option<Plan>) {
         let (baseline, warm, verdict) = self.judgement(&draft, action);
         let Draft { slot, forecast, choice, options, state } = draft;
@@ -358,10 +353,13 @@ impl Tracker {
             // After a restart this plan replaces one that we know nothing of, so the pool is held until its slot.
             self.timetable.book(Booking { slot: open_slot, warm: self.open.warm, until_calls: None });
         }
+        let last_call = self.last_call(&forecast, &model).filter(|_| !by_the_mean);
+        let booking = |warm: u32| Booking { slot, warm, until_calls: last_call.filter(|_| warm > 0) };
+        self.scorecard.start(&self.settings, self.slots, open_slot);
+        self.scorecard.book(booking(warm), &self.settings, self.slots, self.lead(), now + self.slots.delivery());
         let warm = wanted.map_or(warm, |_| granted);
-        let until_calls = self.last_call(&forecast, &model).filter(|_| warm > 0 && !by_the_mean);
         self.timetable.forget_before(open_slot);
-        self.timetable.book(Booking { slot, warm, until_calls });
+        self.timetable.book(booking(warm));
 
         let Scorecard { plan: plan_score, keep_alive: keep_alive_score, .. } = self.scorecard;
         let late_price = model.late_price;

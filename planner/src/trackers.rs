@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use preheat_core::{Duration, Settings, SlotDemand, Slots};
+use rayon::prelude::*;
 
 use crate::history::KEPT_SLOTS;
 use crate::tracker::{Tracker, TrainingSample};
@@ -75,12 +76,8 @@ impl Trackers {
     }
 
     fn close(&mut self, slot: u64, covered: Duration) {
-        self.by_name.retain(|_, tracker| {
-            self.samples.extend(
-                Some(tracker.close(slot, covered))
-                    .filter(|sample| sample.example.is_some() || sample.transition.is_some()),
-            );
-            !tracker.is_dormant()
-        });
+        let samples = self.by_name.par_iter_mut().map(|(_, tracker)| tracker.close(slot, covered));
+        self.samples.par_extend(samples.filter(|sample| sample.example.is_some() || sample.transition.is_some()));
+        self.by_name.retain(|_, tracker| !tracker.is_dormant());
     }
 }

@@ -243,7 +243,7 @@ impl Reader {
         functions.sort_by(|a, b| a.name.cmp(&b.name));
         let is_picked = matches!(self.keep, Keep::Named(_));
         ensure!(is_picked || !functions.is_empty(), "{} has a header but no functions", path.display());
-        Ok(Trace { functions, minutes: end - start, first_minute_of_hour: start % 60, gaps: Vec::new() })
+        Ok(Trace { functions, minutes: end - start, first_minute: start.into(), gaps: Vec::new() })
     }
 }
 

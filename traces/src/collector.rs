@@ -22,7 +22,7 @@ pub(super) struct Collector {
 
 #[derive(Default)]
 pub(super) struct Collected {
-    pub(super) calls: Vec<(i64, Option<Duration>)>,
+    calls: Vec<(i64, Option<Duration>)>,
     /// They replace a minute's single calls where they are more.
     counts: BTreeMap<i64, f64>,
     /// Stretches of minutes in which its calls could not be counted. A minute that has some all the same is no gap.
@@ -94,6 +94,11 @@ impl Collector {
         self.functions.entry(name.to_owned()).or_default().entry(app.to_owned()).or_default()
     }
 
+    /// Adds one call, which arrived at this many microseconds.
+    pub(super) fn add_call(&mut self, app: &str, name: &str, arrived: i64, duration: Option<Duration>) {
+        self.function(app, name).calls.push((arrived, duration));
+    }
+
     pub(super) fn watch(&mut self, from: i64, until: i64) {
         self.watched.extend(minutes_of(from, until));
     }
@@ -127,8 +132,7 @@ impl Collector {
         functions.retain(|function| !function.calls.is_empty());
         ensure!(!functions.is_empty(), "it has no calls");
         functions.sort_by(|a, b| a.name.cmp(&b.name));
-        let first_minute_of_hour = first.rem_euclid(60) as u32;
-        Ok(Trace { functions, minutes: (last - first + 1) as u32, first_minute_of_hour, gaps })
+        Ok(Trace { functions, minutes: (last - first + 1) as u32, first_minute: first, gaps })
     }
 }
 

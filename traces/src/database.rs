@@ -35,7 +35,7 @@ async fn collect(store: &Store) -> Result<Collector> {
         after = last.id;
         for call in calls {
             oldest_row = oldest_row.min(call.arrived);
-            collector.function("", &call.function).calls.push((micros(call.arrived), call.duration));
+            collector.add_call("", &call.function, micros(call.arrived), call.duration);
         }
     }
 

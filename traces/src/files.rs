@@ -66,6 +66,11 @@ pub(super) fn visit(path: &Path, visitor: &mut dyn FnMut(Entry<'_>) -> Result<()
     Ok(())
 }
 
+/// The last part of a label, in lower case.
+pub(super) fn file_name(label: &str) -> String {
+    label.rsplit('/').next().unwrap_or_default().to_lowercase()
+}
+
 fn visit_folder(folder: &Path, depth: usize, visitor: &mut dyn FnMut(Entry<'_>) -> Result<()>) -> Result<()> {
     let listing = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
     let mut entries = listing.with_context(|| format!("cannot read {}", folder.display()))?;

@@ -5,7 +5,7 @@ mod collector;
 mod database;
 mod fetch;
 mod files;
-mod json;
+mod formats;
 mod log;
 mod number;
 mod pick;
@@ -37,8 +37,8 @@ pub struct Trace {
     pub functions: Vec<Function>,
     /// Its length.
     pub minutes: u32,
-    /// Where in an hour it begins, which timers are read against.
-    pub first_minute_of_hour: u32,
+    /// The minute at which it begins, counted from 1970 if the source has dates.
+    pub first_minute: i64,
     /// Minutes that nobody watched, in order. They have no calls, but are not zero demand.
     pub gaps: Vec<Range<u32>>,
 }
@@ -90,6 +90,29 @@ impl Trace {
         minute_start(self.minutes)
     }
 
+    /// The minute of the hour at which it begins, which tells a forecast when timers fire.
+    pub fn first_minute_of_hour(&self) -> u32 {
+        self.first_minute.rem_euclid(60) as u32
+    }
+
+    /// A stretch of the trace in words: "12 October to 1 November", or "day 9 to day 14" if it has no dates.
+    pub fn describe_period(&self, from: Time, until: Time) -> String {
+        const YEAR_2000: i64 = 946_684_800;
+        let is_short = until - from < Duration::DAY * 3;
+        // A stretch of whole days is named by its last day, and not by the midnight that ends it.
+        let [from, until] = [from, if is_short { until } else { until - Duration::SECOND }].map(|time| {
+            let second = self.first_minute * 60 + time.index(Duration::SECOND).cast_signed();
+            let moment = jiff::Timestamp::from_second(second).unwrap_or_default();
+            let day = if second >= YEAR_2000 {
+                moment.strftime("%-d %B").to_string()
+            } else {
+                format!("day {}", second.div_euclid(86_400) + 1)
+            };
+            if is_short { format!("{day} {}", moment.strftime("%H:%M")) } else { day }
+        });
+        format!("{from} to {until}")
+    }
+
     /// Only the minutes in `from..until`, with `from` as the new start.
     pub fn cut(&self, from: u32, until: u32) -> Self {
         let until = until.min(self.minutes);
@@ -115,7 +138,7 @@ impl Trace {
         Self {
             functions: self.functions.iter().map(cut).collect(),
             minutes: until.saturating_sub(from),
-            first_minute_of_hour: (self.first_minute_of_hour + from % 60) % 60,
+            first_minute: self.first_minute + i64::from(from),
             gaps: cut_gaps(&self.gaps),
         }
     }

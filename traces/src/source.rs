@@ -3,23 +3,17 @@
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use preheat_core::{Duration, Time};
 use preheat_storage::{Database, MoveNote};
 
-use super::azure::{self, Keep};
-use super::collector::Collector;
-use super::files::{self, Entry};
-use super::log::{self, Log, LogOptions};
+use super::azure::Keep;
+use super::formats::Reader;
+use super::log::LogOptions;
 use super::pick::{self, Moments, Pick};
 use super::scraped::{self, PrometheusOptions};
-use super::table::Table;
-use super::text::Text;
-use super::{Trace, database, json};
-
-const EXPECTED: &str = "expected an Azure Functions 2019 header (HashFunction and minute columns 1, 2, …), or a log \
-    with a column such as timestamp; --time-column names another";
+use super::{Trace, database};
 
 /// Which functions of a trace are read, and how.
 #[derive(Args, Clone, Debug, Default)]
@@ -81,6 +75,7 @@ impl Trace {
         );
         let (mut pick, mut names) = (options.pick, options.functions.clone());
 
+        let read_files = |keep: Keep| Reader::read(path, &options.log, &options.prometheus, keep);
         let mut trace = match scheme.as_deref() {
             _ if is_server => {
                 scraped::query(&text, &options.prometheus, options.log.function_column.as_deref(), notes)?
@@ -90,17 +85,17 @@ impl Trace {
             }
             _ if is_sqlite(path) => database::read(Database::Sqlite(std::path::absolute(path)?))?,
             _ if let Some(note) = MoveNote::read(path) => database::read(Database::Sqlite(note.moved_to))?,
-            // A pipe can be read only once, and so is picked from in memory.
-            _ if pick.is_some() && (path.is_file() || path.is_dir()) => match read_files(path, options, Keep::Moments)?
-            {
-                Found::Azure(survey) => {
-                    let (candidates, minutes) = survey.candidates()?;
+            // Files are read twice, so that only the picked functions are held. A pipe can be read only once.
+            _ if pick.is_some() && (path.is_file() || path.is_dir()) => {
+                let mut reader = read_files(Keep::Moments)?;
+                if reader.azure.has_invocations() {
+                    let (candidates, minutes) = reader.azure.candidates()?;
                     names = pick.take().map(|pick| pick.choose(candidates, minutes)).transpose()?.unwrap_or_default();
-                    read_files(path, options, Keep::named(&names))?.finish(path, notes)?
+                    reader = read_files(Keep::named(&names))?;
                 }
-                found => found.finish(path, notes)?,
-            },
-            _ => read_files(path, options, Keep::named(&names))?.finish(path, notes)?,
+                reader.finish(path, notes)?
+            }
+            _ => read_files(Keep::named(&names))?.finish(path, notes)?,
         };
         if let Some(pick) = pick {
             let moments = |calls: &[(u32, u32)]| Moments::of(calls.iter().map(|minute| minute.1));
@@ -116,64 +111,4 @@ fn is_sqlite(path: &Path) -> bool {
     let mut head = [0; 16];
     let is_read = path.is_file() && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut head)).is_ok();
     is_read && head == *b"SQLite format 3\0"
-}
-
-enum Found {
-    Azure(Box<azure::Reader>),
-    Calls(Collector, Vec<String>),
-}
-
-impl Found {
-    fn finish(self, path: &Path, notes: &mut Vec<String>) -> Result<Trace> {
-        match self {
-            Self::Azure(reader) => reader.finish(path, notes),
-            Self::Calls(collector, own_notes) => {
-                notes.extend(own_notes);
-                collector.finish().with_context(|| format!("cannot use {}", path.display()))
-            }
-        }
-    }
-}
-
-/// Azure's daily files are the trace if there are any. Otherwise the logs are.
-fn read_files(path: &Path, options: &TraceOptions, keep: Keep) -> Result<Found> {
-    let (mut azure, mut log) = (azure::Reader::new(keep), Log::new(&options.log));
-    let (mut broken_log, mut passed_over) = (None, Vec::new());
-    files::visit(path, &mut |Entry { label, named, content }| {
-        let name = label.rsplit('/').next().unwrap_or_default().to_lowercase();
-        let is_azures = azure::is_named_like_one(&name);
-        let is_expected = named || is_azures || log::is_named_like_one(&name);
-        let is_header = |columns: &[String]| azure::is_header(columns) || options.log.is_header(columns);
-        let read = Text::open(&label, content).and_then(|mut text| match text.is_json()? {
-            true => json::read(text, &mut log, &options.prometheus).map(|()| None),
-            false => Table::open(text, is_header)?.with_context(|| format!("{label}: {EXPECTED}")).map(Some),
-        });
-        match read {
-            Ok(Some(table)) if azure::is_header(&table.columns) => azure.read(table, &name)?,
-            Ok(Some(table)) => broken_log = broken_log.take().or(log.read_table(table).err()),
-            Ok(None) => {}
-            Err(error) if is_azures => return Err(error),
-            Err(error) if is_expected => broken_log = broken_log.take().or(Some(error)),
-            Err(_) => passed_over.push(name),
-        }
-        Ok(())
-    })?;
-
-    if azure.has_invocations() {
-        return Ok(Found::Azure(Box::new(azure)));
-    }
-    broken_log.map_or(Ok(()), Err)?;
-    if log.files.is_empty() {
-        passed_over.truncate(5);
-        let others = format!(" (passed over: {}; name an archive directly)", passed_over.join(", "));
-        let others = if passed_over.is_empty() { "" } else { &others };
-        bail!("{} has no invocations file and no log: {EXPECTED}{others}", path.display());
-    }
-    let (collector, mut notes) = log.finish()?;
-    if !passed_over.is_empty() {
-        let count = passed_over.len();
-        passed_over.truncate(5);
-        notes.push(format!("{count} file(s) are no logs and are passed over, such as {}", passed_over.join(", ")));
-    }
-    Ok(Found::Calls(collector, notes))
 }

@@ -29,11 +29,9 @@ impl<'a> Text<'a> {
         Ok(Self { label: label.to_owned(), source, line: Vec::new(), number: 0, joined: 0, after_cr: false })
     }
 
-    pub(super) fn is_json(&mut self) -> Result<bool> {
-        let head = self.source.fill_buf()?;
-        let has_object_line = head.windows(3).any(|bytes| bytes == b"\n{\"");
-        let mut head = head.iter().filter(|byte| !byte.is_ascii_whitespace());
-        Ok(has_object_line || matches!((head.next(), head.next()), (Some(b'{'), _) | (Some(b'['), Some(b'{' | b']'))))
+    /// The first few thousand bytes, before any line has been read.
+    pub(super) fn head(&mut self) -> io::Result<&[u8]> {
+        self.source.fill_buf()
     }
 
     pub(super) fn advance(&mut self) -> io::Result<bool> {

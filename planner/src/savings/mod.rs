@@ -51,13 +51,11 @@ impl Estimator {
     pub fn advise(&mut self, planner: &Planner, advice: &Advice, arrives: Time) {
         let Some(tracker) = planner.tracker(&advice.function) else { return };
         self.has_advised = true;
-        let pools = &mut self.estimate(&advice.function, &tracker.settings).pools;
-        let without = without_prewarming(&tracker.settings);
-        let Some(plan) = &advice.plan else { return pools.configure(&without, &without) };
-        // On another platform, the saving comes from dropping the scale-down delay and the minimum.
-        let policy = tracker.settings.policy.without_delay();
-        pools.configure(&without, &Settings { policy, ..tracker.settings.clone() });
-        pools.send(arrives, plan.clone());
+        self.estimate(&advice.function, &tracker.settings).pools.advise(
+            &tracker.settings,
+            advice.plan.clone(),
+            arrives,
+        );
     }
 
     /// Takes in one slot, as the planner does. If that closes the one before, returns what was saved in it.
@@ -82,7 +80,7 @@ impl Estimator {
 
     fn estimate(&mut self, function: &Arc<str>, settings: &Settings) -> &mut Estimate {
         self.estimates.entry(function.clone()).or_insert_with(|| Estimate {
-            pools: Comparison::new(function, &without_prewarming(settings), self.slots, self.open.start),
+            pools: Comparison::new(function, settings, self.slots, self.open.start),
             failures: Failures::default(),
         })
     }
@@ -114,12 +112,4 @@ fn tally(result: SlotResult, prices: Prices, memory_mb: u32) -> Tally {
     let SlotResult { usage, cold_starts, late_calls, wait_seconds, .. } = result;
     let (cost_usd, idle_usd) = prices.of(usage, memory_mb);
     Tally { cost_usd, idle_usd, cold_starts, late_calls: late_calls.round() as u64, wait_seconds }
-}
-
-/// Without Preheat, a service on another platform has that platform's minimum and none of our floors.
-fn without_prewarming(settings: &Settings) -> Settings {
-    match settings.policy.platform_timing() {
-        Some(_) => Settings { min: settings.platform_min.unwrap_or(0), schedule: None, ..settings.clone() },
-        None => settings.clone(),
-    }
 }

@@ -223,7 +223,7 @@ impl<'a> Log<'a> {
             return Err((column, "expected a name".into()));
         }
         let Some(column) = count else {
-            self.collector.function(app, name).calls.push((arrived, took));
+            self.collector.add_call(app, name, arrived, took);
             self.note_duration(took, 1);
             return Ok(());
         };

@@ -7,10 +7,11 @@ use std::io::{self, BufRead, Read};
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Deserializer, Map, Value};
 
-use super::log::Log;
-use super::number::Notation;
-use super::scraped::{self, PrometheusOptions};
-use super::text::Text;
+use super::{Format, Reader};
+use crate::log::Log;
+use crate::number::Notation;
+use crate::scraped;
+use crate::text::Text;
 
 const MAX_VALUE: u64 = 256 << 20;
 /// A file's keys are chosen from this many of its first objects.
@@ -19,7 +20,16 @@ const SAMPLED_OBJECTS: usize = 10_000;
 /// Nested keys are joined with points.
 type Fields = BTreeMap<String, String>;
 
-pub(super) fn read(text: Text<'_>, log: &mut Log<'_>, options: &PrometheusOptions) -> Result<()> {
+inventory::submit! { Format { priority: 100, recognises, read } }
+
+fn recognises(head: &[u8]) -> bool {
+    let has_object_line = head.windows(3).any(|bytes| bytes == b"\n{\"");
+    let mut head = head.iter().filter(|byte| !byte.is_ascii_whitespace());
+    has_object_line || matches!((head.next(), head.next()), (Some(b'{'), _) | (Some(b'['), Some(b'{' | b']')))
+}
+
+fn read(text: Text<'_>, reader: &mut Reader<'_>) -> Result<()> {
+    let (log, options) = (&mut reader.log, reader.prometheus);
     let Text { label, source, .. } = text;
     log.begin_file(&label)?;
     let place = Place::default();
