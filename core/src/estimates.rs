@@ -1,11 +1,12 @@
-//! Running measurements of a function: how fast calls come, how long they take, how long a start takes.
+//! Running estimates of a function's arrival rate, call duration and start time.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Duration, Time};
 
-/// Assumed until measured. Short calls and a one-second start keep a first burst from starting an
-/// instance for every call, and calls that turn out slow correct it within moments.
+/// The call duration and the start time are assumed until they have been measured. Assuming short calls and a
+/// one-second start keeps a first burst from starting an instance for every call. If the calls turn out to be slow, the
+/// estimate rises within moments.
 const ASSUMED_DURATION: Duration = Duration::from_millis(100);
 const ASSUMED_START_TIME: Duration = Duration::SECOND;
 const RATE_WINDOW: Duration = Duration::from_secs(4);
@@ -13,9 +14,9 @@ const RATE_WINDOW: Duration = Duration::from_secs(4);
 /// What a pool has measured. A gateway stores it, so that a restart does not begin with guesses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Measured {
-    /// The mean of recent calls.
+    /// The mean duration of recent calls.
     pub duration: Option<Duration>,
-    /// The mean of recent starts.
+    /// The mean duration of recent starts.
     pub start_time: Option<Duration>,
 }
 
@@ -25,8 +26,8 @@ pub(crate) struct Estimates {
     window_start: Time,
     in_window: u32,
     in_previous_window: u32,
-    /// The mean of the windows before these two, over about a minute.
-    usual_in_window: f64,
+    /// The mean number of calls per window, over about a minute before the current and the previous window.
+    baseline_per_window: f64,
     running: u32,
     dispatch_times_sum: u128,
 }
@@ -42,18 +43,18 @@ impl Estimates {
     }
 
     fn fold_old_windows(&mut self, now: Time) {
-        const MEMORY: f64 = 15.0 / 16.0;
-        let passed = (now - self.window_start).ratio(RATE_WINDOW) as u32;
-        for calls in [self.in_previous_window, self.in_window].into_iter().take(passed as usize) {
-            self.usual_in_window = self.usual_in_window * MEMORY + f64::from(calls) * (1.0 - MEMORY);
+        const DECAY: f64 = 15.0 / 16.0;
+        let elapsed_windows = (now - self.window_start).ratio(RATE_WINDOW) as u32;
+        for calls in [self.in_previous_window, self.in_window].into_iter().take(elapsed_windows as usize) {
+            self.baseline_per_window = self.baseline_per_window * DECAY + f64::from(calls) * (1.0 - DECAY);
         }
-        self.usual_in_window *= MEMORY.powi(passed.saturating_sub(2).min(1000) as i32);
+        self.baseline_per_window *= DECAY.powi(elapsed_windows.saturating_sub(2).min(1000) as i32);
     }
 
     /// Whether calls are coming faster than chance can explain.
     pub(crate) fn is_surging(&self, now: Time) -> bool {
         let calls = self.arrival_rate(now, 0.0) * RATE_WINDOW.as_secs_f64();
-        calls > self.usual_in_window + 5.0 * self.usual_in_window.sqrt() + 2.0
+        calls > self.baseline_per_window + 5.0 * self.baseline_per_window.sqrt() + 2.0
     }
 
     #[inline]
@@ -70,19 +71,19 @@ impl Estimates {
 
     #[inline]
     pub(crate) fn call_took(&mut self, duration: Duration) {
-        self.measured.duration = Some(blend(self.measured.duration, duration, 16));
+        self.measured.duration = Some(moving_average(self.measured.duration, duration, 16));
     }
 
     pub(crate) fn start_took(&mut self, start_time: Duration) {
-        self.measured.start_time = Some(blend(self.measured.start_time, start_time, 4));
+        self.measured.start_time = Some(moving_average(self.measured.start_time, start_time, 4));
     }
 
-    /// Calls on instances.
+    /// The number of calls that are running on instances.
     pub(crate) fn running(&self) -> u32 {
         self.running
     }
 
-    /// Calls a second over a sliding window, less this many standard deviations of what chance can bring.
+    /// The calls per second over a sliding window, minus `deviations` standard deviations of Poisson noise.
     pub(crate) fn arrival_rate(&self, now: Time, deviations: f64) -> f64 {
         let (start, previous, current) = self.windows_at(now);
         let overlap = 1.0 - (now - start).ratio(RATE_WINDOW);
@@ -90,17 +91,17 @@ impl Estimates {
         (calls - deviations * calls.sqrt()).max(0.0) / RATE_WINDOW.as_secs_f64()
     }
 
-    /// The mean of calls that have ended.
+    /// The mean duration of the calls that have ended.
     #[inline]
-    pub(crate) fn usual_duration(&self) -> Duration {
+    pub(crate) fn mean_duration(&self) -> Duration {
         self.measured.duration.unwrap_or(ASSUMED_DURATION)
     }
 
-    /// The usual duration, unless the calls now running have already taken longer.
+    /// The mean duration of finished calls, or the mean age of the running calls if that is longer.
     pub(crate) fn duration(&self, now: Time) -> Duration {
         let mean_dispatch = self.dispatch_times_sum.checked_div(self.running.into());
         let age = mean_dispatch.map_or(Duration::ZERO, |at| now - Time::from_micros(at as u64));
-        self.usual_duration().max(age)
+        self.mean_duration().max(age)
     }
 
     #[inline]
@@ -118,8 +119,8 @@ impl Estimates {
     }
 }
 
-/// An exponential mean that remembers about `samples` samples.
+/// Updates an exponential moving average that covers about `samples` samples.
 #[inline]
-fn blend(mean: Option<Duration>, sample: Duration, samples: u64) -> Duration {
+fn moving_average(mean: Option<Duration>, sample: Duration, samples: u64) -> Duration {
     mean.map_or(sample, |mean| (mean * (samples - 1) + sample) / samples)
 }

@@ -1,4 +1,4 @@
-//! What becomes of the scaler's plans.
+//! The mode, which says whether the scaler's plans are made and followed.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,24 +7,25 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// What becomes of the scaler's plans.
+/// Whether the scaler's plans are made and followed.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema, ToSchema,
 )]
 #[serde(rename_all = "lowercase", try_from = "String")]
 #[schemars(!try_from)]
 pub enum Mode {
-    /// There are none.
+    /// No plans are made.
     Off,
-    /// They change nothing, and what they would have saved is reported.
+    /// Plans are made but not followed, and what they would have saved is reported.
     Shadow,
-    /// They are followed.
+    /// Plans are made and followed.
     #[default]
     On,
 }
 
 impl Mode {
-    /// That of a function which asks for `own`, where this is the mode for all. `Off` for all is the last word.
+    /// Returns a function's effective mode, where `self` is the global mode and `own` is the function's setting. A
+    /// global `Off` overrides each function's mode.
     pub fn for_one(self, own: Option<Self>) -> Self {
         own.filter(|_| self != Self::Off).unwrap_or(self)
     }
@@ -34,8 +35,8 @@ impl FromStr for Mode {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let is_meant = |mode: &Self| text.trim().eq_ignore_ascii_case(&mode.to_string());
-        let found = [Self::Off, Self::Shadow, Self::On].into_iter().find(is_meant);
+        let matches_text = |mode: &Self| text.trim().eq_ignore_ascii_case(&mode.to_string());
+        let found = [Self::Off, Self::Shadow, Self::On].into_iter().find(matches_text);
         found.ok_or_else(|| format!("expected off, shadow or on, found {text:.80?}"))
     }
 }

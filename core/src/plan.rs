@@ -1,32 +1,34 @@
-//! The scaler's advice to a gateway.
+//! The plans that the scaler sends to a gateway.
 
 use serde::{Deserialize, Serialize};
 
 use crate::Time;
 
-/// A function's warm counts over absolute times.
+/// How many instances of a function should be warm at which times.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
-    /// In order of time. They already allow for the time that an instance takes to start.
+    /// The steps in order of time. They already allow for the time that an instance takes to start.
     pub steps: Vec<Step>,
-    /// From here on the plan says nothing.
+    /// The time at which the plan stops applying.
     pub expires: Time,
 }
 
 /// A warm count that holds until the next step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
-    /// When it takes effect.
+    /// When the step takes effect.
     pub from: Time,
     /// Instances that should be starting or ready.
     pub warm: u32,
-    /// All the calls that the present slot will bring. While exactly so many have come, no instance is needed.
+    /// The total number of calls expected in the current slot. While exactly this many have arrived, no
+    /// instance is needed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until_calls: Option<u32>,
 }
 
 impl Plan {
-    /// The step at `now`, if the plan has begun and not expired, and when that next changes.
+    /// Returns the step that applies at `now`, and the time of the next change. The step is `None` if the plan has not
+    /// begun or has expired.
     pub fn at(&self, now: Time) -> (Option<Step>, Time) {
         if now >= self.expires {
             return (None, Time::NEVER);

@@ -1,4 +1,4 @@
-//! What the scaler's plans save. Stored as JSON, so new fields need defaults.
+//! What the scaler's plans save. These types are stored as JSON, so new fields need defaults.
 
 use std::ops::AddAssign;
 
@@ -7,16 +7,16 @@ use utoipa::ToSchema;
 
 use crate::Time;
 
-/// By the mode that the plans were made in.
+/// The savings, split by the mode in which the plans were made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Savings {
-    /// While they were followed.
+    /// The savings while plans were followed.
     pub on: Option<Saving>,
-    /// While they were not.
+    /// What plans would have saved while they were not followed.
     pub shadow: Option<Saving>,
 }
 
-/// Two modelled pools that met the same calls.
+/// A comparison of two simulated pools that received the same calls, one with plans and one without.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Saving {
     /// When counting began.
@@ -25,34 +25,34 @@ pub struct Saving {
     pub since: Time,
     /// Calls that arrived.
     pub calls: u64,
-    /// Under the function's own settings alone.
+    /// The result with only the function's own settings.
     pub without: Tally,
-    /// Under the plans.
+    /// The result with the scaler's plans.
     pub with: Tally,
 }
 
-/// What a pool cost, and how its callers fared.
+/// What a pool cost, and how much its calls waited.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Tally {
-    /// Busy and idle instance time.
+    /// The cost of busy and idle instance time, in dollars.
     pub cost_usd: f64,
-    /// The idle part of that.
+    /// The cost of idle instance time, in dollars.
     pub idle_usd: f64,
     /// Instances whose first call arrived before they were ready.
     pub cold_starts: u64,
     /// Calls that waited longer than the `slo`.
     pub late_calls: u64,
-    /// All waiting for an instance.
+    /// The total time that calls waited for an instance.
     pub wait_seconds: f64,
 }
 
 impl Savings {
-    /// Dollars, in both modes together.
+    /// The dollars saved, in both modes together.
     pub fn saved_usd(&self) -> f64 {
         self.on.iter().chain(&self.shadow).map(|saving| saving.without.cost_usd - saving.with.cost_usd).sum()
     }
 
-    /// In both modes together.
+    /// The number of calls, in both modes together.
     pub fn calls(&self) -> u64 {
         self.on.iter().chain(&self.shadow).map(|saving| saving.calls).sum()
     }

@@ -1,4 +1,4 @@
-//! Floors for known hours, by the clock of a named time zone.
+//! Minimum instance counts for certain hours, in the local time of a named time zone.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -15,19 +15,19 @@ use crate::{Duration, Time};
 
 const MAX_WINDOWS: usize = 32;
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
-const MINUTES_A_DAY: u16 = 24 * 60;
+const MINUTES_PER_DAY: u16 = 24 * 60;
 
-/// Windows such as `Mon-Fri 06:00-22:00 Europe/Berlin min=2`, with `;` between them. Cheap to clone.
+/// A list of windows such as `Mon-Fri 06:00-22:00 Europe/Berlin min=2`, separated by `;`. It is cheap to clone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "Written", into = "String")]
+#[serde(try_from = "RawSchedule", into = "String")]
 pub struct Schedule(Arc<[Window]>);
 
 #[derive(Debug, PartialEq)]
 struct Window {
     text: String,
-    /// Those that it opens on, from Monday.
+    /// The weekdays on which the window opens, starting with Monday.
     days: [bool; 7],
-    /// Minutes after midnight. It closes on the next day if that is not later.
+    /// The opening time, in minutes after midnight. If `closes` is not later, the window closes on the next day.
     opens: u16,
     closes: u16,
     zone: TimeZone,
@@ -35,7 +35,7 @@ struct Window {
 }
 
 impl Schedule {
-    /// The floor at `now`, with each window opening one `lead` early, and when that may next change.
+    /// Returns the floor at `now`, and the time at which it may next change. Each window opens early by `lead`.
     pub fn floor(&self, now: Time, lead: Duration) -> (u32, Time) {
         let (mut floor, mut changes) = (0, Time::NEVER);
         for window in self.0.iter() {
@@ -64,14 +64,14 @@ impl Schedule {
 impl Window {
     fn on(&self, date: Date) -> Option<(Time, Time)> {
         let at = |minutes: u16| {
-            let on_the_clock = date.at(0, 0, 0, 0).checked_add(SignedDuration::from_mins(minutes.into())).ok()?;
-            self.zone.to_timestamp(on_the_clock).ok().map(Time::from)
+            let local_time = date.at(0, 0, 0, 0).checked_add(SignedDuration::from_mins(minutes.into())).ok()?;
+            self.zone.to_timestamp(local_time).ok().map(Time::from)
         };
-        let closes = if self.closes > self.opens { self.closes } else { self.closes + MINUTES_A_DAY };
+        let closes = if self.closes > self.opens { self.closes } else { self.closes + MINUTES_PER_DAY };
         let length = Duration::MINUTE * (closes - self.opens).into();
         let (opens, closes) =
             at(self.opens).zip(at(closes)).filter(|_| self.days[date.weekday().to_monday_zero_offset() as usize])?;
-        // A clock change can move its opening past its end.
+        // A daylight saving change can move the window's opening past its end.
         Some((opens, if closes > opens { closes } else { opens + length }))
     }
 
@@ -84,7 +84,7 @@ impl Window {
         let zone = (TimeZone::get(zone).ok().filter(|zone| !zone.is_unknown()))
             .ok_or_else(|| format!("expected a time zone such as Europe/Berlin or UTC, found {zone:.80?}"))?;
         let (opens, closes) = (hours.split_once(['-', '–']))
-            .and_then(|(opens, closes)| minutes(opens).filter(|opens| *opens < MINUTES_A_DAY).zip(minutes(closes)))
+            .and_then(|(opens, closes)| minutes(opens).filter(|opens| *opens < MINUTES_PER_DAY).zip(minutes(closes)))
             .ok_or_else(|| format!("expected hours such as 06:00-22:00, found {hours:.80?}"))?;
         if opens == closes {
             return Err(format!("the window {hours} is empty; a whole day is 00:00-24:00"));
@@ -97,7 +97,7 @@ impl Window {
 fn minutes(text: &str) -> Option<u16> {
     let (hour, minute) = text.split_once(':').filter(|(_, minute)| minute.len() == 2)?;
     let [hour, minute] = [hour, minute].map(|part| part.parse::<u8>().ok().map(u16::from));
-    Some(hour? * 60 + minute.filter(|minute| *minute < 60)?).filter(|minutes| *minutes <= MINUTES_A_DAY)
+    Some(hour? * 60 + minute.filter(|minute| *minute < 60)?).filter(|minutes| *minutes <= MINUTES_PER_DAY)
 }
 
 fn weekdays(text: &str) -> Result<[bool; 7], String> {
@@ -134,18 +134,18 @@ impl fmt::Display for Schedule {
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = r#"expected windows such as ["Mon-Fri 06:00-22:00 Europe/Berlin min=2"]"#)]
-enum Written {
+enum RawSchedule {
     Text(String),
     List(Vec<String>),
 }
 
-impl TryFrom<Written> for Schedule {
+impl TryFrom<RawSchedule> for Schedule {
     type Error = String;
 
-    fn try_from(written: Written) -> Result<Self, String> {
-        match written {
-            Written::Text(text) => text.parse(),
-            Written::List(windows) => windows.join(";").parse(),
+    fn try_from(raw: RawSchedule) -> Result<Self, String> {
+        match raw {
+            RawSchedule::Text(text) => text.parse(),
+            RawSchedule::List(windows) => windows.join(";").parse(),
         }
     }
 }

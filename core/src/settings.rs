@@ -76,13 +76,13 @@ pub struct Settings {
     pub floor: Option<Floor>,
 }
 
-/// A service of another platform, by its name there.
+/// A service on another platform, identified by its name on that platform.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Floor {
-    /// `NAME.NAMESPACE`.
+    /// A Knative service, written as `NAME.NAMESPACE`.
     Knative(String),
-    /// `NAME` or `NAME.NAMESPACE`.
+    /// An OpenFaaS function, written as `NAME` or `NAME.NAMESPACE`.
     OpenFaas(String),
 }
 
@@ -119,7 +119,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// The process backend has this many ports to hand out.
+    /// The highest allowed `max`, which is the number of ports that the process backend can assign.
     pub const MAX_INSTANCES: u32 = 10_000;
 
     /// The `target_concurrency` of a pool whose one instance stands for a whole service, and takes any number of calls.
@@ -155,7 +155,7 @@ impl Settings {
         self.set(key, typed.unwrap_or_else(|_| text.into()))
     }
 
-    /// Each key with its value.
+    /// Returns every key with its value.
     pub fn to_map(&self) -> Map<String, Value> {
         match serde_json::to_value(self) {
             Ok(Value::Object(map)) => map,
@@ -182,7 +182,7 @@ impl Settings {
         check(self.queue > 0, "queue", format_args!("at least 1, since a call has to wait through a cold start"))?;
         check(self.memory_mb > 0, "memory_mb", format_args!("at least 1"))?;
         for (key, cost) in [("late_cost", self.late_cost.unwrap_or(0.0)), ("start_cost", self.start_cost)] {
-            check(cost.is_finite() && cost >= 0.0, key, format_args!("dollars, 0 or more"))?;
+            check(cost.is_finite() && cost >= 0.0, key, format_args!("an amount in dollars, 0 or more"))?;
         }
         for (key, load) in [("target_rps", self.target_rps), ("target_concurrency", self.target_concurrency)] {
             check(load.is_none_or(|load| load.is_finite() && load > 0.0), key, format_args!("a number above 0"))?;
@@ -202,19 +202,22 @@ impl Settings {
         self.target_rps.is_some() || self.concurrency_target().is_some()
     }
 
-    /// The calls at once that each instance is meant for. Without a limit no call ever waits for a place, so a
-    /// policy that does not measure utilisation itself needs this to grow a pool beyond one instance.
+    /// The number of concurrent calls that each instance should serve.
+    ///
+    /// With unlimited concurrency, no call ever waits for a ready instance. A policy that does not measure utilisation
+    /// therefore needs this target to grow a pool beyond one instance.
     pub(crate) fn concurrency_target(&self) -> Option<f64> {
-        let needs_one = self.concurrency == 0 && self.target_rps.is_none() && !self.policy.measures_utilisation();
-        self.target_concurrency.or(needs_one.then(|| self.nominal_concurrency().into()))
+        let needs_default = self.concurrency == 0 && self.target_rps.is_none() && !self.policy.measures_utilisation();
+        self.target_concurrency.or(needs_default.then(|| self.nominal_concurrency().into()))
     }
 
-    /// What utilisation is a share of. For unlimited concurrency it is the 100 that Knative assumes.
+    /// The number of concurrent calls that counts as 100% utilisation. For unlimited concurrency it is
+    /// 100, as in Knative.
     pub(crate) fn nominal_concurrency(&self) -> u32 {
         if self.concurrency == 0 { 100 } else { self.concurrency }
     }
 
-    /// Instances that it takes to serve this many calls at once.
+    /// The number of instances needed to serve this many calls at once.
     pub fn instances_for(&self, calls: u32) -> u32 {
         match self.concurrency {
             0 => calls.min(1),
@@ -224,12 +227,12 @@ impl Settings {
     }
 }
 
-/// What was expected, if a function cannot have this name.
+/// Checks that a function can have this name. The error says what was expected.
 pub fn check_name(name: &str) -> Result<(), String> {
     const MAX_LENGTH: usize = 63;
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
-    let is_right = (1..=MAX_LENGTH).contains(&name.len()) && name.chars().all(is_allowed);
-    is_right.then_some(()).ok_or_else(|| format!("expected a name of 1 to {MAX_LENGTH} letters, digits, `-` or `_`"))
+    let is_valid = (1..=MAX_LENGTH).contains(&name.len()) && name.chars().all(is_allowed);
+    is_valid.then_some(()).ok_or_else(|| format!("expected a name of 1 to {MAX_LENGTH} letters, digits, `-` or `_`"))
 }
 
 #[test]

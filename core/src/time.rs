@@ -1,4 +1,5 @@
-//! Instants and durations in whole microseconds, so that replays are exact and arithmetic is cheap. It saturates.
+//! Instants and durations in whole microseconds, so that replays are exact and arithmetic is cheap. The arithmetic
+//! saturates instead of overflowing.
 
 use std::fmt;
 use std::ops::{Add, AddAssign, Div, Mul, Sub};
@@ -11,8 +12,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 const MICROS_PER_SECOND: u64 = 1_000_000;
 
-/// How far the clocks of a gateway and its scaler may differ. What is dated later than this comes from
-/// a clock that was wrong, and is passed over.
+/// How far the clocks of a gateway and its scaler may differ. A record dated further in the future than this was
+/// written by a wrong clock, and is ignored.
 pub const CLOCK_SKEW: Duration = Duration::from_secs(10);
 
 /// An instant: microseconds since the Unix epoch in a gateway, or since the start of a trace.
@@ -22,7 +23,7 @@ pub struct Time(u64);
 impl Time {
     /// The epoch.
     pub const ZERO: Self = Self(0);
-    /// Later than every real instant: the deadline of something that has none.
+    /// An instant later than every real one. It stands for "no deadline".
     pub const NEVER: Self = Self(u64::MAX);
 
     /// The instant this many microseconds after the epoch.
@@ -65,7 +66,7 @@ impl From<Time> for Timestamp {
 }
 
 impl fmt::Display for Time {
-    /// As in RFC 3339.
+    /// Writes the instant in RFC 3339 format.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Timestamp::from(*self).fmt(f)
     }
@@ -97,7 +98,7 @@ pub(crate) mod rfc3339 {
 pub struct Duration(#[schemars(with = "String")] u64);
 
 impl Duration {
-    /// No time.
+    /// A duration of zero.
     pub const ZERO: Self = Self(0);
     /// One second.
     pub const SECOND: Self = Self::from_secs(1);
@@ -110,37 +111,37 @@ impl Duration {
     /// A limit that is never reached.
     pub const FOREVER: Self = Self(u64::MAX);
 
-    /// This many microseconds.
+    /// Creates a duration from microseconds.
     pub const fn from_micros(micros: u64) -> Self {
         Self(micros)
     }
 
-    /// This many milliseconds.
+    /// Creates a duration from milliseconds.
     pub const fn from_millis(millis: u64) -> Self {
         Self(millis.saturating_mul(1000))
     }
 
-    /// This many seconds.
+    /// Creates a duration from seconds.
     pub const fn from_secs(seconds: u64) -> Self {
         Self(seconds.saturating_mul(MICROS_PER_SECOND))
     }
 
-    /// This many seconds, to the nearest microsecond. Negative numbers and NaN give zero.
+    /// Creates a duration from seconds, rounded to the nearest microsecond. Negative numbers and NaN give zero.
     pub fn from_secs_f64(seconds: f64) -> Self {
         Self((seconds * MICROS_PER_SECOND as f64).round() as u64)
     }
 
-    /// In microseconds.
+    /// The duration in microseconds.
     pub const fn as_micros(self) -> u64 {
         self.0
     }
 
-    /// In seconds.
+    /// The duration in seconds.
     pub fn as_secs_f64(self) -> f64 {
         self.0 as f64 / MICROS_PER_SECOND as f64
     }
 
-    /// This span as a multiple of `other`.
+    /// This duration divided by `other`.
     pub fn ratio(self, other: Self) -> f64 {
         self.0 as f64 / other.0 as f64
     }
@@ -148,15 +149,15 @@ impl Duration {
 
 impl Add<Duration> for Time {
     type Output = Self;
-    fn add(self, span: Duration) -> Self {
-        Self(self.0.saturating_add(span.0))
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(duration.0))
     }
 }
 
 impl Sub<Duration> for Time {
     type Output = Self;
-    fn sub(self, span: Duration) -> Self {
-        Self(self.0.saturating_sub(span.0))
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(duration.0))
     }
 }
 
@@ -208,23 +209,23 @@ impl From<StdDuration> for Duration {
 }
 
 impl From<Duration> for StdDuration {
-    fn from(span: Duration) -> Self {
-        Self::from_micros(span.0)
+    fn from(duration: Duration) -> Self {
+        Self::from_micros(duration.0)
     }
 }
 
-const EXPECTED_SPAN: &str = r#"a duration with a unit, such as "500ms", "30s", "10m", "12h" or "8d""#;
+const EXPECTED_DURATION: &str = r#"a duration with a unit, such as "500ms", "30s", "10m", "12h" or "8d""#;
 
 impl FromStr for Duration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        // In lower case, or "10M" would be read as ten months.
+        // The text is lowercased first, because "10M" would otherwise be read as ten months.
         match text.trim().to_ascii_lowercase().as_str() {
             "never" => Ok(Self::FOREVER),
             lower => humantime::parse_duration(lower)
                 .map(Self::from)
-                .map_err(|_| format!("expected {EXPECTED_SPAN}, found {text:?}")),
+                .map_err(|_| format!("expected {EXPECTED_DURATION}, found {text:?}")),
         }
     }
 }
@@ -236,7 +237,7 @@ impl fmt::Display for Duration {
         match UNITS.iter().find(|(size, _)| self.0.is_multiple_of(*size)) {
             _ if self.0 == 0 => f.write_str("0s"),
             _ if *self == Self::FOREVER => f.write_str("never"),
-            // The reader counts a part of a second in nanoseconds, which end after 584 years.
+            // The parser counts sub-second units in nanoseconds, which overflow after 584 years.
             _ if self.0 > u64::MAX / 1000 && !self.0.is_multiple_of(MICROS_PER_SECOND) => {
                 write!(f, "{}s {}us", self.0 / MICROS_PER_SECOND, self.0 % MICROS_PER_SECOND)
             }
@@ -258,7 +259,7 @@ impl<'de> Deserialize<'de> for Duration {
         impl de::Visitor<'_> for Text {
             type Value = Duration;
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(EXPECTED_SPAN)
+                f.write_str(EXPECTED_DURATION)
             }
             fn visit_str<E: de::Error>(self, text: &str) -> Result<Duration, E> {
                 text.parse().map_err(E::custom)
@@ -273,7 +274,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn spans_are_read_as_people_write_them() {
+    fn durations_are_parsed_from_common_notations() {
         for (text, seconds) in [("30s", 30), ("10M", 600), (" 1h 30m ", 5400), ("1.5h", 5400), ("8d", 691_200)] {
             assert_eq!(text.parse(), Ok(Duration::from_secs(seconds)), "{text}");
         }
@@ -283,10 +284,10 @@ mod tests {
     }
 
     #[test]
-    fn spans_survive_being_written_and_read() {
+    fn durations_round_trip_through_text() {
         for micros in [0, 1, 1500, 250_000, 90_000_000, 86_400_000_000, u64::MAX] {
-            let span = Duration::from_micros(micros);
-            assert_eq!(span.to_string().parse(), Ok(span));
+            let duration = Duration::from_micros(micros);
+            assert_eq!(duration.to_string().parse(), Ok(duration));
         }
     }
 }

@@ -19,7 +19,8 @@ impl PolicySpec {
     pub const KEEP_ALIVE: Self = Self::new(&KEEP_ALIVE);
 }
 
-/// Starts an instance for each waiting call that has none free or starting, and keeps it for `idle`.
+/// Starts instances for the waiting calls that no free or starting instance can take, and keeps each
+/// unused instance for `idle`.
 struct KeepAlive {
     idle: Duration,
 }

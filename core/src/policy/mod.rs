@@ -20,24 +20,24 @@ pub use kpa::PlatformTiming;
 pub use spec::PolicySpec;
 pub use threshold::{Bound, Objective, QCell, QRow, QTable};
 
-/// Sizes one pool. It is asked after every event, and at the time that it last asked to be woken.
+/// Decides the size of one pool. The pool consults its policy after every event, and at the last decision's `wake_at`.
 pub trait Policy: Send {
     /// The size that the pool should have now. The pool keeps it within `min` and `max`.
     fn decide(&mut self, now: Time, load: &Load<'_>) -> Decision;
 
-    /// A call has ended, after this wait and this time on its instance.
+    /// Reports that a call has ended, with how long it waited and how long it ran.
     fn call_ended(&mut self, _wait: Duration, _duration: Duration) {}
 
-    /// What it has learnt, if it learns.
+    /// The Q-table that the policy has learnt. `None` if the policy does not learn.
     fn q_table(&self) -> Option<QTable> {
         None
     }
 
-    /// Carries on from an earlier run's table, if that was learnt for the same objective.
+    /// Continues from an earlier run's table, if that table was learnt for the same objective.
     fn restore(&mut self, _table: QTable) {}
 }
 
-/// What a policy may know: no more than a live gateway does.
+/// The input to a policy. It holds only what a live gateway can know.
 pub struct Load<'a> {
     /// The function's settings.
     pub settings: &'a Settings,
@@ -47,19 +47,19 @@ pub struct Load<'a> {
     pub starting: u32,
     /// Ready instances that serve at least one call.
     pub busy: u32,
-    /// Calls on instances.
+    /// Calls that are running on instances.
     pub running: u32,
     /// Calls in the queue.
     pub waiting: u32,
-    /// The measured start time, unless a start under way has already taken longer.
+    /// The measured start time, or the age of the oldest start in progress if that is longer.
     pub start_time: Duration,
-    /// The scaler's latest advice, withheld while starts are failing.
+    /// The scaler's latest plan. `None` if there is none, or while starts keep failing.
     pub plan: Option<&'a Plan>,
-    /// Calls that have arrived in the present slot.
+    /// Calls that have arrived in the current slot.
     pub arrivals_in_slot: u32,
     /// How long the first call in the queue has waited.
     pub longest_wait: Duration,
-    /// How long the starts under way have taken so far, added up.
+    /// The total time that the starts in progress have taken so far.
     pub starting_for: Duration,
     pub(crate) estimates: &'a Estimates,
 }
@@ -69,15 +69,15 @@ pub struct Load<'a> {
 pub struct Decision {
     /// Instances that should be starting or ready.
     pub target: u32,
-    /// What becomes of instances above the target.
+    /// When instances above the target are stopped.
     pub surplus: Surplus,
     /// What set the target.
     pub reason: Reason,
-    /// When to ask again if nothing happens before.
+    /// When to consult the policy again, if no event comes first.
     pub wake_at: Time,
 }
 
-/// A count that is kept for a while.
+/// An instance count that applies until a given time.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Hold {
     pub(crate) count: u32,
@@ -95,12 +95,12 @@ impl Decision {
     }
 }
 
-/// When instances above the target go.
+/// When instances above the target are stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Surplus {
-    /// Each once it has been unused for this long.
+    /// Each instance is stopped once it has been unused for this long.
     AfterIdle(Duration),
-    /// Now: those not yet ready, then idle ones, then busy ones by draining.
+    /// Instances are stopped immediately: first starting ones, then idle ones, then busy ones, which are drained.
     AtOnce,
 }
 
@@ -108,44 +108,44 @@ pub enum Surplus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {
-    /// The calls now running, with unused instances on keep-alive.
+    /// The target covers the running calls, and unused instances stay until their keep-alive ends.
     KeepAlive,
     /// Calls are waiting.
     Backlog,
-    /// Calls had to wait a moment ago, and the size that they needed is held.
+    /// The pool recently grew because calls had to wait, and is keeping that size.
     Surprise,
-    /// The scaler's plan.
+    /// The scaler's plan sets the target.
     Plan,
     /// The calls that the plan expected in this slot have all come.
     PlanFulfilled,
-    /// The plan ran out, and its last count is held for one `idle` period.
+    /// The plan has expired, and its last count is held for one `idle` period.
     PlanExpired,
-    /// The KPA's stable window.
+    /// The average over the KPA's stable window sets the target.
     Stable,
-    /// The KPA's panic window.
+    /// The KPA is in panic mode.
     Panic,
-    /// The instances' utilisation, against a threshold.
+    /// The instances' utilisation, compared with a threshold, sets the target.
     Utilisation,
     /// The histogram of idle times expects a call.
     Histogram,
-    /// The size that the pool had at a restart or a change, or was told to have.
+    /// The pool is keeping the size that it had at a restart or a change, or a size that was requested.
     Held,
-    /// The function's `target_rps` or `target_concurrency`.
+    /// The function's `target_rps` or `target_concurrency` sets the target.
     LoadTarget,
-    /// The function's `min` or `min_awake`.
+    /// The function's `min` or `min_awake` sets the target.
     Min,
-    /// The function's `schedule`.
+    /// The function's `schedule` sets the target.
     Schedule,
-    /// The warm budget has taken an instance that the pool would have kept.
+    /// The warm budget has evicted an instance that the pool would have kept.
     Budget,
-    /// The function's `max`.
+    /// The function's `max` limits the target.
     Max,
     /// The pool is shutting down.
     Closed,
 }
 
 impl fmt::Display for Reason {
-    /// Its name, as it is stored.
+    /// Writes the reason's serialised name.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

@@ -1,15 +1,15 @@
-//! Follows the scaler's plan, under a guard that never leaves calls without instances.
+//! Follows the scaler's plan, and adds instances whenever waiting calls need more than the plan provides.
 
 use super::registry::PolicyKind;
 use super::{Hold, PolicySpec};
 use crate::{Decision, Duration, Load, Policy, Reason, Slots, Surplus, Time};
 
-/// A pool that grew because calls queued keeps that size for this many slots: the forecast has just
-/// been shown wrong, and needs a few slots to catch up.
+/// A pool that grew because calls queued keeps that size for this many slots. The forecast has just proved wrong, and
+/// needs a few slots to catch up.
 const SURPRISE_SLOTS: u64 = 5;
-/// Starting an instance for each waiting call clears a surge in about √(start time × duration). This
-/// share of that makes up for a rate that is measured with a lag.
-const SURGE_CLEARING: f64 = 0.7;
+/// Starting an instance for each waiting call clears a surge in about √(start time × duration). The pool aims for this
+/// fraction of that time, because the measured arrival rate lags behind the real one.
+const SURGE_CLEARING_FACTOR: f64 = 0.7;
 
 impl PolicySpec {
     /// Follows the scaler's forecast, as corrected by the DQN.
@@ -24,7 +24,7 @@ impl PolicySpec {
     pub const ORACLE: Self = Self::new(&ORACLE);
 }
 
-// These differ only in how their plans are made. The pool follows all of them in the same way.
+// These policies differ only in how their plans are made. The pool follows all of them in the same way.
 const HPRL_CAS: PolicyKind = PolicyKind { runs_live: true, ..Planned::kind("hprl-cas") };
 const FORECAST: PolicyKind = PolicyKind { runs_live: true, ..Planned::kind("forecast") };
 const LSTM: PolicyKind = Planned::kind("lstm");
@@ -37,7 +37,8 @@ inventory::submit!(LSTM);
 inventory::submit!(DQN);
 inventory::submit!(ORACLE);
 
-/// Its target is the largest of three counts: the busy instances, what waiting calls need, and the plan.
+/// A policy whose target is the largest of three counts: the busy instances, the instances that waiting
+/// calls need, and the plan's count.
 struct Planned {
     slots: Slots,
     surprise: Hold,
@@ -76,8 +77,8 @@ impl Policy for Planned {
                 decision.hold(now, self.surprise, Reason::Surprise);
                 self.last_planned = Hold { count: step.warm, until: plan.expires + settings.idle };
             }
-            // Instances that the plan kept may have been unused for longer than `idle`. Without this,
-            // a dead scaler would take them with it.
+            // Instances that the plan kept may have been unused for longer than `idle`. Without this hold, they would
+            // all stop at once when the scaler dies and its plan expires.
             (None, Some(_)) => decision.hold(now, self.last_planned, Reason::PlanExpired),
             (_, None) => {}
         }
@@ -85,15 +86,15 @@ impl Policy for Planned {
         if load.waiting == 0 {
             return decision;
         }
-        let patience = if planned.is_some() { patience(now, load) } else { Duration::ZERO };
-        if load.longest_wait < patience {
-            decision.wake_at = decision.wake_at.min(now + (patience - load.longest_wait));
+        let tolerated_wait = if planned.is_some() { tolerated_wait(now, load) } else { Duration::ZERO };
+        if load.longest_wait < tolerated_wait {
+            decision.wake_at = decision.wake_at.min(now + (tolerated_wait - load.longest_wait));
         } else {
             let needed = needed_by_backlog(now, load);
             if needed > decision.target {
                 decision.target = needed;
                 decision.reason = Reason::Backlog;
-                // A lone instance is a plain cold start, which says little about the next slots.
+                // A need for one instance is an ordinary cold start, which says little about the next slots.
                 let hold = if needed > 1 { self.slots.length * SURPRISE_SLOTS } else { self.slots.length / 4 };
                 self.surprise = Hold { count: needed, until: now + hold.min(settings.idle) };
             }
@@ -101,7 +102,7 @@ impl Policy for Planned {
             if surge > decision.target {
                 (decision.target, decision.reason) = (surge, Reason::Backlog);
             }
-            // Calls that turn out slow raise the need without any event.
+            // Slow calls raise the number of instances needed without causing an event, so check again soon.
             let recheck = (load.start_time / 4).clamp(Duration::from_millis(20), Duration::SECOND);
             decision.wake_at = decision.wake_at.min(now.floor(recheck) + recheck);
         }
@@ -109,9 +110,9 @@ impl Policy for Planned {
     }
 }
 
-/// How long calls may wait in a planned pool before that is more than chance, which would be over before
-/// an instance was ready. The more calls a pool runs at once, the shorter the waits that chance brings.
-fn patience(now: Time, load: &Load<'_>) -> Duration {
+/// How long calls may wait before a pool with a plan grows. A shorter wait is probably random, and would be over before
+/// a new instance was ready. Random waits are shorter in a pool that runs more calls at once.
+fn tolerated_wait(now: Time, load: &Load<'_>) -> Duration {
     if load.ready == 0 || load.estimates.is_surging(now) {
         return Duration::ZERO;
     }
@@ -119,26 +120,27 @@ fn patience(now: Time, load: &Load<'_>) -> Duration {
     Duration::from_secs_f64(load.settings.slo.as_secs_f64() * slos).min(load.start_time / 4)
 }
 
-/// Enough instances to carry the arrival rate and clear the backlog within one start time.
+/// The number of instances needed to keep up with the arrival rate and clear the backlog within one start time.
 ///
 /// 2 calls a second of 100 ms, with 20 waiting on a 10 s start: 0.2 + 20 × 0.1 / 10 = 0.4, so one.
 fn needed_by_backlog(now: Time, load: &Load<'_>) -> u32 {
     let duration = load.estimates.duration(now).as_secs_f64();
-    let carried = load.estimates.arrival_rate(now, 0.0) * duration;
+    let offered_load = load.estimates.arrival_rate(now, 0.0) * duration;
     let backlog = f64::from(load.waiting) * duration / load.start_time.as_secs_f64();
-    let calls_at_once = ((carried + backlog).ceil() as u32).clamp(1, load.running + load.waiting);
+    let calls_at_once = ((offered_load + backlog).ceil() as u32).clamp(1, load.running + load.waiting);
     load.settings.instances_for(calls_at_once)
 }
 
-/// Enough to clear the backlog that an instance started now would find, as quickly as an instance for
-/// each waiting call would. This size is not held, and it is zero where the pool will have caught up by then.
+/// The number of instances needed to clear the backlog that will remain after one start time, as quickly
+/// as one instance per waiting call would. The pool does not hold this size. It is zero if the pool will
+/// have caught up by then.
 fn needed_by_surge(now: Time, load: &Load<'_>) -> u32 {
     let (duration, start_time) = (load.estimates.duration(now).as_secs_f64(), load.start_time.as_secs_f64());
-    let carried = load.estimates.arrival_rate(now, 1.0) * duration;
-    let work = f64::from(load.waiting) * duration + carried * start_time;
+    let offered_load = load.estimates.arrival_rate(now, 1.0) * duration;
+    let work = f64::from(load.waiting) * duration + offered_load * start_time;
     let serving = f64::from(load.ready) * start_time + load.starting_for.as_secs_f64();
     let left = work - serving * f64::from(load.settings.concurrency);
-    let clear_within = SURGE_CLEARING * (start_time * duration).sqrt();
-    let calls_at_once = if left > 0.0 { (carried + left / clear_within).ceil() as u32 } else { 0 };
+    let clear_within = SURGE_CLEARING_FACTOR * (start_time * duration).sqrt();
+    let calls_at_once = if left > 0.0 { (offered_load + left / clear_within).ceil() as u32 } else { 0 };
     load.settings.instances_for(calls_at_once.min(load.running + load.waiting))
 }

@@ -15,11 +15,12 @@ pub(super) struct PolicyKind {
     pub(super) options: &'static [PolicyOption],
     /// Whether users may give only one of the options.
     pub(super) has_exclusive_options: bool,
-    /// Whether a gateway accepts it. The other policies exist only for comparison in a replay.
+    /// Whether a gateway accepts the policy. The other policies exist only for comparison in a replay.
     pub(super) runs_live: bool,
-    /// Whether it follows the scaler's plans.
+    /// Whether the policy follows the scaler's plans.
     pub(super) needs_scaler: bool,
-    /// Whether it adds instances as they get busier. If not, a pool with unlimited concurrency does that for it.
+    /// Whether the policy adds instances as utilisation rises. If not, a pool with unlimited concurrency applies a
+    /// default concurrency target.
     pub(super) measures_utilisation: bool,
 }
 

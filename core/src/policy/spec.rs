@@ -155,7 +155,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn names_survive_being_read_and_written() {
+    fn specs_round_trip_through_text() {
         let with_settings = [
             "kpa:delay=5m,target=50%,window=6s",
             "kpa+floor:delay=1m,lag=15s",
@@ -181,7 +181,7 @@ mod tests {
     }
 
     #[test]
-    fn a_mistake_says_what_was_expected() {
+    fn a_parse_error_says_what_was_expected() {
         for (text, expected) in [
             ("kap", "hprl-cas, keep-alive"),
             ("kpa:idle=5m", "delay=DURATION"),

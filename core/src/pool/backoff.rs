@@ -1,4 +1,4 @@
-//! Slows the starts of a function that does not come up.
+//! Delays further starts of a function whose instances fail to start.
 
 use std::fmt;
 
@@ -6,20 +6,20 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Duration, Time};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const MAX_PAUSE: Duration = Duration::from_secs(10);
+const INITIAL_DELAY: Duration = Duration::from_millis(100);
+const MAX_DELAY: Duration = Duration::from_secs(10);
 
 /// How an instance ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Exit {
-    /// With this exit code.
+    /// The instance exited with this code.
     Code(i32),
-    /// Killed by this signal.
+    /// The instance was killed by this signal.
     Signal(i32),
-    /// In some other way, such as never having been launched.
+    /// The instance ended in some other way. For example, it could not be launched.
     Other(String),
-    /// It could not be stopped, for this cause, and may still be running.
+    /// The instance could not be stopped, for the given reason, and may still be running.
     NotStopped(String),
 }
 
@@ -29,9 +29,9 @@ pub enum Exit {
 pub enum StartFailure {
     /// The instance ended before it had served a call.
     Ended(Exit),
-    /// It was not ready within this `start_timeout`.
+    /// The instance was not ready within this `start_timeout`.
     Deadline(Duration),
-    /// It took connections, but did not pass its `ready_path` or `warm_up` within `start_timeout`.
+    /// The instance accepted connections, but did not pass its `ready_path` or `warm_up` within `start_timeout`.
     Probe {
         /// The `start_timeout`.
         limit: Duration,
@@ -77,21 +77,21 @@ impl fmt::Display for StartFailure {
 
 #[derive(Default)]
 pub(super) struct Backoff {
-    /// Failures since an instance last proved itself. Merely becoming ready does not reset it, or a
-    /// program that crashes right after binding its port would be restarted at full speed.
-    streak: u32,
+    /// The number of failed attempts since an instance last served its first call. Becoming ready does not reset the
+    /// count, because a program that crashes right after binding its port would then be restarted at full speed.
+    failed_attempts: u32,
     pub(super) failed_at: Time,
     pub(super) retry_at: Time,
-    /// Set from a failure until an instance is next ready.
+    /// The latest failure. It is cleared when an instance becomes ready.
     pub(super) failure: Option<StartFailure>,
 }
 
 impl Backoff {
     pub(super) fn failed(&mut self, now: Time, started: Time, failure: StartFailure) {
         // Instances that were started together and fail together are one attempt.
-        if self.streak == 0 || started > self.failed_at {
-            self.retry_at = now + MAX_PAUSE.min(FIRST_PAUSE * (1 << self.streak.min(16)));
-            self.streak = self.streak.saturating_add(1);
+        if self.failed_attempts == 0 || started > self.failed_at {
+            self.retry_at = now + MAX_DELAY.min(INITIAL_DELAY * (1 << self.failed_attempts.min(16)));
+            self.failed_attempts = self.failed_attempts.saturating_add(1);
             self.failed_at = now;
         }
         self.failure = Some(failure);
@@ -102,17 +102,18 @@ impl Backoff {
         self.retry_at = Time::ZERO;
     }
 
-    pub(super) fn instance_proved_itself(&mut self) {
-        self.streak = 0;
+    pub(super) fn instance_served_first_call(&mut self) {
+        self.failed_attempts = 0;
     }
 
-    /// Whether the function is known not to start. One crash gets a quiet second try.
+    /// Whether the function is known not to start. After a single crash, the start is retried before any
+    /// call is refused.
     pub(super) fn is_conclusive(&self) -> bool {
-        self.failure.as_ref().is_some_and(|failure| self.streak > 1 || failure.is_timeout())
+        self.failure.as_ref().is_some_and(|failure| self.failed_attempts > 1 || failure.is_timeout())
     }
 
-    /// The failure that calls should be told of instead of waiting.
-    pub(super) fn verdict(&self, now: Time) -> Option<&StartFailure> {
+    /// The failure to refuse calls with instead of queueing them. `None` if calls should wait.
+    pub(super) fn fail_fast_cause(&self, now: Time) -> Option<&StartFailure> {
         self.failure.as_ref().filter(|_| self.is_conclusive() && now < self.retry_at)
     }
 }

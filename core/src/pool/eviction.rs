@@ -5,13 +5,14 @@ use crate::policy::Hold;
 use crate::{Decision, EvictionCandidate, Reason, Surplus, Time};
 
 impl<C> Pool<C> {
-    /// The memory of its instances that are starting or ready, and that no call is on or waits for.
+    /// The memory of the starting and ready instances that are not needed for a running or waiting call.
     pub fn warm_mb(&self) -> u64 {
         let needed = self.instances.busy_ready() + self.settings.instances_for(self.waiting());
         u64::from(self.warm().saturating_sub(needed)) * u64::from(self.settings.memory_mb)
     }
 
-    /// Its longest unused instance, unless the user's own floors need that.
+    /// The instance that has been idle for longest. `None` if no instance is idle, if the pool is at its
+    /// floor, or during a roll-out.
     pub fn eviction_candidate(&mut self) -> Option<EvictionCandidate> {
         let last_used = self.instances.longest_idle()?.last_used;
         let (surplus, reason) = (Surplus::AtOnce, Reason::Min);
@@ -25,20 +26,21 @@ impl<C> Pool<C> {
         })
     }
 
-    /// Stops its [`eviction_candidate`](Self::eviction_candidate) instance, and returns the next.
+    /// Stops the [`eviction_candidate`](Self::eviction_candidate), and returns the next candidate.
     pub fn evict(&mut self, now: Time) -> Option<EvictionCandidate> {
         self.tick(now);
-        let (spare, id) = (self.eviction_candidate()?, self.instances.longest_idle()?.id);
+        let (candidate, id) = (self.eviction_candidate()?, self.instances.longest_idle()?.id);
         self.stop(id);
-        if spare.is_wanted {
-            // Or it would be started again at once.
+        if candidate.is_wanted {
+            // Cap the pool until the slot ends, or the policy would start the instance again at once.
             self.budget_cap = Hold { count: self.warm(), until: self.now.floor(self.slots.length) + self.slots.length };
         }
-        self.settle();
+        self.reconcile();
         self.eviction_candidate()
     }
 
-    /// Waiting calls raise it by what they can use, and no more.
+    /// Limits the target after an eviction. Waiting calls raise the cap, but only to the number of instances that the
+    /// running and waiting calls can use.
     #[inline]
     pub(super) fn apply_budget_cap(&mut self, decision: &mut Decision) {
         if self.now >= self.budget_cap.until {
@@ -48,9 +50,9 @@ impl<C> Pool<C> {
             let usable = self.settings.instances_for(self.estimates.running() + self.waiting());
             self.budget_cap.count = self.budget_cap.count.max(usable.min(decision.target));
         }
-        let most = self.budget_cap.count.max(self.instances.busy_ready());
-        if decision.target > most {
-            (decision.target, decision.reason) = (most, Reason::Budget);
+        let cap = self.budget_cap.count.max(self.instances.busy_ready());
+        if decision.target > cap {
+            (decision.target, decision.reason) = (cap, Reason::Budget);
             decision.wake_at = decision.wake_at.min(self.budget_cap.until);
         }
     }

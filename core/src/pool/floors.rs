@@ -1,22 +1,22 @@
-//! Sizes that a pool keeps whatever its policy says.
+//! Minimum sizes that a pool keeps whatever its policy says.
 
 use crate::estimates::Estimates;
 use crate::policy::Hold;
 use crate::{Decision, Duration, Reason, Schedule, Settings, Time};
 
-/// A load target looks at the highest load of about this long.
+/// A load target follows the highest load in about this much time.
 const LOAD_WINDOW: Duration = Duration::from_secs(30);
-/// For a start that has never been measured, and may take all of its deadline.
-const MAX_GUESS: Duration = Duration::from_secs(600);
+/// Until a start has been measured, a scheduled window opens early by the whole `start_timeout`, up to this limit.
+const MAX_ASSUMED_LEAD: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub(super) struct Floors {
     pub(super) held: Hold,
-    /// For instances that someone else started. It falls when they end, so that they are not started again.
+    /// The floor for adopted instances. It falls when they end, so that the pool does not replace them.
     pub(super) adopted: Hold,
     pub(super) last_arrival: Option<Time>,
-    loaded: Hold,
-    /// As it was last worked out, with the lead that it was for.
+    load_target: Hold,
+    /// The schedule's cached floor, with the lead time that it was computed for.
     pub(super) scheduled: (Hold, Duration),
 }
 
@@ -31,7 +31,8 @@ impl Floors {
             decision.hold(now, Hold { count: settings.min_awake, until: arrival + settings.idle }, Reason::Min);
         }
         if let Some(schedule) = &settings.schedule {
-            let lead = estimates.measured.start_time.map_or(settings.start_timeout.min(MAX_GUESS), Schedule::lead);
+            let lead =
+                estimates.measured.start_time.map_or(settings.start_timeout.min(MAX_ASSUMED_LEAD), Schedule::lead);
             if now >= self.scheduled.0.until || lead != self.scheduled.1 {
                 let (count, until) = schedule.floor(now, lead);
                 self.scheduled = (Hold { count, until }, lead);
@@ -43,11 +44,11 @@ impl Floors {
             let by_rate = settings.target_rps.map_or(0.0, |target| estimates.arrival_rate(now, 0.0) / target);
             let by_calls = settings.concurrency_target().map_or(0.0, |target| f64::from(estimates.running()) / target);
             let count = by_rate.max(by_calls).ceil() as u32;
-            // The first instance is the policy's business.
-            if count > 1 && (count >= self.loaded.count || now >= self.loaded.until) {
-                self.loaded = Hold { count, until: now + LOAD_WINDOW };
+            // The policy decides whether there is a first instance.
+            if count > 1 && (count >= self.load_target.count || now >= self.load_target.until) {
+                self.load_target = Hold { count, until: now + LOAD_WINDOW };
             }
-            decision.hold(now, self.loaded, Reason::LoadTarget);
+            decision.hold(now, self.load_target, Reason::LoadTarget);
         }
     }
 }

@@ -6,15 +6,15 @@ use std::fmt;
 use super::state::{InstanceCounts, InstanceState};
 use crate::{Duration, Time};
 
-/// Names an instance within its pool. It is never used twice.
+/// Identifies an instance within its pool. An id is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct InstanceId {
     serial: u32,
-    place: u32,
+    index: u32,
 }
 
 impl InstanceId {
-    /// Its number, counting the pool's instances from 1.
+    /// The instance's number. A pool numbers its instances from 1.
     pub fn number(self) -> u32 {
         self.serial
     }
@@ -31,30 +31,30 @@ pub(super) struct Instance {
     pub(super) version: u32,
     pub(super) started: Time,
     pub(super) state: InstanceState,
-    /// When it entered that state.
+    /// When the instance entered its current state.
     pub(super) since: Time,
     pub(super) calls: u32,
-    /// When it last had a call, or became ready.
+    /// When the instance last finished a call, or became ready.
     pub(super) last_used: Time,
     pub(super) was_ready: bool,
-    /// Whether a call has been dispatched to it.
+    /// Whether a call has been dispatched to the instance.
     pub(super) used: bool,
-    /// Whether a call has ended on it.
+    /// Whether a call has ended on the instance.
     pub(super) served: bool,
-    /// Whether it was found running, so that its start was not seen.
+    /// Whether something else started the instance, so that the pool could not measure its start time.
     pub(super) adopted: bool,
 }
 
 pub(super) struct Instances {
     concurrency: u32,
-    places: Vec<Option<Instance>>,
+    entries: Vec<Option<Instance>>,
     vacant: Vec<u32>,
     last_serial: u32,
-    /// Ready instances with room for a call, the most recently freed last.
+    /// The ready instances that have room for a call. The most recently freed is last.
     free: VecDeque<InstanceId>,
-    /// Oldest first, so the front has the next deadline.
+    /// The starting instances, oldest first, so the front has the next deadline.
     starting: VecDeque<InstanceId>,
-    /// The sum of their `since`. It may wrap, as only differences are read.
+    /// The sum of the starting instances' `since`. It may wrap, because only differences are used.
     starting_since: u64,
     draining: VecDeque<InstanceId>,
     pub(super) counts: InstanceCounts,
@@ -66,7 +66,7 @@ impl Instances {
     pub(super) fn new(concurrency: u32) -> Self {
         Self {
             concurrency,
-            places: Vec::new(),
+            entries: Vec::new(),
             vacant: Vec::new(),
             last_serial: 0,
             free: VecDeque::new(),
@@ -79,13 +79,13 @@ impl Instances {
         }
     }
 
-    /// In any state.
+    /// The number of instances in any state.
     #[inline]
     pub(super) fn total(&self) -> u32 {
-        (self.places.len() - self.vacant.len()) as u32
+        (self.entries.len() - self.vacant.len()) as u32
     }
 
-    /// With a call, in any state.
+    /// The number of instances, in any state, that have a call.
     pub(super) fn busy(&self) -> u32 {
         self.busy
     }
@@ -103,11 +103,11 @@ impl Instances {
 
     #[inline]
     pub(super) fn get(&self, id: InstanceId) -> Option<&Instance> {
-        self.places.get(id.place as usize)?.as_ref().filter(|instance| instance.id == id)
+        self.entries.get(id.index as usize)?.as_ref().filter(|instance| instance.id == id)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Instance> {
-        self.places.iter().flatten()
+        self.entries.iter().flatten()
     }
 
     #[inline]
@@ -130,7 +130,8 @@ impl Instances {
         self.free.iter().filter_map(|&id| self.get(id)).find(|instance| instance.calls == 0)
     }
 
-    /// Under a limit the most recently freed, so that the others can retire. Without one, the least loaded.
+    /// The instance for the next call. With a concurrency limit it is the most recently freed, so that the others can
+    /// retire. Without a limit it is the least loaded.
     #[inline]
     pub(super) fn next_free(&self) -> Option<InstanceId> {
         if self.concurrency > 0 {
@@ -160,18 +161,18 @@ impl Instances {
 
     pub(super) fn adopt(&mut self, now: Time, version: u32) -> InstanceId {
         let id = self.add(now, version);
-        live(&mut self.places, id).into_iter().for_each(|instance| instance.adopted = true);
+        lookup_mut(&mut self.entries, id).into_iter().for_each(|instance| instance.adopted = true);
         id
     }
 
     pub(super) fn add(&mut self, now: Time, version: u32) -> InstanceId {
-        let place = self.vacant.pop().unwrap_or_else(|| {
-            self.places.push(None);
-            self.places.len() as u32 - 1
+        let index = self.vacant.pop().unwrap_or_else(|| {
+            self.entries.push(None);
+            self.entries.len() as u32 - 1
         });
         self.last_serial = self.last_serial.wrapping_add(1);
-        let id = InstanceId { serial: self.last_serial, place };
-        self.places[place as usize] = Some(Instance {
+        let id = InstanceId { serial: self.last_serial, index };
+        self.entries[index as usize] = Some(Instance {
             id,
             version,
             started: now,
@@ -196,25 +197,25 @@ impl Instances {
 
     pub(super) fn remove(&mut self, id: InstanceId) -> Option<Instance> {
         self.leave_state(id)?;
-        let instance = self.places[id.place as usize].take()?;
-        self.vacant.push(id.place);
+        let instance = self.entries[id.index as usize].take()?;
+        self.vacant.push(id.index);
         self.busy -= u32::from(instance.calls > 0);
         Some(instance)
     }
 
     fn leave_state(&mut self, id: InstanceId) -> Option<()> {
-        let instance = live(&mut self.places, id)?;
+        let instance = lookup_mut(&mut self.entries, id)?;
         *self.counts.of_mut(instance.state) -= 1;
         match instance.state {
             InstanceState::Starting => {
                 self.starting_since = self.starting_since.wrapping_sub(instance.since.as_micros());
-                unlist(&mut self.starting, id);
+                remove_id(&mut self.starting, id);
             }
-            InstanceState::Draining => unlist(&mut self.draining, id),
+            InstanceState::Draining => remove_id(&mut self.draining, id),
             InstanceState::Stopping => {}
             InstanceState::Ready => {
                 self.busy_ready -= u32::from(instance.calls > 0);
-                unlist(&mut self.free, id);
+                remove_id(&mut self.free, id);
             }
         }
         Some(())
@@ -222,7 +223,7 @@ impl Instances {
 
     pub(super) fn set_state(&mut self, now: Time, id: InstanceId, state: InstanceState) {
         self.leave_state(id);
-        let Some(instance) = live(&mut self.places, id) else { return };
+        let Some(instance) = lookup_mut(&mut self.entries, id) else { return };
         let (has_calls, has_room) = (instance.calls > 0, has_room(instance, self.concurrency));
         instance.state = state;
         instance.since = now;
@@ -239,25 +240,25 @@ impl Instances {
         }
     }
 
-    /// Gives a call to a free instance. Returns when it became ready, and whether this is its first call.
+    /// Assigns a call to a free instance. Returns when the instance became ready, and whether this is its first call.
     #[inline]
     pub(super) fn occupy(&mut self, id: InstanceId) -> Option<(Time, bool)> {
-        let instance = live(&mut self.places, id)?;
+        let instance = lookup_mut(&mut self.entries, id)?;
         instance.calls += 1;
         if instance.calls == 1 {
             self.busy += 1;
             self.busy_ready += 1;
         }
         if !has_room(instance, self.concurrency) {
-            unlist(&mut self.free, id);
+            remove_id(&mut self.free, id);
         }
         Some((instance.since, !std::mem::replace(&mut instance.used, true)))
     }
 
-    /// Takes a call off an instance, if that still exists.
+    /// Removes a call from an instance. Returns `None` if the instance no longer exists.
     #[inline]
     pub(super) fn release(&mut self, now: Time, id: InstanceId) -> Option<&mut Instance> {
-        let instance = live(&mut self.places, id)?;
+        let instance = lookup_mut(&mut self.entries, id)?;
         let was_listed = has_room(instance, self.concurrency);
         instance.calls -= 1;
         instance.last_used = now;
@@ -266,9 +267,9 @@ impl Instances {
         if instance.state == InstanceState::Ready {
             self.busy_ready -= emptied;
             if was_listed {
-                unlist(&mut self.free, id);
+                remove_id(&mut self.free, id);
             }
-            // Not if the limit has been lowered meanwhile.
+            // The instance may still be full, if the concurrency limit was lowered during the call.
             if has_room(instance, self.concurrency) {
                 self.free.push_back(id);
             }
@@ -278,17 +279,17 @@ impl Instances {
 }
 
 #[inline]
-fn live(places: &mut [Option<Instance>], id: InstanceId) -> Option<&mut Instance> {
-    places.get_mut(id.place as usize)?.as_mut().filter(|instance| instance.id == id)
+fn lookup_mut(entries: &mut [Option<Instance>], id: InstanceId) -> Option<&mut Instance> {
+    entries.get_mut(id.index as usize)?.as_mut().filter(|instance| instance.id == id)
 }
 
 fn has_room(instance: &Instance, concurrency: u32) -> bool {
     concurrency == 0 || instance.calls < concurrency
 }
 
-/// Nearly always at one of the ends, which keeps large pools cheap.
+/// Removes `id` from `list`. The id is nearly always at one end, so this stays cheap in large pools.
 #[inline]
-fn unlist(list: &mut VecDeque<InstanceId>, id: InstanceId) {
+fn remove_id(list: &mut VecDeque<InstanceId>, id: InstanceId) {
     if list.front() == Some(&id) {
         list.pop_front();
     } else if list.back() == Some(&id) {

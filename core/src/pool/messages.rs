@@ -1,10 +1,10 @@
-//! What a pool and its driver say to each other.
+//! The types that a pool and its driver exchange.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Duration, InstanceCounts, InstanceId, Measured, QTable, Reason, StartFailure, Time};
 
-/// Names a waiting call, so that it can be withdrawn. Tickets rise in order of arrival.
+/// Identifies a waiting call, so that it can be withdrawn. Tickets increase in order of arrival.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub(super) u64);
 
@@ -16,11 +16,11 @@ pub struct Lease {
     pub instance: InstanceId,
     /// When the call reached the pool.
     pub arrived: Time,
-    /// When it got the instance.
+    /// When the call was dispatched to the instance.
     pub dispatched: Time,
-    /// How long before the instance was ready the call arrived.
+    /// How long the call waited for the instance to become ready.
     pub start_wait: Duration,
-    /// The same for an instance's first call, and zero for the others.
+    /// The `start_wait` if this is the instance's first call, and zero otherwise.
     pub cold_wait: Duration,
     pub(super) ticket: Ticket,
 }
@@ -31,9 +31,9 @@ pub struct Lease {
 pub enum Admission {
     /// An instance was free.
     Dispatched(Lease),
-    /// It waits, and ends in an [`Action::Dispatch`] or an [`Action::Refuse`] unless withdrawn.
+    /// The call waits. Unless it is withdrawn, an [`Action::Dispatch`] or an [`Action::Refuse`] follows.
     Queued(Ticket),
-    /// It cannot wait.
+    /// No instance was free, and the call could not be queued.
     Refused(Refusal),
 }
 
@@ -42,25 +42,25 @@ pub enum Admission {
 pub enum Refusal {
     /// As many calls as the function allows are waiting already.
     QueueFull,
-    /// It waited too long behind other calls.
+    /// The call waited too long behind other calls.
     QueueDeadline,
     /// No instance is up, and starts are failing.
     CannotStart {
-        /// How the last one failed.
+        /// How the last start failed.
         failure: StartFailure,
-        /// How long until another is tried.
+        /// The time until the next start is tried.
         retry_in: Duration,
     },
     /// The pool is shutting down.
     Closed,
 }
 
-/// Something that the driver must do. `C` is whatever it needs to resume a waiting call.
+/// Something that the driver must do. `C` is whatever the driver needs to resume a waiting call.
 #[derive(Debug)]
 pub enum Action<C> {
     /// Send a waiting call to its instance.
     Dispatch(C, Lease),
-    /// Turn a waiting call away.
+    /// Refuse a waiting call.
     Refuse(C, Refusal),
     /// Launch an instance, then report it ready or gone.
     Start(InstanceId),
@@ -68,33 +68,33 @@ pub enum Action<C> {
     Stop(InstanceId),
 }
 
-/// A pool at a glance. Stored as JSON, so new fields need defaults.
+/// A snapshot of a pool. It is stored as JSON, so new fields need defaults.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PoolStatus {
     /// The number of instances in each state.
     #[serde(flatten)]
     pub instances: InstanceCounts,
-    /// Calls on instances.
+    /// Calls that are running on instances.
     pub running: u32,
     /// Calls in the queue.
     pub waiting: u32,
-    /// What the warm budget counts of it.
+    /// The pool's memory that counts against the warm budget.
     #[serde(default)]
     pub warm_mb: u64,
     /// Instances that should be starting or ready.
     pub target: u32,
     /// What set the target.
     pub reason: Reason,
-    /// Whether a plan of the scaler has been received and has not expired.
+    /// Whether the pool has a plan from the scaler that has not expired.
     pub planned: bool,
-    /// Set while starts are failing, which also pauses pre-warming.
+    /// The latest failure, while starts are failing. Failing starts also pause pre-warming.
     pub failure: Option<StartFailure>,
-    /// Set while the last good version serves in place of the newest, which failed in this way.
+    /// How the newest version failed, if the pool has rolled back to the last good version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollback: Option<StartFailure>,
     /// How long calls and starts take.
     pub measured: Measured,
-    /// What its policy has learnt, if that is a threshold.
+    /// The Q-table, if the pool has a threshold policy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub q_table: Option<QTable>,
 }

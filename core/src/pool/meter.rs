@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::{Demand, Duration, Time, Usage};
 
-/// Bounds the memory behind `Demand::peak`, which stops growing here.
+/// Limits the memory used to compute `Demand::peak`, which therefore never exceeds this number.
 const MAX_OVERLAPPING: usize = 1 << 16;
 
 /// The counts that have held since the pool last changed.
@@ -20,13 +20,14 @@ pub(super) struct Levels {
 pub(super) struct Meter {
     slot: Duration,
     slot_ends: Time,
-    through: Time,
+    counted_until: Time,
     pub(super) levels: Levels,
     open: Demand,
-    /// Once reported, the open slot is reported again even if nothing is left to say, to replace that report.
+    /// Whether the open slot has been reported. If so, it is reported again even when its record is empty, so that the
+    /// earlier report is replaced.
     open_was_reported: bool,
     closed: Vec<(Time, Demand)>,
-    /// Arrivals within one usual duration of the latest.
+    /// The times of the arrivals within one mean call duration of the latest arrival.
     overlapping: VecDeque<Time>,
     pub(super) usage: Usage,
     pub(super) unused_starts: u64,
@@ -37,7 +38,7 @@ impl Meter {
         Self {
             slot,
             slot_ends: now.floor(slot) + slot,
-            through: now,
+            counted_until: now,
             levels: Levels::default(),
             open: Demand::default(),
             open_was_reported: false,
@@ -69,16 +70,16 @@ impl Meter {
 
     #[inline]
     fn count_until(&mut self, time: Time) {
-        let elapsed = time - self.through;
-        self.through = time;
+        let elapsed = time - self.counted_until;
+        self.counted_until = time;
         self.open.busy += elapsed * self.levels.running.into();
         self.usage.busy += elapsed * self.levels.busy_instances.into();
         self.usage.idle += elapsed * (self.levels.instances - self.levels.busy_instances).into();
     }
 
     #[inline]
-    pub(super) fn arrived(&mut self, now: Time, usual_duration: Duration) {
-        while self.overlapping.front().is_some_and(|&at| at + usual_duration <= now) {
+    pub(super) fn arrived(&mut self, now: Time, mean_duration: Duration) {
+        while self.overlapping.front().is_some_and(|&at| at + mean_duration <= now) {
             self.overlapping.pop_front();
         }
         if self.overlapping.len() < MAX_OVERLAPPING {
@@ -108,7 +109,7 @@ impl Meter {
         self.open.start_time = self.open.start_time.max(start_time);
     }
 
-    /// Hands over the closed slots, then the open one so far. Slots in which nothing happened are left out.
+    /// Returns and clears the closed slots, followed by the open slot so far. Empty slots are left out.
     pub(super) fn take(&mut self) -> impl Iterator<Item = (Time, Demand)> {
         let open = self.open_record();
         self.open_was_reported = open.is_some();

@@ -30,19 +30,20 @@ pub use self::instances::InstanceId;
 pub use self::messages::{Action, Admission, Lease, PoolStatus, Refusal, Ticket};
 pub use self::state::InstanceCounts;
 
-/// An instance that ends unasked sooner than this, without having served a call, is a failed start.
+/// If a ready instance exits by itself within this time and has had no call, its start counts as failed.
+/// A new version that has answered a call is no longer rolled back once it has been ready for this long.
 const PROBATION: Duration = Duration::from_secs(10);
 
 /// One function's instances and waiting calls.
 ///
-/// After each event the driver carries out every [`poll_action`](Self::poll_action), and arranges to
-/// call [`tick`](Self::tick) at [`wake_at`](Self::wake_at). Time that goes backwards counts as standing still.
+/// After each event, the driver carries out every action from [`poll_action`](Self::poll_action), and arranges to call
+/// [`tick`](Self::tick) at [`wake_at`](Self::wake_at). If the time goes backwards, the pool treats it as unchanged.
 pub struct Pool<C> {
     settings: Settings,
     slots: Slots,
     policy: Box<dyn Policy>,
     floors: Floors,
-    /// The most that it may have for a while, after an eviction.
+    /// A temporary limit on the pool's size after an eviction.
     budget_cap: Hold,
     plan: Option<Plan>,
     now: Time,
@@ -52,10 +53,10 @@ pub struct Pool<C> {
     rolling: bool,
     queue: VecDeque<Waiting<C>>,
     last_ticket: Ticket,
-    /// Since when there has been a ready instance. The queue deadline runs only then.
+    /// When the pool last went from no ready instance to one. `queue_timeout` counts from this time.
     serving_since: Time,
     backoff: Backoff,
-    /// What a starting instance last answered to a probe that it failed.
+    /// The HTTP status of the last failed readiness probe.
     last_probe_status: Option<u16>,
     estimates: Estimates,
     meter: Meter,
@@ -67,20 +68,20 @@ pub struct Pool<C> {
 }
 
 impl<C> Pool<C> {
-    /// An empty pool under the policy that the settings name. It may have actions at once, for `min`.
+    /// Creates an empty pool with the policy that the settings name. It may have actions at once, to reach `min`.
     pub fn new(now: Time, settings: Settings, slots: Slots) -> Self {
         let policy = settings.policy.build(&settings, slots);
         Self::with_policy(now, settings, slots, policy)
     }
 
-    /// An empty pool under a policy of the caller's own.
+    /// Creates an empty pool with a policy that the caller supplies.
     pub fn with_policy(now: Time, settings: Settings, slots: Slots, policy: Box<dyn Policy>) -> Self {
-        let mut pool = Self::unsettled(now, settings, slots, policy);
-        pool.settle();
+        let mut pool = Self::unreconciled(now, settings, slots, policy);
+        pool.reconcile();
         pool
     }
 
-    fn unsettled(now: Time, settings: Settings, slots: Slots, policy: Box<dyn Policy>) -> Self {
+    fn unreconciled(now: Time, settings: Settings, slots: Slots, policy: Box<dyn Policy>) -> Self {
         Self {
             instances: Instances::new(settings.concurrency),
             settings,
@@ -107,45 +108,47 @@ impl<C> Pool<C> {
         }
     }
 
-    /// A call arrives. `waiter` is called only if it has to wait, so a warm call allocates nothing.
+    /// Admits a new call. `waiter` is called only if the call has to wait, so a warm call allocates nothing.
     pub fn arrive(&mut self, now: Time, waiter: impl FnOnce() -> C) -> Admission {
         self.advance(now);
         self.estimates.arrived(self.now);
-        self.meter.arrived(self.now, self.estimates.usual_duration());
+        self.meter.arrived(self.now, self.estimates.mean_duration());
         self.floors.last_arrival = Some(self.now);
         self.last_ticket.0 += 1;
         let admission = self.admit(self.last_ticket, self.now, waiter);
-        self.settle();
+        self.reconcile();
         admission
     }
 
-    /// A waiting call's caller gave up. Returns nothing if the call has left the queue already.
+    /// Removes a waiting call whose caller has given up. Returns `None` if the call has already left the queue.
     pub fn withdraw(&mut self, now: Time, ticket: Ticket) -> Option<C> {
         self.advance(now);
         let position = self.queue.binary_search_by_key(&ticket, |waiting| waiting.ticket).ok();
         let withdrawn = position.and_then(|position| self.queue.remove(position));
-        self.settle();
+        self.reconcile();
         withdrawn.map(|waiting| waiting.call)
     }
 
-    /// A call has ended that its instance answered.
+    /// Reports that a call has ended with an answer from its instance.
     pub fn finish(&mut self, now: Time, lease: Lease) {
         self.call_was_answered(lease.instance);
         self.abandon(now, lease);
     }
 
-    /// A call has ended whose caller left before there was an answer, which says nothing about the instance.
+    /// Reports that a caller left before there was an answer. This counts neither for nor against the instance.
     pub fn abandon(&mut self, now: Time, lease: Lease) {
         self.advance(now);
         self.estimates.call_took(self.now - lease.dispatched);
         self.meter.finished();
         self.policy.call_ended(lease.dispatched - lease.arrived, self.now - lease.dispatched);
         self.release(&lease, true);
-        self.settle();
+        self.reconcile();
     }
 
-    /// A call got no answer in time. If no other call has ended on its instance meanwhile, that is taken
-    /// to be hung and retired: as the most recently freed, it would get every call from now on.
+    /// Reports that a call got no answer in time.
+    ///
+    /// If no other call has ended on the instance meanwhile, the instance is treated as hung and retired. Otherwise it
+    /// would be the most recently freed instance, and would get every later call.
     pub fn time_out(&mut self, now: Time, lease: Lease) {
         self.advance(now);
         let is_hung =
@@ -156,16 +159,16 @@ impl<C> Pool<C> {
         self.fail(now, lease);
     }
 
-    /// A call has ended because its instance closed the connection without an answer.
+    /// Reports that a call has ended because its instance closed the connection without an answer.
     pub fn fail(&mut self, now: Time, lease: Lease) {
         self.advance(now);
         self.call_was_not_answered(lease.instance);
         self.abandon(now, lease);
     }
 
-    /// The instance refused the connection, so nothing of the call reached it.
+    /// Reports that the instance refused the connection, so no part of the call reached it.
     ///
-    /// The instance takes no calls until it is reported ready again, and the call keeps its turn.
+    /// The instance takes no calls until it is reported ready again, and the call keeps its position in the queue.
     pub fn bounce(&mut self, now: Time, lease: Lease, waiter: impl FnOnce() -> C) -> Admission {
         self.advance(now);
         if self.state_of(lease.instance) == Some(InstanceState::Ready) {
@@ -173,11 +176,11 @@ impl<C> Pool<C> {
         }
         self.release(&lease, false);
         let admission = self.admit(lease.ticket, lease.arrived, waiter);
-        self.settle();
+        self.reconcile();
         admission
     }
 
-    /// An instance accepts calls.
+    /// Reports that an instance is ready for calls.
     pub fn instance_ready(&mut self, now: Time, id: InstanceId) {
         self.advance(now);
         if let Some(instance) = self.instances.get(id).filter(|instance| instance.state == InstanceState::Starting) {
@@ -195,21 +198,22 @@ impl<C> Pool<C> {
             self.last_probe_status = None;
             self.version_became_ready(version);
         }
-        self.settle();
+        self.reconcile();
     }
 
-    /// A starting instance answered its probe with an HTTP status that does not make it ready.
+    /// Reports that a starting instance answered its probe with an HTTP status that does not count as ready.
     pub fn probe_failed(&mut self, status: u16) {
         self.last_probe_status = Some(status);
     }
 
-    /// An instance has ended, asked or not. Leases on it must still be handed back. Returns whether it was asked.
+    /// Reports that an instance has ended, and returns whether the pool had asked it to stop. Leases on the instance
+    /// must still be handed back.
     pub fn instance_gone(&mut self, now: Time, id: InstanceId, exit: Exit) -> bool {
         self.advance(now);
         let was_asked = self.state_of(id) == Some(InstanceState::Stopping);
         if let Some(instance) = self.instances.remove(id) {
             self.floors.adopted.count = self.floors.adopted.count.min(self.instances.counts.warm());
-            let stillborn = match instance.state {
+            let is_failed_start = match instance.state {
                 InstanceState::Starting => !instance.served,
                 // A call may crash an instance that started well, and the next callers must not be refused for it.
                 InstanceState::Ready => !instance.used && !instance.adopted && self.now < instance.since + PROBATION,
@@ -221,32 +225,32 @@ impl<C> Pool<C> {
             let is_rolled_back = instance.state.is_warm()
                 && !instance.adopted
                 && self.version_failed(instance.version, instance.started, failure(exit.clone()));
-            if stillborn && !is_rolled_back {
+            if is_failed_start && !is_rolled_back {
                 self.backoff.failed(self.now, instance.started, StartFailure::Ended(exit));
             }
         }
-        self.settle();
+        self.reconcile();
         was_asked
     }
 
-    /// Takes the scaler's latest advice in place of any before it.
+    /// Replaces the current plan with the scaler's latest.
     pub fn follow(&mut self, now: Time, plan: Plan) {
         self.advance(now);
         self.plan = Some(plan);
-        self.settle();
+        self.reconcile();
     }
 
     /// Refuses waiting and later calls, and retires every instance.
     pub fn close(&mut self, now: Time) {
         self.advance(now);
         self.closed = true;
-        self.settle();
+        self.reconcile();
     }
 
-    /// Time has passed.
+    /// Handles the deadlines that have passed by `now`.
     pub fn tick(&mut self, now: Time) {
         self.advance(now);
-        self.settle();
+        self.reconcile();
     }
 
     /// The next thing for the driver to do.
@@ -259,7 +263,7 @@ impl<C> Pool<C> {
         self.wake_at
     }
 
-    /// Takes over from an earlier run what its policy learnt, and what this pool has not measured yet.
+    /// Restores an earlier run's Q-table, and those of its measurements that this pool has not made yet.
     pub fn remember(&mut self, earlier: Measured, q_table: Option<QTable>) {
         q_table.into_iter().for_each(|table| self.policy.restore(table));
         let measured = &mut self.estimates.measured;
@@ -267,7 +271,8 @@ impl<C> Pool<C> {
         measured.start_time = measured.start_time.or(earlier.start_time);
     }
 
-    /// Demand by the start of its slot: the slots closed since the last call, then the open one so far.
+    /// Returns demand records with their slots' start times: first the slots that have closed since this method was
+    /// last called, then the open slot so far.
     pub fn take_demand(&mut self, now: Time) -> impl Iterator<Item = (Time, Demand)> {
         self.advance(now);
         self.meter.take()
@@ -289,17 +294,17 @@ impl<C> Pool<C> {
         self.instances.counts.warm()
     }
 
-    /// Whether it has been closed, and its last instance and call have ended.
+    /// Whether the pool has been closed, and its last instance and call have ended.
     pub fn is_over(&self) -> bool {
         self.closed && self.instances.total() == 0 && self.estimates.running() == 0
     }
 
-    /// Its present settings.
+    /// The pool's current settings.
     pub fn settings(&self) -> &Settings {
         &self.settings
     }
 
-    /// What set its target.
+    /// Why the pool has its current target.
     pub fn reason(&self) -> Reason {
         self.reason
     }
@@ -309,7 +314,7 @@ impl<C> Pool<C> {
         self.queue.len() as u32
     }
 
-    /// The pool at a glance.
+    /// Returns a snapshot of the pool.
     pub fn status(&self) -> PoolStatus {
         PoolStatus {
             instances: self.instances.counts,
@@ -339,17 +344,17 @@ impl<C> Pool<C> {
         self.estimates.released(lease.dispatched);
         let Some(instance) = self.instances.release(self.now, lease.instance) else { return };
         if served && !std::mem::replace(&mut instance.served, true) {
-            self.backoff.instance_proved_itself();
+            self.backoff.instance_served_first_call();
         }
-        // If every call so far has bounced, its start is not over and its first call is still to come.
+        // If every connection so far was refused, the instance is still starting and has not had its first call.
         instance.used = instance.served || instance.calls > 0;
         if instance.state == InstanceState::Draining && instance.calls == 0 {
             self.stop(lease.instance);
         }
     }
 
-    /// Restores every invariant after an event, and works out when to be woken.
-    fn settle(&mut self) {
+    /// Restores every invariant after an event, and computes when the next tick is due.
+    fn reconcile(&mut self) {
         self.wake_at = Time::NEVER;
         self.expire_instances();
         self.serve_queue();

@@ -1,4 +1,4 @@
-//! How calls get instances: at once, after a wait in order of arrival, or not at all.
+//! Dispatches, queues or refuses calls. Queued calls are served in order of arrival.
 
 use super::{Action, Admission, InstanceId, Lease, Pool, Refusal, Ticket};
 use crate::{Duration, Time};
@@ -11,12 +11,12 @@ pub(super) struct Waiting<C> {
 
 impl<C> Pool<C> {
     pub(super) fn admit(&mut self, ticket: Ticket, arrived: Time, waiter: impl FnOnce() -> C) -> Admission {
-        // A free instance means an empty queue, so this overtakes nobody.
+        // If an instance is free then the queue is empty, so this call overtakes no other.
         if let Some(instance) = self.next_free() {
             return Admission::Dispatched(self.lease(instance, ticket, arrived));
         }
         let is_full = self.queue.len() >= self.settings.queue as usize;
-        if let Some(refusal) = self.hopeless().or(is_full.then_some(Refusal::QueueFull)) {
+        if let Some(refusal) = self.immediate_refusal().or(is_full.then_some(Refusal::QueueFull)) {
             return Admission::Refused(refusal);
         }
         let waiting = Waiting { ticket, arrived, call: waiter() };
@@ -29,12 +29,12 @@ impl<C> Pool<C> {
         Admission::Queued(ticket)
     }
 
-    /// Dispatches the waiting calls that can be, and refuses those whose wait is over.
+    /// Dispatches waiting calls to free instances, and refuses the calls that cannot wait any longer.
     pub(super) fn serve_queue(&mut self) {
         while !self.queue.is_empty() {
             let outcome = match self.next_free() {
                 Some(instance) if !self.closed => Ok(instance),
-                _ => match self.hopeless().or_else(|| self.overdue()) {
+                _ => match self.immediate_refusal().or_else(|| self.deadline_refusal()) {
                     Some(refusal) => Err(refusal),
                     None => return,
                 },
@@ -48,7 +48,8 @@ impl<C> Pool<C> {
         }
     }
 
-    /// When the first waiting call is refused. A cold start counts against `start_timeout` alone.
+    /// When the first waiting call will be refused. Waiting for a cold start counts only against `start_timeout`, not
+    /// against `queue_timeout`.
     pub(super) fn queue_deadline(&self) -> Time {
         let Some(first) = self.queue.front() else { return Time::NEVER };
         let start_allowed_until = first.arrived + self.settings.start_timeout;
@@ -59,19 +60,20 @@ impl<C> Pool<C> {
         counted_from + self.settings.queue_timeout
     }
 
-    fn overdue(&self) -> Option<Refusal> {
+    fn deadline_refusal(&self) -> Option<Refusal> {
         (self.now >= self.queue_deadline()).then(|| match self.instances.counts.ready {
             0 => Refusal::CannotStart { failure: self.missed_start_deadline(), retry_in: Duration::ZERO },
             _ => Refusal::QueueDeadline,
         })
     }
 
-    /// Why no waiting call can expect an instance, if that is so.
-    fn hopeless(&self) -> Option<Refusal> {
+    /// The reason to refuse calls without waiting: the pool is closed, or it has no warm instance and
+    /// starts are failing.
+    fn immediate_refusal(&self) -> Option<Refusal> {
         if self.closed {
             return Some(Refusal::Closed);
         }
-        let failure = self.backoff.verdict(self.now).filter(|_| self.instances.counts.warm() == 0)?;
+        let failure = self.backoff.fail_fast_cause(self.now).filter(|_| self.instances.counts.warm() == 0)?;
         Some(Refusal::CannotStart { failure: failure.clone(), retry_in: self.backoff.retry_at - self.now })
     }
 
@@ -83,7 +85,7 @@ impl<C> Pool<C> {
         {
             return Some(instance);
         }
-        if self.is_narrowing() && self.instances.counts.ready > self.target.max(1) {
+        if self.concentrates_calls() && self.instances.counts.ready > self.target.max(1) {
             return self.instances.least_loaded_of_newest(self.target.max(1));
         }
         self.instances.next_free()

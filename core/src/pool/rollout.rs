@@ -13,11 +13,11 @@ const MAX_UNANSWERED_CALLS: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct Versions {
-    /// The one that was deployed last.
+    /// The version that was deployed last.
     pub(super) newest: u32,
-    /// The one to roll back to. There is none until a second version has been deployed.
+    /// The version to roll back to. `None` until a second version has been deployed.
     last_good: Option<u32>,
-    /// How the newest has done so far.
+    /// How the newest version has behaved so far.
     trial: Trial,
     pub(super) rollback: Option<Rollback>,
 }
@@ -32,7 +32,8 @@ struct Trial {
 
 pub(super) struct Rollback {
     pub(super) cause: StartFailure,
-    /// Set if the newest version has never become ready. Trying it again then puts no call at risk.
+    /// The backoff for retrying the newest version. It is set only if that version has never become ready, because a
+    /// retry then puts no call at risk.
     retries: Option<Backoff>,
 }
 
@@ -45,36 +46,36 @@ impl Versions {
 }
 
 impl<C> Pool<C> {
-    /// Instances started from now on are of a new version. Each that becomes ready replaces an old one.
+    /// Begins to roll out a new version. Each new instance that becomes ready replaces an old one.
     ///
-    /// Returns whether the outgoing version is now the one to roll back to. If not, that stays the same.
+    /// Returns whether the outgoing version is now the one to roll back to. If not, the rollback version is unchanged.
     pub fn redeploy(&mut self, now: Time) -> bool {
         self.advance(now);
         // During an earlier roll-out the pool is above its size on purpose.
         if !self.rolling {
             self.hold(self.warm());
         }
-        // These serve nobody yet, and may be why there is a new version.
-        let is_unborn =
+        // Instances that are still starting serve no calls, and a hung start may be the reason for the new version.
+        let is_unused_start =
             |instance: &&Instance| instance.state == InstanceState::Starting && !instance.used && !instance.adopted;
-        let unborn: Vec<_> = self.instances.iter().filter(is_unborn).map(|instance| instance.id).collect();
-        unborn.into_iter().for_each(|id| self.stop(id));
+        let unused_starts: Vec<_> = self.instances.iter().filter(is_unused_start).map(|instance| instance.id).collect();
+        unused_starts.into_iter().for_each(|id| self.stop(id));
 
         let Versions { newest, last_good, ref trial, ref rollback } = self.versions;
         let is_good = match last_good {
             Some(_) => rollback.is_none() && trial.has_answered,
-            // A version that has never been started is a better guess than none.
+            // A version that has never been started is a better rollback target than none.
             None => trial.has_answered || self.backoff.failure.is_none(),
         };
         let last_good = if is_good { Some(newest) } else { last_good };
         self.versions = Versions { newest: newest + 1, last_good, ..Versions::default() };
         self.rolling = true;
         (self.backoff, self.last_probe_status) = (Backoff::default(), None);
-        self.settle();
+        self.reconcile();
         is_good
     }
 
-    /// Whether an instance is of an earlier version than the newest. After a rollback, such instances are started.
+    /// Whether an instance runs an earlier version than the newest. After a rollback, newly started instances do too.
     pub fn is_of_earlier_version(&self, id: InstanceId) -> bool {
         self.instances.get(id).is_some_and(|instance| instance.version != self.versions.newest)
     }
@@ -92,7 +93,7 @@ impl<C> Pool<C> {
         if self.versions.rollback.take().is_some() {
             (self.rolling, self.backoff) = (true, Backoff::default());
         }
-        self.retire_one_outdated(self.spared_version());
+        self.retire_one_outdated(self.fallback_version());
     }
 
     #[inline]
@@ -113,7 +114,8 @@ impl<C> Pool<C> {
         }
     }
 
-    /// Hears that an instance did not start, crashed, or answers nothing. Returns whether a rollback deals with that.
+    /// Records that an instance failed to start, crashed, or answers no calls. Returns whether a
+    /// rollback handles the failure.
     pub(super) fn version_failed(&mut self, version: u32, started: Time, cause: StartFailure) -> bool {
         let Versions { newest, last_good, trial, rollback } = &mut self.versions;
         if version != *newest || last_good.is_none() {
@@ -149,23 +151,23 @@ impl<C> Pool<C> {
 
     /// Retires the old instances that are not needed, and returns how many remain.
     pub(super) fn roll_out(&mut self) -> u32 {
-        // While the new version does not start, the old one is all there is.
-        let (is_failing, spared) = (self.backoff.failure.is_some(), self.spared_version());
-        while !is_failing && self.instances.counts.ready > self.target && self.retire_one_outdated(spared) {}
+        // While the new version fails to start, only the old instances can serve calls.
+        let (is_failing, fallback) = (self.backoff.failure.is_some(), self.fallback_version());
+        while !is_failing && self.instances.counts.ready > self.target && self.retire_one_outdated(fallback) {}
         let is_replacing = self.instances.total() > self.instances.counts.ready;
         if self.instances.total() >= self.settings.max && !is_replacing && !is_failing {
-            self.retire_one_outdated(spared);
+            self.retire_one_outdated(fallback);
         }
         let outdated = self.outdated().count() as u32;
         self.rolling = outdated > 0;
-        if self.rolling && spared.is_some() {
+        if self.rolling && fallback.is_some() {
             self.wake_at = self.wake_at.min(self.settled_at());
         }
         outdated
     }
 
-    /// Now and then tries a version again that did not start, since its image or its database may have come since.
-    /// The attempt never holds a place that calls need. Returns how many attempts are under way.
+    /// Periodically retries a version that did not start, because its image or its database may have become available.
+    /// An attempt is stopped if calls need its place under `max`. Returns how many attempts are in progress.
     pub(super) fn retry_newest(&mut self) -> u32 {
         self.rolling = false;
         let attempt = self.outdated().next().map(|instance| instance.id);
@@ -175,7 +177,7 @@ impl<C> Pool<C> {
         match (attempt, retries) {
             (Some(attempt), _) if self.closed || (is_short && is_full) => self.stop(attempt),
             (None, Some(retries)) if !self.closed && !is_short && !is_full => {
-                // A function that nobody calls is left asleep.
+                // A function that has no instances and gets no calls is not woken for a retry.
                 let is_awake = self.warm() > 0 || self.floors.last_arrival.is_some_and(|at| at > retries.failed_at);
                 if is_awake && self.now >= retries.retry_at {
                     let id = self.instances.add(self.now, self.versions.newest);
@@ -191,9 +193,9 @@ impl<C> Pool<C> {
         attempts
     }
 
-    /// The version that keeps one instance until the new one has settled, so that a rollback needs no start.
-    /// That also helps where the old version cannot be started again, because its files were replaced.
-    pub(super) fn spared_version(&self) -> Option<u32> {
+    /// The old version, of which one instance is kept until the new version has settled, so that a rollback needs no
+    /// start. This also helps when the old version cannot be started again because its files were replaced.
+    pub(super) fn fallback_version(&self) -> Option<u32> {
         let is_wanted = self.settings.max > 1 && self.target > 0 && self.versions.rollback.is_none();
         self.versions.last_good.filter(|_| is_wanted && self.now < self.settled_at())
     }
@@ -203,12 +205,12 @@ impl<C> Pool<C> {
         first_ready.map_or(Time::NEVER, |ready| ready + if has_answered { SETTLING_TIME } else { PROBATION })
     }
 
-    fn retire_one_outdated(&mut self, spared: Option<u32>) -> bool {
+    fn retire_one_outdated(&mut self, fallback: Option<u32>) -> bool {
         if !self.rolling {
             return false;
         }
         let is_fallback =
-            |instance: &&Instance| Some(instance.version) == spared && instance.state == InstanceState::Ready;
+            |instance: &&Instance| Some(instance.version) == fallback && instance.state == InstanceState::Ready;
         let kept = self.outdated().filter(is_fallback).max_by_key(|instance| instance.calls).map(|kept| kept.id);
         let others = self.outdated().filter(|instance| Some(instance.id) != kept);
         let victim = others.min_by_key(|instance| instance.calls).map(|instance| instance.id);

@@ -1,4 +1,4 @@
-//! How instances come and go: the policy's target, the user's limits, and the deadlines.
+//! Starts and stops instances according to the policy's target, the user's limits and the deadlines.
 
 use super::instances::Instance;
 use super::state::InstanceState;
@@ -50,7 +50,7 @@ impl<C> Pool<C> {
             // During a roll-out the pool is above its target on purpose.
             Surplus::AtOnce if self.rolling && !self.closed => {}
             Surplus::AtOnce => self.shrink_to(self.target),
-            Surplus::AfterIdle(_) if self.rolling && self.spared_version().is_some() => {}
+            Surplus::AfterIdle(_) if self.rolling && self.fallback_version().is_some() => {}
             Surplus::AfterIdle(idle) => self.retire_unused(idle),
         }
         let outdated = match self.versions.rollback {
@@ -71,7 +71,7 @@ impl<C> Pool<C> {
             settings: &self.settings,
             ready: self.instances.counts.ready,
             starting: self.instances.counts.starting,
-            busy: self.instances.busy_ready().min(if self.is_narrowing() { 1 } else { u32::MAX }),
+            busy: self.instances.busy_ready().min(if self.concentrates_calls() { 1 } else { u32::MAX }),
             running: self.estimates.running(),
             waiting: self.queue.len() as u32,
             start_time: self.estimates.start_time().max(longest_start),
@@ -93,10 +93,10 @@ impl<C> Pool<C> {
         }
     }
 
-    /// Without a limit, calls spread over every instance and keep each busy. So under a load target they go
-    /// only to as many as that asks for, and the others can retire.
+    /// Whether calls go only to as many instances as the load target asks for, so that the others can retire. With
+    /// unlimited concurrency, calls would otherwise spread over every instance and keep them all busy.
     #[inline]
-    pub(super) fn is_narrowing(&self) -> bool {
+    pub(super) fn concentrates_calls(&self) -> bool {
         self.settings.concurrency == 0 && self.settings.has_load_target()
     }
 
@@ -107,7 +107,7 @@ impl<C> Pool<C> {
                 self.wake_at = self.wake_at.min(self.backoff.retry_at);
                 return;
             }
-            // One trial at a time, until one succeeds.
+            // After a failure, start one instance at a time until a start succeeds.
             starts = u32::from(self.instances.counts.starting == 0);
         }
         for _ in 0..starts {

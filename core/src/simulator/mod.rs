@@ -27,7 +27,7 @@ pub trait Scenario {
 pub enum Event<'a> {
     /// A call has arrived.
     Arrived,
-    /// A call has got an instance, and will end at this time.
+    /// A call has been dispatched to an instance, and will end at this time.
     Dispatched(&'a Lease, Time),
     /// The call that arrived at this time has been refused.
     Refused(Time),
@@ -46,7 +46,7 @@ pub struct WaitingCall {
     duration: Duration,
 }
 
-/// A pool whose instances always start, and stop at once.
+/// A simulated pool, in which starts never fail and stops take no time.
 pub struct Simulator {
     /// How long an instance takes to start.
     pub start_time: Duration,
@@ -60,23 +60,23 @@ pub struct Simulator {
 }
 
 impl Simulator {
-    /// An empty pool. It starts the instances of `min` when it is first run.
+    /// Creates a simulator with an empty pool. The pool starts its `min` instances when the simulation first runs.
     pub fn new(now: Time, settings: Settings, slots: Slots, start_time: Duration) -> Self {
         let (starting, plans) = (VecDeque::new(), VecDeque::new());
         Self { start_time, pool: Pool::new(now, settings, slots), now, running: Running::default(), starting, plans }
     }
 
-    /// The time up to which it has run.
+    /// The time up to which the simulation has run.
     pub fn now(&self) -> Time {
         self.now
     }
 
-    /// The pool. Whatever a change makes it ask for is done when the simulation next runs.
+    /// The simulated pool. Any actions that result from changing it are performed when the simulation next runs.
     pub fn pool(&mut self) -> &mut Pool<WaitingCall> {
         &mut self.pool
     }
 
-    /// Has a plan reach the pool at this time. Plans must be sent in order.
+    /// Schedules a plan to reach the pool at `arrives`. Plans must be sent in order of time.
     pub fn send(&mut self, arrives: Time, plan: Plan) {
         self.plans.push_back((arrives, plan));
     }

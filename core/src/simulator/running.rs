@@ -1,15 +1,16 @@
-//! The calls on instances, by when they end.
+//! The running calls, ordered by the time at which they end.
 
 use std::cmp::Ordering;
 use std::collections::{BinaryHeap, VecDeque};
 
 use crate::{Lease, Time};
 
-/// Calls of one duration end in the order that they began, which is far cheaper to keep than a heap.
+/// Calls of equal duration end in the order in which they began, so they fit in a queue, which is far cheaper than a
+/// heap. Only calls that end out of order go into the heap.
 #[derive(Default)]
 pub(super) struct Running {
     in_order: VecDeque<Call>,
-    overtaking: BinaryHeap<Call>,
+    out_of_order: BinaryHeap<Call>,
 }
 
 struct Call {
@@ -22,27 +23,27 @@ impl Running {
         if self.in_order.back().is_none_or(|last| last.ends <= ends) {
             self.in_order.push_back(Call { ends, lease });
         } else {
-            self.overtaking.push(Call { ends, lease });
+            self.out_of_order.push(Call { ends, lease });
         }
     }
 
     pub(super) fn next_end(&self) -> Time {
         let ends = |call: Option<&Call>| call.map_or(Time::NEVER, |call| call.ends);
-        ends(self.in_order.front()).min(ends(self.overtaking.peek()))
+        ends(self.in_order.front()).min(ends(self.out_of_order.peek()))
     }
 
     pub(super) fn last_end(&self) -> Option<Time> {
         self.in_order.back().map(|call| call.ends)
     }
 
-    /// Takes the call that ends next, which it does at this time.
+    /// Removes the call that ends next. `ends` must be that call's end time.
     pub(super) fn pop(&mut self, ends: Time) -> Option<Lease> {
-        self.in_order.pop_front_if(|call| call.ends == ends).or_else(|| self.overtaking.pop()).map(|call| call.lease)
+        self.in_order.pop_front_if(|call| call.ends == ends).or_else(|| self.out_of_order.pop()).map(|call| call.lease)
     }
 }
 
 impl Ord for Call {
-    /// Reversed, so that the heap's top ends first.
+    /// The order is reversed, so that the top of the heap is the call that ends first.
     fn cmp(&self, other: &Self) -> Ordering {
         other.ends.cmp(&self.ends)
     }

@@ -12,7 +12,7 @@ fn adopted_instances_count_toward_min_and_are_held_for_an_idle_period() {
         let (pool, ids) = Pool::resume(Time::ZERO, settings, Slots { length: Duration::MINUTE }, &[true; 7]);
         rig.pool = pool;
         ids.iter().for_each(|id| rig.pool.instance_ready(Time::ZERO, *id));
-        rig.advise(&[(0.0, 0)], 2000.0);
+        rig.send_plan(&[(0.0, 0)], 2000.0);
         rig.run_until(599.0);
         assert_eq!((rig.starts.len(), rig.pool.warm(), rig.pool.status().measured.start_time), (0, 7, None));
         rig.run_until(700.0);
@@ -21,7 +21,7 @@ fn adopted_instances_count_toward_min_and_are_held_for_an_idle_period() {
 }
 
 #[test]
-fn a_redeploy_keeps_idle_instances_until_new_ones_are_ready_and_for_good_if_none_is() {
+fn a_redeploy_keeps_old_instances_for_as_long_as_no_new_one_is_ready() {
     for is_broken in [false, true] {
         let mut rig = Rig::new(idle(600), 5.0, 0.1);
         rig.call_at(0.0);
@@ -49,7 +49,7 @@ fn a_changed_concurrency_applies_to_the_instances_that_run() {
 }
 
 #[test]
-fn a_size_that_is_asked_for_is_reached_at_once_but_cuts_no_call() {
+fn a_requested_size_is_reached_at_once_without_interrupting_calls() {
     let mut rig = Rig::new(idle(60), 1.0, 10.0);
     rig.pool.scale_to(rig.now, 5);
     rig.call_at(2.0);
@@ -67,7 +67,7 @@ fn a_load_target_sizes_a_pool_with_no_limit_both_ways() {
         let mut rig = Rig::new(settings, 0.1, 0.5);
         (0..12_000).for_each(|call| rig.call_at(f64::from(call) / 100.0));
         assert_eq!(rig.pool.warm(), 4);
-        // Enough to keep all four busy, were the calls still spread over them.
+        // This load would keep all four instances busy if the calls were still spread over them.
         (0..2400).for_each(|call| rig.call_at(120.0 + f64::from(call) / 20.0));
         assert_eq!(rig.pool.warm(), 1);
         rig.run_until(270.0);
@@ -87,7 +87,7 @@ fn min_awake_holds_from_a_call_until_the_pool_sleeps() {
 }
 
 #[test]
-fn a_fix_does_not_wait_behind_the_start_that_hangs() {
+fn a_redeploy_does_not_wait_for_a_hung_start() {
     let mut rig = Rig::new(Settings { max: 1, ..idle(600) }, 3600.0, 0.1);
     rig.call_at(0.0);
     rig.run_until(10.0);

@@ -15,7 +15,7 @@ fn seconds(text: &str) -> f64 {
 }
 
 #[test]
-fn case_31_a_scheduled_floor_is_ready_on_time_whatever_a_restart_has_left_known() {
+fn a_scheduled_floor_is_ready_on_time_with_or_without_a_measured_start_time() {
     let measured = Measured { start_time: Some(Duration::from_secs(40)), duration: None };
     for remembered in [Measured::default(), measured] {
         let settings = Settings { schedule: Some(OFFICE.parse().unwrap()), ..idle(60) };
@@ -32,12 +32,12 @@ fn case_31_a_scheduled_floor_is_ready_on_time_whatever_a_restart_has_left_known(
 }
 
 #[test]
-fn case_31_a_window_closes_on_friday_night_and_follows_both_clock_changes() {
+fn a_window_closes_on_friday_night_and_follows_both_clock_changes() {
     for (schedule, now, floor, changes) in [
         (OFFICE, "2026-03-27T20:00:00Z", 2, "2026-03-27T21:00:00Z"),
         (OFFICE, "2026-03-27T21:00:00Z", 0, "2026-03-30T04:00:00Z"),
         (OFFICE, "2026-10-23T20:00:00Z", 0, "2026-10-26T05:00:00Z"),
-        // 02:30 does not exist on that night, and comes twice on the other.
+        // 02:30 does not exist on 29 March, and occurs twice on 25 October.
         ("Sun 02:30-05:00 europe/berlin min=1", "2026-03-29T00:00:00Z", 0, "2026-03-29T01:30:00Z"),
         ("Sun 02:30-03:00 Europe/Berlin min=1", "2026-03-29T01:30:00Z", 1, "2026-03-29T02:00:00Z"),
         ("Sun 02:30-05:00 Europe/Berlin min=1", "2026-10-25T00:30:00Z", 1, "2026-10-25T04:00:00Z"),
@@ -49,7 +49,7 @@ fn case_31_a_window_closes_on_friday_night_and_follows_both_clock_changes() {
 }
 
 #[test]
-fn case_31_an_empty_window_is_refused_like_any_other_mistake() {
+fn empty_and_invalid_windows_are_refused() {
     for (right, wrong, cause) in [
         ("22:00", "06:00", "is empty"),
         ("22:00", "24:01", "hours such as"),
@@ -64,43 +64,44 @@ fn case_31_an_empty_window_is_refused_like_any_other_mistake() {
 }
 
 #[test]
-fn the_budget_evicts_by_priority_then_the_unplanned_then_the_longest_unused_and_never_a_floor_or_a_call() {
-    // (priority, min, planned, when it is called, for how long), in the order of eviction.
+fn eviction_goes_by_priority_then_plan_then_idle_time_and_skips_floors_and_busy_instances() {
+    // Each pool is (priority, min, planned instances, call time, call duration). They are listed in order of eviction.
     let pools =
         [(-1, 0, 1, 9.0, 0.1), (0, 0, 0, 2.0, 0.1), (0, 0, 0, 3.0, 0.1), (0, 0, 1, 1.0, 0.1), (1, 0, 0, 0.0, 0.1)];
-    let safe = [(-9, 1, 0, 0.0, 0.1), (-9, 0, 0, 0.0, 99.0)];
-    let mut rigs = Vec::from_iter(pools.into_iter().chain(safe).map(|(priority, min, planned, called, duration)| {
-        let mut rig = Rig::new(Settings { priority, min, ..idle(600) }, 1.0, duration);
-        if planned > 0 {
-            rig.advise(&[(0.0, planned)], 600.0);
-        }
-        rig.call_at(called);
-        rig.run_until(20.0);
-        rig
-    }));
+    let protected = [(-9, 1, 0, 0.0, 0.1), (-9, 0, 0, 0.0, 99.0)];
+    let mut rigs =
+        Vec::from_iter(pools.into_iter().chain(protected).map(|(priority, min, planned, called, duration)| {
+            let mut rig = Rig::new(Settings { priority, min, ..idle(600) }, 1.0, duration);
+            if planned > 0 {
+                rig.send_plan(&[(0.0, planned)], 600.0);
+            }
+            rig.call_at(called);
+            rig.run_until(20.0);
+            rig
+        }));
     for evicted in 1..=7 {
-        let spares = Vec::from_iter(
+        let candidates = Vec::from_iter(
             rigs.iter_mut().zip(0..).filter_map(|(rig, index)| Some((rig.pool.eviction_candidate()?, index))),
         );
-        evict_excess(1, spares.into_iter(), |index| rigs[index].pool.evict(secs(20.0)));
+        evict_excess(1, candidates.into_iter(), |index| rigs[index].pool.evict(secs(20.0)));
         rigs.iter_mut().for_each(|rig| rig.run_until(20.0));
         let expected = Vec::from_iter((0..7).map(|index| u32::from(index >= evicted.min(5))));
         assert_eq!(Vec::from_iter(rigs.iter().map(|rig| rig.pool.warm())), expected);
     }
     rigs[0].call_at(21.0);
     rigs[0].run_until(23.0);
-    assert_eq!(rigs[0].served.len(), 2, "a call gets an instance all the same");
+    assert_eq!(rigs[0].served.len(), 2, "a call still gets an instance after an eviction");
 }
 
 #[test]
 fn a_call_after_an_eviction_brings_back_one_instance_and_not_the_whole_plan() {
     let mut rig = Rig::new(idle(600), 1.0, 0.1);
-    rig.advise(&[(0.0, 5)], 600.0);
+    rig.send_plan(&[(0.0, 5)], 600.0);
     rig.run_until(10.0);
     while rig.pool.evict(rig.now).is_some() {}
     rig.call_at(11.0);
     rig.run_until(59.0);
     assert_eq!((rig.served.len(), rig.starts.len(), rig.pool.warm(), rig.pool.reason()), (1, 6, 1, Reason::Budget));
     rig.run_until(61.0);
-    assert_eq!(rig.pool.warm(), 5, "the next slot has its plan again");
+    assert_eq!(rig.pool.warm(), 5, "the plan applies again in the next slot");
 }

@@ -1,4 +1,4 @@
-//! Random event sequences, checked after every step against a ledger kept only from the pool's actions.
+//! Runs random event sequences, and checks the pool after every step against a model built only from its actions.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -23,7 +23,7 @@ enum Event {
     Redeploy,
     ScaleTo(u32),
     Retarget(bool),
-    Advise(u32),
+    SendPlan(u32),
     Wait(u64),
 }
 
@@ -43,13 +43,13 @@ fn event() -> impl Strategy<Value = Event> {
         1 => Just(Event::Redeploy),
         1 => (0..8_u32).prop_map(Event::ScaleTo),
         1 => any::<bool>().prop_map(Event::Retarget),
-        4 => (0..8_u32).prop_map(Event::Advise),
+        4 => (0..8_u32).prop_map(Event::SendPlan),
         8 => (1..500_u64).prop_map(Event::Wait),
         3 => (500..20_000_u64).prop_map(Event::Wait),
     ]
 }
 
-/// `None` is a policy that jumps to whatever was last advised, which drains busy instances often.
+/// A policy of `None` means `Erratic`, which jumps to the last planned count and so often drains busy instances.
 fn settings() -> impl Strategy<Value = (Settings, Option<PolicySpec>)> {
     let policy = prop_oneof![
         Just(None),
@@ -84,7 +84,7 @@ impl Policy for Erratic {
 }
 
 #[derive(Default)]
-struct Known {
+struct InstanceRecord {
     ready: bool,
     stopped: bool,
     last_dispatch: Time,
@@ -93,9 +93,9 @@ struct Known {
 struct World {
     pool: Pool<u32>,
     settings: Settings,
-    advice: Arc<AtomicU32>,
+    planned_count: Arc<AtomicU32>,
     now: Time,
-    instances: BTreeMap<InstanceId, Known>,
+    instances: BTreeMap<InstanceId, InstanceRecord>,
     calls: u32,
     waiting: BTreeMap<u32, Ticket>,
     running: Vec<(u32, Lease)>,
@@ -106,15 +106,15 @@ struct World {
 impl World {
     fn new(settings: Settings, policy: Option<PolicySpec>) -> Self {
         let slots = Slots { length: Duration::SECOND };
-        let advice = Arc::new(AtomicU32::new(1));
+        let planned_count = Arc::new(AtomicU32::new(1));
         let pool = match policy {
             Some(policy) => Pool::new(Time::ZERO, Settings { policy, ..settings.clone() }, slots),
-            None => Pool::with_policy(Time::ZERO, settings.clone(), slots, Box::new(Erratic(advice.clone()))),
+            None => Pool::with_policy(Time::ZERO, settings.clone(), slots, Box::new(Erratic(planned_count.clone()))),
         };
         let mut world = Self {
             pool,
             settings,
-            advice,
+            planned_count,
             now: Time::ZERO,
             instances: BTreeMap::new(),
             calls: 0,
@@ -127,8 +127,8 @@ impl World {
         world
     }
 
-    fn instance(&self, pick: usize, wanted: impl Fn(&Known) -> bool) -> Option<InstanceId> {
-        let ids: Vec<_> = self.instances.iter().filter(|(_, known)| wanted(known)).map(|(id, _)| *id).collect();
+    fn instance(&self, pick: usize, wanted: impl Fn(&InstanceRecord) -> bool) -> Option<InstanceId> {
+        let ids: Vec<_> = self.instances.iter().filter(|(_, record)| wanted(record)).map(|(id, _)| *id).collect();
         ids.get(pick % ids.len().max(1)).copied()
     }
 
@@ -160,7 +160,7 @@ impl World {
             }
             Event::Bounce(pick) => {
                 let Some((call, lease)) = self.take_running(pick) else { return };
-                self.instances.entry(lease.instance).and_modify(|known| known.ready = false);
+                self.instances.entry(lease.instance).and_modify(|record| record.ready = false);
                 let admission = self.pool.bounce(now, lease, || call);
                 self.admitted(call, admission);
             }
@@ -171,12 +171,12 @@ impl World {
                 self.end(call);
             }
             Event::Ready(pick) => {
-                let Some(id) = self.instance(pick, |known| !known.ready) else { return };
-                self.instances.entry(id).and_modify(|known| known.ready = true);
+                let Some(id) = self.instance(pick, |record| !record.ready) else { return };
+                self.instances.entry(id).and_modify(|record| record.ready = true);
                 self.pool.instance_ready(now, id);
             }
             Event::Stopped(pick) | Event::Crash(pick) => {
-                let Some(id) = self.instance(pick, |known| known.stopped || matches!(event, Event::Crash(_))) else {
+                let Some(id) = self.instance(pick, |record| record.stopped || matches!(event, Event::Crash(_))) else {
                     return;
                 };
                 self.instances.remove(&id);
@@ -184,7 +184,8 @@ impl World {
             }
             Event::Replace(pick) => {
                 let Some(id) = self.instance(pick, |_| true) else { return };
-                self.instances.extend(self.pool.replace(now, id).map(|successor| (successor, Known::default())));
+                self.instances
+                    .extend(self.pool.replace(now, id).map(|successor| (successor, InstanceRecord::default())));
             }
             Event::Redeploy => drop(self.pool.redeploy(now)),
             Event::ScaleTo(count) => self.pool.scale_to(now, count),
@@ -192,8 +193,8 @@ impl World {
                 (self.settings.target_concurrency, self.settings.min_awake) = (is_set.then_some(1.5), is_set.into());
                 self.pool.reconfigure(now, Settings { policy: self.pool.settings().policy, ..self.settings.clone() });
             }
-            Event::Advise(warm) => {
-                self.advice.store(warm, Ordering::Relaxed);
+            Event::SendPlan(warm) => {
+                self.planned_count.store(warm, Ordering::Relaxed);
                 let steps = vec![Step { from: now, warm, until_calls: None }];
                 self.pool.follow(now, Plan { steps, expires: now + Duration::from_secs(5) });
             }
@@ -203,8 +204,8 @@ impl World {
     }
 
     /// Ticks only when the pool asked to be woken, so a deadline that it fails to schedule is missed.
-    fn wait(&mut self, span: Duration) {
-        let until = self.now + span;
+    fn wait(&mut self, duration: Duration) {
+        let until = self.now + duration;
         while self.pool.wake_at() <= until {
             self.now = self.pool.wake_at();
             self.pool.tick(self.now);
@@ -224,9 +225,9 @@ impl World {
     fn run(&mut self, call: u32, lease: Lease) {
         assert!(self.waiting.keys().all(|&other| other > call), "call {call} overtook an earlier one");
         assert!(!self.ended.contains(&call) && self.running.iter().all(|(other, _)| *other != call), "served twice");
-        let known = self.instances.get_mut(&lease.instance).expect("dispatched to an instance that is gone");
-        assert!(known.ready && !known.stopped, "dispatched to an instance that takes no calls");
-        known.last_dispatch = self.now;
+        let record = self.instances.get_mut(&lease.instance).expect("dispatched to an instance that is gone");
+        assert!(record.ready && !record.stopped, "dispatched to an instance that takes no calls");
+        record.last_dispatch = self.now;
         self.running.push((call, lease));
     }
 
@@ -245,14 +246,14 @@ impl World {
                 self.end(call);
             }
             Action::Start(id) => {
-                assert!(self.instances.insert(id, Known::default()).is_none(), "an id was used twice");
+                assert!(self.instances.insert(id, InstanceRecord::default()).is_none(), "an id was used twice");
                 assert!(self.instances.len() as u32 <= self.settings.max, "started beyond max");
             }
             Action::Stop(id) => {
                 let is_busy = self.calls_on(id) > 0;
-                let known = self.instances.get_mut(&id).expect("stopped an instance that is gone");
-                assert!(!std::mem::replace(&mut known.stopped, true), "stopped twice");
-                let drained = self.now >= known.last_dispatch + self.settings.drain_timeout;
+                let record = self.instances.get_mut(&id).expect("stopped an instance that is gone");
+                assert!(!std::mem::replace(&mut record.stopped, true), "stopped twice");
+                let drained = self.now >= record.last_dispatch + self.settings.drain_timeout;
                 assert!(!is_busy || drained, "a busy instance was stopped before its drain deadline");
             }
         }
@@ -275,9 +276,10 @@ impl World {
         let limit = if settings.concurrency == 0 { u32::MAX } else { settings.concurrency };
         assert!(self.instances.keys().all(|&id| self.calls_on(id) <= limit), "over the concurrency limit");
 
-        // The ledger cannot see which instances are draining, but those are never idle, and it knows how many.
-        let live = || self.instances.iter().filter(|(_, known)| known.ready && !known.stopped);
-        let draining = status.instances.leaving - self.instances.values().filter(|known| known.stopped).count() as u32;
+        // The model knows how many instances are draining but not which. A draining instance is never idle.
+        let live = || self.instances.iter().filter(|(_, record)| record.ready && !record.stopped);
+        let draining =
+            status.instances.leaving - self.instances.values().filter(|record| record.stopped).count() as u32;
         if status.waiting > 0 {
             assert!(live().all(|(&id, _)| self.calls_on(id) > 0), "a call waits beside an idle instance");
             let with_room = live().filter(|(id, _)| self.calls_on(**id) < limit).count() as u32;
@@ -304,7 +306,10 @@ proptest! {
     })]
 
     #[test]
-    fn invariants_hold_and_every_wait_ends((settings, policy) in settings(), events in prop::collection::vec(event(), 0..200)) {
+    fn invariants_hold_and_every_wait_ends(
+        (settings, policy) in settings(),
+        events in prop::collection::vec(event(), 0..200)
+    ) {
         let mut world = World::new(settings, policy);
         events.iter().for_each(|event| world.apply(event));
         world.wait(world.settings.start_timeout + world.settings.queue_timeout);
@@ -312,13 +317,16 @@ proptest! {
     }
 
     #[test]
-    fn closing_stops_everything_by_the_drain_deadline((settings, policy) in settings(), events in prop::collection::vec(event(), 0..100)) {
+    fn closing_stops_everything_by_the_drain_deadline(
+        (settings, policy) in settings(),
+        events in prop::collection::vec(event(), 0..100)
+    ) {
         let mut world = World::new(settings, policy);
         events.iter().for_each(|event| world.apply(event));
         world.pool.close(world.now);
         world.check();
         prop_assert!(world.waiting.is_empty());
         world.wait(world.settings.drain_timeout);
-        prop_assert!(world.instances.values().all(|known| known.stopped));
+        prop_assert!(world.instances.values().all(|record| record.stopped));
     }
 }

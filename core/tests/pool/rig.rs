@@ -25,7 +25,7 @@ pub(crate) struct Rig {
     scheduled: usize,
     pub(crate) starts: Vec<(Time, InstanceId)>,
     pub(crate) stops: Vec<(Time, InstanceId)>,
-    /// (wait, instance) of each call that ended well.
+    /// The wait and the instance of each call that succeeded.
     pub(crate) served: Vec<(Duration, InstanceId)>,
     pub(crate) refused: Vec<(Time, Refusal)>,
 }
@@ -61,7 +61,7 @@ impl Rig {
         }
     }
 
-    pub(crate) fn advise(&mut self, steps: &[(f64, u32)], expires: f64) {
+    pub(crate) fn send_plan(&mut self, steps: &[(f64, u32)], expires: f64) {
         let steps = steps.iter().map(|&(from, warm)| Step { from: secs(from), warm, until_calls: None }).collect();
         self.pool.follow(self.now, Plan { steps, expires: secs(expires) });
     }

@@ -4,22 +4,22 @@ use preheat_core::*;
 
 use crate::rig::*;
 
-fn under(policy: &str, duration: f64) -> Rig {
+fn rig_with_policy(policy: &str, duration: f64) -> Rig {
     Rig::new(Settings { policy: policy.parse().unwrap(), ..one_at_a_time() }, 15.0, duration)
 }
 
-/// Evenly spaced calls.
-fn load(rig: &mut Rig, per_second: f64, seconds: std::ops::Range<u32>) {
+/// Sends evenly spaced calls.
+fn send_calls(rig: &mut Rig, per_second: f64, seconds: std::ops::Range<u32>) {
     let calls = (seconds.len() as f64 * per_second) as u32;
     (0..calls).for_each(|call| rig.call_at(f64::from(seconds.start) + f64::from(call) / per_second));
 }
 
 #[test]
 fn the_hpa_starts_with_one_steers_to_its_target_and_returns_to_one_after_five_minutes() {
-    let mut rig = under("hpa:target=50%", 1.0);
+    let mut rig = rig_with_policy("hpa:target=50%", 1.0);
     rig.run_until(100.0);
     assert_eq!((rig.starts.len(), rig.starts[0].0, rig.pool.wake_at()), (1, Time::ZERO, Time::NEVER));
-    load(&mut rig, 4.0, 100..1500);
+    send_calls(&mut rig, 4.0, 100..1500);
     assert_eq!(rig.pool.warm(), 8);
     rig.run_until(1780.0);
     assert_eq!(rig.pool.warm(), 8);
@@ -29,7 +29,7 @@ fn the_hpa_starts_with_one_steers_to_its_target_and_returns_to_one_after_five_mi
 
 #[test]
 fn the_histogram_unloads_a_timer_and_has_it_ready_from_27_to_34_minutes() {
-    let mut rig = under("histogram", 1.0);
+    let mut rig = rig_with_policy("histogram", 1.0);
     (0..6).for_each(|call| rig.call_at(f64::from(call) * 1830.0));
     rig.run_until(20_000.0);
     let idle_from = 5.0 * 1830.0 + 1.0;
@@ -42,10 +42,10 @@ fn the_histogram_unloads_a_timer_and_has_it_ready_from_27_to_34_minutes() {
 #[test]
 fn hpaqt_raises_its_threshold_while_the_objective_holds_and_lowers_it_while_bursts_break_it() {
     let threshold_after = |burst: u32| {
-        let mut rig = under("hpaqt:p95=1500ms", 1.0);
+        let mut rig = rig_with_policy("hpaqt:p95=1500ms", 1.0);
         for second in (0..43_200).step_by(4) {
             (0..burst).for_each(|_| rig.call_at(second.into()));
-            load(&mut rig, f64::from(8 - burst) / 4.0, second..second + 4);
+            send_calls(&mut rig, f64::from(8 - burst) / 4.0, second..second + 4);
         }
         rig.pool.status().q_table.unwrap().rows[0].percent
     };
@@ -56,8 +56,8 @@ fn hpaqt_raises_its_threshold_while_the_objective_holds_and_lowers_it_while_burs
 #[test]
 fn the_threshold_policies_wake_grow_and_sleep() {
     for policy in ["hpaqt", "hpaqt:efficiency=0.5", "augmented-q-threshold", "q-threshold"] {
-        let mut rig = under(policy, 1.0);
-        load(&mut rig, 3.0, 5..1200);
+        let mut rig = rig_with_policy(policy, 1.0);
+        send_calls(&mut rig, 3.0, 5..1200);
         assert_eq!(rig.starts[0].0, secs(5.0));
         assert!((4..=10).contains(&rig.pool.warm()), "{policy} has {}", rig.pool.warm());
         rig.run_until(1850.0);
@@ -66,16 +66,16 @@ fn the_threshold_policies_wake_grow_and_sleep() {
 }
 
 #[test]
-fn a_q_table_is_taken_over_only_if_it_is_sound_and_for_the_same_objective() {
-    let mut rig = under("hpaqt:p95=2s", 1.0);
-    load(&mut rig, 1.0, 0..600);
+fn a_q_table_is_restored_only_if_it_is_valid_and_for_the_same_objective() {
+    let mut rig = rig_with_policy("hpaqt:p95=2s", 1.0);
+    send_calls(&mut rig, 1.0, 0..600);
     let learnt = rig.pool.status().q_table.unwrap();
     let mut damaged = learnt.clone();
     damaged.rows[0].percent = 100;
     for (policy, table, is_taken) in
         [("hpaqt:p95=2s", &learnt, true), ("hpaqt:p95=3s", &learnt, false), ("hpaqt:p95=2s", &damaged, false)]
     {
-        let mut restarted = under(policy, 1.0);
+        let mut restarted = rig_with_policy(policy, 1.0);
         restarted.pool.remember(Measured::default(), Some(table.clone()));
         assert_eq!(restarted.pool.status().q_table.as_ref() == Some(table), is_taken, "{policy}");
     }
@@ -86,7 +86,7 @@ fn instances_that_become_ready_at_a_sync_count_for_the_whole_next_period() {
     let warm_after_three_minutes = |start_time: f64| {
         let policy = "hpa:target=50%".parse().unwrap();
         let mut rig = Rig::new(Settings { policy, max: 1000, queue: u32::MAX, ..one_at_a_time() }, start_time, 1.0);
-        load(&mut rig, 100.0, 20..200);
+        send_calls(&mut rig, 100.0, 20..200);
         rig.pool.warm()
     };
     assert_eq!(warm_after_three_minutes(15.0), warm_after_three_minutes(14.999));
@@ -97,7 +97,7 @@ fn hpaqt_wakes_to_one_instance_and_needs_only_one_without_a_concurrency_limit() 
     for concurrency in [0, 1] {
         let settings = Settings { policy: "hpaqt".parse().unwrap(), concurrency, ..idle(60) };
         let mut rig = Rig::new(settings, 1.0, 1.0);
-        load(&mut rig, 8.0, 0..400);
+        send_calls(&mut rig, 8.0, 0..400);
         rig.run_until(520.0);
         let starts = rig.starts.len();
         assert!(rig.pool.warm() == 0 && (concurrency == 1 || starts == 1));
@@ -109,7 +109,7 @@ fn hpaqt_wakes_to_one_instance_and_needs_only_one_without_a_concurrency_limit() 
 
 #[test]
 fn the_histogram_sheds_extra_instances_of_a_function_that_is_never_idle() {
-    let mut rig = under("histogram", 1.0);
-    load(&mut rig, 2.0, 0..1200);
+    let mut rig = rig_with_policy("histogram", 1.0);
+    send_calls(&mut rig, 2.0, 0..1200);
     assert_eq!((rig.starts.len(), rig.pool.warm()), (20, 2));
 }

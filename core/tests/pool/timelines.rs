@@ -4,9 +4,9 @@ use preheat_core::*;
 
 use crate::rig::*;
 
-/// That the gateway finds out promptly is a matter of milliseconds, and left to `make bench`.
+/// This tests only the pool. `make bench` measures how many milliseconds the gateway takes to notice readiness.
 #[test]
-fn case_3_a_waiting_call_is_dispatched_the_instant_its_instance_is_ready() {
+fn a_waiting_call_is_dispatched_the_instant_its_instance_is_ready() {
     for policy in ["hprl-cas", "keep-alive", "kpa"] {
         let mut rig = Rig::new(Settings { policy: policy.parse().unwrap(), ..one_at_a_time() }, 0.123_457, 0.1);
         rig.call_at(0.3);
@@ -16,7 +16,7 @@ fn case_3_a_waiting_call_is_dispatched_the_instant_its_instance_is_ready() {
 }
 
 #[test]
-fn case_4_a_backlog_is_not_demand() {
+fn a_backlog_of_short_calls_starts_few_instances() {
     let mut rig = Rig::new(one_at_a_time(), 10.0, 0.1);
     rig.pool.remember(Measured { duration: Some(rig.duration), start_time: None }, None);
     (0..120).for_each(|call| rig.call_at(f64::from(call) / 2.0));
@@ -34,7 +34,7 @@ fn calls_that_turn_out_slow_get_more_instances() {
 }
 
 #[test]
-fn case_5_a_slow_start_outlives_a_short_idle_period() {
+fn a_slow_start_outlives_a_short_idle_period() {
     for policy in ["hprl-cas", "keep-alive", "kpa"] {
         let mut rig = Rig::new(Settings { policy: policy.parse().unwrap(), ..idle(5) }, 30.0, 0.1);
         rig.call_at(0.0);
@@ -44,9 +44,9 @@ fn case_5_a_slow_start_outlives_a_short_idle_period() {
 }
 
 #[test]
-fn case_7_the_idle_instances_go_and_the_busy_one_stays() {
+fn scaling_down_stops_idle_instances_and_keeps_the_busy_one() {
     let mut rig = Rig::new(one_at_a_time(), 2.0, 100.0);
-    rig.advise(&[(0.0, 6), (20.0, 1)], 500.0);
+    rig.send_plan(&[(0.0, 6), (20.0, 1)], 500.0);
     rig.call_at(10.0);
     rig.run_until(200.0);
     assert_eq!(rig.stops.len(), 5);
@@ -54,10 +54,10 @@ fn case_7_the_idle_instances_go_and_the_busy_one_stays() {
 }
 
 #[test]
-fn case_9_failing_starts_back_off_pause_prewarming_and_recover() {
+fn failing_starts_back_off_pause_prewarming_and_recover() {
     let mut rig = Rig::new(one_at_a_time(), 0.05, 0.1);
     rig.broken = true;
-    rig.advise(&[(0.0, 3)], 1000.0);
+    rig.send_plan(&[(0.0, 3)], 1000.0);
     rig.run_until(100.0);
     assert_eq!(rig.starts.len(), 4, "three together, one more try, then no more pre-warming");
 
@@ -76,7 +76,7 @@ fn case_9_failing_starts_back_off_pause_prewarming_and_recover() {
 }
 
 #[test]
-fn a_start_that_never_ends_meets_the_start_deadline_not_the_queues() {
+fn a_hung_start_fails_at_the_start_deadline_not_the_queue_deadline() {
     let settings =
         Settings { queue_timeout: Duration::SECOND, start_timeout: Duration::from_secs(20), ..one_at_a_time() };
     let mut rig = Rig::new(settings, 1e6, 0.1);
@@ -101,7 +101,7 @@ fn above_a_plan_an_instance_lingers_for_its_start_time_and_without_one_for_idle(
     for (planned, stops_at) in [(true, 41.0), (false, 621.0)] {
         let mut rig = Rig::new(one_at_a_time(), 20.0, 1.0);
         if planned {
-            rig.advise(&[(0.0, 0)], 1000.0);
+            rig.send_plan(&[(0.0, 0)], 1000.0);
         }
         rig.call_at(0.0);
         rig.run_until(900.0);
@@ -110,9 +110,9 @@ fn above_a_plan_an_instance_lingers_for_its_start_time_and_without_one_for_idle(
 }
 
 #[test]
-fn an_expired_plan_dips_no_pool() {
+fn an_expired_plan_keeps_its_last_count_for_an_idle_period() {
     let mut rig = Rig::new(idle(60), 1.0, 1.0);
-    rig.advise(&[(0.0, 3)], 300.0);
+    rig.send_plan(&[(0.0, 3)], 300.0);
     rig.run_until(359.0);
     assert_eq!((rig.pool.warm(), rig.pool.status().reason), (3, Reason::PlanExpired));
     rig.run_until(360.0);
@@ -120,10 +120,10 @@ fn an_expired_plan_dips_no_pool() {
 }
 
 #[test]
-fn the_size_that_a_surprise_needed_is_held() {
+fn a_pool_that_grew_beyond_its_plan_holds_that_size() {
     let mut rig = Rig::new(one_at_a_time(), 2.0, 5.0);
     rig.pool.remember(Measured { duration: Some(rig.duration), start_time: Some(rig.start_time) }, None);
-    rig.advise(&[(0.0, 0)], 1000.0);
+    rig.send_plan(&[(0.0, 0)], 1000.0);
     (0..4).for_each(|_| rig.call_at(0.0));
     rig.run_until(299.0);
     assert_eq!((rig.pool.warm(), rig.pool.status().reason), (4, Reason::Surprise));
@@ -172,14 +172,14 @@ fn demand_and_usage_are_cut_at_slot_boundaries() {
     let mut rig = Rig::new(idle(30), 15.0, 20.0);
     rig.call_at(40.0);
     rig.run_until(500.0);
-    let span = Duration::from_secs;
+    let seconds = Duration::from_secs;
     let first = Demand { arrivals: 1, peak: 1, late: 1, cold_starts: 1, running: 1, warm: 1, ..Demand::default() };
     let expected = [
-        (secs(0.0), Demand { busy: span(5), start_time: span(15), ..first }),
-        (secs(60.0), Demand { finished: 1, busy: span(15), ..Demand::default() }),
+        (secs(0.0), Demand { busy: seconds(5), start_time: seconds(15), ..first }),
+        (secs(60.0), Demand { finished: 1, busy: seconds(15), ..Demand::default() }),
     ];
     assert_eq!(rig.pool.take_demand(rig.now).collect::<Vec<_>>(), expected);
-    assert_eq!(rig.pool.usage(rig.now), Usage { busy: span(20), idle: span(45) });
+    assert_eq!(rig.pool.usage(rig.now), Usage { busy: seconds(20), idle: seconds(45) });
 }
 
 #[test]
@@ -199,7 +199,7 @@ fn an_instance_goes_once_the_calls_that_its_plan_expected_have_come_and_stays_if
 fn under_a_plan_a_short_queue_is_waited_out_but_a_growing_one_is_not() {
     for (gap, starts) in [(1.0, 1..=1), (0.9, 2..=3)] {
         let mut rig = Rig::new(one_at_a_time(), 15.0, 0.95);
-        rig.advise(&[(0.0, 1)], 1000.0);
+        rig.send_plan(&[(0.0, 1)], 1000.0);
         (20..200).for_each(|call| rig.call_at(call.into()));
         rig.call_at(199.1);
         (1..100).for_each(|call| rig.call_at(199.1 + f64::from(call) * gap));

@@ -1,4 +1,4 @@
-//! From a function's idle times to the window in which its next call is expected.
+//! Uses a function's idle times to predict the window in which its next call will arrive.
 
 use std::collections::VecDeque;
 
@@ -7,22 +7,22 @@ use crate::Duration;
 
 const MIN_SAMPLES: u64 = 3;
 const MIN_VARIATION: f64 = 2.0;
-/// The series that the forecast of long idle times is fitted to.
+/// How many of the latest idle times the forecast of long idle times is fitted to.
 const SERIES_LENGTH: usize = 32;
 const FORECAST_MARGIN: f64 = 0.15;
 
-/// Counted from the end of the last call.
+/// The period in which the next call is expected, measured from the end of the last call.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Window {
     pub(super) from: Duration,
     pub(super) until: Duration,
-    /// Whether the idle times say nothing yet.
+    /// Whether this is the default window, used while the idle times are too few or show no pattern.
     pub(super) is_fallback: bool,
 }
 
 pub(super) struct IdleTimes {
     options: HistogramOptions,
-    /// By whole minutes.
+    /// The number of idle times of each length, with one bin per minute.
     bins: Vec<u64>,
     within_bounds: u64,
     sum_of_squares: f64,
@@ -85,7 +85,7 @@ impl IdleTimes {
         self.bins.iter().take_while(before_rank).count() as u64
     }
 
-    /// The next idle time in seconds, by ARIMA(1,0,0): a few dozen points carry no higher order.
+    /// Forecasts the next idle time in seconds with ARIMA(1,0,0). A few dozen points are too few for a higher order.
     fn forecast(&self) -> f64 {
         let mean = self.series.iter().map(|idle| idle.as_secs_f64()).sum::<f64>() / self.series.len() as f64;
         let deviations = || self.series.iter().map(|idle| idle.as_secs_f64() - mean);
@@ -107,7 +107,7 @@ mod tests {
 
     fn minutes(idle_times: &IdleTimes) -> [f64; 2] {
         let Window { from, until, .. } = idle_times.window();
-        [from, until].map(|span| span.ratio(Duration::MINUTE))
+        [from, until].map(|edge| edge.ratio(Duration::MINUTE))
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The hybrid histogram policy (Shahrad et al., "Serverless in the Wild").
 //!
-//! It says only when a function is loaded. How many instances it has is left to keep-alive's rule, and
-//! pre-warming brings back as many as its last stretch of calls needed.
+//! The policy decides only when a function is loaded. The number of instances follows the keep-alive rule, and
+//! pre-warming starts as many as the function needed in its last busy period.
 
 mod idle_times;
 
@@ -17,9 +17,9 @@ struct HistogramOptions {
     range: Duration,
     /// The percentile of idle times at which the function is loaded again.
     head: u32,
-    /// The one at which it is given up.
+    /// The percentile of idle times at which the function is unloaded if no call has come.
     tail: u32,
-    /// The percentage by which both are widened.
+    /// The percentage by which the window from `head` to `tail` is widened at each end.
     margin: u32,
 }
 
@@ -45,9 +45,9 @@ const HISTOGRAM: PolicyKind = PolicyKind {
 struct Histogram {
     idle_times: IdleTimes,
     window: Window,
-    /// When the last call ended, unless one is in flight or none has come.
+    /// When the last call ended. `None` if a call is in flight or none has arrived yet.
     idle_since: Option<Time>,
-    /// The most instances that were busy at once in the latest stretch of calls.
+    /// The highest number of instances that were busy at once in the latest busy period.
     peak: u32,
 }
 
@@ -81,7 +81,7 @@ impl Policy for Histogram {
         if self.idle_since.is_none() && self.peak > 0 {
             (self.idle_since, self.window) = (Some(now), self.idle_times.window());
         }
-        // It is to be ready when the window opens, so a start that takes longer leaves no time to be unloaded.
+        // The function must be ready when the window opens. If a start takes longer than that, it stays loaded.
         let Some(since) = self.idle_since.filter(|_| self.window.from > load.start_time) else {
             return keep_alive(self.window);
         };

@@ -40,21 +40,21 @@ struct Hpa {
 
 impl Policy for Hpa {
     fn decide(&mut self, now: Time, load: &Load<'_>) -> Decision {
-        let least = load.settings.min.max(1);
-        self.replicas = self.replicas.max(least).min(load.settings.max);
+        let min_replicas = load.settings.min.max(1);
+        self.replicas = self.replicas.max(min_replicas).min(load.settings.max);
         if let Some(sample) = self.sampler.observe(now, load) {
             let recommended = match self.target_calls {
                 Some(target) => rule::by_average_value(sample.calls_in_flight, target, self.replicas),
                 None => by_utilisation(sample.pods(self.replicas), self.target_percent),
             };
-            self.replicas = self.stabiliser.apply(now, self.replicas, recommended).max(least);
+            self.replicas = self.stabiliser.apply(now, self.replicas, recommended).max(min_replicas);
         }
-        let is_at_rest = self.replicas == least && self.sampler.is_quiet();
+        let is_idle = self.replicas == min_replicas && self.sampler.is_quiet();
         Decision {
             target: self.replicas,
             surplus: Surplus::AtOnce,
             reason: Reason::Utilisation,
-            wake_at: if is_at_rest { Time::NEVER } else { self.sampler.next_sync },
+            wake_at: if is_idle { Time::NEVER } else { self.sampler.next_sync },
         }
     }
 }

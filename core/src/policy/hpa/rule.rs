@@ -8,13 +8,13 @@ use crate::{Duration, Time};
 const TOLERANCE: RangeInclusive<f64> = 0.9..=1.1;
 const DOWN_STABILISATION: Duration = Duration::from_secs(300);
 
-/// Every replica, by what is known of it.
+/// The replicas, grouped by whether they are ready and have a sample.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Pods {
     pub(super) measured: u32,
-    /// The utilisation of the measured ones.
+    /// The utilisation of the measured pods.
     pub(super) percent: u32,
-    /// Ready, but with no sample yet.
+    /// Pods that are ready but have no sample yet.
     pub(super) missing: u32,
     pub(super) unready: u32,
 }
@@ -25,14 +25,14 @@ pub(crate) fn by_utilisation(pods: Pods, target_percent: u32) -> u32 {
     if measured == 0 {
         return current;
     }
-    // Pods without a sample are assumed to be whatever dampens the change.
+    // Pods without a sample are assumed to have whichever utilisation dampens the change.
     let is_rising = percent > target_percent;
     let (counted, assumed) = if is_rising { (current, 0) } else { (measured + missing, missing * 100) };
     let filled_in = (u64::from(measured) * u64::from(percent) + u64::from(assumed)) / u64::from(counted);
     let ratio = filled_in as f64 / f64::from(target_percent);
     let wanted = (filled_in * u64::from(counted)).div_ceil(target_percent.into()) as u32;
-    let is_contrary = counted > measured && (is_rising != (ratio > 1.0) || is_rising != (wanted > current));
-    if TOLERANCE.contains(&ratio) || is_contrary { current } else { wanted }
+    let reverses_direction = counted > measured && (is_rising != (ratio > 1.0) || is_rising != (wanted > current));
+    if TOLERANCE.contains(&ratio) || reverses_direction { current } else { wanted }
 }
 
 pub(super) fn by_average_value(value: f64, target: f64, replicas: u32) -> u32 {
@@ -44,9 +44,9 @@ pub(super) fn by_average_value(value: f64, target: f64, replicas: u32) -> u32 {
 }
 
 pub(crate) struct Stabiliser {
-    /// Set where the HPA has a `spec.behavior`.
+    /// The scale-down stabilisation window, if the HPA has a `spec.behavior`.
     behavior_window: Option<Duration>,
-    /// (when, recommendation) with falling counts, so the front is the largest in the window.
+    /// Pairs of time and recommendation, in descending order of count, so the front is the largest in the window.
     recent: VecDeque<(Time, u32)>,
 }
 
@@ -55,7 +55,8 @@ impl Stabiliser {
         Self { behavior_window, recent: VecDeque::new() }
     }
 
-    /// Syncs are as far apart as the default policies' period, so each starts from the current count.
+    /// Stabilises and rate-limits a recommendation. The sync period equals the period of the HPA's default scaling
+    /// policies, so each limit is relative to the current count.
     pub(crate) fn apply(&mut self, now: Time, current: u32, recommended: u32) -> u32 {
         let window = self.behavior_window.unwrap_or(DOWN_STABILISATION);
         while self.recent.pop_front_if(|earlier| earlier.0 + window <= now).is_some() {}
@@ -82,17 +83,17 @@ mod tests {
     }
 
     #[test]
-    fn vector_1_the_count_follows_the_ratio() {
+    fn the_count_follows_the_ratio() {
         assert_eq!(Stabiliser::new(None).apply(at(0), 4, by_utilisation(all_at(4, 90), 50)), 8);
     }
 
     #[test]
-    fn vector_2_the_tolerance_includes_its_edge() {
+    fn the_tolerance_includes_its_edge() {
         assert_eq!([54, 55, 56].map(|percent| by_utilisation(all_at(10, percent), 50)), [10, 10, 12]);
     }
 
     #[test]
-    fn vector_3_the_two_paths_ramp_differently() {
+    fn the_scale_up_limit_depends_on_whether_a_behavior_is_set() {
         for (behavior, expected) in [(None, [4, 8, 10]), (Some(DOWN_STABILISATION), [5, 10, 10])] {
             let (mut stabiliser, mut current) = (Stabiliser::new(behavior), 1);
             let counts = [0, 15, 30].map(|second| {
@@ -104,12 +105,12 @@ mod tests {
     }
 
     #[test]
-    fn vector_4_pending_pods_count_as_idle_on_the_way_up() {
+    fn pending_pods_count_as_idle_on_the_way_up() {
         assert_eq!([40, 50].map(|target| by_utilisation(Pods { unready: 2, ..all_at(2, 100) }, target)), [5, 4]);
     }
 
     #[test]
-    fn vector_5_a_missing_pod_counts_as_full_on_the_way_down_which_waits_out_the_window() {
+    fn scaling_down_counts_a_missing_pod_as_full_and_waits_for_the_window() {
         let recommended = by_utilisation(Pods { missing: 1, ..all_at(4, 10) }, 50);
         assert_eq!(recommended, 3);
         let mut stabiliser = Stabiliser::new(None);

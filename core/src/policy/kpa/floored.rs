@@ -12,7 +12,7 @@ const KPA_FLOOR: PolicyKind = PolicyKind {
     options: &[DELAY, TARGET, WINDOW, LAG],
     needs_scaler: true,
     measures_utilisation: true,
-    ..PolicyKind::new("kpa+floor", |spec, settings, _| Box::new(Floored { kpa: Kpa::new(spec, settings) }))
+    ..PolicyKind::new("kpa+floor", |spec, settings, _| Box::new(KpaWithFloor { kpa: Kpa::new(spec, settings) }))
 };
 
 inventory::submit!(KPA_FLOOR);
@@ -43,7 +43,7 @@ impl PolicySpec {
         self.with("delay", 0.0)
     }
 
-    /// `None` unless this policy sets a floor on another platform.
+    /// Returns the other platform's timing, or `None` if this policy does not set a floor on another platform.
     pub fn platform_timing(self) -> Option<PlatformTiming> {
         if self.name() != KPA_FLOOR.name {
             return None;
@@ -53,15 +53,15 @@ impl PolicySpec {
     }
 }
 
-struct Floored {
+struct KpaWithFloor {
     kpa: Kpa,
 }
 
-impl Policy for Floored {
+impl Policy for KpaWithFloor {
     fn decide(&mut self, now: Time, load: &Load<'_>) -> Decision {
         let (step, changes) = load.plan.map_or((None, Time::NEVER), |plan| plan.at(now));
         let floor = step.map_or(0, |step| step.warm);
-        // A revision below its floor is not Active, so the window that keeps its last pod begins again.
+        // In Knative, a revision below its floor is not `Active`, so the window that keeps its last pod restarts.
         if load.ready < floor {
             self.kpa.active_since = None;
         }

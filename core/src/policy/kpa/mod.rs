@@ -41,15 +41,16 @@ struct Kpa {
     active_since: Option<Time>,
 }
 
-/// Once a second, the time-weighted mean of calls in flight, queued ones included.
+/// Records the time-weighted mean of calls in flight, including queued calls, once a second.
 struct Samples {
     stable: Window,
     panic: Window,
-    through: Time,
+    counted_until: Time,
     in_flight: u32,
     has_pods: bool,
     call_micros: u64,
-    /// The activator reports a first call at once, and takes it off its next report.
+    /// The load that has been reported ahead of time. The activator reports a first call at once, and
+    /// subtracts it from its next report.
     reported_early: u64,
 }
 
@@ -63,7 +64,7 @@ impl Kpa {
         let samples = Samples {
             stable: Window::new(seconds as usize),
             panic: Window::new((seconds / 10.0).round() as usize),
-            through: Time::ZERO,
+            counted_until: Time::ZERO,
             in_flight: 0,
             has_pods: false,
             call_micros: 0,
@@ -75,7 +76,7 @@ impl Kpa {
     fn tick(&mut self, now: Time, ready: u32) {
         self.next_tick = now.floor(TICK) + TICK;
         let second = now.index(Duration::SECOND);
-        if self.samples.stable.is_silent(second) {
+        if self.samples.stable.is_stale(second) {
             return;
         }
         let rule = self.rule.get_or_insert_with(|| Rule::new(self.tuning, now, ready));
@@ -112,7 +113,7 @@ impl Policy for Kpa {
 
 impl Samples {
     fn advance(&mut self, now: Time) {
-        let mut second_ends = self.through.floor(Duration::SECOND) + Duration::SECOND;
+        let mut second_ends = self.counted_until.floor(Duration::SECOND) + Duration::SECOND;
         while second_ends <= now {
             self.count_until(second_ends);
             // A live pod reports zeros. With no pod and no call, nothing is recorded at all.
@@ -127,8 +128,8 @@ impl Samples {
     }
 
     fn count_until(&mut self, time: Time) {
-        self.call_micros += (time - self.through).as_micros() * u64::from(self.in_flight);
-        self.through = time;
+        self.call_micros += (time - self.counted_until).as_micros() * u64::from(self.in_flight);
+        self.counted_until = time;
     }
 
     fn record(&mut self, at: Time, sample: u64) {

@@ -1,4 +1,4 @@
-//! One tick of the KPA: from two averages to a pod count.
+//! One tick of the KPA, which turns the stable and panic averages into a pod count.
 
 use std::collections::VecDeque;
 
@@ -11,7 +11,7 @@ const MAX_SCALE_DOWN_RATE: u32 = 2;
 /// Knative's settings, with its defaults.
 #[derive(Clone, Copy)]
 pub(super) struct Tuning {
-    /// Calls per pod, after the utilisation.
+    /// The target number of concurrent calls per pod, already multiplied by the target utilisation.
     pub(super) target: f64,
     pub(super) delay: Duration,
     pub(super) window: Duration,
@@ -28,15 +28,15 @@ impl Tuning {
 pub(super) struct Rule {
     tuning: Tuning,
     panicked_at: Option<Time>,
-    most_in_panic: u32,
-    /// (tick, count) with falling counts, so the front is the largest within the delay.
+    max_in_panic: u32,
+    /// Pairs of tick and count, in descending order of count, so the front is the largest within the delay.
     delayed: VecDeque<(u64, u32)>,
 }
 
 impl Rule {
     /// An autoscaler that finds several pods begins in panic, so that it removes none before it has data.
     pub(super) fn new(tuning: Tuning, now: Time, ready: u32) -> Self {
-        Self { tuning, panicked_at: (ready > 1).then_some(now), most_in_panic: ready, delayed: VecDeque::new() }
+        Self { tuning, panicked_at: (ready > 1).then_some(now), max_in_panic: ready, delayed: VecDeque::new() }
     }
 
     pub(super) fn is_panicking(&self) -> bool {
@@ -57,11 +57,11 @@ impl Rule {
             self.panicked_at = Some(now);
         } else if self.panicked_at.is_some_and(|since| now > since + self.tuning.window) {
             self.panicked_at = None;
-            self.most_in_panic = 0;
+            self.max_in_panic = 0;
         }
         let wanted = if self.is_panicking() {
-            self.most_in_panic = self.most_in_panic.max(stable).max(panic);
-            self.most_in_panic
+            self.max_in_panic = self.max_in_panic.max(stable).max(panic);
+            self.max_in_panic
         } else {
             stable
         };

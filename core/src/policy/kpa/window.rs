@@ -39,11 +39,12 @@ impl Window {
     }
 
     /// Whether nothing has been written for longer than the window.
-    pub(super) fn is_silent(&self, now: u64) -> bool {
+    pub(super) fn is_stale(&self, now: u64) -> bool {
         self.written.is_none_or(|(_, last)| now - last > self.width())
     }
 
-    /// The mean, in calls. A young window divides by its age, and trailing silence is left out.
+    /// The mean, in calls. A window that is not yet full is divided by its age, and the seconds since
+    /// the last sample are left out.
     pub(super) fn average(&self, now: u64) -> f64 {
         let width = self.width();
         let Some((first, last)) = self.written.filter(|(_, last)| now - last < width) else {

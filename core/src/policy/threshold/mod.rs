@@ -1,7 +1,7 @@
-//! HPAQT and the two Q-Threshold methods (Mayerhofer et al., UCC 2025): Q-learning moves the thresholds
-//! of an autoscaler, not its count.
+//! HPAQT and the two Q-Threshold methods (Mayerhofer et al., UCC 2025). They use Q-learning to adjust an autoscaler's
+//! thresholds, rather than to choose the instance count directly.
 //!
-//! The paper's pools are never empty. Here a call wakes an empty one, and it sleeps after `idle` without any.
+//! The paper's pools are never empty. Here a pool scales to zero after `idle` without calls, and a call wakes it.
 
 mod objective;
 mod table;
@@ -18,17 +18,18 @@ use crate::{Decision, Duration, Load, Policy, Reason, Surplus, Time};
 pub use self::objective::Objective;
 pub use self::table::{Bound, QCell, QRow, QTable};
 
-/// Syncs that a threshold is judged over: one minute.
+/// The number of syncs over which a threshold is evaluated. Four syncs are one minute.
 const SYNCS_PER_STEP: u32 = 4;
 
 /// How thresholds become a count, and how they are learnt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Method {
-    /// An upper and a lower threshold for each instance count, which forget what leaves their view.
+    /// Each instance count has an upper and a lower threshold. Q-values that no action can reach are forgotten.
     Original,
-    /// The same two with 1STATE, MEMORY and the least extreme choice among equals.
+    /// One upper and one lower threshold serve all counts (the paper's 1STATE), no Q-value is forgotten (MEMORY), and a
+    /// tie goes to the smallest move.
     Augmented,
-    /// Those three with one threshold, which is an HPA's target.
+    /// The same as `Augmented`, but with a single threshold, which is an HPA's target.
     Hpaqt,
 }
 
@@ -36,21 +37,21 @@ inventory::submit!(PolicyKind { runs_live: true, ..Threshold::kind("hpaqt") });
 inventory::submit!(Threshold::kind("q-threshold"));
 inventory::submit!(Threshold::kind("augmented-q-threshold"));
 
-/// The objective. With neither option, 95% of calls should wait no longer than the function's `slo`.
+/// The options that choose the objective. By default, 95% of calls should wait no longer than the function's `slo`.
 const OPTIONS: &[PolicyOption] =
     &[PolicyOption::duration("p95", None, Duration::from_millis(1), Duration::DAY), PolicyOption::number("efficiency")];
 
 struct Threshold {
     method: Method,
     table: QTable,
-    random: Pcg64Mcg,
+    rng: Pcg64Mcg,
     sampler: Sampler,
     stabiliser: Stabiliser,
     step: Step,
     replicas: u32,
-    /// The count that the thresholds of this step were chosen at.
+    /// The instance count at which this step's thresholds were chosen.
     state: u32,
-    /// Whether the last change of the count was down, which makes a violation the lower threshold's fault.
+    /// Whether the count last changed downward. If so, a violation is attributed to the lower threshold.
     scaled_in: bool,
     last_call: Time,
 }
@@ -72,7 +73,7 @@ impl Threshold {
         Self {
             method,
             table: QTable::new(objective),
-            random: Pcg64Mcg::seed_from_u64(0),
+            rng: Pcg64Mcg::seed_from_u64(0),
             sampler: Sampler::default(),
             stabiliser: Stabiliser::new(None),
             step: Step::new(objective, slo),
@@ -91,7 +92,7 @@ impl Threshold {
                 let recommended = by_utilisation(sample.pods(replicas), threshold(Bound::Target));
                 self.stabiliser.apply(now, replicas, recommended)
             }
-            // One instance at a time, and only once the last has arrived.
+            // The count changes by one at a time, and only when all replicas are ready.
             _ if sample.ready < replicas => replicas,
             _ if sample.percent > threshold(Bound::Upper) => replicas + 1,
             _ if sample.percent < threshold(Bound::Lower) => replicas - 1,
@@ -100,16 +101,16 @@ impl Threshold {
     }
 
     fn learn(&mut self) {
-        let Some(verdict) = self.step.finish() else { return };
-        let bounds: &[Bound] = match (self.method, verdict.is_violation()) {
+        let Some(outcome) = self.step.finish() else { return };
+        let bounds: &[Bound] = match (self.method, outcome.is_violation()) {
             (Method::Hpaqt, _) => &[Bound::Target],
             (_, true) if self.scaled_in => &[Bound::Lower],
             (_, true) => &[Bound::Upper],
             (_, false) => &[Bound::Upper, Bound::Lower],
         };
         for &bound in bounds {
-            self.table.reward(self.method, bound, [self.state, self.replicas], |percent| verdict.reward(percent));
-            self.table.act(self.method, bound, self.replicas, &mut self.random);
+            self.table.reward(self.method, bound, [self.state, self.replicas], |percent| outcome.reward(percent));
+            self.table.act(self.method, bound, self.replicas, &mut self.rng);
         }
         self.table.steps += 1;
         self.state = self.replicas;
@@ -152,8 +153,8 @@ impl Policy for Threshold {
     }
 
     fn restore(&mut self, table: QTable) {
-        if table.objective == self.table.objective && table.steps > self.table.steps && table.is_sound() {
-            self.random = Pcg64Mcg::seed_from_u64(table.steps);
+        if table.objective == self.table.objective && table.steps > self.table.steps && table.is_valid() {
+            self.rng = Pcg64Mcg::seed_from_u64(table.steps);
             self.table = table;
         }
     }

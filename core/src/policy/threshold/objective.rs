@@ -7,9 +7,8 @@ use crate::policy::hpa::SYNC_PERIOD;
 
 /// The paper's `p`.
 const STEEPNESS: f64 = 1.0;
-/// A step that is worse than this many times its objective counts as this, or one cold start would
-/// outweigh a day.
-const WORST_RATIO: usize = 4;
+/// The cap on a step's ratio to its objective. Without it, one cold start would outweigh a whole day.
+const MAX_RATIO: usize = 4;
 const BINS_PER_UNIT: usize = 16;
 
 /// The high-level objective.
@@ -24,21 +23,21 @@ pub enum Objective {
     Efficiency(f64),
 }
 
-/// The calls and instances since a threshold was last judged.
+/// The calls and the instance time since a threshold was last evaluated.
 pub(super) struct Step {
     objective: Objective,
     slo: Duration,
-    /// Calls by their time as a share of the objective, rounded up.
-    bins: [u64; WORST_RATIO * BINS_PER_UNIT + 1],
+    /// A histogram of the calls' times, as a fraction of the time limit, rounded up.
+    bins: [u64; MAX_RATIO * BINS_PER_UNIT + 1],
     syncs: u32,
     instance_time: Duration,
 }
 
-/// How a step stood against its objective.
+/// How a step compared with its objective.
 #[derive(Clone, Copy)]
-pub(super) struct Verdict {
+pub(super) struct StepOutcome {
     objective: Objective,
-    /// Above 1 is a violation.
+    /// The step's result relative to the objective. A ratio above 1 is a violation.
     ratio: f64,
 }
 
@@ -53,24 +52,25 @@ impl Step {
             Objective::Wait | Objective::Efficiency(_) => (wait, self.slo),
         };
         let bin = (time * BINS_PER_UNIT as u64).as_micros().div_ceil(limit.as_micros().max(1));
-        self.bins[bin.min((WORST_RATIO * BINS_PER_UNIT) as u64) as usize] += 1;
+        self.bins[bin.min((MAX_RATIO * BINS_PER_UNIT) as u64) as usize] += 1;
     }
 
-    /// Returns how many syncs the step has had.
+    /// Records a sync, and returns how many syncs the step has had.
     pub(super) fn add_sync(&mut self, replicas: u32) -> u32 {
         self.instance_time += SYNC_PERIOD * replicas.into();
         self.syncs += 1;
         self.syncs
     }
 
-    /// Begins the next step. One without calls says nothing about its threshold.
-    pub(super) fn finish(&mut self) -> Option<Verdict> {
+    /// Ends this step and begins the next. Returns `None` if the step had no calls, since it then says
+    /// nothing about the threshold.
+    pub(super) fn finish(&mut self) -> Option<StepOutcome> {
         let Self { objective, bins, instance_time, .. } = std::mem::replace(self, Self::new(self.objective, self.slo));
         let calls: u64 = bins.iter().sum();
         let ratio = match objective {
             Objective::Efficiency(target) => {
-                let timely: u64 = bins[..=BINS_PER_UNIT].iter().sum();
-                (target * instance_time.as_secs_f64() / timely as f64).min(WORST_RATIO as f64)
+                let on_time: u64 = bins[..=BINS_PER_UNIT].iter().sum();
+                (target * instance_time.as_secs_f64() / on_time as f64).min(MAX_RATIO as f64)
             }
             Objective::Wait | Objective::Latency(_) => {
                 let within = bins.iter().scan(0, |within, count| {
@@ -80,17 +80,18 @@ impl Step {
                 within.take_while(|within| within * 20 < calls * 19).count() as f64 / BINS_PER_UNIT as f64
             }
         };
-        (calls > 0).then_some(Verdict { objective, ratio })
+        (calls > 0).then_some(StepOutcome { objective, ratio })
     }
 }
 
-impl Verdict {
+impl StepOutcome {
     pub(super) fn is_violation(self) -> bool {
         self.ratio > 1.0
     }
 
-    /// For latency, the paper's equation 1: a higher threshold earns more, and loses more in a violation.
-    /// Efficiency has only a lower bound and already prices instances, so more of it always earns more.
+    /// The reward for the step. For latency it is the paper's equation 1, in which a higher threshold earns more, and
+    /// loses more in a violation. The efficiency objective is only a lower bound and already accounts for the cost of
+    /// instances, so higher efficiency always earns more.
     pub(super) fn reward(self, threshold_percent: u32) -> f64 {
         let curve = |ratio: f64| 1.0 - (-STEEPNESS * (1.0 - ratio)).exp();
         match self.objective {
@@ -104,7 +105,7 @@ impl Verdict {
 mod tests {
     use super::*;
 
-    /// A minute of two instances and a hundred calls of 300 ms, some of which wait 700 ms.
+    /// The reward for one minute with two instances and a hundred calls of 300 ms, of which `waiting` wait 700 ms.
     fn reward(objective: Objective, waiting: u64, percent: u32) -> f64 {
         let mut step = Step::new(objective, Duration::from_millis(500));
         (0..100).for_each(|call| {
