@@ -1,4 +1,4 @@
-//! Starts, watches and stops instances. A backend does as it is told and reports what happened.
+//! Starts, watches and stops instances. A backend makes no decisions: it carries out requests and reports the results.
 
 mod docker;
 mod kubernetes;
@@ -29,29 +29,32 @@ pub trait Backend: Send + Sync {
     /// block, and must not call the observer before it has returned.
     fn resize(&self, resize: Resize, observer: Arc<dyn Observer>);
 
-    /// Backends of one version run the same thing.
+    /// Identifies what the backend runs. Backends with the same version run the same thing.
     fn version(&self) -> u64;
 
-    /// Claims the instances that were running before the gateway. Each must then be adopted.
+    /// Claims the instances that were running before the gateway started. The caller must then adopt each of them.
     fn survivors(&self) -> Vec<Survivor> {
         Vec::new()
     }
 
-    /// Claims the instances that someone else has started since. Each must then be adopted.
+    /// Claims the instances that someone else started while the gateway was running. The caller must then adopt each of
+    /// them.
     fn started_by_others(&self) -> Vec<Survivor> {
         Vec::new()
     }
 
-    /// A newer version has replaced this one. If this one is started again, that is a rollback.
+    /// Tells the backend that a newer version has replaced it. Any later start of its instances is a rollback.
     fn superseded(&self) {}
 
-    /// Watches a survivor as if it had just been started. It is called like [`resize`](Self::resize).
+    /// Watches a survivor as if it had just been started. The rules of [`resize`](Self::resize) apply.
     fn adopt(&self, _id: InstanceId, _survivor: Survivor, _observer: Arc<dyn Observer>) {}
 
-    /// Its pool has begun, with its survivors adopted. It is called like [`resize`](Self::resize).
+    /// Tells the backend that its pool has started and has adopted the survivors. The rules of [`resize`](Self::resize)
+    /// apply.
     fn attach(&self, _drain_timeout: Duration, _observer: Arc<dyn Observer>) {}
 
-    /// Its pool is closing. A backend whose instances are not its own leaves them as they are from here on.
+    /// Tells the backend that its pool is closing. A backend that does not own its instances leaves them as they are
+    /// from then on.
     fn let_go(&self) {}
 
     /// Whether the platform replaces instances by itself. A new backend then needs a new pool, for the same instances.
@@ -59,7 +62,7 @@ pub trait Backend: Send + Sync {
         false
     }
 
-    /// Whether its instances are left running when the gateway stops.
+    /// Whether the backend's instances are left running when the gateway stops.
     fn outlives_gateway(&self) -> bool {
         false
     }
@@ -68,36 +71,37 @@ pub trait Backend: Send + Sync {
 /// An instance that was found running.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Survivor {
-    /// What the backend knows it by.
+    /// The backend's name for the instance.
     pub name: String,
-    /// Whether it runs the backend's version.
+    /// Whether the instance runs the backend's version.
     pub is_current: bool,
 }
 
 /// A change in the size of a pool.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resize {
-    /// Names for the new instances.
+    /// The ids of the instances to start.
     pub start: Vec<InstanceId>,
-    /// The instances that should go. They have no calls, unless those have had their time.
+    /// The instances to stop. They have no calls in progress, unless the time allowed for draining has run out.
     pub victims: Vec<InstanceId>,
-    /// What set the pool's target.
+    /// The reason for the pool's target size.
     pub reason: Reason,
     /// How long a victim may take to exit before it is killed.
     pub stop_timeout: Duration,
 }
 
-/// Hears what becomes of instances.
+/// Receives a backend's reports about its instances.
 pub trait Observer: Send + Sync {
-    /// The instance takes calls at this address.
+    /// Reports that the instance accepts calls at this address.
     fn ready(self: Arc<Self>, instance: InstanceId, address: SocketAddr);
 
-    /// The instance printed this line. It has no control characters, and its secrets are masked.
+    /// Reports a line that the instance printed. Control characters are escaped, and secrets are masked.
     fn printed(&self, instance: InstanceId, line: String);
 
-    /// The platform is taking the instance away. It is stopped once its calls have ended, and its successor adopted.
+    /// Reports that the platform is removing the instance. The pool stops it once its calls have ended, and adopts its
+    /// successor.
     fn replace(self: Arc<Self>, instance: InstanceId);
 
-    /// The instance has ended, asked or not. Every instance that was started is reported gone once.
+    /// Reports that the instance has ended, on request or not. This is called once for every instance that was started.
     fn gone(self: Arc<Self>, instance: InstanceId, exit: Exit);
 }

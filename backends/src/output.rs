@@ -1,4 +1,4 @@
-//! Makes what an instance prints fit for a log.
+//! Prepares an instance's output for the log.
 
 use std::cmp::Reverse;
 use std::pin::pin;
@@ -11,7 +11,7 @@ use crate::{Observer, Secret};
 
 /// Longer lines are logged in pieces.
 const MAX_LINE: u64 = 16 << 10;
-/// Masking anything shorter would garble ordinary text, and give the secret away by that.
+/// Masking anything shorter would garble ordinary text, which would itself reveal the secret.
 const MIN_MASKED: usize = 4;
 
 /// The lines of a function's secrets, longest first.
@@ -28,7 +28,8 @@ impl Mask {
         Self(lines)
     }
 
-    /// Control characters are escaped, or a function could rewrite the terminal or forge a line of ours.
+    /// Masks secrets and escapes control characters, with which a function could rewrite the terminal or forge a line
+    /// of the gateway's log.
     fn printable(&self, line: &[u8]) -> String {
         let line = String::from_utf8_lossy(line.trim_ascii_end()).into_owned();
         let line = self.0.iter().fold(line, |line, secret| line.replace(secret, "[secret]"));
@@ -44,7 +45,7 @@ impl Mask {
     }
 }
 
-pub(crate) async fn pass_on(output: impl AsyncRead, mask: Mask, id: InstanceId, observer: Arc<dyn Observer>) {
+pub(crate) async fn forward(output: impl AsyncRead, mask: Mask, id: InstanceId, observer: Arc<dyn Observer>) {
     let mut output = pin!(BufReader::new(output));
     let mut line = Vec::new();
     while matches!((&mut output).take(MAX_LINE).read_until(b'\n', &mut line).await, Ok(1..)) {
@@ -54,7 +55,7 @@ pub(crate) async fn pass_on(output: impl AsyncRead, mask: Mask, id: InstanceId, 
 }
 
 #[test]
-fn control_characters_stay_text_and_secrets_are_masked() {
+fn control_characters_are_escaped_and_secrets_are_masked() {
     let mask = Mask::new(&[Secret::new(b"first line\r\nsecond line\r\n"), Secret::new(b"a")]);
     assert_eq!(mask.printable(b"a\x1b[2J\rb\t\xff\r\n"), "a\\u{1b}[2J\\rb\t\u{fffd}");
     assert_eq!(mask.printable(b"a key: second line."), "a key: [secret].");

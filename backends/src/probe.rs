@@ -1,4 +1,4 @@
-//! Finds out when an address takes connections.
+//! Probes that find out whether an address accepts connections.
 
 use std::io;
 use std::io::ErrorKind::{ConnectionRefused, ConnectionReset, NotConnected};
@@ -9,7 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-/// A waiting call loses half of this on average.
+/// The time between probes. On average it delays a waiting call by half this time.
 const INTERVAL: Duration = Duration::from_millis(5);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -20,10 +20,10 @@ pub async fn until_accepting(address: SocketAddr) {
     }
 }
 
-/// Whether a server still accepts connections. The port of a process that is dying takes them for a moment longer,
-/// and then resets them, whereas a live server closes an empty connection in good order. No handler is reached.
+/// Whether a server still accepts connections. The port of a dying process accepts them for a moment longer and then
+/// resets them, whereas a live server closes an empty connection cleanly. The probe reaches no request handler.
 ///
-/// A server that is too busy to say counts as alive.
+/// A server that is too busy to answer counts as alive.
 pub async fn is_alive(address: SocketAddr) -> bool {
     let ask = async {
         let mut stream = TcpStream::connect(address).await?;
@@ -34,9 +34,11 @@ pub async fn is_alive(address: SocketAddr) -> bool {
     !timeout(ATTEMPT_TIMEOUT, ask).await.is_ok_and(|asked| asked.is_err_and(is_dead))
 }
 
-/// Completes once a server answers, whatever it says. A forwarder takes connections before its server does.
+/// Completes once a server sends any reply. A connection is not enough, since a port forwarder accepts connections
+/// before its server does.
 ///
-/// `OPTIONS *` is about the server itself, so it reaches no handler. An HTTP/2 server objects, which will do.
+/// `OPTIONS *` is about the server itself, so it reaches no handler. An HTTP/2 server rejects it, which counts as a
+/// reply.
 pub(crate) async fn until_answering(address: SocketAddr) {
     let ask = async || {
         let mut stream = TcpStream::connect(address).await?;

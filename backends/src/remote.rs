@@ -1,4 +1,4 @@
-//! A service that something else runs. Starting its one instance only looks up its address.
+//! The backend of a service that runs outside Preheat. Starting its one instance only looks up its address.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,27 +15,27 @@ pub fn remote(address: SocketAddr) -> Arc<dyn Backend> {
     Tasks::backend(Remote(address.to_string()), 0)
 }
 
-/// `host:port`.
+/// A remote service's address, as `host:port`.
 pub(crate) struct Remote(pub(crate) String);
 
 impl Runner for Remote {
-    async fn run(&self, life: &InstanceContext) -> Result<Exit> {
-        if let Some(announced) = life.stop.run_until_cancelled(Box::pin(self.announce(life))).await {
+    async fn run(&self, instance: &InstanceContext) -> Result<Exit> {
+        if let Some(announced) = instance.stop.run_until_cancelled(Box::pin(self.announce(instance))).await {
             announced?;
-            life.stop.cancelled().await;
+            instance.stop.cancelled().await;
         }
         Ok(Exit::Code(0))
     }
 }
 
 impl Remote {
-    async fn announce(&self, life: &InstanceContext) -> Result<()> {
+    async fn announce(&self, instance: &InstanceContext) -> Result<()> {
         let found = lookup_host(&self.0).await.with_context(|| format!("cannot look up {}", self.0))?;
         let address = match &Vec::from_iter(found)[..] {
             [only] => *only,
             several => TcpStream::connect(several).await.context("cannot connect to it")?.peer_addr()?,
         };
-        life.observer.clone().ready(life.id, address);
+        instance.observer.clone().ready(instance.id, address);
         Ok(())
     }
 }

@@ -1,37 +1,37 @@
-//! What a function runs as, and the backend for it.
+//! The ways in which a function can run, and the factory that creates a backend for each.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use crate::docker::{ContainerRunner, Engine, ImageRunner};
-use crate::kubernetes::Pods;
+use crate::kubernetes::PodsBackend;
 use crate::remote::Remote;
 use crate::tasks::Tasks;
 use crate::{Backend, Container, DockerOptions, Image, ImageName, Kubernetes, Program, Target};
 
-/// What a function's instances are.
+/// The kind of instances that a function has.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Runtime {
     /// Local processes.
     Process(Arc<Program>),
-    /// Containers that are made and removed.
+    /// Containers that are created from an image and removed afterwards.
     Image(Arc<Image>),
-    /// One container of the user's, which is started and stopped.
+    /// One existing container, which is started and stopped.
     Container(Container),
-    /// A service at this `host:port`, which something else runs.
+    /// A service at this `host:port`, which runs outside Preheat.
     Remote(String),
     /// The pods of a Deployment.
     Pods(Target),
 }
 
 impl Runtime {
-    /// Whether it takes a Docker engine.
+    /// Whether this runtime needs a Docker engine.
     pub fn needs_docker(&self) -> bool {
         matches!(self, Self::Image(_) | Self::Container(_))
     }
 }
 
-/// Makes backends, and holds what they share. Docker is not contacted until a function needs it.
+/// Creates backends, and holds the state that they share. Docker is not contacted until a function needs it.
 #[derive(Clone)]
 pub struct Backends {
     docker: Arc<Engine>,
@@ -39,22 +39,23 @@ pub struct Backends {
 }
 
 impl Backends {
-    /// `owner` marks this gateway's containers, and must be the same after a restart.
+    /// Creates the factory. `owner` labels this gateway's containers, and must be the same after a restart.
     pub fn new(owner: String, docker: DockerOptions) -> Self {
         Self { docker: Arc::new(Engine::new(owner, docker)), kubernetes: None }
     }
 
-    /// Without this, no function has pods.
+    /// Sets the cluster, which [`Runtime::Pods`] requires.
     pub fn in_cluster(self, kubernetes: Option<Arc<Kubernetes>>) -> Self {
         Self { kubernetes, ..self }
     }
 
-    /// Takes new options for what is done from now on.
+    /// Sets the Docker options for all later operations.
     pub fn configure(&self, docker: DockerOptions) {
         self.docker.configure(docker);
     }
 
-    /// Starts nothing, but pulls an image that is missing. A new `release` of the same runtime is a new version.
+    /// Creates a backend. This starts no instance, but pulls the image if it is missing. A new `release` of the same
+    /// runtime is a new version.
     pub fn backend(&self, function: &Arc<str>, runtime: &Runtime, release: &str) -> Arc<dyn Backend> {
         let version = BuildHasherDefault::<DefaultHasher>::default().hash_one((runtime, release));
         let engine = self.docker.clone();
@@ -64,7 +65,7 @@ impl Backends {
             Runtime::Container(container) => Tasks::backend(ContainerRunner { engine, container }, version),
             Runtime::Pods(target) => {
                 let kubernetes = self.kubernetes.clone().expect("only a cluster has Deployments");
-                Arc::new(Pods::new(kubernetes, target, version))
+                Arc::new(PodsBackend::new(kubernetes, target, version))
             }
             Runtime::Image(image) => {
                 drop(engine.pull(&image.name, false));
@@ -73,14 +74,14 @@ impl Backends {
         }
     }
 
-    /// Pulls an image even if the engine has it, unless it was built there. Starts wait for this.
+    /// Pulls an image even if the engine has it, unless it was built locally. New instances wait for the pull.
     pub fn pull_again(&self, image: &ImageName) {
         drop(self.docker.pull(image, true));
     }
 
-    /// Looks at which containers are running, for [`Backend::survivors`] and [`Backend::started_by_others`].
+    /// Lists the running containers, for [`Backend::survivors`] and [`Backend::started_by_others`].
     pub async fn survey_docker(&self) {
-        self.docker.survey().await;
+        self.docker.scan().await;
     }
 
     /// Removes this gateway's containers that no backend has claimed, if Docker has been used.

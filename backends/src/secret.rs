@@ -8,20 +8,20 @@ use std::sync::Arc;
 pub struct Secret(Arc<[u8]>);
 
 impl Secret {
-    /// Where a container finds their files, as it would under OpenFaaS.
+    /// The folder in which a container finds its secret files, as it would under OpenFaaS.
     pub const FOLDER: &str = "/var/openfaas/secrets";
 
-    /// The largest that is taken, from a file or over the API.
+    /// The size of the largest secret that is accepted, from a file or over the API.
     pub const MAX_BYTES: usize = 512 << 10;
 
-    /// A secret's name becomes that of a file.
+    /// Checks that a secret's name is safe to use as a file name.
     pub fn check_name(name: &str) -> Result<(), &'static str> {
-        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        let holds = is_plain && (1..=253).contains(&name.len()) && !name.starts_with('.');
-        if holds {
+        let has_valid_characters = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        let is_valid = has_valid_characters && (1..=253).contains(&name.len()) && !name.starts_with('.');
+        if is_valid {
             Ok(())
         } else {
-            Err("expected a name of 1 to 253 letters, digits, `-`, `_` or `.`, with no `.` first")
+            Err("expected a name of 1 to 253 letters, digits, `-`, `_` or `.`, not starting with `.`")
         }
     }
 
@@ -30,12 +30,12 @@ impl Secret {
         Self(bytes.into())
     }
 
-    /// The bytes themselves.
+    /// Returns the secret's bytes.
     pub fn expose(&self) -> &[u8] {
         &self.0
     }
 
-    /// As text, without the byte-order mark and the last line break that editors add.
+    /// Returns the secret as text, without the byte-order mark and the trailing line breaks that editors add.
     pub fn expose_text(&self) -> String {
         String::from_utf8_lossy(&self.0).trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
     }

@@ -1,4 +1,4 @@
-//! A backend made of one task for each instance.
+//! A backend that runs one task for each instance.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,10 +10,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Backend, Observer, Resize, Survivor};
 
-/// One instance, as its task sees it.
+/// What an instance's task needs to know about the instance.
 pub(crate) struct InstanceContext {
     pub(crate) id: InstanceId,
-    /// Set if it runs already.
+    /// The survivor's name, if the instance was already running.
     pub(crate) survivor: Option<String>,
     pub(crate) stop: CancellationToken,
     pub(crate) observer: Arc<dyn Observer>,
@@ -21,7 +21,7 @@ pub(crate) struct InstanceContext {
 }
 
 impl InstanceContext {
-    /// As it is now, since a reload may have changed it after the instance started.
+    /// Returns the current stop timeout, which a reload may have changed after the instance started.
     pub(crate) fn stop_timeout(&self) -> StdDuration {
         (*self.stop_timeout.lock()).into()
     }
@@ -29,7 +29,7 @@ impl InstanceContext {
 
 pub(crate) trait Runner: Send + Sync + 'static {
     /// Starts an instance, reports it ready, and returns once it has ended.
-    fn run(&self, life: &InstanceContext) -> impl Future<Output = anyhow::Result<Exit>> + Send;
+    fn run(&self, instance: &InstanceContext) -> impl Future<Output = anyhow::Result<Exit>> + Send;
 
     fn survivors(&self) -> Vec<Survivor> {
         Vec::new()
@@ -61,12 +61,12 @@ impl<R: Runner> Tasks<R> {
 
     fn begin(&self, id: InstanceId, survivor: Option<String>, observer: Arc<dyn Observer>) {
         let stop = self.shared.stops.lock().entry(id).or_default().clone();
-        let life = InstanceContext { id, survivor, stop, observer, stop_timeout: self.stop_timeout.clone() };
+        let instance = InstanceContext { id, survivor, stop, observer, stop_timeout: self.stop_timeout.clone() };
         let shared = self.shared.clone();
         tokio::spawn(async move {
-            let ended = shared.runner.run(&life).await;
+            let ended = shared.runner.run(&instance).await;
             shared.stops.lock().remove(&id);
-            life.observer.gone(id, ended.unwrap_or_else(|error| Exit::Other(format!("{error:#}"))));
+            instance.observer.gone(id, ended.unwrap_or_else(|error| Exit::Other(format!("{error:#}"))));
         });
     }
 }

@@ -1,4 +1,4 @@
-//! A local copy of some objects, which a watch keeps current. While the API server is away, it keeps what it had.
+//! A local copy of some objects, which a watch keeps current. It keeps its contents while the API server is down.
 //!
 //! It is kube's reflector with three additions. It keeps only the few fields that its user needs of each object. It
 //! spans several namespaces, each of which may fail by itself. And it reports the old and the new value of each change.
@@ -21,8 +21,8 @@ use crate::{Cluster, Error, Key, Object};
 const WATCH_SECONDS: u32 = 120;
 const MIN_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(4);
-/// A new Role takes a moment to come into force. After this long, the other namespaces stop waiting for one that is
-/// forbidden. A deleted namespace looks the same, since its Roles were deleted with it.
+/// A new Role takes a moment to come into force. After this long, the cache stops waiting for a forbidden namespace. A
+/// deleted namespace looks forbidden too, since its Roles were deleted with it.
 const FORBIDDEN_WAIT: Duration = Duration::from_secs(2);
 /// A namespace's objects are dropped once it has been forbidden for this long, since their addresses may be reused.
 const FORBIDDEN_EXPIRY: Duration = Duration::from_secs(60);
@@ -31,7 +31,7 @@ const FORBIDDEN_EXPIRY: Duration = Duration::from_secs(60);
 pub struct Cache<K, T: 'static> {
     read: fn(&K) -> Option<T>,
     field_selector: String,
-    /// `None` means all namespaces.
+    /// The state of each watched namespace. The key `None` means all namespaces.
     namespaces: RwLock<BTreeMap<Option<String>, Namespace<T>>>,
 }
 
@@ -43,7 +43,7 @@ struct Namespace<T: 'static> {
 
 #[derive(Clone, Copy, PartialEq)]
 enum FirstList {
-    Awaited,
+    Pending,
     Done,
     Forbidden,
 }
@@ -55,7 +55,8 @@ struct Entry<T> {
 }
 
 impl<K: Object, T: Clone + PartialEq> Cache<K, T> {
-    /// `read` picks what is kept of an object, or returns `None` to ignore it. The cache is empty until it is run.
+    /// Creates a cache, which is empty until it is run. `read` extracts the value to keep from an object, or returns
+    /// `None` to ignore the object.
     pub fn new(read: fn(&K) -> Option<T>) -> Self {
         Self { read, field_selector: String::new(), namespaces: RwLock::default() }
     }
@@ -65,7 +66,7 @@ impl<K: Object, T: Clone + PartialEq> Cache<K, T> {
         Self { field_selector, ..self }
     }
 
-    /// What is kept of one object.
+    /// Returns the cached value of one object.
     pub fn get(&self, key: &Key) -> Option<T> {
         self.namespaces.read().values().find_map(|namespace| Some(namespace.store.get(&reference(key))?.value.clone()))
     }
@@ -86,7 +87,7 @@ impl<K: Object, T: Clone + PartialEq> Cache<K, T> {
     /// Whether every namespace has been listed once, apart from forbidden ones. Until then, a missing object may exist.
     pub fn is_listed(&self) -> bool {
         let any = |state| self.namespaces.read().values().any(|namespace| namespace.first_list == state);
-        any(FirstList::Done) && !any(FirstList::Awaited)
+        any(FirstList::Done) && !any(FirstList::Pending)
     }
 
     /// Why the cache is not current, if it is not.
@@ -94,12 +95,12 @@ impl<K: Object, T: Clone + PartialEq> Cache<K, T> {
         self.namespaces.read().values().find_map(|namespace| namespace.error.clone())
     }
 
-    /// Watches the cluster, and never returns. `changed` gets the old and the new value of each entry that changes.
-    /// When a list has ended, it is called once with neither.
+    /// Watches the cluster, and never returns. `changed` gets the old and the new value of each entry that changes. At
+    /// the end of each list, it is called once with both values `None`.
     pub async fn run(&self, cluster: &Cluster, labels: &str, changed: impl Fn(&Key, Option<&T>, Option<&T>)) {
         let watches = Vec::from_iter(cluster.namespaces.iter().map(|name| {
             let writer = Writer::default();
-            let namespace = Namespace { store: writer.as_reader(), first_list: FirstList::Awaited, error: None };
+            let namespace = Namespace { store: writer.as_reader(), first_list: FirstList::Pending, error: None };
             self.namespaces.write().insert(name.clone(), namespace);
             self.watch(cluster, name, labels, writer, &changed)
         }));
@@ -150,7 +151,7 @@ impl<K: Object, T: Clone + PartialEq> Cache<K, T> {
             forbidden_since = is_forbidden.then(|| forbidden_since.unwrap_or_else(Instant::now));
             if let Some(since) = forbidden_since {
                 if since.elapsed() >= FORBIDDEN_WAIT && end_first_list(FirstList::Forbidden) {
-                    tracing::warn!("going on without {subject}, which is deleted or forbidden");
+                    tracing::warn!("continuing without {subject}: the namespace is deleted or forbidden");
                     changed(&Key::default(), None, None);
                 }
                 if since.elapsed() >= FORBIDDEN_EXPIRY {

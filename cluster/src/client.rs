@@ -19,22 +19,22 @@ use serde_json::{Value, json};
 use crate::{Key, Object, Scope};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// Longer than a watch lasts.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(150);
-/// What `kubectl get --show-managed-fields` shows as the writer.
-const MANAGER: &str = "preheat";
+/// The read timeout, which must be longer than a watch lasts.
+const READ_TIMEOUT: Duration = Duration::from_secs(150);
+/// The field manager, which `kubectl get --show-managed-fields` shows as the writer.
+const FIELD_MANAGER: &str = "preheat";
 
-/// How the cluster is reached, and how much of it is ours to look at.
+/// How to reach the cluster, and which namespaces to use.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Access {
-    /// By default the pod's service account, `$KUBECONFIG` or `~/.kube/config`.
+    /// The kubeconfig file. The default is the pod's service account, `$KUBECONFIG` or `~/.kube/config`.
     pub kubeconfig: Option<PathBuf>,
-    /// By default our own. `*` is all.
+    /// The namespaces to use. The default is the program's own namespace, and `*` means all namespaces.
     pub namespaces: Vec<String>,
 }
 
 impl Access {
-    /// One for each of its namespaces, so that work in one can fail by itself.
+    /// Returns one `Access` for each namespace, so that a failure in one namespace does not affect the others.
     pub fn by_namespace(&self) -> Vec<Self> {
         if self.namespaces.len() < 2 || self.namespaces.iter().any(|namespace| namespace == "*") {
             return vec![self.clone()];
@@ -82,7 +82,7 @@ impl From<kube::Error> for Error {
 }
 
 impl Cluster {
-    /// Reads the credentials, and contacts nothing yet.
+    /// Reads the credentials, without contacting the API server.
     pub async fn new(access: &Access) -> anyhow::Result<Self> {
         let mut config = match &access.kubeconfig {
             Some(path) => {
@@ -94,7 +94,7 @@ impl Cluster {
                 .ok()
                 .context("there is no cluster to use: run in a pod, or set `kubernetes.kubeconfig` or $KUBECONFIG")?,
         };
-        (config.connect_timeout, config.read_timeout) = (Some(REQUEST_TIMEOUT), Some(SILENCE_TIMEOUT));
+        (config.connect_timeout, config.read_timeout) = (Some(REQUEST_TIMEOUT), Some(READ_TIMEOUT));
         let mut namespaces = Vec::from_iter(access.namespaces.iter().cloned().map(Some));
         namespaces.sort();
         namespaces.dedup();
@@ -103,27 +103,27 @@ impl Cluster {
         } else if namespaces.is_empty() {
             namespaces.push(Some(config.default_namespace.clone()));
         }
-        let mut hasty = config.clone();
-        hasty.default_retry = false;
-        Ok(Self { client: config.try_into()?, without_retries: hasty.try_into()?, namespaces })
+        let mut no_retry_config = config.clone();
+        no_retry_config.default_retry = false;
+        Ok(Self { client: config.try_into()?, without_retries: no_retry_config.try_into()?, namespaces })
     }
 
-    /// The pod's, or that of the kubeconfig's context.
+    /// Returns the pod's namespace, or the namespace of the kubeconfig's context.
     pub fn own_namespace(&self) -> &str {
         self.client.default_namespace()
     }
 
-    /// The same cluster, looking at this namespace alone.
+    /// Returns a handle that covers only this namespace.
     pub fn within(&self, namespace: &str) -> Self {
         Self { namespaces: vec![Some(namespace.to_owned())], ..self.clone() }
     }
 
-    /// The same cluster, looking at all of it.
+    /// Returns a handle that covers all namespaces.
     pub fn everywhere(&self) -> Self {
         Self { namespaces: vec![None], ..self.clone() }
     }
 
-    /// Whether it looks at this namespace.
+    /// Whether this handle covers the namespace.
     pub fn covers(&self, namespace: &str) -> bool {
         self.namespaces.iter().any(|own| own.as_ref().is_none_or(|own| own == namespace))
     }
@@ -132,23 +132,23 @@ impl Cluster {
         K::Scope::api(self.client.clone(), namespace)
     }
 
-    /// The API server's.
+    /// Returns the API server's version.
     pub async fn version(&self) -> Result<String, Error> {
-        Ok(in_time(self.client.apiserver_version()).await?.git_version)
+        Ok(with_timeout(self.client.apiserver_version()).await?.git_version)
     }
 
     /// Returns `None` if the object does not exist.
     pub async fn get<K: Object>(&self, key: &Key) -> Result<Option<K>, Error> {
-        in_time(self.api(Some(&key.namespace)).get_opt(&key.name)).await
+        with_timeout(self.api(Some(&key.namespace)).get_opt(&key.name)).await
     }
 
-    /// The objects in our namespaces that match a label selector.
+    /// Lists the objects in the covered namespaces that match a label selector.
     pub async fn list<K: Object>(&self, labels: &str) -> Result<Vec<K>, Error> {
         let mut objects = Vec::new();
         for namespace in &self.namespaces {
             let mut page = ListParams::default().labels(labels).limit(500);
             loop {
-                let found = in_time(self.api(namespace.as_deref()).list(&page)).await?;
+                let found = with_timeout(self.api(namespace.as_deref()).list(&page)).await?;
                 objects.extend(found.items);
                 page.continue_token = found.metadata.continue_.filter(|token| !token.is_empty());
                 if page.continue_token.is_none() {
@@ -159,32 +159,32 @@ impl Cluster {
         Ok(objects)
     }
 
-    /// Creates an object. If it has a `resourceVersion`, it replaces that version instead.
+    /// Creates an object, or replaces the stored version if the object has a `resourceVersion`.
     pub async fn put<K: Object + Serialize>(&self, namespace: &str, object: &K) -> Result<K, Error> {
         let (api, params) =
-            (self.api(Some(namespace)), PostParams { dry_run: false, field_manager: Some(MANAGER.into()) });
+            (self.api(Some(namespace)), PostParams { dry_run: false, field_manager: Some(FIELD_MANAGER.into()) });
         match object.resource_version() {
-            Some(_) => in_time(api.replace(&object.name_any(), &params, object)).await,
-            None => in_time(api.create(&params, object)).await,
+            Some(_) => with_timeout(api.replace(&object.name_any(), &params, object)).await,
+            None => with_timeout(api.create(&params, object)).await,
         }
     }
 
     /// Asks whether the pod would be admitted, without creating it.
     pub async fn dry_run(&self, namespace: &str, pod: &Pod) -> Result<(), Error> {
-        let params = PostParams { dry_run: true, field_manager: Some(MANAGER.into()) };
-        in_time(self.api(Some(namespace)).create(&params, pod)).await.map(drop)
+        let params = PostParams { dry_run: true, field_manager: Some(FIELD_MANAGER.into()) };
+        with_timeout(self.api(Some(namespace)).create(&params, pod)).await.map(drop)
     }
 
     /// Sends a merge patch, and returns the object's new revision.
     pub async fn merge<K: Object>(&self, key: &Key, patch: Value) -> Result<u64, Error> {
         let api = self.api::<K>(Some(&key.namespace));
-        Ok(in_time(api.patch(&key.name, &by_us(), &Patch::Merge(patch))).await?.revision())
+        Ok(with_timeout(api.patch(&key.name, &patch_params(), &Patch::Merge(patch))).await?.revision())
     }
 
     /// Sets the replicas through the scale subresource, and returns the object's new revision.
     pub async fn scale<K: Object>(&self, key: &Key, replicas: u32) -> Result<u64, Error> {
         let (api, patch) = (self.api::<K>(Some(&key.namespace)), json!({ "spec": { "replicas": replicas } }));
-        let scale = in_time(api.patch_scale(&key.name, &by_us(), &Patch::Merge(patch))).await?;
+        let scale = with_timeout(api.patch_scale(&key.name, &patch_params(), &Patch::Merge(patch))).await?;
         Ok(scale.metadata.resource_version.and_then(|version| version.parse().ok()).unwrap_or(0))
     }
 
@@ -217,17 +217,17 @@ impl Cluster {
 
     async fn post(&self, pod: &Key, subresource: &str, body: Value) -> Result<(), Error> {
         let pods = Api::<Pod>::namespaced(self.without_retries.clone(), &pod.namespace);
-        in_time(pods.create_subresource::<_, Value>(subresource, &pod.name, &PostParams::default(), &body))
+        with_timeout(pods.create_subresource::<_, Value>(subresource, &pod.name, &PostParams::default(), &body))
             .await
             .map(drop)
     }
 
     /// Deletes an object. Kubernetes then deletes what it owns.
     pub async fn delete<K: Object>(&self, key: &Key) -> Result<(), Error> {
-        in_time(self.api::<K>(Some(&key.namespace)).delete(&key.name, &DeleteParams::background())).await.map(drop)
+        with_timeout(self.api::<K>(Some(&key.namespace)).delete(&key.name, &DeleteParams::background())).await.map(drop)
     }
 
-    /// A container's lines, each after its time and a space.
+    /// Streams a container's log. Each line begins with its timestamp and a space.
     pub async fn logs(
         &self,
         pod: &Key,
@@ -239,7 +239,7 @@ impl Cluster {
         let wanted = LogParams { container, follow, tail_lines: tail, timestamps: true, ..LogParams::default() };
         let pods = kube::core::Request::new(self.api::<Pod>(Some(&pod.namespace)).resource_url());
         let request = pods.logs(&pod.name, &wanted).map_err(kube::Error::BuildRequest)?;
-        let lines = in_time(self.client.request_stream(request)).await?.lines();
+        let lines = with_timeout(self.client.request_stream(request)).await?.lines();
         let is_readable = |line: &std::io::Result<String>| {
             std::future::ready(line.as_ref().err().is_none_or(|error| error.kind() == std::io::ErrorKind::InvalidData))
         };
@@ -247,13 +247,14 @@ impl Cluster {
     }
 }
 
-fn by_us() -> PatchParams {
-    PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }
+fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
 }
 
-async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
-    let late = |_| Error { status: None, message: format!("the API server did not answer in {REQUEST_TIMEOUT:?}") };
-    Ok(tokio::time::timeout(REQUEST_TIMEOUT, request).await.map_err(late)??)
+async fn with_timeout<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    let timed_out =
+        |_| Error { status: None, message: format!("the API server did not answer in {REQUEST_TIMEOUT:?}") };
+    Ok(tokio::time::timeout(REQUEST_TIMEOUT, request).await.map_err(timed_out)??)
 }
 
 /// The name of the pod that this program runs in, or else of its host.

@@ -1,4 +1,4 @@
-//! Events about one object, at a rate that cannot flood the API server.
+//! Reports Events about one object, with a rate limit so that they cannot flood the API server.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::{Cluster, Subject};
 
-/// After a burst of so many, one for each interval. Warnings have an allowance of their own.
+/// After a burst of this many Events, one is allowed per `INTERVAL`. Warnings have a separate allowance.
 const BURST: u32 = 20;
 const INTERVAL: Duration = Duration::from_secs(30);
 const MAX_NOTE: usize = 1024;
@@ -17,34 +17,34 @@ const MAX_NOTE: usize = 1024;
 /// An Event's type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
-    /// A decision.
+    /// A routine decision.
     Normal,
-    /// Something that needs a person.
+    /// A problem that needs a person's attention.
     Warning,
 }
 
-/// Reports on one object.
+/// A rate-limited reporter of Events about one object.
 pub struct Events {
     cluster: Cluster,
     subject: Subject,
-    /// When each severity's allowance will be whole again.
-    paid_off: [Instant; 2],
+    /// When each severity's allowance will be full again.
+    refilled_at: [Instant; 2],
 }
 
 impl Events {
-    /// With its whole allowance.
+    /// Creates a reporter with a full allowance.
     pub fn new(cluster: Cluster, subject: Subject) -> Self {
-        Self { cluster, subject, paid_off: [Instant::now(); 2] }
+        Self { cluster, subject, refilled_at: [Instant::now(); 2] }
     }
 
-    /// Logs it, and sends it in the background. One that cannot be sent is not tried again.
+    /// Logs an Event and sends it in the background, unless it exceeds the rate limit. A failed send is not retried.
     pub fn report(&mut self, severity: Severity, reason: &str, note: &str) {
         let (Subject { api_version, kind, key, uid }, now) = (&self.subject, Instant::now());
-        let paid_off = &mut self.paid_off[severity as usize];
-        if *paid_off >= now + INTERVAL * BURST {
+        let refilled_at = &mut self.refilled_at[severity as usize];
+        if *refilled_at >= now + INTERVAL * BURST {
             return;
         }
-        *paid_off = now.max(*paid_off) + INTERVAL;
+        *refilled_at = now.max(*refilled_at) + INTERVAL;
         match severity {
             Severity::Normal => tracing::info!("{key}: {note}"),
             Severity::Warning => tracing::warn!("{key}: {note}"),

@@ -1,4 +1,4 @@
-//! What the gateway, the scaler and the placer need of Kubernetes: requests, watches, Events and a Lease.
+//! Kubernetes support for the gateway, the scaler and the placer: requests, watches, Events and leader election.
 
 mod cache;
 mod client;
@@ -17,5 +17,5 @@ pub use moves::Move;
 pub use object::{FUNCTION_ANNOTATION, Key, Object, PREFIX, Scope, Subject, count, is_dns_label};
 pub use quantity::{megabytes, quantity};
 
-/// On a pod: of those that a Deployment could remove, the lowest goes first.
+/// The pod annotation that orders removal: of the pods that a Deployment could remove, the cheapest goes first.
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";

@@ -1,50 +1,51 @@
-//! How the placer and a gateway agree on moving a pod. It is written on the Deployment, so that it outlives either.
+//! The record through which the placer and a gateway agree on moving a pod. It is stored on the Deployment, so that it
+//! survives a restart of either program.
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-/// A move that takes longer is given up.
+/// A move that takes longer than this is abandoned.
 const MAX_SECONDS: u64 = 600;
 
 /// A pod that is to be replaced, and then evicted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Move {
-    /// Its name.
+    /// The pod's name.
     pub pod: String,
-    /// The node that it leaves.
+    /// The node that the pod is leaving.
     pub node: String,
-    /// The Deployment's count before.
+    /// The Deployment's replica count before the move.
     pub replicas: u32,
-    /// In seconds since 1970.
+    /// When the move began, in seconds since 1970.
     pub since: i64,
     /// Whether the replacement is ready and the disruption budgets agree, so that the pod should get no more calls.
     pub is_draining: bool,
 }
 
 impl Move {
-    /// On the Deployment, as JSON.
+    /// The Deployment annotation that holds the move as JSON.
     pub const ANNOTATION: &str = "com.preheat.move";
-    /// On the pod: the gateway has no calls there. It holds the move's `since`.
+    /// The pod annotation by which the gateway reports that it has no calls on the pod. It holds the move's `since`.
     pub const DRAINED: &str = "com.preheat.drained";
 
-    /// One that begins now.
+    /// Creates a move that begins now.
     pub fn new(pod: &str, node: &str, replicas: u32) -> Self {
         Self { pod: pod.into(), node: node.into(), replicas, since: Timestamp::now().as_second(), is_draining: false }
     }
 
-    /// That of a Deployment.
+    /// Reads a Deployment's move, if it has one.
     pub fn read(deployment: &Deployment) -> Option<Self> {
         serde_json::from_str(deployment.annotations().get(Self::ANNOTATION)?).ok()
     }
 
-    /// In seconds.
+    /// Returns the seconds since the move began.
     pub fn age(&self) -> u64 {
         Timestamp::now().as_second().abs_diff(self.since)
     }
 
-    /// Whether it is to be given up.
+    /// Whether the move has taken too long and should be abandoned.
     pub fn is_overdue(&self) -> bool {
         self.age() > MAX_SECONDS
     }

@@ -6,7 +6,7 @@ use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
-/// Makes a Deployment a function.
+/// The annotation that makes a Deployment a function.
 pub const FUNCTION_ANNOTATION: &str = "com.preheat.function";
 /// The prefix of Preheat's labels and annotations.
 pub const PREFIX: &str = "com.preheat.";
@@ -15,22 +15,22 @@ pub const PREFIX: &str = "com.preheat.";
 pub trait Object:
     Resource<DynamicType = (), Scope: Scope> + Clone + fmt::Debug + DeserializeOwned + Send + 'static
 {
-    /// Its namespace and name.
+    /// The object's namespace and name.
     fn key(&self) -> Key {
         Key { namespace: self.namespace().unwrap_or_default(), name: self.name_any() }
     }
 
-    /// Its `resourceVersion` as a number, which rises with every change to an object of its kind.
+    /// The object's `resourceVersion` as a number, which rises with every change to an object of its kind.
     fn revision(&self) -> u64 {
         self.meta().resource_version.as_ref().and_then(|version| version.parse().ok()).unwrap_or(0)
     }
 
-    /// Whether it is being deleted.
+    /// Whether the object is being deleted.
     fn is_deleting(&self) -> bool {
         self.meta().deletion_timestamp.is_some()
     }
 
-    /// The kind and the name of the object that controls it.
+    /// The kind and the name of the object that controls this one.
     fn controller(&self) -> Option<(&str, &str)> {
         let controller = self.owner_references().iter().find(|owner| owner.controller == Some(true))?;
         Some((&controller.kind, &controller.name))
@@ -42,12 +42,12 @@ pub trait Object:
         self.labels().get(&key).or(self.annotations().get(&key)).map(|text| text.trim())
     }
 
-    /// Whether it is a Deployment that a gateway scales.
+    /// Whether the object is annotated as a function, which a gateway scales.
     fn is_function(&self) -> bool {
         self.annotations().get(FUNCTION_ANNOTATION).is_some_and(|name| !name.trim().eq_ignore_ascii_case("false"))
     }
 
-    /// A reference to it, for an Event.
+    /// A reference to the object, for use in an Event.
     fn subject(&self) -> Subject {
         Subject::new::<Self>(self.key(), self.uid().unwrap_or_default())
     }
@@ -58,9 +58,9 @@ impl<K: Resource<DynamicType = (), Scope: Scope> + Clone + fmt::Debug + Deserial
 {
 }
 
-/// Lets one function serve the kinds that live in a namespace and those that do not.
+/// Lets generic code handle both namespaced and cluster-scoped kinds.
 pub trait Scope {
-    /// `None` means all namespaces.
+    /// Returns the API of the kind `K` in a namespace. `None` means all namespaces.
     fn api<K: Resource<DynamicType = (), Scope = Self>>(client: Client, namespace: Option<&str>) -> Api<K>;
 }
 
@@ -82,14 +82,14 @@ impl Scope for ClusterResourceScope {
 /// Names an object among those of its kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
-    /// Its namespace.
+    /// The object's namespace.
     pub namespace: String,
-    /// Its name there.
+    /// The object's name within the namespace.
     pub name: String,
 }
 
 impl Key {
-    /// This name in this namespace.
+    /// Creates a key from a namespace and a name.
     pub fn new(namespace: &str, name: &str) -> Self {
         Self { namespace: namespace.to_owned(), name: name.to_owned() }
     }
@@ -106,14 +106,14 @@ impl fmt::Display for Key {
 pub struct Subject {
     pub(crate) api_version: String,
     pub(crate) kind: String,
-    /// Its namespace and name.
+    /// The object's namespace and name.
     pub key: Key,
-    /// Tells it from an earlier object of the same name.
+    /// The object's UID, which distinguishes it from an earlier object of the same name.
     pub uid: String,
 }
 
 impl Subject {
-    /// An object of the kind `K`.
+    /// Creates a reference to an object of the kind `K`.
     pub fn new<K: Object>(key: Key, uid: String) -> Self {
         Self { api_version: K::api_version(&()).into(), kind: K::kind(&()).into(), key, uid }
     }
@@ -124,8 +124,8 @@ pub fn count(field: Option<i32>) -> u32 {
     field.and_then(|count| count.try_into().ok()).unwrap_or(0)
 }
 
-/// Whether it can name a namespace or a Service.
+/// Whether the name is a DNS label, as the name of a namespace or a Service must be.
 pub fn is_dns_label(name: &str) -> bool {
-    let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
-    is_plain && (1..=63).contains(&name.len()) && !name.starts_with('-') && !name.ends_with('-')
+    let has_valid_characters = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    has_valid_characters && (1..=63).contains(&name.len()) && !name.starts_with('-') && !name.ends_with('-')
 }

@@ -1,4 +1,4 @@
-//! The HTTP client of Prometheus queries, OpenFaaS requests and downloads.
+//! The HTTP client for Prometheus queries, OpenFaaS requests and downloads.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,23 +13,23 @@ use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 use ureq::{Agent, Proxy};
 use url::{Host, Url};
 
-/// Credentials. Their files are read for every request, so they can be rotated.
+/// The credentials for a server. Their files are read for every request, so that they can be rotated.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Login {
-    /// None are sent.
+    /// No credentials are sent.
     #[default]
     Anonymous,
-    /// A user, and the file of its password.
+    /// A user name, and the file that holds the password.
     Basic(String, PathBuf),
-    /// The file of a token.
+    /// The file that holds a bearer token.
     Bearer(PathBuf),
 }
 
 impl Login {
-    /// Its name and value.
+    /// Returns the name and value of the authorization header, or `None` if the login is anonymous.
     pub fn header(&self) -> Result<Option<(String, String)>> {
         let read = |path: &Path| {
-            let text = fs::read_to_string(path).context("cannot read the file of its password or token")?;
+            let text = fs::read_to_string(path).context("cannot read the password or token file")?;
             anyhow::Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
         };
         let value = match self {
@@ -41,13 +41,13 @@ impl Login {
     }
 }
 
-/// It trusts the system's certificates, takes the usual proxy variables except for loopback, and
-/// treats no status as an error.
+/// Returns a client that trusts the system's certificates, honours the standard proxy variables except for loopback
+/// addresses, and does not treat any HTTP status as an error.
 pub fn agent(url: &Url) -> Agent {
     with_roots(url, RootCerts::PlatformVerifier)
 }
 
-/// The same, with the certificates of a PEM file in place of the system's.
+/// Like [`agent`], but if a PEM file is given, trusts its certificates in place of the system's.
 pub fn agent_trusting(url: &Url, ca_file: Option<&Path>) -> Result<Agent> {
     let Some(path) = ca_file else { return Ok(agent(url)) };
     let text = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -58,7 +58,7 @@ pub fn agent_trusting(url: &Url, ca_file: Option<&Path>) -> Result<Agent> {
     Ok(with_roots(url, roots.into()))
 }
 
-/// The cryptography for every TLS connection.
+/// The cryptography provider for every TLS connection.
 #[expect(deprecated, reason = "the database driver brings ring, and a second provider only slows the build")]
 pub fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
@@ -76,7 +76,7 @@ fn with_roots(url: &Url, roots: RootCerts) -> Agent {
     config.timeout_connect(Some(Duration::from_secs(10))).build().into()
 }
 
-/// Without its password and query.
+/// Formats a URL for display, without its credentials and query.
 pub fn shown(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'))
 }

@@ -1,4 +1,4 @@
-//! The plumbing that Preheat's programs share.
+//! Utilities that Preheat's programs share.
 
 pub mod exit;
 pub mod http;

@@ -1,4 +1,4 @@
-//! The log, on standard error.
+//! Sets up logging to standard error.
 
 use std::io::{IsTerminal, stderr};
 
@@ -8,11 +8,11 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 const BUFFERED_LINES: usize = 4096;
-/// The config's `log_format` reaches the other programs in this.
+/// The environment variable that passes the config's `log_format` to the other programs.
 pub const FORMAT_VARIABLE: &str = "PREHEAT_LOG_FORMAT";
 
-/// Lines are written by a thread of their own, and dropped if it falls behind: a stalled terminal or
-/// log collector must not stall calls. Dropping the guard writes what is left.
+/// Starts logging. A separate thread writes the lines, and they are dropped if it falls behind, because a stalled
+/// terminal or log collector must not stall calls. Dropping the guard flushes the remaining lines.
 pub fn start(is_json: bool) -> WorkerGuard {
     let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(BUFFERED_LINES).finish(stderr());
     let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);

@@ -1,17 +1,17 @@
-//! Seeded fuzzing: damaged copies of inputs that are right. `PREHEAT_FUZZ` multiplies their number.
+//! Seeded fuzzing with mutated copies of valid inputs. `PREHEAT_FUZZ` multiplies the number of cases.
 
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-const AWKWARD: &str = "0|-1|1e308|1e-320|NaN|inf|4294967296|18446744073709551616|99999999999999999999999999|9999-12-31|\
-    24:00|.|,|;|:|=|\"|'|\\|[|]|{|}|-|+|%|@|/| |\t|\n|\r|\0|\u{feff}|é|–|💥|never|null|[]|{}|\"\"";
+const EDGE_CASES: &str = "0|-1|1e308|1e-320|NaN|inf|4294967296|18446744073709551616|99999999999999999999999999|\
+    9999-12-31|24:00|.|,|;|:|=|\"|'|\\|[|]|{|}|-|+|%|@|/| |\t|\n|\r|\0|\u{feff}|é|–|💥|never|null|[]|{}|\"\"";
 
-/// The reader may refuse what it is given, and must not panic. It returns whether it took it. Some must be taken and
-/// some refused, or the damage never got past its first check, or never mattered.
+/// Feeds mutated samples to `read`, which returns whether it accepted the input and must not panic. Some inputs must be
+/// accepted and some rejected. Otherwise the mutations never got past the first check, or never mattered.
 pub fn fuzz(samples: &[&str], cases: u64, mut read: impl FnMut(&[u8]) -> bool) {
     let cases = cases * std::env::var("PREHEAT_FUZZ").ok().and_then(|times| times.parse().ok()).unwrap_or(1);
-    let (mut random, awkward, mut taken) = (StdRng::seed_from_u64(0), Vec::from_iter(AWKWARD.split('|')), 0);
+    let (mut random, edge_cases, mut accepted) = (StdRng::seed_from_u64(0), Vec::from_iter(EDGE_CASES.split('|')), 0);
     samples.iter().for_each(|sample| assert!(read(sample.as_bytes()), "{sample}"));
     for sample in samples.iter().cycle().take(cases as usize) {
         let mut bytes = sample.as_bytes().to_vec();
@@ -24,12 +24,12 @@ pub fn fuzz(samples: &[&str], cases: u64, mut read: impl FnMut(&[u8]) -> bool) {
                 0 => Vec::new(),
                 1 => vec![random.random()],
                 2 => bytes[from..until].repeat(random.random_range(2..40)),
-                _ => awkward.choose(&mut random).map(|text| text.as_bytes().to_vec()).unwrap_or_default(),
+                _ => edge_cases.choose(&mut random).map(|text| text.as_bytes().to_vec()).unwrap_or_default(),
             };
             bytes.splice(from..until, new);
         }
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| read(&bytes)));
-        taken += u64::from(outcome.unwrap_or_else(|_| panic!("on \"{}\"", bytes.escape_ascii())));
+        accepted += u64::from(outcome.unwrap_or_else(|_| panic!("on \"{}\"", bytes.escape_ascii())));
     }
-    assert!((1..cases).contains(&taken), "{taken} of {cases} were taken");
+    assert!((1..cases).contains(&accepted), "{accepted} of {cases} inputs were accepted");
 }

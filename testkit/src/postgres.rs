@@ -1,4 +1,4 @@
-//! A real Postgres server of the test's own, in a temporary folder.
+//! A real Postgres server for one test, in a temporary folder.
 
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
@@ -9,14 +9,14 @@ use std::process::{Command, Stdio};
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 
-/// Postgres refuses to run as root, so root runs it as nobody.
+/// The id of the user `nobody`. Postgres refuses to run as root, so tests that run as root start it as this user.
 pub const NOBODY: u32 = 65534;
 
 pub struct PostgresServer {
     folder: TempDir,
     host: &'static str,
     pub port: u16,
-    /// Never listens. It keeps the port from other tests while the server is down.
+    /// A socket that never listens. It reserves the port against other tests while the server is down.
     _holder: TcpSocket,
 }
 
@@ -25,7 +25,7 @@ impl PostgresServer {
         Self::start_on("127.0.0.1")
     }
 
-    /// It trusts whoever can reach this address.
+    /// Starts a server on this address. It accepts any client without a password.
     pub fn start_on(host: &'static str) -> Self {
         let holder = TcpSocket::new_v4().unwrap();
         holder.set_reuseaddr(true).unwrap();
@@ -45,7 +45,7 @@ impl PostgresServer {
         format!("postgres://preheat@{}:{}/postgres", self.host, self.port)
     }
 
-    /// Restarts it with `server.crt` and `server.key` from this folder.
+    /// Restarts the server with TLS, using `server.crt` and `server.key` from this folder.
     #[allow(dead_code, reason = "only one of the test programs that include this file uses it")]
     pub fn use_tls(&self, from: &Path) {
         assert!(self.kill());
@@ -59,7 +59,7 @@ impl PostgresServer {
         self.resume();
     }
 
-    /// Ends it without warning to its clients, as a crash would.
+    /// Stops the server without warning its clients, as a crash would.
     pub fn kill(&self) -> bool {
         self.run("pg_ctl", &["stop", "--mode=immediate"])
     }

@@ -1,4 +1,4 @@
-//! Where a container is reached: at its own address if we are on its network, or else at a published port.
+//! Finds a container's address: its own if the gateway is on its network, or else a published port.
 
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
@@ -7,36 +7,37 @@ use anyhow::{Context, Result};
 use bollard::models::{ContainerInspectResponse, EndpointSettings};
 use ipnet::IpNet;
 
-use super::engine::{Engine, plain};
+use super::engine::{Engine, readable_error};
 
-/// What OpenFaaS, Knative and Cloud Run assume.
+/// The port that OpenFaaS, Knative and Cloud Run assume.
 const DEFAULT_PORT: u16 = 8080;
 
 pub(super) enum Address {
     Direct(SocketAddr),
-    /// Docker takes connections here before the container does.
+    /// A published port. Docker accepts connections on it before the container does.
     Published(SocketAddr),
 }
 
-/// The one TCP port that is exposed, or else the usual one.
-pub(super) fn port_among(exposed: Option<&[String]>) -> u16 {
+/// Returns the exposed TCP port if there is exactly one, or else the default port.
+pub(super) fn choose_port(exposed: Option<&[String]>) -> u16 {
     let ports = exposed.into_iter().flatten().filter_map(|port| port.strip_suffix("/tcp")?.parse().ok());
     if let [only] = Vec::from_iter(ports)[..] { only } else { DEFAULT_PORT }
 }
 
 pub(super) async fn is_on_network(engine: &Engine, network: &str) -> Result<bool> {
-    let network = engine.client()?.inspect_network(network, None).await.map_err(plain)?;
+    let network = engine.client()?.inspect_network(network, None).await.map_err(readable_error)?;
     let ranges = network.ipam.and_then(|ipam| ipam.config).into_iter().flatten();
     let Some(ours) = ranges.filter_map(|range| range.subnet?.parse().ok()).find_map(own_address_on) else {
         return Ok(false);
     };
-    // Another engine on this machine may use the same subnet, so a private network counts only from inside.
+    // Another engine on this machine may use the same subnet. So if the engine's networks are private, the gateway is
+    // on one only if the network lists the gateway's address as a member.
     let members = network.containers.into_iter().flat_map(HashMap::into_values);
     let mut addresses = members.filter_map(|member| member.ipv4_address?.parse::<IpNet>().ok());
     Ok(!engine.has_private_networks().await? || addresses.any(|member| member.addr() == ours))
 }
 
-/// Asks the routing table. Connecting a UDP socket sends nothing.
+/// Finds this machine's address on a subnet from the routing table. Connecting a UDP socket sends nothing.
 fn own_address_on(subnet: IpNet) -> Option<IpAddr> {
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
     let source = socket.connect((subnet.hosts().nth(1)?, DEFAULT_PORT)).and_then(|()| socket.local_addr()).ok()?;
@@ -75,5 +76,5 @@ pub(super) async fn find(engine: &Engine, container: &ContainerInspectResponse, 
         Some(Address::Published((host, binding.host_port?.parse().ok()?).into()))
     });
     (if engine.options().publish_ports { published.or(direct) } else { direct.or(published) })
-        .with_context(|| format!("the gateway is on none of its networks, and its port {port} is not published"))
+        .with_context(|| format!("the gateway shares no network with the container, and port {port} is not published"))
 }

@@ -1,22 +1,22 @@
-//! A container that the user already has. It is started and stopped, and never changed or removed.
+//! Runs a container that the user already has. It is started and stopped, but never changed or removed.
 
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use preheat_core::Exit;
 
-use super::engine::{Claim, Engine, plain};
+use super::engine::{Claim, Engine, readable_error};
 use super::watch;
 use crate::Survivor;
 use crate::output::Mask;
 use crate::tasks::{InstanceContext, Runner};
 
-/// A container of the user's.
+/// An existing container that the user manages.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Container {
-    /// Its name.
+    /// The container's name.
     pub name: String,
-    /// The port inside it. By default the one that it exposes, or else 8080.
+    /// The port inside the container. The default is the port that it exposes, or else 8080.
     pub port: Option<u16>,
 }
 
@@ -26,20 +26,20 @@ pub(crate) struct ContainerRunner {
 }
 
 impl Runner for ContainerRunner {
-    async fn run(&self, life: &InstanceContext) -> Result<Exit> {
+    async fn run(&self, instance: &InstanceContext) -> Result<Exit> {
         let name = self.container.name.clone();
-        let claim = match life.survivor {
+        let claim = match instance.survivor {
             Some(_) => Some(Claim { engine: &self.engine, name }),
-            None => life.stop.run_until_cancelled(self.engine.claim(name)).await,
+            None => instance.stop.run_until_cancelled(self.engine.claim(name)).await,
         };
         let Some(claim) = claim else { return Ok(Exit::Code(0)) };
-        let container = claim.inspect().await.map_err(plain)?;
-        let is_fleeting = container.host_config.as_ref().and_then(|config| config.auto_remove) == Some(true);
-        ensure!(!is_fleeting, "{} was run with --rm, so stopping it would remove it", claim.name);
-        if life.survivor.is_none() && watch::is_paused(&container) {
-            self.engine.client()?.unpause_container(&claim.name).await.map_err(plain)?;
+        let container = claim.inspect().await.map_err(readable_error)?;
+        let is_auto_removed = container.host_config.as_ref().and_then(|config| config.auto_remove) == Some(true);
+        ensure!(!is_auto_removed, "{} was run with --rm, so stopping it would remove it", claim.name);
+        if instance.survivor.is_none() && watch::is_paused(&container) {
+            self.engine.client()?.unpause_container(&claim.name).await.map_err(readable_error)?;
         }
-        watch::run(&claim, self.container.port, Mask::new([]), life).await
+        watch::run(&claim, self.container.port, Mask::new([]), instance).await
     }
 
     fn survivors(&self) -> Vec<Survivor> {

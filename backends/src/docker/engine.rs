@@ -1,4 +1,4 @@
-//! What all functions share of the engine: the connection, pulls, and which containers are spoken for.
+//! The Docker state that all functions share: the connection, image pulls, and which containers are claimed.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -16,25 +16,26 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::podman::accept_its_states;
+use super::podman::accept_podman_states;
 use crate::{ImageName, Secret};
 
 pub(super) const OWNER_LABEL: &str = "preheat.owner";
 pub(super) const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 const PULL_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// How Docker is used.
+/// The options of the Docker backend.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DockerOptions {
-    /// `unix://PATH` or `tcp://HOST:PORT`. By default `DOCKER_HOST`, or else the usual socket.
+    /// The engine's address, as `unix://PATH` or `tcp://HOST:PORT`. The default is `DOCKER_HOST`, or else Docker's
+    /// standard socket.
     pub host: Option<String>,
-    /// The network of containers that name none.
+    /// The network for containers whose function does not name one.
     pub network: Option<String>,
-    /// Reach containers through ports on loopback, even where their own addresses seem reachable.
+    /// Whether to reach containers through loopback ports, even where their own addresses seem reachable.
     pub publish_ports: bool,
-    /// Leave containers running when the gateway stops, for the next run to adopt.
+    /// Whether to leave containers running when the gateway stops, so that its next run can adopt them.
     pub keep_on_exit: bool,
-    /// By the registry's host name.
+    /// Registry credentials, keyed by the registry's host name.
     pub logins: BTreeMap<String, Login>,
 }
 
@@ -48,7 +49,7 @@ pub struct Login {
 }
 
 #[derive(Clone)]
-pub(super) struct Listed {
+pub(super) struct ListedContainer {
     pub(super) name: String,
     pub(super) labels: HashMap<String, String>,
     is_running: bool,
@@ -67,14 +68,14 @@ struct State {
     options: Arc<DockerOptions>,
     client: Option<Docker>,
     has_private_networks: Option<bool>,
-    has_survey_failed: bool,
+    has_scan_failed: bool,
     pulls: HashMap<ImageName, (u64, Pull)>,
-    /// Running at the last survey.
-    found: Vec<Listed>,
+    /// The containers that were running and unclaimed at the last scan.
+    found: Vec<ListedContainer>,
     claimed: HashSet<String>,
 }
 
-/// Keeps a container from the sweep, and from every other instance.
+/// Exclusive use of a container. The sweep does not remove a claimed container, and no other instance can use it.
 pub(super) struct Claim<'a> {
     pub(super) engine: &'a Engine,
     pub(super) name: String,
@@ -110,33 +111,33 @@ impl Engine {
             state.options.host.as_deref().map_or_else(Docker::connect_with_defaults, Docker::connect_with_host);
         Ok(state
             .client
-            .insert(client.context("cannot reach Docker")?.with_request_modifier(with_readable_credentials))
+            .insert(client.context("cannot reach Docker")?.with_request_modifier(with_url_safe_credentials))
             .clone())
     }
 
-    /// Whether its networks are hidden from this machine, as those of a rootless engine and of Docker Desktop are.
+    /// Whether the engine's networks are hidden from this machine, as with a rootless engine or Docker Desktop.
     pub(super) async fn has_private_networks(&self) -> Result<bool> {
         if let Some(known) = self.state.lock().has_private_networks {
             return Ok(known);
         }
-        let info = self.client()?.info().await.map_err(plain)?;
+        let info = self.client()?.info().await.map_err(readable_error)?;
         let is_rootless = info.security_options.iter().flatten().any(|option| option.contains("name=rootless"));
         let is_desktop = info.operating_system.is_some_and(|system| system.starts_with("Docker Desktop"));
         Ok(*self.state.lock().has_private_networks.insert(is_rootless || is_desktop))
     }
 
-    /// Has the image present. It goes on whether or not anybody waits. One that is under way is joined, or if
-    /// this is to look `again`, followed.
-    pub(crate) fn pull(self: &Arc<Self>, image: &ImageName, again: bool) -> Pull {
+    /// Makes sure that the image is present. The pull runs whether or not the result is awaited. If a pull of the image
+    /// is in progress, it is shared, or with `refresh` a new pull starts after it.
+    pub(crate) fn pull(self: &Arc<Self>, image: &ImageName, refresh: bool) -> Pull {
         let pulls = &mut self.state.lock().pulls;
-        let under_way = pulls.get(image).map(|(_, pull)| pull.clone());
-        if let Some(pull) = under_way.clone().filter(|_| !again) {
+        let in_progress = pulls.get(image).map(|(_, pull)| pull.clone());
+        if let Some(pull) = in_progress.clone().filter(|_| !refresh) {
             return pull;
         }
         let (engine, name, id) = (self.clone(), image.clone(), rand::random());
         let task = tokio::spawn(async move {
-            OptionFuture::from(under_way).await;
-            let pulled = timeout(PULL_TIMEOUT, engine.fetch(&name, again)).await.context("it took an hour");
+            OptionFuture::from(in_progress).await;
+            let pulled = timeout(PULL_TIMEOUT, engine.fetch(&name, refresh)).await.context("timed out after an hour");
             engine.state.lock().pulls.retain(|_, (other, _)| *other != id);
             let pulled = pulled.flatten().map_err(|error| format!("cannot pull {name}: {error:#}"));
             pulled.inspect_err(|cause| tracing::warn!("{cause}"))
@@ -146,13 +147,13 @@ impl Engine {
         pull
     }
 
-    async fn fetch(&self, image: &ImageName, again: bool) -> Result<()> {
+    async fn fetch(&self, image: &ImageName, refresh: bool) -> Result<()> {
         let docker = self.client()?;
         let is_present = match docker.inspect_image(image.as_str()).await {
-            Ok(present) if !again || may_be_built_here(image, &present) => return Ok(()),
+            Ok(present) if !refresh || may_be_built_here(image, &present) => return Ok(()),
             Ok(_) => true,
             Err(error) if is_missing(&error) => false,
-            Err(error) => return Err(plain(error)),
+            Err(error) => return Err(readable_error(error)),
         };
         let credentials = self.options().logins.get(image.registry()).map(|login| DockerCredentials {
             username: Some(login.username.clone()),
@@ -164,31 +165,33 @@ impl Engine {
         let options = CreateImageOptions { from_image: Some(image.tagged()), ..CreateImageOptions::default() };
         match docker.create_image(Some(options), None, credentials).try_for_each(async |_| Ok(())).await {
             Ok(()) => tracing::info!("pulled {image}"),
-            Err(error) if is_present => tracing::warn!("using the {image} that is here: {:#}", plain(error)),
-            Err(error) => return Err(plain(error)),
+            Err(error) if is_present => {
+                tracing::warn!("using the local copy of {image}, as the pull failed: {:#}", readable_error(error))
+            }
+            Err(error) => return Err(readable_error(error)),
         }
         Ok(())
     }
 
-    pub(crate) async fn survey(&self) {
-        // One that is released meanwhile has been stopped by its own instance.
+    pub(crate) async fn scan(&self) {
+        // A container that is released during the listing has been stopped by its own instance.
         let claimed_before = self.state.lock().claimed.clone();
         let listed = self.list(false).await;
         let mut state = self.state.lock();
-        if let (false, Err(error)) = (std::mem::replace(&mut state.has_survey_failed, listed.is_err()), &listed) {
+        if let (false, Err(error)) = (std::mem::replace(&mut state.has_scan_failed, listed.is_err()), &listed) {
             tracing::warn!("cannot list containers: {error:#}");
         }
-        let is_free = |listed: &Listed| listed.is_running && !claimed_before.contains(&listed.name);
+        let is_free = |listed: &ListedContainer| listed.is_running && !claimed_before.contains(&listed.name);
         state.found = listed.into_iter().flatten().filter(is_free).collect();
     }
 
-    /// The running containers that are wanted and free. Each must be made a [`Claim`].
-    pub(super) fn claim_found(&self, is_wanted: impl Fn(&Listed) -> bool) -> Vec<Listed> {
+    /// Claims the running, unclaimed containers that match. The caller must wrap each in a [`Claim`] to release it.
+    pub(super) fn claim_found(&self, is_wanted: impl Fn(&ListedContainer) -> bool) -> Vec<ListedContainer> {
         let State { found, claimed, .. } = &mut *self.state.lock();
         found.extract_if(.., |listed| is_wanted(listed) && claimed.insert(listed.name.clone())).collect()
     }
 
-    /// Waits until no other instance has the container.
+    /// Claims a container, waiting until no other instance holds it.
     pub(super) async fn claim(&self, name: String) -> Claim<'_> {
         loop {
             let released = self.released.notified();
@@ -203,27 +206,27 @@ impl Engine {
         if self.state.lock().client.is_none() {
             return;
         }
-        // One that is released meanwhile has been removed by its own instance.
+        // A container that is released during the listing has been removed by its own instance.
         let claimed_before = self.state.lock().claimed.clone();
-        for Listed { name, labels, .. } in self.list(true).await.into_iter().flatten() {
+        for ListedContainer { name, labels, .. } in self.list(true).await.into_iter().flatten() {
             let is_ours = labels.get(OWNER_LABEL) == Some(&self.owner);
             if is_ours && !claimed_before.contains(&name) && self.state.lock().claimed.insert(name.clone()) {
-                tracing::info!("removing the container {name}, which is left over");
+                tracing::info!("removing the leftover container {name}");
                 Claim { engine: self, name }.remove().await;
             }
         }
     }
 
-    async fn list(&self, with_stopped: bool) -> Result<Vec<Listed>> {
+    async fn list(&self, with_stopped: bool) -> Result<Vec<ListedContainer>> {
         let (docker, options) = (self.client()?, ListContainersOptions { all: with_stopped, ..Default::default() });
-        let listing = timeout(LIST_TIMEOUT, docker.list_containers(Some(options)).map(accept_its_states));
-        let containers = listing.await.context("Docker did not answer in time")?.map_err(plain)?;
+        let listing = timeout(LIST_TIMEOUT, docker.list_containers(Some(options)).map(accept_podman_states));
+        let containers = listing.await.context("Docker did not answer in time")?.map_err(readable_error)?;
         let listed = containers.into_iter().filter_map(|container| {
-            // The others are the names that linked containers know it by.
+            // The names with more slashes are the aliases that linked containers use.
             let name = container.names?.into_iter().min_by_key(|name| name.matches('/').count())?;
             let is_running = container.state == Some(ContainerSummaryStateEnum::RUNNING);
             let labels = container.labels.unwrap_or_default();
-            Some(Listed { name: name.trim_start_matches('/').to_owned(), labels, is_running })
+            Some(ListedContainer { name: name.trim_start_matches('/').to_owned(), labels, is_running })
         });
         Ok(listed.collect())
     }
@@ -232,17 +235,17 @@ impl Engine {
 impl Claim<'_> {
     pub(super) async fn inspect(&self) -> Result<ContainerInspectResponse, Error> {
         let docker = self.engine.client().map_err(std::io::Error::other)?;
-        accept_its_states(docker.inspect_container(&self.name, None).await)
+        accept_podman_states(docker.inspect_container(&self.name, None).await)
     }
 
-    /// With the volume of its secrets. If that fails, a later sweep tries again.
+    /// Removes the container and the volume that holds its secrets. If that fails, a later sweep tries again.
     pub(super) async fn remove(self) {
         let options = RemoveContainerOptions { v: true, force: true, link: false };
         if let Ok(docker) = self.engine.client()
             && let Err(error) = docker.remove_container(&self.name, Some(options)).await
             && !is_missing(&error)
         {
-            tracing::warn!("cannot remove the container {}: {:#}", self.name, plain(error));
+            tracing::warn!("cannot remove the container {}: {:#}", self.name, readable_error(error));
         }
     }
 }
@@ -256,7 +259,8 @@ impl Drop for Claim<'_> {
     }
 }
 
-/// A registry's image of the same name would then be a stranger's.
+/// Whether the image may have been built locally. If so, a registry's image of the same name could be a stranger's, and
+/// must not replace it.
 ///
 /// Docker 29 records where an image came from. Before that, only a pull or a push gave an image a digest, except in
 /// containerd's store, which gives every image a digest and a descriptor.
@@ -269,12 +273,12 @@ fn may_be_built_here(name: &ImageName, image: &ImageInspect) -> bool {
     image.repo_digests.as_ref().is_none_or(Vec::is_empty) || (image.descriptor.is_some() && is_bare)
 }
 
-/// The client writes credentials in standard base64, and the engine reads the URL-safe kind.
-fn with_readable_credentials(mut request: BollardRequest) -> BollardRequest {
+/// Re-encodes registry credentials: the client writes standard base64, but the engine reads URL-safe base64.
+fn with_url_safe_credentials(mut request: BollardRequest) -> BollardRequest {
     if let Some(value) = request.headers_mut().get_mut("x-registry-auth")
-        && let Ok(readable) = value.to_str().unwrap_or_default().replace('+', "-").replace('/', "_").parse()
+        && let Ok(url_safe) = value.to_str().unwrap_or_default().replace('+', "-").replace('/', "_").parse()
     {
-        *value = readable;
+        *value = url_safe;
     }
     request
 }
@@ -283,13 +287,13 @@ pub(super) fn is_missing(error: &Error) -> bool {
     matches!(error, Error::DockerResponseServerError { status_code: 404, .. })
 }
 
-/// Whether the engine was reached, and said no.
+/// Whether the engine was reached and refused the request.
 pub(super) fn is_refusal(error: &Error) -> bool {
     matches!(error, Error::DockerResponseServerError { .. })
 }
 
-/// The engine's own words.
-pub(super) fn plain(error: Error) -> anyhow::Error {
+/// Reduces a client error to the engine's own message, or to the reason why the engine cannot be reached.
+pub(super) fn readable_error(error: Error) -> anyhow::Error {
     match error {
         Error::DockerResponseServerError { message, .. } | Error::DockerStreamError { error: message } => {
             anyhow!(message)

@@ -1,4 +1,4 @@
-//! A container's own health check.
+//! Runs and watches the health check that a container defines.
 
 use std::time::{Duration, Instant};
 
@@ -8,10 +8,10 @@ use bollard::models::{ContainerConfig, ExecConfig, HealthStatusEnum};
 use futures_util::StreamExt;
 use tokio::time::{sleep, timeout};
 
-const MIN_PAUSE: Duration = Duration::from_millis(50);
-const MAX_PAUSE: Duration = Duration::from_secs(1);
-const DOCKERS_TIMEOUT: Duration = Duration::from_secs(30);
-const VERDICT_INTERVAL: Duration = Duration::from_secs(2);
+const MIN_RETRY_DELAY: Duration = Duration::from_millis(50);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(1);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const STATUS_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(super) struct HealthCheck<'a> {
     docker: &'a Docker,
@@ -34,15 +34,15 @@ impl<'a> HealthCheck<'a> {
             docker,
             container,
             command: [&shell, arguments].concat(),
-            timeout: timeout.unwrap_or(DOCKERS_TIMEOUT),
+            timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
         })
     }
 
-    /// Runs it ourselves: Docker would first do so after its interval, which is 30 s by default.
+    /// Runs the check until it passes. Docker would first run it after its interval, which is 30 s by default.
     pub(super) async fn until_passing(&self) {
         let began = Instant::now();
         while !matches!(timeout(self.timeout, self.run()).await, Ok(Ok(true))) {
-            sleep((began.elapsed() / 20).clamp(MIN_PAUSE, MAX_PAUSE)).await;
+            sleep((began.elapsed() / 20).clamp(MIN_RETRY_DELAY, MAX_RETRY_DELAY)).await;
         }
     }
 
@@ -62,11 +62,11 @@ impl<'a> HealthCheck<'a> {
             if state.running != Some(true) {
                 return Ok(state.exit_code == Some(0));
             }
-            sleep(MIN_PAUSE).await;
+            sleep(MIN_RETRY_DELAY).await;
         }
     }
 
-    /// Takes Docker's verdict, but not one that is left from a slow start.
+    /// Returns once Docker reports the container unhealthy. It ignores a status that is left over from a slow start.
     pub(super) async fn until_failing(&self) {
         let mut fewest_failures = i64::MAX;
         loop {
@@ -78,7 +78,7 @@ impl<'a> HealthCheck<'a> {
                 }
                 fewest_failures = fewest_failures.min(failures);
             }
-            sleep(VERDICT_INTERVAL).await;
+            sleep(STATUS_POLL_INTERVAL).await;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Containers that are made from an image, one for each instance, and removed afterwards.
+//! Creates a container from an image for each instance, and removes it afterwards.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use bollard::query_parameters::{CreateContainerOptions, UploadToContainerOptions
 use parking_lot::Mutex;
 use preheat_core::Exit;
 
-use super::engine::{Claim, Engine, Listed, OWNER_LABEL, plain};
+use super::engine::{Claim, Engine, ListedContainer, OWNER_LABEL, readable_error};
 use super::{address, watch};
 use crate::output::Mask;
 use crate::tasks::{InstanceContext, Runner};
@@ -20,24 +20,24 @@ const FUNCTION_LABEL: &str = "preheat.function";
 const VERSION_LABEL: &str = "preheat.version";
 const MAX_CONFINED_PROCESSES: i64 = 4096;
 
-/// How a function's containers are made.
+/// The settings from which a function's containers are created.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Image {
-    /// What they are made from.
+    /// The name of the image.
     pub name: ImageName,
-    /// The port inside. By default the one that the image exposes, or else 8080.
+    /// The port inside the container. The default is the port that the image exposes, or else 8080.
     pub port: Option<u16>,
-    /// Whether it gets that as `$PORT`, where neither the image nor `env` sets one.
+    /// Whether the container gets its port as `$PORT`, unless the image or `env` already sets that variable.
     pub is_told_its_port: bool,
-    /// In place of the image's own.
+    /// Overrides the image's entrypoint.
     pub entrypoint: Option<Vec<String>>,
-    /// In place of the image's command.
+    /// Overrides the image's command.
     pub args: Option<Vec<String>>,
-    /// Added to the image's environment.
+    /// Variables that are added to the image's environment.
     pub env: BTreeMap<String, String>,
-    /// Added likewise, and masked in the output.
+    /// Secret variables that are added to the environment. Their values are masked in the output.
     pub secret_env: BTreeMap<String, Secret>,
-    /// Files in `/var/openfaas/secrets`, and masked in the output.
+    /// Secrets that become files in `/var/openfaas/secrets`. Their contents are masked in the output.
     pub secret_files: BTreeMap<String, Secret>,
     /// The limit on memory.
     pub memory_mb: Option<u32>,
@@ -45,34 +45,34 @@ pub struct Image {
     pub millicpus: Option<u32>,
     /// The size of `/dev/shm`.
     pub shm_mb: Option<u32>,
-    /// `SOURCE:TARGET[:OPTIONS]`, as Docker takes them.
+    /// Volume mounts, in Docker's form `SOURCE:TARGET[:OPTIONS]`.
     pub volumes: Vec<String>,
-    /// Networks that exist.
+    /// The networks to join, which must already exist.
     pub networks: Vec<String>,
-    /// What each container sees.
+    /// The GPUs that each container can use.
     pub gpus: Option<Gpus>,
-    /// Whether all but `/tmp` and the volumes is read-only.
+    /// Whether the file system is read-only, except for `/tmp` and the volumes.
     pub read_only: bool,
-    /// Whether it is kept from gaining privileges and from forking without end.
+    /// Whether the container is barred from gaining privileges and has a limit on its number of processes.
     pub confined: bool,
 }
 
 /// A container's GPUs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Gpus {
-    /// Every one.
+    /// All GPUs.
     All,
-    /// The first so many.
+    /// This number of GPUs, starting from the first.
     Count(u32),
-    /// Those with these indexes or UUIDs.
+    /// The GPUs with these indexes or UUIDs.
     Devices(Vec<String>),
 }
 
 impl Image {
-    /// Docker refuses less.
+    /// The lowest memory limit that Docker accepts.
     pub const MIN_MEMORY_MB: u32 = 6;
 
-    /// The image as it is, with nothing added and no limit.
+    /// Returns settings that run the image as it is, with no additions and no limits.
     pub fn plain(name: ImageName) -> Self {
         Self {
             name,
@@ -139,28 +139,29 @@ pub(crate) struct ImageRunner {
     function: Arc<str>,
     image: Arc<Image>,
     version: u64,
-    /// The id of the image that the last container was made from. A rollback goes by this, because the next
-    /// version may have moved the tag.
+    /// The id of the image that the last container was created from. A rollback uses this id, because the next version
+    /// may have moved the tag.
     last_image: Mutex<Option<String>>,
     is_superseded: AtomicBool,
 }
 
 impl Runner for ImageRunner {
-    async fn run(&self, life: &InstanceContext) -> Result<Exit> {
-        let claim = if let Some(name) = life.survivor.clone() {
+    async fn run(&self, instance: &InstanceContext) -> Result<Exit> {
+        let claim = if let Some(name) = instance.survivor.clone() {
             Claim { engine: &self.engine, name }
-        } else if let Some(pulled) = life.stop.run_until_cancelled(self.engine.pull(&self.image.name, false)).await {
+        } else if let Some(pulled) = instance.stop.run_until_cancelled(self.engine.pull(&self.image.name, false)).await
+        {
             pulled.map_err(|cause| anyhow!(cause))?;
             self.engine.claim(format!("preheat-{}-{:012x}", self.function, rand::random::<u64>() >> 16)).await
         } else {
             return Ok(Exit::Code(0));
         };
         let running = async {
-            if life.survivor.is_none() {
+            if instance.survivor.is_none() {
                 self.create(&claim.name).await?;
             }
             let mask = Mask::new(self.image.secret_env.values().chain(self.image.secret_files.values()));
-            watch::run(&claim, None, mask, life).await
+            watch::run(&claim, None, mask, instance).await
         };
         let exit = running.await;
         claim.remove().await;
@@ -168,13 +169,15 @@ impl Runner for ImageRunner {
     }
 
     fn survivors(&self) -> Vec<Survivor> {
-        let has = |listed: &Listed, label: &str, value: &str| listed.labels.get(label).is_some_and(|own| own == value);
+        let has = |listed: &ListedContainer, label: &str, value: &str| {
+            listed.labels.get(label).is_some_and(|own| own == value)
+        };
         let found = self.engine.claim_found(|listed| {
             has(listed, OWNER_LABEL, &self.engine.owner) && has(listed, FUNCTION_LABEL, &self.function)
         });
         let version = self.version.to_string();
         let survivor =
-            |listed: Listed| Survivor { is_current: has(&listed, VERSION_LABEL, &version), name: listed.name };
+            |listed: ListedContainer| Survivor { is_current: has(&listed, VERSION_LABEL, &version), name: listed.name };
         found.into_iter().map(survivor).collect()
     }
 
@@ -196,22 +199,22 @@ impl ImageRunner {
         let (docker, options, image) = (self.engine.client()?, self.engine.options(), &*self.image);
         let pinned = self.last_image.lock().clone().filter(|_| self.is_superseded.load(Relaxed));
         let reference = pinned.unwrap_or_else(|| image.name.to_string());
-        let inspected = docker.inspect_image(&reference).await.map_err(plain)?;
+        let inspected = docker.inspect_image(&reference).await.map_err(readable_error)?;
         *self.last_image.lock() = inspected.id;
-        let built = inspected.config.unwrap_or_default();
-        let port = image.port.unwrap_or_else(|| address::port_among(built.exposed_ports.as_deref()));
+        let image_config = inspected.config.unwrap_or_default();
+        let port = image.port.unwrap_or_else(|| address::choose_port(image_config.exposed_ports.as_deref()));
         let network = image.networks.first().or(options.network.as_ref()).map_or("bridge", String::as_str);
         let is_published = options.publish_ports || !address::is_on_network(&self.engine, network).await?;
         let on_loopback = PortBinding { host_ip: Some("127.0.0.1".into()), host_port: None };
 
         let mut env = image.env.clone();
-        if image.is_told_its_port && !built.env.iter().flatten().any(|variable| variable.starts_with("PORT=")) {
+        if image.is_told_its_port && !image_config.env.iter().flatten().any(|variable| variable.starts_with("PORT=")) {
             env.entry("PORT".into()).or_insert(port.to_string());
         }
         let mut limits = image.host_config();
         // Docker refuses a limit above what the machine has.
         if image.millicpus > Some(1000) {
-            let cores = docker.info().await.map_err(plain)?.ncpu.unwrap_or(1);
+            let cores = docker.info().await.map_err(readable_error)?.ncpu.unwrap_or(1);
             limits.nano_cpus = limits.nano_cpus.min(Some(cores.saturating_mul(1_000_000_000)));
         }
         env.extend(image.secret_env.iter().map(|(name, secret)| (name.clone(), secret.expose_text())));
@@ -229,7 +232,7 @@ impl ImageRunner {
             env: Some(env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
             labels: Some(labels.into_iter().map(|(label, value)| (label.to_owned(), value)).collect()),
             exposed_ports: Some(vec![format!("{port}/tcp")]),
-            // A volume takes files even under a read-only root, and needs no path on the engine's host.
+            // A volume accepts files even under a read-only root, and needs no path on the engine's host.
             volumes: has_secrets.then(|| vec![Secret::FOLDER.into()]),
             host_config: Some(HostConfig {
                 network_mode: Some(network.to_owned()),
@@ -239,16 +242,17 @@ impl ImageRunner {
             ..ContainerCreateBody::default()
         };
         let named = CreateContainerOptions { name: Some(name.to_owned()), ..CreateContainerOptions::default() };
-        docker.create_container(Some(named), config).await.map_err(plain)?;
+        docker.create_container(Some(named), config).await.map_err(readable_error)?;
 
         for network in image.networks.iter().skip(1) {
             let joining = NetworkConnectRequest { container: name.to_owned(), endpoint_config: None };
-            docker.connect_network(network, joining).await.map_err(plain)?;
+            docker.connect_network(network, joining).await.map_err(readable_error)?;
         }
         if has_secrets {
-            let place = UploadToContainerOptions { path: Secret::FOLDER.into(), ..UploadToContainerOptions::default() };
+            let destination =
+                UploadToContainerOptions { path: Secret::FOLDER.into(), ..UploadToContainerOptions::default() };
             let archive = bollard::body_full(image.secrets_archive()?.into());
-            docker.upload_to_container(name, Some(place), archive).await.map_err(plain)?;
+            docker.upload_to_container(name, Some(destination), archive).await.map_err(readable_error)?;
         }
         Ok(())
     }

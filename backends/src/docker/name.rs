@@ -5,10 +5,11 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
-const LONGEST: usize = 400;
+const MAX_LENGTH: usize = 400;
 const DEFAULT_REGISTRY: &str = "docker.io";
 
-/// `[REGISTRY/]NAME[:TAG][@DIGEST]`. It is checked, because it becomes part of a path in the engine's API.
+/// An image name of the form `[REGISTRY/]NAME[:TAG][@DIGEST]`. It is validated because it becomes part of a path in the
+/// engine's API.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "String")]
 pub struct ImageName(String);
@@ -23,7 +24,7 @@ impl ImageName {
         first.filter(|host| host.contains(['.', ':']) || *host == "localhost").unwrap_or(DEFAULT_REGISTRY)
     }
 
-    /// Asked for a name without a tag, the engine would pull every tag.
+    /// Returns the name with `:latest` added if it has no tag. Without a tag, the engine would pull every tag.
     pub(super) fn tagged(&self) -> String {
         let has_tag = self.0.rsplit('/').next().is_some_and(|last| last.contains(':'));
         if has_tag { self.0.clone() } else { format!("{self}:latest") }
@@ -38,7 +39,7 @@ impl FromStr for ImageName {
             part.starts_with(|c: char| c.is_ascii_alphanumeric())
                 && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-:@".contains(c))
         };
-        if text.len() <= LONGEST && text.split('/').all(is_part) {
+        if text.len() <= MAX_LENGTH && text.split('/').all(is_part) {
             Ok(Self(text.to_owned()))
         } else {
             Err(format!(r#"expected the name of an image, such as "team/app:1.2", found {text:.80?}"#))

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 /// Takes a list or an inspection that the client rejected, and reads each unknown state in it as `exited`.
 /// Podman's own states, such as `stopped` and `configured`, are all those of a container that does not run.
-pub(super) fn accept_its_states<T: DeserializeOwned>(reply: Result<T, Error>) -> Result<T, Error> {
+pub(super) fn accept_podman_states<T: DeserializeOwned>(reply: Result<T, Error>) -> Result<T, Error> {
     let Err(Error::JsonDataError { contents, .. }) = reply else { return reply };
     let mut reply: Value = serde_json::from_str(&contents)?;
     let states = match &mut reply {

@@ -1,4 +1,4 @@
-//! A container from its start to its end: readiness, health, output and stopping.
+//! Supervises a container from start to exit: readiness, health, output and stopping.
 
 use std::io;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -14,7 +14,7 @@ use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::address::{self, Address};
-use super::engine::{Claim, is_missing, is_refusal, plain};
+use super::engine::{Claim, is_missing, is_refusal, readable_error};
 use super::health::HealthCheck;
 use crate::output::{self, Mask};
 use crate::probe::until_answering;
@@ -22,58 +22,58 @@ use crate::tasks::InstanceContext;
 use crate::until_accepting;
 
 pub(super) const PORT_LABEL: &str = "preheat.port";
-const KILLED: i64 = 137;
+const SIGKILL_EXIT_CODE: i64 = 137;
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// Docker tells us at once when a container exits. For other changes it has to be asked.
 const INSPECT_INTERVAL: Duration = Duration::from_secs(2);
 /// `docker commit` and backup tools pause a container briefly, and its calls just wait meanwhile.
 const MAX_PAUSE: Duration = Duration::from_secs(3);
 const MAX_REFUSED_STOPS: u32 = 10;
-const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
+const OUTPUT_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Starts the container unless it runs, and returns once it has stopped or someone else has changed it.
-pub(super) async fn run(claim: &Claim<'_>, port: Option<u16>, mask: Mask, life: &InstanceContext) -> Result<Exit> {
+/// Starts the container unless it is already running, and returns once it has stopped or someone else has changed it.
+pub(super) async fn run(claim: &Claim<'_>, port: Option<u16>, mask: Mask, instance: &InstanceContext) -> Result<Exit> {
     let (docker, name) = (claim.engine.client()?, claim.name.as_str());
     let since = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs().try_into().unwrap_or(0);
-    if life.survivor.is_none() {
-        docker.start_container(name, None).await.map_err(plain)?;
+    if instance.survivor.is_none() {
+        docker.start_container(name, None).await.map_err(readable_error)?;
     }
-    let container = claim.inspect().await.map_err(plain)?;
+    let container = claim.inspect().await.map_err(readable_error)?;
     let options = LogsOptions { follow: true, stdout: true, stderr: true, since, ..LogsOptions::default() };
     let printed = docker.logs(name, Some(options)).map_ok(LogOutput::into_bytes).map_err(io::Error::other);
-    let printing = output::pass_on(StreamReader::new(printed), mask, life.id, life.observer.clone());
+    let printing = output::forward(StreamReader::new(printed), mask, instance.id, instance.observer.clone());
     let printing = AbortOnDropHandle::new(tokio::spawn(printing));
 
     let exit = tokio::select! {
         exit = until_changed(claim, &container) => exit,
-        trouble = serve(claim, &container, port, life) => {
-            if trouble.is_ok() {
-                // One that has been given calls gets no time to tidy up, as it would be sent more meanwhile.
+        failure = serve(claim, &container, port, instance) => {
+            if failure.is_ok() {
+                // Kill the container without a grace period, since it would keep receiving calls during one.
                 let _ = docker.kill_container(id_of(claim, &container), None).await;
             } else {
-                stop(claim, &container, life).await;
+                stop(claim, &container, instance).await;
             }
-            trouble
+            failure
         }
-        () = life.stop.cancelled() => Ok(stop(claim, &container, life).await),
+        () = instance.stop.cancelled() => Ok(stop(claim, &container, instance).await),
     };
-    let _ = timeout(LAST_OUTPUT_TIMEOUT, printing).await;
+    let _ = timeout(OUTPUT_FLUSH_TIMEOUT, printing).await;
     exit
 }
 
-/// Reports it ready, and returns only if it cannot serve.
+/// Reports the instance ready once the container answers. It returns only if the container cannot serve.
 async fn serve(
     claim: &Claim<'_>,
     container: &ContainerInspectResponse,
     port: Option<u16>,
-    life: &InstanceContext,
+    instance: &InstanceContext,
 ) -> Result<Exit> {
     if let Some(exit) = container.state.as_ref().and_then(exit_of) {
         return Ok(exit);
     }
-    let config = container.config.as_ref().context("Docker does not describe it")?;
+    let config = container.config.as_ref().context("Docker returned no configuration for the container")?;
     let labelled = || config.labels.as_ref()?.get(PORT_LABEL)?.parse().ok();
-    let port = port.or_else(labelled).unwrap_or_else(|| address::port_among(config.exposed_ports.as_deref()));
+    let port = port.or_else(labelled).unwrap_or_else(|| address::choose_port(config.exposed_ports.as_deref()));
     let address = address::find(claim.engine, container, port).await?;
 
     let docker = claim.engine.client()?;
@@ -86,7 +86,7 @@ async fn serve(
     if let Some(check) = &check {
         check.until_passing().await;
     }
-    life.observer.clone().ready(life.id, socket);
+    instance.observer.clone().ready(instance.id, socket);
     match check {
         Some(check) => check.until_failing().await,
         None => std::future::pending().await,
@@ -94,8 +94,8 @@ async fn serve(
     Ok(Exit::Other("Docker found it unhealthy".into()))
 }
 
-/// Returns once the container is no longer what it was at its start. An engine that is away is waited for, since
-/// it may come back with its containers still running.
+/// Returns once the container has exited or changed since its start. If the engine is unreachable, this waits for it,
+/// since it may come back with its containers still running.
 async fn until_changed(claim: &Claim<'_>, at_start: &ContainerInspectResponse) -> Result<Exit> {
     let docker = claim.engine.client()?;
     let wait = async |()| {
@@ -110,7 +110,7 @@ async fn until_changed(claim: &Claim<'_>, at_start: &ContainerInspectResponse) -
             Err(error) if is_missing(&error) => return Ok(Exit::Other("its container was removed".into())),
             Err(_) => {}
             Ok(container) => {
-                if let Some(exit) = change(at_start, &container) {
+                if let Some(exit) = detect_change(at_start, &container) {
                     return Ok(exit);
                 }
                 paused_since = is_paused(&container).then(|| paused_since.unwrap_or_else(Instant::now));
@@ -125,8 +125,9 @@ async fn until_changed(claim: &Claim<'_>, at_start: &ContainerInspectResponse) -
     }
 }
 
-/// Its old address may be given to another container, so it must get no more calls there.
-fn change(before: &ContainerInspectResponse, now: &ContainerInspectResponse) -> Option<Exit> {
+/// Detects an exit, a restart or a lost network. After any of these, the container's old address may be given to
+/// another container, so no more calls may go there.
+fn detect_change(before: &ContainerInspectResponse, now: &ContainerInspectResponse) -> Option<Exit> {
     let started_at = |container: &ContainerInspectResponse| container.state.as_ref()?.started_at.clone();
     if let Some(exit) = now.state.as_ref().and_then(exit_of) {
         Some(exit)
@@ -143,18 +144,18 @@ pub(super) fn is_paused(container: &ContainerInspectResponse) -> bool {
     container.state.as_ref().is_some_and(|state| state.paused == Some(true))
 }
 
-/// Someone may rename a container, and give its name to another.
+/// Prefers the id to the name, since someone may rename a container and give its name to another.
 fn id_of<'a>(claim: &'a Claim<'_>, container: &'a ContainerInspectResponse) -> &'a str {
     container.id.as_deref().unwrap_or(&claim.name)
 }
 
-/// Keeps asking until Docker confirms the stop, or has refused it many times.
-async fn stop(claim: &Claim<'_>, container: &ContainerInspectResponse, life: &InstanceContext) -> Exit {
-    // A container may ask for more time itself, and a negative number asks for no limit.
-    let ours = life.stop_timeout().as_secs_f64().ceil() as i32;
-    let is_own_longer = |own: i64| own < 0 || own > ours.into();
+/// Stops the container, retrying until Docker confirms the stop or has refused it `MAX_REFUSED_STOPS` times.
+async fn stop(claim: &Claim<'_>, container: &ContainerInspectResponse, instance: &InstanceContext) -> Exit {
+    // A container may set a longer stop timeout of its own, and a negative one means no limit.
+    let stop_seconds = instance.stop_timeout().as_secs_f64().ceil() as i32;
+    let is_own_longer = |own: i64| own < 0 || own > stop_seconds.into();
     let keeps_own = container.config.as_ref().and_then(|config| config.stop_timeout).is_some_and(is_own_longer);
-    let options = StopContainerOptions { t: (!keeps_own).then_some(ours), signal: None };
+    let options = StopContainerOptions { t: (!keeps_own).then_some(stop_seconds), signal: None };
     let (mut refusals, mut has_warned) = (0, false);
     loop {
         if let Ok(docker) = claim.engine.client() {
@@ -171,7 +172,7 @@ async fn stop(claim: &Claim<'_>, container: &ContainerInspectResponse, life: &In
                 return Exit::Code(0);
             }
             refusals += u32::from(is_refusal(&error));
-            let cause = format!("{:#}", plain(error));
+            let cause = format!("{:#}", readable_error(error));
             if refusals == MAX_REFUSED_STOPS {
                 return Exit::NotStopped(cause);
             }
@@ -189,9 +190,11 @@ fn exit_of(state: &ContainerState) -> Option<Exit> {
         None
     } else if state.oom_killed == Some(true) {
         Some(Exit::Other("it ran out of memory".into()))
-    } else if state.exit_code == Some(KILLED) {
-        // Docker may hear of the exit before it hears of the cause.
-        Some(Exit::Other(format!("it was killed (exit code {KILLED}), perhaps as it ran out of memory")))
+    } else if state.exit_code == Some(SIGKILL_EXIT_CODE) {
+        // Docker may record the exit before it learns that the container ran out of memory.
+        Some(Exit::Other(format!(
+            "it was killed (exit code {SIGKILL_EXIT_CODE}), perhaps because it ran out of memory"
+        )))
     } else {
         Some(Exit::Code(state.exit_code.and_then(|code| code.try_into().ok()).unwrap_or(-1)))
     }

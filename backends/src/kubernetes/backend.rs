@@ -1,4 +1,4 @@
-//! Passes a pool's wishes on to its Deployment's controller.
+//! The Kubernetes backend, which passes a pool's requests to the controller of its Deployment.
 
 use std::sync::Arc;
 
@@ -10,33 +10,33 @@ use super::controller::DeploymentController;
 use super::{Kubernetes, Target, Workload};
 use crate::{Backend, Observer, Resize, Survivor};
 
-/// It serves one pool, once.
+/// The backend of one Deployment. It serves a single pool and cannot be reused.
 #[derive(Clone)]
-pub(crate) struct Pods {
+pub(crate) struct PodsBackend {
     pub(super) kubernetes: Arc<Kubernetes>,
     pub(super) target: Target,
     version: u64,
-    pub(super) orders: Arc<Mutex<Orders>>,
+    pub(super) requests: Arc<Mutex<Requests>>,
     pub(super) wake: Arc<Notify>,
 }
 
 #[derive(Default)]
-pub(super) struct Orders {
-    /// The Deployment as the pool was told of it.
+pub(super) struct Requests {
+    /// The Deployment's replica count and resource version when the pool claimed its survivors.
     pub(super) found: (u32, u64),
     pub(super) start: Vec<InstanceId>,
     pub(super) stop: Vec<InstanceId>,
     pub(super) reason: Option<Reason>,
-    pub(super) is_let_go: bool,
+    pub(super) is_closed: bool,
 }
 
-impl Pods {
+impl PodsBackend {
     pub(crate) fn new(kubernetes: Arc<Kubernetes>, target: Target, version: u64) -> Self {
-        Self { kubernetes, target, version, orders: Arc::default(), wake: Arc::default() }
+        Self { kubernetes, target, version, requests: Arc::default(), wake: Arc::default() }
     }
 
-    fn order(&self, change: impl FnOnce(&mut Orders)) {
-        change(&mut self.orders.lock());
+    fn update_requests(&self, change: impl FnOnce(&mut Requests)) {
+        change(&mut self.requests.lock());
         self.wake.notify_one();
     }
 
@@ -45,12 +45,12 @@ impl Pods {
     }
 }
 
-impl Backend for Pods {
+impl Backend for PodsBackend {
     fn resize(&self, Resize { start, victims, reason, .. }: Resize, _: Arc<dyn Observer>) {
-        self.order(|orders| {
-            orders.start.extend(start);
-            orders.stop.extend(victims);
-            orders.reason = Some(reason);
+        self.update_requests(|requests| {
+            requests.start.extend(start);
+            requests.stop.extend(victims);
+            requests.reason = Some(reason);
         });
     }
 
@@ -60,8 +60,8 @@ impl Backend for Pods {
 
     fn survivors(&self) -> Vec<Survivor> {
         let found = self.workload().map_or((0, 0), |workload| (workload.replicas, workload.version));
-        self.orders.lock().found = found;
-        // No pool may have more.
+        self.requests.lock().found = found;
+        // A pool cannot have more than `MAX_INSTANCES` instances.
         vec![
             Survivor { name: format!("a pod of {}", self.target.deployment), is_current: true };
             found.0.min(preheat_core::Settings::MAX_INSTANCES as _) as usize
@@ -69,7 +69,7 @@ impl Backend for Pods {
     }
 
     fn adopt(&self, id: InstanceId, _: Survivor, _: Arc<dyn Observer>) {
-        self.order(|orders| orders.start.push(id));
+        self.update_requests(|requests| requests.start.push(id));
     }
 
     fn attach(&self, drain_timeout: Duration, observer: Arc<dyn Observer>) {
@@ -77,7 +77,7 @@ impl Backend for Pods {
     }
 
     fn let_go(&self) {
-        self.order(|orders| orders.is_let_go = true);
+        self.update_requests(|requests| requests.is_closed = true);
     }
 
     fn rolls_out_itself(&self) -> bool {

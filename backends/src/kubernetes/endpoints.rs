@@ -1,4 +1,4 @@
-//! Which pods a Service has, from its EndpointSlices.
+//! Reads a Service's pods from its EndpointSlices.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, SocketAddr};
@@ -8,14 +8,14 @@ use preheat_cluster::{Key, Object, ResourceExt};
 
 pub(super) const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
-/// One that has an address.
+/// A pod that has an address.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pod {
-    /// Its name.
+    /// The pod's name.
     pub name: String,
-    /// Where it is called.
+    /// The address that calls are sent to.
     pub address: SocketAddr,
-    /// Whether it takes new calls.
+    /// Whether the pod accepts new calls.
     pub is_ready: bool,
 }
 
@@ -24,11 +24,11 @@ pub(super) struct Slice {
     pub(super) service: String,
     pub(super) version: u64,
     ports: Vec<(String, u16)>,
-    /// Name, address, and whether it is ready.
+    /// The name, address and readiness of each endpoint.
     endpoints: Vec<(String, IpAddr, bool)>,
 }
 
-/// By Service, and then by their own names.
+/// The EndpointSlices, keyed by Service and then by slice name.
 #[derive(Default)]
 pub(super) struct Endpoints(HashMap<Key, BTreeMap<String, Slice>>);
 
@@ -65,21 +65,21 @@ impl Slice {
 }
 
 impl Endpoints {
-    pub(super) fn replace(&mut self, key: &Key, was: Option<&Slice>, is: Option<&Slice>) {
+    pub(super) fn replace(&mut self, key: &Key, old: Option<&Slice>, new: Option<&Slice>) {
         let service = |slice: &Slice| Key::new(&key.namespace, &slice.service);
-        if let Some(service) = was.map(service)
+        if let Some(service) = old.map(service)
             && let Some(slices) = self.0.get_mut(&service)
             && slices.remove(&key.name).is_some()
             && slices.is_empty()
         {
             self.0.remove(&service);
         }
-        if let Some(slice) = is {
+        if let Some(slice) = new {
             self.0.entry(service(slice)).or_default().insert(key.name.clone(), slice.clone());
         }
     }
 
-    /// The error says what is wrong with the Service.
+    /// Returns the pods of a Service, or an error that says what is wrong with the Service.
     pub(super) fn of(&self, service: &Key, port: Option<&str>) -> Result<Vec<Pod>, String> {
         let missing = || {
             format!("there is no Service {service} with a selector; make one, or name another in com.preheat.service")
@@ -89,8 +89,8 @@ impl Endpoints {
     }
 }
 
-/// In order of name, and each once: a pod is in two slices while it moves, or if it has two addresses.
-/// Nothing if there are pods, but none has the port.
+/// Returns the pods sorted by name, without duplicates: a pod is in two slices while it moves between them, or if it
+/// has two addresses. Returns `None` if there are pods but none has the port.
 pub(super) fn pods<'a>(slices: impl Iterator<Item = &'a Slice>, port: Option<&str>) -> Option<Vec<Pod>> {
     let (mut pods, mut has_any) = (Vec::new(), false);
     for slice in slices {
@@ -108,12 +108,14 @@ pub(super) fn pods<'a>(slices: impl Iterator<Item = &'a Slice>, port: Option<&st
 }
 
 #[test]
-fn a_pod_is_listed_once_and_is_ready_only_while_it_serves_and_stays() {
+fn a_pod_is_listed_once_and_is_ready_only_while_serving_and_not_terminating() {
     use serde_json::Value;
     let slice = |address: &str, conditions: Value, ports: Value| {
         let endpoints =
             serde_json::json!([{ "addresses": [address], "conditions": conditions, "targetRef": { "name": "a" } }]);
-        let slice = serde_json::json!({ "metadata": { "labels": { SERVICE_LABEL: "s" } }, "endpoints": endpoints, "ports": ports });
+        let slice = serde_json::json!({
+            "metadata": { "labels": { SERVICE_LABEL: "s" } }, "endpoints": endpoints, "ports": ports
+        });
         Slice::read(&serde_json::from_value(slice).unwrap()).unwrap()
     };
     let ports = serde_json::json!([{ "name": "metrics", "port": 9090 }, { "name": "http", "port": 80 }]);

@@ -1,11 +1,11 @@
-//! Why a Deployment's pods do not come up, where waiting will not help.
+//! Finds out why a Deployment's pods fail to start, in the cases where waiting will not help.
 
 use k8s_openapi::api::core::v1::{ContainerState, Pod};
 use preheat_cluster::{Cluster, Object, ResourceExt};
 
 use super::{Workload, rollout};
 
-const HOPELESS: [&str; 8] = [
+const FATAL_REASONS: [&str; 8] = [
     "CrashLoopBackOff",
     "CreateContainerConfigError",
     "CreateContainerError",
@@ -16,27 +16,27 @@ const HOPELESS: [&str; 8] = [
     "RunContainerError",
 ];
 
-/// What a look at a Deployment's pods has found.
+/// The result of inspecting a Deployment's pods.
 #[derive(Default)]
 pub(super) struct Inspection {
-    /// One for each pod that will not come up.
+    /// One cause for each pod that will not start.
     pub(super) causes: Vec<String>,
-    /// The pods that are ready, or may yet be.
+    /// The number of pods that are ready or may still become ready.
     pub(super) viable: usize,
-    /// Whether a failing pod is there to be looked into.
+    /// Whether a failing pod exists that someone could debug.
     pub(super) has_failing_pod: bool,
     /// The older ReplicaSet that has just been given a pod.
     pub(super) fallback: Option<String>,
 }
 
 impl Inspection {
-    /// For a cause that no pod gets past.
-    pub(super) fn of_all(cause: String, count: u32) -> Self {
+    /// Returns an inspection in which all `count` pods fail for the same cause.
+    pub(super) fn all_failing(cause: String, count: u32) -> Self {
         Self { causes: vec![cause; count as usize], ..Self::default() }
     }
 }
 
-/// If no pod is viable, it falls back to the good revision.
+/// Inspects a Deployment's pods, and falls back to the good revision if none of them is viable.
 pub(super) async fn inspect(cluster: Cluster, workload: Workload, good_revision: Option<String>) -> Inspection {
     let Ok(pods) = workload.pods(&cluster).await else { return Inspection::default() };
     let (leaving, staying): (Vec<_>, Vec<_>) = pods.iter().partition(|pod| pod.is_deleting());
@@ -45,7 +45,7 @@ pub(super) async fn inspect(cluster: Cluster, workload: Workload, good_revision:
     let staying = Vec::from_iter(staying.into_iter().filter(|pod| !has_failed(pod)));
     let mut causes = Vec::from_iter(staying.iter().copied().filter_map(cause));
     let (viable, has_failing_pod) = (staying.len() - causes.len(), !causes.is_empty());
-    // A pod that is on its way out is about to give back its share of a quota.
+    // A terminating pod is about to free its share of a quota, so a quota refusal may be temporary.
     if let Some(refusal) = workload.refusal.as_ref().filter(|text| leaving.is_empty() || !text.contains("quota")) {
         let missing = (workload.replicas as usize).saturating_sub(staying.len());
         causes.extend(std::iter::repeat_n(format!("Kubernetes refuses its pod: {refusal}"), missing));
@@ -63,8 +63,8 @@ fn cause(pod: &Pod) -> Option<String> {
     status.init_container_statuses.iter().chain(&status.container_statuses).flatten().find_map(|container| {
         let reason = container.state.as_ref().and_then(|state| state.waiting.as_ref()?.reason.as_deref());
         let ended = exit_code(&container.state).filter(|code| *code != 0 && container.restart_count != 0);
-        let crashes = |code| format!("the pod {name} keeps ending with exit code {code}");
-        match (reason.filter(|reason| HOPELESS.contains(reason)), ended.or(exit_code(&container.last_state))) {
+        let crashes = |code| format!("the pod {name} keeps crashing with exit code {code}");
+        match (reason.filter(|reason| FATAL_REASONS.contains(reason)), ended.or(exit_code(&container.last_state))) {
             (Some("CrashLoopBackOff"), Some(code)) => Some(crashes(code)),
             (Some(reason), _) => Some(format!("the pod {name} is in {reason}")),
             (None, _) => ended.map(crashes),

@@ -22,7 +22,7 @@ use tokio::sync::Notify;
 
 use self::endpoints::{Endpoints, Slice};
 
-pub(crate) use self::backend::Pods;
+pub(crate) use self::backend::PodsBackend;
 pub use self::endpoints::Pod;
 pub use self::workload::{Target, Workload, wake_all};
 
@@ -34,7 +34,7 @@ pub struct Kubernetes {
     endpoints: RwLock<Endpoints>,
     /// The last revision of each Deployment that was seen to work.
     good_revisions: Mutex<HashMap<Key, String>>,
-    /// By the name of a Deployment or a Service.
+    /// The controllers to wake, keyed by the Deployment or Service that they watch.
     listeners: Mutex<HashMap<Key, Vec<Weak<Notify>>>>,
     /// The Service of the gateways themselves, which may be in a namespace without functions.
     gateways: Option<(String, Cache<EndpointSlice, Slice>)>,
@@ -43,7 +43,7 @@ pub struct Kubernetes {
 }
 
 impl Kubernetes {
-    /// It knows nothing until it [follows](Self::follow) the cluster.
+    /// Creates an empty view, which [`follow`](Self::follow) fills. `gateways` names the gateways' own Service.
     pub fn new(cluster: Cluster, gateways: Option<String>) -> Self {
         Self {
             cluster,
@@ -58,29 +58,31 @@ impl Kubernetes {
         }
     }
 
-    /// For requests of one's own.
+    /// Returns the client, for making other requests.
     pub fn cluster(&self) -> &Cluster {
         &self.cluster
     }
 
-    /// Never returns.
+    /// Watches the cluster and keeps this view current. It never returns.
     pub async fn follow(&self) {
-        let workloads = self.workloads.run(&self.cluster, "", |key, was, is| {
-            if was.map(|was| &was.subject) != is.map(|is| &is.subject) {
+        let workloads = self.workloads.run(&self.cluster, "", |key, old, new| {
+            if old.map(|old| &old.subject) != new.map(|new| &new.subject) {
                 self.good_revisions.lock().remove(key);
             }
-            if let Some(revision) = is.and_then(|is| is.rollout.good_revision()) {
+            if let Some(revision) = new.and_then(|new| new.rollout.good_revision()) {
                 self.good_revisions.lock().insert(key.clone(), revision.clone());
             }
-            self.tell(key);
-            if !matches!((was, is), (Some(was), Some(is)) if was.declares_the_same(is)) {
+            self.notify_listeners(key);
+            if !matches!((old, new), (Some(old), Some(new)) if old.has_same_spec(new)) {
                 self.changed.notify_one();
             }
         });
-        let slices = self.slices.run(&self.cluster, endpoints::SERVICE_LABEL, |key, was, is| {
-            self.endpoints.write().replace(key, was, is);
-            was.into_iter().chain(is).for_each(|slice| self.tell(&Key::new(&key.namespace, &slice.service)));
-            if was.or(is).is_none() {
+        let slices = self.slices.run(&self.cluster, endpoints::SERVICE_LABEL, |key, old, new| {
+            self.endpoints.write().replace(key, old, new);
+            old.into_iter()
+                .chain(new)
+                .for_each(|slice| self.notify_listeners(&Key::new(&key.namespace, &slice.service)));
+            if old.or(new).is_none() {
                 self.changed.notify_one();
             }
         });
@@ -93,12 +95,12 @@ impl Kubernetes {
         tokio::join!(workloads, slices, gateways);
     }
 
-    /// Completes when the functions or the gateways may have changed since it last did. It is for one caller.
+    /// Completes when the functions or the gateways may have changed since the last call. Only one task may wait on it.
     pub async fn changed(&self) {
         self.changed.notified().await;
     }
 
-    /// Whether all that exists has been seen.
+    /// Whether every watch has finished its first list.
     pub fn is_listed(&self) -> bool {
         self.workloads.is_listed()
             && self.slices.is_listed()
@@ -110,7 +112,8 @@ impl Kubernetes {
         self.workloads.items().into_values().collect()
     }
 
-    /// If there can be several gateways: their pods, and a number that rises with each change of them.
+    /// Returns the gateways' pods and a version that rises whenever they change, or `None` if there is no Service of
+    /// gateways.
     pub fn gateways(&self) -> Option<(Vec<Pod>, u64)> {
         let (_, slices) = self.gateways.as_ref()?;
         let items = slices.items();
@@ -120,7 +123,7 @@ impl Kubernetes {
         ))
     }
 
-    /// From now on nothing is scaled down, as there may soon be no gateway to wake it.
+    /// Stops all scaling down, since there may soon be no gateway to wake a function.
     pub fn leave(&self) {
         self.is_leaving.store(true, Relaxed);
     }
@@ -135,7 +138,7 @@ impl Kubernetes {
         listeners.push(Arc::downgrade(listener));
     }
 
-    fn tell(&self, key: &Key) {
+    fn notify_listeners(&self, key: &Key) {
         self.listeners
             .lock()
             .get(key)

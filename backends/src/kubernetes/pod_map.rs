@@ -1,4 +1,4 @@
-//! Which instance is which pod. A pool names an instance before Kubernetes has made any.
+//! Maps instances to pods. A pool gives an instance its id before Kubernetes has created a pod for it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
@@ -10,28 +10,28 @@ use tokio::time::Instant;
 
 use super::Pod;
 
-/// A pod that is still ready so long after it was offered for removal has been passed over, and can serve again.
+/// A pod that is still ready this long after it was offered for removal was not removed, and can serve again.
 const REMOVAL_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct PodMap {
-    instances: BTreeMap<InstanceId, Place>,
-    /// Until when each gets no calls.
+    instances: BTreeMap<InstanceId, Binding>,
+    /// The pods that were offered for removal, each with the time until which it gets no calls.
     offered: HashMap<String, Instant>,
     /// A ready pod that the placer is moving, and whether it should get no more calls.
     moving: Option<(String, bool)>,
 }
 
-enum Place {
-    Awaited(Instant),
-    On(Pod),
-    /// Its pod takes no more calls, and it is finishing those that it has.
+enum Binding {
+    Waiting(Instant),
+    Bound(Pod),
+    /// The pod accepts no more calls, and the instance is finishing those that it has.
     Lost(Pod),
 }
 
 impl PodMap {
     pub(super) fn add(&mut self, id: InstanceId, now: Instant) {
-        self.instances.insert(id, Place::Awaited(now));
+        self.instances.insert(id, Binding::Waiting(now));
     }
 
     pub(super) fn remove(&mut self, id: InstanceId) -> bool {
@@ -42,27 +42,30 @@ impl PodMap {
         self.instances.is_empty()
     }
 
-    /// The instances that are on a ready pod.
+    /// The number of instances that are bound to a ready pod.
     pub(super) fn bound(&self) -> usize {
-        self.instances.values().filter(|place| matches!(place, Place::On(_))).count()
+        self.instances.values().filter(|binding| matches!(binding, Binding::Bound(_))).count()
     }
 
     /// The replicas that the Deployment should have.
     pub(super) fn wanted(&self) -> u32 {
-        let instances = self.instances.values().filter(|place| !matches!(place, Place::Lost(_))).count() as u32;
+        let instances = self.instances.values().filter(|binding| !matches!(binding, Binding::Lost(_))).count() as u32;
         instances + u32::from(self.moving.is_some() && !self.instances.is_empty())
     }
 
-    /// While a pod is being moved, there is one more: first its replacement, and then it, until it is evicted.
-    pub(super) fn follow(&mut self, order: Option<&Move>, pods: &[Pod]) {
-        let is_there = |order: &&Move| pods.iter().any(|pod| pod.name == order.pod && pod.is_ready);
-        self.moving = order.filter(is_there).map(|order| (order.pod.clone(), order.is_draining));
+    /// Records which pod is being moved. A move needs one extra replica: first for the replacement, and then for the
+    /// old pod until it is evicted.
+    pub(super) fn track_move(&mut self, pod_move: Option<&Move>, pods: &[Pod]) {
+        let is_there = |pod_move: &&Move| pods.iter().any(|pod| pod.name == pod_move.pod && pod.is_ready);
+        self.moving = pod_move.filter(is_there).map(|pod_move| (pod_move.pod.clone(), pod_move.is_draining));
     }
 
     /// The pod that is being moved, once it has no calls and will get none.
     pub(super) fn drained(&self) -> Option<&str> {
         let has = |name: &str| {
-            self.instances.values().any(|place| matches!(place, Place::On(pod) | Place::Lost(pod) if pod.name == name))
+            self.instances
+                .values()
+                .any(|binding| matches!(binding, Binding::Bound(pod) | Binding::Lost(pod) if pod.name == name))
         };
         self.draining().filter(|name| !has(name))
     }
@@ -71,25 +74,26 @@ impl PodMap {
         self.moving.as_ref().filter(|moving| moving.1).map(|moving| moving.0.as_str())
     }
 
-    /// Those without a pod, the oldest first, and since when.
-    pub(super) fn awaited(&self) -> impl Iterator<Item = (InstanceId, Instant)> {
+    /// The instances that have no pod, oldest first, each with the time when it began to wait.
+    pub(super) fn waiting(&self) -> impl Iterator<Item = (InstanceId, Instant)> {
         self.instances
             .iter()
-            .filter_map(|(id, place)| if let Place::Awaited(since) = place { Some((*id, *since)) } else { None })
+            .filter_map(|(id, binding)| if let Binding::Waiting(since) = binding { Some((*id, *since)) } else { None })
     }
 
-    /// Those whose pods are not among the ready ones any more. `pods` are in order of name.
-    pub(super) fn lose(&mut self, pods: &[Pod]) -> Vec<InstanceId> {
+    /// Marks and returns the instances whose pods are no longer ready or have been replaced in a move. `pods` must be
+    /// sorted by name.
+    pub(super) fn mark_lost(&mut self, pods: &[Pod]) -> Vec<InstanceId> {
         let is_ready =
             |pod: &Pod| pods.binary_search_by_key(&&pod.name, |pod| &pod.name).is_ok_and(|at| pods[at] == *pod);
         // A pod that is being moved serves until another can take over.
         let has_successor = self.spare(pods).any(|pod| !self.offered.contains_key(&pod.name));
         let (mut lost, leaving) = (Vec::new(), self.draining().filter(|_| has_successor).map(String::from));
-        for (id, place) in &mut self.instances {
-            if let Place::On(pod) = place
+        for (id, binding) in &mut self.instances {
+            if let Binding::Bound(pod) = binding
                 && (!is_ready(pod) || leaving.as_ref() == Some(&pod.name))
             {
-                *place = Place::Lost(pod.clone());
+                *binding = Binding::Lost(pod.clone());
                 lost.push(*id);
             }
         }
@@ -100,33 +104,34 @@ impl PodMap {
     pub(super) fn bind(&mut self, pods: &[Pod], now: Instant) -> Vec<(InstanceId, SocketAddr)> {
         self.offered.retain(|_, until| now < *until);
         let free = self.spare(pods).filter(|pod| !self.offered.contains_key(&pod.name));
-        let pairs = Vec::from_iter(self.awaited().map(|(id, _)| id).zip(free.cloned()));
+        let pairs = Vec::from_iter(self.waiting().map(|(id, _)| id).zip(free.cloned()));
         let bound = pairs.iter().map(|(id, pod)| (*id, pod.address)).collect();
-        self.instances.extend(pairs.into_iter().map(|(id, pod)| (id, Place::On(pod))));
+        self.instances.extend(pairs.into_iter().map(|(id, pod)| (id, Binding::Bound(pod))));
         bound
     }
 
-    /// The ready pods that no instance has or waits for. They get no calls from now until a moment after [`Self::offered_at`].
+    /// Offers for removal the ready pods that no instance has or waits for, and returns their names. They get no calls
+    /// until `REMOVAL_GRACE` after [`Self::start_removal_grace`].
     pub(super) fn offer_spare(&mut self, pods: &[Pod], now: Instant) -> Vec<String> {
-        let spare = Vec::from_iter(self.spare(pods).skip(self.awaited().count()).map(|pod| pod.name.clone()));
+        let spare = Vec::from_iter(self.spare(pods).skip(self.waiting().count()).map(|pod| pod.name.clone()));
         self.offered.extend(spare.iter().map(|name| (name.clone(), now + Duration::from_secs(3600))));
         spare
     }
 
-    /// The write that may remove the offered pods has ended.
-    pub(super) fn offered_at(&mut self, now: Instant) {
+    /// Starts the grace period of the offered pods. Call it when the write that may remove them has ended.
+    pub(super) fn start_removal_grace(&mut self, now: Instant) {
         self.offered.values_mut().for_each(|until| *until = (*until).min(now + REMOVAL_GRACE));
     }
 
-    /// When a pod may next become free without any event.
+    /// The next time at which a pod may become free for a waiting instance without any event.
     pub(super) fn next_free(&self) -> Option<Instant> {
-        self.awaited().next().and(self.offered.values().min().copied())
+        self.waiting().next().and(self.offered.values().min().copied())
     }
 
     fn spare<'a>(&self, pods: &'a [Pod]) -> impl Iterator<Item = &'a Pod> + use<'a> {
-        let taken = self.instances.values().filter_map(|place| match place {
-            Place::On(pod) | Place::Lost(pod) => Some(pod.name.clone()),
-            Place::Awaited(_) => None,
+        let taken = self.instances.values().filter_map(|binding| match binding {
+            Binding::Bound(pod) | Binding::Lost(pod) => Some(pod.name.clone()),
+            Binding::Waiting(_) => None,
         });
         let taken = std::collections::HashSet::<_>::from_iter(taken.chain(self.draining().map(String::from)));
         pods.iter().filter(move |pod| pod.is_ready && !taken.contains(&pod.name))

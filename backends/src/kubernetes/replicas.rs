@@ -1,27 +1,28 @@
-//! When a Deployment's count is written. It is ours, but another writer must not start a war over it.
+//! Decides when to write a Deployment's replica count. The gateway owns the count, but backs off if another writer
+//! keeps changing it.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-const FIRST_TRUCE: Duration = Duration::from_secs(10);
-const MAX_TRUCE: Duration = Duration::from_secs(60);
-/// A function that another has put to sleep is woken this often even in a truce, since callers wait.
+const FIRST_CONFLICT_BACKOFF: Duration = Duration::from_secs(10);
+const MAX_CONFLICT_BACKOFF: Duration = Duration::from_secs(60);
+/// A function that another writer has scaled to zero is woken this often even during a back-off, since callers wait.
 const WAKING_INTERVAL: Duration = Duration::from_secs(10);
 /// A conflict is forgotten after this long without another.
-const PEACE: Duration = Duration::from_secs(300);
+const CONFLICT_EXPIRY: Duration = Duration::from_secs(300);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const MAX_RETRY: Duration = Duration::from_secs(3);
 
 pub(super) struct Replicas {
     pub(super) known: u32,
     version: u64,
-    /// What a write that is under way, or that failed, may have set.
+    /// The count that a write in progress, or a failed write, may have set.
     attempted: Option<u32>,
     written_at: Instant,
     conflicts: u32,
     conflict_at: Instant,
-    truce_ends: Instant,
+    backoff_ends: Instant,
     failures: u32,
     retry_at: Instant,
 }
@@ -35,13 +36,13 @@ impl Replicas {
             written_at: now,
             conflicts: 0,
             conflict_at: now,
-            truce_ends: now,
+            backoff_ends: now,
             failures: 0,
             retry_at: now,
         }
     }
 
-    /// Returns whether somebody else has set a count that we do not want.
+    /// Records the count that the watch reported. Returns whether another writer has set a count that we do not want.
     pub(super) fn observe(&mut self, replicas: u32, version: u64, wanted: u32, now: Instant) -> bool {
         if version <= self.version {
             return false;
@@ -49,21 +50,23 @@ impl Replicas {
         let is_conflict = ![Some(self.known), self.attempted, Some(wanted)].contains(&Some(replicas));
         (self.known, self.version) = (replicas, version);
         if is_conflict {
-            self.conflicts = if now > self.conflict_at + PEACE { 1 } else { self.conflicts.saturating_add(1) };
+            self.conflicts =
+                if now > self.conflict_at + CONFLICT_EXPIRY { 1 } else { self.conflicts.saturating_add(1) };
             self.conflict_at = now;
             // A single `kubectl scale` or `helm upgrade` is undone at once.
-            if self.conflicts > 1 && now >= self.truce_ends {
-                self.truce_ends = now + MAX_TRUCE.min(FIRST_TRUCE * (1 << (self.conflicts - 2).min(8)));
+            if self.conflicts > 1 && now >= self.backoff_ends {
+                self.backoff_ends =
+                    now + MAX_CONFLICT_BACKOFF.min(FIRST_CONFLICT_BACKOFF * (1 << (self.conflicts - 2).min(8)));
             }
         }
         is_conflict
     }
 
-    /// When this count may be written, if it needs to be.
+    /// Returns when this count may be written, or `None` if no write is needed.
     pub(super) fn due(&self, wanted: u32) -> Option<Instant> {
-        let truce_ends =
-            if self.known == 0 { self.truce_ends.min(self.written_at + WAKING_INTERVAL) } else { self.truce_ends };
-        (wanted != self.known || self.attempted.is_some()).then_some(truce_ends.max(self.retry_at))
+        let backoff_ends =
+            if self.known == 0 { self.backoff_ends.min(self.written_at + WAKING_INTERVAL) } else { self.backoff_ends };
+        (wanted != self.known || self.attempted.is_some()).then_some(backoff_ends.max(self.retry_at))
     }
 
     pub(super) fn attempt(&mut self, count: u32) {
@@ -79,7 +82,7 @@ impl Replicas {
         (self.failures, self.written_at) = (0, now);
     }
 
-    /// Returns whether it is the first failure in a row.
+    /// Records a failed write. Returns whether it is the first failure since the last success.
     pub(super) fn failed(&mut self, now: Instant) -> bool {
         self.retry_at = now + MAX_RETRY.min(FIRST_RETRY * (1 << self.failures.min(8)));
         self.failures = self.failures.saturating_add(1);
@@ -88,8 +91,8 @@ impl Replicas {
 }
 
 #[test]
-fn case_25_a_writer_that_resets_the_count_every_5_s_gets_few_writes_back() {
-    for (theirs, most_writes) in [(3, 14), (0, 61)] {
+fn writes_back_off_when_another_writer_resets_the_count_every_5_s() {
+    for (theirs, max_writes) in [(3, 14), (0, 61)] {
         let began = Instant::now();
         let (mut replicas, mut version, mut writes, mut conflicts) = (Replicas::new(1, 0, began), 0, 0, 0);
         for now in (0..600).map(|second| began + Duration::from_secs(second)) {
@@ -103,12 +106,12 @@ fn case_25_a_writer_that_resets_the_count_every_5_s_gets_few_writes_back() {
                 writes += 1;
             }
         }
-        assert!((9..=most_writes).contains(&writes) && conflicts >= writes, "{writes} writes, {conflicts} conflicts");
+        assert!((9..=max_writes).contains(&writes) && conflicts >= writes, "{writes} writes, {conflicts} conflicts");
     }
 }
 
 #[test]
-fn our_own_writes_are_no_conflict_in_whatever_order_they_are_heard_of() {
+fn own_writes_are_not_conflicts_in_whatever_order_they_are_observed() {
     let now = Instant::now();
     let mut replicas = Replicas::new(0, 1, now);
     replicas.attempt(2);

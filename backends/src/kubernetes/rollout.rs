@@ -1,7 +1,7 @@
-//! Keeps a Deployment's last good version within reach while a newer one does not start.
+//! Keeps a Deployment's last good version available while a newer one fails to start.
 //!
-//! From zero, Kubernetes starts only the newest ReplicaSet. So a Deployment does not go to zero during a rollout, and
-//! one that got a bad version while it slept has its last good ReplicaSet started again.
+//! From zero, Kubernetes starts only the newest ReplicaSet. So a Deployment is not scaled to zero during a rollout, and
+//! if it gets a bad version while at zero, its last good ReplicaSet is started again.
 
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
 use preheat_cluster::{Cluster, Object, ResourceExt, count};
@@ -10,15 +10,15 @@ use super::Workload;
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 
-/// How far a Deployment has come with its newest version.
+/// The progress of a Deployment's rollout of its newest version.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Rollout {
     revision: Option<String>,
-    /// Whether it has ready pods, and may still need those of an older version.
+    /// Whether the Deployment has ready pods but may still need those of an older version.
     pub(super) is_unfinished: bool,
-    /// Whether its newest version is all that runs, and is ready.
+    /// Whether only the newest version is running, and it is ready.
     is_proven: bool,
-    /// Under the strategy `Recreate`, two versions must never run at once.
+    /// Whether two versions may run at once, which the `Recreate` strategy forbids.
     allows_overlap: bool,
 }
 
@@ -37,7 +37,7 @@ impl Rollout {
         }
     }
 
-    /// Its newest revision, if that is seen to work.
+    /// Returns the newest revision if it is known to work.
     pub(super) fn good_revision(&self) -> Option<&String> {
         self.revision.as_ref().filter(|_| self.is_proven)
     }

@@ -8,26 +8,26 @@ use preheat_cluster::{Cluster, Error, Key, Move, Object, PREFIX, ResourceExt, Su
 
 use super::rollout::Rollout;
 
-/// As much of it as matters here.
+/// The parts of a function's Deployment that the gateway uses.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Workload {
-    /// Its name.
+    /// The Deployment's namespace, name and UID.
     pub subject: Subject,
-    /// Seconds since 1970.
+    /// The creation time, in seconds since 1970.
     pub created: i64,
-    /// Ours, without their prefix.
+    /// Preheat's annotations, without their prefix.
     pub annotations: BTreeMap<String, String>,
-    /// That of its first container.
+    /// The image of the first container.
     pub image: String,
-    /// What its containers request, or else are limited to.
+    /// The total memory of the containers, counting each one's request, or else its limit.
     pub memory_mb: Option<u32>,
-    /// Picks the pods of all its versions.
+    /// The label selector that matches the pods of all the Deployment's versions.
     pub(super) selector: String,
     pub(super) replicas: u32,
     pub(super) version: u64,
     pub(super) moving: Option<Move>,
     pub(super) rollout: Rollout,
-    /// Why the API server admits no pod of it, such as a quota or a PodSecurity level.
+    /// Why the API server refuses the Deployment's pods, such as a quota or a PodSecurity level.
     pub(super) refusal: Option<String>,
 }
 
@@ -36,11 +36,11 @@ pub struct Workload {
 pub struct Target {
     /// The Deployment.
     pub deployment: Key,
-    /// Tells it from an earlier one of that name.
+    /// The Deployment's UID, which distinguishes it from an earlier Deployment of the same name.
     pub uid: String,
-    /// The Service that lists its pods.
+    /// The Service that lists the Deployment's pods.
     pub service: String,
-    /// A name of the Service's, or a number of the pod's. By default the only one, or `http`.
+    /// The name of a Service port, or a port number on the pod. The default is the Service's only port, or else `http`.
     pub port: Option<String>,
 }
 
@@ -52,7 +52,7 @@ impl Workload {
         let containers = &spec.template.spec.as_ref()?.containers;
         let resources = containers.iter().filter_map(|container| container.resources.as_ref());
         let memory =
-            resources.filter_map(|has| has.requests.iter().chain(&has.limits).find_map(|list| list.get("memory")));
+            resources.filter_map(|spec| spec.requests.iter().chain(&spec.limits).find_map(|list| list.get("memory")));
         let labels = spec.selector.match_labels.iter().flatten().map(|(label, value)| format!("{label}={value}"));
         let mut conditions = deployment.status.iter().flat_map(|status| &status.conditions).flatten();
         let refusal = conditions.find(|one| {
@@ -73,11 +73,11 @@ impl Workload {
         })
     }
 
-    /// Without those of other workloads that have the same labels and more.
+    /// Lists the Deployment's pods, leaving out those of other workloads that also match its selector.
     pub async fn pods(&self, cluster: &Cluster) -> Result<Vec<Pod>, Error> {
         let Key { namespace, name } = &self.subject.key;
         let mut pods = cluster.within(namespace).list::<Pod>(&self.selector).await?;
-        // Kubernetes cuts a name short to make room for its five random letters.
+        // Kubernetes truncates a pod's name to make room for its five random characters.
         let prefix = |hash: &String| format!("{:.58}", format!("{name}-{hash}-"));
         pods.retain(|pod| {
             pod.labels().get("pod-template-hash").is_some_and(|hash| pod.name_any().starts_with(&prefix(hash)))
@@ -85,13 +85,14 @@ impl Workload {
         Ok(pods)
     }
 
-    pub(super) fn declares_the_same(&self, other: &Self) -> bool {
+    pub(super) fn has_same_spec(&self, other: &Self) -> bool {
         (&self.subject, &self.annotations, &self.image, self.memory_mb, &self.selector)
             == (&other.subject, &other.annotations, &other.image, other.memory_mb, &other.selector)
     }
 }
 
-/// Gives a pod to each function that has none, for when no gateway is left to. Returns those, each with its outcome.
+/// Scales each function that is at zero to one pod, for when no gateway is left to wake it. Returns those functions,
+/// each with the result of its request.
 pub async fn wake_all(cluster: &Cluster) -> Result<Vec<(Key, Result<(), Error>)>, Error> {
     let mut woken = Vec::new();
     for workload in cluster.list::<Deployment>("").await?.iter().filter_map(Workload::read) {

@@ -1,7 +1,8 @@
-//! The small process between the gateway and each instance, which sees that nothing outlives either.
+//! The keeper: a small process between the gateway and each instance, which makes sure that none of the instance's
+//! processes outlives the instance or the gateway.
 //!
-//! A gateway that is killed cannot clean up, but its socket to each keeper closes. The keeper adopts
-//! every orphan below it, so it also finds what has left the program's process group.
+//! A gateway that is killed cannot clean up, but its socket to each keeper closes. The keeper adopts every orphan below
+//! it, so it also finds processes that have left the program's process group.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -21,25 +22,25 @@ use serde::{Deserialize, Serialize};
 
 /// The name that a keeper runs under. It is not "preheat", so that `pkill -9 preheat` spares it.
 pub const KEEPER_NAME: &str = "instance-keeper";
-/// Between SIGTERM and SIGKILL when nobody asked for a stop, but the gateway or the program's first process is gone.
+/// The time from SIGTERM to SIGKILL when no stop was requested, but the gateway or the program's first process is gone.
 const SHORT_GRACE: Duration = Duration::from_secs(2);
-const RECHECK: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// A line of JSON from the keeper to the gateway. To ask for a stop, the gateway sends the milliseconds
-/// that the program may take over it, as eight bytes with the highest first.
+/// A line of JSON from the keeper to the gateway. In the other direction, the gateway requests a stop by sending the
+/// grace period in milliseconds, as a big-endian `u64`.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
     /// The program runs in this process group.
     Launched(i32),
-    /// It has ended, with everything that it started.
+    /// The program and every process that it started have ended.
     Ended(Exit),
 }
 
 enum Event {
-    StopAsked(Duration),
+    StopRequested(Duration),
     GatewayGone,
     ProgramEnded(Exit),
-    NothingLeft,
+    AllExited,
 }
 
 /// Runs a command as a keeper. Standard input is the socket to the gateway.
@@ -65,7 +66,7 @@ pub fn run_keeper(command: Vec<OsString>) -> io::Result<()> {
             let reaper = sender.clone();
             thread::spawn(move || listen(listening, &sender));
             thread::spawn(move || reap(leader, &reaper));
-            keep(leader, &events)
+            supervise(leader, &events)
         }
     };
     report(Report::Ended(exit));
@@ -75,7 +76,7 @@ pub fn run_keeper(command: Vec<OsString>) -> io::Result<()> {
 #[allow(unsafe_code)]
 fn launch(program: &OsStr, arguments: &[OsString]) -> io::Result<Child> {
     let mut command = Command::new(program);
-    // The last resort, for when the keeper is killed together with the gateway.
+    // This is the last resort, in case the keeper is killed together with the gateway.
     let die_with_keeper = || Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?);
     // SAFETY: between fork and exec this makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(die_with_keeper) };
@@ -85,7 +86,7 @@ fn launch(program: &OsStr, arguments: &[OsString]) -> io::Result<Child> {
 fn listen(mut gateway: UnixStream, events: &Sender<Event>) {
     let mut millis = [0; 8];
     while gateway.read_exact(&mut millis).is_ok() {
-        let _ = events.send(Event::StopAsked(Duration::from_millis(u64::from_be_bytes(millis))));
+        let _ = events.send(Event::StopRequested(Duration::from_millis(u64::from_be_bytes(millis))));
     }
     let _ = events.send(Event::GatewayGone);
 }
@@ -98,25 +99,25 @@ fn reap(leader: Pid, events: &Sender<Event>) {
                 let _ = events.send(Event::ProgramEnded(status.terminating_signal().map_or(code, Exit::Signal)));
             }
             Ok(_) | Err(Errno::INTR) => {}
-            Err(_) => return drop(events.send(Event::NothingLeft)),
+            Err(_) => return drop(events.send(Event::AllExited)),
         }
     }
 }
 
-/// Waits for a reason to stop, asks everything to, and kills what is left when the grace has run out.
-fn keep(leader: Pid, events: &Receiver<Event>) -> Exit {
-    let mut exit = Exit::Other("its end was not seen".into());
+/// Waits for a reason to stop, sends SIGTERM to the program's processes, and kills those that outlast the grace period.
+fn supervise(leader: Pid, events: &Receiver<Event>) -> Exit {
+    let mut exit = Exit::Other("its exit status is unknown".into());
     let mut kill_at: Option<Instant> = None;
-    let mut strays_asked = false;
+    let mut has_signalled_strays = false;
     loop {
-        let event = if kill_at.is_some() { events.recv_timeout(RECHECK).ok() } else { events.recv().ok() };
+        let event = if kill_at.is_some() { events.recv_timeout(POLL_INTERVAL).ok() } else { events.recv().ok() };
         let grace = match event {
-            Some(Event::NothingLeft) => return exit,
-            Some(Event::StopAsked(grace)) => grace,
+            Some(Event::AllExited) => return exit,
+            Some(Event::StopRequested(grace)) => grace,
             Some(Event::GatewayGone) => SHORT_GRACE,
             Some(Event::ProgramEnded(how)) => {
                 exit = how;
-                // A wrapper script may die at once of our SIGTERM, while its server is still tidying up.
+                // Our SIGTERM may end a wrapper script at once, while its server is still shutting down.
                 if kill_at.is_some() {
                     continue;
                 }
@@ -126,7 +127,7 @@ fn keep(leader: Pid, events: &Receiver<Event>) -> Exit {
                 let is_overdue = kill_at.is_some_and(|deadline| Instant::now() >= deadline);
                 if is_overdue {
                     signal_descendants(Signal::KILL, None);
-                } else if !std::mem::replace(&mut strays_asked, true) {
+                } else if !std::mem::replace(&mut has_signalled_strays, true) {
                     signal_descendants(Signal::TERM, Some(leader));
                 }
                 continue;
@@ -144,7 +145,7 @@ fn signal_descendants(signal: Signal, except_group: Option<Pid>) {
     let mut children: HashMap<Pid, Vec<(Pid, Pid)>> = HashMap::new();
     for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
         let stat = fs::read(entry.path().join("stat")).unwrap_or_default();
-        if let Some([pid, parent, group]) = lineage(&String::from_utf8_lossy(&stat)) {
+        if let Some([pid, parent, group]) = parse_stat(&String::from_utf8_lossy(&stat)) {
             children.entry(parent).or_default().push((pid, group));
         }
     }
@@ -157,8 +158,8 @@ fn signal_descendants(signal: Signal, except_group: Option<Pid>) {
     }
 }
 
-/// From `pid (name) state parent group …`, where the name may hold anything.
-fn lineage(stat: &str) -> Option<[Pid; 3]> {
+/// Reads the process, parent and group ids from `pid (name) state parent group …`. The name may hold any character.
+fn parse_stat(stat: &str) -> Option<[Pid; 3]> {
     let pid = |text: &str| Pid::from_raw(text.parse().ok().filter(|number| *number > 0)?);
     let mut fields = stat.rsplit_once(") ")?.1.split(' ').skip(1);
     Some([pid(stat.split_once(' ')?.0)?, pid(fields.next()?)?, pid(fields.next()?)?])

@@ -25,38 +25,38 @@ use crate::{Secret, until_accepting};
 
 pub use self::keeper::{KEEPER_NAME, run_keeper};
 
-/// The variables through which Preheat gets into its database, Prometheus and Kubernetes.
+/// The variables that hold Preheat's own credentials for its database, Prometheus and Kubernetes.
 const OWN_CREDENTIALS: [&str; 6] =
     ["PGPASSWORD", "PGPASSFILE", "PGSSLCERT", "PGSSLKEY", "PROMETHEUS_TOKEN", "KUBECONFIG"];
 
-/// A program whose instances each run under a keeper: this same executable again, which must call
-/// [`run_keeper`] when it finds itself started as [`KEEPER_NAME`].
+/// A program whose instances each run under a keeper process. The keeper is this same executable, which must call
+/// [`run_keeper`] when it is started under the name [`KEEPER_NAME`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Program {
-    /// The program and its arguments, with no shell between. `$PORT` in them stands for the port.
+    /// The program and its arguments, which are run without a shell. `$PORT` in them is replaced by the port.
     pub command: Vec<String>,
-    /// Added to the gateway's own environment.
+    /// Variables that are added to the environment inherited from the gateway.
     pub env: BTreeMap<String, String>,
-    /// Added likewise, and masked in the output.
+    /// Secret variables that are added to the environment. Their values are masked in the output.
     pub secret_env: BTreeMap<String, Secret>,
     /// The working directory.
     pub directory: PathBuf,
 }
 
 impl Runner for Arc<Program> {
-    async fn run(&self, life: &InstanceContext) -> Result<Exit> {
+    async fn run(&self, instance: &InstanceContext) -> Result<Exit> {
         let port = Port::claim().context("cannot launch it")?;
-        let (mut keeper, mut socket) = self.launch(life, port.address.port()).context("cannot launch it")?;
-        let (reports, mut orders) = socket.split();
+        let (mut keeper, mut socket) = self.launch(instance, port.address.port()).context("cannot launch it")?;
+        let (reports, mut stop_requests) = socket.split();
 
         let announce = async {
             until_accepting(port.address).await;
-            life.observer.clone().ready(life.id, port.address);
+            instance.observer.clone().ready(instance.id, port.address);
             std::future::pending::<()>().await;
         };
         let stop_when_asked = async {
-            life.stop.run_until_cancelled(announce).await;
-            let _ = orders.write_u64(life.stop_timeout().as_millis() as u64).await;
+            instance.stop.run_until_cancelled(announce).await;
+            let _ = stop_requests.write_u64(instance.stop_timeout().as_millis() as u64).await;
             std::future::pending().await
         };
         let until_ended = async {
@@ -84,19 +84,19 @@ impl Runner for Arc<Program> {
 }
 
 impl Program {
-    fn launch(&self, life: &InstanceContext, port: u16) -> io::Result<(Child, UnixStream)> {
+    fn launch(&self, instance: &InstanceContext, port: u16) -> io::Result<(Child, UnixStream)> {
         let (socket, keepers_socket) = std::os::unix::net::UnixStream::pair()?;
         socket.set_nonblocking(true)?;
         let (output, output_writer) = io::pipe()?;
         let output = pipe::Receiver::from_owned_fd(output.into())?;
         let port = port.to_string();
 
-        // Not the path that it was started from, which an upgrade may have replaced.
+        // An upgrade may have replaced the file that the gateway was started from, so that path is not used.
         let mut command = Command::new("/proc/self/exe");
         command.arg0(KEEPER_NAME).args(self.command.iter().map(|argument| with_port(argument, &port)));
-        // Python holds its output back when that goes to a pipe, and loses it on SIGTERM.
+        // Python buffers its output when that goes to a pipe, and loses the buffer on SIGTERM.
         command.current_dir(&self.directory).env("PYTHONUNBUFFERED", "1");
-        // The gateway's settings and credentials are none of a function's business.
+        // A function must not inherit the gateway's settings and credentials.
         for (name, _) in std::env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"PREHEAT_") || OWN_CREDENTIALS.iter().any(|own| name == *own) {
                 command.env_remove(name);
@@ -105,10 +105,15 @@ impl Program {
         command.envs(&self.env);
         command.envs(self.secret_env.iter().map(|(name, secret)| (name, secret.expose_text()))).env("PORT", &port);
         command.stdin(OwnedFd::from(keepers_socket)).stdout(output_writer.try_clone()?).stderr(output_writer);
-        // In a group of its own, or Ctrl-C would stop it before the gateway has drained it.
+        // The keeper gets its own process group, or Ctrl-C would stop it before the gateway has drained the instance.
         let keeper = command.process_group(0).spawn()?;
 
-        tokio::spawn(output::pass_on(output, Mask::new(self.secret_env.values()), life.id, life.observer.clone()));
+        tokio::spawn(output::forward(
+            output,
+            Mask::new(self.secret_env.values()),
+            instance.id,
+            instance.observer.clone(),
+        ));
         Ok((keeper, UnixStream::from_std(socket)?))
     }
 }
@@ -119,8 +124,8 @@ fn with_port(argument: &str, port: &str) -> String {
     let mut pieces = argument.split("$PORT");
     let first = pieces.next().unwrap_or_default().to_owned();
     pieces.fold(first, |done, piece| {
-        let name_goes_on = piece.starts_with(|next: char| next.is_ascii_alphanumeric() || next == '_');
-        done + if name_goes_on { "$PORT" } else { port } + piece
+        let is_longer_name = piece.starts_with(|next: char| next.is_ascii_alphanumeric() || next == '_');
+        done + if is_longer_name { "$PORT" } else { port } + piece
     })
 }
 

@@ -8,14 +8,14 @@ use std::os::unix::net::{self, UnixDatagram};
 
 use tokio::net::TcpSocket;
 
-/// Below the ports that Linux hands out by itself, and below Kubernetes' node ports.
+/// This range is below Linux's ephemeral ports and Kubernetes' node ports.
 const PORTS: Range<u16> = 20_000..30_000;
 const ATTEMPTS: usize = 500;
 
 /// A port that is free, and that other gateways on this machine leave alone until this is dropped.
 pub(super) struct Port {
     pub(super) address: SocketAddr,
-    /// An abstract socket: the kernel releases its name however this process ends.
+    /// An abstract socket that acts as a lock. The kernel releases its name however this process ends.
     _claim: UnixDatagram,
 }
 
