@@ -1,63 +1,68 @@
-//! What a replay's figures rest on, in sentences for the terminal and the report.
+//! Describes a replay's assumptions, in sentences for the terminal and the report.
 
 use std::fmt::Display;
 
-use preheat_core::Duration;
+use preheat_core::{Duration, plural};
 use preheat_traces::{Function, Trace};
 
 use crate::ReplayModel;
 use crate::replay::{CONCURRENCY, MEMORY_MB};
 
-/// What was taken for granted because the trace does not tell.
+/// Lists what the replay assumes because the trace does not say.
 pub(crate) fn about_the_trace(trace: &Trace, model: &ReplayModel) -> Vec<String> {
     let all = trace.functions.len();
-    let count = |holds: fn(&Function) -> bool| trace.functions.iter().filter(|function| holds(function)).count();
+    let count = |applies: fn(&Function) -> bool| trace.functions.iter().filter(|function| applies(function)).count();
     let mut sentences = Vec::new();
-    let mut say = |count: usize, rest: String| {
-        sentences.extend((count > 0).then(|| format!("{count} of {all} functions {rest}")))
+    let mut add = |count: usize, rest: String| {
+        sentences.extend((count > 0).then(|| format!("For {count} of {}, {rest}", plural(all, "function"))))
     };
-    say(
+    add(
         if model.concurrency.is_none() { count(|function| function.concurrency.is_none()) } else { 0 },
         format!(
-            "have no concurrency in the trace: taking {CONCURRENCY} call at a time (see --concurrency; a gateway's default has no limit)"
+            "the trace gives no concurrency, so the replay assumes {CONCURRENCY} call at a time \
+             (see --concurrency; a gateway has no limit by default)"
         ),
     );
-    say(
+    add(
         count(|function| function.durations.is_empty()),
-        format!("have no duration in the trace: taking {} (see --duration)", model.duration),
+        format!("the trace gives no call duration, so the replay assumes {} (see --duration)", model.duration),
     );
-    say(
+    add(
         count(|function| function.memory_mb.is_none() && function.configured_memory_mb.is_none()),
-        format!("have no memory in the trace: taking {} MB (see --memory-mb)", model.memory_mb),
+        format!("the trace gives no memory size, so the replay assumes {} MB (see --memory-mb)", model.memory_mb),
     );
-    say(
+    add(
         count(|function| function.memory_mb.is_some_and(|megabytes| !MEMORY_MB.contains(&megabytes))),
         format!(
-            "used less than {} MB or more than {} MB, and are priced at that bound",
+            "the measured memory is below {} MB or above {} MB, so the replay prices it at the nearer limit",
             MEMORY_MB.start(),
             MEMORY_MB.end()
         ),
     );
-    say(
+    add(
         count(|function| !function.gaps.is_empty()),
-        "have minutes in which their calls could not be counted: those have no calls, and teach nothing".into(),
+        "the calls of some minutes could not be counted. \
+         The replay leaves those minutes empty, and the scaler does not learn from them"
+            .into(),
     );
     let unwatched: usize = trace.gaps.iter().map(ExactSizeIterator::len).sum();
     if unwatched > 0 {
         sentences.push(format!(
-            "{unwatched} of {} minutes were not watched: they have no calls, and teach nothing",
+            "The trace has no data for {unwatched} of its {} minutes. \
+             The replay leaves those minutes empty, and the scaler does not learn from them",
             trace.minutes
         ));
     }
     if let Some(budget_mb) = model.warm_budget_mb {
         sentences.push(format!(
-            "{budget_mb} MB may be warm without a call. A tight cap makes for many starts, which cost too"
+            "At most {budget_mb} MB may be kept warm without a call. \
+             A tight cap causes many starts, which also cost money"
         ));
     }
     sentences
 }
 
-/// The rest of the model, whether it is as the user set it or as it is by default.
+/// Lists the model's other assumptions, whether the user set them or they are defaults.
 pub(crate) fn about_the_model(trace: &Trace, model: &ReplayModel) -> Vec<String> {
     let functions = || trace.functions.iter();
     let limits = || functions().map(|function| model.concurrency_of(function));
@@ -79,21 +84,19 @@ pub(crate) fn about_the_model(trace: &Trace, model: &ReplayModel) -> Vec<String>
         ),
         format!("A call is late after waiting {}", model.defaults.slo),
         match model.defaults.late_cost {
-            Some(cost) => format!("A late call is worth ${cost}"),
-            None => {
-                "A late call is worth the scaler's default price, which is lower for busier functions (see --late-cost)"
-                    .into()
-            }
+            Some(cost) => format!("A late call is priced at ${cost}"),
+            None => "A late call has the scaler's default price, which is lower for busier functions (see --late-cost)"
+                .into(),
         },
         format!(
-            "Pools begin empty. A function has at least {} and {} instances, and {} waiting calls",
+            "Pools start empty. A function's minimum size is {}. It may have {} instances and {} waiting calls",
             model.defaults.min,
             or_unlimited(model.defaults.max),
             or_unlimited(model.defaults.queue)
         ),
         format!("Without a plan, an unused instance is kept for {}", model.defaults.idle),
     ];
-    let mut say = |applies: bool, sentence: String| sentences.extend(applies.then_some(sentence));
+    let mut add = |applies: bool, sentence: String| sentences.extend(applies.then_some(sentence));
     let is_counted =
         |function: &Function| function.calls.iter().any(|(minute, _)| function.logged_in(*minute).is_empty());
     let durations = if model.draw_durations {
@@ -101,27 +104,27 @@ pub(crate) fn about_the_model(trace: &Trace, model: &ReplayModel) -> Vec<String>
     } else {
         "their function's mean duration"
     };
-    say(
+    add(
         functions().any(is_counted),
-        format!("Calls of which only the count is known arrive at random within their minute, and take {durations}"),
+        format!("Where the trace has only counts, calls arrive at random within their minute and take {durations}"),
     );
-    say(
+    add(
         model.rival_min > 0,
-        format!("Policies that use no forecast keep at least {} instances of each function", model.rival_min),
+        format!("Policies that use no forecast keep at least {} of each function", plural(model.rival_min, "instance")),
     );
-    say(
+    add(
         model.defaults.queue_timeout != Duration::FOREVER,
         format!("A call is refused after waiting {} behind others", model.defaults.queue_timeout),
     );
-    say(
+    add(
         model.defaults.start_cost > 0.0,
-        format!("To the scaler, a start is worth avoiding at ${}", model.defaults.start_cost),
+        format!("The scaler counts each start as a cost of ${}", model.defaults.start_cost),
     );
     sentences
 }
 
-/// One value, or the least and the most.
+/// Formats the values as "MIN to MAX", or as one value if all are equal.
 fn range<T: Copy + Display + Ord>(values: impl Iterator<Item = T> + Clone) -> Option<String> {
-    let (least, most) = (values.clone().min()?, values.max()?);
-    Some(if least == most { least.to_string() } else { format!("{least} to {most}") })
+    let (lowest, highest) = (values.clone().min()?, values.max()?);
+    Some(if lowest == highest { lowest.to_string() } else { format!("{lowest} to {highest}") })
 }

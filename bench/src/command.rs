@@ -1,4 +1,5 @@
-//! The `replay` command. Both programs have it: `preheat` hands over when a policy needs the networks.
+//! The `replay` command. Both programs have it, and `preheat` hands over to `preheat-ml` if a policy needs the
+//! networks.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -15,47 +16,49 @@ use crate::report::{self, Report};
 use crate::summary::{PolicyResult, Summary};
 use crate::{Outcome, Replay, ReplayModel, assumptions, live, sweep};
 
-/// Makes fresh networks.
+/// A function that creates fresh networks.
 pub type ModelLoader = fn(&ModelChoice) -> Result<Box<dyn Models>>;
 
 /// The arguments of `preheat replay`.
 #[derive(Args, Debug)]
 pub struct ReplayArgs {
-    /// Azure Functions files or a log of calls, as a folder, an archive or a file; a database of Preheat's;
-    /// or the URL of a Prometheus server. TRACE@8d and TRACE@1d..8d take a part
+    /// The trace to replay: Azure Functions files or a log of calls (as a folder, an archive or a file), a Preheat
+    /// database, or the URL of a Prometheus server. Use TRACE@8d or TRACE@1d..8d to replay part of it
     trace: PathBuf,
     #[arg(long = "policy", value_name = "P", value_parser = named_policy, help = policy_help())]
     #[arg(default_values = ["hprl-cas", "kpa:delay=5m", "keep-alive:idle=10m"])]
     policies: Vec<(String, PolicySpec)>,
-    /// Add every rival over the range of its settings
+    /// Also replay every rival policy, each with a range of settings
     #[arg(long, conflicts_with = "export")]
     sweep: bool,
-    /// Replay and learn from what comes before this, but do not count it
+    /// Start scoring this far into the trace. Earlier calls are replayed and learnt from, but not counted
     #[arg(long, default_value = "0s", value_name = "DURATION")]
     score_from: Duration,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
-    /// Write a page that sets the first policy against the second, and against every rival swept
+    /// Write an HTML report that compares the first policy with the second, and with every rival of --sweep
     #[arg(long, value_name = "FILE.html", conflicts_with = "export")]
     report: Option<PathBuf>,
-    /// Write calls.csv and instances.csv of a single policy into this folder
+    /// Write calls.csv and instances.csv for a single policy into this folder
     #[arg(long, value_name = "DIR")]
     export: Option<PathBuf>,
-    /// Also send the calls, sped up, to the gateway at this URL. `preheat trace config` makes one for them
-    #[arg(long, value_name = "URL", value_parser = live::gateway_url, conflicts_with_all = ["export", "report", "sweep"])]
+    /// Also send the calls, sped up, to the gateway at this URL. `preheat trace config` prints a config for that
+    /// gateway
+    #[arg(long, value_name = "URL", value_parser = live::gateway_url)]
+    #[arg(conflicts_with_all = ["export", "report", "sweep"])]
     live: Option<Url>,
-    /// Minutes of the trace to a minute of a live run [default: 60]
+    /// How many times faster than the trace a live run goes [default: 60]
     #[arg(long, value_name = "N", value_parser = live::speed, requires = "live")]
     speed: Option<u32>,
     /// Where the networks run: auto, cpu or cuda
     #[arg(long, default_value = "auto")]
     device: Device,
-    /// Start from weights made by `preheat train` in place of the shipped ones
+    /// Start from weights made by `preheat train` instead of the shipped ones
     #[arg(long, value_name = "FILE")]
     weights: Option<PathBuf>,
     #[command(flatten)]
-    reading: TraceOptions,
+    trace_options: TraceOptions,
     #[command(flatten)]
     model: ReplayModel,
 }
@@ -78,7 +81,7 @@ impl ReplayArgs {
         model.defaults.check()?;
         self.report.as_deref().map(report::check_path).transpose()?;
         let mut notes = Vec::new();
-        let trace = Trace::read_noting(&self.trace, &self.reading, &mut notes)?;
+        let trace = Trace::read_noting(&self.trace, &self.trace_options, &mut notes)?;
         let (score_from, length) = (Time::ZERO + self.score_from, trace.end() - Time::ZERO);
         ensure!(score_from < trace.end(), "--score-from {} leaves nothing of a trace of {length}", self.score_from);
         notes.extend(assumptions::about_the_trace(&trace, &model));
@@ -119,7 +122,8 @@ impl ReplayArgs {
         if let (Some(path), [ours, baseline]) = (&self.report, compared.as_slice()) {
             notes.extend(assumptions::about_the_model(&trace, &model));
             let best = sweep::best(&summary.policies);
-            // Only the first two outcomes have been kept, as each holds figures for every function.
+            // Only the first two outcomes are kept, because each holds figures for every function. If another policy
+            // did best, it is replayed again.
             let again = best.filter(|best| *best >= compared.len()).and_then(|best| summary.policies[best].spec);
             let again = again.map(|policy| replay.run(policy, self.models(policy, load_models)?)).transpose()?;
             let best = best.and_then(|best| Some((best, compared.get(best).or(again.as_ref())?)));
@@ -138,7 +142,7 @@ impl ReplayArgs {
         Ok(printed?)
     }
 
-    /// Fresh networks, if the policy needs any.
+    /// Returns fresh networks if the policy needs them.
     fn models(&self, policy: PolicySpec, load: ModelLoader) -> Result<Option<Box<dyn Models>>> {
         let (device, weights) = (self.device, self.weights.clone());
         let choice =
@@ -152,9 +156,9 @@ impl ReplayArgs {
 
     fn all_policies(&self) -> Vec<(String, PolicySpec)> {
         let mut policies = self.policies.clone();
-        // Where only one policy is given, this is what a report sets it against.
-        let usual_baseline = "kpa:delay=5m".parse().into_iter();
-        for rival in usual_baseline.chain(sweep::rivals()).filter(|_| self.sweeps()) {
+        // If only one policy is given, the report compares it with this baseline.
+        let default_baseline = "kpa:delay=5m".parse().into_iter();
+        for rival in default_baseline.chain(sweep::rivals()).filter(|_| self.sweeps()) {
             if policies.iter().all(|(_, listed)| *listed != rival) {
                 policies.push((rival.to_string(), rival));
             }

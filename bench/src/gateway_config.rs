@@ -1,11 +1,12 @@
-//! A trace's functions as a gateway's config file has them.
+//! Formats a trace's functions for a gateway's config file.
 
 use std::hash::Hasher;
 
 use preheat_core::{Prices, Settings, check_name};
 use preheat_traces::hasher;
 
-/// The name itself if a gateway takes it. Otherwise its beginning, made safe, and a hash of all of it.
+/// Returns the name unchanged if a gateway accepts it. Otherwise returns a sanitised prefix and a hash of the full
+/// name.
 pub(crate) fn name(in_trace: &str) -> String {
     if check_name(in_trace).is_ok() {
         return in_trace.to_owned();
@@ -15,7 +16,7 @@ pub(crate) fn name(in_trace: &str) -> String {
     format!("{beginning}-{:012x}", hasher(in_trace).finish() & 0xffff_ffff_ffff)
 }
 
-/// The keys that all functions of a replay share.
+/// Formats the keys that all functions of a replay share.
 pub(crate) fn defaults(settings: &Settings) -> String {
     let Settings { policy, min, idle, slo, late_cost, start_cost, .. } = settings;
     let mut keys = format!("policy = \"{policy}\"\nmin = {min}\nidle = \"{idle}\"\nslo = \"{slo}\"\n");
@@ -24,12 +25,12 @@ pub(crate) fn defaults(settings: &Settings) -> String {
     keys
 }
 
-/// For the `[scaler]` table.
+/// Formats the price keys of the `[scaler]` table.
 pub(crate) fn prices(prices: Prices) -> String {
     format!("idle_price = {:?}\nbusy_price = {:?}\n", prices.idle, prices.busy)
 }
 
-/// A function's table, which more keys may follow.
+/// Formats a function's table. The caller may append more keys.
 pub(crate) fn function(in_trace: &str, settings: &Settings, max: u32) -> String {
     let Settings { concurrency, memory_mb, .. } = settings;
     let max = max.max(settings.min).clamp(1, Settings::MAX_INSTANCES);

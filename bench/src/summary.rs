@@ -1,13 +1,13 @@
-//! A replay's results, for people and for scripts.
+//! A replay's results, as a text table or as JSON.
 
 use comfy_table::{CellAlignment, Table, presets};
-use preheat_core::{Duration, PolicySpec, dollars};
+use preheat_core::{Duration, PolicySpec, dollars, plural};
 use serde::Serialize;
 
 use crate::Figures;
 
 pub(crate) const HEADINGS: [&str; 7] =
-    ["Policy", "Cost $", "of it idle $", "Cold starts", "Starts", "Late calls", "Late %"];
+    ["Policy", "Cost $", "Idle cost $", "Cold starts", "Starts", "Late calls", "Late %"];
 
 #[derive(Serialize)]
 pub(crate) struct Summary {
@@ -16,16 +16,16 @@ pub(crate) struct Summary {
     pub(crate) scored_from_seconds: f64,
     pub(crate) scored_until_seconds: f64,
     pub(crate) policies: Vec<PolicyResult>,
-    /// Of a sweep.
+    /// The conclusion of a sweep. `None` if there was no sweep.
     #[serde(skip)]
     pub(crate) verdict: Option<String>,
 }
 
 #[derive(Serialize)]
 pub(crate) struct PolicyResult {
-    /// As the user wrote it.
+    /// The policy as the user wrote it.
     pub(crate) policy: String,
-    /// Nothing for a live run.
+    /// The parsed policy. `None` for a live run.
     #[serde(skip)]
     pub(crate) spec: Option<PolicySpec>,
     #[serde(flatten)]
@@ -42,11 +42,15 @@ impl Summary {
             table.add_row(result.cells());
             if let (Some(fell_back), Some(corrected)) = (figures.fallback_share, figures.corrected_share) {
                 let [fell_back, corrected] = [fell_back, corrected].map(|share| 100.0 * share);
-                notes += &format!("\n{policy} fell back to keep-alive in {fell_back:.1}% of slots.");
-                notes += &if corrected > 0.0 { format!(" The DQN changed {corrected:.1}%.") } else { String::new() };
+                notes += &format!("\n{policy} fell back to keep-alive in {fell_back:.1}% of the functions' minutes.");
+                notes += &if corrected > 0.0 {
+                    format!(" The DQN changed the warm count in {corrected:.1}%.")
+                } else {
+                    String::new()
+                };
             }
             if figures.refused_calls > 0 {
-                notes += &format!("\n{policy} refused {} calls.", grouped(figures.refused_calls));
+                notes += &format!("\n{policy} refused {}.", plural(grouped(figures.refused_calls), "call"));
             }
         }
         table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
@@ -63,7 +67,7 @@ impl Summary {
 }
 
 impl PolicyResult {
-    /// Under [`HEADINGS`].
+    /// Returns the cells of this result's row, in the order of [`HEADINGS`].
     pub(crate) fn cells(&self) -> [String; 7] {
         let Figures { calls, cost_usd, idle_usd, cold_starts, starts, late_calls, .. } = self.figures;
         [

@@ -1,4 +1,4 @@
-//! The rivals over the range of their settings, so that none is judged by a default alone.
+//! Sweeps the rival policies over a range of settings, so that no rival is judged by its defaults alone.
 
 use preheat_core::PolicySpec;
 
@@ -45,19 +45,23 @@ pub(crate) fn rivals() -> impl Iterator<Item = PolicySpec> {
     with_settings.filter_map(|text| text.parse().ok())
 }
 
-/// Whether a policy was at once as cheap and as seldom late as another.
+/// Whether `one` did at least as well as `other` on both cost and late calls.
 fn is_as_good(one: &PolicyResult, other: &PolicyResult) -> bool {
     one.figures.cost_usd <= other.figures.cost_usd && one.figures.late_calls <= other.figures.late_calls
 }
 
-/// In words, which policies were at once as cheap and as seldom late as the first.
+/// Returns a sentence that names the policies that did at least as well as the first on both cost and late calls.
 pub(crate) fn verdict(results: &[PolicyResult]) -> String {
     let Some((first, others)) = results.split_first() else { return String::new() };
     let others = others.iter().filter(|other| other.spec != Some(PolicySpec::ORACLE));
     let as_good =
         Vec::from_iter(others.clone().filter(|other| is_as_good(other, first)).map(|other| other.policy.as_str()));
     match as_good.as_slice() {
-        [] => format!("None of {} rivals is at once as cheap and as seldom late as {}.", others.count(), first.policy),
+        [] => format!(
+            "None of the {} rivals did as well as {} on both cost and late calls.",
+            others.count(),
+            first.policy
+        ),
         names => format!(
             "These did as well as {} or better on both cost and late calls: {}.",
             first.policy,
@@ -66,10 +70,11 @@ pub(crate) fn verdict(results: &[PolicyResult]) -> String {
     }
 }
 
-/// The place of the policy to recommend, or `None` if no call was scored.
+/// Returns the index of the policy to recommend, or `None` if no call was scored.
 ///
-/// It is chosen among those that the user can run: Knative's if the sidecar is one of them, and otherwise a gateway's. It
-/// has the least cost plus late calls at their price, of those that no other beats on both. A tie goes to the earlier.
+/// The candidates are the policies that the user can run: Knative's if the sidecar was replayed, and otherwise a
+/// gateway's. Among the candidates that no other beats on both cost and late calls, the one with the lowest
+/// [`total_usd`](crate::Figures::total_usd) wins. A tie goes to the earlier policy.
 pub(crate) fn best(results: &[PolicyResult]) -> Option<usize> {
     let is_on_knative = has_sidecar(results);
     let can_run = |policy: PolicySpec| {
@@ -80,7 +85,7 @@ pub(crate) fn best(results: &[PolicyResult]) -> Option<usize> {
     let is_beaten =
         |one: &PolicyResult| candidates.clone().any(|(_, other)| is_as_good(other, one) && !is_as_good(one, other));
     let unbeaten = candidates.clone().filter(|(_, result)| !is_beaten(result));
-    unbeaten.min_by(|a, b| a.1.figures.total_usd().total_cmp(&b.1.figures.total_usd())).map(|(place, _)| place)
+    unbeaten.min_by(|a, b| a.1.figures.total_usd().total_cmp(&b.1.figures.total_usd())).map(|(index, _)| index)
 }
 
 pub(crate) fn has_sidecar(results: &[PolicyResult]) -> bool {

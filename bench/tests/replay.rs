@@ -39,7 +39,7 @@ fn one_call_costs_its_start_its_run_and_its_keep_alive() {
 }
 
 #[test]
-fn the_figures_can_be_worked_out_again_from_the_export() {
+fn the_figures_can_be_recomputed_from_the_export() {
     let bursts = function("bursts", (0..40).step_by(7).chain([39]).map(|minute| (minute, 90)));
     let trace =
         Trace { functions: vec![bursts, function("rare", [(3, 1), (9, 2), (39, 5)])], minutes: 40, ..Trace::default() };
@@ -103,7 +103,7 @@ fn a_functions_arrivals_depend_on_no_other_function_minute_or_policy() {
 }
 
 #[test]
-fn names_in_the_export_stay_text() {
+fn names_in_the_export_cannot_run_as_spreadsheet_formulas() {
     let folder = tempfile::tempdir().unwrap();
     let trace = Trace { functions: vec![function("=SUM(1,\"2\")", [(0, 1)])], minutes: 1, ..Trace::default() };
     run(&trace, &ReplayModel::default(), "kpa", 0, Some(folder.path()));
@@ -155,9 +155,9 @@ fn a_timeline_adds_up_to_the_figures_and_marks_change_nothing() {
     let outcome = Replay { marks: &marks, ..Replay::new(&trace, &model) }.run("kpa".parse().unwrap(), None).unwrap();
     let (timeline, total) = (&outcome.functions[0].timeline, outcome.total);
     assert_eq!(total, run(&trace, &model, "kpa", 0, None));
-    assert_eq!(timeline.iter().map(|stretch| stretch.calls).collect::<Vec<_>>(), [30.0, 200.0, 1.0]);
+    assert_eq!(timeline.iter().map(|interval| interval.calls).collect::<Vec<_>>(), [30.0, 200.0, 1.0]);
     let seconds = (total.idle_usd / 0.00000418 + (total.cost_usd - total.idle_usd) / 0.00001667) / 0.25;
-    assert!((timeline.iter().map(|stretch| f64::from(stretch.instance_seconds)).sum::<f64>() - seconds).abs() < 0.01);
+    assert!((timeline.iter().map(|interval| f64::from(interval.instance_seconds)).sum::<f64>() - seconds).abs() < 0.01);
     assert_eq!((total.active_minutes, total.violating_minutes), (3, 3));
 }
 

@@ -1,4 +1,4 @@
-//! Keeps the networks and the `models` table in step: it saves what they learn, and follows a pin or a rollback.
+//! Keeps the networks and the `models` table in sync: saves what the networks learn, and applies pins and rollbacks.
 
 use anyhow::Result;
 use preheat_planner::Models;
@@ -7,11 +7,11 @@ use preheat_storage::{Error, Store};
 use crate::wall_clock;
 
 pub(crate) struct Checkpoints {
-    /// What the networks began as, for a rollback past every checkpoint.
+    /// The starting weights, which are needed for a rollback past every checkpoint.
     starting: Vec<u8>,
-    /// What they were when last restored or saved.
+    /// The weights as they were when last restored or saved.
     saved: Vec<u8>,
-    /// The number of that checkpoint, and whether it is pinned.
+    /// The id of the checkpoint in use, and whether it is pinned.
     in_use: Option<(i64, bool)>,
 }
 
@@ -29,7 +29,7 @@ impl Checkpoints {
         self.in_use.is_some_and(|(_, is_pinned)| is_pinned)
     }
 
-    /// Restores the checkpoint that the database names, unless that is in use.
+    /// Restores the checkpoint that the database selects, unless it is already in use.
     pub(crate) async fn follow(&mut self, store: &Store, models: &mut dyn Models) -> Result<()> {
         loop {
             let chosen = store.chosen_model().await?;

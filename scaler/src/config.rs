@@ -1,4 +1,4 @@
-//! What a live scaler is told when it is started.
+//! The configuration that a live scaler is started with.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -11,78 +11,81 @@ use serde::{Deserialize, Serialize};
 
 use crate::{KnativeOptions, OpenFaasOptions, PrometheusOptions};
 
-/// The scaler's share of the config file. It learns of functions from the database.
+/// The scaler's part of the config file. Functions are not included, because the scaler reads them from the database.
 ///
-/// `preheat` reads the file and hands this to `preheat-ml` as JSON, in the environment rather than on
-/// the command line, where a database password would be public.
+/// `preheat` reads the file and passes this struct to `preheat-ml` as JSON. It uses the environment, because other
+/// users could read a database password on the command line.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ScalerConfig {
     /// The database's URL.
     pub database: String,
-    /// The slot length.
+    /// The length of a slot.
     pub slot: Duration,
-    /// Where the networks run.
+    /// The device that the networks run on.
     pub device: Device,
-    /// The weights to start from, in place of the shipped ones.
+    /// The weights to start from. `None` means the shipped weights.
     pub weights: Option<PathBuf>,
-    /// What instance time costs.
+    /// The prices of instance time.
     pub prices: Prices,
-    /// As they are at its start.
+    /// The initial values of the settings that can change while the scaler runs.
     pub controls: Controls,
-    /// Whether a gateway supervises it. It then stops in good order when that is killed, and otherwise at once.
+    /// Whether a gateway supervises the scaler. If that gateway is killed, the scaler shuts down gracefully. Any other
+    /// scaler stops at once when its parent is killed.
     pub is_beside_gateway: bool,
-    /// Where it serves `/healthz` and `/metrics`.
+    /// The address on which the scaler serves `/healthz` and `/metrics`.
     pub listen: Option<SocketAddr>,
-    /// How Kubernetes is reached.
+    /// How to connect to Kubernetes.
     pub access: Access,
-    /// The Lease that elects one of several scalers.
+    /// The name of the Lease that elects a leader among several scalers.
     pub lease: Option<String>,
-    /// Otherwise the Lease only names this installation, and the scaler leads without taking it.
+    /// Whether the scaler must win the Lease. If not, the Lease only names this installation, and the scaler leads
+    /// without taking it.
     pub elects: bool,
-    /// Set for a sidecar.
+    /// The Prometheus server that a sidecar reads demand from. `None` if the scaler is not a sidecar.
     pub prometheus: Option<PrometheusOptions>,
-    /// How long a sidecar keeps what it stores.
+    /// How long a sidecar keeps the data that it stores.
     pub recording: Recording,
-    /// Where plans go, besides a gateway of ours.
+    /// The other platforms that plans are applied to, besides a Preheat gateway.
     pub floors: Floors,
 }
 
-/// What can change while a scaler runs. `preheat` sends each change to its standard input, as a line of JSON.
+/// The settings that can change while a scaler runs. `preheat` sends each change to the scaler's standard input, as a
+/// line of JSON.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Controls {
-    /// For the functions that have none of their own.
+    /// The mode of the functions that do not set their own.
     pub mode: Mode,
     /// The cap on the memory of all instances that are warm without a call.
     pub budget_mb: Option<u64>,
 }
 
-/// The other platforms, and how their services are planned for.
+/// The other platforms that floors are set on, and the defaults for their services.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Floors {
-    /// Those in which a service is acted on unless its label says otherwise.
+    /// The namespaces whose services are managed unless a service's label opts out.
     pub namespaces: Vec<String>,
-    /// What a service has where it says nothing.
+    /// The settings that a service gets unless it overrides them.
     pub defaults: Settings,
-    /// How long a start takes, until one has been measured.
+    /// The start time to assume until a start has been measured.
     pub start_time: Duration,
-    /// Knative Serving.
+    /// The options for Knative Serving, if it is used.
     pub knative: Option<KnativeOptions>,
-    /// Where KEDA reaches us.
+    /// The address on which the scaler listens for KEDA, if it is used.
     pub keda: Option<SocketAddr>,
-    /// OpenFaaS.
+    /// The options for OpenFaaS, if it is used.
     pub openfaas: Option<OpenFaasOptions>,
 }
 
 impl ScalerConfig {
-    /// The environment variable that carries it.
+    /// The environment variable that carries this config.
     pub const VARIABLE: &str = "PREHEAT_SCALER_JOB";
 
-    /// Nothing if it has no use for Kubernetes.
+    /// Returns how to connect to Kubernetes, or `None` if the scaler does not need it.
     pub(crate) fn cluster(&self) -> Option<&Access> {
         (self.lease.is_some() || self.floors.knative.is_some()).then_some(&self.access)
     }
 
-    /// Tells the floors of this installation from those of another.
+    /// Returns the name that distinguishes this installation's floors from those of another installation.
     pub(crate) fn owner(&self, cluster: &Cluster) -> String {
         self.lease.as_ref().map_or("preheat".into(), |lease| format!("{}/{lease}", cluster.own_namespace()))
     }

@@ -1,4 +1,4 @@
-//! Planning live: reads demand from the database, and writes plans, decisions and savings to it.
+//! The live planning loop, which reads demand from the database and writes plans, decisions and savings back.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -25,27 +25,29 @@ pub(crate) struct PlanLoop {
     registry: Arc<ServiceRegistry>,
     checkpoints: Checkpoints,
     estimator: Estimator,
-    /// Nothing until the stored ones have been read.
+    /// The total savings of each function. `None` until the stored totals have been read.
     savings: Option<HashMap<Arc<str>, Savings>>,
     unwritten_savings: HashSet<Arc<str>>,
-    /// When the gateways registered their functions, and the registry's revision.
+    /// When the gateways registered their functions, and the registry's revision, as of the last read.
     registered: Option<(Option<Time>, u64)>,
-    /// The start of the latest slot that has been read, which may have grown since.
+    /// The start of the latest slot that has been read. That slot may have gained demand since.
     read_from: Time,
-    /// Never goes back, and is never behind the gateway's reports.
+    /// The planner's clock. It never goes back, and is never behind the gateway's reports.
     now: Time,
     checkpoint_at: Time,
-    last_stored: HashMap<Arc<str>, Outcome>,
-    /// Kept through a failed write. It cannot grow for long, as planning stops when no demand comes.
+    last_stored: HashMap<Arc<str>, DecisionKey>,
+    /// The plans and decisions that are not stored yet, kept so that a failed write can be retried. They cannot grow
+    /// for long, because planning stops when no demand comes in.
     unpublished: (HashMap<Arc<str>, Plan>, Vec<StoredDecision>),
-    trouble: Option<Trouble>,
+    stall_reason: Option<StallReason>,
 }
 
-/// Of a decision for no instance, what makes it worth a row of its own. The flag is shadow mode.
-type Outcome = (Verdict, u32, Missing, Option<Limit>, bool);
+/// The parts of a decision that are compared with the last stored one. A decision for zero instances is stored only if
+/// one of them has changed. The flag is `true` in shadow mode.
+type DecisionKey = (Verdict, u32, Missing, Option<Limit>, bool);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Trouble {
+enum StallReason {
     Database,
     NoDemand,
 }
@@ -73,25 +75,25 @@ impl PlanLoop {
             checkpoint_at: wall_clock() + slots.length * SLOTS_PER_CHECKPOINT,
             last_stored: HashMap::new(),
             unpublished: Default::default(),
-            trouble: None,
+            stall_reason: None,
         })
     }
 
     pub(crate) async fn finish(&mut self) {
         let saving = self.checkpoints.save(&self.store, self.planner.models());
         if !matches!(tokio::time::timeout(LAST_CHECKPOINT_TIMEOUT, saving).await, Ok(Ok(()))) {
-            tracing::warn!("stopping without a last checkpoint, as the database is not taking writes");
+            tracing::warn!("stopping without a final checkpoint, because the database is not accepting writes");
         }
     }
 
-    /// Returns only an error that waiting will not mend.
+    /// Plans in a loop, and returns only on an error that retrying cannot fix.
     pub(crate) async fn run(&mut self) -> anyhow::Error {
         // Another scaler may have led since this one did.
         (self.savings, self.unwritten_savings, self.unpublished) = Default::default();
         self.estimator.forget();
         loop {
             let round = self.round().await;
-            self.registry.set_flowing(round.is_ok() && self.trouble.is_none(), wall_clock());
+            self.registry.set_flowing(round.is_ok() && self.stall_reason.is_none(), wall_clock());
             let pause = match round {
                 Ok(()) => self.until_next_round(),
                 Err(error) if !error.is::<preheat_storage::Error>() => return error,
@@ -99,7 +101,7 @@ impl PlanLoop {
                     return error.context(format!("cannot use {}", self.store.database()));
                 }
                 Err(error) => {
-                    if self.trouble.replace(Trouble::Database) != Some(Trouble::Database) {
+                    if self.stall_reason.replace(StallReason::Database) != Some(StallReason::Database) {
                         tracing::warn!("cannot use {}: {error}; trying again", self.store.database());
                     }
                     RETRY_INTERVAL
@@ -111,15 +113,16 @@ impl PlanLoop {
 
     fn until_next_round(&self) -> StdDuration {
         let now = self.now.max(wall_clock());
-        // New functions, and new start times, appear only in the demand.
-        let next_look = now + self.slots.delivery();
-        let due = Some(self.planner.next_due()).filter(|due| *due > self.now).unwrap_or(next_look);
-        (due.min(next_look) - now).into()
+        // New functions and new start times are discovered only by reading the demand, so it is polled.
+        let next_poll = now + self.slots.delivery();
+        let due = Some(self.planner.next_due()).filter(|due| *due > self.now).unwrap_or(next_poll);
+        (due.min(next_poll) - now).into()
     }
 
     async fn round(&mut self) -> Result<()> {
-        // Its history would then lie in the future. A new scaler reads the right one from the database.
-        ensure!(self.now <= wall_clock() + CLOCK_SKEW, "the clock was set back, so the scaler must be started again");
+        // If the clock was set back, the planner's history lies in the future. A restarted scaler reads the right
+        // history from the database.
+        ensure!(self.now <= wall_clock() + CLOCK_SKEW, "the clock was set back, so the scaler must be restarted");
         self.checkpoints.follow(&self.store, self.planner.models()).await?;
         if self.savings.is_none() {
             self.savings = Some(self.store.savings().await?);
@@ -128,10 +131,10 @@ impl PlanLoop {
         self.now = (self.now + Duration::from_micros(1)).max(wall_clock());
 
         self.planner.set_delay(self.registry.source_delay());
-        self.registry.note_gaps(self.planner.unwatched(), self.now);
-        let trouble = self.planner.is_stale(self.now).then_some(Trouble::NoDemand);
-        match (std::mem::replace(&mut self.trouble, trouble), trouble) {
-            (None | Some(Trouble::Database), Some(_)) => tracing::info!("waiting for demand"),
+        self.registry.record_gaps(self.planner.unwatched(), self.now);
+        let stall_reason = self.planner.is_stale(self.now).then_some(StallReason::NoDemand);
+        match (std::mem::replace(&mut self.stall_reason, stall_reason), stall_reason) {
+            (None | Some(StallReason::Database), Some(_)) => tracing::info!("waiting for demand"),
             (Some(_), None) => tracing::info!("demand is coming in"),
             _ => {}
         }
@@ -167,21 +170,21 @@ impl PlanLoop {
         if Some(registered) != self.registered {
             let stored = self.store.functions().await?.into_iter().map(|function| (function.name, function.settings));
             let functions = self.registry.with_services(stored.collect());
-            let is_newcomer = |name: &str, settings: &Settings| {
+            let is_new = |name: &str, settings: &Settings| {
                 settings.policy.platform_timing().is_some() && !self.planner.knows(name)
             };
-            let newcomers = functions.iter().filter(|(name, settings)| is_newcomer(name, settings));
-            let mut recalled = Trackers::new(self.slots);
-            recalled.set_functions(newcomers.map(|(name, settings)| (name.clone(), settings.clone())));
-            // Another platform's service has had calls before it opted in.
-            if !recalled.is_empty() {
+            let new_functions = functions.iter().filter(|(name, settings)| is_new(name, settings));
+            let mut backfilled = Trackers::new(self.slots);
+            backfilled.set_functions(new_functions.map(|(name, settings)| (name.clone(), settings.clone())));
+            // Another platform's service may have had calls before it opted in, so its earlier demand is read too.
+            if !backfilled.is_empty() {
                 read(&self.store, self.slots, &self.registry, oldest_kept(self.slots)..=self.read_from, |slot| {
-                    recalled.observe(slot)
+                    backfilled.observe(slot)
                 })
                 .await?;
             }
             self.planner.set_functions(functions);
-            self.planner.adopt(recalled);
+            self.planner.adopt(backfilled);
             self.registered = Some(registered);
         }
         if registered.0.is_some() || self.registry.is_sidecar() {
@@ -206,9 +209,9 @@ impl PlanLoop {
         let (plans, decisions) = &mut self.unpublished;
         for Advice { function, slot_start, decision, plan } in advice {
             let decision = Decision { model: self.checkpoints.id(), ..decision };
-            // A function that goes on sleeping needs no row for every slot.
-            let outcome = (decision.verdict, decision.warm, decision.missing, decision.limit, decision.shadow);
-            if self.last_stored.insert(function.clone(), outcome) != Some(outcome) || decision.warm > 0 {
+            // A function that stays at zero instances needs no row for every slot.
+            let key = (decision.verdict, decision.warm, decision.missing, decision.limit, decision.shadow);
+            if self.last_stored.insert(function.clone(), key) != Some(key) || decision.warm > 0 {
                 let (reason, detail) = (decision.verdict.name().to_owned(), serde_json::to_string(&decision)?);
                 decisions.push(StoredDecision {
                     function: function.clone(),
@@ -223,7 +226,7 @@ impl PlanLoop {
         if !plans.is_empty() || !decisions.is_empty() {
             let latest: Vec<_> = plans.iter().map(|(function, plan)| (function.clone(), plan.clone())).collect();
             self.store.publish(self.now, &latest, decisions).await?;
-            self.registry.follow(plans.iter());
+            self.registry.set_plans(plans.iter());
             self.unpublished = Default::default();
         }
         Ok(())

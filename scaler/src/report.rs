@@ -1,4 +1,4 @@
-//! Tells people how the scaler and its floors stand: through the database for `preheat status`, and as metrics.
+//! Reports the state of the scaler and its floors, both in the database for `preheat status` and as metrics.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +12,8 @@ use crate::wall_clock;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// Never returns. Each part is written when it has changed.
-pub(crate) async fn keep_stored(registry: &ServiceRegistry, store: &Store) {
+/// Writes the functions, their statuses and the notices to the database whenever they change. Never returns.
+pub(crate) async fn store_status(registry: &ServiceRegistry, store: &Store) {
     let (mut registered, mut stored_statuses, mut stored_notices) = (None, Vec::new(), None);
     loop {
         tokio::time::sleep(INTERVAL).await;
@@ -59,30 +59,33 @@ fn status(registry: &ServiceRegistry, name: &str, service: &Service) -> PoolStat
 }
 
 fn notices(state: State) -> Vec<(Arc<str>, String)> {
-    let source = state.source_trouble.map(|trouble| format!("Demand is unknown, so floors are held: {trouble}"));
-    let troubles = Vec::from_iter(source.into_iter().chain(state.platform_troubles.into_values())).join("\n");
-    let own = state.services.into_iter().map(|(name, service)| {
-        let gap =
-            state.gaps.causes.get(&name).map(|cause| format!("Its demand is unknown, so its floor is held: {cause}."));
+    let source = state.source_problem.map(|problem| format!("Demand is unknown, so floors are held: {problem}"));
+    let problems = Vec::from_iter(source.into_iter().chain(state.platform_problems.into_values())).join("\n");
+    let service_notices = state.services.into_iter().map(|(name, service)| {
+        let gap = state
+            .gaps
+            .causes
+            .get(&name)
+            .map(|cause| format!("Demand for this service is unknown, so its floor is held: {cause}."));
         (name, format!("{} {}", service.notice, gap.unwrap_or_default()).trim().to_owned())
     });
-    own.chain([("".into(), troubles)]).filter(|(_, notice)| !notice.is_empty()).collect()
+    service_notices.chain([("".into(), problems)]).filter(|(_, notice)| !notice.is_empty()).collect()
 }
 
 pub(crate) fn metrics(registry: &ServiceRegistry) -> String {
     preheat_common::metrics::render(|| {
         let state = registry.state();
-        for (name, help, holds) in [
+        for (name, help, is_true) in [
             ("preheat_scaler_leader", "1 while this scaler makes the plans", state.is_leading),
             ("preheat_scaler_demand_up", "1 while demand is coming in", state.is_flowing),
             (
                 "preheat_scaler_platforms_up",
                 "1 while every platform can be reached",
-                state.platform_troubles.is_empty(),
+                state.platform_problems.is_empty(),
             ),
         ] {
             describe_gauge!(name, help);
-            gauge!(name).set(u8::from(holds));
+            gauge!(name).set(u8::from(is_true));
         }
         describe_gauge!("preheat_scaler_floor", "The floor that the scaler has set on a service");
         describe_gauge!("preheat_scaler_plan_in_force", "1 while a service has a plan");

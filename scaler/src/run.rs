@@ -1,4 +1,4 @@
-//! The live scaler whole: its listeners, its election, and all that a leader does.
+//! Runs the live scaler: its listeners, its leader election, and the leader's tasks.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -23,67 +23,68 @@ use crate::registry::ServiceRegistry;
 use crate::sources::prometheus;
 use crate::{Controls, PrometheusOptions, ScalerConfig, report, wall_clock};
 
-/// Plans until `stop` completes, then saves a checkpoint. It waits out whatever is away.
+/// Plans until `stop` completes, then saves a checkpoint. If a dependency is unavailable, the scaler waits and retries.
 pub async fn serve(
-    mut job: ScalerConfig,
+    mut config: ScalerConfig,
     models: Box<dyn Models>,
     mut changes: Receiver<Controls>,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
-    let store = Store::new(Database::parse(&job.database, Path::new("/")).map_err(Error::msg)?)?;
-    let cluster = OptionFuture::from(job.cluster().map(Cluster::new)).await.transpose()?;
-    let knative_lag = allow_for_pushes(&mut job, cluster.as_ref()).await;
-    let (slots, lag) = (Slots { length: job.slot }, job.prometheus.as_ref().map(|prometheus| prometheus.lag));
-    let registry = Arc::new(ServiceRegistry::new(slots, job.floors.clone(), lag, wall_clock()));
-    registry.set_controls(job.controls);
+    let store = Store::new(Database::parse(&config.database, Path::new("/")).map_err(Error::msg)?)?;
+    let cluster = OptionFuture::from(config.cluster().map(Cluster::new)).await.transpose()?;
+    let knative_lag = raise_lag_for_pushes(&mut config, cluster.as_ref()).await;
+    let (slots, lag) = (Slots { length: config.slot }, config.prometheus.as_ref().map(|prometheus| prometheus.lag));
+    let registry = Arc::new(ServiceRegistry::new(slots, config.floors.clone(), lag, wall_clock()));
+    registry.set_controls(config.controls);
     let mut election = cluster
         .clone()
-        .zip(job.lease.as_ref().filter(|_| job.elects))
+        .zip(config.lease.as_ref().filter(|_| config.elects))
         .map(|(cluster, lease)| Election::new(cluster, lease));
 
-    let (mut listeners, measured) = (JoinSet::new(), registry.clone());
-    let own =
-        Router::new().route("/healthz", get("ok\n")).route("/metrics", get(async move || report::metrics(&measured)));
-    listen(&mut listeners, job.listen, "/metrics", own).await?;
-    listen(&mut listeners, job.floors.keda, "KEDA", keda::routes(registry.clone())).await?;
+    let (mut listeners, metrics_registry) = (JoinSet::new(), registry.clone());
+    let routes = Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/metrics", get(async move || report::metrics(&metrics_registry)));
+    listen(&mut listeners, config.listen, "/metrics", routes).await?;
+    listen(&mut listeners, config.floors.keda, "KEDA", keda::routes(registry.clone())).await?;
 
-    let mut planning = PlanLoop::new(store.clone(), slots, job.prices, models, registry.clone())?;
-    let mut openfaas = job.floors.openfaas.clone().map(|options| openfaas::Provider::new(options, store.clone()));
+    let mut planning = PlanLoop::new(store.clone(), slots, config.prices, models, registry.clone())?;
+    let mut openfaas = config.floors.openfaas.clone().map(|options| openfaas::Provider::new(options, store.clone()));
     let campaign = async {
         loop {
             OptionFuture::from(election.as_mut().map(Election::win)).await;
             registry.set_leading(true, wall_clock());
-            let knative = cluster.as_ref().zip(job.floors.knative.as_ref());
-            let around = async {
+            let knative = cluster.as_ref().zip(config.floors.knative.as_ref());
+            let leader_tasks = async {
                 tokio::join!(
-                    report::keep_stored(&registry, &store),
-                    OptionFuture::from(job.prometheus.as_ref().map(|source| prometheus::collect(
+                    report::store_status(&registry, &store),
+                    OptionFuture::from(config.prometheus.as_ref().map(|source| prometheus::collect(
                         source,
                         &store,
                         slots,
-                        &job.recording,
+                        &config.recording,
                         &registry
                     ))),
-                    OptionFuture::from(knative.map(|(cluster, options)| knative::steer(
+                    OptionFuture::from(knative.map(|(cluster, options)| knative::run(
                         cluster,
                         options,
-                        job.owner(cluster),
+                        config.owner(cluster),
                         knative_lag,
                         &registry
                     ))),
-                    OptionFuture::from(openfaas.as_mut().map(|provider| provider.steer(&registry, slots))),
+                    OptionFuture::from(openfaas.as_mut().map(|provider| provider.run(&registry, slots))),
                 )
             };
             tokio::select! {
                 error = planning.run() => return error,
-                _ = around => {}
+                _ = leader_tasks => {}
                 Some(()) = OptionFuture::from(election.as_mut().map(Election::keep)) => {}
             }
-            tracing::warn!("the Lease could not be kept, so this scaler stands by");
+            tracing::warn!("the Lease could not be kept, so this scaler is now on standby");
             registry.set_leading(false, wall_clock());
         }
     };
-    let obeying = async {
+    let applying_controls = async {
         while let Some(controls) = changes.recv().await {
             tracing::info!("the mode is {}", controls.mode);
             registry.set_controls(controls);
@@ -92,7 +93,7 @@ pub async fn serve(
     };
     tokio::select! {
         error = campaign => return Err(error),
-        () = obeying => {}
+        () = applying_controls => {}
         () = stop => {}
     }
     if registry.state().is_leading {
@@ -102,13 +103,14 @@ pub async fn serve(
     Ok(())
 }
 
-/// If demand is read from Knative's counters, raises the lag to what their export needs, and returns it.
-async fn allow_for_pushes(job: &mut ScalerConfig, cluster: Option<&Cluster>) -> Option<Duration> {
-    let is_knatives = |source: &&mut PrometheusOptions| source.queries.calls == Queries::from(Preset::Knative).calls;
-    let source = job.prometheus.as_mut().filter(is_knatives)?;
-    let export = knative::Export::read(cluster?, job.floors.knative.as_ref()?).await;
+/// If demand is read from Knative's counters, raises the lag to what their export needs, and returns the lag.
+async fn raise_lag_for_pushes(config: &mut ScalerConfig, cluster: Option<&Cluster>) -> Option<Duration> {
+    let uses_knative_counters =
+        |source: &&mut PrometheusOptions| source.queries.calls == Queries::from(Preset::Knative).calls;
+    let source = config.prometheus.as_mut().filter(uses_knative_counters)?;
+    let export = knative::Export::read(cluster?, config.floors.knative.as_ref()?).await;
     if let Some(needed) = export.push_lag().filter(|needed| *needed > source.lag) {
-        tracing::info!("Knative pushes its metrics by OTLP, so the lag is {needed}");
+        tracing::info!("Knative pushes its metrics by OTLP, so `lag` has been raised to {needed}");
         source.lag = needed;
     }
     Some(source.lag)
@@ -127,22 +129,22 @@ async fn listen(
     Ok(())
 }
 
-/// Takes away the floors that a scaler with this job has set on Knative, and the replicas that it has added in
-/// OpenFaaS. Returns a line for each, and each failure, since one must not keep the others from being released.
-pub async fn release(job: &ScalerConfig) -> Vec<Result<String>> {
+/// Removes the floors that a scaler with this config has set on Knative, and the replicas that it has added in
+/// OpenFaaS. Returns a message or an error for each, so that one failure does not stop the others from being released.
+pub async fn release(config: &ScalerConfig) -> Vec<Result<String>> {
     let mut outcomes = Vec::new();
-    if let Some(options) = &job.floors.knative {
-        for access in job.access.by_namespace() {
+    if let Some(options) = &config.floors.knative {
+        for access in config.access.by_namespace() {
             let releasing = async {
                 let cluster = Cluster::new(&access).await?;
-                knative::release(&cluster, options, &job.owner(&cluster)).await
+                knative::release(&cluster, options, &config.owner(&cluster)).await
             };
             outcomes.extend(releasing.await.unwrap_or_else(|error| vec![Err(error)]));
         }
     }
-    if let Some(options) = &job.floors.openfaas {
+    if let Some(options) = &config.floors.openfaas {
         let releasing = async {
-            let database = Database::parse(&job.database, Path::new("/")).map_err(Error::msg)?;
+            let database = Database::parse(&config.database, Path::new("/")).map_err(Error::msg)?;
             if matches!(&database, Database::Sqlite(path) if !path.exists()) {
                 return Ok(Vec::new());
             }

@@ -1,6 +1,6 @@
 //! `--live`: plays a trace through a real gateway, and reads the figures from its metrics.
 
-mod meters;
+mod metrics;
 mod stand_in;
 
 use std::cmp::Reverse;
@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use url::Url;
 
-use self::meters::Meters;
+use self::metrics::MetricsReader;
 use crate::replay::Arrivals;
 use crate::{Figures, Replay, gateway_config};
 
@@ -28,7 +28,7 @@ pub use self::stand_in::{StandInArgs, StandInConfigArgs};
 pub(crate) const DEFAULT_SPEED: u32 = 60;
 const MAX_CALLS_PER_SECOND: f64 = 5000.0;
 const MAX_CALLS_IN_FLIGHT: usize = 10_000;
-/// Beyond a call's own duration.
+/// How long a call may go unanswered beyond its own duration.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(600);
 
 type Client = hyper_util::client::legacy::Client<HttpConnector, Empty<Bytes>>;
@@ -40,10 +40,12 @@ pub(crate) fn gateway_url(text: &str) -> Result<Url, String> {
 
 pub(crate) fn speed(text: &str) -> Result<u32, String> {
     let speed = text.parse().ok().filter(|speed| 60_u32.checked_rem(*speed) == Some(0));
-    speed.ok_or_else(|| "expected a number that divides 60, so that a slot is whole seconds".to_owned())
+    speed.ok_or_else(|| {
+        "expected a number that divides 60, so that each minute of the trace takes whole seconds".to_owned()
+    })
 }
 
-/// Each call is `GET /function/NAME/?seconds=DURATION`.
+/// Plays the trace through the gateway, sending each call as `GET /function/NAME/?seconds=DURATION`.
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn play(url: &Url, replay: &Replay<'_>) -> Result<Figures> {
     check_rate(replay)?;
@@ -53,23 +55,23 @@ pub(crate) async fn play(url: &Url, replay: &Replay<'_>) -> Result<Figures> {
     let client = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector);
     let names: Vec<String> =
         replay.trace.functions.iter().map(|function| gateway_config::name(&function.name)).collect();
-    let meters = Meters { client: &client, gateway: &http::shown(url), names: &names };
-    meters.read().await?;
+    let metrics = MetricsReader { client: &client, gateway: &http::shown(url), names: &names };
+    metrics.read().await?;
 
-    // The trace's minutes are to fall on the gateway's slots.
+    // Start on a slot boundary, so that the trace's minutes line up with the gateway's slots.
     let Replay { model, trace, score_from, .. } = *replay;
     let (slot, now) = (model.slots().length, Time::from(SystemTime::now()));
     let origin = Instant::now() + StdDuration::from(now.floor(slot) + slot - now);
     let [from, until] = [score_from, trace.end()].map(|time| model.sped_up_time(time));
-    eprintln!("Sending calls to {} for {}", meters.gateway, until - Time::ZERO);
+    eprintln!("Sending calls to {} for {}", metrics.gateway, until - Time::ZERO);
     let read_at = async |time: Time| {
         sleep_until(instant(origin, time)).await;
-        meters.read().await
+        metrics.read().await
     };
     let window = async { Ok([read_at(from).await?, read_at(until).await?]) };
-    let ([first, last], sent) = tokio::try_join!(window, send(&meters, replay, origin))?;
-    // A call is counted when it ends.
-    let settled = meters.read().await?;
+    let ([first, last], sent) = tokio::try_join!(window, send(&metrics, replay, origin))?;
+    // The gateway counts a call when it ends, so read the metrics again now that all calls have ended.
+    let settled = metrics.read().await?;
 
     let (prices, speed) = (model.prices(), f64::from(model.speed));
     let idle_usd = (last.idle_gb_seconds - first.idle_gb_seconds) * speed * prices.idle;
@@ -92,7 +94,7 @@ fn check_rate(replay: &Replay<'_>) -> Result<()> {
     let rate = minutes.into_iter().fold(0.0, f64::max) / replay.model.slots().length.as_secs_f64();
     ensure!(
         rate <= MAX_CALLS_PER_SECOND,
-        "a live run would reach {rate:.0} calls a second, and sends at most {MAX_CALLS_PER_SECOND}: \
+        "a live run would reach {rate:.0} calls a second, but the limit is {MAX_CALLS_PER_SECOND}: \
         lower --speed, or --pick fewer functions"
     );
     Ok(())
@@ -102,25 +104,27 @@ fn instant(origin: Instant, time: Time) -> Instant {
     origin + StdDuration::from(time - Time::ZERO)
 }
 
-/// Sends every call on time, whether or not earlier ones have been answered. Counts the scored ones and their failures.
-async fn send(meters: &Meters<'_>, replay: &Replay<'_>, origin: Instant) -> Result<Figures> {
+/// Sends every call on time, whether or not earlier calls have been answered. Counts the scored calls and their
+/// failures.
+async fn send(metrics: &MetricsReader<'_>, replay: &Replay<'_>, origin: Instant) -> Result<Figures> {
     let Replay { model, trace, score_from, .. } = *replay;
     let mut arrivals: Vec<_> = trace.functions.iter().map(|function| Arrivals::new(function, model)).collect();
     let mut due: BinaryHeap<_> =
-        arrivals.iter().zip(0..).map(|(calls, place)| Reverse((calls.next_at(), place))).collect();
+        arrivals.iter().zip(0..).map(|(calls, index)| Reverse((calls.next_at(), index))).collect();
     let (mut figures, mut behind, mut in_flight) = (Figures::default(), 0_u64, JoinSet::new());
     let progress = progress_bar("live", trace.minutes.into())?;
 
-    while let Some(Reverse((at, place))) = due.pop().filter(|next: &Reverse<(Time, usize)>| next.0.0 < Time::NEVER) {
-        let duration = arrivals[place].take();
-        due.push(Reverse((arrivals[place].next_at(), place)));
-        let uri = format!("{}/function/{}/?seconds={:.6}", meters.gateway, meters.names[place], duration.as_secs_f64());
+    while let Some(Reverse((at, index))) = due.pop().filter(|next: &Reverse<(Time, usize)>| next.0.0 < Time::NEVER) {
+        let duration = arrivals[index].take();
+        due.push(Reverse((arrivals[index].next_at(), index)));
+        let uri =
+            format!("{}/function/{}/?seconds={:.6}", metrics.gateway, metrics.names[index], duration.as_secs_f64());
         sleep_until(instant(origin, at)).await;
 
         let scored = u64::from(at >= model.sped_up_time(score_from));
         figures.calls += scored;
         behind += scored * u64::from(Duration::from(instant(origin, at).elapsed()) > model.slots().length / 20);
-        let answered = timeout((duration + ANSWER_TIMEOUT).into(), call(meters.client.clone(), uri.parse()?));
+        let answered = timeout((duration + ANSWER_TIMEOUT).into(), call(metrics.client.clone(), uri.parse()?));
         in_flight.spawn(async move { scored * u64::from(!matches!(answered.await, Ok(Ok(())))) });
         while let Some(failed) = in_flight.try_join_next() {
             figures.refused_calls += failed?;
@@ -133,7 +137,7 @@ async fn send(meters: &Meters<'_>, replay: &Replay<'_>, origin: Instant) -> Resu
     }
     figures.refused_calls += in_flight.join_all().await.into_iter().sum::<u64>();
     if behind * 100 > figures.calls {
-        eprintln!("{behind} calls were sent well behind their time, which distorts the figures: lower --speed");
+        eprintln!("{behind} of the calls were sent well behind schedule, which distorts the figures: lower --speed");
     }
     Ok(figures)
 }
@@ -141,5 +145,5 @@ async fn send(meters: &Meters<'_>, replay: &Replay<'_>, origin: Instant) -> Resu
 async fn call(client: Client, uri: Uri) -> Result<()> {
     let (head, mut body) = client.get(uri).await?.into_parts();
     while body.frame().await.transpose()?.is_some() {}
-    head.status.is_success().then_some(()).context("it failed")
+    head.status.is_success().then_some(()).context("the call failed")
 }

@@ -12,13 +12,13 @@ use preheat_traces::{Trace, TraceOptions};
 
 use crate::{ReplayModel, gateway_config};
 
-/// Stands for no limit, within what one machine can run.
+/// The `max` that is used when no limit is given. It is low enough for one machine to run.
 const MAX_PROCESSES: u32 = 200;
 
 /// The arguments of `preheat trace config`.
 #[derive(Args, Debug)]
 pub struct StandInConfigArgs {
-    /// Anything that `replay` reads
+    /// The trace, in any form that `preheat replay` reads
     trace: PathBuf,
     /// The policy of every function
     #[arg(long, default_value = "hprl-cas", value_name = "P")]
@@ -26,11 +26,11 @@ pub struct StandInConfigArgs {
     /// The --speed of the live run
     #[arg(long, default_value_t = super::DEFAULT_SPEED, value_name = "N", value_parser = super::speed)]
     speed: u32,
-    /// Where the gateway is to listen
+    /// The address for the gateway to listen on
     #[arg(long, default_value = "127.0.0.1:8080", value_name = "ADDRESS")]
     listen: SocketAddr,
     #[command(flatten)]
-    reading: TraceOptions,
+    trace_options: TraceOptions,
     #[command(flatten)]
     model: ReplayModel,
 }
@@ -38,11 +38,11 @@ pub struct StandInConfigArgs {
 impl StandInConfigArgs {
     /// Prints the config.
     pub fn run(&self) -> Result<()> {
-        ensure!(self.policy.runs_live(), "{} is only for replays, and no gateway runs it", self.policy);
+        ensure!(self.policy.runs_live(), "{} is only for replays; a gateway cannot run it", self.policy);
         let model = ReplayModel { speed: self.speed, ..self.model.clone() };
         model.defaults.check()?;
-        let trace = Trace::read(&self.trace, &self.reading)?;
-        // A JSON string is also one of TOML.
+        let trace = Trace::read(&self.trace, &self.trace_options)?;
+        // A JSON string is also a valid TOML string.
         let program = serde_json::to_string(&std::env::current_exe()?)?;
 
         let shared = model.settings(&Default::default(), self.policy);
@@ -73,9 +73,12 @@ pub struct StandInArgs {
 }
 
 impl StandInArgs {
-    /// Answers each call after as long as its `?seconds=` says.
+    /// Serves calls, and answers each after the delay that its `?seconds=` parameter gives.
     pub fn run(&self) -> Result<()> {
-        let port: u16 = std::env::var("PORT").ok().and_then(|port| port.parse().ok()).context("expected $PORT")?;
+        let port: u16 = std::env::var("PORT")
+            .ok()
+            .and_then(|port| port.parse().ok())
+            .context("set $PORT to the port to listen on")?;
         thread::sleep(self.start_time.into());
         for stream in TcpListener::bind((Ipv4Addr::LOCALHOST, port))?.incoming() {
             let stream = stream?;

@@ -1,4 +1,4 @@
-//! A function's single calls: those of a log as they are, and counts spread over their minute.
+//! Generates a function's individual calls. Logged calls keep their times, and counts are spread over their minute.
 
 use std::hash::Hasher;
 
@@ -9,17 +9,17 @@ use rand_pcg::Pcg64Mcg;
 
 use super::ReplayModel;
 
-/// A function's calls in order of time. They depend on the seed, its name and the minute alone, so
-/// every policy meets the same calls, and changing one minute moves no other.
+/// A function's calls in order of time. They depend only on the seed, the function's name and the minute, so every
+/// policy gets the same calls, and changing one minute does not affect another.
 pub(crate) struct Arrivals<'a> {
     function: &'a Function,
     model: &'a ReplayModel,
     minutes: std::slice::Iter<'a, (u32, u32)>,
     minute_starts: Time,
     duration: Duration,
-    /// Set where durations are drawn.
+    /// The distribution to draw durations from. `None` if durations are not drawn.
     percentiles: Option<&'a Durations>,
-    /// Microseconds into the minute, the next call last.
+    /// The arrival times in microseconds into the minute, in reverse order so that the next call is last.
     offsets: Vec<u32>,
     /// This minute's calls that are still to come, if a log has them.
     logged: &'a [LoggedCall],
@@ -83,7 +83,7 @@ impl<'a> Arrivals<'a> {
     }
 }
 
-/// The duration at this share of the distribution, with straight lines between the percentiles.
+/// Returns the duration at this quantile of the distribution, interpolating linearly between the percentiles.
 fn draw(durations: &Durations, share: f64) -> Duration {
     let (below, above) = durations.percentiles.split_at(durations.percentiles.partition_point(|p| p.0 <= share));
     match (below.last(), above.first()) {

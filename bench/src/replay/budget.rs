@@ -1,10 +1,10 @@
-//! Holds a replay's pools to the warm budget, as often as a gateway does.
+//! Enforces the warm budget on a replay's pools, as often as a gateway does.
 
 use preheat_core::{Duration, Time, evict_excess};
 
 use super::function::FunctionReplay;
 
-/// Runs every function up to the last look at the budget that is not after `until`.
+/// Runs every function up to the last budget check at or before `until`.
 pub(super) fn run_within(
     budget_mb: u64,
     replays: &mut [FunctionReplay<'_>],
@@ -12,7 +12,7 @@ pub(super) fn run_within(
     until: Time,
     interval: Duration,
 ) {
-    // Most functions have nothing to do in most seconds.
+    // Most functions have nothing to do in most seconds, so only those with an event due are run.
     let mut due = Vec::from_iter(replays.iter().map(FunctionReplay::next_event));
     let mut warm_mb: u64 = replays.iter_mut().map(FunctionReplay::warm_mb).sum();
     let mut now = from.floor(interval) + interval;

@@ -38,7 +38,7 @@ pub(super) struct Export {
 impl Export {
     pub(super) fn create(folder: &Path) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
-        // An earlier run's would pass for this one's.
+        // Remove an earlier run's file, which could be mistaken for this run's.
         let _ = fs::remove_file(folder.join("q_tables.csv"));
         let create = |name: &str, header: &str| -> io::Result<BufWriter<File>> {
             let mut file = BufWriter::with_capacity(1 << 16, File::create(folder.join(name))?);
@@ -57,7 +57,8 @@ impl Export {
             return Ok(());
         }
         let function = as_text(name);
-        // Unique across functions, whichever others the trace holds.
+        // The hash makes instance ids unique across functions, and independent of which other functions the trace
+        // holds.
         let pool = format!("i{:012x}", hasher(name).finish() & 0xffff_ffff_ffff);
         for CallRow { arrived, dispatched, finished, instance } in rows.calls.drain(..) {
             let [arrived, dispatched, finished] = [arrived, dispatched, finished].map(Seconds);
@@ -70,7 +71,7 @@ impl Export {
         Ok(())
     }
 
-    /// Adds `q_tables.csv`, if the policy has any.
+    /// Flushes the files, and writes `q_tables.csv` if the policy has any Q-tables.
     pub(super) fn finish<'a>(mut self, tables: impl Iterator<Item = (&'a str, &'a QTable)>) -> io::Result<()> {
         let mut rows = String::new();
         for (name, table) in tables {
@@ -99,7 +100,7 @@ impl Display for Seconds {
     }
 }
 
-/// A name as one CSV cell, which a spreadsheet will not run as a formula.
+/// Escapes a name as one CSV cell that a spreadsheet will not run as a formula.
 fn as_text(name: &str) -> String {
     let inert = if name.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{name}") } else { name.to_owned() };
     if inert.contains([',', ';', '"', '\t', '\r', '\n']) {

@@ -1,48 +1,51 @@
-//! What a replay finds, for all functions and for each.
+//! The results of a replay, in total and for each function.
 
 use std::ops::AddAssign;
 
 use preheat_core::{QTable, Saving, Time};
 use serde::Serialize;
 
-/// What a policy led to in the scored window.
+/// A policy's results in the scored window.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Figures {
-    /// Calls that arrived.
+    /// The number of calls that arrived.
     pub calls: u64,
-    /// Busy and idle instance time.
+    /// The cost of busy and idle instance time.
     pub cost_usd: f64,
-    /// The idle part of that.
+    /// The part of the cost that is for idle time.
     pub idle_usd: f64,
-    /// Instances whose first call arrived more than the `slo` before they were ready.
+    /// The number of instances whose first call arrived more than the `slo` before they were ready.
     pub cold_starts: u64,
-    /// All instances started, ahead of time or not.
+    /// The number of instances started, whether ahead of time or not.
     pub starts: u64,
-    /// Calls that waited longer than the `slo`, or were refused.
+    /// The number of calls that waited longer than the `slo` or were refused.
     pub late_calls: u64,
-    /// Those calls at the scaler's price for their function's mean active minute. It is not part of the cost.
+    /// The price of the late calls, at the scaler's rate for their function's mean active minute. It is not part of
+    /// `cost_usd`.
     pub late_usd: f64,
-    /// How long calls waited for an instance, added up.
+    /// The total time that calls waited for an instance.
     pub wait_seconds: f64,
-    /// Minutes with calls, summed over functions.
+    /// The number of minutes with calls, summed over functions.
     pub active_minutes: u64,
-    /// Those in which over 5% of the calls were late, so that the p95 missed its objective.
+    /// The number of active minutes in which over 5% of the calls were late, so that the p95 missed its objective.
     pub violating_minutes: u64,
-    /// Calls that a bounded queue turned away.
+    /// The number of calls that a bounded queue refused.
     pub refused_calls: u64,
-    /// For a planned policy: of each function's slots since its first call, the share left to keep-alive.
+    /// The share of slots that were left to keep-alive, counted from each function's first call. Only a planned policy
+    /// has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fallback_share: Option<f64>,
-    /// For a planned policy: of the same slots, the share in which the DQN changed the count.
+    /// The share of slots in which the DQN changed the count, counted like `fallback_share`. Only a planned policy has
+    /// it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub corrected_share: Option<f64>,
-    /// For a planned policy, on request: what a live scaler would report of its saving.
+    /// The saving that a live scaler would report. Only a planned policy has it, and only with `--estimate`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimate: Option<Saving>,
 }
 
 impl Figures {
-    /// The cost, plus the late calls at their price. Policies are ranked by it.
+    /// Returns the cost plus the price of the late calls. Policies are ranked by this total.
     pub(crate) fn total_usd(&self) -> f64 {
         self.cost_usd + self.late_usd
     }
@@ -64,37 +67,38 @@ impl AddAssign<&Self> for Figures {
     }
 }
 
-/// One replay.
+/// The results of one replay.
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
-    /// Of all functions together.
+    /// The figures of all functions together.
     pub total: Figures,
-    /// In the trace's order.
+    /// The results of each function, in the trace's order.
     pub functions: Vec<FunctionOutcome>,
 }
 
-/// One function in one replay.
+/// The results of one function in one replay.
 #[derive(Clone, Debug, Default)]
 pub struct FunctionOutcome {
-    /// Its own.
+    /// The function's own figures.
     pub figures: Figures,
-    /// The scored window's start, the marks and the function's own detail within it, and its end.
+    /// The boundaries of the timeline's intervals: the start and end of the scored window, the marks, and the minutes
+    /// that the function has in detail.
     pub edges: Vec<Time>,
-    /// One stretch from each edge to the next.
-    pub timeline: Vec<Stretch>,
-    /// The most instances that it had at once, scored or not.
+    /// The totals from each edge to the next.
+    pub timeline: Vec<Interval>,
+    /// The most instances that the function had at once, inside or outside the scored window.
     pub max_instances: u32,
-    /// What a threshold policy had learnt by the end.
+    /// The Q-table that a threshold policy had learnt by the end.
     pub q_table: Option<QTable>,
 }
 
-/// Totals between two edges.
+/// The totals between two edges of a timeline.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Stretch {
-    /// That arrived.
+pub struct Interval {
+    /// The number of calls that arrived.
     pub calls: f32,
-    /// That the scaler expected.
+    /// The number of calls that the scaler expected.
     pub forecast_calls: f32,
-    /// From start to stop.
+    /// The time that instances existed, counted from start to stop.
     pub instance_seconds: f32,
 }

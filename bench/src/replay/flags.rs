@@ -7,7 +7,7 @@ use clap::{Arg, ArgMatches, Args, Command, Error, FromArgMatches};
 use preheat_core::{Duration, Settings};
 use serde_json::Value;
 
-/// The keys that the replay has a use for, each with the name of its value in `--help`.
+/// The keys that the replay uses, each with the name of its value in `--help`.
 const KEYS: &[(&str, &str)] = &[
     ("min", "N"),
     ("max", "N"),
@@ -38,7 +38,7 @@ impl Default for SettingFlags {
 }
 
 impl SettingFlags {
-    /// The `--max` that was given, if any.
+    /// Returns the `--max` that was given, if any.
     pub(crate) fn given_max(&self) -> Option<u32> {
         Some(self.max).filter(|max| *max < u32::MAX)
     }

@@ -32,11 +32,11 @@ pub(super) struct FunctionReplay<'a> {
 /// The function's calls, and everything that is recorded about them.
 pub(super) struct Record<'a> {
     arrivals: Arrivals<'a>,
-    /// Set for a sidecar, which sees the demand only through scrapes.
+    /// The simulated scrapes. Only a sidecar has them, because it sees the demand only through scrapes.
     scrapes: Option<Scrapes>,
     pub(super) tally: Tally,
     max_instances: u32,
-    /// Set only for an export, like `started`.
+    /// The rows to export. Like `started`, they are kept only for an export.
     pub(super) rows: Option<Rows>,
     started: HashMap<InstanceId, Time>,
     start_time: Duration,

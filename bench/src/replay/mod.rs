@@ -25,34 +25,35 @@ use self::export::Export;
 use self::function::FunctionReplay;
 
 pub(crate) use self::arrivals::Arrivals;
-pub use self::figures::{Figures, FunctionOutcome, Outcome, Stretch};
+pub use self::figures::{Figures, FunctionOutcome, Interval, Outcome};
 pub use self::flags::SettingFlags;
 pub use self::model::ReplayModel;
 pub(crate) use self::model::{CONCURRENCY, MEMORY_MB};
 
-/// Bounds the rows that an export holds in memory.
+/// How far the replay advances between writes, which bounds the rows that an export holds in memory.
 const EXPORT_STRIDE: Duration = Duration::from_secs(600);
 
-/// A trace with the terms that policies are compared on.
+/// A trace and the conditions under which policies are compared on it.
 pub struct Replay<'a> {
-    /// The calls.
+    /// The trace that supplies the calls.
     pub trace: &'a Trace,
-    /// The assumptions.
+    /// The assumptions of the replay.
     pub model: &'a ReplayModel,
-    /// Trace time before this is replayed and may be learnt from, but not counted. It is before the trace's end.
+    /// The start of the scored window, which must be before the trace's end. Earlier time is replayed and may be learnt
+    /// from, but is not counted.
     pub score_from: Time,
-    /// Rising trace times within the scored window that divide it into the stretches of a timeline.
+    /// The trace times, in ascending order, that divide the scored window into the intervals of a timeline.
     pub marks: &'a [Time],
-    /// For each function, minutes of the trace that its timeline has one by one. It may be empty.
+    /// For each function, the minutes of the trace that its timeline records individually. The slice may be empty.
     pub details: &'a [Range<u32>],
-    /// A folder for `calls.csv` and `instances.csv`.
+    /// The folder to write `calls.csv` and `instances.csv` into, if any.
     pub export: Option<&'a Path>,
-    /// Runs from zero to its own length.
+    /// The progress bar. The replay sets its length and its position.
     pub progress: ProgressBar,
 }
 
 impl<'a> Replay<'a> {
-    /// Scores the whole trace, and shows and writes nothing.
+    /// Creates a replay that scores the whole trace, shows no progress and exports nothing.
     pub fn new(trace: &'a Trace, model: &'a ReplayModel) -> Self {
         Self {
             trace,
@@ -65,18 +66,18 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// Replays one policy. Without `models`, a planned one gets no plans, like a gateway without its scaler.
+    /// Replays one policy. Without `models`, a planned policy gets no plans, like a gateway without its scaler.
     pub fn run(&self, policy: PolicySpec, models: Option<Box<dyn Models>>) -> Result<Outcome> {
-        let edges = Vec::from_iter((0..self.trace.functions.len()).map(|place| self.edges_of(place)));
+        let edges = Vec::from_iter((0..self.trace.functions.len()).map(|index| self.edges_of(index)));
         let sped_up = |edges: &Vec<Time>| Vec::from_iter(edges.iter().map(|&edge| self.model.sped_up_time(edge)));
         let sped_up = Vec::from_iter(edges.iter().map(sped_up));
         let end = self.model.sped_up_time(self.trace.end());
-        let replay = |place: usize| {
+        let replay = |index: usize| {
             FunctionReplay::new(
                 self.model,
-                &self.trace.functions[place],
+                &self.trace.functions[index],
                 policy,
-                &sped_up[place],
+                &sped_up[index],
                 self.export.is_some(),
             )
         };
@@ -84,7 +85,7 @@ impl<'a> Replay<'a> {
 
         let mut functions: Vec<FunctionOutcome> =
             if models.is_none() && self.export.is_none() && self.model.warm_budget_mb.is_none() {
-                // Nothing ties one function to another, so each runs to its end while it is in the cache.
+                // The functions are independent, so each runs to its end while its data is in the CPU cache.
                 self.progress.set_length(self.trace.functions.len() as u64);
                 let alone = |mut replay: FunctionReplay<'_>| {
                     replay.advance(end).for_each(drop);
@@ -98,7 +99,7 @@ impl<'a> Replay<'a> {
                 let replays = (0..edges.len()).into_par_iter().map(replay).collect();
                 let mut run = Run { replay: self, replays, edges: &sped_up, export, now: Time::ZERO, end };
                 if let Some(models) = models {
-                    total = run.under_scaler(policy, models)?;
+                    total = run.run_with_scaler(policy, models)?;
                 }
                 run.finish()?
             };
@@ -107,9 +108,9 @@ impl<'a> Replay<'a> {
         Ok(Outcome { total, functions })
     }
 
-    fn edges_of(&self, place: usize) -> Vec<Time> {
+    fn edges_of(&self, index: usize) -> Vec<Time> {
         let detail =
-            self.details.get(place).into_iter().flat_map(|minutes| minutes.start..=minutes.end).map(minute_start);
+            self.details.get(index).into_iter().flat_map(|minutes| minutes.start..=minutes.end).map(minute_start);
         let mut edges = [&[self.score_from], self.marks, &[self.trace.end()]].concat();
         edges.extend(detail.filter(|edge| (self.score_from..self.trace.end()).contains(edge)));
         edges.sort_unstable();
@@ -122,12 +123,12 @@ impl<'a> Replay<'a> {
     }
 }
 
-/// Functions that advance side by side.
+/// A replay in which all functions advance side by side.
 struct Run<'a> {
     replay: &'a Replay<'a>,
-    /// In order of name, like the trace's functions.
+    /// The functions' replays, in order of name like the trace's functions.
     replays: Vec<FunctionReplay<'a>>,
-    /// Each function's.
+    /// The edges of each function's timeline.
     edges: &'a [Vec<Time>],
     export: Option<Export>,
     now: Time,
@@ -138,7 +139,7 @@ impl Run<'_> {
     fn finish(mut self) -> Result<Vec<FunctionOutcome>> {
         while self.now < self.end {
             let until = (self.now + EXPORT_STRIDE).min(self.end);
-            self.keep_to_budget(until);
+            self.enforce_budget(until);
             self.replays.par_iter_mut().for_each(|replay| replay.advance(until).for_each(drop));
             self.reached(until)?;
         }
@@ -152,14 +153,14 @@ impl Run<'_> {
         Ok(outcomes)
     }
 
-    fn keep_to_budget(&mut self, until: Time) {
+    fn enforce_budget(&mut self, until: Time) {
         let model = self.replay.model;
         if let Some(budget_mb) = model.warm_budget_mb {
             budget::run_within(budget_mb, &mut self.replays, self.now, until, model.slots().report_interval());
         }
     }
 
-    /// Every function has been moved to this time.
+    /// Records that every function has advanced to `now`: updates the progress bar and writes any export rows.
     fn reached(&mut self, now: Time) -> Result<()> {
         self.now = now;
         self.replay.progress.set_position(now.index(self.replay.model.slots().length));

@@ -1,4 +1,4 @@
-//! The assumptions of a replay, all of which are options.
+//! The assumptions of a replay, each of which is a command-line option.
 
 use std::num::NonZeroU64;
 
@@ -8,10 +8,10 @@ use preheat_traces::{Function, MIN_CALL};
 
 use super::flags::SettingFlags;
 
-/// What measured memory is rounded into, as a platform's sizes are bounded.
+/// The range that measured memory is clamped to, because a platform's instance sizes are bounded.
 pub(crate) const MEMORY_MB: std::ops::RangeInclusive<f64> = 128.0..=1024.0;
-/// Where the trace does not tell. Azure's traces and the published figures assume one call at a time, so this does not
-/// follow a gateway's default.
+/// The concurrency that is assumed if the trace gives none. Azure's traces and the published figures assume one call at
+/// a time, so this differs from a gateway's default.
 pub(crate) const CONCURRENCY: u32 = 1;
 const START_TIME: Duration = Duration::from_secs(15);
 
@@ -19,35 +19,39 @@ const START_TIME: Duration = Duration::from_secs(15);
 #[derive(Args, Clone, Debug, PartialEq)]
 #[command(next_help_heading = "The replay model")]
 pub struct ReplayModel {
-    /// Seeds the arrival times within each minute, and the learning
+    /// The seed for the arrival times within each minute, and for learning
     #[arg(long, default_value_t = Self::default().seed, value_name = "N")]
     pub seed: u64,
-    /// How long an instance takes to start [default: as a database measured it, or 15s]
+    /// How long an instance takes to start [default: the time measured in a Preheat database, or 15s]
     #[arg(long, value_name = "DURATION", value_parser = at_most_a_day)]
     pub start_time: Option<Duration>,
-    /// Calls that an instance serves at a time; 0 is unlimited [default: as a database has it, or 1]
+    /// How many calls an instance serves at a time; 0 is unlimited [default: the value in a Preheat database, or 1]
     #[arg(long, value_name = "N")]
     pub concurrency: Option<u32>,
     /// The settings that every function starts from.
     #[command(flatten)]
     pub defaults: SettingFlags,
-    /// Like --min, but only for policies without a forecast: the min-scale that the scaler would let you remove
-    #[arg(long, default_value_t = 0, value_name = "N", conflicts_with_all = ["min", "max"], value_parser = clap::value_parser!(u32).range(..=i64::from(Settings::MAX_INSTANCES)))]
+    /// Like --min, but only for policies without a forecast. Use it for the min-scale that the scaler would let you
+    /// remove
+    #[arg(long, default_value_t = 0, value_name = "N", conflicts_with_all = ["min", "max"])]
+    #[arg(value_parser = clap::value_parser!(u32).range(..=i64::from(Settings::MAX_INSTANCES)))]
     pub rival_min: u32,
-    /// The cap on the memory of all instances that are warm without a call. Without plans, the least recently used idle ones go first
+    /// The cap on the memory of all instances that are warm without a call. Without plans, the least recently used idle
+    /// instances are stopped first
     #[arg(long, value_name = "MB", value_parser = |text: &str| text.parse::<NonZeroU64>().map(u64::from))]
     pub warm_budget_mb: Option<u64>,
-    /// Add the estimate of shadow mode to a planned policy's JSON, to set against what the replay finds
+    /// Add shadow mode's estimate to a planned policy's JSON, to compare it with the replay's result
     #[arg(long, requires = "json")]
     pub estimate: bool,
-    /// Draw each call's duration from the trace's percentiles, in place of their average
+    /// Draw each call's duration from the trace's percentiles instead of using the average
     #[arg(long)]
     pub draw_durations: bool,
-    /// The duration of calls for which the trace has none
+    /// The duration of a call when the trace gives none
     #[arg(long, default_value_t = Self::default().duration, value_name = "DURATION", value_parser = at_most_a_day)]
     pub duration: Duration,
-    /// The memory of functions for which the trace has none
-    #[arg(long, default_value_t = Self::default().memory_mb, value_name = "MB", value_parser = clap::value_parser!(u32).range(1..))]
+    /// The memory of a function when the trace gives none
+    #[arg(long, default_value_t = Self::default().memory_mb, value_name = "MB")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     pub memory_mb: u32,
     /// Dollars per GB-second of a busy instance
     #[arg(long, default_value_t = Self::default().busy_price, value_name = "USD", value_parser = price)]
@@ -55,7 +59,8 @@ pub struct ReplayModel {
     /// Dollars per GB-second of an instance that is starting or idle
     #[arg(long, default_value_t = Self::default().idle_price, value_name = "USD", value_parser = price)]
     pub idle_price: f64,
-    /// Minutes of the trace to a minute of the pool's clock. It divides 60. Policies keep the pool's time.
+    /// The minutes of the trace that pass in one minute of the pool's clock. It must divide 60. Policies run on the
+    /// pool's clock.
     #[arg(skip = 1_u32)]
     pub speed: u32,
 }
@@ -85,13 +90,13 @@ impl ReplayModel {
         Prices { busy: self.busy_price, idle: self.idle_price }
     }
 
-    /// One to a minute of the trace.
+    /// Returns the slots, each of which covers one minute of the trace.
     pub(crate) fn slots(&self) -> Slots {
         Slots { length: self.sped_up(Duration::MINUTE) }
     }
 
-    pub(crate) fn sped_up(&self, span: Duration) -> Duration {
-        if self.speed == 1 || span == Duration::FOREVER { span } else { span / self.speed.into() }
+    pub(crate) fn sped_up(&self, duration: Duration) -> Duration {
+        if self.speed == 1 || duration == Duration::FOREVER { duration } else { duration / self.speed.into() }
     }
 
     pub(crate) fn sped_up_time(&self, time: Time) -> Time {
@@ -102,12 +107,12 @@ impl ReplayModel {
         self.sped_up(self.start_time.or(function.start_time).unwrap_or(START_TIME))
     }
 
-    /// The mean of a minute's calls.
+    /// Returns the mean duration of a function's calls in this minute.
     pub(crate) fn duration_of(&self, function: &Function, minute: u32) -> Duration {
         let known = function.logged_in(minute).iter().filter_map(|call| call.duration);
         let (sum, count) = known.fold((Duration::ZERO, 0), |(sum, count), duration| (sum + duration, count + 1));
-        let usual = function.durations_at(minute).map_or(self.duration.max(MIN_CALL), |durations| durations.average);
-        self.sped_up(if count > 0 { sum / count } else { usual })
+        let average = function.durations_at(minute).map_or(self.duration.max(MIN_CALL), |durations| durations.average);
+        self.sped_up(if count > 0 { sum / count } else { average })
     }
 
     pub(crate) fn concurrency_of(&self, function: &Function) -> u32 {
@@ -137,7 +142,7 @@ impl ReplayModel {
 }
 
 fn at_most_a_day(text: &str) -> Result<Duration, String> {
-    Some(text.parse()?).filter(|span| *span <= Duration::DAY).ok_or_else(|| "expected at most 1d".to_owned())
+    Some(text.parse()?).filter(|duration| *duration <= Duration::DAY).ok_or_else(|| "expected at most 1d".to_owned())
 }
 
 fn price(text: &str) -> Result<f64, String> {

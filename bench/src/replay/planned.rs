@@ -1,4 +1,4 @@
-//! A replay under the scaler, with the delays of a live one.
+//! Replays a trace under the scaler, with the same delays as a live scaler.
 
 use std::collections::HashMap;
 
@@ -11,15 +11,15 @@ use rayon::prelude::*;
 use super::{Figures, Replay, Run};
 
 impl Run<'_> {
-    /// The scaler reads the last report but one when a count is due, and its plan reaches the pool one
-    /// delivery later. Returns the scaler's own figures.
-    pub(super) fn under_scaler(&mut self, policy: PolicySpec, models: Box<dyn Models>) -> Result<Figures> {
+    /// Runs the replay with a planner, and returns the scaler's own figures. When a count is due, the scaler reads the
+    /// second-to-last report, and its plan reaches the pool one delivery time later.
+    pub(super) fn run_with_scaler(&mut self, policy: PolicySpec, models: Box<dyn Models>) -> Result<Figures> {
         let Replay { trace, model, .. } = *self.replay;
         let (slots, interval) = (model.slots(), model.slots().report_interval());
         let mut planner = Planner::new(slots, model.prices(), models).starting_at_minute(trace.first_minute_of_hour);
         planner.set_functions(trace.functions.iter().map(|f| (f.name.clone(), model.settings(f, policy))));
         planner.set_budget(model.warm_budget_mb);
-        let places: HashMap<&str, usize> = trace.functions.iter().map(|function| &*function.name).zip(0..).collect();
+        let indices: HashMap<&str, usize> = trace.functions.iter().map(|function| &*function.name).zip(0..).collect();
         let (mut planned, mut corrected) = (0_u64, 0_u64);
         let (mut estimator, mut saved) =
             (model.estimate.then(|| Estimator::new(slots, model.prices())), Savings::default());
@@ -41,13 +41,12 @@ impl Run<'_> {
                     .iter_mut()
                     .for_each(|estimator| estimator.advise(&planner, &advice, read_at + slots.delivery()));
                 let Advice { function, slot_start, decision, plan } = advice;
-                let place = places[&*function];
-                let replay = &mut self.replays[place];
-                let begun = self.edges[place].partition_point(|edge| *edge <= slot_start);
-                if let Some(stretch) =
-                    begun.checked_sub(1).and_then(|index| replay.record.tally.timeline.get_mut(index))
+                let index = indices[&*function];
+                let replay = &mut self.replays[index];
+                let begun = self.edges[index].partition_point(|edge| *edge <= slot_start);
+                if let Some(totals) = begun.checked_sub(1).and_then(|index| replay.record.tally.timeline.get_mut(index))
                 {
-                    stretch.forecast_calls += decision.forecast.expected_calls() as f32;
+                    totals.forecast_calls += decision.forecast.expected_calls() as f32;
                     planned += u64::from(plan.is_some());
                     corrected +=
                         u64::from(plan.is_some() && decision.wanted.unwrap_or(decision.warm) != decision.baseline);
@@ -67,10 +66,11 @@ impl Run<'_> {
         })
     }
 
-    /// Moves every function to `until`, within the open slot or at its end, and returns what a gateway would report.
+    /// Advances every function to `until`, which is within the open slot or at its end. Returns the demand that a
+    /// gateway would report.
     fn report(&mut self, until: Time) -> Result<Vec<SlotDemand>> {
         let slots = self.replay.model.slots();
-        self.keep_to_budget(until);
+        self.enforce_budget(until);
         let records: Vec<_> = (self.replays.par_iter_mut())
             .flat_map_iter(|replay| {
                 let name = &replay.function.name;
@@ -98,7 +98,7 @@ impl Run<'_> {
         Ok(reported)
     }
 
-    /// Slots in the scored window, summed over functions, from the one after each function's first call.
+    /// Counts the slots in the scored window that come after each function's first call, summed over functions.
     fn plannable_slots(&self) -> u64 {
         let Replay { trace, score_from, .. } = *self.replay;
         let first_scored = score_from.as_micros().div_ceil(Duration::MINUTE.as_micros());

@@ -1,11 +1,11 @@
-//! Counts what becomes of one function's calls and instances within the scored window.
+//! Counts what happens to one function's calls and instances within the scored window.
 
 use std::ops::Range;
 
 use preheat_core::{Duration, Lease, Prices, Settings, Slots, Time, Usage};
 use preheat_planner::late_price;
 
-use super::{Figures, Stretch};
+use super::{Figures, Interval};
 
 pub(super) struct Tally {
     settings: Settings,
@@ -14,13 +14,13 @@ pub(super) struct Tally {
     figures: Figures,
     waited: Duration,
     minute: Minute,
-    pub(super) timeline: Vec<Stretch>,
-    /// (calls, usage) at the first edge and at the latest.
+    pub(super) timeline: Vec<Interval>,
+    /// The number of calls and the usage at the first edge and at the latest edge.
     at_edges: Option<[(u64, Usage); 2]>,
-    stretches_done: usize,
+    intervals_done: usize,
 }
 
-/// Calls are dispatched in order of arrival, so only one minute is ever open.
+/// The minute being counted. Calls are dispatched in order of arrival, so only one minute is ever open.
 #[derive(Default)]
 struct Minute {
     ends: Time,
@@ -37,9 +37,9 @@ impl Tally {
             figures: Figures::default(),
             waited: Duration::ZERO,
             minute: Minute::default(),
-            timeline: vec![Stretch::default(); edges.len() - 1],
+            timeline: vec![Interval::default(); edges.len() - 1],
             at_edges: None,
-            stretches_done: 0,
+            intervals_done: 0,
         }
     }
 
@@ -80,29 +80,29 @@ impl Tally {
         self.figures.violating_minutes += u64::from(late * 20 > calls);
     }
 
-    /// The next edge has come, with this much instance time so far.
+    /// Closes the current interval at the next edge. `usage` is the total instance time so far.
     pub(super) fn edge(&mut self, usage: Usage) {
         let now = (self.figures.calls, usage);
         let Some([_, latest]) = &mut self.at_edges else { return self.at_edges = Some([now; 2]) };
         let (calls_before, usage_before) = std::mem::replace(latest, now);
-        let (stretch, used) = (&mut self.timeline[self.stretches_done], usage - usage_before);
-        stretch.calls = (now.0 - calls_before) as f32;
-        stretch.instance_seconds = (used.busy + used.idle).as_secs_f64() as f32;
-        self.stretches_done += 1;
+        let (interval, used) = (&mut self.timeline[self.intervals_done], usage - usage_before);
+        interval.calls = (now.0 - calls_before) as f32;
+        interval.instance_seconds = (used.busy + used.idle).as_secs_f64() as f32;
+        self.intervals_done += 1;
     }
 
-    /// Money and time are those of the trace, however much it was sped up.
+    /// Returns the figures. Money and time are scaled back to the trace's own speed.
     pub(super) fn figures(&mut self, prices: Prices) -> Figures {
         self.close_minute();
         let usage = self.at_edges.map_or(Usage::default(), |[first, last]| last.1 - first.1);
         let speed = Duration::MINUTE.ratio(self.slots.length);
         let (cost_usd, idle_usd) = prices.of(usage, self.settings.memory_mb);
         let Figures { calls, late_calls, active_minutes, .. } = self.figures;
-        let usual_calls = calls.max(1) as f64 / active_minutes.max(1) as f64;
+        let mean_calls = calls.max(1) as f64 / active_minutes.max(1) as f64;
         Figures {
             idle_usd: idle_usd * speed,
             cost_usd: cost_usd * speed,
-            late_usd: late_calls as f64 * late_price(&self.settings, self.slots, usual_calls) * speed,
+            late_usd: late_calls as f64 * late_price(&self.settings, self.slots, mean_calls) * speed,
             wait_seconds: self.waited.as_secs_f64() * speed,
             ..self.figures
         }

@@ -1,9 +1,9 @@
-//! Axes for the page's charts, as SVG.
+//! Draws the axes of the report's charts as SVG.
 
 use maud::{Markup, html};
 
 const WIDTH: f64 = 960.0;
-/// Left, right, top and bottom.
+/// The left, right, top and bottom margins.
 const MARGINS: [f64; 4] = [64.0, 24.0, 24.0, 26.0];
 
 pub(super) struct Axis {
@@ -17,18 +17,18 @@ impl Axis {
         Self { range, is_logarithmic: false, ticks }
     }
 
-    /// Up to a round number.
-    pub(super) fn from_zero(most: f64) -> Self {
-        let step = round_step(if most > 0.0 { most / 4.0 } else { 1.0 });
-        let steps = (most / step).ceil().max(1.0);
+    /// Creates a linear axis from zero to a round number that is at least `highest`.
+    pub(super) fn from_zero(highest: f64) -> Self {
+        let step = round_step(if highest > 0.0 { highest / 4.0 } else { 1.0 });
+        let steps = (highest / step).ceil().max(1.0);
         let ticks = (0..=steps as u32).map(|tick| f64::from(tick) * step).map(|value| (value, short(value)));
         Self::with_ticks((0.0, steps * step), ticks.collect())
     }
 
-    /// With some room around `least` and `most`, which are above zero.
-    pub(super) fn logarithmic(least: f64, most: f64, label: fn(f64) -> String) -> Self {
-        let room = (most / least).powf(0.05).max(1.02);
-        let range = (least / room, most * room);
+    /// Creates a logarithmic axis with some room around `lowest` and `highest`, which must be above zero.
+    pub(super) fn logarithmic(lowest: f64, highest: f64, label: fn(f64) -> String) -> Self {
+        let room = (highest / lowest).powf(0.05).max(1.02);
+        let range = (lowest / room, highest * room);
         let ticks: Vec<f64> = if range.1 / range.0 < 8.0 {
             let step = round_step((range.1 - range.0) / 7.0);
             (0..=8).map(|tick| ((range.0 / step).ceil() + f64::from(tick)) * step).collect()
@@ -46,13 +46,13 @@ impl Axis {
     }
 }
 
-/// The least of 1, 2 or 5 times a power of ten that is at least this.
-fn round_step(least: f64) -> f64 {
-    let power = 10_f64.powf(least.log10().floor());
-    [1.0, 2.0, 5.0].into_iter().map(|multiple| multiple * power).find(|step| *step >= least).unwrap_or(10.0 * power)
+/// Rounds up to 1, 2 or 5 times a power of ten.
+fn round_step(lowest: f64) -> f64 {
+    let power = 10_f64.powf(lowest.log10().floor());
+    [1.0, 2.0, 5.0].into_iter().map(|multiple| multiple * power).find(|step| *step >= lowest).unwrap_or(10.0 * power)
 }
 
-/// 1500 is "1.5k".
+/// Formats a number compactly, such as "1.5k" for 1500.
 pub(super) fn short(value: f64) -> String {
     let (size, suffix) =
         [(1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|unit| value >= unit.0).unwrap_or((1.0, ""));
@@ -66,7 +66,7 @@ pub(super) struct Chart {
 }
 
 impl Chart {
-    /// In the drawing's units, to a tenth.
+    /// Converts a data point to SVG coordinates, rounded to a tenth.
     pub(super) fn place(&self, (x, y): (f64, f64)) -> (f64, f64) {
         let [left, right, top, bottom] = MARGINS;
         let across = left + self.x.share(x) * (WIDTH - left - right);
@@ -74,12 +74,12 @@ impl Chart {
         ((across * 10.0).round() / 10.0, (down * 10.0).round() / 10.0)
     }
 
-    /// For a `polyline` or a `polygon`.
+    /// Formats data points for the `points` attribute of a `polyline` or a `polygon`.
     pub(super) fn points(&self, values: impl Iterator<Item = (f64, f64)>) -> String {
         values.map(|value| self.place(value)).map(|(across, down)| format!("{across},{down} ")).collect()
     }
 
-    /// The grid and its labels, under `marks`.
+    /// Draws the grid and its labels, with `marks` on top.
     pub(super) fn draw(&self, title: &str, marks: Markup) -> Markup {
         let (left, bottom) = self.place((self.x.range.0, self.y.range.0));
         let (right, top) = self.place((self.x.range.1, self.y.range.1));

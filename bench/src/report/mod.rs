@@ -1,4 +1,4 @@
-//! `--report`: one page with no script and nothing loaded from elsewhere. Its templates escape every name.
+//! `--report`: one HTML page that has no script and loads nothing from elsewhere. The templates escape every name.
 
 mod chart;
 mod config;
@@ -20,44 +20,43 @@ use preheat_traces::{Function, Trace};
 use crate::summary::{Summary, grouped};
 use crate::{Figures, Outcome, ReplayModel};
 
-/// The most points of a timeline.
+/// The maximum number of points in a timeline.
 const POINTS: u64 = 360;
 
 pub(crate) struct Report<'a> {
     pub(crate) trace: &'a Trace,
     pub(crate) model: &'a ReplayModel,
     pub(crate) summary: &'a Summary,
-    /// Of the summary's first two policies: the one that the page is about, and its baseline.
+    /// The outcomes of the summary's first two policies: the one that the page is about, and its baseline.
     pub(crate) outcomes: [&'a Outcome; 2],
-    /// The minutes of each function that those two have one by one.
+    /// For each function, the minutes that both outcomes record individually.
     pub(crate) details: &'a [Range<u32>],
-    /// The policy to recommend, by its place in the summary.
+    /// The policy to recommend: its index in the summary, and its outcome.
     pub(crate) best: Option<(usize, &'a Outcome)>,
-    /// Each is a sentence without its full stop.
+    /// The assumptions, each a sentence without its full stop.
     pub(crate) assumptions: &'a [String],
 }
 
-/// Even steps over the scored window, for the overview.
+/// Returns evenly spaced times over the scored window, for the overview chart.
 pub(crate) fn marks(from: Time, until: Time) -> Vec<Time> {
     let step = overview_step(from, until);
     (1..).map(|steps| from.floor(step) + step * steps).take_while(|mark| *mark < until).collect()
 }
 
-/// For each function, the scored minutes that its own charts show: the latest stretch with the most active minutes.
+/// Returns the scored minutes that each function's own charts show: the window with the most active minutes, or the
+/// latest such window if there are several.
 pub(crate) fn details(trace: &Trace, from: Time) -> Vec<Range<u32>> {
     let (first, length) = (from.index(Duration::MINUTE) as u32, POINTS as u32);
     let detail = |function: &Function| {
         let calls = &function.calls[function.calls.partition_point(|call| call.0 < first)..];
-        // The stretch goes on a little past its last call, to show how long instances are then kept.
+        // The window extends a little past its last call, to show how long instances are kept afterwards.
         let ending_after = |minute: u32| {
             let start = (minute + length / 10).min(trace.minutes).saturating_sub(length).max(first);
             start..(start + length).min(trace.minutes)
         };
         let before = |minute: u32| calls.partition_point(|call| call.0 < minute);
-        let stretches = calls.iter().map(|call| ending_after(call.0));
-        stretches
-            .max_by_key(|stretch| before(stretch.end) - before(stretch.start))
-            .unwrap_or(ending_after(trace.minutes))
+        let windows = calls.iter().map(|call| ending_after(call.0));
+        windows.max_by_key(|window| before(window.end) - before(window.start)).unwrap_or(ending_after(trace.minutes))
     };
     trace.functions.iter().map(detail).collect()
 }
@@ -66,7 +65,7 @@ fn overview_step(from: Time, until: Time) -> Duration {
     Duration::MINUTE * ((until - from).ratio(Duration::MINUTE * POINTS).ceil() as u64).max(1)
 }
 
-/// Finds a bad path before the replays, and not after them.
+/// Checks that the report can be written, so that a bad path fails before the replays run.
 pub(crate) fn check_path(path: &Path) -> Result<()> {
     let is_page =
         path.extension().is_some_and(|end| end.eq_ignore_ascii_case("html") || end.eq_ignore_ascii_case("htm"));
@@ -107,14 +106,14 @@ fn document(title: &str, body: Markup) -> Markup {
 
 impl Report<'_> {
     fn names(&self) -> [&str; 2] {
-        [0, 1].map(|place| self.summary.policies[place].policy.as_str())
+        [0, 1].map(|index| self.summary.policies[index].policy.as_str())
     }
 
     pub(crate) fn page(&self) -> Markup {
         let [ours, baseline] = self.names();
         let body = html! {
             h1 { code { (ours) } " against " code { (baseline) } }
-            p.note { (self.summary.heading()) ". This is a simulation, under the assumptions at the end of the page." }
+            p.note { (self.summary.heading()) ". This is a simulation. Its assumptions are at the end of the page." }
             (self.headline())
             (self.trade_off())
             (self.overview())

@@ -1,14 +1,14 @@
-//! The page of a placement simulation.
+//! The HTML report of a placement simulation.
 
 use maud::{Markup, html};
 
 use super::chart::{Axis, Chart, legend, short};
 use crate::placement::{PolicyResult, Summary};
 
-/// Classes of the style sheet, for their colours.
+/// The style sheet classes that give the policies their colours.
 const TINTS: [&str; 10] =
     ["ours", "forecast", "kpa", "keep-alive", "hpa", "histogram", "demand", "lstm", "dqn", "hpaqt"];
-/// Where none stands on the logarithmic scale, in per cent.
+/// The position of zero misses on the logarithmic scale, in per cent.
 const NO_MISSES: f64 = 0.001;
 
 pub(crate) fn page(summary: &Summary) -> Markup {
@@ -37,7 +37,7 @@ fn names(results: &[(&str, &PolicyResult)]) -> Markup {
 }
 
 fn trade_off(results: &[(&str, &PolicyResult)]) -> Markup {
-    // So many margins from the mean, each way.
+    // Returns the point that lies the given number of error margins from the mean on each axis.
     let at = |PolicyResult { figures, margins, .. }: &PolicyResult, (across, up): (f64, f64)| {
         let misses = 100.0 * (1.0 - figures.sla_share + up * margins.sla_share);
         ((figures.energy_kwh + across * margins.energy_kwh).max(1e-9), misses.max(NO_MISSES))
@@ -57,19 +57,22 @@ fn trade_off(results: &[(&str, &PolicyResult)]) -> Markup {
             circle class=(tint) cx=(across) cy=(down) r="6" { title { (result.policy) } }
         }
     };
-    html! { (chart.draw("Jobs that were late or lost, by energy, with 95% intervals. Lower left is better.", marks)) (names(results)) }
+    html! {
+        (chart.draw("Late or lost jobs against energy used, with 95% intervals. Lower left is better.", marks))
+        (names(results))
+    }
 }
 
 fn convergence(results: &[(&str, &PolicyResult)]) -> Markup {
     let rewards = || results.iter().flat_map(|(_, result)| result.rewards.iter().copied());
-    let (least, most) = (rewards().fold(f64::MAX, f64::min) - 0.01, rewards().fold(f64::MIN, f64::max) + 0.01);
-    let ticks = (0..=4).map(|tick| least + f64::from(tick) * (most - least) / 4.0);
-    let y = Axis::with_ticks((least, most), ticks.map(|tick| (tick, format!("{tick:.2}"))).collect());
+    let (lowest, highest) = (rewards().fold(f64::MAX, f64::min) - 0.01, rewards().fold(f64::MIN, f64::max) + 0.01);
+    let ticks = (0..=4).map(|tick| lowest + f64::from(tick) * (highest - lowest) / 4.0);
+    let y = Axis::with_ticks((lowest, highest), ticks.map(|tick| (tick, format!("{tick:.2}"))).collect());
     let chart = Chart { height: 320.0, x: Axis::from_zero(results[0].1.rewards.len() as f64 - 1.0), y };
     let marks = html! {
         @for (tint, result) in results {
             polyline class=(tint) points=(chart.points((0..).map(f64::from).zip(result.rewards.iter().copied()))) {}
         }
     };
-    html! { (chart.draw("Reward on other jobs, by episodes of training", marks)) (names(results)) }
+    html! { (chart.draw("Reward on jobs not used for training, by training episode", marks)) (names(results)) }
 }

@@ -1,4 +1,4 @@
-//! Demand, forecast and pool over time.
+//! Charts of the demand, the forecast and the pool size over time.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,10 +11,10 @@ use super::chart::{Axis, Chart, legend};
 use super::{Report, overview_step};
 use crate::FunctionOutcome;
 
-/// Minutes between the labels of a time axis.
+/// The possible numbers of minutes between the labels of a time axis.
 const TICKS: [u64; 13] = [1, 2, 5, 15, 30, 60, 180, 360, 720, 1440, 2880, 10_080, 80_640];
 
-/// Means over a step, whose ends are in minutes.
+/// The mean values over one step. `from` and `until` are in minutes.
 #[derive(Clone, Copy, Default)]
 struct Point {
     from: f64,
@@ -29,16 +29,16 @@ impl Report<'_> {
         let scored = Time::ZERO + Duration::from_secs_f64(self.summary.scored_from_seconds)..self.trace.end();
         let step = overview_step(scored.start, scored.end);
         html! {
-            h2 { "Demand, forecast and pool" }
-            p.note { "All functions together, in steps of " (step) "." }
+            h2 { "Demand, forecast and pool size" }
+            p.note { "The charts show all functions together, in steps of " (step) "." }
             (self.timelines(self.outcomes.map(|outcome| outcome.functions.as_slice()), Time::ZERO..scored.end, step))
         }
     }
 
-    /// Some hours of one function, minute by minute.
-    pub(super) fn detail(&self, place: usize) -> Markup {
-        let shown = minute_start(self.details[place].start)..minute_start(self.details[place].end);
-        self.timelines(self.outcomes.map(|outcome| &outcome.functions[place..=place]), shown, Duration::MINUTE)
+    /// Draws some hours of one function, minute by minute.
+    pub(super) fn detail(&self, index: usize) -> Markup {
+        let shown = minute_start(self.details[index].start)..minute_start(self.details[index].end);
+        self.timelines(self.outcomes.map(|outcome| &outcome.functions[index..=index]), shown, Duration::MINUTE)
     }
 
     fn points(&self, functions: [&[FunctionOutcome]; 2], shown: Range<Time>, step: Duration) -> Vec<Point> {
@@ -68,21 +68,25 @@ impl Report<'_> {
         let [ours, baseline] = self.names();
         let forecast = |point: &Point| point.forecast;
         html! {
-            (pair("Calls a minute", &points, ("demand", |point| point.calls), has_forecast.then_some(("expected", forecast))))
-            (pair("Instances", &points, ("baseline", |point| point.instances[1]), Some(("ours", |point| point.instances[0]))))
-            (legend([("demand", "calls")].into_iter().chain(has_forecast.then_some(("expected", "forecast"))).chain([("baseline", baseline), ("ours", ours)])))
+            (pair("Calls per minute", &points, ("demand", |point| point.calls),
+                has_forecast.then_some(("expected", forecast))))
+            (pair("Instances", &points, ("baseline", |point| point.instances[1]),
+                Some(("ours", |point| point.instances[0]))))
+            (legend([("demand", "calls")].into_iter()
+                .chain(has_forecast.then_some(("expected", "forecast")))
+                .chain([("baseline", baseline), ("ours", ours)])))
         }
     }
 }
 
 type Series = (&'static str, fn(&Point) -> f64);
 
-/// One series as an area, and another as a line over it.
+/// Draws one series as an area, and optionally another as a line over it.
 fn pair(title: &str, points: &[Point], area: Series, line: Option<Series>) -> Markup {
     let range = (points.first().map_or(0.0, |first| first.from), points.last().map_or(1.0, |last| last.until));
-    let most =
+    let highest =
         [Some(area), line].into_iter().flatten().flat_map(|series| points.iter().map(series.1)).fold(0.0, f64::max);
-    let chart = Chart { height: 170.0, x: time_axis(range), y: Axis::from_zero(most.max(1.0)) };
+    let chart = Chart { height: 170.0, x: time_axis(range), y: Axis::from_zero(highest.max(1.0)) };
     let steps = |of: fn(&Point) -> f64| {
         points.iter().flat_map(move |point| [(point.from, of(point)), (point.until, of(point))])
     };

@@ -1,4 +1,4 @@
-//! Cost against late calls, for every policy and setting.
+//! The chart of cost against late calls, for every policy and setting.
 
 use maud::{Markup, html};
 use preheat_core::PolicySpec;
@@ -7,10 +7,10 @@ use super::chart::{Axis, Chart, legend, short};
 use super::{Report, money};
 use crate::summary::{HEADINGS, PolicyResult, grouped};
 
-/// Where none stands on the logarithmic scale.
+/// The position of zero late calls on the logarithmic scale.
 const NO_LATE_CALLS: f64 = 0.5;
 
-/// A policy's name is also its class in the style sheet.
+/// Returns the policy's name without its options. The name is also the policy's class in the style sheet.
 fn family(result: &PolicyResult) -> &'static str {
     result.spec.map_or("", PolicySpec::name)
 }
@@ -41,23 +41,30 @@ impl Report<'_> {
 
         let marks = html! {
             @for name in &families { polyline class=(name) points=(chart.points(frontier(results, name))) {} }
-            @for (place, result) in results.iter().enumerate().rev() {
+            @for (index, result) in results.iter().enumerate().rev() {
                 @let (across, down) = chart.place(position(result));
-                circle class=(family(result)) cx=(across) cy=(down) r=(if place < 2 { 7 } else { 4 }) {
-                    title { (result.policy) ": " (money(result.figures.cost_usd)) ", " (grouped(result.figures.late_calls)) " late" }
+                circle class=(family(result)) cx=(across) cy=(down) r=(if index < 2 { 7 } else { 4 }) {
+                    title {
+                        (result.policy) ": " (money(result.figures.cost_usd)) ", "
+                        (grouped(result.figures.late_calls)) " late"
+                    }
                 }
-                @if place < 2 {
+                @if index < 2 {
                     @let (side, anchor) = if across < 720.0 { (11, "start") } else { (-11, "end") };
-                    text.label x=(across) y=(down) dx=(side) dy=(if place == 0 { 14 } else { -7 }) text-anchor=(anchor) { (result.policy) }
+                    text.label x=(across) y=(down) dx=(side) dy=(if index == 0 { 14 } else { -7 })
+                        text-anchor=(anchor) { (result.policy) }
                 }
             }
         };
         html! {
             h2 { "Cost against late calls" }
             p { (self.summary.verdict.as_deref().unwrap_or_default()) }
-            (chart.draw("Late calls by cost, both on logarithmic scales. Lower left is better.", marks))
+            (chart.draw("Late calls against cost, both on logarithmic scales. Lower left is better.", marks))
             (legend(families.iter().map(|name| (*name, *name))))
-            p.note { "A line joins a policy's best settings. The oracle knows each minute's calls beforehand, and is no rival." }
+            p.note {
+                "Each line joins one policy's best settings. "
+                "The oracle knows each minute's calls in advance, so it is shown only for reference."
+            }
             details {
                 summary { "All " (results.len()) " results" }
                 div.wide { table {
@@ -69,7 +76,7 @@ impl Report<'_> {
     }
 }
 
-/// A policy's settings that none of its others beats, from the cheapest on.
+/// Returns the Pareto frontier of a policy's settings, from the cheapest to the most expensive.
 fn frontier(results: &[PolicyResult], name: &str) -> impl Iterator<Item = (f64, f64)> {
     let mut points: Vec<_> = results.iter().filter(|result| family(result) == name).map(position).collect();
     points.sort_by(|a, b| a.0.total_cmp(&b.0));

@@ -1,7 +1,7 @@
-//! KEDA's external scaler. The metric is the floor itself, against a target of one.
+//! Serves KEDA's external scaler API. The metric is the floor itself, and its target value is one.
 //!
-//! KEDA counts any error as a failure of the trigger, and then wakes a sleeping service to its `fallback`. So only a
-//! mistake in the trigger itself is answered with one.
+//! KEDA counts any error as a failure of the trigger, and then scales a sleeping service up to its `fallback`. So an
+//! error is returned only if the trigger itself is misconfigured.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,10 +19,10 @@ use crate::registry::{Platform, Service, ServiceRegistry};
 use crate::wall_clock;
 
 const METRIC: &str = "preheat-floor";
-/// A count above one waits for the HPA's next look.
+/// A count above one takes effect only at the HPA's next sync.
 const HPA_SYNC: Duration = Duration::from_secs(15);
-/// KEDA does not say when a ScaledObject has gone.
-const FORGOTTEN_AFTER: Duration = Duration::from_secs(3600);
+/// A service is dropped after this long without a request, because KEDA does not report deleted ScaledObjects.
+const SERVICE_EXPIRY: Duration = Duration::from_secs(3600);
 const MAX_SERVICES: usize = 10_000;
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 
@@ -33,7 +33,7 @@ mod proto {
 
 struct Keda {
     registry: Arc<ServiceRegistry>,
-    /// With when each was last asked for.
+    /// Each service, and when KEDA last asked for it.
     services: Mutex<BTreeMap<Arc<str>, (Service, Time)>>,
 }
 
@@ -72,9 +72,10 @@ fn metric(value: u32) -> Response<Metrics> {
 }
 
 impl Keda {
-    /// Asking is how a service opts in. While demand is unknown, the answer is the last floor, or 0.
+    /// Returns a service's floor and when it may next change. A service opts in when KEDA first asks for it. While
+    /// demand is unknown, the result is the last floor, or 0 if there is none.
     fn floor(&self, object: &ScaledObject) -> Result<(u32, Time), Status> {
-        let given = |key: &str, usual: &String| object.metadata.get(key).unwrap_or(usual).trim().to_owned();
+        let given = |key: &str, default: &String| object.metadata.get(key).unwrap_or(default).trim().to_owned();
         let (service, namespace) = (given("service", &object.name), given("namespace", &object.namespace));
         let name = if namespace.is_empty() { service.clone() } else { format!("{service}.{namespace}") };
         if service.is_empty()
@@ -86,9 +87,10 @@ impl Keda {
             ));
         }
         let admitted = self.registry.admit(Platform::Keda, &name, Some("true"), Duration::ZERO);
-        let (function, mut service) =
-            admitted.ok_or_else(|| Status::failed_precondition("the scaler has no [prometheus]"))?;
-        service.adjust(object.metadata.iter().map(|(name, text)| (name.as_str(), text)));
+        let (function, mut service) = admitted.ok_or_else(|| {
+            Status::failed_precondition("the scaler needs a [prometheus] table in its config to serve KEDA")
+        })?;
+        service.apply_settings(object.metadata.iter().map(|(name, text)| (name.as_str(), text)));
         if !service.notice.is_empty() {
             return Err(Status::invalid_argument(service.notice));
         }
@@ -98,10 +100,11 @@ impl Keda {
 
         let (now, mut services) = (wall_clock(), self.services.lock());
         let (earlier, count) = (services.get(&function).map(|(earlier, _)| earlier.clone()), services.len());
-        services.retain(|_, (_, asked)| now - *asked < FORGOTTEN_AFTER);
+        services.retain(|_, (_, asked)| now - *asked < SERVICE_EXPIRY);
         if earlier.is_none() && services.len() >= MAX_SERVICES {
-            let trouble = format!("KEDA asks for over {MAX_SERVICES} services, and the rest get no floor");
-            self.describe(&services, Some(trouble));
+            let problem =
+                format!("KEDA asks for more than {MAX_SERVICES} services; those over that limit get no floor");
+            self.update_registry(&services, Some(problem));
             return Ok((0, Time::NEVER));
         }
         let (floor, changes) = self.registry.floor(&function, &service, now);
@@ -109,18 +112,18 @@ impl Keda {
         service.floor = floor;
         services.insert(function, (service.clone(), now));
         if earlier != Some(service) || services.len() != count {
-            self.describe(&services, None);
+            self.update_registry(&services, None);
         }
         Ok((floor, changes))
     }
 
-    fn describe(&self, services: &BTreeMap<Arc<str>, (Service, Time)>, trouble: Option<String>) {
+    fn update_registry(&self, services: &BTreeMap<Arc<str>, (Service, Time)>, problem: Option<String>) {
         let all = services.iter().map(|(name, (service, _))| (name.clone(), service.clone())).collect();
-        self.registry.describe(Platform::Keda, all, trouble);
+        self.registry.set_services(Platform::Keda, all, problem);
     }
 
-    /// Sends `true` each time that the floor leaves zero. It never sends `false`: up to 2.17, KEDA takes that as an
-    /// order to scale to zero, whatever its other triggers say. It learns of a fall when it polls.
+    /// Sends `true` each time that the floor rises from zero. It never sends `false`, because KEDA up to 2.17 takes
+    /// that as an order to scale to zero, whatever its other triggers say. KEDA learns of a lower floor when it polls.
     fn push(self: Arc<Self>, object: ScaledObject) -> impl Stream<Item = Result<Activity, Status>> + Send + 'static {
         stream::unfold((self.registry.subscribe(), false), move |(mut plans, mut was_active)| {
             let (keda, object) = (self.clone(), object.clone());

@@ -1,4 +1,5 @@
-//! The platforms that floors are set on. Each describes its services to the registry, and carries out what it finds there.
+//! The platforms that floors are set on. Each reports its services to the registry, and applies the floors that the
+//! registry returns.
 
 pub(crate) mod keda;
 pub(crate) mod knative;
@@ -8,9 +9,9 @@ use std::collections::BTreeMap;
 
 use preheat_cluster::PREFIX;
 
-/// A service's own word on whether we may act on it.
+/// The label with which a service opts in to or out of being managed.
 const OPT_IN_LABEL: &str = "com.preheat.enabled";
 
-fn our_settings(annotations: &BTreeMap<String, String>) -> impl Iterator<Item = (&str, &String)> {
+fn preheat_settings(annotations: &BTreeMap<String, String>) -> impl Iterator<Item = (&str, &String)> {
     annotations.iter().filter_map(|(key, text)| Some((key.strip_prefix(PREFIX)?, text)))
 }

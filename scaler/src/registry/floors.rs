@@ -1,4 +1,4 @@
-//! The floor that each service should have: from its plan, its schedule, the mode and the budget.
+//! Computes the floor that each service should have from its plan, its schedule, the mode and the budget.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -8,7 +8,7 @@ use preheat_core::{Mode, Schedule, Time};
 
 use super::{MAX_HOLD, Service, ServiceRegistry, State};
 
-/// The most that each service may have, until a plan or a service changes.
+/// The highest floor that the budget allows each service. The quotas are valid until a plan or a service changes.
 #[derive(Clone, Default)]
 pub(super) struct Quotas {
     counts: HashMap<Arc<str>, u32>,
@@ -16,7 +16,8 @@ pub(super) struct Quotas {
 }
 
 impl ServiceRegistry {
-    /// The floor that a service should have, or nothing if it should stay as it is; and when that may next change.
+    /// Returns the floor that a service should have, and when that may next change. `None` means keep the current
+    /// floor.
     pub(crate) fn floor(&self, function: &str, service: &Service, now: Time) -> (Option<u32>, Time) {
         let mut state = self.state.lock();
         if state.mode_of(service) != Mode::On {
@@ -24,11 +25,11 @@ impl ServiceRegistry {
         }
         let (mut floor, mut changes) = self.planned(&state, function, now);
         if let Some(budget_mb) = state.controls.budget_mb {
-            if now >= state.rations.until {
-                state.rations = self.ration(&state, budget_mb, now);
+            if now >= state.quotas.until {
+                state.quotas = self.allocate_quotas(&state, budget_mb, now);
             }
-            floor = floor.map(|floor| floor.min(state.rations.counts.get(function).copied().unwrap_or(0)));
-            changes = changes.min(state.rations.until);
+            floor = floor.map(|floor| floor.min(state.quotas.counts.get(function).copied().unwrap_or(0)));
+            changes = changes.min(state.quotas.until);
         }
         let (scheduled, schedule_changes) = scheduled(service, now);
         let held = state.services.get(function).map_or(0, |known| known.floor);
@@ -38,47 +39,53 @@ impl ServiceRegistry {
 
     fn planned(&self, state: &State, function: &str, now: Time) -> (Option<u32>, Time) {
         let (step, changes) = state.plans.get(function).map_or((None, Time::NEVER), |plan| plan.at(now));
-        // Every function is decided within a slot of demand coming in. Until then, having no plan says nothing.
+        // Every function gets a decision within a slot of demand coming in. Until then, a missing plan is no reason to
+        // lower the floor.
         let holds_until = state.since + if state.is_flowing { self.recovery() } else { MAX_HOLD };
         let holds_until = holds_until.max(state.gaps.hold_until(function, self.recovery()));
-        let is_blind = state.source_trouble.is_some() || state.gaps.causes.contains_key(function);
+        let is_demand_unknown = state.source_problem.is_some() || state.gaps.causes.contains_key(function);
         match step {
-            // A plan may still raise it, but was made without knowing what has come since.
-            Some(step) if is_blind && state.services.get(function).is_some_and(|known| step.warm <= known.floor) => {
+            // While demand is unknown, a plan may raise the floor but not lower it, because calls may have come since
+            // the plan was made.
+            Some(step)
+                if is_demand_unknown && state.services.get(function).is_some_and(|known| step.warm <= known.floor) =>
+            {
                 (None, changes)
             }
             Some(step) => (Some(step.warm), changes),
-            None if state.is_flowing && state.source_trouble.is_some() => (None, changes),
+            None if state.is_flowing && state.source_problem.is_some() => (None, changes),
             None if now < holds_until => (None, changes.min(holds_until)),
             None => (Some(0), changes),
         }
     }
 
-    /// The plans share the budget slot by slot, but a floor rises before its slot, while others have yet to fall.
-    /// So here schedules come first, then priority, and then the floors that are set already.
-    fn ration(&self, state: &State, mut left_mb: u64, now: Time) -> Quotas {
+    /// Divides the budget among the services: schedules come first, then priority, then floors that are already set.
+    /// The planner shares the budget slot by slot, but that is not enough, because one floor rises ahead of its slot
+    /// while others have yet to fall.
+    fn allocate_quotas(&self, state: &State, mut left_mb: u64, now: Time) -> Quotas {
         let services = state.services.iter().filter(|(_, one)| state.mode_of(one) == Mode::On);
-        let mut rations = Quotas { counts: HashMap::new(), until: Time::NEVER };
-        let mut wishes = Vec::new();
+        let mut quotas = Quotas { counts: HashMap::new(), until: Time::NEVER };
+        let mut requests = Vec::new();
         for (name, service) in services {
-            let ((planned, plan_changes), (least, changes)) = (self.planned(state, name, now), scheduled(service, now));
+            let ((planned, plan_changes), (minimum, changes)) =
+                (self.planned(state, name, now), scheduled(service, now));
             let memory_mb = u64::from(service.settings.memory_mb.max(1));
-            left_mb = left_mb.saturating_sub(u64::from(least) * memory_mb);
-            rations.until = rations.until.min(plan_changes).min(changes);
-            let wish = planned.unwrap_or(service.floor).max(least);
-            let kept = service.floor.clamp(least, wish);
-            rations.counts.insert(name.clone(), least);
-            for (is_rise, count) in [(false, kept - least), (true, wish - kept)] {
-                wishes.push((Reverse(service.settings.priority), is_rise, name, count, memory_mb));
+            left_mb = left_mb.saturating_sub(u64::from(minimum) * memory_mb);
+            quotas.until = quotas.until.min(plan_changes).min(changes);
+            let wanted = planned.unwrap_or(service.floor).max(minimum);
+            let kept = service.floor.clamp(minimum, wanted);
+            quotas.counts.insert(name.clone(), minimum);
+            for (is_rise, count) in [(false, kept - minimum), (true, wanted - kept)] {
+                requests.push((Reverse(service.settings.priority), is_rise, name, count, memory_mb));
             }
         }
-        wishes.sort_unstable();
-        for (.., name, count, memory_mb) in wishes {
+        requests.sort_unstable();
+        for (.., name, count, memory_mb) in requests {
             let granted = u64::from(count).min(left_mb / memory_mb);
             left_mb -= granted * memory_mb;
-            rations.counts.entry(name.clone()).and_modify(|count| *count += granted as u32);
+            quotas.counts.entry(name.clone()).and_modify(|count| *count += granted as u32);
         }
-        rations
+        quotas
     }
 
     pub(crate) fn is_planned(&self, function: &str, now: Time) -> bool {
@@ -95,7 +102,7 @@ fn scheduled(service: &Service, now: Time) -> (u32, Time) {
 }
 
 #[test]
-fn floors_keep_to_the_mode_the_schedule_and_the_budget() {
+fn floors_respect_the_mode_the_schedule_and_the_budget() {
     use preheat_core::{Duration, Plan, Settings, Slots, Step};
 
     use super::Platform;
@@ -108,12 +115,12 @@ fn floors_keep_to_the_mode_the_schedule_and_the_budget() {
     let settings = [("a", "priority", "1"), ("b", "mode", "on"), ("c", "schedule", "00:00-24:00 UTC min=1")];
     let services = std::collections::BTreeMap::from(settings.map(|(name, key, text)| {
         let (name, mut service) = registry.admit(Platform::Keda, name, Some("true"), Duration::ZERO).unwrap();
-        service.adjust([(key, &text.to_owned())].into_iter());
+        service.apply_settings([(key, &text.to_owned())].into_iter());
         (name, service)
     }));
-    registry.describe(Platform::Keda, services.clone(), None);
+    registry.set_services(Platform::Keda, services.clone(), None);
     let plan = |warm| Plan { steps: vec![Step { from: Time::ZERO, warm, until_calls: None }], expires: Time::NEVER };
-    registry.follow(services.keys().zip(&[plan(2), plan(2), plan(0)]));
+    registry.set_plans(services.keys().zip(&[plan(2), plan(2), plan(0)]));
     for (mode, budget_mb, expected) in [
         (Mode::On, None, [2, 2, 1]),
         (Mode::On, Some(1024), [2, 1, 1]),

@@ -1,4 +1,4 @@
-//! The services whose demand is unknown while that of the others comes in.
+//! Tracks the services whose demand is unknown while the demand of the others still comes in.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -9,21 +9,22 @@ use super::{MAX_HOLD, ServiceRegistry};
 
 #[derive(Clone, Default)]
 pub(crate) struct Gaps {
-    /// What Prometheus lacks of each at present, as a sentence.
+    /// For each service that has a gap now, a sentence that says what Prometheus lacks.
     pub(crate) causes: BTreeMap<Arc<str>, String>,
-    /// When each service's latest gap began, and when it was last known to go on.
-    spans: HashMap<Arc<str>, (Time, Time)>,
+    /// When each service's latest gap began, and when the gap was last seen.
+    periods: HashMap<Arc<str>, (Time, Time)>,
 }
 
 impl Gaps {
-    /// Until when a service's floor must not fall for want of a plan. `recovery` is how long a new plan may take.
+    /// Returns the time until which a missing plan must not lower a service's floor. `recovery` is how long a new plan
+    /// may take.
     pub(super) fn hold_until(&self, service: &str, recovery: Duration) -> Time {
-        self.spans.get(service).map_or(Time::ZERO, |&(since, last)| (last + recovery).min(since + MAX_HOLD))
+        self.periods.get(service).map_or(Time::ZERO, |&(since, last)| (last + recovery).min(since + MAX_HOLD))
     }
 }
 
 impl ServiceRegistry {
-    /// How long after demand comes in every service has been decided for.
+    /// The time from when demand comes in until every service has a decision.
     pub(super) fn recovery(&self) -> Duration {
         self.slots.length + self.slots.delivery() * 2
     }
@@ -32,19 +33,19 @@ impl ServiceRegistry {
         let mut state = self.state.lock();
         causes.retain(|name, _| state.services.contains_key(name));
         for (_, cause) in causes.iter().filter(|(name, _)| !state.gaps.causes.contains_key(*name)) {
-            tracing::warn!("{cause}; its floor is held");
+            tracing::warn!("{cause}; the service's floor is held");
         }
         state.gaps.causes = causes;
     }
 
-    /// Takes the services that the planner has no demand for at present.
-    pub(crate) fn note_gaps<'a>(&self, unwatched: impl Iterator<Item = &'a Arc<str>>, now: Time) {
-        let spans = &mut self.state.lock().gaps.spans;
-        spans.retain(|_, (_, last)| now < *last + self.recovery());
-        unwatched.for_each(|name| spans.entry(name.clone()).or_insert((now, now)).1 = now);
+    /// Records that the planner has no demand for these services at present.
+    pub(crate) fn record_gaps<'a>(&self, unwatched: impl Iterator<Item = &'a Arc<str>>, now: Time) {
+        let periods = &mut self.state.lock().gaps.periods;
+        periods.retain(|_, (_, last)| now < *last + self.recovery());
+        unwatched.for_each(|name| periods.entry(name.clone()).or_insert((now, now)).1 = now);
     }
 
-    /// The services that are acted on.
+    /// Returns the names of the managed services.
     pub(crate) fn names(&self) -> Vec<Arc<str>> {
         self.state.lock().services.keys().cloned().collect()
     }

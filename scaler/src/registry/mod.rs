@@ -1,4 +1,4 @@
-//! Where the planner and the platforms meet: which services there are, and what floor each should have.
+//! The state that the planner and the platforms share: which services exist, and what floor each should have.
 
 mod floors;
 mod gaps;
@@ -16,7 +16,7 @@ use self::gaps::Gaps;
 pub(crate) use self::service::Service;
 use crate::{Controls, Floors};
 
-/// While demand is unknown, floors stay as they are for this long. Then the platforms carry on alone.
+/// How long floors are held while demand is unknown. After that, the platforms scale without floors.
 const MAX_HOLD: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +29,8 @@ pub(crate) enum Platform {
 pub(crate) struct ServiceRegistry {
     slots: Slots,
     options: Floors,
-    /// Nothing where our gateway sees the calls, and only its functions are planned for.
+    /// The longest time until a call shows in Prometheus. `None` if a Preheat gateway sees the calls, in which case
+    /// only that gateway's functions are planned for.
     lag: Option<Duration>,
     state: Mutex<State>,
     changed: watch::Sender<()>,
@@ -38,21 +39,21 @@ pub(crate) struct ServiceRegistry {
 #[derive(Clone, Default)]
 pub(crate) struct State {
     pub(crate) services: BTreeMap<Arc<str>, Service>,
-    pub(crate) source_trouble: Option<String>,
+    pub(crate) source_problem: Option<String>,
     pub(crate) gaps: Gaps,
     /// How far the demand that comes in is behind the clock.
     source_delay: Duration,
-    pub(crate) platform_troubles: BTreeMap<Platform, String>,
+    pub(crate) platform_problems: BTreeMap<Platform, String>,
     pub(crate) is_leading: bool,
     pub(crate) is_flowing: bool,
-    /// Rises when a service comes or goes, or its settings change.
+    /// A counter that rises when a service is added or removed, or when its settings change.
     revision: u64,
-    /// Since when demand has been coming in, or has not.
+    /// When `is_flowing` last changed, or the scaler last gained or lost the lead.
     since: Time,
     fronted: HashMap<Floor, (Arc<str>, Settings)>,
     plans: HashMap<Arc<str>, Plan>,
     controls: Controls,
-    rations: Quotas,
+    quotas: Quotas,
 }
 
 impl State {
@@ -80,13 +81,14 @@ impl ServiceRegistry {
         self.state.lock().clone()
     }
 
-    /// Tells of new plans.
+    /// Returns a receiver that is notified when floors may have changed, such as after new plans.
     pub(crate) fn subscribe(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }
 
-    /// The name that a service's demand has and how it is planned for, if it is ours to act on. `label` is its own
-    /// word on that, and `delay` how long beyond a minute its platform keeps an unused instance.
+    /// Returns the name that a service's demand is stored under and the service's initial state, or `None` if the
+    /// scaler does not manage the service. `label` is the value of its opt-in label, and `delay` is how long beyond a
+    /// minute its platform keeps an unused instance.
     pub(crate) fn admit(
         &self,
         platform: Platform,
@@ -114,15 +116,21 @@ impl ServiceRegistry {
         Some((function, Service { platform, settings, start_time, floor: 0, ready: 0, notice: String::new() }))
     }
 
-    /// The services that our gateway's functions stand for.
+    /// Returns the services that the gateway's functions forward their calls to.
     pub(crate) fn fronted(&self) -> Vec<Floor> {
         self.state.lock().fronted.keys().cloned().collect()
     }
 
-    /// Replaces what is known of one platform. A name that another has stays with that.
-    pub(crate) fn describe(&self, platform: Platform, mut found: BTreeMap<Arc<str>, Service>, trouble: Option<String>) {
-        let State { services, revision, platform_troubles, rations, .. } = &mut *self.state.lock();
-        *rations = Quotas::default();
+    /// Replaces the services of one platform. If another platform already has a service of the same name, it keeps that
+    /// name.
+    pub(crate) fn set_services(
+        &self,
+        platform: Platform,
+        mut found: BTreeMap<Arc<str>, Service>,
+        problem: Option<String>,
+    ) {
+        let State { services, revision, platform_problems, quotas, .. } = &mut *self.state.lock();
+        *quotas = Quotas::default();
         found.retain(|name, _| services.get(name).is_none_or(|known| known.platform == platform));
         let known = services.iter().filter(|(_, known)| known.platform == platform);
         *revision += u64::from(
@@ -132,11 +140,11 @@ impl ServiceRegistry {
         );
         services.retain(|_, known| known.platform != platform);
         services.append(&mut found);
-        if let Some(trouble) = trouble.as_ref().filter(|trouble| platform_troubles.get(&platform) != Some(trouble)) {
-            tracing::warn!("{trouble}");
+        if let Some(problem) = problem.as_ref().filter(|problem| platform_problems.get(&platform) != Some(problem)) {
+            tracing::warn!("{problem}");
         }
-        platform_troubles.remove(&platform);
-        platform_troubles.extend(trouble.map(|trouble| (platform, trouble)));
+        platform_problems.remove(&platform);
+        platform_problems.extend(problem.map(|problem| (platform, problem)));
     }
 
     pub(crate) fn controls(&self) -> Controls {
@@ -145,11 +153,11 @@ impl ServiceRegistry {
 
     pub(crate) fn set_controls(&self, controls: Controls) {
         let mut state = self.state.lock();
-        (state.controls, state.rations, state.revision) = (controls, Quotas::default(), state.revision + 1);
+        (state.controls, state.quotas, state.revision) = (controls, Quotas::default(), state.revision + 1);
         self.changed.send_replace(());
     }
 
-    /// The ready instances of the services that have any.
+    /// Returns the number of ready instances of each service that has any.
     pub(crate) fn ready(&self) -> Vec<(Arc<str>, u32)> {
         let services = &self.state.lock().services;
         services.iter().filter(|(_, one)| one.ready > 0).map(|(name, one)| (name.clone(), one.ready)).collect()
@@ -167,7 +175,7 @@ impl ServiceRegistry {
         self.state.lock().revision
     }
 
-    /// Puts the platforms' services in place of the functions that stand for them, and settles the mode of each.
+    /// Replaces the functions that forward to another platform with that platform's services, and resolves each mode.
     pub(crate) fn with_services(&self, mut functions: HashMap<Arc<str>, Settings>) -> HashMap<Arc<str>, Settings> {
         let State { services, fronted, plans, controls, .. } = &mut *self.state.lock();
         let floor = |(name, settings): (&Arc<str>, &Settings)| {
@@ -182,8 +190,9 @@ impl ServiceRegistry {
         functions
     }
 
-    /// Adds what only the platforms know: how long starts take, and for the latest slot the floors.
-    pub(crate) fn complete(&self, slot: &mut SlotDemand, is_latest: bool) {
+    /// Adds what only the platforms know to a slot: each service's start time and floor. The latest slot also gets an
+    /// entry for every service that has a floor but no demand.
+    pub(crate) fn add_platform_data(&self, slot: &mut SlotDemand, is_latest: bool) {
         let services = &self.state.lock().services;
         let mut unlisted: HashMap<_, _> =
             services.iter().filter(|(_, service)| is_latest && service.floor > 0).collect();
@@ -198,9 +207,9 @@ impl ServiceRegistry {
         }
     }
 
-    pub(crate) fn follow<'a>(&self, published: impl Iterator<Item = (&'a Arc<str>, &'a Plan)>) {
-        let State { services, plans, rations, .. } = &mut *self.state.lock();
-        *rations = Quotas::default();
+    pub(crate) fn set_plans<'a>(&self, published: impl Iterator<Item = (&'a Arc<str>, &'a Plan)>) {
+        let State { services, plans, quotas, .. } = &mut *self.state.lock();
+        *quotas = Quotas::default();
         plans.extend(
             published.filter(|(name, _)| services.contains_key(*name)).map(|(name, plan)| (name.clone(), plan.clone())),
         );
@@ -215,17 +224,17 @@ impl ServiceRegistry {
         }
     }
 
-    /// What a leader knew before another led is out of date.
+    /// Records whether this scaler leads. Its plans are dropped, because another scaler may lead in the meantime.
     pub(crate) fn set_leading(&self, is_leading: bool, now: Time) {
         let mut state = self.state.lock();
         (state.is_leading, state.is_flowing, state.since) = (is_leading, false, now);
         state.plans.clear();
     }
 
-    pub(crate) fn set_source_trouble(&self, trouble: Option<String>) {
-        match (std::mem::replace(&mut self.state.lock().source_trouble, trouble.clone()), trouble) {
-            (before, Some(trouble)) if before.as_ref() != Some(&trouble) => {
-                tracing::warn!("{trouble}; floors are held")
+    pub(crate) fn set_source_problem(&self, problem: Option<String>) {
+        match (std::mem::replace(&mut self.state.lock().source_problem, problem.clone()), problem) {
+            (before, Some(problem)) if before.as_ref() != Some(&problem) => {
+                tracing::warn!("{problem}; floors are held")
             }
             _ => {}
         }

@@ -10,15 +10,15 @@ pub(crate) struct Service {
     pub(crate) platform: Platform,
     pub(crate) settings: Settings,
     pub(crate) start_time: Duration,
-    /// The floor that it has from us.
+    /// The floor that the scaler has set on the service.
     pub(crate) floor: u32,
     pub(crate) ready: u32,
     pub(crate) notice: String,
 }
 
 impl Service {
-    /// Takes the settings that its owner gives it, by their names. A mistake is passed over, and noted.
-    pub(crate) fn adjust<'a>(&mut self, given: impl Iterator<Item = (&'a str, &'a String)>) {
+    /// Applies the settings that the service's owner has given, by name. An invalid value is ignored and adds a notice.
+    pub(crate) fn apply_settings<'a>(&mut self, given: impl Iterator<Item = (&'a str, &'a String)>) {
         for (name, text) in given {
             let (before, text) = ((self.settings.clone(), self.start_time), text.trim());
             let set = match name {
@@ -35,12 +35,12 @@ impl Service {
             };
             if let Err(expected) = set.and_then(check) {
                 (self.settings, self.start_time) = before;
-                self.note(&format!("Its `{name}` is passed over: {expected}."));
+                self.add_notice(&format!("The setting `{name}` is ignored: {expected}."));
             }
         }
     }
 
-    pub(crate) fn note(&mut self, sentence: &str) {
+    pub(crate) fn add_notice(&mut self, sentence: &str) {
         self.notice = format!("{} {sentence}", self.notice).trim().to_owned();
     }
 }

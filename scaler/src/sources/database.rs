@@ -12,12 +12,12 @@ use crate::wall_clock;
 
 const SLOTS_PER_READ: u32 = 32;
 
-/// The start of the oldest slot that the planner has a use for.
+/// Returns the start of the oldest slot that the planner uses.
 pub(crate) fn oldest_kept(slots: Slots) -> Time {
     wall_clock() - slots.length * KEPT_SLOTS as u64
 }
 
-/// Hands over the slots that start in this range, in order.
+/// Passes each slot that starts in this range to `observe`, in order.
 pub(crate) async fn read(
     store: &Store,
     slots: Slots,
@@ -31,7 +31,7 @@ pub(crate) async fn read(
         page.retain(|slot| slot.start <= until);
         let count = page.len();
         for (at, mut slot) in page.into_iter().enumerate() {
-            registry.complete(&mut slot, at + 1 == count);
+            registry.add_platform_data(&mut slot, at + 1 == count);
             observe(&slot);
             from = slot.start;
         }

@@ -10,17 +10,18 @@ use serde::{Deserialize, Serialize};
 use super::mark::Annotations;
 use super::objects::FloorTarget;
 
-/// From here on a Revision's annotations reach its PodAutoscaler. Before, changing them restarted its pods.
+/// From this release on, a Revision's annotations reach its PodAutoscaler. In earlier releases, changing them restarts
+/// the Revision's pods.
 const REVISIONS_TAKE_FLOORS: (u32, u32) = (1, 21);
 const DEFAULT_TARGET: f64 = 100.0;
 
-/// Where Knative Serving is.
+/// The Knative Serving installation to set floors on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct KnativeOptions {
-    /// Its own namespace.
+    /// The namespace that Knative Serving is installed in.
     pub namespace: String,
-    /// In place of the one that its objects are labelled with.
+    /// Knative's version. By default it is read from the label on Knative's `config-autoscaler`.
     pub version: Option<String>,
 }
 
@@ -31,7 +32,7 @@ impl Default for KnativeOptions {
 }
 
 impl KnativeOptions {
-    /// The major and the minor of a version such as `1.21.2`.
+    /// Parses the major and minor numbers of a version such as `1.21.2`.
     pub fn release(version: &str) -> Option<(u32, u32)> {
         let mut numbers =
             version.trim().trim_start_matches("knative-").trim_start_matches('v').split('.').map(str::parse);
@@ -40,9 +41,9 @@ impl KnativeOptions {
 }
 
 pub(super) struct Installation {
-    /// What a floor is set on.
+    /// The kind of object that floors are set on.
     pub(super) floor_target: FloorTarget,
-    /// `config-autoscaler`.
+    /// The contents of the `config-autoscaler` ConfigMap.
     pub(super) settings: Annotations,
 }
 
@@ -53,9 +54,9 @@ impl Installation {
         let found = found.with_context(|| format!("Knative's {key} does not exist; check `knative.namespace`"))?;
         let version =
             options.version.as_ref().or(found.labels().get("app.kubernetes.io/version")).cloned().unwrap_or_default();
-        // A wrong guess would restart pods.
+        // The version is never guessed, because a wrong guess would restart pods.
         let release = KnativeOptions::release(&version).with_context(|| {
-            format!("Knative calls its version {version:?}; set `knative.version`, such as \"1.21\"")
+            format!("cannot parse Knative's version {version:?}; set `knative.version` to a value such as \"1.21\"")
         })?;
         let floor_target =
             if release >= REVISIONS_TAKE_FLOORS { FloorTarget::Revision } else { FloorTarget::PodAutoscaler };
@@ -63,7 +64,7 @@ impl Installation {
     }
 }
 
-/// A revision's settings, over the cluster's.
+/// A revision's scaling settings, which override the cluster's.
 #[derive(Clone, Copy)]
 pub(super) struct Scaling<'a> {
     pub(super) annotations: &'a Annotations,
@@ -71,7 +72,7 @@ pub(super) struct Scaling<'a> {
 }
 
 impl<'a> Scaling<'a> {
-    /// Knative takes `minScale` for `min-scale` too.
+    /// Returns a setting from the revision's annotations. Knative also accepts camel case, such as `minScale`.
     fn own(self, name: &str) -> Option<&'a str> {
         let capitalised = |word: &str| word[..1].to_uppercase() + &word[1..];
         let camel: String = name
@@ -97,26 +98,27 @@ impl<'a> Scaling<'a> {
         self.get(name)?.parse().ok().filter(|count| *count > 0)
     }
 
-    fn span(self, name: &str) -> Option<Duration> {
-        self.get(name)?.parse().ok().filter(|span| *span > Duration::ZERO)
+    fn duration(self, name: &str) -> Option<Duration> {
+        self.get(name)?.parse().ok().filter(|duration| *duration > Duration::ZERO)
     }
 
     pub(super) fn min(self) -> u32 {
         self.count("min-scale").unwrap_or(0)
     }
 
-    /// The webhook refuses more.
+    /// Returns the highest floor that Knative's webhook accepts for the revision.
     pub(super) fn highest_floor(self) -> u32 {
         ["max-scale", "activation-scale"].iter().filter_map(|name| self.count(name)).min().unwrap_or(u32::MAX)
     }
 
     /// How long an unused pod is kept, beyond the stable window.
     pub(super) fn delay(self) -> Duration {
-        self.span("scale-down-delay").unwrap_or_default()
-            + self.span("scale-to-zero-pod-retention-period").unwrap_or_default()
+        self.duration("scale-down-delay").unwrap_or_default()
+            + self.duration("scale-to-zero-pod-retention-period").unwrap_or_default()
     }
 
-    /// Whether Kubernetes' HPA sizes it. Its `target` is then about CPU or memory, and it never goes to zero.
+    /// Whether Kubernetes' HPA scales the revision. If so, `target` refers to CPU or memory, and the revision never
+    /// scales to zero.
     fn is_hpa(self) -> bool {
         self.own("class").or(self.shared("pod-autoscaler-class")) == Some("hpa.autoscaling.knative.dev")
     }
@@ -125,7 +127,7 @@ impl<'a> Scaling<'a> {
         self.own("metric").map_or(!self.is_hpa(), |metric| metric == "concurrency")
     }
 
-    /// The calls at once that a pod is meant for, given its hard limit: its `target`, as far as that limit allows.
+    /// Returns the number of concurrent calls that a pod is meant for: its `target`, capped by the hard `limit`.
     pub(super) fn concurrency(self, limit: u32) -> u32 {
         let target = number(self.own("target")).filter(|_| self.counts_concurrency());
         let calls = match (target, limit) {
@@ -137,14 +139,15 @@ impl<'a> Scaling<'a> {
         calls.max(1.0) as u32
     }
 
-    /// The percentage of that concurrency at which Knative adds a pod. The cluster's may be given as a fraction.
+    /// Returns the percentage of the target concurrency at which Knative adds a pod. The cluster's setting may be given
+    /// as a fraction.
     pub(super) fn utilization(self) -> Option<f64> {
         let shared = number(self.shared("container-concurrency-target-percentage"));
         let shared = shared.map(|value| if value > 1.0 { value } else { value * 100.0 });
         number(self.own("target-utilization-percentage")).or(shared).filter(|_| self.counts_concurrency())
     }
 
-    /// The time that demand is averaged over, and so the least that an unused pod is kept.
+    /// Returns the window that demand is averaged over, which is also the shortest time that an unused pod is kept.
     pub(super) fn window(self) -> Option<Duration> {
         self.own("window").or(self.shared("stable-window"))?.parse().ok()
     }
@@ -154,16 +157,16 @@ impl<'a> Scaling<'a> {
         self.shared("enable-scale-to-zero").is_some_and(is_false)
     }
 
-    /// The pods that it keeps without any floor of ours.
+    /// Returns the number of pods that Knative keeps without any floor from the scaler.
     pub(super) fn kept(self) -> u32 {
         self.min().max((self.is_zero_disabled() || self.is_hpa()).into())
     }
 
-    /// What keeps pods whatever the demand, each with where it is set.
+    /// Lists the settings that keep pods running regardless of demand, each with the place where it is set.
     pub(super) fn costly_settings(self) -> Vec<String> {
         let delays = ["scale-down-delay", "scale-to-zero-pod-retention-period"]
             .into_iter()
-            .filter(|name| self.span(name).is_some());
+            .filter(|name| self.duration(name).is_some());
         let describe = |name: &str| {
             let place = if self.own(name).is_some() { "its template" } else { "config-autoscaler" };
             format!("{name}={} in {place}", self.get(name).unwrap_or_default())

@@ -1,4 +1,4 @@
-//! Our floor in a revision's annotations, with what it takes to undo it.
+//! Writes the scaler's floor into a revision's annotations, together with a mark that records how to undo it.
 
 use std::collections::BTreeMap;
 
@@ -9,19 +9,19 @@ use super::installation::Scaling;
 
 pub(super) const MIN_SCALE: &str = "autoscaling.knative.dev/min-scale";
 const BURST_CAPACITY: &str = "autoscaling.knative.dev/target-burst-capacity";
-/// Under Knative's own prefix, since any other annotation would reach the pod template and restart the pods.
+/// The mark uses Knative's own prefix, since any other annotation would reach the pod template and restart the pods.
 const MARK: &str = "autoscaling.knative.dev/preheat";
 
 pub(super) type Annotations = BTreeMap<String, String>;
 
-/// Later releases must be able to undo it, so new fields need defaults.
+/// A record of the floor that the scaler has set. Later releases must be able to undo it, so new fields need defaults.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Mark {
-    /// Which installation of ours set it.
+    /// The Preheat installation that set the floor.
     pub(super) by: String,
     pub(super) floor: u32,
-    /// The user's values of the annotations that we have changed.
+    /// The user's values of the annotations that the scaler has changed.
     own: BTreeMap<String, Option<String>>,
 }
 
@@ -35,24 +35,25 @@ impl Mark {
     }
 }
 
-/// As they would be without us. A value that has been changed since we set it is the user's.
-pub(super) fn users(annotations: &Annotations) -> Annotations {
-    let (mark, mut users) = (Mark::of(annotations).unwrap_or_default(), annotations.clone());
-    users.remove(MARK);
+/// Returns the annotations as they would be without the scaler's changes. A value that has been changed since the
+/// scaler set it counts as the user's.
+pub(super) fn user_annotations(annotations: &Annotations) -> Annotations {
+    let (mark, mut user_annotations) = (Mark::of(annotations).unwrap_or_default(), annotations.clone());
+    user_annotations.remove(MARK);
     for key in [MIN_SCALE, BURST_CAPACITY].into_iter().filter(|key| annotations.get(*key) == Some(&mark.ours(key))) {
         match mark.own.get(key) {
-            Some(Some(own)) => users.insert(key.into(), own.clone()),
-            Some(None) => users.remove(key),
+            Some(Some(own)) => user_annotations.insert(key.into(), own.clone()),
+            Some(None) => user_annotations.remove(key),
             None => None,
         };
     }
-    users
+    user_annotations
 }
 
-/// The merge patch that gives them this floor, if any is needed.
+/// Returns the merge patch that sets this floor in the annotations, or `None` if nothing needs to change.
 ///
-/// After a restart, Knative's autoscaler ignores the floor of a sleeping revision until that has a sample. Having the
-/// activator report for it gives it one, which is the `nudge`.
+/// After a restart, Knative's autoscaler ignores the floor of a sleeping revision until it has a sample for that
+/// revision. With `nudge`, the patch makes the activator report for the revision, which provides the sample.
 pub(super) fn patch(
     annotations: &Annotations,
     cluster: &Annotations,
@@ -60,7 +61,7 @@ pub(super) fn patch(
     floor: u32,
     nudge: bool,
 ) -> Option<Value> {
-    let mut wanted = users(annotations);
+    let mut wanted = user_annotations(annotations);
     let scaling = Scaling { annotations: &wanted, cluster };
     let mut mark = Mark { by: by.into(), floor: floor.min(scaling.highest_floor()), own: BTreeMap::new() };
     if mark.floor > scaling.min() {
@@ -116,7 +117,7 @@ mod tests {
     }
 
     #[test]
-    fn a_value_that_the_user_sets_meanwhile_is_theirs() {
+    fn a_min_scale_that_the_user_sets_while_a_floor_is_in_place_is_kept() {
         let mut raised = with_floor(&given(&[]), &given(&[]), 3, false);
         raised.insert(MIN_SCALE.into(), "2".into());
         assert_eq!(

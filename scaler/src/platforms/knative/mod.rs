@@ -1,4 +1,4 @@
-//! Sets the `min-scale` of routed revisions. Knative's own autoscaler carries on above it.
+//! Sets the `min-scale` of revisions that get traffic. Knative's own autoscaler still scales them above that floor.
 
 mod export;
 mod installation;
@@ -32,8 +32,8 @@ const MAX_PAUSE: Duration = Duration::SECOND;
 const INSTALLATION_INTERVAL: Duration = Duration::from_secs(30);
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Never returns. `lag` is given if demand is read from Knative's own counters.
-pub(crate) async fn steer(
+/// Keeps the floors on Knative up to date. Never returns. `lag` is given if demand is read from Knative's own counters.
+pub(crate) async fn run(
     cluster: &Cluster,
     options: &KnativeOptions,
     owner: String,
@@ -44,25 +44,25 @@ pub(crate) async fn steer(
     let reconciler = async {
         let mut reconciler = Reconciler::new(cluster, &owner, registry, objects);
         let (mut plans, mut installation, mut read_at) = (registry.subscribe(), Err(String::new()), Time::ZERO);
-        let mut export_trouble = None;
+        let mut export_problem = None;
         loop {
             if wall_clock() >= read_at {
                 let read = Installation::read(cluster, options).await.map_err(|error| format!("{error:#}"));
                 read_at = wall_clock() + if read.is_ok() { INSTALLATION_INTERVAL } else { RETRY_INTERVAL };
                 installation = if read.is_ok() { read } else { installation.or(read) };
                 if let Some(lag) = lag {
-                    export_trouble = Export::read(cluster, options).await.trouble(lag);
+                    export_problem = Export::read(cluster, options).await.problem(lag);
                 }
             }
             let mut next = Time::NEVER;
             match &installation {
                 Ok(installation) if objects.is_listed() => {
-                    next = reconciler.pass(installation, export_trouble.clone()).await
+                    next = reconciler.pass(installation, export_problem.clone()).await
                 }
-                _ => registry.describe(
+                _ => registry.set_services(
                     Platform::Knative,
                     BTreeMap::new(),
-                    installation.as_ref().err().cloned().or(objects.trouble()),
+                    installation.as_ref().err().cloned().or(objects.problem()),
                 ),
             }
             sleep(MIN_PAUSE).await;
@@ -75,12 +75,12 @@ pub(crate) async fn steer(
     tokio::join!(
         objects.services.run(cluster, "", |_, _, _| wake.notify_one()),
         objects.revisions.run(cluster, "", |_, _, _| {}),
-        objects.autoscalers.run(cluster, "", |key, was, is| objects.time_start(key, was, is)),
+        objects.autoscalers.run(cluster, "", |key, was, is| objects.measure_start(key, was, is)),
         reconciler,
     );
 }
 
-/// Undoes all that `owner` has set. Returns a line, or the failure, for each revision.
+/// Removes every floor that `owner` has set. Returns a message or an error for each revision.
 pub(crate) async fn release(cluster: &Cluster, options: &KnativeOptions, owner: &str) -> Result<Vec<Result<String>>> {
     let (Installation { floor_target, settings }, mut released) =
         (Installation::read(cluster, options).await?, Vec::new());
@@ -91,7 +91,7 @@ pub(crate) async fn release(cluster: &Cluster, options: &KnativeOptions, owner: 
             let patch = json!({ "metadata": { "annotations": patch } });
             let restored =
                 floor_target.merge(cluster, &key, patch).await.with_context(|| format!("cannot restore {key}"));
-            released.push(restored.map(|_| format!("{key} has its own min-scale again")));
+            released.push(restored.map(|_| format!("restored the original min-scale of {key}")));
         }
     }
     Ok(released)

@@ -1,4 +1,4 @@
-//! As much of Knative's objects as matters here.
+//! Caches of the parts of Knative's objects that the scaler needs.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -29,7 +29,7 @@ impl FloorTarget {
         }
     }
 
-    /// The annotations of every object of this kind.
+    /// Returns the annotations of every object of this kind.
     pub(super) async fn list(self, cluster: &Cluster) -> Result<Vec<(Key, Annotations)>, Error> {
         fn annotations(objects: Vec<impl Object>) -> Vec<(Key, Annotations)> {
             objects.iter().map(|object| (object.key(), object.annotations().clone())).collect()
@@ -42,33 +42,33 @@ impl FloorTarget {
 }
 
 pub(super) struct Objects {
-    pub(super) services: Cache<Service, Routed>,
-    pub(super) revisions: Cache<Revision, Scaled>,
-    pub(super) autoscalers: Cache<PodAutoscaler, Scaled>,
-    /// By revision: since when it has been waking, and how long that took the last few times.
+    pub(super) services: Cache<Service, RoutedService>,
+    pub(super) revisions: Cache<Revision, ScaledRevision>,
+    pub(super) autoscalers: Cache<PodAutoscaler, ScaledRevision>,
+    /// For each revision: when its current start from zero began, and how long its last few starts took.
     pub(super) starts: Mutex<HashMap<Key, Starts>>,
 }
 
 type Starts = (Option<Time>, Vec<Duration>);
 
 #[derive(Clone, PartialEq)]
-pub(super) struct Routed {
+pub(super) struct RoutedService {
     pub(super) subject: Subject,
     pub(super) opt_in: Option<String>,
     pub(super) annotations: Annotations,
-    /// The percentage of its traffic that each revision gets, where that is any.
+    /// The percentage of the Service's traffic that each revision gets. Revisions without traffic are left out.
     pub(super) traffic: BTreeMap<String, u32>,
 }
 
-/// A Revision or a PodAutoscaler, which have the same name.
+/// A Revision or its PodAutoscaler. The two objects have the same name.
 #[derive(Clone, PartialEq)]
-pub(super) struct Scaled {
+pub(super) struct ScaledRevision {
     pub(super) version: u64,
     pub(super) annotations: Annotations,
     pub(super) concurrency: u32,
-    /// What a Revision's containers request.
+    /// The memory that a Revision's containers request.
     pub(super) memory_mb: Option<u32>,
-    /// Only a PodAutoscaler has these.
+    /// Only a PodAutoscaler has `desired` and `ready`.
     pub(super) desired: u32,
     pub(super) ready: u32,
 }
@@ -76,9 +76,9 @@ pub(super) struct Scaled {
 impl Objects {
     pub(super) fn new() -> Self {
         Self {
-            services: Cache::new(Routed::read),
-            revisions: Cache::new(|one| Some(Scaled::read(one, &one.spec, &one.status))),
-            autoscalers: Cache::new(|one| Some(Scaled::read(one, &one.spec, &one.status))),
+            services: Cache::new(RoutedService::read),
+            revisions: Cache::new(|one| Some(ScaledRevision::read(one, &one.spec, &one.status))),
+            autoscalers: Cache::new(|one| Some(ScaledRevision::read(one, &one.spec, &one.status))),
             starts: Mutex::default(),
         }
     }
@@ -87,22 +87,22 @@ impl Objects {
         self.services.is_listed() && self.revisions.is_listed() && self.autoscalers.is_listed()
     }
 
-    pub(super) fn trouble(&self) -> Option<String> {
+    pub(super) fn problem(&self) -> Option<String> {
         self.services.error().or(self.revisions.error()).or(self.autoscalers.error())
     }
 
-    pub(super) fn targets(&self, kind: FloorTarget) -> BTreeMap<Key, Scaled> {
+    pub(super) fn targets(&self, kind: FloorTarget) -> BTreeMap<Key, ScaledRevision> {
         if kind == FloorTarget::Revision { self.revisions.items() } else { self.autoscalers.items() }
     }
 
-    pub(super) fn routed_to(&self, service: &Routed, kind: FloorTarget) -> BTreeMap<Key, Scaled> {
+    pub(super) fn routed_to(&self, service: &RoutedService, kind: FloorTarget) -> BTreeMap<Key, ScaledRevision> {
         let get =
             |key: &Key| if kind == FloorTarget::Revision { self.revisions.get(key) } else { self.autoscalers.get(key) };
         let revisions = service.traffic.keys().map(|revision| Key::new(&service.subject.key.namespace, revision));
         revisions.filter_map(|revision| Some((revision.clone(), get(&revision)?))).collect()
     }
 
-    pub(super) fn time_start(&self, revision: &Key, was: Option<&Scaled>, is: Option<&Scaled>) {
+    pub(super) fn measure_start(&self, revision: &Key, was: Option<&ScaledRevision>, is: Option<&ScaledRevision>) {
         let mut starts = self.starts.lock();
         let Some((was, is)) = was.zip(is) else {
             starts.remove(revision);
@@ -120,7 +120,7 @@ impl Objects {
     }
 }
 
-impl Routed {
+impl RoutedService {
     fn read(service: &Service) -> Option<Self> {
         let mut traffic = BTreeMap::new();
         for target in &service.status.traffic {
@@ -133,7 +133,7 @@ impl Routed {
     }
 }
 
-impl Scaled {
+impl ScaledRevision {
     fn read(object: &impl Object, spec: &Spec, status: &Status) -> Self {
         let requests =
             spec.containers.iter().filter_map(|one| one.resources.as_ref()?.requests.as_ref()?.get("memory"));

@@ -1,4 +1,5 @@
-//! One pass over the Services: tells the registry of them, and patches the revisions whose floors are wrong.
+//! One pass over Knative's Services, which reports them to the registry and patches the revisions whose floors are
+//! wrong.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -10,31 +11,31 @@ use serde_json::{Value, json};
 
 use super::installation::{Installation, Scaling};
 use super::mark::{self, Mark};
-use super::objects::{FloorTarget, Objects, Routed};
-use crate::platforms::our_settings;
+use super::objects::{FloorTarget, Objects, RoutedService};
+use crate::platforms::preheat_settings;
 use crate::registry::{Platform, Service, ServiceRegistry};
 use crate::wall_clock;
 
 const REPEAT_INTERVAL: Duration = Duration::from_secs(15);
-/// A floor that has had no effect for so long is being ignored.
+/// If a floor has had no effect for this long, Knative is assumed to be ignoring it.
 const NUDGE_AFTER: Duration = Duration::from_secs(3);
-const WRITES_AT_ONCE: usize = 8;
+const MAX_CONCURRENT_WRITES: usize = 8;
 
 pub(super) struct Reconciler<'a> {
     cluster: &'a Cluster,
     owner: &'a str,
     registry: &'a ServiceRegistry,
     objects: &'a Objects,
-    /// By Service: its Events, and the advice that it last got.
-    told: HashMap<Key, (Events, String)>,
-    /// By revision.
+    /// For each Service: its Events, and the advice that it last got.
+    reported: HashMap<Key, (Events, String)>,
+    /// For each revision: since when Knative has been ignoring its floor.
     ignored_since: HashMap<Key, Time>,
-    /// By revision: the version that was patched, with what, and until when that is not sent again.
+    /// For each revision: the version that was patched, the patch, and the time until which it is not sent again.
     sent: HashMap<Key, (u64, Value, Time)>,
     refusals: HashMap<Key, String>,
 }
 
-/// What a revision is to have: nothing if it stays as it is. With its Service.
+/// For each revision: the floor that it should have, and its Service. `None` means keep the current floor.
 type Wanted = HashMap<Key, (Option<u32>, Key)>;
 
 impl<'a> Reconciler<'a> {
@@ -44,12 +45,12 @@ impl<'a> Reconciler<'a> {
         registry: &'a ServiceRegistry,
         objects: &'a Objects,
     ) -> Self {
-        let (told, ignored_since, sent, refusals) = Default::default();
-        Self { cluster, owner, registry, objects, told, ignored_since, sent, refusals }
+        let (reported, ignored_since, sent, refusals) = Default::default();
+        Self { cluster, owner, registry, objects, reported, ignored_since, sent, refusals }
     }
 
-    /// Returns when a floor next changes.
-    pub(super) async fn pass(&mut self, installation: &Installation, export_trouble: Option<String>) -> Time {
+    /// Reconciles every Service once, and returns when a floor next changes.
+    pub(super) async fn pass(&mut self, installation: &Installation, export_problem: Option<String>) -> Time {
         let (now, mut next) = (wall_clock(), Time::NEVER);
         let (mut found, mut wanted) = (BTreeMap::new(), Wanted::new());
         for (key, routed) in self.objects.services.items().iter() {
@@ -62,17 +63,17 @@ impl<'a> Reconciler<'a> {
             next = next.min(changes);
             found.insert(function, service);
         }
-        self.told.retain(|key, _| self.objects.services.get(key).is_some());
-        let trouble = self.objects.trouble().or_else(|| self.missing()).or(export_trouble);
-        self.registry.describe(Platform::Knative, found, trouble);
+        self.reported.retain(|key, _| self.objects.services.get(key).is_some());
+        let problem = self.objects.problem().or_else(|| self.missing_service()).or(export_problem);
+        self.registry.set_services(Platform::Knative, found, problem);
 
         let (cluster, patches) = (self.cluster, self.patches(&wanted, installation, now));
         let send = async |(revision, patch): (Key, Value)| {
             (installation.floor_target.merge(cluster, &revision, patch.clone()).await, revision, patch)
         };
-        let mut results = stream::iter(patches).map(send).buffer_unordered(WRITES_AT_ONCE);
+        let mut results = stream::iter(patches).map(send).buffer_unordered(MAX_CONCURRENT_WRITES);
         while let Some((result, revision, patch)) = results.next().await {
-            let told = wanted.get(&revision).and_then(|(_, service)| self.told.get_mut(service));
+            let reported = wanted.get(&revision).and_then(|(_, service)| self.reported.get_mut(service));
             let (severity, reason, note) = match result {
                 Ok(_) => {
                     self.refusals.remove(&revision);
@@ -83,7 +84,7 @@ impl<'a> Reconciler<'a> {
                         format!("the min-scale of {} is {}", revision.name, floor.as_str().unwrap_or("unset")),
                     )
                 }
-                // It has changed or gone, which the watch will tell.
+                // The revision has changed or been deleted, and the watch will report that.
                 Err(error) if matches!(error.status, Some(404 | 409)) => {
                     self.sent.entry(revision).and_modify(|sent| sent.1 = Value::Null);
                     continue;
@@ -94,7 +95,7 @@ impl<'a> Reconciler<'a> {
                     (Severity::Warning, "FloorRefused", note)
                 }
             };
-            match told {
+            match reported {
                 Some((events, _)) => events.report(severity, reason, &note),
                 None => tracing::info!("{note}"),
             }
@@ -102,15 +103,20 @@ impl<'a> Reconciler<'a> {
         next
     }
 
-    /// Its settings are those of the revision with the most traffic.
-    fn describe(&mut self, key: &Key, routed: &Routed, installation: &Installation) -> Option<(Arc<str>, Service)> {
+    /// Builds the registry's entry for a Service, using the settings of the revision with the most traffic.
+    fn describe(
+        &mut self,
+        key: &Key,
+        routed: &RoutedService,
+        installation: &Installation,
+    ) -> Option<(Arc<str>, Service)> {
         let [targets, autoscalers] =
             [installation.floor_target, FloorTarget::PodAutoscaler].map(|kind| self.objects.routed_to(routed, kind));
         let main = Key::new(
             &key.namespace,
             routed.traffic.iter().max_by_key(|(_, percent)| **percent).map_or("", |(name, _)| name),
         );
-        let annotations = targets.get(&main).map(|main| mark::users(&main.annotations)).unwrap_or_default();
+        let annotations = targets.get(&main).map(|main| mark::user_annotations(&main.annotations)).unwrap_or_default();
         let scaling = Scaling { annotations: &annotations, cluster: &installation.settings };
         let name = format!("{}.{}", key.name, key.namespace);
         let (function, mut service) =
@@ -118,48 +124,51 @@ impl<'a> Reconciler<'a> {
 
         service.settings.concurrency = scaling.concurrency(targets.get(&main).map_or(0, |main| main.concurrency));
         service.settings.policy = service.settings.policy.tuned(scaling.utilization(), scaling.window());
-        // The lower median, beside the guess: one slow start would keep the service warm, and so never be corrected.
+        // Take the lower median of the measured starts and the default. Otherwise one slow start would keep the service
+        // warm, so that no later start could correct the estimate.
         let mut starts = self.objects.starts.lock().get(&main).map(|starts| starts.1.clone()).unwrap_or_default();
         starts.push(service.start_time);
         starts.sort_unstable();
         service.start_time = starts[(starts.len() - 1) / 2];
         let requested = self.objects.revisions.get(&main).and_then(|revision| revision.memory_mb);
         service.settings.memory_mb = requested.unwrap_or(service.settings.memory_mb);
-        service.adjust(our_settings(&routed.annotations));
+        service.apply_settings(preheat_settings(&routed.annotations));
         service.settings.max = service.settings.max.min(scaling.highest_floor());
         service.settings.platform_min = Some(scaling.kept());
         service.ready = autoscalers.values().map(|autoscaler| autoscaler.ready).sum();
-        let marks = Vec::from_iter(targets.values().filter_map(|floor_target| Mark::of(&floor_target.annotations)));
+        let marks = Vec::from_iter(targets.values().filter_map(|target| Mark::of(&target.annotations)));
         service.floor = marks.iter().filter(|mark| mark.by == self.owner).map(|mark| mark.floor).sum();
         if let Some(other) = marks.iter().find(|mark| mark.by != self.owner) {
-            service.note(&format!("Its floor is set by another Preheat, {}.", other.by));
+            service.add_notice(&format!("Another Preheat installation, {}, sets this floor.", other.by));
         }
         targets
             .keys()
             .filter_map(|revision| self.refusals.get(revision))
-            .for_each(|refusal| service.note(&format!("We {refusal}.")));
+            .for_each(|refusal| service.add_notice(&format!("Preheat {refusal}.")));
 
         let costly = scaling.costly_settings().join(" and ");
         let (events, advised) = self
-            .told
+            .reported
             .entry(key.clone())
             .or_insert_with(|| (Events::new(self.cluster.clone(), routed.subject.clone()), String::new()));
         if !costly.is_empty() && self.registry.is_planned(&function, wall_clock()) {
-            let advice = format!("It is pre-warmed now. To get the saving, remove {costly}.");
-            service.note(&advice);
+            let advice = format!("This service is now pre-warmed. To get the saving, remove {costly}.");
+            service.add_notice(&advice);
             if std::mem::replace(advised, advice.clone()) != advice {
                 events.report(Severity::Normal, "Advice", &advice);
             }
         } else if !costly.is_empty() && self.registry.controls().mode.for_one(service.settings.mode) == Mode::Shadow {
-            service.note(&format!("Its estimate is for mode on without {costly}. Until then, keep that."));
+            service.add_notice(&format!(
+                "The estimate assumes mode `on` without {costly}. Change nothing until the mode is `on`."
+            ));
         } else if !costly.is_empty() {
-            service.note(&format!("It is not pre-warmed now, so keep {costly}."));
+            service.add_notice(&format!("This service is not pre-warmed at present, so keep {costly}."));
         }
         Some((function, service))
     }
 
-    /// A function of our gateway's that names no Service.
-    fn missing(&self) -> Option<String> {
+    /// Returns an error message if one of the gateway's functions names a Service that does not exist.
+    fn missing_service(&self) -> Option<String> {
         let exists = |name: &str| {
             name.split_once('.')
                 .is_some_and(|(name, namespace)| self.objects.services.get(&Key::new(namespace, name)).is_some())
@@ -170,14 +179,14 @@ impl<'a> Reconciler<'a> {
         Some(format!("there is no Knative Service {name} in `kubernetes.namespaces`"))
     }
 
-    /// A revision that has our mark, and is not wanted any more, is restored.
+    /// Returns the patches to send. A revision that has this scaler's mark but no longer needs a floor is restored.
     fn patches(&mut self, wanted: &Wanted, installation: &Installation, now: Time) -> Vec<(Key, Value)> {
         self.sent.retain(|_, (.., until)| now < *until);
         let (mut patches, mut ignored_since) = (Vec::new(), HashMap::new());
         let targets = self.objects.targets(installation.floor_target);
         self.refusals.retain(|revision, _| self.sent.contains_key(revision));
-        for (revision, floor_target) in targets {
-            let mark = Mark::of(&floor_target.annotations);
+        for (revision, target) in targets {
+            let mark = Mark::of(&target.annotations);
             let floor = match (wanted.get(&revision), &mark) {
                 (_, Some(mark)) if mark.by != self.owner => continue,
                 (Some((Some(floor), _)), _) => *floor,
@@ -192,22 +201,21 @@ impl<'a> Reconciler<'a> {
             }
             let nudge = ignored_since.get(&revision).is_some_and(|since| now >= *since + NUDGE_AFTER);
             let sent = self.sent.get(&revision);
-            if sent.is_none_or(|sent| sent.0 != floor_target.version)
-                && let Some(patch) =
-                    mark::patch(&floor_target.annotations, &installation.settings, self.owner, floor, nudge)
+            if sent.is_none_or(|sent| sent.0 != target.version)
+                && let Some(patch) = mark::patch(&target.annotations, &installation.settings, self.owner, floor, nudge)
             {
                 if sent.is_some_and(|sent| sent.1 == patch) {
                     let undone = format!(
-                        "cannot keep the min-scale of {}, as it is undone; check `knative.version`",
+                        "cannot keep the min-scale of {}, because the change is reverted; check `knative.version`",
                         revision.name
                     );
                     self.refusals.insert(revision, undone);
                     continue;
                 }
-                self.sent.insert(revision.clone(), (floor_target.version, patch.clone(), now + REPEAT_INTERVAL));
+                self.sent.insert(revision.clone(), (target.version, patch.clone(), now + REPEAT_INTERVAL));
                 patches.push((
                     revision,
-                    json!({ "metadata": { "resourceVersion": floor_target.version.to_string(), "annotations": patch } }),
+                    json!({ "metadata": { "resourceVersion": target.version.to_string(), "annotations": patch } }),
                 ));
             }
         }

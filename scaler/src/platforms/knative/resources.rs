@@ -46,7 +46,7 @@ resource!(PodAutoscaler, "autoscaling.internal.knative.dev", "v1alpha1", "podaut
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Spec {
-    /// Only a Revision has these.
+    /// Only a Revision has containers.
     pub(super) containers: Vec<Container>,
     pub(super) container_concurrency: Option<i32>,
 }
@@ -54,9 +54,9 @@ pub(super) struct Spec {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Status {
-    /// Only a Service has this.
+    /// Only a Service has traffic targets.
     pub(super) traffic: Vec<TrafficTarget>,
-    /// Only a PodAutoscaler has these two.
+    /// Only a PodAutoscaler has a desired and an actual scale.
     pub(super) desired_scale: Option<i32>,
     pub(super) actual_scale: Option<i32>,
 }

@@ -1,4 +1,4 @@
-//! Requests to an OpenFaaS gateway or provider, and what it says of a function.
+//! Requests to an OpenFaaS gateway or provider, and the function status that it returns.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,38 +10,38 @@ use serde_json::{Value, json};
 use url::Url;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
-pub(super) const EDITIONS: &str =
-    "The Community Edition allows only 1 to 5 replicas: annotate it with com.preheat.max=5.";
-const MAX_ANSWER: u64 = 64 << 20;
-/// What OpenFaaS assumes for `com.openfaas.scale.target` and `target-proportion`.
+pub(super) const EDITION_LIMIT_HINT: &str =
+    "The Community Edition allows only 1 to 5 replicas: annotate the function with com.preheat.max=5.";
+const MAX_RESPONSE_BYTES: u64 = 64 << 20;
+/// OpenFaaS's defaults for `com.openfaas.scale.target` and `target-proportion`.
 const DEFAULT_TARGET: f64 = 50.0;
 const DEFAULT_PROPORTION: f64 = 0.9;
 
-/// Where OpenFaaS is.
+/// How to connect to OpenFaaS.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OpenFaasOptions {
-    /// Its gateway or its provider.
+    /// The URL of the OpenFaaS gateway or provider.
     pub url: String,
-    /// Its administrator.
+    /// The credentials of the OpenFaaS administrator.
     pub login: Login,
-    /// Those that are looked at. By default its usual one.
+    /// The namespaces whose functions are listed. An empty list means OpenFaaS's default namespace.
     pub namespaces: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Listed {
+pub(super) struct FunctionStatus {
     pub(super) name: String,
     pub(super) namespace: String,
     pub(super) replicas: u32,
     pub(super) available_replicas: u32,
     pub(super) labels: Option<BTreeMap<String, String>>,
     pub(super) annotations: Option<BTreeMap<String, String>>,
-    /// faas-netes never lists these.
+    /// faas-netes never lists environment variables.
     pub(super) env_vars: Option<BTreeMap<String, String>>,
 }
 
-impl Listed {
+impl FunctionStatus {
     pub(super) fn key(&self) -> (String, String) {
         (self.name.clone(), self.namespace.clone())
     }
@@ -50,12 +50,13 @@ impl Listed {
         Some(self.labels.as_ref()?.get(&format!("com.openfaas.scale.{name}"))?.trim())
     }
 
-    /// At least one, since going to zero is the platform's business.
+    /// Returns the function's minimum replicas. The result is at least one, since scaling to zero is left to OpenFaaS.
     pub(super) fn min(&self) -> u32 {
         self.scale_label("min").and_then(|text| text.parse().ok()).unwrap_or(1).max(1)
     }
 
-    /// If it is scaled by calls at once: how many a replica is meant for, and the percentage of that which is aimed at.
+    /// If the function is scaled by concurrent calls, returns how many a replica is meant for, and the target
+    /// utilization as a percentage.
     pub(super) fn capacity(&self) -> Option<(u32, f64)> {
         self.scale_label("type").filter(|kind| ["capacity", "queue"].contains(&&*kind.to_ascii_lowercase()))?;
         let number = |name: &str| {
@@ -67,12 +68,14 @@ impl Listed {
 }
 
 impl OpenFaasOptions {
-    /// The functions of the namespaces that answer, and the first failure. It is an error only if none answers.
-    pub(super) async fn list(&self) -> Result<(Vec<Listed>, Option<anyhow::Error>)> {
-        let (usual, mut all, mut failure) = ([String::new()], None::<Vec<Listed>>, None);
-        for namespace in if self.namespaces.is_empty() { &usual[..] } else { &self.namespaces } {
-            let parse = |body: String| serde_json::from_str(&body).context("OpenFaaS sent no list of functions");
-            match self.send(&["functions"], namespace, None).await.and_then::<Vec<Listed>, _>(parse) {
+    /// Returns the functions of the namespaces that answer, and the first failure. Fails only if no namespace answers.
+    pub(super) async fn list(&self) -> Result<(Vec<FunctionStatus>, Option<anyhow::Error>)> {
+        let (default_namespace, mut all, mut failure) = ([String::new()], None::<Vec<FunctionStatus>>, None);
+        for namespace in if self.namespaces.is_empty() { &default_namespace[..] } else { &self.namespaces } {
+            let parse = |body: String| {
+                serde_json::from_str(&body).context("the answer from OpenFaaS is not a list of functions")
+            };
+            match self.send(&["functions"], namespace, None).await.and_then::<Vec<FunctionStatus>, _>(parse) {
                 Ok(listed) => all.get_or_insert_default().extend(listed),
                 Err(error) if namespace.is_empty() => failure = Some(error),
                 Err(error) => failure = failure.or(Some(error.context(format!("cannot list {namespace}")))),
@@ -87,7 +90,7 @@ impl OpenFaasOptions {
     pub(super) async fn scale(&self, (name, namespace): &(String, String), replicas: u32) -> Result<()> {
         let body = json!({ "serviceName": name, "namespace": namespace, "replicas": replicas });
         self.send(&["scale-function", name], namespace, Some(body)).await?;
-        tracing::info!("{name}: asked OpenFaaS for {replicas} replica(s)");
+        tracing::info!("{name}: asked OpenFaaS to set the replica count to {replicas}");
         Ok(())
     }
 
@@ -106,14 +109,18 @@ impl OpenFaasOptions {
             let (agent, text) = (http::agent(&url), body.as_ref().map(Value::to_string).unwrap_or_default());
             let mut response =
                 agent.run(agent.configure_request(request.body(text)?).timeout_global(Some(TIMEOUT)).build())?;
-            let text = response.body_mut().with_config().limit(MAX_ANSWER).lossy_utf8(true).read_to_string()?;
+            let text = response.body_mut().with_config().limit(MAX_RESPONSE_BYTES).lossy_utf8(true).read_to_string()?;
             match (response.status(), body) {
                 (status, _) if status.is_success() => Ok(text),
                 (status, _) if matches!(status.as_u16(), 401 | 403) => {
                     bail!("it answered {status}: check `openfaas.password_file`")
                 }
                 (status, Some(body)) if status.as_u16() == 400 => {
-                    bail!("it refuses {} replicas with {:.200?}. {EDITIONS}", body["replicas"], text.trim())
+                    bail!(
+                        "it refused a replica count of {} with {:.200?}. {EDITION_LIMIT_HINT}",
+                        body["replicas"],
+                        text.trim()
+                    )
                 }
                 (status, _) => bail!("it answered {status} with {:.200?}", text.trim()),
             }

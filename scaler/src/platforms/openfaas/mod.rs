@@ -1,7 +1,8 @@
 //! Raises replicas through the scale route of an OpenFaaS gateway or provider.
 //!
-//! That route sets a count and not a floor. So a count is lowered only while it is still the one that we set,
-//! and never to zero, which is left to the platform. Each rise is stored first, so that it is undone after a crash too.
+//! That route sets a replica count, not a floor. So the scaler lowers a count only if it is still the one that the
+//! scaler set, and leaves scaling to zero to the platform. Each increase is stored before it is requested, so that it
+//! can be undone even after a crash.
 
 mod api;
 #[cfg(test)]
@@ -16,8 +17,8 @@ use preheat_core::{Duration, Floor, Slots, Time};
 use preheat_storage::{RaisedReplicas, Store};
 use tokio::time::{sleep, timeout};
 
-use self::api::{EDITIONS, Listed, TIMEOUT};
-use super::{OPT_IN_LABEL, our_settings};
+use self::api::{EDITION_LIMIT_HINT, FunctionStatus, TIMEOUT};
+use super::{OPT_IN_LABEL, preheat_settings};
 use crate::registry::{Platform, Service, ServiceRegistry};
 use crate::wall_clock;
 
@@ -25,16 +26,16 @@ pub use self::api::OpenFaasOptions;
 
 const MIN_PAUSE: StdDuration = StdDuration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
-/// After so many requests in a row without effect, the count is taken to be refused, and asked for seldom.
-const MAX_UNHEEDED: u32 = 3;
+/// After this many requests in a row without effect, the count is treated as refused, and is requested less often.
+const MAX_IGNORED_REQUESTS: u32 = 3;
 const REFUSED_PAUSE: Duration = Duration::MINUTE;
 
 pub(crate) struct Provider {
     options: OpenFaasOptions,
-    /// By name and namespace.
+    /// The replica counts that have been raised, by function name and namespace.
     raised: BTreeMap<(String, String), Raised>,
     store: Store,
-    /// What the database has of `raised`. `None` until that has been read.
+    /// The database's copy of `raised`. `None` until it has been read.
     stored: Option<Vec<RaisedReplicas>>,
     known: BTreeMap<Arc<str>, Service>,
 }
@@ -44,7 +45,7 @@ struct Raised {
     from: u32,
     to: u32,
     asked_at: Time,
-    unheeded: u32,
+    ignored_requests: u32,
     refusal: Option<String>,
 }
 
@@ -53,28 +54,28 @@ impl Provider {
         Self { options, raised: BTreeMap::new(), store, stored: None, known: BTreeMap::new() }
     }
 
-    /// Never returns.
-    pub(crate) async fn steer(&mut self, registry: &ServiceRegistry, slots: Slots) {
+    /// Keeps the replica counts in OpenFaaS up to date. Never returns.
+    pub(crate) async fn run(&mut self, registry: &ServiceRegistry, slots: Slots) {
         let mut plans = registry.subscribe();
         // Another scaler may have led since this one did.
         self.stored = None;
         loop {
-            let (next, trouble) = match self.pass(registry).await {
+            let (next, problem) = match self.pass(registry).await {
                 Ok(passed) => passed,
                 Err(error) => (Time::NEVER, Some(format!("{error:#}"))),
             };
-            registry.describe(Platform::OpenFaas, self.known.clone(), trouble);
+            registry.set_services(Platform::OpenFaas, self.known.clone(), problem);
             sleep(MIN_PAUSE).await;
             let _ = timeout((next - wall_clock()).min(MAX_PAUSE).min(slots.length).into(), plans.changed()).await;
         }
     }
 
-    /// Lowers what has been raised, since no scaler may follow this one.
+    /// Lowers the raised counts at shutdown, since there may be no later scaler to lower them.
     pub(crate) async fn restore(&mut self) {
         let _ = timeout(TIMEOUT, self.release()).await;
     }
 
-    /// Lowers what this scaler or an earlier one has raised. Returns a line, or the failure, for each function.
+    /// Lowers the counts that this or an earlier scaler has raised. Returns a message or an error for each function.
     pub(crate) async fn release(&mut self) -> Vec<Result<String>> {
         let listing = async {
             self.load().await?;
@@ -84,10 +85,10 @@ impl Provider {
         let mut outcomes = Vec::from_iter(failure.map(Err));
         for function in listed {
             if self.raised.contains_key(&function.key()) {
-                self.settle(&function, 0, wall_clock()).await;
+                self.apply_floor(&function, 0, wall_clock()).await;
                 outcomes.push(match self.raised.contains_key(&function.key()) {
                     true => Err(anyhow!("cannot lower the replicas of {} in OpenFaaS", function.name)),
-                    false => Ok(format!("{} has its own count of replicas again", function.name)),
+                    false => Ok(format!("restored the original replica count of {}", function.name)),
                 });
             }
         }
@@ -95,7 +96,7 @@ impl Provider {
         outcomes
     }
 
-    /// Takes over what earlier scalers have raised, once.
+    /// Reads the counts that earlier scalers have raised, unless they have been read already.
     async fn load(&mut self) -> Result<()> {
         if self.stored.is_none() {
             let stored = self.store.raised_replicas().await.context("cannot read which replicas have been raised")?;
@@ -125,7 +126,7 @@ impl Provider {
         Ok(())
     }
 
-    /// Returns when a floor next changes, and what is wrong.
+    /// Reconciles every function once. Returns when a floor next changes, and any problem to report.
     async fn pass(&mut self, registry: &ServiceRegistry) -> Result<(Time, Option<String>)> {
         self.load().await?;
         let ((listed, failure), now, mut next) = (self.options.list().await?, wall_clock(), Time::NEVER);
@@ -144,34 +145,36 @@ impl Provider {
                 registry.admit(Platform::OpenFaas, name, labels.get(OPT_IN_LABEL).map(String::as_str), Duration::ZERO)
             };
             let Some((name, mut service)) = names.into_iter().flatten().find_map(admit) else {
-                self.settle(&function, 0, now).await;
+                self.apply_floor(&function, 0, now).await;
                 continue;
             };
             let own = [("concurrency", variables.get("max_inflight")), ("max", labels.get("com.openfaas.scale.max"))];
-            service.adjust(own.into_iter().filter_map(|(name, text)| Some((name, text?))));
+            service.apply_settings(own.into_iter().filter_map(|(name, text)| Some((name, text?))));
             if let Some((target, percent)) = function.capacity() {
                 let is_limited = variables.contains_key("max_inflight") && service.settings.concurrency > 0;
                 service.settings.concurrency =
                     if is_limited { service.settings.concurrency.min(target) } else { target };
                 service.settings.policy = service.settings.policy.tuned(Some(percent), None);
             }
-            service.adjust(our_settings(annotations));
+            service.apply_settings(preheat_settings(annotations));
             let (floor, changes) = registry.floor(&name, &service, now);
             let key = function.key();
             let held =
                 self.known.get(&name).map(|earlier| earlier.floor).or(self.raised.get(&key).map(|raised| raised.to));
             service.floor = floor.or(held).unwrap_or(0);
-            self.settle(&function, service.floor, now).await;
+            self.apply_floor(&function, service.floor, now).await;
             service.ready = function.available_replicas;
             self.raised
                 .get(&key)
                 .and_then(|raised| raised.refusal.as_ref())
                 .into_iter()
-                .for_each(|refusal| service.note(refusal));
+                .for_each(|refusal| service.add_notice(refusal));
             if let min @ 2.. = function.min()
                 && registry.is_planned(&name, now)
             {
-                service.note(&format!("It is pre-warmed now. To get the saving, remove com.openfaas.scale.min={min}."));
+                service.add_notice(&format!(
+                    "This function is now pre-warmed. To get the saving, remove com.openfaas.scale.min={min}."
+                ));
             }
             next = next.min(changes);
             known.insert(name, service);
@@ -184,23 +187,24 @@ impl Provider {
         Ok((next, failure.map(|error| format!("{error:#}")).or(missing)))
     }
 
-    async fn settle(&mut self, function: &Listed, floor: u32, now: Time) {
+    async fn apply_floor(&mut self, function: &FunctionStatus, floor: u32, now: Time) {
         let (key, replicas) = (function.key(), function.replicas);
         let earlier = self.raised.get(&key).cloned();
         if floor > replicas {
             let mut raised = earlier.unwrap_or(Raised { from: replicas, ..Raised::default() });
             let pause = if raised.refusal.is_some() { REFUSED_PAUSE } else { Duration::SECOND };
             if now >= raised.asked_at + pause {
-                (raised.to, raised.asked_at, raised.unheeded) = (floor, now, raised.unheeded + 1);
-                // A stop or a crash may come before the answer, and the count must be undone all the same.
+                (raised.to, raised.asked_at, raised.ignored_requests) = (floor, now, raised.ignored_requests + 1);
+                // Record the count first. The scaler may stop or crash before the answer, and must still undo it.
                 self.raised.insert(key.clone(), raised.clone());
-                let unheeded = format!("OpenFaaS keeps it at {replicas} when asked for {floor}. {EDITIONS}");
+                let message =
+                    format!("OpenFaaS keeps the count at {replicas} when asked for {floor}. {EDITION_LIMIT_HINT}");
                 let asking = async {
                     self.save().await?;
                     self.options.scale(&key, floor).await
                 };
                 let refusal = asking.await.err().map(|error| format!("{error:#}"));
-                raised.refusal = refusal.or((raised.unheeded > MAX_UNHEEDED).then_some(unheeded));
+                raised.refusal = refusal.or((raised.ignored_requests > MAX_IGNORED_REQUESTS).then_some(message));
                 raised.refusal.iter().for_each(|refusal| tracing::warn!("{}: {refusal}", function.name));
             }
             self.raised.insert(key, raised);

@@ -9,9 +9,9 @@ fn provider(url: String, folder: &tempfile::TempDir) -> Provider {
     Provider::new(OpenFaasOptions { url, login: Login::Anonymous, namespaces: Vec::new() }, store)
 }
 
-/// The Community Edition's gateway takes any count and keeps to five, and its provider refuses.
+/// The Community Edition's gateway accepts any count but caps it at five, and its provider refuses the count.
 #[tokio::test]
-async fn a_count_that_an_edition_refuses_is_told_with_the_cause() {
+async fn a_count_that_the_community_edition_refuses_is_reported_with_the_cause() {
     use axum::http::StatusCode;
     use axum::routing::post;
     let routes = axum::Router::new()
@@ -22,28 +22,30 @@ async fn a_count_that_an_edition_refuses_is_told_with_the_cause() {
     tokio::spawn(axum::serve(listener, routes).into_future());
     let folder = tempfile::tempdir().unwrap();
     let mut provider = provider(url, &folder);
-    for (name, cause) in
-        [("capped", "keeps it at 5 when asked for 8"), ("refused", r#"refuses 8 replicas with "too many""#)]
-    {
+    for (name, cause) in [
+        ("capped", "keeps the count at 5 when asked for 8"),
+        ("refused", r#"refused a replica count of 8 with "too many""#),
+    ] {
         for second in 1..10 {
             provider
-                .settle(
-                    &Listed { name: name.into(), replicas: 5, ..Listed::default() },
+                .apply_floor(
+                    &FunctionStatus { name: name.into(), replicas: 5, ..FunctionStatus::default() },
                     8,
                     Time::ZERO + Duration::SECOND * second,
                 )
                 .await;
         }
-        let Raised { refusal, unheeded, .. } = &provider.raised[&(name.into(), String::new())];
+        let Raised { refusal, ignored_requests, .. } = &provider.raised[&(name.into(), String::new())];
         assert!(
-            refusal.as_ref().is_some_and(|text| text.contains(cause) && text.ends_with(EDITIONS)) && *unheeded <= 4,
+            refusal.as_ref().is_some_and(|text| text.contains(cause) && text.ends_with(EDITION_LIMIT_HINT))
+                && *ignored_requests <= 4,
             "{refusal:?}"
         );
     }
 }
 
 #[tokio::test]
-async fn a_count_is_restored_though_the_stop_came_before_its_answer() {
+async fn a_count_is_restored_if_the_scaler_stops_before_openfaas_answers() {
     let (tell, mut asked) = tokio::sync::mpsc::unbounded_channel();
     let scale = async move |body: String| {
         let body: Value = body.parse().unwrap();
@@ -57,11 +59,12 @@ async fn a_count_is_restored_though_the_stop_came_before_its_answer() {
     tokio::spawn(axum::serve(listener, axum::Router::new().fallback(scale)).into_future());
     let folder = tempfile::tempdir().unwrap();
     let mut provider = provider(url, &folder);
-    let [before, after] = [2, 8].map(|replicas| Listed { name: "f".into(), replicas, ..Listed::default() });
+    let [before, after] =
+        [2, 8].map(|replicas| FunctionStatus { name: "f".into(), replicas, ..FunctionStatus::default() });
     tokio::select! {
-        () = provider.settle(&before, 8, wall_clock()) => panic!("it was not answered"),
+        () = provider.apply_floor(&before, 8, wall_clock()) => panic!("the request should never be answered"),
         count = asked.recv() => assert_eq!(count, Some(Some(8))),
     }
-    provider.settle(&after, 0, wall_clock()).await;
+    provider.apply_floor(&after, 0, wall_clock()).await;
     assert_eq!(asked.try_recv(), Ok(Some(2)));
 }

@@ -1,4 +1,4 @@
-//! Writes what Prometheus has counted into the database, as a gateway would, beginning with its history.
+//! Writes the demand that Prometheus has counted into the database, as a gateway would, starting with the history.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -18,14 +18,14 @@ use crate::registry::ServiceRegistry;
 use crate::wall_clock;
 
 const SLOTS_PER_QUERY: u64 = 240;
-/// A scrape's samples bear the time that it began, and are there only once it has ended.
-const SETTLING: Duration = Duration::from_millis(500);
+/// A scrape's samples carry the time at which it began, but can be queried only after it has ended.
+const SCRAPE_SETTLE_TIME: Duration = Duration::from_millis(500);
 const RETRY_INTERVAL: StdDuration = StdDuration::from_secs(2);
-/// After so many partial answers in a row, the time that they are about is given up as a gap.
+/// After this many partial answers in a row, the queried time range is treated as a gap.
 const MAX_PARTIAL_ANSWERS: u32 = 3;
 const PRUNE_INTERVAL: Duration = Duration::from_secs(600);
 const NOT_SCRAPED: &str = "Prometheus has not scraped the counters lately";
-/// Of calls whose time is not known.
+/// The duration, in seconds, that is assumed for calls whose duration is unknown.
 const DEFAULT_DURATION: f64 = 1.0;
 
 struct Collector<'a> {
@@ -33,14 +33,14 @@ struct Collector<'a> {
     store: &'a Store,
     registry: &'a ServiceRegistry,
     slots: Slots,
-    /// How often the open slot is brought up to date.
+    /// How often the open slot is updated.
     tick: Duration,
     /// The end of the last step.
     through: Time,
-    /// Since when the counters have been known. For one lag, while each target has its first scrape, a step only notes
-    /// where they stand.
+    /// Since when the counters have been known. For the first `lag` after that, while each target has its first scrape,
+    /// a step only records the counters' values and counts no calls.
     known_since: Option<Time>,
-    /// Fewer after a query has failed, in case it was too large.
+    /// The number of slots to query at once. It is halved after a failed query, in case the query was too large.
     slots_per_query: u64,
     partial_answers: u32,
     /// How far the server's data is behind the clock.
@@ -48,35 +48,35 @@ struct Collector<'a> {
     unseen_pods: UnseenPods,
     calls: Counters,
     busy: Counters,
-    open: Counted,
+    open: SlotTotals,
     unwritten: BTreeMap<Time, Arc<SlotDemand>>,
-    /// Why the last step is a gap.
-    trouble: Option<String>,
-    /// Otherwise, the services that it is a gap for, and why.
+    /// Why the last step is a gap for all services, if it is.
+    problem: Option<String>,
+    /// The individual services for which the last step is a gap, each with the cause.
     gaps: BTreeMap<Arc<str>, String>,
 }
 
-/// What the queries about one range have found.
+/// The results of the queries for one time range.
 #[derive(Default)]
-struct Answers {
+struct QueryResults {
     fresh: HashSet<Time>,
     targets: Targets,
     calls: Vec<Series>,
     busy: Vec<Series>,
     exporters: Option<Vec<Series>>,
-    /// What the server said, if an answer was partial. Nothing else is known then.
+    /// The server's message, if an answer was partial. The other fields are then empty.
     partial: Option<String>,
 }
 
 #[derive(Default)]
-struct Counted {
+struct SlotTotals {
     covered: Duration,
-    /// Calls, and their seconds.
+    /// The number of calls of each service, and their total duration in seconds.
     services: HashMap<Arc<str>, (f64, f64)>,
     unwatched: HashMap<Arc<str>, Duration>,
 }
 
-/// Never returns.
+/// Copies demand from Prometheus to the database. Never returns.
 pub(crate) async fn collect(
     options: &PrometheusOptions,
     store: &Store,
@@ -84,14 +84,14 @@ pub(crate) async fn collect(
     recording: &Recording,
     registry: &ServiceRegistry,
 ) {
-    let tick = dividing(slots, (slots.length / 4).min(Duration::from_secs(5)));
+    let tick = largest_divisor(slots, (slots.length / 4).min(Duration::from_secs(5)));
     let stored = loop {
         match store.counted_through(slots).await {
             Ok(stored) => break stored,
             Err(_) => tokio::time::sleep(RETRY_INTERVAL).await,
         }
     };
-    // The first steps are not counted, so they are the last that were stored.
+    // The first steps only record the counters' values, so start early enough that they are steps already stored.
     let uncounted = tick * (1 + options.lag.as_micros().div_ceil(tick.as_micros()));
     let through = stored.map_or(Time::ZERO, |stored| stored.min(wall_clock()).floor(tick) - uncounted);
     let (unseen_pods, open, unwritten, gaps) = Default::default();
@@ -111,27 +111,33 @@ pub(crate) async fn collect(
         busy: Counters::new(options.lag),
         open,
         unwritten,
-        trouble: None,
+        problem: None,
         gaps,
     };
     let mut prune_at = Time::ZERO;
     loop {
         let now = wall_clock();
-        let caught_up = collector.catch_up((now - SETTLING).floor(tick)).await.map_err(|error| format!("{error:#}"));
-        registry.set_source_trouble(caught_up.clone().err().or(collector.trouble.clone()));
+        let caught_up =
+            collector.catch_up((now - SCRAPE_SETTLE_TIME).floor(tick)).await.map_err(|error| format!("{error:#}"));
+        registry.set_source_problem(caught_up.clone().err().or(collector.problem.clone()));
         registry.set_gap_causes(collector.gaps.clone());
         if now >= prune_at && !matches!(store.prune(now, recording).await, Ok(true)) {
             prune_at = now + PRUNE_INTERVAL;
         }
-        let pause = (now - SETTLING).floor(tick) + tick + SETTLING - wall_clock();
-        tokio::time::sleep(if caught_up.is_ok() { pause.min(tick + SETTLING).into() } else { RETRY_INTERVAL }).await;
+        let pause = (now - SCRAPE_SETTLE_TIME).floor(tick) + tick + SCRAPE_SETTLE_TIME - wall_clock();
+        tokio::time::sleep(if caught_up.is_ok() {
+            pause.min(tick + SCRAPE_SETTLE_TIME).into()
+        } else {
+            RETRY_INTERVAL
+        })
+        .await;
     }
 }
 
-/// The most whole seconds, up to `most`, that a slot is a multiple of.
-fn dividing(slots: Slots, most: Duration) -> Duration {
-    let divides = |span: &Duration| slots.length.as_micros().is_multiple_of(span.as_micros());
-    (1..=most.as_secs_f64() as u64).rev().map(Duration::from_secs).find(divides).unwrap_or(Duration::SECOND)
+/// Returns the largest whole number of seconds, up to `max`, that divides the length of a slot.
+fn largest_divisor(slots: Slots, max: Duration) -> Duration {
+    let divides = |length: &Duration| slots.length.as_micros().is_multiple_of(length.as_micros());
+    (1..=max.as_secs_f64() as u64).rev().map(Duration::from_secs).find(divides).unwrap_or(Duration::SECOND)
 }
 
 impl Collector<'_> {
@@ -139,19 +145,20 @@ impl Collector<'_> {
         let slot = self.slots.length;
         let oldest = now.floor(slot) - slot * KEPT_SLOTS as u64;
         if self.through < oldest {
-            (self.through, self.known_since, self.open) = (oldest, None, Counted::default());
+            (self.through, self.known_since, self.open) = (oldest, None, SlotTotals::default());
         }
         self.write().await?;
         let source = Source::connect(self.options)?;
         let latest = match source.latest_step(now, self.tick).await {
-            // The other answers will be partial too, and that is dealt with there.
+            // The other queries will get partial answers too, and `count` handles those.
             Err(error) if error.is::<Partial>() => Some(now - self.delay),
             latest => latest?,
         };
-        // Data that is late moves on with every scrape. Data that stands still is missing, but may yet come.
+        // Data that is only delayed advances with every scrape. Data that does not advance is missing, but may still
+        // arrive.
         match latest.filter(|latest| *latest > self.through) {
             Some(latest) => self.delay = now - latest,
-            None if now - self.through > self.delay + self.options.lag => self.trouble = Some(NOT_SCRAPED.into()),
+            None if now - self.through > self.delay + self.options.lag => self.problem = Some(NOT_SCRAPED.into()),
             None => {}
         }
         self.registry.set_source_delay(self.delay);
@@ -176,18 +183,18 @@ impl Collector<'_> {
         Ok(())
     }
 
-    async fn ask(&self, source: &Source<'_>, until: Time, step: Duration) -> Result<Answers> {
+    async fn run_queries(&self, source: &Source<'_>, until: Time, step: Duration) -> Result<QueryResults> {
         let (PrometheusOptions { queries, lag, .. }, from) = (self.options, self.through + step);
         // A pod may come and go within a long step.
-        let (seconds, finer) = (step.as_secs_f64(), dividing(self.slots, *lag / 2).as_secs_f64());
+        let (seconds, finer) = (step.as_secs_f64(), largest_divisor(self.slots, *lag / 2).as_secs_f64());
         let within_step = |query: &str| {
             if finer < seconds { format!("last_over_time(({query})[{seconds}s:{finer}s])") } else { query.into() }
         };
-        let mut answers = Answers {
+        let mut answers = QueryResults {
             fresh: source.fresh_steps(from, until, step).await?,
             calls: source.calls(&within_step(&queries.calls), from, until, step).await?,
             targets: Targets::new(&source.range(Targets::QUERY, from, until, step).await?),
-            ..Answers::default()
+            ..QueryResults::default()
         };
         if let Some(busy) = &queries.busy {
             answers.busy = source.range(&within_step(busy), from, until, step).await?;
@@ -198,20 +205,21 @@ impl Collector<'_> {
         Ok(answers)
     }
 
-    /// The platforms tell only how things stand now.
+    /// Returns the ready instances at a recent time. Older times get none, because platforms report only the present.
     fn ready_at(&self, at: Time) -> Vec<(Arc<str>, u32)> {
         let is_now = wall_clock() - at < self.slots.length.max(self.tick * 2) + self.delay;
         if is_now { self.registry.ready() } else { Vec::new() }
     }
 
-    /// On an error no time has been counted, so the same is asked for again.
+    /// Counts the calls up to `until`. After an error nothing has been counted, so the next call queries the same
+    /// range.
     async fn count(&mut self, source: &Source<'_>, until: Time, step: Duration) -> Result<()> {
-        let answers = self.ask(source, until, step).await;
+        let answers = self.run_queries(source, until, step).await;
         let is_partial = answers.as_ref().is_err_and(|error| error.is::<Partial>());
         self.partial_answers = if is_partial { self.partial_answers.saturating_add(1) } else { 0 };
-        let Answers { fresh, targets, calls, busy, exporters, partial } = match answers {
+        let QueryResults { fresh, targets, calls, busy, exporters, partial } = match answers {
             Err(error) if self.partial_answers >= MAX_PARTIAL_ANSWERS => {
-                Answers { partial: Some(format!("{error:#}")), ..Answers::default() }
+                QueryResults { partial: Some(format!("{error:#}")), ..QueryResults::default() }
             }
             answers => answers?,
         };
@@ -227,12 +235,12 @@ impl Collector<'_> {
             let is_known = self.known_since.is_some_and(|since| since + lag <= self.through);
             self.gaps =
                 calls.gaps.iter().filter(|_| is_known).map(|(name, gap)| (name.clone(), gap.describe(name))).collect();
-            self.trouble = match self.known_since {
+            self.problem = match self.known_since {
                 None => partial.clone().or(Some(NOT_SCRAPED.into())),
                 Some(_) => self.gap_for_all(&calls),
             };
             let slot_begins = self.through.floor(self.slots.length);
-            if is_known && self.trouble.is_none() {
+            if is_known && self.problem.is_none() {
                 self.open.add(step, calls, self.options.queries.busy.is_some().then_some(busy));
                 self.unwritten.insert(slot_begins, Arc::new(self.open.record(slot_begins, self.slots, ready)));
             } else {
@@ -240,23 +248,23 @@ impl Collector<'_> {
             }
             self.through = at;
             if at == slot_begins + self.slots.length {
-                self.open = Counted::default();
+                self.open = SlotTotals::default();
             }
         }
         Ok(())
     }
 
-    /// Why no service's calls are known, if that is so.
+    /// Returns the cause if the calls of every service are unknown.
     fn gap_for_all(&self, calls: &Rise) -> Option<String> {
         if calls.gaps.is_empty() || !calls.by_service.is_empty() {
             return None;
         }
-        let ours = self.registry.names();
-        let named = ours.first().or(calls.gaps.keys().next())?;
+        let managed = self.registry.names();
+        let named = managed.first().or(calls.gaps.keys().next())?;
         calls
             .gaps
             .get(named)
-            .filter(|_| ours.iter().all(|name| calls.gaps.contains_key(name)))
+            .filter(|_| managed.iter().all(|name| calls.gaps.contains_key(name)))
             .map(|gap| gap.describe(named))
     }
 
@@ -269,12 +277,12 @@ impl Collector<'_> {
     }
 }
 
-impl Counted {
-    /// `busy` is `None` where no query gives the calls' time.
+impl SlotTotals {
+    /// Adds one step. `busy` is `None` if there is no query for the calls' duration.
     fn add(&mut self, step: Duration, calls: Rise, busy: Option<Rise>) {
         self.covered += step;
         for (service, calls) in calls.by_service {
-            // One counter's trouble leaves the other's calls known, so they get their usual time.
+            // If only the duration counter has a gap, the calls are still known, so they get their mean duration.
             let seconds = match &busy {
                 Some(busy) if !busy.gaps.contains_key(&service) => {
                     busy.by_service.get(&service).copied().unwrap_or(0.0)
@@ -289,7 +297,7 @@ impl Counted {
         calls.gaps.into_keys().for_each(|service| *self.unwatched.entry(service).or_default() += step);
     }
 
-    /// The mean of a service's calls in this slot, in seconds.
+    /// Returns the mean duration of a service's calls in this slot, in seconds.
     fn duration(&self, service: &str) -> f64 {
         let counted = self.services.get(service).filter(|(calls, _)| *calls > 0.0);
         counted.map_or(DEFAULT_DURATION, |(calls, seconds)| seconds / calls)

@@ -1,4 +1,5 @@
-//! From counters to demand. `increase()` would miss the first calls of each new pod, which may be all that it gets.
+//! Turns counters into demand. PromQL's `increase()` is not used, because it misses the first calls of each new pod,
+//! which may be the only calls that the pod gets.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::BuildHasher;
@@ -7,12 +8,13 @@ use std::sync::Arc;
 use preheat_core::{Duration, Time};
 use preheat_traces::prometheus::{Counter, Labels, Series, Target, Targets, by_process};
 
-/// A series that comes back after longer than this is taken for a new one.
-const MEMORY: Duration = Duration::from_secs(6 * 3600);
-/// A Kubernetes name with its namespace.
+/// A series that comes back after longer than this is treated as a new one.
+const SERIES_RETENTION: Duration = Duration::from_secs(6 * 3600);
+/// The longest Kubernetes name, including its namespace.
 const MAX_NAME_LENGTH: usize = 317;
-/// A new or restarted series whose first value needs more calls a second than this, and several times what its service
-/// has just had, belongs to an old process: one that is seen for the first time, or by a replica that is far behind.
+/// If the first value of a new or restarted series implies more calls a second than this, and several times its
+/// service's recent rate, then the series belongs to an old process. Either the process is seen for the first time, or
+/// the value comes from a Prometheus replica that is far behind.
 const MAX_FIRST_RATE: f64 = 100.0;
 const MAX_FIRST_GROWTH: f64 = 4.0;
 
@@ -30,7 +32,7 @@ impl Gap {
         match self {
             Self::NoNumber => format!("Prometheus gives no number for the calls of {service}"),
             Self::ScrapeFails => {
-                format!("Prometheus has not scraped the counters of {service}, as its targets are down")
+                format!("Prometheus has not scraped the counters of {service}, because its targets are down")
             }
             Self::NotScraped => {
                 format!("Prometheus has not scraped the counters of {service}, though it has ready pods")
@@ -40,15 +42,15 @@ impl Gap {
     }
 }
 
-/// The counters of one query, and what they last stood at.
+/// The counters of one query, and their last values.
 pub(super) struct Counters {
-    /// The longest until a call shows.
+    /// The longest time until a call shows in Prometheus.
     lag: Duration,
-    /// By a hash of their labels, which are long.
+    /// The series, keyed by a hash of their labels because the labels are long.
     series: HashMap<u64, Tracked>,
-    /// Each service's latest rise for each second, and when that was.
+    /// Each service's latest rate of increase per second, and when it was measured.
     rates: HashMap<Arc<str>, (f64, Time)>,
-    /// Since when each job has had targets, and none that is up.
+    /// For each job whose targets are all down, the time since which that has been so.
     failing_jobs: HashMap<String, Time>,
     /// The services whose counters could not be read in the last step.
     interrupted: HashSet<Arc<str>>,
@@ -58,17 +60,17 @@ struct Tracked {
     service: Arc<str>,
     target: Option<Target>,
     counter: Counter,
-    /// When it last had a number.
+    /// When the series last had a numeric value.
     seen: Time,
 }
 
-/// What one step of a range brought.
+/// How much the counters rose in one step of a range.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Rise {
-    /// Of every service that had a number, even if that did not rise.
+    /// The increase for every service that had a numeric value, even if the increase is zero.
     pub(super) by_service: HashMap<Arc<str>, f64>,
     pub(super) gaps: BTreeMap<Arc<str>, Gap>,
-    /// Whether a job that has had such counters has a target that is up.
+    /// Whether any job that has had these counters has a target that is up.
     pub(super) is_any_job_up: bool,
 }
 
@@ -83,7 +85,7 @@ impl Counters {
         }
     }
 
-    /// One for each of the steps that end at these times.
+    /// Returns one [`Rise`] for each step. `ends` holds the times at which the steps end.
     pub(super) fn rises(
         &mut self,
         mut found: Vec<Series>,
@@ -91,7 +93,7 @@ impl Counters {
         ends: &[Time],
         step: Duration,
     ) -> Vec<Rise> {
-        // A function over a range drops the name, and a series must be the same one with and without.
+        // A PromQL function over a range drops the metric name, and a series must have the same key either way.
         found.iter_mut().for_each(|series| drop(series.metric.remove("__name__")));
         let found = by_process(found);
         let mut readings = HashMap::<Time, Vec<_>>::new();
@@ -102,8 +104,8 @@ impl Counters {
         let rise = |at: &Time| self.step(readings.remove(at).unwrap_or_default(), targets, *at, step);
         let rises = ends.iter().map(rise).collect();
         if let Some(&now) = ends.last() {
-            self.series.retain(|_, series| now - series.seen < MEMORY);
-            self.rates.retain(|_, (_, at)| now - *at < MEMORY);
+            self.series.retain(|_, series| now - series.seen < SERIES_RETENTION);
+            self.rates.retain(|_, (_, at)| now - *at < SERIES_RETENTION);
         }
         rises
     }
@@ -131,14 +133,14 @@ impl Counters {
                 }
                 continue;
             };
-            let began_anew = is_new || value < series.counter.highest();
+            let is_new_or_reset = is_new || value < series.counter.highest();
             let gained = series.counter.rise(at, value);
             let was_away = at - std::mem::replace(&mut series.seen, at) > skew + step
                 || (!is_new && self.interrupted.contains(&series.service));
-            let usual = self.rates.get(&series.service).map_or(0.0, |(rate, _)| *rate);
-            let plausible =
-                MAX_FIRST_RATE.max(usual * MAX_FIRST_GROWTH) * (self.lag + step).max(Duration::MINUTE).as_secs_f64();
-            if (was_away && gained > 0.0) || (began_anew && gained > plausible) {
+            let recent_rate = self.rates.get(&series.service).map_or(0.0, |(rate, _)| *rate);
+            let plausible = MAX_FIRST_RATE.max(recent_rate * MAX_FIRST_GROWTH)
+                * (self.lag + step).max(Duration::MINUTE).as_secs_f64();
+            if (was_away && gained > 0.0) || (is_new_or_reset && gained > plausible) {
                 rise.gaps.entry(series.service.clone()).or_insert(Gap::Backlog);
             }
             *rise.by_service.entry(series.service.clone()).or_default() += gained;
@@ -158,8 +160,9 @@ impl Counters {
         rise
     }
 
-    /// A service has a gap if at least half of its targets are down. With fewer, a count that is a little low serves
-    /// it better. One that has no target has a gap if its whole job is down, since it may have woken.
+    /// Marks a gap for each service that has at least half of its targets down. If fewer are down, a slightly low count
+    /// is more useful than a gap. A service without targets has a gap if its whole job is down, since the service may
+    /// have woken.
     fn find_failed_scrapes(
         &mut self,
         rise: &mut Rise,
@@ -190,7 +193,7 @@ impl Counters {
     }
 }
 
-/// The name that a series' service has in the database.
+/// Returns the name under which a series' service is stored in the database.
 pub(super) fn service(labels: &Labels) -> Option<Arc<str>> {
     let service = labels.get("service")?;
     let name = labels.get("namespace").map_or_else(|| service.clone(), |namespace| format!("{service}.{namespace}"));
@@ -201,7 +204,7 @@ pub(super) fn service(labels: &Labels) -> Option<Arc<str>> {
 mod tests {
     use super::*;
 
-    /// Its values are a minute apart, and `-` is none.
+    /// Builds a series whose values are a minute apart. A `-` is a missing value.
     fn series(labels: &str, values: &str) -> Series {
         let label = |label: &str| label.split_once('=').map(|(name, value)| (name.into(), value.into()));
         let values = (1..).zip(values.split(' ')).filter(|(_, value)| *value != "-");
@@ -211,7 +214,7 @@ mod tests {
         }
     }
 
-    /// The calls of service `a` in each minute, with `?` for a gap.
+    /// Returns the calls of service `a` in each minute, with `?` for a gap.
     fn calls(found: Vec<Series>, up: &[Series], minutes: u64) -> String {
         let ends = Vec::from_iter((1..=minutes).map(|minute| Time::ZERO + Duration::MINUTE * minute));
         let rises = Counters::new(Duration::from_secs(30)).rises(found, &Targets::new(up), &ends, Duration::MINUTE);
@@ -223,7 +226,7 @@ mod tests {
     }
 
     #[test]
-    fn pods_that_come_go_and_restart_are_summed_and_no_number_is_no_zero() {
+    fn pods_that_come_go_and_restart_are_summed_and_nan_is_a_gap() {
         let found = vec![
             series("service=a pod=x", "5 7 NaN 8 2"),
             series("service=a pod=y", "- 1"),
@@ -239,7 +242,7 @@ mod tests {
     }
 
     #[test]
-    fn calls_from_before_a_series_was_seen_go_to_no_step() {
+    fn calls_from_before_a_series_was_seen_are_not_counted() {
         assert_eq!(calls(vec![series("service=a", "- 5000000 5000600")], &[], 3), "0 ? 600");
         assert_eq!(calls(vec![series("service=a", "5000000 5000600 3000000 3000600")], &[], 4), "? 600 ? 600");
         assert_eq!(calls(vec![series("service=a", "1 - - - 900 910")], &[], 6), "1 0 0 0 ? 10");

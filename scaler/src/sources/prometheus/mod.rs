@@ -15,19 +15,19 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::collector::collect;
 
-/// Where demand comes from when no gateway of ours sees the calls.
+/// The Prometheus server that demand is read from when no Preheat gateway sees the calls.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PrometheusOptions {
-    /// The server, without `/api/v1`.
+    /// The server's URL, without `/api/v1`.
     pub url: String,
-    /// What it is asked.
+    /// The queries that are sent to the server.
     pub queries: Queries,
-    /// The longest from a call's end until it shows.
+    /// The longest time from the end of a call until it shows in Prometheus.
     pub lag: Duration,
-    /// Who asks.
+    /// The credentials for the server.
     pub login: Login,
-    /// Certificates that its own must lead to, in place of the system's.
+    /// The CA certificates that verify the server. `None` means the system's certificates.
     pub ca_file: Option<PathBuf>,
-    /// Sent with every query.
+    /// The headers that are sent with every query.
     pub headers: BTreeMap<String, String>,
 }

@@ -1,4 +1,4 @@
-//! Finds services that have ready pods of which Prometheus knows nothing, as when no scrape is set up for them.
+//! Finds services whose ready pods are unknown to Prometheus, such as when no scrape is set up for them.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -13,27 +13,28 @@ use super::counters::{Gap, Rise, service};
 pub(super) struct UnseenPods(HashMap<Arc<str>, Time>);
 
 impl UnseenPods {
-    /// Adds a gap for each service whose pods have been unseen for longer than `patience`. `exporters` is the answer to
-    /// [`Queries::exporters`](super::Queries::exporters), which is needed because a pod has no counter before its first call.
+    /// Adds a gap for each service whose pods have been unseen for longer than `grace_period`. `exporters` is the
+    /// result of [`Queries::exporters`](super::Queries::exporters), which is needed because a pod has no counter before
+    /// its first call.
     pub(super) fn mark(
         &mut self,
         rise: &mut Rise,
         ready: &[Arc<str>],
         exporters: &[Series],
         at: Time,
-        patience: Duration,
+        grace_period: Duration,
     ) {
         let present = exporters.iter().filter(|series| series.readings().any(|(seen, _)| seen == at));
         let exporters = HashSet::<_>::from_iter(present.map(|series| service(&series.metric)));
-        // Before Knative 1.19 nothing says whose an idle pod is, so any working scrape has to do for all.
-        let any_will_do = exporters.iter().all(Option::is_none)
+        // Before Knative 1.19, no label ties an idle pod to its service, so any working scrape counts for all services.
+        let any_scrape_counts = exporters.iter().all(Option::is_none)
             && (!exporters.is_empty() || rise.is_any_job_up || !rise.by_service.is_empty());
         let is_seen = |name: &Arc<str>| {
-            any_will_do || rise.by_service.contains_key(name) || exporters.contains(&Some(name.clone()))
+            any_scrape_counts || rise.by_service.contains_key(name) || exporters.contains(&Some(name.clone()))
         };
         let unseen = ready.iter().filter(|name| !is_seen(name));
         self.0 = unseen.map(|name| (name.clone(), *self.0.get(name).unwrap_or(&at))).collect();
-        for (name, _) in self.0.iter().filter(|(_, since)| **since + patience < at) {
+        for (name, _) in self.0.iter().filter(|(_, since)| **since + grace_period < at) {
             rise.gaps.entry(name.clone()).or_insert(Gap::NotScraped);
         }
     }

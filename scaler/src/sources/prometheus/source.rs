@@ -1,11 +1,11 @@
-//! The queries that a sidecar makes, and what their answers say of Prometheus itself.
+//! The queries that a sidecar makes, and the checks of how fresh Prometheus's data is.
 
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration as StdDuration;
 
 use anyhow::{Context, Result, ensure};
 use preheat_common::http;
-use preheat_core::{Duration, Time};
+use preheat_core::{Duration, Time, plural};
 use preheat_traces::prometheus::{Client, Series};
 use url::Url;
 
@@ -14,14 +14,14 @@ use crate::wall_clock;
 
 const TIMEOUT: StdDuration = StdDuration::from_secs(60);
 const LOGIN_ADVICE: &str = "give [prometheus] a `token_file`, or a `username` and a `password_file`";
-/// The longest that data may take to arrive. A scrape that is still missing then has not happened.
+/// The longest that data may take to arrive. A scrape that is still missing after this is assumed not to have happened.
 pub(super) const MAX_DELAY: Duration = Duration::from_secs(300);
 
-/// A connection for one round of queries. The next round reads the files of credentials again.
+/// A connection for one round of queries. Each round reads the credential files again.
 pub(super) struct Source<'a> {
     options: &'a PrometheusOptions,
     client: Client,
-    /// What an error says first.
+    /// The prefix of every error message.
     context: String,
 }
 
@@ -41,26 +41,30 @@ impl<'a> Source<'a> {
         found.context(self.context.clone())
     }
 
-    /// The latest step, up to `now`, that the server has the counters for. `None` if it has none within [`MAX_DELAY`].
+    /// Returns the latest step, up to `now`, for which the server has the counters. Returns `None` if there is no such
+    /// step within [`MAX_DELAY`].
     ///
-    /// Samples arrive late where they are written remotely. VictoriaMetrics also holds its newest 30 s back: it leaves
-    /// those steps out, or repeats the last value before them. It does the same to `time()`, whose true value is known.
+    /// Samples arrive late when they come by remote write. VictoriaMetrics also holds back its newest 30 s: it leaves
+    /// those steps out, or repeats the last value before them. It does the same to `time()`, whose true value is known,
+    /// so querying `time()` shows which steps are held back.
     pub(super) async fn latest_step(&self, now: Time, step: Duration) -> Result<Option<Time>> {
         let from = (now - MAX_DELAY).floor(step);
-        // A server that cannot tell the time is judged by its samples alone, and any other fault recurs there.
+        // If the server cannot evaluate `time()`, only its samples are used. Any other error will recur in the next
+        // query.
         let clock = self.range("time()", from, now, step).await.unwrap_or_default();
-        let is_true = |(at, value): &(Time, Option<f64>)| value.is_some_and(|value| age(*at, value).abs() < 0.5);
-        let told = clock.iter().flat_map(Series::readings).filter(is_true).last().map_or(now, |(at, _)| at.min(now));
-        // As a rule the first of these has the answer, and it is the cheaper by far.
-        for from in [told, from] {
-            if let Some(latest) = self.fresh_steps(from, told, step).await?.into_iter().max() {
-                return Ok(Some(latest.min(told)));
+        let is_accurate = |(at, value): &(Time, Option<f64>)| value.is_some_and(|value| age(*at, value).abs() < 0.5);
+        let server_time =
+            clock.iter().flat_map(Series::readings).filter(is_accurate).last().map_or(now, |(at, _)| at.min(now));
+        // The first range usually has the answer, and is far cheaper to query.
+        for from in [server_time, from] {
+            if let Some(latest) = self.fresh_steps(from, server_time, step).await?.into_iter().max() {
+                return Ok(Some(latest.min(server_time)));
             }
         }
         Ok(None)
     }
 
-    /// The steps by which the counters had been scraped lately.
+    /// Returns the steps at which the counters had been scraped recently.
     pub(super) async fn fresh_steps(&self, from: Time, until: Time, step: Duration) -> Result<HashSet<Time>> {
         let scrapes = self.range(&self.options.queries.scraped_at, from, until, step).await?;
         let max_age = 2.0 * self.options.lag.as_secs_f64() + 1.0;
@@ -68,7 +72,7 @@ impl<'a> Source<'a> {
         Ok(scrapes.iter().flat_map(Series::readings).filter_map(fresh).collect())
     }
 
-    /// Refuses counters that name no service.
+    /// Queries the call counters. Fails if there are series but none has a `service` label.
     pub(super) async fn calls(&self, query: &str, from: Time, until: Time, step: Duration) -> Result<Vec<Series>> {
         let calls = self.range(query, from, until, step).await?;
         let is_named = calls.is_empty() || calls.iter().any(|series| series.metric.contains_key("service"));
@@ -77,28 +81,31 @@ impl<'a> Source<'a> {
     }
 }
 
-/// How long before `at` a time in seconds since 1970 lies, in seconds.
+/// Returns how many seconds before `at` a Unix timestamp lies.
 fn age(at: Time, seconds: f64) -> f64 {
     (at - Time::ZERO).as_secs_f64() - seconds
 }
 
 impl PrometheusOptions {
-    /// Says what calls the last hour had. It fails if a sidecar would get no demand now.
+    /// Describes the calls that Prometheus has for the last hour. Fails if a sidecar would get no demand now.
     pub async fn probe(&self) -> Result<String> {
         let (source, now) = (Source::connect(self)?, wall_clock().floor(Duration::SECOND));
         let latest = source.latest_step(now, Duration::SECOND).await?.with_context(|| {
-            format!("no demand would arrive, as `{}` shows no scrape in the last {MAX_DELAY}", self.queries.scraped_at)
+            format!(
+                "no demand would arrive, because `{}` shows no scrape in the last {MAX_DELAY}",
+                self.queries.scraped_at
+            )
         })?;
         let found = source.calls(&self.queries.calls, latest - Duration::MINUTE * 60, latest, Duration::MINUTE).await?;
         let services = BTreeSet::from_iter(found.iter().filter_map(|series| series.metric.get("service")));
         let namespaces = BTreeSet::from_iter(found.iter().filter_map(|series| series.metric.get("namespace").cloned()));
         let calls = match (services.len(), Vec::from_iter(namespaces).join(", ")) {
             (0, _) => {
-                "it has no calls for the last hour; if there were any, check `queries` and what is scraped".into()
+                "it shows no calls in the last hour; if there were any, check `queries` and the scrape config".into()
             }
-            (count, namespaces) if namespaces.is_empty() => format!("it has the calls of {count} service(s)"),
+            (count, namespaces) if namespaces.is_empty() => format!("it shows calls to {}", plural(count, "service")),
             (count, namespaces) => {
-                format!("it has the calls of {count} service(s), in the namespace(s) {namespaces:.300}")
+                format!("it shows calls to {} in {namespaces:.300}", plural(count, "service"))
             }
         };
         Ok(if latest < now { format!("{calls}; its data is {} behind", now - latest) } else { calls })

@@ -1,4 +1,4 @@
-//! Reads a gateway's own account of some of its functions.
+//! Reads the metrics that a gateway reports for some of its functions.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -11,13 +11,13 @@ use super::Client;
 const MAX_PAGE: usize = 256 << 20;
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-pub(super) struct Meters<'a> {
+pub(super) struct MetricsReader<'a> {
     pub(super) client: &'a Client,
     pub(super) gateway: &'a str,
     pub(super) names: &'a [String],
 }
 
-/// Since the gateway started.
+/// The totals since the gateway started.
 #[derive(Default)]
 pub(super) struct Reading {
     pub(super) idle_gb_seconds: f64,
@@ -28,7 +28,7 @@ pub(super) struct Reading {
     pub(super) wait_seconds: f64,
 }
 
-impl Meters<'_> {
+impl MetricsReader<'_> {
     pub(super) async fn read(&self) -> Result<Reading> {
         let page = tokio::time::timeout(TIMEOUT, self.page()).await.context("it did not answer in time").flatten();
         let page = page.with_context(|| format!("cannot read {}/metrics", self.gateway))?;
@@ -60,7 +60,7 @@ impl Meters<'_> {
     }
 }
 
-/// (metric, function, value) of a line whose only label is the function.
+/// Parses a line whose only label is the function into (metric, function, value).
 fn sample(line: &str) -> Option<(&str, &str, f64)> {
     let (metric, rest) = line.split_once("{function=\"")?;
     let (function, value) = rest.split_once("\"} ")?;
