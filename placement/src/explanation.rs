@@ -1,4 +1,4 @@
-//! Why a container went where it did: exact Shapley values, and what ruled other nodes out.
+//! Explains a placement with exact Shapley values and with the reasons why other nodes were ruled out.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,28 +6,28 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::score::{Facts, Terms};
+use crate::score::{Features, Terms};
 use crate::{NodeId, Placer, Ranking, Table};
 
 const FEATURES: [&str; 9] =
     ["CPU", "memory", "bandwidth", "I/O", "foreseen rise", "power figures", "other containers", "trust", "own Q-table"];
-const EXAMPLES: usize = 3;
+const MAX_EXAMPLE_NODES: usize = 3;
 
-/// One decision. Pods carry it as JSON, so fields may be added but not changed.
+/// The explanation of one placement. Pods carry it as JSON, so fields may be added but not changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Explanation {
-    /// Where the container went.
+    /// The node on which the container was placed.
     pub node: String,
     qos: String,
-    /// That node's.
+    /// The score of the chosen node.
     pub score: f32,
     #[serde(flatten)]
     terms: Terms,
     other_nodes: usize,
-    /// The mean over the other nodes that it could have gone to.
+    /// The mean score of the other nodes that could have taken the container.
     pub others_score: f32,
     best_other: Option<(String, f32)>,
-    /// They add up to `score` less `others_score`.
+    /// The Shapley value of each feature. The values add up to `score` minus `others_score`.
     pub shapley_values: BTreeMap<String, f32>,
     ruled_out: Vec<RuledOut>,
 }
@@ -40,42 +40,46 @@ struct RuledOut {
 }
 
 impl Placer {
-    /// Nothing if that node was no candidate.
+    /// Explains the choice of `node`. Returns `None` if that node is not a candidate in `ranking`.
     pub fn explain(&self, ranking: &Ranking, node: NodeId) -> Option<Explanation> {
         let name = |node: NodeId| self.ledger.accounts()[node].node.name.to_string();
         let chosen = ranking.candidates.iter().find(|candidate| candidate.node == node)?;
         let others = Vec::from_iter(ranking.candidates.iter().filter(|other| other.node != node));
         let background = if others.is_empty() { &[chosen] } else { others.as_slice() };
-        let features = FEATURES.len() - usize::from(self.tables.len() == 1);
+        let feature_count = FEATURES.len() - usize::from(self.tables.len() == 1);
 
-        // What another node would score on average, if it had these features of the chosen one.
-        let worth = |coalition: usize| {
+        // The value of a coalition is the mean score that the other nodes would have with these features of the chosen
+        // node.
+        let coalition_value = |coalition: usize| {
             let scores = background.iter().map(|other| {
-                let (facts, table) =
-                    blend((&other.facts, self.table(other.node)), (&chosen.facts, self.table(node)), coalition);
-                f64::from(facts.terms(ranking.qos, &self.tuning, table).score())
+                let (features, table) =
+                    blend((&other.features, self.table(other.node)), (&chosen.features, self.table(node)), coalition);
+                f64::from(features.terms(ranking.qos, &self.tuning, table).score())
             });
             scores.sum::<f64>() / background.len() as f64
         };
-        let worths = Vec::from_iter((0..1 << features).map(worth));
-        let values = FEATURES.iter().zip(shapley_values(&worths)).map(|(name, value)| (name.to_string(), value as f32));
+        let coalition_values = Vec::from_iter((0..1 << feature_count).map(coalition_value));
+        let values = FEATURES
+            .iter()
+            .zip(shapley_values(&coalition_values))
+            .map(|(name, value)| (name.to_string(), value as f32));
 
         let mut reasons = BTreeMap::<_, Vec<NodeId>>::new();
         ranking.ruled_out.iter().for_each(|(node, refusal)| reasons.entry(refusal).or_default().push(*node));
         let ruled_out = reasons.into_iter().map(|(refusal, nodes)| RuledOut {
             reason: refusal.to_string(),
             nodes: nodes.len(),
-            such_as: nodes.into_iter().take(EXAMPLES).map(name).collect(),
+            such_as: nodes.into_iter().take(MAX_EXAMPLE_NODES).map(name).collect(),
         });
         let best_other = others.iter().max_by(|one, other| one.score.total_cmp(&other.score));
-        let terms = chosen.facts.terms(ranking.qos, &self.tuning, self.table(node));
+        let terms = chosen.features.terms(ranking.qos, &self.tuning, self.table(node));
         Some(Explanation {
             node: name(node),
             qos: ranking.qos.name().into(),
             score: terms.score(),
             terms,
             other_nodes: others.len(),
-            others_score: worths[0] as f32,
+            others_score: coalition_values[0] as f32,
             best_other: best_other.map(|other| (name(other.node), other.score)),
             shapley_values: values.collect(),
             ruled_out: ruled_out.collect(),
@@ -83,39 +87,40 @@ impl Placer {
     }
 }
 
-type Side<'a> = (&'a Facts, &'a Arc<Table>);
+type Side<'a> = (&'a Features, &'a Arc<Table>);
 
-/// `other`, with the features of `chosen` whose bits are set.
-fn blend<'a>(other: Side<'a>, (chosen, own_table): Side<'a>, coalition: usize) -> (Facts, &'a Table) {
-    let (mut facts, has) = (*other.0, |feature: usize| (coalition >> feature) & 1 == 1);
+/// Returns the features of `other`, except that those whose bits are set in `coalition` come from `chosen`.
+fn blend<'a>(other: Side<'a>, (chosen, own_table): Side<'a>, coalition: usize) -> (Features, &'a Table) {
+    let (mut features, has) = (*other.0, |feature: usize| (coalition >> feature) & 1 == 1);
     for kind in (0..4).filter(|kind| has(*kind)) {
-        (facts.booked[kind], facts.load[kind], facts.need[kind]) =
-            (chosen.booked[kind], chosen.load[kind], chosen.need[kind]);
+        (features.requested[kind], features.load[kind], features.need[kind]) =
+            (chosen.requested[kind], chosen.load[kind], chosen.need[kind]);
     }
     if has(4) {
-        facts.rise = chosen.rise;
+        features.rise = chosen.rise;
     }
     if has(5) {
-        (facts.running, facts.waking) = (chosen.running, chosen.waking);
+        (features.running_power, features.wake_up_power) = (chosen.running_power, chosen.wake_up_power);
     }
     if has(6) {
-        (facts.slots_taken, facts.twins, facts.strictest) = (chosen.slots_taken, chosen.twins, chosen.strictest);
+        (features.slots_taken, features.same_workload, features.highest_qos) =
+            (chosen.slots_taken, chosen.same_workload, chosen.highest_qos);
     }
     if has(7) {
-        facts.spare_trust = chosen.spare_trust;
+        features.spare_trust = chosen.spare_trust;
     }
-    (facts, if has(8) { own_table } else { other.1 })
+    (features, if has(8) { own_table } else { other.1 })
 }
 
-/// From the worth of every coalition, which has a bit for each player.
-fn shapley_values(worths: &[f64]) -> impl Iterator<Item = f64> {
-    let players = worths.len().ilog2();
+/// Computes each player's Shapley value from the value of every coalition. A coalition's index has one bit per player.
+fn shapley_values(coalition_values: &[f64]) -> impl Iterator<Item = f64> {
+    let players = coalition_values.len().ilog2();
     let factorial = |number: u32| (1..=number).map(f64::from).product::<f64>();
     (0..players).map(move |player| {
-        let without = (0..worths.len()).filter(|coalition| (coalition >> player) & 1 == 0);
+        let without = (0..coalition_values.len()).filter(|coalition| (coalition >> player) & 1 == 0);
         let gain = |coalition: usize| {
             let orders = factorial(coalition.count_ones()) * factorial(players - coalition.count_ones() - 1);
-            orders * (worths[coalition | (1 << player)] - worths[coalition])
+            orders * (coalition_values[coalition | (1 << player)] - coalition_values[coalition])
         };
         without.map(gain).sum::<f64>() / factorial(players)
     })
@@ -133,12 +138,12 @@ impl fmt::Display for Explanation {
             None => write!(f, "\n\nNo other node could take it.")?,
             Some((other, other_score)) => {
                 let (count, mean) = (self.other_nodes, self.others_score);
-                write!(f, "\n\nThe {count} other possible node(s) score {mean:.3} on average, ")?;
-                write!(f, "and {other} the most, {other_score:.3}.")?;
+                write!(f, "\n\nOther possible nodes: {count}. Their mean score is {mean:.3}, ")?;
+                write!(f, "and the best is {other} with {other_score:.3}.")?;
                 if other_score > score {
-                    write!(f, "\nThe pod's own preferences, or exploring, outweighed that.")?;
+                    write!(f, "\nThat higher score was overridden by the pod's own preferences or by exploration.")?;
                 }
-                write!(f, "\nShapley values of the difference from the average:")?;
+                write!(f, "\nShapley values of the difference from the mean:")?;
                 let mut values = Vec::from_iter(&self.shapley_values);
                 values.sort_by(|one, other| other.1.abs().total_cmp(&one.1.abs()));
                 values.iter().try_for_each(|(feature, value)| write!(f, "\n  {value:+.3}  {feature}"))?;
@@ -155,7 +160,7 @@ impl fmt::Display for Explanation {
 }
 
 #[test]
-fn the_glove_game_has_its_known_values() {
+fn shapley_values_match_the_known_solution_of_the_glove_game() {
     // Two players have a left glove and the third a right one. A pair is worth 1.
     let values = Vec::from_iter(shapley_values(&[0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 1.0, 1.0]));
     assert_eq!(values, [1.0 / 6.0, 1.0 / 6.0, 4.0 / 6.0]);

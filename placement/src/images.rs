@@ -1,4 +1,4 @@
-//! The allowed images: an XOR filter that turns nearly every other away, before the exact list that has the last word.
+//! The allowlist of images. An XOR filter rejects nearly all other images, and the exact list confirms each hit.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,25 +7,25 @@ use xorf::{Filter, Xor16};
 
 use crate::key_of;
 
-/// A filter cannot be changed, so it is built anew once so many changes have gathered.
+/// An XOR filter is immutable, so it is rebuilt when more than this many changes have accumulated.
 const MAX_CHANGES: usize = 64;
 
-/// A name without a tag or a digest allows every version.
+/// The images that containers may run. A name without a tag or a digest allows every version.
 #[derive(Clone)]
 pub struct AllowedImages {
     built: Arc<(Xor16, BTreeSet<String>)>,
-    /// Since the filter was built: whether each is allowed now.
+    /// The names that were added (`true`) or removed (`false`) since the filter was built.
     changes: BTreeMap<String, bool>,
 }
 
 impl AllowedImages {
-    /// These and no others.
+    /// Creates a list that allows only `names`.
     pub fn new(names: BTreeSet<String>) -> Self {
         let keys = Vec::from_iter(BTreeSet::from_iter(names.iter().map(|name| key_of(name))));
         Self { built: Arc::new((Xor16::from(&keys), names)), changes: BTreeMap::new() }
     }
 
-    /// From now on, these and no others.
+    /// Replaces the whole list with `names`.
     pub fn replace(&mut self, names: BTreeSet<String>) {
         let changed = names.symmetric_difference(&self.built.1).take(MAX_CHANGES + 1);
         self.changes = changed.map(|name| (name.clone(), names.contains(name))).collect();
@@ -34,12 +34,12 @@ impl AllowedImages {
         }
     }
 
-    /// Whether a container may run this.
+    /// Whether a container may run `image`.
     pub fn allows(&self, image: &str) -> bool {
         let (tagged, digest) = image.split_at(image.find('@').unwrap_or(image.len()));
         // A colon before the last slash is a registry's port.
         let repository = tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(tagged, |parts| parts.0);
-        // Beside a digest, the tag says nothing of what runs.
+        // If the image has a digest, its tag has no effect on what runs.
         self.lists(image)
             || self.lists(repository)
             || (!digest.is_empty() && self.lists(&[repository, digest].concat()))
@@ -63,12 +63,12 @@ mod tests {
     fn a_false_positive_of_the_filter_admits_nothing() {
         let images = AllowedImages::new(numbered(0..1000));
         let mut others = (0..).map(|number| format!("other-{number}"));
-        let impostor = others.find(|name| images.built.0.contains(&key_of(name))).unwrap();
-        assert!(!images.allows(&impostor) && images.allows("app-7"));
+        let false_positive = others.find(|name| images.built.0.contains(&key_of(name))).unwrap();
+        assert!(!images.allows(&false_positive) && images.allows("app-7"));
     }
 
     #[test]
-    fn changes_hold_before_and_after_a_rebuild() {
+    fn changes_apply_before_and_after_the_filter_is_rebuilt() {
         let mut images = AllowedImages::new(BTreeSet::new());
         for range in [0..0, 0..10, 5..12, 8..500, 9..501, 0..0] {
             images.replace(numbered(range.clone()));

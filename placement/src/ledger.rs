@@ -1,4 +1,4 @@
-//! The exact account of what is where, and the limits that no score can outweigh.
+//! The exact record of which containers are on which nodes, and the hard limits that no score can override.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -6,31 +6,31 @@ use std::sync::Arc;
 
 use crate::{Amounts, Container, ContainerId, Level, Node, Qos, Resource};
 
-/// A node's place in the ledger. That of a node which has gone is used again.
+/// A node's index in the ledger. The index of a removed node is reused.
 pub type NodeId = usize;
 
 /// Why a container may not go to a node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Refusal {
-    /// It may go to none.
+    /// The image is not on the allowlist, so no node may run the container.
     ForbiddenImage(String),
-    /// It is on this one already.
+    /// The container is already on the named node.
     Duplicate(Arc<str>),
-    /// The node is down, or unknown.
+    /// The node is down or unknown.
     Closed,
-    /// The node's trust is below this clearance.
+    /// The node's trust is below the clearance that the container needs.
     Untrusted(Level),
     /// The node would be too small even if it were empty.
     TooSmall(Resource),
-    /// Too much of this is requested there.
+    /// The node has too little of this resource left.
     Full(Resource),
-    /// The node has as many containers as it takes.
+    /// The node already has its maximum number of containers.
     NoSlot,
 }
 
 impl Refusal {
     /// Whether waiting, or removing other containers, can help.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_resolvable(&self) -> bool {
         matches!(self, Self::Closed | Self::Full(_) | Self::NoSlot)
     }
 }
@@ -39,42 +39,42 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ForbiddenImage(image) => write!(f, "the image {image:.200} is not allowed"),
-            Self::Duplicate(node) => write!(f, "it has been placed on {node} already"),
+            Self::Duplicate(node) => write!(f, "the container has already been placed on {node}"),
             Self::Closed => f.write_str("the node is down or not known yet"),
             Self::Untrusted(clearance) => write!(f, "the node's trust is below the clearance of {clearance}"),
             Self::TooSmall(resource) => write!(f, "the node has less {} than is requested", resource.name()),
             Self::Full(resource) => write!(f, "the node has too little {} left", resource.name()),
-            Self::NoSlot => f.write_str("the node takes no more containers"),
+            Self::NoSlot => f.write_str("the node already has its maximum number of containers"),
         }
     }
 }
 
-/// A node, and what is on it.
+/// A node and the containers on it.
 #[derive(Clone, Debug, Default)]
 pub struct Account {
-    /// Its figures.
+    /// The node's name, capacity, trust and power.
     pub node: Node,
-    /// Whether it takes containers.
+    /// Whether the node accepts new containers.
     pub is_open: bool,
-    /// In order of arrival.
+    /// The node's containers, in order of arrival.
     pub containers: Vec<Container>,
-    /// By all of them.
+    /// The sum of the containers' requests.
     pub requested: Amounts,
-    /// The most urgent class among them. Nothing if the node could sleep.
-    pub strictest: Option<Qos>,
-    /// Theirs, side by side, since every decision reads them for every node.
+    /// The most urgent QoS class on the node, ignoring daemons. `None` means that the node could sleep.
+    pub highest_qos: Option<Qos>,
+    /// A contiguous copy of the containers' workload keys, because every decision reads them for every node.
     pub(crate) workloads: Vec<u64>,
 }
 
 impl Account {
-    /// The account of a node that holds `containers`.
+    /// Creates the account of a node that holds `containers`.
     pub fn new(node: Node, containers: Vec<Container>) -> Self {
         let mut account = Self { node, containers, ..Self::default() };
-        account.total();
+        account.recompute_totals();
         account
     }
 
-    /// Whether the container may be added.
+    /// Checks whether the node's hard limits allow adding `container`.
     pub fn admit(&self, container: &Container) -> Result<(), Refusal> {
         let (Node { capacity, slots, trust, .. }, request) = (&self.node, &container.request);
         if !self.is_open {
@@ -91,22 +91,22 @@ impl Account {
         }
     }
 
-    /// The share that is requested of whatever is scarcest.
+    /// Returns the requested share of the node's scarcest resource, counting container slots as one.
     pub(crate) fn fill(&self) -> f32 {
         self.node.fill(self.requested, self.containers.len())
     }
 
-    /// What would be requested with the container.
+    /// Returns what the total requests would be if `container` were added.
     pub fn requested_with(&self, container: &Container) -> Amounts {
         std::array::from_fn(|kind| self.requested[kind].saturating_add(container.request[kind]))
     }
 
-    /// Makes the sums agree with the containers.
-    pub(crate) fn total(&mut self) {
+    /// Recomputes the fields that are derived from `containers`.
+    pub(crate) fn recompute_totals(&mut self) {
         let sum = |kind: usize| self.containers.iter().map(|one| one.request[kind]).fold(0, u64::saturating_add);
         self.requested = std::array::from_fn(sum);
         self.workloads = self.containers.iter().map(|one| one.workload).collect();
-        self.strictest = self.containers.iter().filter(|one| !one.is_daemon).map(|one| one.qos).max();
+        self.highest_qos = self.containers.iter().filter(|one| !one.is_daemon).map(|one| one.qos).max();
     }
 }
 
@@ -115,27 +115,27 @@ impl Account {
 pub struct Ledger {
     accounts: Vec<Account>,
     by_name: HashMap<Arc<str>, NodeId>,
-    homes: HashMap<ContainerId, NodeId>,
+    node_by_container: HashMap<ContainerId, NodeId>,
 }
 
 impl Ledger {
-    /// By [`NodeId`].
+    /// Returns all accounts, indexed by [`NodeId`].
     pub fn accounts(&self) -> &[Account] {
         &self.accounts
     }
 
-    /// The node of this name.
+    /// Looks up a node by its name.
     pub fn find(&self, name: &str) -> Option<NodeId> {
         self.by_name.get(name).copied()
     }
 
-    /// Where a container is.
-    pub fn home(&self, container: ContainerId) -> Option<NodeId> {
-        self.homes.get(&container).copied()
+    /// Returns the node that holds `container`.
+    pub fn node_of(&self, container: ContainerId) -> Option<NodeId> {
+        self.node_by_container.get(&container).copied()
     }
 
-    /// Adds a node, or changes its figures. A closed and empty one makes way for the next that is new.
-    pub(crate) fn describe(&mut self, node: Node, is_open: bool) -> NodeId {
+    /// Adds or updates a node. A new node reuses the index of a closed and empty one, if there is any.
+    pub(crate) fn upsert_node(&mut self, node: Node, is_open: bool) -> NodeId {
         let id = self.find(&node.name).unwrap_or_else(|| {
             let vacant = self.accounts.iter().position(|account| !account.is_open && account.containers.is_empty());
             let id = vacant.unwrap_or(self.accounts.len());
@@ -148,17 +148,17 @@ impl Ledger {
         id
     }
 
-    /// Books a container that is in no account, whatever the limits.
+    /// Adds a container without checking any limit. The container must not be in the ledger already.
     pub(crate) fn add(&mut self, container: Container, node: NodeId) {
-        self.homes.insert(container.id, node);
+        self.node_by_container.insert(container.id, node);
         self.accounts[node].containers.push(container);
-        self.accounts[node].total();
+        self.accounts[node].recompute_totals();
     }
 
     pub(crate) fn remove(&mut self, container: ContainerId) -> Option<NodeId> {
-        let node = self.homes.remove(&container)?;
+        let node = self.node_by_container.remove(&container)?;
         self.accounts[node].containers.retain(|other| other.id != container);
-        self.accounts[node].total();
+        self.accounts[node].recompute_totals();
         Some(node)
     }
 }

@@ -1,7 +1,7 @@
-//! Chooses the node for each container: Q-LiTO, and its federation.
+//! Chooses the node for each container, with Q-LiTO and its federated variant.
 //!
-//! [`Placer`], [`Learner`] and [`Aggregator`] have no I/O and no clock. The simulator drives them in virtual time, and
-//! the `placer` crate beside a kube-scheduler.
+//! [`Placer`], [`Learner`] and [`Aggregator`] do no I/O and read no clock. The simulator drives them in virtual time,
+//! and the `placer` crate drives them in a real cluster, beside a kube-scheduler.
 
 mod explanation;
 mod images;

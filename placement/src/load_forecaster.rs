@@ -1,26 +1,27 @@
-//! Where a node's load is heading.
+//! The interface for forecasting a node's load, and the history that a forecast reads.
 
 use std::collections::VecDeque;
 
 use crate::Shares;
 
-/// The reports that a forecast reads.
+/// The number of reports that a forecast reads.
 pub const WINDOW: usize = 12;
-/// It is of the load so many reports on.
+/// How many reports ahead a forecast looks.
 pub const HORIZON: usize = 3;
 
-/// The recent load of one resource less its present load, the oldest first.
+/// The recent loads of one resource minus its current load, oldest first.
 pub type Window = [f32; WINDOW];
 
-/// The LSTM, which lives where libtorch does.
+/// A model that forecasts load. The LSTM implements this trait in the crate that links libtorch.
 pub trait LoadForecaster: Send {
-    /// By how much each load will rise.
+    /// Predicts, for each window, how much the load will rise.
     fn foresee(&mut self, windows: &[Window]) -> Vec<f32>;
-    /// Takes windows with the rise that followed them.
+    /// Trains on windows, each paired with the rise that followed it.
     fn learn(&mut self, examples: &[(Window, f32)]);
 }
 
-/// How a node's load has changed, apart from containers coming and going: the placer knows of those itself.
+/// The recent changes in a node's load, newest first. Changes from containers that arrive or leave are excluded,
+/// because the placer already knows about those.
 #[derive(Clone, Default)]
 pub(crate) struct Drift(VecDeque<Shares>);
 
@@ -32,7 +33,7 @@ impl Drift {
         self.0.push_front(change);
     }
 
-    /// As it was so many reports ago. Before the first report the load counts as steady.
+    /// Returns the window as it was `ago` reports earlier. The load before the first report counts as steady.
     pub(crate) fn window(&self, kind: usize, ago: usize) -> Window {
         let mut window = [0.0; WINDOW];
         for back in 1..WINDOW {

@@ -6,23 +6,23 @@ use crate::load_forecaster::Drift;
 use crate::sketch::Sketch;
 use crate::{Account, Container, ContainerId, LoadForecaster, NodeId, Resource, Shares, Usage};
 
-/// A container that no report names is taken to be part of its node's total after so many.
+/// After this many reports, a container that no report lists is assumed to be included in its node's total.
 const SETTLING_REPORTS: u8 = 3;
-/// After so many rounds without a report, a node is judged by its containers' requests.
+/// After this many rounds without a report, a node's load is estimated from its containers alone.
 const STALE_ROUNDS: u32 = 4;
 const ROUNDS_PER_GENERATION: u64 = 120;
 /// A workload that has not been measured may use far more than it requests, and a burst of it would fill a node.
 const UNKNOWN_RATIO: f32 = 2.0;
-/// A lighter load is too far from any limit to be worth a forecast.
-const MIN_FORESEEN: f32 = 0.25;
+/// A load below this is too far from any limit to be worth a forecast.
+const MIN_FORECAST_LOAD: f32 = 0.25;
 const MAX_EXAMPLES: usize = 128;
 
 /// What an agent has measured.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
-    /// By the whole node.
+    /// The usage of the whole node.
     pub total: Usage,
-    /// By those of its containers that run and could be measured.
+    /// The usage of each running container that could be measured.
     pub containers: Vec<(ContainerId, Usage)>,
 }
 
@@ -30,18 +30,18 @@ pub struct Report {
 pub(crate) struct NodeLoad {
     pub(crate) now: Shares,
     pub(crate) rise: Shares,
-    /// What the containers do not account for.
+    /// The part of the node's usage that its containers do not account for.
     rest: Usage,
-    reported_in: Option<u64>,
+    last_report_round: Option<u64>,
     drift: Drift,
 }
 
 impl NodeLoad {
     pub(crate) fn is_measured(&self) -> bool {
-        self.reported_in.is_some()
+        self.last_report_round.is_some()
     }
 
-    pub(crate) fn foreseen(&self) -> Shares {
+    pub(crate) fn forecast(&self) -> Shares {
         std::array::from_fn(|kind| self.now[kind] + self.rise[kind])
     }
 }
@@ -50,7 +50,7 @@ impl NodeLoad {
 struct Expected {
     usage: Usage,
     reports: u8,
-    came_in: u64,
+    added_in_round: u64,
 }
 
 #[derive(Clone, Default)]
@@ -59,7 +59,8 @@ pub(crate) struct Loads {
     containers: FnvHashMap<ContainerId, Expected>,
     sketch: Option<Sketch>,
     round: u64,
-    /// Whether agents tell containers apart. If not, caution would never end.
+    /// Whether any report has listed a container. Until one does, `UNKNOWN_RATIO` is not applied, because no
+    /// measurement would ever replace that estimate.
     has_measured: bool,
 }
 
@@ -68,12 +69,12 @@ impl Loads {
         Self { sketch: has_sketch.then(Sketch::default), ..Self::default() }
     }
 
-    /// What it uses, or else what its like have used, or else what it requests.
+    /// Estimates a container's usage from its own measurements, or else its workload's, or else its requests.
     pub(crate) fn usage(&self, container: &Container) -> Usage {
         let known = self.containers.get(&container.id).map(|expected| expected.usage);
-        let caution = if self.has_measured { UNKNOWN_RATIO } else { 1.0 };
+        let safety_factor = if self.has_measured { UNKNOWN_RATIO } else { 1.0 };
         let requested = std::array::from_fn(|kind| {
-            container.request[kind] as f32 * if kind == Resource::Memory as usize { 1.0 } else { caution }
+            container.request[kind] as f32 * if kind == Resource::Memory as usize { 1.0 } else { safety_factor }
         });
         let sketched = || {
             let ratios = self.sketch.as_ref()?.estimate(container.workload)?;
@@ -83,20 +84,20 @@ impl Loads {
     }
 
     pub(crate) fn add(&mut self, container: &Container) {
-        let expected = Expected { usage: self.usage(container), reports: 0, came_in: self.round };
+        let expected = Expected { usage: self.usage(container), reports: 0, added_in_round: self.round };
         self.containers.entry(container.id).or_insert(expected);
     }
 
-    /// In rounds.
+    /// Returns the number of rounds since the container was added.
     pub(crate) fn age(&self, container: ContainerId) -> u64 {
-        self.containers.get(&container).map_or(0, |expected| self.round - expected.came_in)
+        self.containers.get(&container).map_or(0, |expected| self.round - expected.added_in_round)
     }
 
     pub(crate) fn remove(&mut self, container: ContainerId) {
         self.containers.remove(&container);
     }
 
-    /// To be called after any change to the account.
+    /// Recomputes a node's load. This must be called after any change to the node's account.
     pub(crate) fn refresh(&mut self, node: NodeId, account: &Account) {
         self.nodes.resize_with(self.nodes.len().max(node + 1), NodeLoad::default);
         if !account.is_open {
@@ -118,7 +119,7 @@ impl Loads {
                 }
                 (expected.usage, expected.reports) = (usage, SETTLING_REPORTS);
                 if let Some(sketch) = &mut self.sketch {
-                    sketch.note(container.workload, std::array::from_fn(|kind| usage[kind] / unit(container, kind)));
+                    sketch.record(container.workload, std::array::from_fn(|kind| usage[kind] / unit(container, kind)));
                 }
             }
             let is_known = self.nodes[node].is_measured();
@@ -128,7 +129,7 @@ impl Loads {
             }
         }
         let load = &mut self.nodes[node];
-        if load.reported_in.replace(self.round).is_some() {
+        if load.last_report_round.replace(self.round).is_some() {
             load.drift.push(account.node.shares(plus(drift, plus(rest, load.rest, -1.0), 1.0)));
         }
         load.rest = rest;
@@ -143,18 +144,18 @@ impl Loads {
     ) {
         self.round += 1;
         if let Some(sketch) = self.sketch.as_mut().filter(|_| self.round.is_multiple_of(ROUNDS_PER_GENERATION)) {
-            sketch.age();
+            sketch.rotate();
         }
         for (node, account) in accounts.iter().enumerate() {
             self.nodes[node].rise = [0.0; 4];
-            if self.nodes[node].reported_in.is_some_and(|round| self.round - round > STALE_ROUNDS.into()) {
+            if self.nodes[node].last_report_round.is_some_and(|round| self.round - round > STALE_ROUNDS.into()) {
                 self.nodes[node] = NodeLoad::default();
                 self.refresh(node, account);
             }
         }
         let Some(load_forecaster) = load_forecaster else { return };
         let all = (0..self.nodes.len()).flat_map(|node| (0..4).map(move |kind| (node, kind)));
-        let is_watched = |load: &NodeLoad, kind: usize| load.is_measured() && load.now[kind] >= MIN_FORESEEN;
+        let is_watched = |load: &NodeLoad, kind: usize| load.is_measured() && load.now[kind] >= MIN_FORECAST_LOAD;
         let watched = Vec::from_iter(all.filter(|(node, kind)| is_watched(&self.nodes[*node], *kind)));
         let step = watched.len().div_ceil(MAX_EXAMPLES).max(1);
         let sample = watched.iter().skip(self.round as usize % step).step_by(step);
@@ -162,13 +163,14 @@ impl Loads {
             .learn(&Vec::from_iter(sample.filter_map(|(node, kind)| self.nodes[*node].drift.example(*kind))));
         let windows = Vec::from_iter(watched.iter().map(|(node, kind)| self.nodes[*node].drift.window(*kind, 0)));
         for ((node, kind), rise) in watched.into_iter().zip(load_forecaster.foresee(&windows)) {
-            // A fall is not counted on.
+            // A predicted fall is ignored, because relying on it could overload the node.
             self.nodes[node].rise[kind] = if rise.is_finite() { rise.clamp(0.0, 1.0) } else { 0.0 };
         }
     }
 }
 
-/// The sketch holds use as a multiple of this, so that a small workload which shares cells with a large one stays small.
+/// Returns the unit in which the sketch stores a container's usage. Relative units keep the estimate for a small
+/// workload small, even if it shares cells with a large one.
 fn unit(container: &Container, kind: usize) -> f32 {
     const WITHOUT_REQUEST: Usage = [100.0, 1e8, 1e7, 1e7];
     if container.request[kind] == 0 { WITHOUT_REQUEST[kind] } else { container.request[kind] as f32 }

@@ -1,25 +1,25 @@
-//! Nodes and containers, and what they are measured in.
+//! Nodes, containers and the units of their resources.
 
 use std::fmt;
 use std::hash::Hasher;
 use std::str::FromStr;
 use std::sync::Arc;
 
-/// What a node has a limited amount of.
+/// A resource of which a node has a limited amount.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Resource {
-    /// In thousandths of a core.
+    /// CPU, in thousandths of a core.
     Cpu,
-    /// In bytes.
+    /// Memory, in bytes.
     Memory,
-    /// In bits a second.
+    /// Network bandwidth, in bits per second.
     Bandwidth,
-    /// In bytes a second.
+    /// Disk I/O, in bytes per second.
     Io,
 }
 
 impl Resource {
-    /// In the order of every array of four.
+    /// All resources, in the order that [`Amounts`], [`Usage`] and [`Shares`] use.
     pub const ALL: [Self; 4] = [Self::Cpu, Self::Memory, Self::Bandwidth, Self::Io];
 
     pub(crate) fn name(self) -> &'static str {
@@ -29,26 +29,26 @@ impl Resource {
 
 /// Exact amounts of each [`Resource`].
 pub type Amounts = [u64; 4];
-/// Measured or estimated amounts, in the same units.
+/// Measured or estimated amounts of each [`Resource`], in the same units as [`Amounts`].
 pub type Usage = [f32; 4];
-/// Parts of a node's capacity.
+/// Fractions of a node's capacity for each [`Resource`].
 pub type Shares = [f32; 4];
 
-/// The share of the scarcest resource.
+/// Returns the share of the scarcest resource.
 pub(crate) fn largest(shares: Shares) -> f32 {
     shares.into_iter().fold(0.0, f32::max)
 }
 
-/// A key for a name, the same in every process.
+/// Hashes a name to a key that is the same in every process.
 pub fn key_of(name: &str) -> u64 {
     let mut hasher = fnv::FnvHasher::default();
     hasher.write(name.as_bytes());
     hasher.finish()
 }
 
-/// The papers' classes, the least urgent first.
+/// The quality-of-service classes from the papers, least urgent first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[expect(missing_docs, reason = "their figures are below")]
+#[expect(missing_docs, reason = "`priority` and `deadline` define each class")]
 pub enum Qos {
     Low,
     #[default]
@@ -58,15 +58,15 @@ pub enum Qos {
 }
 
 impl Qos {
-    /// In rising order.
+    /// All classes, least urgent first.
     pub const ALL: [Self; 4] = [Self::Low, Self::Medium, Self::High, Self::Critical];
 
-    /// Its weight in the suitability score.
+    /// Returns the weight of this class in the suitability score.
     pub fn priority(self) -> f32 {
         [0.2, 0.5, 0.8, 1.0][self as usize]
     }
 
-    /// The seconds by which its work may be delayed.
+    /// Returns the number of seconds by which work of this class may be delayed.
     pub fn deadline(self) -> f32 {
         [40.0, 25.0, 15.0, 10.0][self as usize]
     }
@@ -90,7 +90,7 @@ impl FromStr for Qos {
 pub struct Level(u8);
 
 impl Level {
-    /// In rising order.
+    /// All levels, lowest first.
     pub const ALL: [Self; 4] = [Self(1), Self(2), Self(3), Self(4)];
 
     pub(crate) fn above(self, other: Self) -> u8 {
@@ -118,63 +118,64 @@ impl fmt::Display for Level {
     }
 }
 
-/// What a node draws, in watts. Between the two it rises with the use of its processor.
+/// A node's power draw, in watts. It rises from `idle` to `peak` with CPU usage.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Power {
-    /// Awake, with nothing to do.
+    /// The draw when the node is awake and has no work.
     pub idle: f32,
-    /// At full load.
+    /// The draw at full load.
     pub peak: f32,
 }
 
-/// A machine.
+/// A machine that runs containers.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
-    /// Unique in its cluster.
+    /// The node's name, which is unique in its cluster.
     pub name: Arc<str>,
-    /// What its containers may request in all.
+    /// The total that the node's containers may request.
     pub capacity: Amounts,
-    /// The most containers that it takes.
+    /// The maximum number of containers on the node.
     pub slots: u32,
-    /// The highest clearance that it may hold.
+    /// The highest clearance that a container on the node may have.
     pub trust: Level,
-    /// What it draws.
+    /// The node's power draw.
     pub power: Power,
 }
 
 impl Node {
-    /// As parts of its capacity.
+    /// Converts `usage` to fractions of the node's capacity.
     pub fn shares(&self, usage: Usage) -> Shares {
         std::array::from_fn(|kind| usage[kind] / self.capacity[kind].max(1) as f32)
     }
 
-    /// The share of whatever is scarcest, slots included, that so many containers with these requests take.
+    /// Returns the share of the scarcest resource, slots included, that `containers` containers with total requests of
+    /// `requested` would take.
     pub fn fill(&self, requested: Amounts, containers: usize) -> f32 {
         largest(self.shares(requested.map(|amount| amount as f32))).max(containers as f32 / self.slots.max(1) as f32)
     }
 }
 
-/// Names a container among all that there ever are.
+/// A container's unique ID, which is never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ContainerId(pub u64);
 
-/// What is placed. In Kubernetes it is a pod.
+/// The unit of placement. In Kubernetes it is a pod.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Container {
-    /// Its name.
+    /// The container's ID.
     pub id: ContainerId,
-    /// Shared by containers that run the same thing.
+    /// A key that is shared by containers that run the same application.
     pub workload: u64,
-    /// Each must be allowed.
+    /// The container's images, all of which must be allowed.
     pub images: Arc<[String]>,
-    /// What is set aside for it.
+    /// The resources that are reserved for the container.
     pub request: Amounts,
-    /// How urgent it is.
+    /// The container's quality-of-service class.
     pub qos: Qos,
-    /// The trust that its node must have.
+    /// The trust level that the container's node must have.
     pub clearance: Level,
-    /// Whether it may be migrated.
+    /// Whether the container may be migrated.
     pub is_movable: bool,
-    /// Whether every node has one, so that it keeps none awake.
+    /// Whether this is a daemon. Every node runs one, so a daemon does not keep its node awake.
     pub is_daemon: bool,
 }

@@ -1,4 +1,4 @@
-//! Hard limits first, and then the best score among what is left.
+//! The placer, which applies the hard limits and then picks the remaining node with the best score.
 
 use std::sync::Arc;
 
@@ -7,30 +7,30 @@ use rand_pcg::Pcg64Mcg;
 use serde::{Deserialize, Serialize};
 
 use crate::loads::Loads;
-use crate::migration::Mover;
-use crate::score::Facts;
+use crate::migration::MigrationLimiter;
+use crate::score::Features;
 use crate::{
     AllowedImages, Container, ContainerId, Ledger, LoadForecaster, Node, NodeId, Qos, Refusal, Report, Shares, Table,
 };
 
-/// The weights of a score's terms, and which parts are in use.
+/// The weights of a score's terms, and the settings of the placer's optional features.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tuning {
-    /// The papers' δ.
+    /// The weight of the energy penalty, which the papers call δ.
     pub energy: f32,
-    /// That of the Q-value. At 0 the table is not asked.
+    /// The weight of the Q-value. At 0 the Q-table has no effect.
     pub learned: f32,
-    /// Whether a container is expected to use what its workload has used, and not what it requests.
+    /// Whether a new container's usage is estimated from its workload's past usage instead of its requests.
     pub sketch: bool,
-    /// Whether the LSTM foresees loads. Otherwise they are expected to stay.
+    /// Whether the LSTM forecasts loads. Otherwise loads are assumed to stay as they are.
     pub lstm: bool,
-    /// The foreseen load above which a container may be moved.
+    /// The forecast load above which a container may be moved off a node.
     pub overload: f32,
-    /// A node of which less is requested may be emptied, so that it can sleep.
+    /// A node whose requested share is below this may be emptied, so that it can sleep.
     pub drain_below: f32,
-    /// The most that are moved.
+    /// The maximum number of moves per minute.
     pub moves_per_minute: f32,
-    /// ε: the share of decisions that are made at random, within the hard limits.
+    /// The share of decisions (ε) that are made at random, within the hard limits.
     pub explore: f32,
 }
 
@@ -50,7 +50,7 @@ impl Default for Tuning {
 }
 
 impl Tuning {
-    /// The error has the key that is out of range, and what was expected.
+    /// Checks the ranges. The error holds the first key that is out of range and a message with the expected range.
     pub fn check(&self) -> Result<(), (&'static str, String)> {
         let ranges = [
             ("energy", self.energy, 0.0, 100.0),
@@ -60,26 +60,25 @@ impl Tuning {
             ("moves_per_minute", self.moves_per_minute, 0.0, 10_000.0),
             ("explore", self.explore, 0.0, 1.0),
         ];
-        let wrong = ranges.into_iter().find(|(_, value, least, most)| !(least..=most).contains(&value));
-        wrong.map_or(Ok(()), |(key, value, least, most)| {
-            Err((key, format!("expected {least} to {most}, found {value}")))
-        })
+        let out_of_range = ranges.into_iter().find(|(_, value, min, max)| !(min..=max).contains(&value));
+        out_of_range
+            .map_or(Ok(()), |(key, value, min, max)| Err((key, format!("expected {min} to {max}, found {value}"))))
     }
 }
 
-/// The nodes that a container may go to, with their scores, and those that it may not.
+/// The nodes that can take a container, with their scores, and the nodes that cannot.
 #[derive(Clone, Debug)]
 pub struct Ranking {
     pub(crate) qos: Qos,
     pub(crate) candidates: Vec<Candidate>,
-    /// With the first limit that each breaks.
+    /// The nodes that cannot take the container, each with the first limit that it would break.
     pub ruled_out: Vec<(NodeId, Refusal)>,
-    /// Nothing if the container must wait, or is refused.
+    /// The chosen node, or `None` if no node can take the container now.
     pub chosen: Option<NodeId>,
 }
 
 impl Ranking {
-    /// The score of each node that the container may go to.
+    /// Returns the score of each node that can take the container.
     pub fn scores(&self) -> impl Iterator<Item = (NodeId, f32)> {
         self.candidates.iter().map(|candidate| (candidate.node, candidate.score))
     }
@@ -88,28 +87,28 @@ impl Ranking {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Candidate {
     pub(crate) node: NodeId,
-    pub(crate) facts: Facts,
+    pub(crate) features: Features,
     pub(crate) score: f32,
 }
 
-/// One cluster's placer.
+/// The placer of one cluster.
 #[derive(Clone)]
 pub struct Placer {
-    /// It may be changed at any time, apart from `sketch`.
+    /// The settings. All except `sketch` may be changed at any time.
     pub tuning: Tuning,
-    /// Without a list, every image is allowed.
+    /// The allowed images. `None` allows every image.
     pub images: Option<AllowedImages>,
-    /// One for all nodes, or where they learn alone, one for each. Never empty.
+    /// One shared Q-table, or one per node if the nodes learn alone. This is never empty.
     pub tables: Vec<Arc<Table>>,
-    /// What is booked on each node.
+    /// The record of which containers are on each node.
     pub ledger: Ledger,
     pub(crate) loads: Loads,
-    pub(crate) mover: Mover,
+    pub(crate) limiter: MigrationLimiter,
     pub(crate) random: Pcg64Mcg,
 }
 
 impl Placer {
-    /// It has no nodes, and has learnt nothing. The seed is for exploring.
+    /// Creates a placer with no nodes and an empty Q-table. `seed` drives the random choices of exploration.
     pub fn new(tuning: Tuning, seed: u64) -> Self {
         Self {
             tuning,
@@ -117,41 +116,43 @@ impl Placer {
             tables: vec![Arc::default()],
             ledger: Ledger::default(),
             loads: Loads::new(tuning.sketch),
-            mover: Mover::default(),
+            limiter: MigrationLimiter::default(),
             random: Pcg64Mcg::seed_from_u64(seed),
         }
     }
 
-    /// What is where.
+    /// Returns the record of which containers are on each node.
     pub fn ledger(&self) -> &Ledger {
         &self.ledger
     }
 
-    /// A node's real load, as far as it is known.
+    /// Returns the current estimate of a node's real load.
     pub fn load(&self, node: NodeId) -> Shares {
         self.loads.nodes[node].now
     }
 
-    /// Adds a node, changes its figures, or closes it.
-    pub fn describe(&mut self, node: Node, is_open: bool) -> NodeId {
-        let node = self.ledger.describe(node, is_open);
+    /// Adds a node, updates it, or closes it to new containers.
+    pub fn upsert_node(&mut self, node: Node, is_open: bool) -> NodeId {
+        let node = self.ledger.upsert_node(node, is_open);
         self.loads.refresh(node, &self.ledger.accounts()[node]);
         node
     }
 
-    /// The limits that hold whatever the node.
-    pub fn screen(&self, container: &Container) -> Result<(), Refusal> {
+    /// Checks the limits that apply on every node: the images must be allowed, and the container must not be placed
+    /// yet.
+    pub fn check_container(&self, container: &Container) -> Result<(), Refusal> {
         let is_forbidden = |image: &&String| self.images.as_ref().is_some_and(|allowed| !allowed.allows(image));
         if let Some(image) = container.images.iter().find(is_forbidden) {
             return Err(Refusal::ForbiddenImage(image.clone()));
         }
-        let home = self.ledger.home(container.id).map(|node| self.ledger.accounts()[node].node.name.clone());
-        home.map_or(Ok(()), |home| Err(Refusal::Duplicate(home)))
+        let current_node = self.ledger.node_of(container.id).map(|node| self.ledger.accounts()[node].node.name.clone());
+        current_node.map_or(Ok(()), |current_node| Err(Refusal::Duplicate(current_node)))
     }
 
-    /// Judges these nodes, and books nothing.
+    /// Checks the container and ranks `nodes` for it, sometimes choosing at random to explore. The ledger does not
+    /// change.
     pub fn rank(&mut self, container: &Container, nodes: impl Iterator<Item = NodeId>) -> Result<Ranking, Refusal> {
-        self.screen(container)?;
+        self.check_container(container)?;
         let mut ranking = self.score(container, nodes);
         if !ranking.candidates.is_empty() && self.explores() {
             ranking.chosen = Some(ranking.candidates[self.random.random_range(0..ranking.candidates.len())].node);
@@ -159,24 +160,25 @@ impl Placer {
         Ok(ranking)
     }
 
-    /// Ranks `nodes` for a container, and books nothing.
+    /// Scores `nodes` for a container and chooses the best. The ledger does not change.
     pub fn score(&self, container: &Container, nodes: impl Iterator<Item = NodeId>) -> Ranking {
         let (usage, accounts, qos) = (self.loads.usage(container), self.ledger.accounts(), container.qos);
         let (mut candidates, mut ruled_out) = (Vec::with_capacity(accounts.len()), Vec::new());
         for node in nodes {
             match accounts[node].admit(container) {
                 Ok(()) => {
-                    let facts = Facts::new(container, usage, &accounts[node], &self.loads.nodes[node]);
-                    candidates.push(Candidate { node, facts, score: 0.0 });
+                    let features = Features::new(container, usage, &accounts[node], &self.loads.nodes[node]);
+                    candidates.push(Candidate { node, features, score: 0.0 });
                 }
                 Err(refusal) => ruled_out.push((node, refusal)),
             }
         }
-        let usual = candidates.iter().map(|candidate| candidate.facts.running).sum::<f32>() / candidates.len() as f32;
+        let mean_watts =
+            candidates.iter().map(|candidate| candidate.features.running_power).sum::<f32>() / candidates.len() as f32;
         let mut best = (f32::MIN, None);
-        for Candidate { node, facts, score } in &mut candidates {
-            facts.running /= usual.max(f32::MIN_POSITIVE);
-            *score = facts.terms(qos, &self.tuning, self.table(*node)).score();
+        for Candidate { node, features, score } in &mut candidates {
+            features.running_power /= mean_watts.max(f32::MIN_POSITIVE);
+            *score = features.terms(qos, &self.tuning, self.table(*node)).score();
             if *score > best.0 {
                 best = (*score, Some(*node));
             }
@@ -184,21 +186,21 @@ impl Placer {
         Ranking { qos, candidates, ruled_out, chosen: best.1 }
     }
 
-    /// Books a container, unless that would break a limit.
+    /// Adds a container to `node`, unless that would break a hard limit.
     pub fn place(&mut self, container: Container, node: NodeId) -> Result<(), Refusal> {
-        self.screen(&container)?;
+        self.check_container(&container)?;
         self.ledger.accounts()[node].admit(&container)?;
-        self.find_on(container, node);
+        self.record_placement(container, node);
         Ok(())
     }
 
-    /// How many nodes have an agent that reports their load.
+    /// Returns the number of nodes whose agent reports their load.
     pub fn measured_nodes(&self) -> usize {
         self.loads.nodes.iter().filter(|load| load.is_measured()).count()
     }
 
-    /// Books a container that is there, whoever put it there.
-    pub fn find_on(&mut self, container: Container, node: NodeId) {
+    /// Records that a container is on `node`, whichever scheduler put it there. No limit is checked.
+    pub fn record_placement(&mut self, container: Container, node: NodeId) {
         if let Some(earlier) = self.ledger.remove(container.id).filter(|earlier| *earlier != node) {
             self.loads.refresh(earlier, &self.ledger.accounts()[earlier]);
         }
@@ -207,7 +209,7 @@ impl Placer {
         self.loads.refresh(node, &self.ledger.accounts()[node]);
     }
 
-    /// The container has gone, if it was ever there.
+    /// Removes a container. An unknown container is ignored.
     pub fn release(&mut self, container: ContainerId) {
         self.loads.remove(container);
         if let Some(node) = self.ledger.remove(container) {
@@ -215,12 +217,12 @@ impl Placer {
         }
     }
 
-    /// Takes in what a node's agent has measured.
+    /// Records a report from a node's agent.
     pub fn report(&mut self, node: NodeId, report: &Report) {
         self.loads.report(node, &self.ledger.accounts()[node], report);
     }
 
-    /// Ends a round of reports, and foresees each load.
+    /// Ends a round of reports and, if there is a forecaster, forecasts the loads.
     pub fn close_round(&mut self, load_forecaster: Option<&mut (dyn LoadForecaster + '_)>) {
         self.loads.close_round(self.ledger.accounts(), load_forecaster);
     }

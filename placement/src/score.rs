@@ -1,4 +1,4 @@
-//! How good a node is for a container: the papers' suitability, less their energy penalty, plus the learned value.
+//! Scores a node for a container: the papers' suitability, minus their energy penalty, plus the learned Q-value.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,33 +7,35 @@ use crate::loads::NodeLoad;
 use crate::{Account, Container, Qos, Resource, Shares, Table, Tuning, Usage, largest};
 
 const RESOURCE_WEIGHTS: Shares = [0.5, 0.2, 0.15, 0.15];
-/// So that a node with nothing left is very unsuitable, but not infinitely.
+/// This floor makes a node with nothing left very unsuitable, but keeps its score finite.
 const MIN_FREE: f32 = 0.01;
 const WORST_FIT: f32 = -3.0;
-/// Containers of one workload rise and fall together, so each on the node adds this share of its need.
-const TWIN_HEADROOM: f32 = 0.3;
-/// For each level of trust that a container does not need, and another might.
-const TRUST_PRICE: f32 = 0.3;
+/// Containers of one workload peak together, so each one already on the node adds this share of the new container's
+/// expected usage as headroom.
+const SAME_WORKLOAD_HEADROOM: f32 = 0.3;
+/// The penalty for each level of trust that a container does not need, since another container might need it.
+const SPARE_TRUST_PENALTY: f32 = 0.3;
 
-/// All that a score depends on.
+/// The properties of a node and a container that determine the score.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Facts {
-    /// Requests, with the container's.
-    pub(crate) booked: Shares,
-    /// Real use, without the container's.
+pub(crate) struct Features {
+    /// The node's total requests, including the new container's.
+    pub(crate) requested: Shares,
+    /// The node's real load, without the new container.
     pub(crate) load: Shares,
     /// What the container is expected to use.
     pub(crate) need: Shares,
     pub(crate) rise: Shares,
-    /// What the container would draw there: in watts, until the placer makes it relative to the average node.
-    pub(crate) running: f32,
-    /// What waking the node would add, as a share of its peak.
-    pub(crate) waking: f32,
+    /// The power that the container would draw on the node. It is in watts until the placer divides it by the mean over
+    /// all candidates.
+    pub(crate) running_power: f32,
+    /// The power that waking the node would add, as a share of its peak.
+    pub(crate) wake_up_power: f32,
     pub(crate) spare_trust: f32,
     pub(crate) slots_taken: f32,
-    /// The containers of the same workload there.
-    pub(crate) twins: f32,
-    pub(crate) strictest: Option<Qos>,
+    /// The number of containers of the same workload on the node.
+    pub(crate) same_workload: f32,
+    pub(crate) highest_qos: Option<Qos>,
 }
 
 /// The parts of a score, with their weights applied.
@@ -50,31 +52,33 @@ impl Terms {
     }
 }
 
-impl Facts {
+impl Features {
     pub(crate) fn new(container: &Container, usage: Usage, account: &Account, load: &NodeLoad) -> Self {
         let node = &account.node;
         let need = node.shares(usage);
         Self {
-            booked: node.shares(account.requested_with(container).map(|amount| amount as f32)),
+            requested: node.shares(account.requested_with(container).map(|amount| amount as f32)),
             load: load.now,
             need,
             rise: load.rise,
-            running: node.power.idle * node.fill(container.request, 1) + (node.power.peak - node.power.idle) * need[0],
-            waking: node.power.idle / node.power.peak.max(1.0),
+            running_power: node.power.idle * node.fill(container.request, 1)
+                + (node.power.peak - node.power.idle) * need[0],
+            wake_up_power: node.power.idle / node.power.peak.max(1.0),
             spare_trust: node.trust.above(container.clearance).into(),
-            twins: account.workloads.iter().filter(|workload| **workload == container.workload).count() as f32,
+            same_workload: account.workloads.iter().filter(|workload| **workload == container.workload).count() as f32,
             slots_taken: (account.containers.len() + 1) as f32 / node.slots as f32,
-            strictest: account.strictest,
+            highest_qos: account.highest_qos,
         }
     }
 
-    /// The foreseen load of the scarcest resource, with the container.
+    /// Returns the forecast load of the scarcest resource, including the new container.
     pub(crate) fn load_after(&self) -> f32 {
         largest(std::array::from_fn(|kind| self.taken(kind) + self.need[kind]))
     }
 
     fn taken(&self, kind: usize) -> f32 {
-        let headroom = if kind == Resource::Memory as usize { 0.0 } else { TWIN_HEADROOM * self.twins };
+        let headroom =
+            if kind == Resource::Memory as usize { 0.0 } else { SAME_WORKLOAD_HEADROOM * self.same_workload };
         self.load[kind] + self.rise[kind] + headroom * self.need[kind]
     }
 
@@ -83,12 +87,12 @@ impl Facts {
             let free = (1.0 - self.taken(kind)).max(MIN_FREE);
             RESOURCE_WEIGHTS[kind] * (1.0 - self.need[kind] / free).max(WORST_FIT)
         };
-        let waking = if self.strictest.is_none() { self.waking } else { 0.0 };
-        let fill = largest(self.booked).max(self.slots_taken);
-        let state = State::new(self.strictest.unwrap_or(qos).max(qos), fill, self.load_after());
+        let wake_up_power = if self.highest_qos.is_none() { self.wake_up_power } else { 0.0 };
+        let fill = largest(self.requested).max(self.slots_taken);
+        let state = State::new(self.highest_qos.unwrap_or(qos).max(qos), fill, self.load_after());
         Terms {
-            suitability: qos.priority() * (0..4).map(fit).sum::<f32>() - TRUST_PRICE * self.spare_trust,
-            energy_penalty: tuning.energy * (self.running + waking),
+            suitability: qos.priority() * (0..4).map(fit).sum::<f32>() - SPARE_TRUST_PENALTY * self.spare_trust,
+            energy_penalty: tuning.energy * (self.running_power + wake_up_power),
             learned: tuning.learned * table.value(state, Action::Place).unwrap_or(0.0),
         }
     }

@@ -1,11 +1,11 @@
-//! What each workload really uses, in a Count-Min Sketch with conservative updates.
+//! A Count-Min Sketch, with conservative updates, of what each workload really uses.
 
 use crate::Usage;
 
 const WIDTH: usize = 512;
 const DEPTH: usize = 4;
 
-/// It gives at least the most that a container of a workload has used, in this generation or the last.
+/// An upper bound on the peak usage of any container of each workload, over this generation and the previous one.
 #[derive(Clone)]
 pub(crate) struct Sketch {
     generations: [Vec<Option<Usage>>; 2],
@@ -18,14 +18,14 @@ impl Default for Sketch {
 }
 
 impl Sketch {
-    pub(crate) fn note(&mut self, workload: u64, usage: Usage) {
+    pub(crate) fn record(&mut self, workload: u64, usage: Usage) {
         for cell in cells(workload) {
             let cell = &mut self.generations[0][cell];
             *cell = Some(cell.map_or(usage, |known| combine(known, usage, f32::max)));
         }
     }
 
-    /// Nothing for a workload that has surely not been seen.
+    /// Returns the upper bound, or `None` if the workload has certainly not been seen.
     pub(crate) fn estimate(&self, workload: u64) -> Option<Usage> {
         let least = |generation: &Vec<Option<Usage>>| {
             let mut rows = cells(workload).map(|cell| generation[cell]);
@@ -35,7 +35,7 @@ impl Sketch {
     }
 
     /// Forgets the older generation.
-    pub(crate) fn age(&mut self) {
+    pub(crate) fn rotate(&mut self) {
         self.generations.swap(0, 1);
         self.generations[0].fill(None);
     }
@@ -52,16 +52,16 @@ fn combine(one: Usage, other: Usage, pick: fn(f32, f32) -> f32) -> Usage {
 }
 
 #[test]
-fn it_never_underestimates_and_is_mostly_exact_until_it_is_crowded() {
+fn the_sketch_never_underestimates_and_is_mostly_exact_with_few_workloads() {
     let usage = |workload: u64| [(workload * 7919 % 1000) as f32; 4];
     for (workloads, least_exact) in [(200, 195), (5000, 0)] {
         let mut sketch = Sketch::default();
-        (0..workloads).for_each(|workload| sketch.note(workload, usage(workload)));
-        sketch.age();
+        (0..workloads).for_each(|workload| sketch.record(workload, usage(workload)));
+        sketch.rotate();
         let estimates = Vec::from_iter((0..workloads).map(|key| (sketch.estimate(key).unwrap()[0], usage(key)[0])));
         assert!(estimates.iter().all(|(estimate, real)| estimate >= real));
         assert!(estimates.iter().filter(|(estimate, real)| estimate == real).count() >= least_exact);
-        sketch.age();
+        sketch.rotate();
         assert_eq!(sketch.estimate(1), None);
     }
 }

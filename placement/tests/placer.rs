@@ -1,4 +1,4 @@
-//! The placer and a learner, in virtual time.
+//! Tests of the placer and a learner, in virtual time.
 #![allow(clippy::unwrap_used)]
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -32,7 +32,7 @@ fn container(id: u64, millicores: u64) -> Container {
 fn placer(tuning: Tuning, nodes: usize) -> Placer {
     let mut placer = Placer::new(tuning, 0);
     placer.tables = vec![Table::shipped().into()];
-    (0..nodes).for_each(|number| _ = placer.describe(node(number, 4), true));
+    (0..nodes).for_each(|number| _ = placer.upsert_node(node(number, 4), true));
     placer
 }
 
@@ -44,7 +44,7 @@ fn using(id: u64, millicores: f32) -> Report {
 #[derive(Clone, Debug)]
 enum Step {
     Describe(Node, bool),
-    /// On the placer's choice, or else on this node.
+    /// Places a container on the given node, or on the placer's choice if no node is given.
     Submit(Container, Option<usize>),
     Release(u64),
     Report(usize, u64, f32),
@@ -63,8 +63,11 @@ fn step() -> impl Strategy<Value = Step> {
         ..container(id, 0)
     });
     prop_oneof![
-        3 => described.prop_map(|(number, cores, trust, is_open)| Step::Describe(Node { trust: Level::ALL[trust], ..node(number, cores) }, is_open)),
-        9 => (submitted, prop::option::weighted(0.3, 0..8_usize)).prop_map(|(container, node)| Step::Submit(container, node)),
+        3 => described.prop_map(|(number, cores, trust, is_open)| {
+            Step::Describe(Node { trust: Level::ALL[trust], ..node(number, cores) }, is_open)
+        }),
+        9 => (submitted, prop::option::weighted(0.3, 0..8_usize))
+            .prop_map(|(container, node)| Step::Submit(container, node)),
         2 => (0..40_u64).prop_map(Step::Release),
         3 => (0..8_usize, 0..40_u64, 0.0..1e4_f32).prop_map(|(node, id, usage)| Step::Report(node, id, usage)),
         1 => prop::collection::btree_set(0..4_u8, 0..4).prop_map(Step::Allow),
@@ -72,10 +75,12 @@ fn step() -> impl Strategy<Value = Step> {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        cases: 200, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default()
+    })]
 
     #[test]
-    fn a_container_is_placed_exactly_where_no_hard_limit_forbids_it_and_the_choice_adds_up(
+    fn placement_succeeds_exactly_when_hard_limits_allow_it_and_shapley_values_add_up(
         steps in prop::collection::vec(step(), 1..120),
         explore in 0.0..1.0_f32,
     ) {
@@ -84,7 +89,8 @@ proptest! {
         let (mut placed, mut allowed) = (BTreeMap::<ContainerId, (usize, Container)>::new(), None::<BTreeSet<String>>);
         for step in steps {
             match step {
-                Step::Describe(node, is_open) => _ = nodes.insert(placer.describe(node.clone(), is_open), (node, is_open)),
+                Step::Describe(node, is_open) =>
+                    _ = nodes.insert(placer.upsert_node(node.clone(), is_open), (node, is_open)),
                 Step::Release(id) => {
                     placer.release(ContainerId(id));
                     placed.remove(&ContainerId(id));
@@ -100,18 +106,24 @@ proptest! {
                 Step::Submit(container, forced) => {
                     let may_take = |number: usize| {
                         let (node, is_open) = &nodes[&number];
-                        let all = Vec::from_iter(placed.values().filter(|one| one.0 == number).map(|one| &one.1).chain([&container]));
+                        let all = Vec::from_iter(
+                            placed.values().filter(|one| one.0 == number).map(|one| &one.1).chain([&container]),
+                        );
                         let has_room = |kind: usize| {
-                            container.request[kind] == 0 || all.iter().map(|one| one.request[kind]).sum::<u64>() <= node.capacity[kind]
+                            container.request[kind] == 0
+                                || all.iter().map(|one| one.request[kind]).sum::<u64>() <= node.capacity[kind]
                         };
-                        *is_open && (0..4).all(has_room) && all.len() <= node.slots as usize && container.clearance <= node.trust
+                        *is_open && (0..4).all(has_room) && all.len() <= node.slots as usize
+                            && container.clearance <= node.trust
                             && allowed.as_ref().is_none_or(|allowed| allowed.contains(&container.images[0]))
                             && !placed.contains_key(&container.id)
                     };
                     let ranking = placer.rank(&container, 0..nodes.len()).ok();
                     let chosen = ranking.as_ref().and_then(|ranking| ranking.chosen);
                     prop_assert!(chosen.map_or(!(0..nodes.len()).any(may_take), may_take));
-                    if let Some(why) = ranking.zip(chosen).map(|(ranking, chosen)| placer.explain(&ranking, chosen).unwrap()) {
+                    if let Some(why) =
+                        ranking.zip(chosen).map(|(ranking, chosen)| placer.explain(&ranking, chosen).unwrap())
+                    {
                         let explained: f32 = why.shapley_values.values().sum();
                         prop_assert!((why.others_score + explained - why.score).abs() < 1e-3, "{why}");
                     }
@@ -127,10 +139,10 @@ proptest! {
 }
 
 #[test]
-fn of_nodes_that_differ_only_in_power_the_frugal_one_is_chosen_for_that_alone() {
+fn the_node_that_draws_least_power_is_chosen_and_power_alone_explains_it() {
     let mut placer = placer(Tuning::default(), 3);
-    placer.describe(Node { power: Power { idle: 10.0, peak: 24.0 }, ..node(1, 4) }, true);
-    placer.describe(Node { trust: Level::ALL[0], ..node(3, 4) }, true);
+    placer.upsert_node(Node { power: Power { idle: 10.0, peak: 24.0 }, ..node(1, 4) }, true);
+    placer.upsert_node(Node { trust: Level::ALL[0], ..node(3, 4) }, true);
     let ranking = placer.rank(&Container { clearance: Level::ALL[1], ..container(1, 500) }, 0..4).unwrap();
     let why = placer.explain(&ranking, ranking.chosen.unwrap()).unwrap();
     let causes = Vec::from_iter(why.shapley_values.iter().filter(|value| *value.1 != 0.0).map(|value| value.0));
@@ -139,7 +151,7 @@ fn of_nodes_that_differ_only_in_power_the_frugal_one_is_chosen_for_that_alone() 
 }
 
 #[test]
-fn a_workload_is_expected_to_use_what_it_has_used_and_a_silent_node_is_judged_without_its_report() {
+fn usage_is_estimated_from_the_workload_and_a_stale_report_is_dropped() {
     let mut placer = placer(Tuning::default(), 2);
     placer.place(container(1, 400), 0).unwrap();
     placer.report(0, &Report { total: [3000.0, 0.0, 0.0, 0.0], ..using(1, 1000.0) });
@@ -150,7 +162,7 @@ fn a_workload_is_expected_to_use_what_it_has_used_and_a_silent_node_is_judged_wi
 }
 
 #[test]
-fn a_foreseen_overload_moves_the_heaviest_container_at_a_limited_rate_and_only_to_a_better_home() {
+fn a_forecast_overload_moves_the_heaviest_container_at_a_limited_rate_if_another_node_has_room() {
     struct Rising;
     impl LoadForecaster for Rising {
         fn foresee(&mut self, windows: &[Window]) -> Vec<f32> {
@@ -158,7 +170,7 @@ fn a_foreseen_overload_moves_the_heaviest_container_at_a_limited_rate_and_only_t
         }
         fn learn(&mut self, _: &[(Window, f32)]) {}
     }
-    let hot = |moves_per_minute: f32, spare: usize, foresight: Option<&mut dyn LoadForecaster>| {
+    let hot = |moves_per_minute: f32, spare: usize, forecaster: Option<&mut dyn LoadForecaster>| {
         let mut placer = placer(Tuning { moves_per_minute, learned: 0.0, ..Tuning::default() }, 10 + spare);
         for node in 0..10 {
             let ids = [100 + node as u64, node as u64];
@@ -166,13 +178,13 @@ fn a_foreseen_overload_moves_the_heaviest_container_at_a_limited_rate_and_only_t
             let containers = [using(ids[0], 600.0).containers, using(ids[1], 1800.0).containers].concat();
             placer.report(node, &Report { total: [2400.0, 0.0, 0.0, 0.0], containers });
         }
-        placer.close_round(foresight);
+        placer.close_round(forecaster);
         [0.0, 1.0, 61.0].map(|now| placer.migrations(now, |_| true))
     };
     let moves = hot(3.0, 1, Some(&mut Rising));
     assert_eq!(moves.each_ref().map(Vec::len), [3, 0, 3]);
     assert!(moves[0].iter().all(|one| one.container.0 == one.from as u64
-        && one.cause == Cause::Overload { resource: Resource::Cpu, now: 0.6, foreseen: 1.1 }));
+        && one.cause == Cause::Overload { resource: Resource::Cpu, now: 0.6, forecast: 1.1 }));
     for none in [hot(3.0, 1, None), hot(0.0, 1, Some(&mut Rising)), hot(3.0, 0, Some(&mut Rising))] {
         assert_eq!(none.concat(), []);
     }
@@ -192,12 +204,12 @@ fn a_nearly_empty_node_is_drained_into_a_fuller_one_if_all_its_containers_have_s
         }
         placer.migrations(0.0, |_| true)
     };
-    assert_eq!(moves(30, true), [Migration { container: ContainerId(0), from: 0, cause: Cause::Thin }]);
+    assert_eq!(moves(30, true), [Migration { container: ContainerId(0), from: 0, cause: Cause::Underused }]);
     assert_eq!([moves(3, true), moves(30, false)].concat(), []);
 }
 
 #[test]
-fn a_node_that_has_suffered_from_being_full_is_spared() {
+fn the_placer_learns_to_avoid_filling_a_node_that_slowed_down_when_full() {
     let choice = |slowdown_when_full: f32| {
         let (mut placer, mut learner) = (placer(Tuning::default(), 2), Learner::default());
         for (node, millicores, slowdown) in [(0, 2600, slowdown_when_full), (1, 1000, 0.0)] {
@@ -207,7 +219,7 @@ fn a_node_that_has_suffered_from_being_full_is_spared() {
             fuller.place(container(9, 100), node).unwrap();
             let (account, usage) = (&fuller.ledger().accounts()[node], fuller.load(node).map(|share| 4000.0 * share));
             (0..50).for_each(|_| {
-                _ = learner.observe(Observation { account, usage, slowdown, has_gained: true, has_shed: false })
+                _ = learner.observe(Observation { account, usage, slowdown, has_placement: true, has_migration: false })
             });
         }
         learner.keep_deltas();
@@ -224,7 +236,7 @@ fn a_damaged_table_is_refused_with_the_cause() {
     for (text, cause) in [
         (json[..100].to_owned(), "not JSON"),
         (json.replace("\"format\":1", "\"format\":2"), "format 2"),
-        (json.replace("\"entries\":[", "\"entries\":[[0,0],"), "no learner"),
+        (json.replace("\"entries\":[", "\"entries\":[[0,0],"), "wrong number of entries"),
     ] {
         assert!(Table::from_json(&text).unwrap_err().to_string().contains(cause));
     }

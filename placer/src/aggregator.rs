@@ -1,4 +1,4 @@
-//! `preheat place aggregator`: takes the agents' deltas, stores the table, and hands it back.
+//! `preheat place aggregator`: averages the agents' deltas into the Q-table, stores the table, and serves it.
 
 use std::sync::Arc;
 
@@ -10,36 +10,38 @@ use preheat_storage::Store;
 use tonic::{Request, Response, Status};
 
 use super::rpc::{self, Credentials, Offer, Peer, Role, Synced};
-use super::{PlacerConfig, Trouble, every, http, stop_signal};
+use super::{ErrorLog, PlacerConfig, every, http, stop_signal};
 
 struct Federation {
     aggregator: Aggregator,
-    /// The table, as it is sent.
+    /// The current table, serialised for sending and storing.
     json: String,
 }
 
 type Shared = Arc<Mutex<Federation>>;
 
-/// Runs until a signal.
+/// Runs the aggregator until SIGTERM or Ctrl-C.
 #[tokio::main(flavor = "current_thread")]
-pub async fn run_aggregator(job: PlacerConfig, store: impl FnOnce() -> Result<Store>) -> Result<()> {
+pub async fn run_aggregator(config: PlacerConfig, store: impl FnOnce() -> Result<Store>) -> Result<()> {
     let (stop, store) = (stop_signal()?, store()?);
-    let credentials = Credentials::needed(job.tls.as_ref(), Role::Aggregator)?;
-    // Starting afresh would overwrite what has been learnt.
+    let credentials = Credentials::require(config.tls.as_ref(), Role::Aggregator)?;
+    // A table that cannot be read is an error, because starting afresh would overwrite what has been learned.
     let stored = store.placement_table().await.with_context(|| format!("cannot read {}", store.database()))?;
     let table = stored.map(|text| Table::from_json(&text)).transpose();
     let table = table
-        .context("cannot use the row of placement_table; delete it to begin again")?
+        .context(
+            "cannot use the stored Q-table; delete the row in placement_table to start again from the built-in table",
+        )?
         .unwrap_or_else(Table::shipped);
-    let (json, aggregator) = (table.to_json(), Aggregator::new(table, job.averaging));
+    let (json, aggregator) = (table.to_json(), Aggregator::new(table, config.averaging));
     let shared = Arc::new(Mutex::new(Federation { aggregator, json }));
 
-    let listener = http::bind(job.aggregator_listen, "agents and placers").await?;
+    let listener = http::bind(config.aggregator_listen, "agents and placers").await?;
     let counted = shared.clone();
-    http::serve_health(job.listen, || true, move || counted.lock().record_metrics()).await?;
+    http::serve_health(config.listen, || true, move || counted.lock().record_metrics()).await?;
     let routes = rpc::aggregator_routes(Service(shared.clone()));
     let closing = async {
-        let mut rounds = every(job.interval * Aggregator::INTERVALS_PER_ROUND.into());
+        let mut rounds = every(config.interval * Aggregator::INTERVALS_PER_ROUND.into());
         loop {
             rounds.tick().await;
             let mut federation = shared.lock();
@@ -48,12 +50,12 @@ pub async fn run_aggregator(job: PlacerConfig, store: impl FnOnce() -> Result<St
         }
     };
     let saving = async {
-        let (mut rounds, mut trouble) =
-            (every(job.interval * Aggregator::INTERVALS_PER_ROUND.into()), Trouble::default());
+        let (mut rounds, mut error_log) =
+            (every(config.interval * Aggregator::INTERVALS_PER_ROUND.into()), ErrorLog::default());
         loop {
             rounds.tick().await;
             let json = shared.lock().json.clone();
-            trouble.note("cannot store the table", store.save_placement_table(&json).await.map_err(Into::into));
+            error_log.record("cannot store the Q-table", store.save_placement_table(&json).await.map_err(Into::into));
         }
     };
     tokio::select! {

@@ -1,4 +1,4 @@
-//! What a pod says of how it was placed.
+//! Reads the explanation of a placement from the pod's annotation.
 
 use std::collections::BTreeMap;
 
@@ -11,15 +11,17 @@ use utoipa::ToSchema;
 
 use super::objects::{Pod, conditions};
 
-/// It is written with the pod's node.
+/// The annotation that holds the explanation. It is written when the pod is bound to its node.
 pub(super) const ANNOTATION: &str = "com.preheat.placement";
 
-/// `name` is `POD` or `NAMESPACE/POD`. For a pod that waits, the error says why.
+/// Fetches the explanation for a pod, named as `POD` or `NAMESPACE/POD`. For a pending pod, the error says why it
+/// waits.
 pub async fn find_explanation(access: &Access, name: &str) -> Result<Explanation> {
     let cluster = Cluster::new(access).await?;
-    let usual = access.namespaces.first().filter(|first| *first != "*").map_or(cluster.own_namespace(), String::as_str);
+    let default_namespace =
+        access.namespaces.first().filter(|first| *first != "*").map_or(cluster.own_namespace(), String::as_str);
     let name = name.strip_prefix("pod/").unwrap_or(name);
-    let (namespace, name) = name.split_once('/').unwrap_or((usual, name));
+    let (namespace, name) = name.split_once('/').unwrap_or((default_namespace, name));
     let key = Key::new(namespace, name);
     let is_name = |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
     let object = if is_name(namespace) && is_name(name) { cluster.get::<core::Pod>(&key).await? } else { None };
@@ -79,12 +81,12 @@ fn explanation_of(object: &core::Pod) -> Result<Explanation> {
     let scheduled = conditions(object).find(|condition| condition.type_ == "PodScheduled");
     match (node, object.annotations().get(ANNOTATION)) {
         (Some(_), Some(text)) => {
-            serde_json::from_str(text).with_context(|| format!("{key} has a damaged {ANNOTATION}"))
+            serde_json::from_str(text).with_context(|| format!("{key} has an invalid {ANNOTATION} annotation"))
         }
-        (Some(node), None) => bail!("{key} was put on {node} by {scheduler}, and not by the placer"),
+        (Some(node), None) => bail!("{key} was placed on {node} by {scheduler}, not by the placer"),
         (None, _) => match scheduled.and_then(|condition| condition.message.as_ref()) {
             Some(message) => bail!("{key} has no node: {message}"),
-            None => bail!("{key} has no node: {scheduler} has not looked at it yet"),
+            None => bail!("{key} has no node: {scheduler} has not tried to schedule it yet"),
         },
     }
 }

@@ -52,29 +52,31 @@ pub(super) async fn serve_health(
     Ok(())
 }
 
-/// Never returns. With `is_mutual`, a client needs a certificate, which each request carries as its [`Peer`].
+/// Serves `routes` over TLS, and never returns. With `is_mutual`, a client must present a certificate, which each
+/// request then carries as its [`Peer`].
 pub(super) async fn serve_tls(listener: TcpListener, credentials: &Credentials, is_mutual: bool, routes: Router) {
-    let (handshakes, mut trouble, mut config) =
-        (Arc::new(Semaphore::new(MAX_HANDSHAKES)), super::Trouble::default(), None);
+    let (handshakes, mut error_log, mut config) =
+        (Arc::new(Semaphore::new(MAX_HANDSHAKES)), super::ErrorLog::default(), None);
     loop {
         let (Ok(permit), Ok((stream, _))) = (handshakes.clone().acquire_owned().await, listener.accept().await) else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        // Read for each connection, so that a renewed certificate is taken. One in mid-renewal leaves the last in force.
-        config = trouble.note("cannot use the certificate", credentials.server(is_mutual)).map(Arc::new).or(config);
+        // The files are read for each connection, so that a renewed certificate takes effect. If they are unusable, as
+        // in the middle of a renewal, the previous certificate stays in use.
+        config = error_log.record("cannot use the certificate", credentials.server(is_mutual)).map(Arc::new).or(config);
         let Some(acceptor) = config.clone().map(TlsAcceptor::from) else { continue };
         let routes = routes.clone();
         tokio::spawn(async move {
             let _ = stream.set_nodelay(true);
             let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await.ok()?.ok()?;
             drop(permit);
-            converse(stream, routes).await.ok()
+            serve_connection(stream, routes).await.ok()
         });
     }
 }
 
-async fn converse(stream: tokio_rustls::server::TlsStream<TcpStream>, routes: Router) -> hyper::Result<()> {
+async fn serve_connection(stream: tokio_rustls::server::TlsStream<TcpStream>, routes: Router) -> hyper::Result<()> {
     let session = stream.get_ref().1;
     let (peer, is_h2) = (Peer::new(session.peer_certificates()), session.alpn_protocol() == Some(b"h2"));
     let service = hyper::service::service_fn(move |mut request: Request<_>| {

@@ -1,4 +1,4 @@
-//! The three programs of a cluster.
+//! The three programs that place pods in a cluster: the placer, the node agent and the aggregator.
 //!
 //! ```text
 //! kube-scheduler ──► placer ──► agents        the placer asks each for its node's load
@@ -32,40 +32,40 @@ use preheat_placement::{Averaging, Tuning};
 /// The `[placer]` table of the config file, for all three programs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PlacerConfig {
-    /// How Kubernetes is reached, and where pods may be moved.
+    /// How to reach Kubernetes, and the namespaces in which pods may be moved.
     pub access: Access,
-    /// The `schedulerName` of the pods that are ours.
+    /// The `schedulerName` of the pods that this placer schedules.
     pub scheduler: String,
-    /// Tells this cluster from the others of its aggregator.
+    /// The name that distinguishes this cluster from others that share its aggregator.
     pub cluster: String,
     /// Where the program serves `/healthz`, `/readyz` and `/metrics`.
     pub listen: Option<SocketAddr>,
     /// Where kube-scheduler reaches the placer.
     pub extender_listen: SocketAddr,
-    /// Where the API server does, to have the pods of functions made ours.
+    /// Where the API server reaches the webhook that assigns new pods to this scheduler.
     pub webhook_listen: Option<SocketAddr>,
     /// Where an agent listens. The placer looks for that port on each agent's pod.
     pub agent_listen: SocketAddr,
     /// Where the aggregator listens.
     pub aggregator_listen: SocketAddr,
-    /// Its host and port, as the others reach it.
+    /// The host and port at which placers and agents reach the aggregator.
     pub aggregator: Option<String>,
-    /// Without, the placer asks no agent and no aggregator.
+    /// The TLS files. Without them, the placer contacts neither the agents nor the aggregator.
     pub tls: Option<Credentials>,
-    /// Between two measurements.
+    /// The time between two measurements.
     pub interval: Duration,
-    /// The allowed images, one to a line.
+    /// A file that lists the allowed images, one per line.
     pub images_file: Option<PathBuf>,
     /// Where an agent finds the node's `proc` and `sys/fs/cgroup`.
     pub host_root: PathBuf,
-    /// The aggregator's.
+    /// How the aggregator averages the agents' deltas.
     pub averaging: Averaging,
-    /// The placer's.
+    /// The placer's score weights and migration settings.
     pub tuning: Tuning,
 }
 
 impl PlacerConfig {
-    /// The environment variable that carries it to `preheat-ml` or `preheat-agent`.
+    /// The environment variable that passes this config to `preheat-ml` or `preheat-agent`.
     pub const VARIABLE: &str = "PREHEAT_PLACER_JOB";
 }
 
@@ -80,16 +80,16 @@ fn stop_signal() -> Result<impl Future<Output = ()>> {
     })
 }
 
-/// Logs a trouble when it begins or changes, and when it is over.
+/// Logs a recurring error only when it first occurs, when it changes and when it clears.
 #[derive(Default)]
-struct Trouble(Option<String>);
+struct ErrorLog(Option<String>);
 
-impl Trouble {
-    fn note<T>(&mut self, subject: &str, result: Result<T>) -> Option<T> {
+impl ErrorLog {
+    fn record<T>(&mut self, subject: &str, result: Result<T>) -> Option<T> {
         let cause = result.as_ref().err().map(|error| format!("{error:#}"));
         match (&cause, &self.0) {
             (Some(cause), earlier) if earlier.as_ref() != Some(cause) => tracing::warn!("{subject}: {cause}"),
-            (None, Some(_)) => tracing::info!("{subject}: it works again"),
+            (None, Some(_)) => tracing::info!("{subject}: this error has cleared"),
             _ => {}
         }
         self.0 = cause;
@@ -97,7 +97,7 @@ impl Trouble {
     }
 }
 
-/// Ticks at once, and never to catch up.
+/// Returns a timer whose first tick is immediate, and which does not catch up on missed ticks.
 fn every(interval: Duration) -> tokio::time::Interval {
     let mut ticks = tokio::time::interval(interval.into());
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);

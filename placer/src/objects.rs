@@ -1,4 +1,4 @@
-//! Kubernetes' nodes and pods, as the placer's nodes and containers.
+//! Converts Kubernetes nodes and pods to the placer's nodes and containers.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,30 +8,30 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use preheat_cluster::{Key, Move, Object, PREFIX, ResourceExt};
 use preheat_placement::{Container, ContainerId, Node, Power, key_of};
 
-/// Pods that have ended hold nothing.
+/// A field selector that excludes finished pods, which hold no resources.
 pub(super) const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
-/// Marks an agent's pod, and names the scheduler that it serves.
+/// The label that marks an agent's pod. Its value is the name of the scheduler that the agent serves.
 const AGENT_LABEL: &str = "com.preheat.agent";
-const NOT_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
-/// For a node that says nothing of its power.
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+/// The power that is assumed for a node without `idle_watts` or `peak_watts`.
 const DEFAULT_WATTS_PER_CORE: Power = Power { idle: 2.5, peak: 6.0 };
 
-/// Reads our labels and annotations, and keeps the first mistake.
+/// Reads Preheat's labels and annotations from an object, and keeps the first error.
 struct Settings<'a, K> {
     object: &'a K,
-    mistake: Option<String>,
+    setting_error: Option<String>,
 }
 
 impl<K: Object> Settings<'_, K> {
     fn get<T>(&mut self, name: &str, parse: impl Fn(&str) -> Result<T, &'static str>) -> Option<T> {
         let text = self.object.setting(name)?;
-        let complain =
-            |expected| _ = self.mistake.get_or_insert(format!("{PREFIX}{name}: {expected}, found {text:.40?}"));
-        parse(text).map_err(complain).ok()
+        let record_error =
+            |expected| _ = self.setting_error.get_or_insert(format!("{PREFIX}{name}: {expected}, found {text:.40?}"));
+        parse(text).map_err(record_error).ok()
     }
 
-    /// Bandwidth and I/O.
-    fn wires(&mut self) -> [Option<u64>; 2] {
+    /// Reads the `bandwidth` and `io` settings, in that order.
+    fn bandwidth_and_io(&mut self) -> [Option<u64>; 2] {
         let bits = |text: &str| preheat_cluster::quantity(text, 1.0).ok_or("expected bits a second, such as 100M");
         let bytes = |text: &str| preheat_cluster::quantity(text, 1.0).ok_or("expected bytes a second, such as 50Mi");
         [self.get("bandwidth", bits), self.get("io", bytes)]
@@ -39,27 +39,32 @@ impl<K: Object> Settings<'_, K> {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Machine {
+pub(super) struct NodeInfo {
     pub(super) node: Node,
-    /// Ready, and not cordoned.
+    /// Whether the node is ready and not cordoned.
     pub(super) is_in_service: bool,
-    pub(super) mistake: Option<String>,
+    pub(super) setting_error: Option<String>,
 }
 
-impl Machine {
+impl NodeInfo {
     pub(super) fn read(object: &core::Node) -> Option<Self> {
-        let mut settings = Settings { object, mistake: None };
+        let mut settings = Settings { object, setting_error: None };
         let status = object.status.as_ref();
         let allocatable = status.and_then(|status| status.allocatable.as_ref());
-        let ([cpu, memory], [bandwidth, io]) = (cpu_and_memory(allocatable), settings.wires());
-        let watts = |text: &str| text.parse().ok().filter(|watts| (0.0..=1e6).contains(watts)).ok_or("expected watts");
+        let ([cpu, memory], [bandwidth, io]) = (cpu_and_memory(allocatable), settings.bandwidth_and_io());
+        let watts = |text: &str| {
+            text.parse()
+                .ok()
+                .filter(|watts| (0.0..=1e6).contains(watts))
+                .ok_or("expected a number of watts from 0 to 1000000")
+        };
         let (idle, peak) = (settings.get("idle_watts", watts), settings.get("peak_watts", watts));
-        let Power { idle: usual_idle, peak: usual_peak } = DEFAULT_WATTS_PER_CORE;
+        let Power { idle: default_idle, peak: default_peak } = DEFAULT_WATTS_PER_CORE;
         let peak: f32 =
-            peak.or(idle.map(|idle| idle * usual_peak / usual_idle)).unwrap_or(usual_peak * cpu as f32 / 1e3);
-        let idle = idle.unwrap_or(peak * usual_idle / usual_peak);
+            peak.or(idle.map(|idle| idle * default_peak / default_idle)).unwrap_or(default_peak * cpu as f32 / 1e3);
+        let idle = idle.unwrap_or(peak * default_idle / default_peak);
         if idle > peak {
-            settings.mistake.get_or_insert(format!("{PREFIX}idle_watts: expected no more than peak_watts"));
+            settings.setting_error.get_or_insert(format!("{PREFIX}idle_watts: expected no more than peak_watts"));
         }
         let node = Node {
             name: object.name_any().into(),
@@ -71,7 +76,7 @@ impl Machine {
         let mut conditions = status.into_iter().flat_map(|status| &status.conditions).flatten();
         let is_cordoned = object.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true);
         let is_in_service = conditions.any(|one| one.type_ == "Ready" && one.status == "True") && !is_cordoned;
-        Some(Self { node, is_in_service, mistake: settings.mistake })
+        Some(Self { node, is_in_service, setting_error: settings.setting_error })
     }
 }
 
@@ -82,21 +87,21 @@ pub(super) struct Pod {
     pub(super) scheduler: String,
     pub(super) node: Option<String>,
     pub(super) deployment: Option<Key>,
-    /// Ready, and not on its way out.
+    /// Whether the pod is ready and not being deleted.
     pub(super) is_ready: bool,
     pub(super) is_deleting: bool,
     pub(super) is_evicted: bool,
     pub(super) is_unschedulable: bool,
-    /// The move for which a gateway has drained it.
+    /// The start time of the move for which a gateway has drained this pod.
     pub(super) drained_for: Option<i64>,
-    /// The scheduler that it is an agent of, and its address.
+    /// For an agent's pod, the scheduler that it serves and the pod's IP address.
     pub(super) agent: Option<(String, String)>,
-    pub(super) mistake: Option<String>,
+    pub(super) setting_error: Option<String>,
 }
 
 impl Pod {
     pub(super) fn read(object: &core::Pod) -> Option<Self> {
-        let (mut settings, Key { namespace, name }) = (Settings { object, mistake: None }, &object.key());
+        let (mut settings, Key { namespace, name }) = (Settings { object, setting_error: None }, &object.key());
         let (spec, uid) = (object.spec.as_ref()?, object.uid().unwrap_or_default());
         let (kind, owner) = object.controller().unwrap_or(("", name));
         let hash = object.labels().get("pod-template-hash").filter(|_| kind == "ReplicaSet");
@@ -107,9 +112,9 @@ impl Pod {
         let images = containers.map(|container| container.image.as_deref().unwrap_or_default()).chain(mounted);
         let is_pinned =
             volumes.clone().any(|volume| volume.host_path.is_some() || volume.persistent_volume_claim.is_some())
-                || object.annotations().get(NOT_TO_EVICT).is_some_and(|safe| safe == "false");
+                || object.annotations().get(SAFE_TO_EVICT).is_some_and(|safe| safe == "false");
         let switch = |text: &str| text.to_ascii_lowercase().parse::<bool>().map_err(|_| "expected true or false");
-        let [bandwidth, io] = settings.wires().map(Option::unwrap_or_default);
+        let [bandwidth, io] = settings.bandwidth_and_io().map(Option::unwrap_or_default);
         let [cpu, memory] = [0, 1].map(|resource| request(spec, resource));
         let container = Container {
             id: ContainerId(key_of(&uid)),
@@ -137,7 +142,7 @@ impl Pod {
             is_unschedulable: has_reason("Unschedulable"),
             drained_for: object.annotations().get(Move::DRAINED).and_then(|since| since.parse().ok()),
             agent: agent.map(|(scheduler, address)| (scheduler.clone(), address.into())),
-            mistake: settings.mistake,
+            setting_error: settings.setting_error,
         })
     }
 }
@@ -173,7 +178,7 @@ pub(super) fn conditions(pod: &core::Pod) -> impl Iterator<Item = &core::PodCond
 }
 
 #[test]
-fn a_pod_requests_the_most_that_runs_at_once() {
+fn a_pod_requests_the_peak_of_the_containers_that_run_together() {
     use serde_json::json;
     let asking = |cpu: &str, memory: &str| json!({ "resources": { "requests": { "cpu": cpu, "memory": memory } } });
     let mut sidecar = asking("100m", "10");

@@ -22,53 +22,53 @@ const DEFAULT_POLICIES: [&str; 8] =
     ["f-q-lito", "q-lito", "spread", "binpack", "best-fit", "first-fit", "random", "deeprm"];
 const DEFAULT_SEEDS: u32 = 5;
 
-/// Makes an LSTM that has seen nothing of the run.
+/// A function that creates a fresh LSTM, which has not been trained on the current run.
 pub type LoadForecasterLoader = fn() -> Result<Box<dyn LoadForecaster>>;
 
 /// What to simulate.
 #[derive(Args)]
 pub struct SimulateArgs {
-    /// A Google 2011 or Alibaba 2018 cluster trace, or the folder of a `replay --export`. By default jobs are made up
+    /// A Google 2011 or Alibaba 2018 cluster trace, or a folder from `replay --export` [default: synthetic jobs]
     #[arg(long, value_name = "PATH")]
     trace: Option<PathBuf>,
-    /// How much of the trace is run
-    #[arg(long, default_value = "2h", value_name = "SPAN")]
+    /// How much of the trace to run, from its start
+    #[arg(long, default_value = "2h", value_name = "DURATION")]
     window: Duration,
-    /// How many nodes there are
+    /// The number of nodes
     #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..=100_000), value_name = "N")]
     nodes: u32,
-    /// How many jobs are made up [default: 120 for each node, within 12,000 and 60,000]
+    /// The number of synthetic jobs [default: 120 per node, but at least 12,000 and at most 60,000]
     #[arg(long, conflicts_with = "trace", value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(1..=traced::MAX_JOBS as i64))]
     jobs: Option<u32>,
-    /// About what share of the nodes the jobs request. A trace is sampled down to it
+    /// The approximate share of the cluster's capacity that the jobs request. A trace is sampled down to this load
     #[arg(long, default_value_t = 0.5, value_name = "SHARE")]
     load: f64,
-    /// A disturbance
+    /// A disturbance to add to the run
     #[arg(long, ignore_case = true)]
     scenario: Option<Scenario>,
-    /// A policy, such as spread or f-q-lito:energy=0. It may be repeated [default: all]
+    /// A policy to run, such as spread or f-q-lito:energy=0. Repeat the option to compare several [default: all]
     #[arg(long = "policy", value_parser = named, value_name = "POLICY")]
     policies: Vec<(String, Spec)>,
     /// The first seed [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u32>,
-    /// How many seeds are run [default: 5, or 1 with --seed]
+    /// The number of seeds to run [default: 5, or 1 with --seed]
     #[arg(long, value_parser = value_parser!(u32).range(1..=100), value_name = "N")]
     seeds: Option<u32>,
-    /// How long the policies that learn are trained first, on other jobs
+    /// The number of episodes for which learning policies are first trained, on separate jobs
     #[arg(long, default_value_t = 30, value_parser = value_parser!(u32).range(0..=1000), value_name = "N")]
     episodes: u32,
     /// Also measure the reward after each episode of training
     #[arg(long)]
     convergence: bool,
-    /// Explain where the first policy puts this job, counted from 0, and compare nothing
+    /// Instead of comparing policies, explain where the first policy places this job (numbered from 0)
     #[arg(long, value_name = "JOB", conflicts_with_all = ["report", "convergence", "seeds"])]
     explain: Option<u32>,
-    /// Write a page with plots
+    /// Write an HTML report with plots
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
-    /// Print JSON
+    /// Print the results as JSON
     #[arg(long)]
     json: bool,
     #[arg(long, hide = true)]
@@ -82,11 +82,11 @@ impl SimulateArgs {
     }
 
     /// Runs each policy, with progress on standard error and only the results on standard output.
-    pub fn run(&self, load: LoadForecasterLoader) -> Result<()> {
+    pub fn run(&self, loader: LoadForecasterLoader) -> Result<()> {
         ensure!((0.01..=2.0).contains(&self.load), "--load is a share from 0.01 to 2, not {}", self.load);
         ensure!(
             (Duration::MINUTE..=Duration::DAY * 31).contains(&self.window),
-            "--window is from 1m to 31d, not {}",
+            "--window must be from 1m to 31d, not {}",
             self.window
         );
         self.report.as_deref().map(report::check_path).transpose()?;
@@ -94,25 +94,25 @@ impl SimulateArgs {
         let count = self.seeds.unwrap_or(if self.seed.is_some() { 1 } else { DEFAULT_SEEDS });
         let seeds = Vec::from_iter((0..u64::from(count)).map(|later| u64::from(self.seed.unwrap_or(0)) + later));
         if let Some(job) = self.explain {
-            return self.explain(job, &self.world(trace.as_ref(), seeds[0])?, seeds[0], load);
+            return self.explain(job, &self.world(trace.as_ref(), seeds[0])?, seeds[0], loader);
         }
 
         let worlds = seeds.iter().map(|seed| self.world(trace.as_ref(), *seed)).collect::<Result<Vec<_>>>()?;
         let policies = self.all_policies();
         let progress = progress_bar("simulating", (policies.len() * (1 + seeds.len())) as u64)?;
         let outcomes = policies.par_iter().map(|(_, spec)| {
-            let trained = Trained::new(*spec, self.episodes, load)?;
+            let trained = Trained::new(*spec, self.episodes, loader)?;
             if let (Some(path), Trained::Lito(_, tables)) = (&self.save_table, &trained) {
                 std::fs::write(path, tables[0].to_json() + "\n")?;
             }
             progress.inc(1);
             let runs = worlds.par_iter().zip(&seeds).map(|(world, seed)| {
-                let figures = engine::run(world, &mut *trained.scheduler(*seed, load)?);
+                let figures = engine::run(world, &mut *trained.scheduler(*seed, loader)?);
                 progress.inc(1);
                 Ok(figures)
             });
             let rewards = match spec {
-                Spec::Lito(lito) if self.convergence => training::learning_curve(*lito, self.episodes, load)?,
+                Spec::Lito(lito) if self.convergence => training::learning_curve(*lito, self.episodes, loader)?,
                 _ => Vec::new(),
             };
             Ok((runs.collect::<Result<_>>()?, rewards))
@@ -140,8 +140,8 @@ impl SimulateArgs {
     }
 
     fn all_policies(&self) -> Vec<(String, Spec)> {
-        let usual = DEFAULT_POLICIES.into_iter().filter(|_| self.policies.is_empty()).flat_map(named);
-        self.policies.iter().cloned().chain(usual).collect()
+        let defaults = DEFAULT_POLICIES.into_iter().filter(|_| self.policies.is_empty()).flat_map(named);
+        self.policies.iter().cloned().chain(defaults).collect()
     }
 
     fn world(&self, trace: Option<&TaskTrace>, seed: u64) -> Result<World> {
@@ -152,13 +152,13 @@ impl SimulateArgs {
         }
     }
 
-    fn explain(&self, number: u32, world: &World, seed: u64, load: LoadForecasterLoader) -> Result<()> {
+    fn explain(&self, number: u32, world: &World, seed: u64, loader: LoadForecasterLoader) -> Result<()> {
         let job =
             world.jobs.get(number as usize).with_context(|| format!("there are only {} jobs", world.jobs.len()))?;
-        let Trained::Lito(spec, tables) = Trained::new(self.all_policies()[0].1, self.episodes, load)? else {
-            bail!("only f-q-lito and q-lito can explain themselves")
+        let Trained::Lito(spec, tables) = Trained::new(self.all_policies()[0].1, self.episodes, loader)? else {
+            bail!("--explain needs f-q-lito or q-lito as the first policy")
         };
-        let mut lito = training::lito(spec, tables, seed, load)?;
+        let mut lito = training::lito(spec, tables, seed, loader)?;
         lito.watched = Some((ContainerId(number.into()), None));
         engine::run(world, &mut lito);
         let cause = if job.is_forbidden() { "its image is not allowed" } else { "no node could take it in time" };

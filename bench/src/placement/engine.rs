@@ -7,20 +7,20 @@ use std::time::Instant;
 use preheat_placement::{AllowedImages, Container, ContainerId, Migration, NodeId, Placer, Qos, Report, Usage};
 
 use super::figures::{Figures, Tally};
-use super::physics::{self, PATIENCE_SECONDS, ROUND, SLEEP_AFTER_SECONDS, START_SECONDS, WAKING_SECONDS};
-use super::schedulers::{Ending, NodeObservation, Scheduler};
+use super::physics::{self, QUEUE_TIMEOUT_SECONDS, ROUND, SLEEP_AFTER_SECONDS, START_SECONDS, WAKING_SECONDS};
+use super::schedulers::{JobOutcome, NodeObservation, Scheduler};
 use super::world::{ALLOWED_IMAGE, World};
 
-/// A container's number is its job's, plus this for each migration.
+/// A container's ID is its job's number, plus this amount for each migration.
 const GENERATION: u64 = 1 << 32;
 
-/// A job's container. It has two while it migrates.
+/// A job's container on a node. A job has two containers while it migrates.
 struct Resident {
     job: usize,
     id: ContainerId,
     starts: f64,
     leaves: f64,
-    /// Summed over the seconds of this round in which it ran.
+    /// The usage summed over the seconds of this round in which the container ran, and the number of those seconds.
     used: (Usage, f32),
 }
 
@@ -30,7 +30,7 @@ struct Machine {
     awake_from: f64,
     sleeps_from: f64,
     has_failed: bool,
-    felt: NodeObservation,
+    observation: NodeObservation,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -40,7 +40,7 @@ struct Progress {
     is_over: bool,
     waits_since: f64,
     is_displaced: bool,
-    /// Its share of its nodes' energy.
+    /// The job's share of the energy that its nodes have used.
     joules: f32,
 }
 
@@ -51,8 +51,8 @@ struct Engine<'a> {
     machines: Vec<Machine>,
     progress: Vec<Progress>,
     queue: BTreeSet<(Reverse<Qos>, usize)>,
-    /// Each workload's, and the second that it is for.
-    appetites: Vec<(u64, Usage)>,
+    /// For each workload, the second for which its usage ratios were last computed, and those ratios.
+    usage_cache: Vec<(u64, Usage)>,
     tally: Tally,
     second: u64,
 }
@@ -60,7 +60,7 @@ struct Engine<'a> {
 pub(super) fn run(world: &World, scheduler: &mut dyn Scheduler) -> Figures {
     let mut placer = scheduler.begin(world.nodes.len());
     placer.images = scheduler.checks_images().then(|| AllowedImages::new([ALLOWED_IMAGE.to_owned()].into()));
-    world.nodes.iter().for_each(|node| _ = placer.describe(node.clone(), true));
+    world.nodes.iter().for_each(|node| _ = placer.upsert_node(node.clone(), true));
     let mut engine = Engine {
         world,
         scheduler,
@@ -68,15 +68,15 @@ pub(super) fn run(world: &World, scheduler: &mut dyn Scheduler) -> Figures {
         machines: world.nodes.iter().map(|_| Machine::default()).collect(),
         progress: world.jobs.iter().map(|job| Progress { waits_since: job.arrives, ..Progress::default() }).collect(),
         queue: BTreeSet::new(),
-        appetites: vec![(u64::MAX, [0.0; 4]); world.appetites.len()],
-        tally: Tally { paces: vec![(0.0, 0); world.appetites.len()], ..Tally::default() },
+        usage_cache: vec![(u64::MAX, [0.0; 4]); world.usage_profiles.len()],
+        tally: Tally { speeds: vec![(0.0, 0); world.usage_profiles.len()], ..Tally::default() },
         second: 0,
     };
     let mut arrivals = world.jobs.iter().enumerate().peekable();
     while arrivals.peek().is_some() || engine.is_busy() {
         while let Some((number, job)) = arrivals.next_if(|(_, job)| job.arrives <= engine.second as f64) {
             engine.queue.insert((Reverse(job.container.qos), number));
-            *(if job.is_forbidden() { &mut engine.tally.illicit } else { &mut engine.tally.allowed }) += 1;
+            *(if job.is_forbidden() { &mut engine.tally.invalid } else { &mut engine.tally.allowed }) += 1;
         }
         if let Some((_, count)) = world.failure.filter(|failure| failure.0 == engine.second) {
             engine.fail(count);
@@ -106,7 +106,7 @@ impl Engine<'_> {
             let job = &self.world.jobs[number];
             let kind = (job.container.request, job.container.clearance);
             let began = Instant::now();
-            let choice = match self.placer.screen(&job.container) {
+            let choice = match self.placer.check_container(&job.container) {
                 Ok(()) if unplaceable.contains(&kind) => None,
                 Ok(()) => {
                     let choice = self.scheduler.choose(&mut self.placer, &job.container, None);
@@ -120,10 +120,10 @@ impl Engine<'_> {
             };
             if let Some(node) = choice.filter(|node| self.start(number, job.container.clone(), *node, 0.0).is_some()) {
                 if job.is_repeated {
-                    self.tally.illicit += 1;
+                    self.tally.invalid += 1;
                     self.tally.blocked += u32::from(self.placer.place(job.container.clone(), node).is_err());
                 }
-            } else if self.now() - self.progress[number].waits_since < PATIENCE_SECONDS {
+            } else if self.now() - self.progress[number].waits_since < QUEUE_TIMEOUT_SECONDS {
                 unplaceable.insert(kind);
                 self.queue.insert(entry);
             } else {
@@ -132,7 +132,7 @@ impl Engine<'_> {
         }
     }
 
-    /// Returns when the container will be up.
+    /// Places a container and returns the time at which it will be running, or `None` if the placer refuses it.
     fn start(&mut self, job: usize, container: Container, node: NodeId, pause: f64) -> Option<f64> {
         let (id, now, jobs) = (container.id, self.now(), &self.world.jobs);
         self.placer.place(container, node).ok()?;
@@ -142,7 +142,7 @@ impl Engine<'_> {
         }
         let up = machine.awake_from.max(now) + START_SECONDS;
         machine.residents.push(Resident { job, id, starts: up + pause, leaves: f64::MAX, used: Default::default() });
-        (machine.felt.has_gained, machine.sleeps_from) = (true, f64::MAX);
+        (machine.observation.has_placement, machine.sleeps_from) = (true, f64::MAX);
         self.progress[job].containers += 1;
         if std::mem::take(&mut self.progress[job].is_displaced) {
             self.tally.recovery_seconds = self.tally.recovery_seconds.max(up - self.progress[job].waits_since);
@@ -153,23 +153,23 @@ impl Engine<'_> {
             |kind: usize| machine.residents.iter().map(|one| jobs[one.job].container.request[kind]).sum::<u64>();
         let is_over = (0..4).any(|kind| requested(kind) > limits.capacity[kind])
             || machine.residents.len() > limits.slots as usize;
-        let is_illicit = jobs[job].is_forbidden() || jobs[job].container.clearance > limits.trust || machine.has_failed;
-        self.tally.violations += u32::from(is_over || is_illicit);
+        let is_invalid = jobs[job].is_forbidden() || jobs[job].container.clearance > limits.trust || machine.has_failed;
+        self.tally.violations += u32::from(is_over || is_invalid);
         Some(up)
     }
 
-    /// One second on one node.
+    /// Simulates one second on one node.
     fn work(&mut self, number: NodeId) {
         let (now, node, machine) = (self.now(), &self.world.nodes[number], &mut self.machines[number]);
         let mut demand = [0.0; 4];
         for resident in machine.residents.iter_mut().filter(|resident| resident.starts <= now) {
             let job = &self.world.jobs[resident.job];
-            let appetite = &mut self.appetites[job.container.workload as usize];
-            if appetite.0 != self.second {
-                *appetite = (self.second, self.world.appetites[job.container.workload as usize].at(self.second));
+            let cached = &mut self.usage_cache[job.container.workload as usize];
+            if cached.0 != self.second {
+                *cached = (self.second, self.world.usage_profiles[job.container.workload as usize].at(self.second));
             }
             for (kind, demand) in demand.iter_mut().enumerate() {
-                let used = job.container.request[kind] as f32 * appetite.1[kind] * job.greed;
+                let used = job.container.request[kind] as f32 * cached.1[kind] * job.usage_factor;
                 *demand += used;
                 resident.used.0[kind] += used;
             }
@@ -179,7 +179,7 @@ impl Engine<'_> {
         let (speed, watts) =
             (physics::speed(shares), physics::watts(node.power, shares[0], now >= machine.sleeps_from));
         self.tally.joules += if machine.has_failed { 0.0 } else { f64::from(watts) };
-        machine.felt.slowdown += (1.0 - speed) / ROUND as f32;
+        machine.observation.slowdown += (1.0 - speed) / ROUND as f32;
         if machine.residents.is_empty() {
             return;
         }
@@ -208,7 +208,7 @@ impl Engine<'_> {
         self.machines[number].residents = residents;
     }
 
-    /// A job that is left without a container begins again.
+    /// Removes a container. An unfinished job that has no container left is queued to start again from the beginning.
     fn vacate(&mut self, resident: &Resident) {
         self.placer.release(resident.id);
         let (now, progress) = (self.now(), &mut self.progress[resident.job]);
@@ -226,12 +226,12 @@ impl Engine<'_> {
         self.progress[number].is_over = true;
         let watts_per_core =
             self.progress[number].joules / job.work.max(1.0) / job.container.request[0].max(1) as f32 * 1e3;
-        self.scheduler.ended(job.container.id, Ending { is_late, watts_per_core });
+        self.scheduler.ended(job.container.id, JobOutcome { is_late, watts_per_core });
         if !job.is_forbidden() {
             self.tally.completed += u32::from(finished.is_some());
             self.tally.in_time += u32::from(!is_late);
-            let pace = &mut self.tally.paces[job.container.workload as usize];
-            *pace = (pace.0 + f64::from(taken.map_or(0.0, |taken| job.work / taken)), pace.1 + 1);
+            let speeds = &mut self.tally.speeds[job.container.workload as usize];
+            *speeds = (speeds.0 + f64::from(taken.map_or(0.0, |taken| job.work / taken)), speeds.1 + 1);
         }
     }
 
@@ -241,12 +241,12 @@ impl Engine<'_> {
         for node in fullest.into_iter().take(count) {
             self.machines[node].has_failed = true;
             std::mem::take(&mut self.machines[node].residents).iter().for_each(|resident| self.vacate(resident));
-            self.placer.describe(self.world.nodes[node].clone(), false);
+            self.placer.upsert_node(self.world.nodes[node].clone(), false);
         }
     }
 
     fn close_round(&mut self) {
-        let mut felt = Vec::with_capacity(self.machines.len());
+        let mut observations = Vec::with_capacity(self.machines.len());
         for (node, machine) in self.machines.iter_mut().enumerate() {
             let ran = machine.residents.iter_mut().filter(|resident| resident.used.1 > 0.0);
             let containers = Vec::from_iter(ran.map(|resident| {
@@ -255,11 +255,11 @@ impl Engine<'_> {
             }));
             let total = std::array::from_fn(|kind| containers.iter().map(|container| container.1[kind]).sum());
             self.placer.report(node, &Report { total, containers });
-            felt.push(NodeObservation { usage: total, ..std::mem::take(&mut machine.felt) });
+            observations.push(NodeObservation { usage: total, ..std::mem::take(&mut machine.observation) });
         }
         self.tally.rounds += 1;
         self.tally.imbalance += imbalance(&self.placer);
-        self.scheduler.learn(&mut self.placer, &felt);
+        self.scheduler.learn(&mut self.placer, &observations);
         let (now, progress) = (self.now(), &self.progress);
         let is_settled = |container: &Container| progress[(container.id.0 % GENERATION) as usize].containers == 1;
         for migration in self.placer.migrations(now, is_settled) {
@@ -274,13 +274,14 @@ impl Engine<'_> {
         let pause = physics::migration_pause(successor.request);
         let up = self.start(job, successor, node, pause)?;
         self.machines[from].residents.iter_mut().find(|resident| resident.id == id)?.leaves = up;
-        self.machines[from].felt.has_shed = true;
+        self.machines[from].observation.has_migration = true;
         self.tally.migrations += 1;
         Some(())
     }
 }
 
-/// The papers' objective, by node and resource: how far requests are from the mean, the less for urgent containers.
+/// Computes the papers' objective: the distance of requested shares from the cluster's mean, averaged over nodes and
+/// resources. Nodes with more urgent containers count less.
 fn imbalance(placer: &Placer) -> f64 {
     let accounts = placer.ledger().accounts();
     let shares = Vec::from_iter(accounts.iter().map(|one| one.node.shares(one.requested.map(|amount| amount as f32))));

@@ -1,4 +1,4 @@
-//! `preheat place simulate`: a cluster in virtual time, under the placer that production runs and under its rivals.
+//! `preheat place simulate`: runs a cluster in virtual time under the production placer and under baseline policies.
 
 mod command;
 mod engine;

@@ -1,4 +1,4 @@
-//! The papers' cluster, and their made-up jobs.
+//! The cluster and the synthetic jobs that the papers describe.
 
 use preheat_placement::{Amounts, Level, Node, Qos};
 use rand::{RngExt, SeedableRng};
@@ -10,16 +10,16 @@ use super::world::{Scenario, World};
 
 pub(super) const NODES: usize = 100;
 const WORKLOADS: usize = 200;
-/// For [`NODES`] nodes, at a load of about a half.
+/// The arrival rate that loads [`NODES`] nodes to about 50%.
 const JOBS_PER_SECOND: f64 = 2.4;
 const BURSTS_PER_SECOND: f64 = 1.0 / 60.0;
 const BURST_SECONDS: f64 = 5.0;
 const BURST_JOBS: (f64, f64) = (12.0, 150.0);
 const BURST_SHAPE: f64 = 1.5;
-/// The papers' CPU, memory and I/O are as 2 to 4 to 1.
+/// The resources that come with each core. The papers give CPU, memory and I/O in the ratio 2 : 4 : 1.
 pub(super) const PER_CORE: Amounts = [1000, 2_000_000_000, 100_000_000, 50_000_000];
 
-/// Of every ten, six are edge nodes, three fog nodes and one a cloud node.
+/// Creates `count` nodes. Of every ten, six are edge nodes, three are fog nodes and one is a cloud node.
 pub(super) fn nodes(count: usize, random: &mut Pcg64Mcg) -> Vec<Node> {
     let node = |number: usize| {
         let (tier, cores, slots, (idle, peak), trust) = match number % 10 {

@@ -1,4 +1,4 @@
-//! A simulation's results, for people and for scripts.
+//! A simulation's results, as text and as JSON.
 
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
@@ -10,7 +10,7 @@ use crate::summary::grouped;
 #[derive(Serialize)]
 pub(crate) struct Summary {
     pub(crate) nodes: usize,
-    /// The mean over the runs, as is the next.
+    /// The number of jobs. This and `load` are means over the runs.
     pub(crate) jobs: u64,
     pub(crate) load: f64,
     pub(crate) seeds: Vec<u64>,
@@ -19,17 +19,17 @@ pub(crate) struct Summary {
 
 #[derive(Serialize)]
 pub(crate) struct PolicyResult {
-    /// As the user wrote it.
+    /// The policy as it was written on the command line.
     pub(crate) policy: String,
     #[serde(flatten)]
     pub(crate) figures: Figures,
-    /// Half the width of each figure's 95% interval.
+    /// Half the width of each metric's 95% confidence interval.
     pub(crate) margins: Figures,
-    /// Welch's test against the first policy.
+    /// This and `energy_p_value` come from Welch's test against the first policy.
     sla_p_value: Option<f64>,
     energy_p_value: Option<f64>,
     runs: Vec<Figures>,
-    /// Before training, and after each episode.
+    /// The mean reward before training and after each episode.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) rewards: Vec<f64>,
 }
@@ -50,7 +50,7 @@ impl PolicyResult {
         }
     }
 
-    /// Under [`Summary::HEADINGS`].
+    /// Returns this policy's table row, in the order of [`Summary::HEADINGS`].
     pub(crate) fn cells(&self) -> [String; 10] {
         let Self { figures, margins, .. } = self;
         let within = |figure: f64, margin: f64, decimals: usize| match self.runs.len() {
@@ -84,14 +84,16 @@ impl Summary {
             seeds => format!("seed {}", seeds.first().unwrap_or(&0)),
         };
         let (nodes, jobs) = (grouped(self.nodes as u64), grouped(self.jobs));
-        format!("{nodes} node(s), {jobs} job(s) that request {:.0}% of them, {seeds}", 100.0 * self.load)
+        format!("{nodes}-node cluster, {jobs}-job workload that requests {:.0}% of it, {seeds}", 100.0 * self.load)
     }
 
     pub(crate) fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if self.seeds.len() > 1 {
             notes.push(
-                "± is the 95% interval, and p is Welch's test against the first policy. p95 is of a decision.".into(),
+                "± is the 95% confidence interval, and p is the p-value of Welch's test against the first policy. \
+                 p95 is the 95th percentile of the time per decision."
+                    .into(),
             );
         }
         for PolicyResult { policy, figures, .. } in &self.policies {
@@ -106,13 +108,13 @@ impl Summary {
             }
         }
         let curves = || self.policies.iter().filter(|result| !result.rewards.is_empty());
-        // The best that the worst learner ever does is a reward that all of them reach.
+        // The goal is the weakest learner's best reward, which every learner reaches.
         let best = |result: &PolicyResult| result.rewards.iter().copied().fold(f64::MIN, f64::max);
         let goal = curves().map(best).fold(f64::MAX, f64::min);
         notes.extend(curves().map(|PolicyResult { policy, rewards, .. }| {
             let episodes = rewards.iter().take_while(|reward| **reward < goal).count();
             let (first, last) = (rewards[0], rewards[rewards.len() - 1]);
-            format!("{policy}'s reward goes from {first:.3} to {last:.3}, and reaches {goal:.3} after {episodes} episode(s).")
+            format!("{policy}'s reward goes from {first:.3} to {last:.3}, and reaches {goal:.3} at episode {episodes}.")
         }));
         notes
     }

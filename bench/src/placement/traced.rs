@@ -1,4 +1,4 @@
-//! A run's nodes and jobs from a trace. No trace has real use, power or trust, so those are drawn.
+//! Builds a run's nodes and jobs from a trace. Traces give no real usage, power or trust, so those are drawn at random.
 
 use anyhow::{Result, ensure};
 use preheat_placement::{Amounts, Level, Node, Qos};
@@ -11,11 +11,11 @@ use super::world::{self, Scenario, World};
 use super::{papers, physics};
 
 pub(super) const MAX_JOBS: usize = 2_000_000;
-/// Kubernetes' default.
+/// The default limit on pods per node in Kubernetes.
 const SLOTS: u32 = 110;
 const WATTS_PER_CORE: (f32, f32) = (2.5, 6.0);
 
-/// Where the trace offers more than `load`, its jobs are sampled.
+/// Builds the world of one run. If the trace's load is above `load`, its jobs are sampled.
 pub(super) fn world(
     trace: &TaskTrace,
     nodes: usize,
@@ -42,7 +42,7 @@ pub(super) fn world(
     let expected = kept * trace.tasks.iter().map(|task| f64::from(task.copies)).sum::<f64>();
     ensure!(
         expected <= MAX_JOBS as f64,
-        "that is {expected:.0} jobs, and a run takes {MAX_JOBS}: lower --nodes or --load"
+        "the trace would give {expected:.0} jobs, but the limit is {MAX_JOBS}: lower --nodes or --load"
     );
 
     let workloads = trace.tasks.iter().map(|task| task.workload + 1).max().unwrap_or(0);
@@ -54,12 +54,12 @@ pub(super) fn world(
             world.add(task.arrives, task.seconds as f32, kind, random);
         }
     }
-    ensure!(!world.jobs.is_empty(), "no job of the trace is left at that load: raise --nodes or --load");
+    ensure!(!world.jobs.is_empty(), "sampling the trace down to that load leaves no jobs: raise --nodes or --load");
     Ok(world.finish(scenario, random))
 }
 
-/// Bandwidth and I/O are those of so many of the papers' cores.
-fn amounts(cores: f64, bytes: f64, wires: f64) -> Amounts {
-    let [_, _, bandwidth, io] = papers::PER_CORE.map(|amount| amount as f64 * wires);
+/// Converts cores and bytes to amounts, adding the bandwidth and I/O that the papers give to `io_cores` cores.
+fn amounts(cores: f64, bytes: f64, io_cores: f64) -> Amounts {
+    let [_, _, bandwidth, io] = papers::PER_CORE.map(|amount| amount as f64 * io_cores);
     [cores * 1000.0, bytes, bandwidth, io].map(|amount| amount.round() as u64)
 }

@@ -7,7 +7,7 @@ use preheat_placement::{Amounts, Container, ContainerId, Level, Node, Qos};
 use rand::RngExt;
 use rand_pcg::Pcg64Mcg;
 
-use super::physics::Appetite;
+use super::physics::UsageProfile;
 
 pub(super) const ALLOWED_IMAGE: &str = "allowed";
 const FORBIDDEN_SHARE: f64 = 0.01;
@@ -21,9 +21,9 @@ const FAILING_NODES: usize = 3;
 /// The papers' disturbances.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(super) enum Scenario {
-    /// Half-way, the three fullest nodes fail for good
+    /// Halfway through the run, the three fullest nodes fail permanently
     Failure,
-    /// Half-way, jobs come six times as fast for a minute
+    /// Halfway through the run, jobs arrive six times as fast for a minute
     Burst,
     /// A tenth of the workloads use three times the CPU that they request
     Spoofing,
@@ -32,13 +32,13 @@ pub(super) enum Scenario {
 #[derive(Clone, Debug)]
 pub(super) struct Job {
     pub(super) arrives: f64,
-    /// In seconds, on a node without contention.
+    /// The seconds that the job takes on a node without contention.
     pub(super) work: f32,
-    /// Its `workload` is a place among the appetites.
+    /// The job's container, whose `workload` is an index into [`World::usage_profiles`].
     pub(super) container: Container,
-    /// What it uses, relative to its workload.
-    pub(super) greed: f32,
-    /// Whether it is submitted again once it has been placed.
+    /// The job's usage relative to its workload's profile.
+    pub(super) usage_factor: f32,
+    /// Whether the job is submitted a second time after it has been placed.
     pub(super) is_repeated: bool,
 }
 
@@ -51,24 +51,24 @@ impl Job {
 #[derive(Clone, Debug)]
 pub(super) struct World {
     pub(super) nodes: Vec<Node>,
-    pub(super) appetites: Vec<Appetite>,
-    /// In order of arrival, once it is finished.
+    pub(super) usage_profiles: Vec<UsageProfile>,
+    /// The jobs, which [`Self::finish`] sorts by arrival time.
     pub(super) jobs: Vec<Job>,
-    /// When, and how many.
+    /// The second at which nodes fail, and the number that fail.
     pub(super) failure: Option<(u64, usize)>,
     clearances: Vec<Level>,
-    /// Allowed, and forbidden.
+    /// The image list of an allowed job and that of a forbidden job.
     images: [Arc<[String]>; 2],
 }
 
 impl World {
-    /// With so many workloads, and no jobs yet.
+    /// Creates a world with `workloads` workloads and no jobs.
     pub(super) fn new(nodes: Vec<Node>, workloads: usize, random: &mut Pcg64Mcg) -> Self {
         let highest = nodes.iter().map(|node| node.trust).max().unwrap_or_default();
         let level = |draw: f64| Level::ALL[[0.7, 0.85, 0.95].iter().filter(|step| draw > **step).count()].min(highest);
         Self {
             nodes,
-            appetites: (0..workloads).map(|_| Appetite::draw(random)).collect(),
+            usage_profiles: (0..workloads).map(|_| UsageProfile::draw(random)).collect(),
             jobs: Vec::new(),
             failure: None,
             clearances: (0..workloads).map(|_| level(random.random())).collect(),
@@ -87,8 +87,8 @@ impl World {
             is_movable: true,
             ..Container::default()
         };
-        let (greed, is_repeated) = (random.random_range(0.9..1.1), random.random_bool(REPEATED_SHARE));
-        self.jobs.push(Job { arrives, work, container, greed, is_repeated });
+        let (usage_factor, is_repeated) = (random.random_range(0.9..1.1), random.random_bool(REPEATED_SHARE));
+        self.jobs.push(Job { arrives, work, container, usage_factor, is_repeated });
     }
 
     pub(super) fn finish(mut self, scenario: Option<Scenario>, random: &mut Pcg64Mcg) -> Self {
@@ -97,17 +97,17 @@ impl World {
             None => {}
             Some(Scenario::Failure) => self.failure = Some((half as u64, FAILING_NODES)),
             Some(Scenario::Burst) => {
-                let usual = (self.jobs.len() as f64 * (BURST_SECONDS / (2.0 * half)).min(1.0)) as usize;
-                let like = |_| Job {
+                let normal_count = (self.jobs.len() as f64 * (BURST_SECONDS / (2.0 * half)).min(1.0)) as usize;
+                let extra_job = |_| Job {
                     arrives: half + random.random_range(0.0..BURST_SECONDS),
                     ..self.jobs[random.random_range(0..self.jobs.len())].clone()
                 };
-                let more = Vec::from_iter((0..usual * (BURST_FACTOR - 1)).map(like));
+                let more = Vec::from_iter((0..normal_count * (BURST_FACTOR - 1)).map(extra_job));
                 self.jobs.extend(more);
             }
             Some(Scenario::Spoofing) => {
-                let spoofing = self.appetites.iter_mut().filter(|_| random.random_bool(SPOOFING_SHARE));
-                spoofing.for_each(|appetite| appetite.ratios[0] = SPOOFED_RATIO);
+                let spoofing = self.usage_profiles.iter_mut().filter(|_| random.random_bool(SPOOFING_SHARE));
+                spoofing.for_each(|profile| profile.ratios[0] = SPOOFED_RATIO);
             }
         }
         self.jobs.sort_by(|one, other| one.arrives.total_cmp(&other.arrives));
@@ -119,7 +119,7 @@ impl World {
         self.jobs.iter().map(|job| job.arrives).fold(0.0, f64::max)
     }
 
-    /// The mean share of the scarcest resource that jobs request.
+    /// Returns the mean share of the scarcest resource that the jobs request.
     pub(super) fn load(&self) -> f64 {
         let seconds = self.last_arrival().max(1.0);
         let jobs = self.jobs.iter().map(|job| (job.container.request, f64::from(job.work).min(seconds - job.arrives)));
@@ -127,7 +127,7 @@ impl World {
     }
 }
 
-/// Of jobs with these requests and lengths, over so many seconds.
+/// Returns the mean share of the scarcest resource that jobs with these requests and durations take over `seconds`.
 pub(super) fn load(nodes: &[Node], jobs: impl Iterator<Item = (Amounts, f64)> + Clone, seconds: f64) -> f64 {
     let share = |kind: usize| {
         let asked: f64 = jobs.clone().map(|(request, work)| request[kind] as f64 * work).sum();

@@ -1,4 +1,4 @@
-//! Averages the agents' deltas in rounds that wait for nobody.
+//! Averages the agents' deltas in rounds. A round never waits for a slow agent.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -10,37 +10,38 @@ use serde::{Deserialize, Serialize};
 use super::table::ENTRIES;
 use super::{Delta, Table};
 
-/// Deltas to a table that is older by more rounds are refused. Younger ones count less the older it is.
-const OLDEST: u64 = 3;
-/// With these, no one agent moves a value far, or outweighs many.
+/// Deltas to a table that is more than this many rounds old are rejected. Within that limit, the older the table, the
+/// less its deltas count.
+const MAX_AGE_ROUNDS: u64 = 3;
+/// Changes and visits are clipped, so that no single agent can move a value far or outweigh many other agents.
 const MAX_CHANGE: f32 = 0.5;
 const MAX_VISITS: u32 = 12;
 const MAX_AGENTS: usize = 100_000;
 
-/// How a round's deltas become one.
+/// How the deltas of one round are averaged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Averaging {
-    /// Over those that have visited an entry, by how often.
+    /// Average over the agents that visited an entry, weighted by their visits.
     #[default]
     Visits,
-    /// Over all agents, as in the papers.
+    /// Average over all agents with equal weights, as in the papers.
     Plain,
 }
 
-/// Why none of an agent's deltas were taken.
+/// The reason why all of an agent's deltas were rejected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rejection {
-    /// They change a table that is too old, or that never was.
+    /// The deltas refer to a table version that is too old or does not exist.
     Stale,
-    /// It has sent deltas to this table already.
+    /// The agent has already sent deltas for this table version or a later one.
     Repeated,
-    /// One is not a number.
+    /// A change is NaN or infinite.
     NotFinite,
-    /// They are not different entries of the table, in order, each with a visit.
+    /// An entry is out of range, out of order or repeated, or has no visits.
     Malformed,
-    /// There are too many agents.
-    Crowded,
+    /// The aggregator already tracks the maximum number of agents.
+    TooManyAgents,
 }
 
 impl fmt::Display for Rejection {
@@ -49,40 +50,41 @@ impl fmt::Display for Rejection {
     }
 }
 
-/// It holds the table that all agents share.
+/// The owner of the Q-table that all agents share.
 #[derive(Clone, Debug)]
 pub struct Aggregator {
     table: Arc<Table>,
     averaging: Averaging,
-    /// For each entry: the weighted sum of this round's changes, and their visits.
+    /// For each entry, the weighted sum of this round's changes and the sum of their visits.
     sums: Vec<(f32, u32)>,
     offers: u32,
-    /// The version that each agent last sent deltas to.
+    /// The table version for which each agent last sent deltas.
     latest: HashMap<u64, u64>,
 }
 
 impl Aggregator {
-    /// A round lasts so many of the agents' intervals.
+    /// The length of a round, in the agents' measurement intervals.
     pub const INTERVALS_PER_ROUND: u32 = 6;
 
-    /// It goes on from this table.
+    /// Creates an aggregator that starts from `table`.
     pub fn new(table: Table, averaging: Averaging) -> Self {
         Self { table: table.into(), averaging, sums: vec![(0.0, 0); ENTRIES], offers: 0, latest: HashMap::new() }
     }
 
-    /// As of the last round.
+    /// Returns the table as it was at the end of the last round.
     pub fn table(&self) -> &Arc<Table> {
         &self.table
     }
 
-    /// Those that have been heard in the last few rounds.
+    /// Returns the number of agents that have sent deltas in the last few rounds.
     pub fn agents(&self) -> usize {
         self.latest.len()
     }
 
-    /// Takes an agent's deltas to the table of this version, and returns whether any had to be clipped.
+    /// Adds an agent's deltas for table `version` to this round, and returns whether any had to be clipped.
     pub fn offer(&mut self, agent: u64, version: u64, deltas: &[Delta]) -> Result<bool, Rejection> {
-        let age = self.table.version.checked_sub(version).filter(|age| *age <= OLDEST).ok_or(Rejection::Stale)?;
+        let age =
+            self.table.version.checked_sub(version).filter(|age| *age <= MAX_AGE_ROUNDS).ok_or(Rejection::Stale)?;
         let is_entry = |delta: &Delta| (delta.entry as usize) < ENTRIES && delta.visits > 0;
         if self.latest.get(&agent).is_some_and(|latest| version <= *latest) {
             return Err(Rejection::Repeated);
@@ -91,7 +93,7 @@ impl Aggregator {
         } else if !deltas.iter().all(is_entry) || !deltas.is_sorted_by(|one, next| one.entry < next.entry) {
             return Err(Rejection::Malformed);
         } else if self.latest.len() >= MAX_AGENTS && !self.latest.contains_key(&agent) {
-            return Err(Rejection::Crowded);
+            return Err(Rejection::TooManyAgents);
         }
         self.latest.insert(agent, version);
         self.offers += 1;
@@ -105,16 +107,16 @@ impl Aggregator {
         Ok(deltas.iter().any(|delta| delta.change.abs() > MAX_CHANGE || delta.visits > MAX_VISITS))
     }
 
-    /// Makes the next table from what has come.
+    /// Applies the average of this round's deltas, which makes the next version of the table.
     pub fn close_round(&mut self) {
         let (table, offers) = (Arc::make_mut(&mut self.table), std::mem::take(&mut self.offers));
         for (entry, sum) in self.sums.iter_mut().enumerate().filter(|(_, sum)| sum.1 > 0) {
             let (sum, visits) = std::mem::take(sum);
-            let among = if self.averaging == Averaging::Visits { visits } else { offers };
-            table.apply(Delta { entry: entry as u32, change: sum / among as f32, visits });
+            let divisor = if self.averaging == Averaging::Visits { visits } else { offers };
+            table.apply(Delta { entry: entry as u32, change: sum / divisor as f32, visits });
         }
         table.version += 1;
-        self.latest.retain(|_, version| table.version - *version <= OLDEST);
+        self.latest.retain(|_, version| table.version - *version <= MAX_AGE_ROUNDS);
     }
 }
 
@@ -127,7 +129,7 @@ mod tests {
     }
 
     #[test]
-    fn a_state_that_one_agent_has_seen_is_drowned_only_by_the_plain_average() {
+    fn only_plain_averaging_dilutes_an_entry_that_one_agent_visited() {
         for (averaging, shared, rare) in [(Averaging::Visits, 0.1875, 0.5), (Averaging::Plain, 0.125, 0.125)] {
             let mut aggregator = Aggregator::new(Table::default(), averaging);
             aggregator.offer(1, 0, &[delta(0, 0.125, 3), delta(1, 0.5, 1)]).unwrap();
@@ -139,10 +141,10 @@ mod tests {
     }
 
     #[test]
-    fn rubbish_is_refused_whole_or_clipped() {
+    fn invalid_deltas_are_rejected_and_oversized_ones_are_clipped() {
         let mut aggregator = Aggregator::new(Table::default(), Averaging::Visits);
         (0..10).for_each(|_| aggregator.close_round());
-        let sound = delta(0, 0.25, 1);
+        let valid = delta(0, 0.25, 1);
         for (version, second, rejection) in [
             (6, delta(1, 0.1, 1), Rejection::Stale),
             (11, delta(1, 0.1, 1), Rejection::Stale),
@@ -150,17 +152,17 @@ mod tests {
             (10, delta(1, f32::INFINITY, 1), Rejection::NotFinite),
             (10, delta(ENTRIES as u32, 0.1, 1), Rejection::Malformed),
             (10, delta(1, 0.1, 0), Rejection::Malformed),
-            (10, sound, Rejection::Malformed),
+            (10, valid, Rejection::Malformed),
         ] {
-            assert_eq!(aggregator.offer(1, version, &[sound, second]), Err(rejection));
+            assert_eq!(aggregator.offer(1, version, &[valid, second]), Err(rejection));
         }
         assert_eq!(aggregator.offer(1, 10, &[delta(1, -1e30, u32::MAX)]), Ok(true));
-        assert_eq!(aggregator.offer(1, 10, &[sound]), Err(Rejection::Repeated));
+        assert_eq!(aggregator.offer(1, 10, &[valid]), Err(Rejection::Repeated));
         assert_eq!(aggregator.offer(2, 9, &[delta(2, 0.5, 1)]), Ok(false));
         aggregator.close_round();
-        assert_eq!(aggregator.offer(1, 10, &[sound]), Err(Rejection::Repeated));
+        assert_eq!(aggregator.offer(1, 10, &[valid]), Err(Rejection::Repeated));
         assert_eq!(aggregator.table().entries[..3], [(0.0, 0), (-MAX_CHANGE, MAX_VISITS), (0.25, 1)]);
-        (0..OLDEST).for_each(|_| aggregator.close_round());
+        (0..MAX_AGE_ROUNDS).for_each(|_| aggregator.close_round());
         assert_eq!(aggregator.agents(), 0);
     }
 }

@@ -1,64 +1,64 @@
-//! What one node learns from what happens on it.
+//! Q-learning on one node, from that node's own observations.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::table::{BEST, WORST};
+use super::table::{MAX_VALUE, MIN_VALUE};
 use super::{Action, Delta, State, Table};
 use crate::{Account, Qos, Usage, largest};
 
 const DISCOUNT: f32 = 0.7;
-/// Until it falls to this, the rate makes a value the mean of what was seen.
-const MIN_RATE: f32 = 0.05;
-/// A critical container that runs 1% slower loses more than a full node gains over an empty one.
+/// The learning rate is 1 / visits, which makes a value the mean of its targets, until it falls to this minimum.
+const MIN_LEARNING_RATE: f32 = 0.05;
+/// With this weight, slowing a critical container by 1% costs more than a full node gains over an empty one.
 const LATENESS_WEIGHT: f32 = 1200.0;
-const MIGRATION_PRICE: f32 = 0.6;
+const MIGRATION_PENALTY: f32 = 0.6;
 
-/// A node over one round.
+/// What happened on a node during one round.
 #[derive(Clone, Copy, Debug)]
 pub struct Observation<'a> {
-    /// At the round's end.
+    /// The node's account at the end of the round.
     pub account: &'a Account,
-    /// Its real use.
+    /// The node's measured usage.
     pub usage: Usage,
-    /// The share of its time that work lost to contention.
+    /// The share of time that the node's work lost to contention.
     pub slowdown: f32,
-    /// Whether a container was placed on it.
-    pub has_gained: bool,
-    /// Whether one was moved away.
-    pub has_shed: bool,
+    /// Whether a container was placed on the node.
+    pub has_placement: bool,
+    /// Whether a container was moved off the node.
+    pub has_migration: bool,
 }
 
-/// One node's.
+/// The Q-learner of one node.
 #[derive(Clone, Debug, Default)]
 pub struct Learner {
     base: Arc<Table>,
-    /// Since they were last taken.
+    /// The changes made since [`Self::take_deltas`] was last called.
     deltas: BTreeMap<usize, Delta>,
-    /// The last state, and whether a placement brought it about.
+    /// The previous state, and whether a placement caused it.
     last: Option<(State, bool)>,
 }
 
 impl Learner {
-    /// Goes on from this table. Deltas that have not been taken are kept.
+    /// Makes `table` the base table. Deltas that have not been taken are kept.
     pub fn adopt(&mut self, table: Arc<Table>) {
         self.base = table;
     }
 
-    /// What its deltas are changes to.
+    /// Returns the table to which the deltas are relative.
     pub fn base(&self) -> &Arc<Table> {
         &self.base
     }
 
-    /// Learns from a round, and returns its reward. A node that could sleep has none.
-    pub fn observe(&mut self, seen: Observation<'_>) -> Option<f32> {
-        let (last, Account { node, strictest, .. }) = (self.last.take(), seen.account);
-        let (strictest, fill) = ((*strictest)?, seen.account.fill());
-        let state = State::new(strictest, fill, largest(node.shares(seen.usage)));
-        self.last = Some((state, seen.has_gained));
-        let reward = reward(strictest, fill, seen);
+    /// Learns from a round and returns its reward, or `None` if the node holds nothing but daemons.
+    pub fn observe(&mut self, observation: Observation<'_>) -> Option<f32> {
+        let (last, Account { node, highest_qos, .. }) = (self.last.take(), observation.account);
+        let (highest_qos, fill) = ((*highest_qos)?, observation.account.fill());
+        let state = State::new(highest_qos, fill, largest(node.shares(observation.usage)));
+        self.last = Some((state, observation.has_placement));
+        let reward = reward(highest_qos, fill, observation);
         if let Some((before, was_placed)) = last {
-            let action = match (seen.has_shed, was_placed) {
+            let action = match (observation.has_migration, was_placed) {
                 (true, _) => Action::Migrate,
                 (false, true) => Action::Place,
                 (false, false) => Action::Wait,
@@ -70,12 +70,12 @@ impl Learner {
         Some(reward)
     }
 
-    /// What has been learnt since the last time, for an aggregator.
+    /// Removes and returns the deltas learned since the last call, so that they can be sent to an aggregator.
     pub fn take_deltas(&mut self) -> Vec<Delta> {
         std::mem::take(&mut self.deltas).into_values().collect()
     }
 
-    /// For a node that learns alone: its deltas go into its own table.
+    /// Applies the deltas to the learner's own table. This is for a node that learns without an aggregator.
     pub fn keep_deltas(&mut self) {
         self.take_deltas().into_iter().for_each(|delta| Arc::make_mut(&mut self.base).apply(delta));
     }
@@ -88,13 +88,13 @@ impl Learner {
     fn update(&mut self, entry: usize, target: f32) {
         let (value, visits) = self.entry(entry);
         let delta = self.deltas.entry(entry).or_insert(Delta { entry: entry as u32, change: 0.0, visits: 0 });
-        delta.change += MIN_RATE.max(1.0 / (visits as f32 + 1.0)) * (target - value);
+        delta.change += MIN_LEARNING_RATE.max(1.0 / (visits as f32 + 1.0)) * (target - value);
         delta.visits = delta.visits.saturating_add(1);
     }
 }
 
-/// The fuller a node, the more containers share its idle power.
-fn reward(strictest: Qos, fill: f32, seen: Observation<'_>) -> f32 {
-    let moving = if seen.has_shed { MIGRATION_PRICE } else { 0.0 };
-    (fill - LATENESS_WEIGHT * seen.slowdown / strictest.deadline() - moving).clamp(WORST, BEST)
+/// A fuller node earns a higher reward, because more containers share its idle power.
+fn reward(highest_qos: Qos, fill: f32, observation: Observation<'_>) -> f32 {
+    let moving = if observation.has_migration { MIGRATION_PENALTY } else { 0.0 };
+    (fill - LATENESS_WEIGHT * observation.slowdown / highest_qos.deadline() - moving).clamp(MIN_VALUE, MAX_VALUE)
 }

@@ -1,4 +1,4 @@
-//! Tabular Q-learning on each node, and the averaging of what the nodes have learnt.
+//! Tabular Q-learning on each node, and the averaging of what the nodes have learned.
 
 mod aggregator;
 mod learner;

@@ -1,35 +1,39 @@
-//! What each pod has used, from the cgroups that the kubelet makes, of either version and either driver.
+//! Reads each pod's usage from the kubelet's cgroups: v1 or v2, with the cgroupfs or the systemd driver.
 
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const DEEPEST: u32 = 4;
+const MAX_DEPTH: u32 = 4;
 const UID_LENGTH: usize = 36;
 
-pub(super) struct Spent {
+pub(super) struct PodUsage {
     pub(super) cpu_seconds: f64,
-    /// Without the files that the kernel can drop at once.
+    /// The memory in use, in bytes, excluding the inactive file cache that the kernel can drop at once.
     pub(super) memory: f64,
 }
 
-/// By the pods' UIDs.
-pub(super) fn pods(root: &Path) -> HashMap<String, Spent> {
-    let (first_version, mut groups) = (root.join("cpuacct"), Vec::new());
-    let is_unified = !first_version.is_dir();
-    find(if is_unified { root } else { &first_version }, DEEPEST, &mut groups);
-    let spent = |group: &Path| {
-        let (cpu_seconds, memory, idle) = if is_unified {
-            let idle = value(group, "memory.stat", "inactive_file ");
-            (value(group, "cpu.stat", "usage_usec ")? / 1e6, value(group, "memory.current", "")?, idle)
+/// Returns the usage of each pod, keyed by its UID.
+pub(super) fn pods(root: &Path) -> HashMap<String, PodUsage> {
+    let (v1_root, mut groups) = (root.join("cpuacct"), Vec::new());
+    let is_unified = !v1_root.is_dir();
+    find(if is_unified { root } else { &v1_root }, MAX_DEPTH, &mut groups);
+    let read_usage = |group: &Path| {
+        let (cpu_seconds, memory, inactive_files) = if is_unified {
+            let inactive_files = value(group, "memory.stat", "inactive_file ");
+            (value(group, "cpu.stat", "usage_usec ")? / 1e6, value(group, "memory.current", "")?, inactive_files)
         } else {
-            let twin = root.join("memory").join(group.strip_prefix(&first_version).ok()?);
-            let idle = value(&twin, "memory.stat", "total_inactive_file ");
-            (value(group, "cpuacct.usage", "")? / 1e9, value(&twin, "memory.usage_in_bytes", "")?, idle)
+            let memory_group = root.join("memory").join(group.strip_prefix(&v1_root).ok()?);
+            let inactive_files = value(&memory_group, "memory.stat", "total_inactive_file ");
+            (
+                value(group, "cpuacct.usage", "")? / 1e9,
+                value(&memory_group, "memory.usage_in_bytes", "")?,
+                inactive_files,
+            )
         };
-        Some(Spent { cpu_seconds, memory: (memory - idle.unwrap_or(0.0)).max(0.0) })
+        Some(PodUsage { cpu_seconds, memory: (memory - inactive_files.unwrap_or(0.0)).max(0.0) })
     };
-    groups.into_iter().filter_map(|(uid, group)| Some((uid, spent(&group)?))).collect()
+    groups.into_iter().filter_map(|(uid, group)| Some((uid, read_usage(&group)?))).collect()
 }
 
 fn find(folder: &Path, depth: u32, groups: &mut Vec<(String, PathBuf)>) {

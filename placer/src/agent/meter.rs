@@ -1,4 +1,4 @@
-//! A node's real use, from the kernel's counters.
+//! Measures a node's real usage from the kernel's counters.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -7,15 +7,15 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use preheat_placement::Report;
 
-use super::cgroups::{self, Spent};
+use super::cgroups::{self, PodUsage};
 use crate::objects::Pod;
 
 const SECTOR_BYTES: f64 = 512.0;
-/// Traffic on these stays on the node, or passes a real interface too.
-const INNER_INTERFACES: [&str; 14] =
+/// Interfaces with these prefixes are skipped: their traffic stays on the node or also crosses a physical interface.
+const VIRTUAL_INTERFACES: [&str; 14] =
     ["lo", "veth", "cni", "br", "docker", "cali", "lxc", "cilium", "flannel", "vxlan", "tun", "bond", "kube", "eni"];
-/// As do these disks'.
-const INNER_DISKS: [&str; 5] = ["loop", "ram", "zram", "dm-", "md"];
+/// Disks with these prefixes are skipped: their I/O stays in memory or also reaches a physical disk.
+const VIRTUAL_DISKS: [&str; 5] = ["loop", "ram", "zram", "dm-", "md"];
 
 pub(super) struct Reading {
     pub(super) report: Report,
@@ -30,9 +30,9 @@ struct Counters {
     memory: f64,
     bits: f64,
     disk_bytes: f64,
-    /// Microseconds in which something waited for a core. Not every kernel has it.
+    /// The total microseconds in which some task waited for a core. Not every kernel reports this.
     stalled: Option<f64>,
-    pods: HashMap<String, Spent>,
+    pods: HashMap<String, PodUsage>,
 }
 
 pub(super) struct Meter {
@@ -45,7 +45,7 @@ impl Meter {
         Ok(Self { root: root.into(), last: Counters::read(root)? })
     }
 
-    /// Since the last time.
+    /// Measures the usage since the previous call.
     pub(super) fn read(&mut self, pods: &[Pod]) -> Result<Reading> {
         let before = std::mem::replace(&mut self.last, Counters::read(&self.root)?);
         Ok(self.last.since(&before, pods))
@@ -65,12 +65,12 @@ impl Counters {
             let value = memory.lines().find_map(|line| numbers(line.strip_prefix(name)?).first().copied());
             value.with_context(|| format!("proc/meminfo has no {name}"))
         };
-        // The first process is in the node's network namespace, and an agent is not.
+        // This reads the counters of PID 1, which is in the node's network namespace, unlike the agent.
         let network = text("1/net/dev").unwrap_or_default();
         let interfaces = network.lines().filter_map(|line| line.trim_start().split_once(':'));
-        let outer = interfaces.filter(|(name, _)| !INNER_INTERFACES.iter().any(|inner| name.starts_with(inner)));
+        let physical = interfaces.filter(|(name, _)| !VIRTUAL_INTERFACES.iter().any(|prefix| name.starts_with(prefix)));
         let bytes =
-            outer.filter_map(|(_, counts)| numbers(counts).first_chunk::<9>().map(|counts| counts[0] + counts[8]));
+            physical.filter_map(|(_, counts)| numbers(counts).first_chunk::<9>().map(|counts| counts[0] + counts[8]));
         let pressure = text("pressure/cpu").unwrap_or_default();
         Ok(Self {
             at: Instant::now(),
@@ -87,7 +87,7 @@ impl Counters {
 
     fn since(&self, before: &Self, pods: &[Pod]) -> Reading {
         let seconds = (self.at - before.at).as_secs_f64().max(1e-3);
-        // A counter falls when a device goes.
+        // A total can fall when a device is removed.
         let rate = |now: f64, before: f64| (now - before).max(0.0) / seconds;
         let busy =
             ((self.busy_ticks - before.busy_ticks) / (self.all_ticks - before.all_ticks).max(1.0)).clamp(0.0, 1.0);
@@ -99,14 +99,15 @@ impl Counters {
         ];
         let measured = pods.iter().filter_map(|Pod { uid, container, .. }| {
             let (now, before) = (self.pods.get(uid)?, before.pods.get(uid)?);
-            // The kernel counts no traffic by cgroup, so these two are taken to be as requested.
+            // Bandwidth and I/O are not measured per cgroup, so they are assumed to equal the requests.
             let [_, _, bandwidth, io] = container.request.map(|amount| amount as f32);
             Some((
                 container.id,
                 [(1e3 * rate(now.cpu_seconds, before.cpu_seconds)) as f32, now.memory as f32, bandwidth, io],
             ))
         });
-        // Without the kernel's figure, work is taken to lose up to a tenth as the cores fill.
+        // If the kernel reports no CPU pressure, the slowdown is assumed to rise from 0 at 80% load to 10% at full
+        // load.
         let stalled = self.stalled.zip(before.stalled).map(|(now, before)| rate(now, before) / 1e6);
         let slowdown = stalled.unwrap_or(0.5 * (busy - 0.8).max(0.0)).min(1.0) as f32;
         Reading {
@@ -120,7 +121,8 @@ fn numbers(text: &str) -> Vec<f64> {
     text.split_whitespace().filter_map(|word| word.parse().ok()).collect()
 }
 
-/// Read and written, on whole disks. A partition follows its disk, and has its name and a number.
+/// Sums the sectors read and written on whole disks. A partition is listed after its disk, and is named like the disk
+/// plus a number.
 fn sectors(diskstats: &str) -> f64 {
     let (mut disk, mut sectors) = ("/", 0.0);
     for line in diskstats.lines() {
@@ -130,7 +132,7 @@ fn sectors(diskstats: &str) -> f64 {
         if let Some(counts) = counts.first_chunk::<9>().filter(|_| !is_partition) {
             disk = name;
             sectors +=
-                if INNER_DISKS.iter().any(|inner| name.starts_with(inner)) { 0.0 } else { counts[4] + counts[8] };
+                if VIRTUAL_DISKS.iter().any(|prefix| name.starts_with(prefix)) { 0.0 } else { counts[4] + counts[8] };
         }
     }
     sectors
@@ -143,7 +145,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn this_machine_s_own_counters_show_work() {
+    fn the_real_kernel_counters_show_cpu_and_memory_usage() {
         let mut meter = Meter::new(Path::new("/")).unwrap();
         let began = Instant::now();
         while began.elapsed() < Duration::from_millis(300) {}
@@ -152,7 +154,7 @@ mod tests {
     }
 
     #[test]
-    fn nothing_is_counted_twice_under_either_kind_of_cgroup() {
+    fn nothing_is_counted_twice_under_cgroup_v1_or_v2() {
         const UID: &str = "0a1b2c3d-0000-4000-8000-123456789abc";
         let systemd =
             format!("kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{}.slice", UID.replace('-', "_"));

@@ -1,4 +1,4 @@
-//! kube-scheduler's extender: filter, prioritize, and a bind that checks the limits once more.
+//! The kube-scheduler extender: filter, prioritize, and a bind that checks the hard limits again.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -17,15 +17,16 @@ use crate::explain::ANNOTATION;
 use crate::objects::Pod;
 
 const MAX_REQUEST: usize = 64 << 20;
-/// The best node gets 10 points and the next 9. Each such gap in score costs another.
+/// The chosen node gets 10 points and the others at most 9. A node loses one more point for each gap of this size
+/// between its score and the best score.
 const SCORE_PER_POINT: f32 = 0.1;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Asked {
+struct ExtenderArgs {
     #[serde(alias = "pod")]
     pod: Value,
-    /// In place of their names, from a scheduler that has not been told `nodeCacheCapable`.
+    /// Whole nodes, which a scheduler sends instead of their names unless `nodeCacheCapable` is set.
     #[serde(alias = "nodes")]
     nodes: Option<Value>,
     #[serde(alias = "nodenames", alias = "nodeNames")]
@@ -57,38 +58,40 @@ fn name_of(node: &Value) -> &str {
     node["metadata"]["name"].as_str().unwrap_or_default()
 }
 
-impl Asked {
+impl ExtenderArgs {
     fn names(&self) -> Vec<String> {
         let whole = self.nodes.iter().filter_map(|nodes| nodes["items"].as_array()).flatten();
         self.node_names.clone().unwrap_or_else(|| whole.map(|node| name_of(node).to_owned()).collect())
     }
 
-    /// Nothing for a pod that is not ours.
-    fn ours(&mut self, shared: &Shared) -> Result<Option<Pod>, String> {
+    /// Parses the pod. Returns `None` if it belongs to another scheduler.
+    fn take_own_pod(&mut self, shared: &Shared) -> Result<Option<Pod>, String> {
         let object = serde_json::from_value(self.pod.take()).map_err(|error| format!("expected a Pod: {error}"))?;
-        let pod = Pod::read(&object).filter(|pod| pod.scheduler == shared.job.scheduler);
+        let pod = Pod::read(&object).filter(|pod| pod.scheduler == shared.config.scheduler);
         if pod.is_some() && !shared.is_listed() {
-            return Err("the placer has not seen the whole cluster yet".into());
+            return Err("the placer is still loading the cluster's nodes, pods and Deployments".into());
         }
         Ok(pod)
     }
 }
 
-async fn filter(State(shared): State<Arc<Shared>>, Json(mut asked): Json<Asked>) -> Json<Value> {
-    let mut names = asked.names();
-    let failed = match asked.ours(&shared) {
+async fn filter(State(shared): State<Arc<Shared>>, Json(mut args): Json<ExtenderArgs>) -> Json<Value> {
+    let mut names = args.names();
+    let failed = match args.take_own_pod(&shared) {
         Ok(pod) => pod.map(|pod| rule_out(&shared, &pod, &names)).unwrap_or_default(),
         Err(error) => return Json(json!({ "Error": error })),
     };
     names.retain(|name| !failed.contains_key(name));
-    if let Some(items) = asked.nodes.as_mut().and_then(|nodes| nodes.get_mut("items")?.as_array_mut()) {
+    if let Some(items) = args.nodes.as_mut().and_then(|nodes| nodes.get_mut("items")?.as_array_mut()) {
         items.retain(|node| !failed.contains_key(name_of(node)));
     }
-    let reasons = |may_pass: bool| {
-        Value::from_iter(failed.iter().filter(|(_, why)| why.1 == may_pass).map(|(node, why)| (node, why.0.as_str())))
+    let reasons = |is_resolvable: bool| {
+        Value::from_iter(
+            failed.iter().filter(|(_, why)| why.1 == is_resolvable).map(|(node, why)| (node, why.0.as_str())),
+        )
     };
     Json(json!({
-        "Nodes": asked.nodes,
+        "Nodes": args.nodes,
         "NodeNames": names,
         "FailedNodes": reasons(true),
         "FailedAndUnresolvableNodes": reasons(false),
@@ -97,27 +100,29 @@ async fn filter(State(shared): State<Arc<Shared>>, Json(mut asked): Json<Asked>)
 
 fn rule_out(shared: &Shared, pod: &Pod, names: &[String]) -> Failed {
     let (mut view, mut failed, mut nodes) = (shared.view.lock(), Failed::new(), Vec::new());
-    let left = pod.deployment.as_ref().and_then(|key| Some(shared.deployments.get(key)?.moving?.node));
+    let source_node = pod.deployment.as_ref().and_then(|key| Some(shared.deployments.get(key)?.moving?.node));
     for name in names {
-        let mistake = || shared.nodes.get(&Key::new("", name))?.mistake;
-        let reason = match (view.placer.ledger.find(name), &pod.mistake) {
-            (_, Some(mistake)) => format!("the pod has a bad {mistake}"),
-            _ if left.as_ref() == Some(name) => "a pod is being moved off the node".into(),
+        let setting_error = || shared.nodes.get(&Key::new("", name))?.setting_error;
+        let reason = match (view.placer.ledger.find(name), &pod.setting_error) {
+            (_, Some(setting_error)) => format!("the pod has an invalid {setting_error}"),
+            _ if source_node.as_ref() == Some(name) => "a pod is being moved off the node".into(),
             (Some(node), _) if view.placer.ledger.accounts()[node].is_open => {
                 nodes.push(node);
                 continue;
             }
-            _ => mistake().map_or(Refusal::Closed.to_string(), |mistake| format!("the node has a bad {mistake}")),
+            _ => setting_error().map_or(Refusal::Closed.to_string(), |setting_error| {
+                format!("the node has an invalid {setting_error}")
+            }),
         };
         failed.insert(name.clone(), (reason, false));
     }
-    let refusals = match view.judge(&pod.container, &nodes) {
+    let refusals = match view.rank_and_reserve(&pod.container, &nodes) {
         Ok(ranking) => ranking.ruled_out,
         Err(refusal) => nodes.into_iter().map(|node| (node, refusal.clone())).collect(),
     };
     for (node, refusal) in refusals {
         let name = view.placer.ledger.accounts()[node].node.name.to_string();
-        failed.insert(name, (refusal.to_string(), refusal.may_pass()));
+        failed.insert(name, (refusal.to_string(), refusal.is_resolvable()));
     }
     if names.iter().all(|name| failed.contains_key(name)) {
         metrics::counter!("preheat_placer_decisions_total", "outcome" => "refused").increment(1);
@@ -125,13 +130,13 @@ fn rule_out(shared: &Shared, pod: &Pod, names: &[String]) -> Failed {
     failed
 }
 
-async fn prioritize(State(shared): State<Arc<Shared>>, Json(mut asked): Json<Asked>) -> Json<Value> {
-    let (names, pod) = (asked.names(), asked.ours(&shared).ok().flatten());
+async fn prioritize(State(shared): State<Arc<Shared>>, Json(mut args): Json<ExtenderArgs>) -> Json<Value> {
+    let (names, pod) = (args.names(), args.take_own_pod(&shared).ok().flatten());
     let mut view = shared.view.lock();
     let nodes = Vec::from_iter(names.iter().map(|name| view.placer.ledger.find(name)));
     let ranking = pod.and_then(|Pod { container, .. }| {
         let filtered = view.ranking(container.id).cloned();
-        filtered.or_else(|| view.judge(&container, &Vec::from_iter(nodes.iter().flatten().copied())).ok())
+        filtered.or_else(|| view.rank_and_reserve(&container, &Vec::from_iter(nodes.iter().flatten().copied())).ok())
     });
     let points = ranking.as_ref().map(points).unwrap_or_default();
     let of = |node: Option<usize>| node.and_then(|node| points.get(&node).copied()).unwrap_or(0);
@@ -164,15 +169,19 @@ async fn try_to_bind(
             .as_ref()
             .and_then(Pod::read);
     }
-    let pod = pod.filter(|pod| pod.uid == *pod_uid).ok_or("the pod has gone")?;
-    let (is_ours, mut annotations) = (pod.scheduler == shared.job.scheduler, BTreeMap::new());
+    let pod = pod.filter(|pod| pod.uid == *pod_uid).ok_or("the pod no longer exists")?;
+    let (is_ours, mut annotations) = (pod.scheduler == shared.config.scheduler, BTreeMap::new());
     if is_ours {
-        if !shared.is_listed() || pod.mistake.is_some() {
-            return Err(pod.mistake.unwrap_or("the placer has not seen the whole cluster yet".into()));
+        if !shared.is_listed() || pod.setting_error.is_some() {
+            return Err(pod
+                .setting_error
+                .unwrap_or("the placer is still loading the cluster's nodes, pods and Deployments".into()));
         }
         let mut view = shared.view.lock();
         let place = view.placer.ledger.find(node).ok_or(Refusal::Closed.to_string())?;
-        let ranking = view.commit(&pod.container, place).map_err(|refusal| format!("not {node}: {refusal}"))?;
+        let ranking = view
+            .commit(&pod.container, place)
+            .map_err(|refusal| format!("cannot place the pod on {node}: {refusal}"))?;
         if let Some(explanation) = view.placer.explain(&ranking, place) {
             annotations.insert(ANNOTATION.into(), serde_json::to_string(&explanation).unwrap_or_default());
         }

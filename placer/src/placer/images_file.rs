@@ -10,11 +10,11 @@ use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::Shared;
-use crate::{Trouble, every};
+use crate::{ErrorLog, every};
 
 const MAX_FILE: u64 = 16 << 20;
 
-/// One to a line, with `#` before a comment.
+/// Reads a file with one image per line, in which `#` starts a comment.
 pub(super) fn read_images(path: &Path) -> Result<BTreeSet<String>> {
     let (name, mut text) = (path.display(), String::new());
     let decode = |file: File| DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
@@ -30,14 +30,16 @@ pub(super) fn read_images(path: &Path) -> Result<BTreeSet<String>> {
     Ok(images)
 }
 
-/// A file that cannot be used leaves the last list in force.
+/// Reloads the file at each interval. If the file cannot be used, the previous list stays in force.
 pub(super) async fn follow(shared: Arc<Shared>) {
-    let Some(path) = &shared.job.images_file else { return };
-    let (mut ticks, mut trouble) = (every(shared.job.interval), Trouble::default());
+    let Some(path) = &shared.config.images_file else { return };
+    let (mut ticks, mut error_log) = (every(shared.config.interval), ErrorLog::default());
     loop {
         ticks.tick().await;
-        let names =
-            trouble.note("the allowed images stay as they were", tokio::task::block_in_place(|| read_images(path)));
+        let names = error_log.record(
+            "cannot reload the allowed images, so the previous list stays in force",
+            tokio::task::block_in_place(|| read_images(path)),
+        );
         if let Some((names, images)) = names.zip(shared.view.lock().placer.images.as_mut()) {
             images.replace(names);
         }

@@ -1,4 +1,5 @@
-//! `preheat place serve`: the placer beside a kube-scheduler. Each replica keeps a view of its own, and one moves pods.
+//! `preheat place serve`: the placer that runs beside a kube-scheduler. Each replica keeps its own view of the cluster,
+//! and one elected replica moves pods.
 
 mod extender;
 mod images_file;
@@ -22,22 +23,22 @@ use self::images_file::read_images;
 use self::owner::Owner;
 pub use self::release::release;
 use self::view::View;
-use super::objects::{Machine, Pod, UNFINISHED};
+use super::objects::{NodeInfo, Pod, UNFINISHED};
 use super::rpc::{Credentials, Role};
 use super::{PlacerConfig, http, stop_signal};
 use preheat_placement::{AllowedImages, LoadForecaster, Placer, Table};
 
-/// The webhook's Service sends reviews here for a moment after the signal.
-const LAME_DUCK: std::time::Duration = std::time::Duration::from_secs(3);
+/// How long to keep serving after a stop signal, because the webhook's Service still sends reviews here for a moment.
+const SHUTDOWN_DELAY: std::time::Duration = std::time::Duration::from_secs(3);
 
 struct Shared {
-    job: PlacerConfig,
+    config: PlacerConfig,
     cluster: Cluster,
-    nodes: Cache<core::Node, Machine>,
+    nodes: Cache<core::Node, NodeInfo>,
     pods: Cache<core::Pod, Pod>,
-    /// Only those in the config's namespaces.
+    /// The Deployments in the configured namespaces.
     deployments: Cache<Deployment, Owner>,
-    /// It is locked before any cache is read.
+    /// Code that needs both the view and a cache must lock the view first.
     view: Mutex<View>,
 }
 
@@ -54,34 +55,35 @@ impl Shared {
     }
 }
 
-/// Runs until a signal.
+/// Runs the placer until SIGTERM or Ctrl-C.
 #[tokio::main]
-pub async fn run_placer(job: PlacerConfig, forecaster: Option<Box<dyn LoadForecaster>>) -> Result<()> {
+pub async fn run_placer(config: PlacerConfig, forecaster: Option<Box<dyn LoadForecaster>>) -> Result<()> {
     let stop = stop_signal()?;
-    let needs_tls = job.tls.is_some() || job.aggregator.is_some() || job.webhook_listen.is_some();
-    let credentials =
-        needs_tls.then(|| Credentials::needed(job.tls.as_ref(), Role::Placer(&job.cluster)).cloned()).transpose()?;
-    let mut placer = Placer::new(job.tuning, rand::random());
+    let needs_tls = config.tls.is_some() || config.aggregator.is_some() || config.webhook_listen.is_some();
+    let credentials = needs_tls
+        .then(|| Credentials::require(config.tls.as_ref(), Role::Placer(&config.cluster)).cloned())
+        .transpose()?;
+    let mut placer = Placer::new(config.tuning, rand::random());
     placer.tables = vec![Table::shipped().into()];
-    placer.images = job.images_file.as_deref().map(read_images).transpose()?.map(AllowedImages::new);
+    placer.images = config.images_file.as_deref().map(read_images).transpose()?.map(AllowedImages::new);
     let shared = Arc::new(Shared {
-        cluster: Cluster::new(&job.access).await?,
-        nodes: Cache::new(Machine::read),
+        cluster: Cluster::new(&config.access).await?,
+        nodes: Cache::new(NodeInfo::read),
         pods: Cache::new(Pod::read).selecting(UNFINISHED.into()),
         deployments: Cache::new(Owner::read),
         view: Mutex::new(View::new(placer)),
-        job,
+        config,
     });
-    let (job, everywhere) = (&shared.job, shared.cluster.everywhere());
+    let (config, everywhere) = (&shared.config, shared.cluster.everywhere());
 
-    let extender = http::bind(job.extender_listen, "kube-scheduler").await?;
+    let extender = http::bind(config.extender_listen, "kube-scheduler").await?;
     tokio::spawn(axum::serve(extender, extender::routes(shared.clone())).into_future());
-    if let Some((address, credentials)) = job.webhook_listen.zip(credentials.clone()) {
+    if let Some((address, credentials)) = config.webhook_listen.zip(credentials.clone()) {
         let (listener, routes) = (http::bind(address, "the API server").await?, webhook::routes(shared.clone()));
         tokio::spawn(async move { http::serve_tls(listener, &credentials, false, routes).await });
     }
     let (probed, counted) = (shared.clone(), shared.clone());
-    http::serve_health(job.listen, move || probed.is_listed(), move || counted.record_metrics()).await?;
+    http::serve_health(config.listen, move || probed.is_listed(), move || counted.record_metrics()).await?;
     if let Some(credentials) = credentials {
         tokio::spawn(reports::follow_agents(shared.clone(), credentials.clone(), forecaster));
         tokio::spawn(reports::follow_table(shared.clone(), credentials));
@@ -89,8 +91,8 @@ pub async fn run_placer(job: PlacerConfig, forecaster: Option<Box<dyn LoadForeca
     tokio::spawn(images_file::follow(shared.clone()));
     let leaving = async {
         mover::run(&shared, stop).await;
-        if job.webhook_listen.is_some() {
-            tokio::time::sleep(LAME_DUCK).await;
+        if config.webhook_listen.is_some() {
+            tokio::time::sleep(SHUTDOWN_DELAY).await;
         }
     };
     tokio::select! {

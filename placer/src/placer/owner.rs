@@ -1,4 +1,4 @@
-//! A Deployment, and the move that is written on it.
+//! A Deployment, and the move that its annotation records.
 
 use k8s_openapi::api::apps::v1::Deployment;
 use preheat_cluster::{Cluster, Error, Move, Object, Subject, count};
@@ -11,7 +11,8 @@ pub(super) struct Owner {
     pub(super) subject: Subject,
     version: u64,
     pub(super) replicas: u32,
-    /// All its pods are ready and of its latest template, it may have one more, and nothing owns it, as Knative does.
+    /// Whether the Deployment's pods may be moved: all are ready and up to date, its strategy allows an extra replica,
+    /// it is not being deleted, and no controller (such as Knative) owns it.
     pub(super) is_settled: bool,
 }
 
@@ -32,22 +33,23 @@ impl Owner {
         })
     }
 
-    /// Takes the replica away that the move added, unless somebody has set another count.
+    /// Ends the move and removes the replica that it added, unless another writer has changed the replica count.
     pub(super) async fn end_move(&self, cluster: &Cluster) -> Result<(), Error> {
-        let before = self.moving.as_ref().map(|order| order.replicas);
+        let before = self.moving.as_ref().map(|pod_move| pod_move.replicas);
         self.write(cluster, None, before.filter(|before| before.checked_add(1) == Some(self.replicas))).await
     }
 
-    /// Fails if it has changed since it was seen. A function's count is left to its gateway.
+    /// Writes the move and the replica count, and fails if the Deployment has changed since it was read. A function's
+    /// replica count is left to its gateway.
     pub(super) async fn write(
         &self,
         cluster: &Cluster,
-        order: Option<&Move>,
+        pod_move: Option<&Move>,
         replicas: Option<u32>,
     ) -> Result<(), Error> {
-        let order = order.map_or(Value::Null, |order| json!(order).to_string().into());
+        let pod_move = pod_move.map_or(Value::Null, |pod_move| json!(pod_move).to_string().into());
         let metadata =
-            json!({ "resourceVersion": self.version.to_string(), "annotations": { Move::ANNOTATION: order } });
+            json!({ "resourceVersion": self.version.to_string(), "annotations": { Move::ANNOTATION: pod_move } });
         let mut patch = json!({ "metadata": metadata });
         if let Some(replicas) = replicas.filter(|_| !self.is_function) {
             patch["spec"] = json!({ "replicas": replicas });

@@ -1,20 +1,20 @@
-//! Keeps the placer's ledger in step with the cluster, and ahead of it by the pods that are being bound.
+//! Keeps the placer's ledger in step with the cluster, and reserves room in it for pods that are being bound.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use preheat_placement::{Container, ContainerId, Node, NodeId, Placer, Ranking, Refusal};
 
-use crate::objects::{Machine, Pod};
+use crate::objects::{NodeInfo, Pod};
 
-/// Room is held for so long for a pod that kube-scheduler does not bind.
+/// How long room stays reserved for a pod that kube-scheduler has not bound.
 const HOLD: Duration = Duration::from_secs(60);
-/// And for so long for one that has been bound, in case the watch never shows it.
+/// How long room stays reserved for a bound pod, in case the watch never shows it.
 const HOLD_WHEN_BOUND: Duration = Duration::from_secs(900);
-/// A ranking is as large as the cluster, so beyond this many it is made again when it is needed.
+/// A ranking is as large as the cluster, so at most this many are kept. The others are recomputed when needed.
 const MAX_RANKINGS: usize = 256;
 
-/// A pod that has been judged, and that the watch has not yet shown on a node.
+/// A pod that has room reserved, and that the watch has not yet shown on a node.
 struct Pending {
     container: Container,
     ranking: Option<Ranking>,
@@ -31,10 +31,13 @@ impl View {
         Self { placer, pending: HashMap::new() }
     }
 
-    pub(super) fn node_changed(&mut self, was: Option<&Machine>, is: Option<&Machine>) {
-        if let Some(Machine { node, is_in_service, mistake }) = is.or(was) {
-            mistake.iter().filter(|_| is.is_some()).for_each(|mistake| tracing::warn!("node {}: {mistake}", node.name));
-            self.placer.describe(node.clone(), is.is_some() && *is_in_service && mistake.is_none());
+    pub(super) fn node_changed(&mut self, was: Option<&NodeInfo>, is: Option<&NodeInfo>) {
+        if let Some(NodeInfo { node, is_in_service, setting_error }) = is.or(was) {
+            setting_error
+                .iter()
+                .filter(|_| is.is_some())
+                .for_each(|setting_error| tracing::warn!("node {}: {setting_error}", node.name));
+            self.placer.upsert_node(node.clone(), is.is_some() && *is_in_service && setting_error.is_none());
         }
     }
 
@@ -44,16 +47,16 @@ impl View {
             self.placer.release(was.container.id);
         }
         if let Some(Pod { container, node: Some(name), .. }) = is {
-            // The two watches keep no order between them.
+            // The node and pod watches are independent, so a pod may arrive before its node.
             let unseen = || Node { name: name.as_str().into(), ..Node::default() };
-            let node = self.placer.ledger.find(name).unwrap_or_else(|| self.placer.describe(unseen(), false));
+            let node = self.placer.ledger.find(name).unwrap_or_else(|| self.placer.upsert_node(unseen(), false));
             self.pending.remove(&container.id);
-            self.placer.find_on(container.clone(), node);
+            self.placer.record_placement(container.clone(), node);
         }
     }
 
-    /// Ranks these nodes, and holds room on the best, so that the next pod is judged with this one in place.
-    pub(super) fn judge(&mut self, container: &Container, nodes: &[NodeId]) -> Result<Ranking, Refusal> {
+    /// Ranks `nodes` and reserves room on the chosen one, so that the next pod's ranking accounts for this pod.
+    pub(super) fn rank_and_reserve(&mut self, container: &Container, nodes: &[NodeId]) -> Result<Ranking, Refusal> {
         let now = Instant::now();
         self.pending.retain(|id, pending| {
             let stays = *id != container.id && now < pending.until;
@@ -72,15 +75,15 @@ impl View {
         Ok(ranking)
     }
 
-    /// The ranking that [`Self::judge`] has just made.
+    /// Returns the ranking that [`Self::rank_and_reserve`] made for `container`, if it was kept.
     pub(super) fn ranking(&self, container: ContainerId) -> Option<&Ranking> {
         self.pending.get(&container)?.ranking.as_ref()
     }
 
-    /// Books the node that kube-scheduler has picked, if the limits still allow it.
+    /// Reserves room on the node that kube-scheduler has picked, if the hard limits still allow it.
     pub(super) fn commit(&mut self, container: &Container, node: NodeId) -> Result<Ranking, Refusal> {
-        let judged = self.pending.remove(&container.id).inspect(|_| self.placer.release(container.id));
-        let ranking = judged.and_then(|judged| judged.ranking.filter(|_| judged.container == *container));
+        let reserved = self.pending.remove(&container.id).inspect(|_| self.placer.release(container.id));
+        let ranking = reserved.and_then(|reserved| reserved.ranking.filter(|_| reserved.container == *container));
         let ranking = ranking.unwrap_or_else(|| self.placer.score(container, 0..self.placer.ledger.accounts().len()));
         self.placer.place(container.clone(), node)?;
         let pending = Pending { container: container.clone(), ranking: None, until: Instant::now() + HOLD_WHEN_BOUND };

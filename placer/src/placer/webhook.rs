@@ -1,4 +1,5 @@
-//! Gives new pods our scheduler's name, so that no Deployment has to change and an uninstall strands none.
+//! The admission webhook that sets `schedulerName` on new pods. No Deployment has to change, so none is left without a
+//! scheduler after an uninstall.
 
 use std::sync::Arc;
 
@@ -25,14 +26,15 @@ pub(super) fn routes(shared: Arc<Shared>) -> Router {
 async fn admit(State(shared): State<Arc<Shared>>, Json(review): Json<Value>) -> Json<Value> {
     let mut response = json!({ "uid": review["request"]["uid"], "allowed": true });
     if is_wanted(&shared, &review["request"]).await == Some(true) {
-        let patch = json!([{ "op": "add", "path": "/spec/schedulerName", "value": shared.job.scheduler }]);
+        let patch = json!([{ "op": "add", "path": "/spec/schedulerName", "value": shared.config.scheduler }]);
         (response["patchType"], response["patch"]) =
             ("JSONPatch".into(), BASE64_STANDARD.encode(patch.to_string()).into());
     }
     Json(json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response }))
 }
 
-/// The pods of functions and of Knative's revisions, and any that has a class or a clearance.
+/// Whether the placer should schedule this pod. It takes the pods of functions and of Knative revisions, and any pod
+/// with a `qos` or a `clearance`.
 async fn is_wanted(shared: &Shared, request: &Value) -> Option<bool> {
     let mut object: core::Pod = serde_json::from_value(request["object"].clone()).ok()?;
     object.metadata.namespace = Some(request["namespace"].as_str()?.into());
@@ -42,6 +44,6 @@ async fn is_wanted(shared: &Shared, request: &Value) -> Option<bool> {
     }
     let key = pod.deployment.filter(|key| shared.cluster.covers(&key.namespace))?;
     let known = shared.deployments.get(&key).map(|owner| owner.is_function);
-    // A Deployment's first pod may come before the watch has shown it.
+    // A Deployment's first pod may arrive before the watch has shown the Deployment.
     if known.is_some() { known } else { Some(shared.cluster.get::<Deployment>(&key).await.ok()??.is_function()) }
 }

@@ -1,4 +1,4 @@
-//! One connection, made when it is needed.
+//! A gRPC client with a single connection, which it opens on demand.
 
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    /// For a server that must prove to have this role.
+    /// Creates a client for a server whose certificate must be for `role`.
     pub(crate) fn new(address: String, role: Role<'_>, credentials: &Credentials) -> Self {
         Self { address, name: role.name(), credentials: credentials.clone(), connection: None }
     }

@@ -1,4 +1,4 @@
-//! Certificates. Who somebody is stands among the DNS names of theirs, whatever their address.
+//! TLS certificates. A peer is identified by the DNS names in its certificate, whatever its address.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,15 +18,15 @@ use tonic::Status;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `certificate`, `key` and `ca_file`")]
 pub struct Credentials {
-    /// The program's own.
+    /// The program's own certificate.
     pub certificate: PathBuf,
-    /// Its private key.
+    /// The certificate's private key.
     pub key: PathBuf,
-    /// The authority that signs all of them.
+    /// The certificate of the authority that signs the placer's, the agents' and the aggregator's certificates.
     pub ca_file: PathBuf,
 }
 
-/// Agents and placers are those of one cluster.
+/// The role that a certificate names. An agent's or a placer's role includes the name of its cluster.
 #[derive(Clone, Copy)]
 pub(crate) enum Role<'a> {
     Aggregator,
@@ -44,7 +44,7 @@ impl Role<'_> {
     }
 }
 
-/// Whoever has this certificate, which the authority has signed.
+/// The other end of a connection, identified by a certificate that the authority has signed.
 #[derive(Clone, Default)]
 pub(crate) struct Peer(Option<Arc<CertificateDer<'static>>>);
 
@@ -63,9 +63,10 @@ impl Peer {
 }
 
 impl Credentials {
-    /// Those of a program that cannot do without, if they are whole and its own.
-    pub(crate) fn needed<'a>(given: Option<&'a Self>, role: Role<'_>) -> Result<&'a Self> {
-        let own = given.context("this needs `placer.tls`, with `certificate`, `key` and `ca_file`")?;
+    /// Returns the credentials of a program that requires TLS. Fails if they are missing, unusable or not for `role`.
+    pub(crate) fn require<'a>(given: Option<&'a Self>, role: Role<'_>) -> Result<&'a Self> {
+        let own =
+            given.context("TLS is required: set `placer.tls` to a table with `certificate`, `key` and `ca_file`")?;
         own.server(true)?;
         let is_own = Peer::new(Some(&certificates(&own.certificate)?)).must_be(role).is_ok();
         ensure!(is_own, "{} lacks the DNS name {}", own.certificate.display(), role.name());
@@ -114,7 +115,7 @@ fn provider() -> Arc<CryptoProvider> {
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let chain = CertificateDer::pem_slice_iter(&read(path)?).collect::<Result<Vec<_>, _>>().unwrap_or_default();
-    ensure!(!chain.is_empty(), "{} holds no whole certificate in PEM form", path.display());
+    ensure!(!chain.is_empty(), "{} holds no complete certificate in PEM form", path.display());
     Ok(chain)
 }
 

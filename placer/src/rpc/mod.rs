@@ -29,7 +29,7 @@ pub(super) fn aggregator_routes(aggregator: impl AggregatorService) -> Router {
     Router::new().fallback_service(server.max_decoding_message_size(MAX_MESSAGE))
 }
 
-/// Who has sent a request, according to its certificate.
+/// Returns the sender of a request, as identified by its certificate.
 pub(super) fn peer<T>(request: &tonic::Request<T>) -> Peer {
     request.extensions().get().cloned().unwrap_or_default()
 }
@@ -47,7 +47,7 @@ impl From<proto::Delta> for Delta {
 }
 
 impl Synced {
-    /// Nothing if ours is the latest.
+    /// Returns the new table, or `None` if the caller already has the latest.
     pub(super) fn table(&self) -> anyhow::Result<Option<Table>> {
         (!self.table.is_empty()).then(|| Table::from_json(&self.table)).transpose()
     }
@@ -60,12 +60,12 @@ impl Measured {
         Self { serial, total: report.total.into(), containers, usage }
     }
 
-    /// Nothing if it makes no sense.
+    /// Returns the report, or `None` if nothing has been measured yet or the values are invalid.
     pub(super) fn report(&self) -> Option<Report> {
-        let is_sound = self.total.iter().chain(&self.usage).all(|amount| (0.0..1e18).contains(amount));
+        let is_valid = self.total.iter().chain(&self.usage).all(|amount| (0.0..1e18).contains(amount));
         let containers =
             self.containers.iter().map(|id| ContainerId(*id)).zip(self.usage.as_chunks().0.iter().copied());
-        let total = Usage::try_from(self.total.as_slice()).ok().filter(|_| is_sound && self.serial > 0)?;
+        let total = Usage::try_from(self.total.as_slice()).ok().filter(|_| is_valid && self.serial > 0)?;
         Some(Report { total, containers: containers.collect() })
     }
 }

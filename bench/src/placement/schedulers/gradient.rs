@@ -1,4 +1,5 @@
-//! A rival in the manner of DeepRM: one hidden layer gives each node a chance, and REINFORCE trains it.
+//! A baseline modelled on DeepRM: a network with one hidden layer gives each node a probability, and REINFORCE trains
+//! it.
 
 use std::collections::HashMap;
 
@@ -7,31 +8,31 @@ use rand::seq::IteratorRandom;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use super::{Ending, Scheduler, possible_nodes};
+use super::{JobOutcome, Scheduler, possible_nodes};
 
 const INPUTS: usize = 12;
 const HIDDEN: usize = 20;
-/// As DeepRM sees only some of the jobs, this sees only so many of the nodes.
+/// The policy sees a sample of at most this many nodes, just as DeepRM sees only some of the jobs.
 const MAX_NODES: usize = 100;
 const BATCH: usize = 64;
 const RATE: f32 = 0.01;
-/// A late job costs as much as one that draws this many times the usual power.
+/// A late job costs as much as a job that draws this multiple of `DEFAULT_WATTS_PER_CORE`.
 const LATE_COST: f32 = 2.0;
 const DEFAULT_WATTS_PER_CORE: f32 = 12.0;
 
 type Inputs = [f32; INPUTS];
-/// A row for each input, and then the output's weights.
+/// One row of weights for each input, followed by the output layer's weights.
 type Weights = [[f32; HIDDEN]; INPUTS + 1];
 const ZERO: Weights = [[0.0; HIDDEN]; INPUTS + 1];
 
 #[derive(Clone)]
 pub(in crate::placement) struct Gradient {
-    /// Otherwise it takes the likeliest node, and learns nothing.
+    /// Whether the policy samples nodes and learns. Otherwise it always picks the most likely node.
     pub(in crate::placement) is_training: bool,
     weights: Weights,
-    /// RMSProp's.
+    /// RMSProp's moving average of the squared gradients.
     mean_squares: Weights,
-    /// Of the log-chance of each choice whose job has not ended.
+    /// The gradient of the log-probability of each choice whose job has not ended yet.
     gradients: HashMap<ContainerId, Weights>,
     batch: Vec<(Weights, f32)>,
     random: Pcg64Mcg,
@@ -44,7 +45,7 @@ impl Gradient {
         Self { is_training: true, weights, mean_squares: ZERO, gradients: HashMap::new(), batch: Vec::new(), random }
     }
 
-    /// The hidden layer, and the logit.
+    /// Returns the hidden layer's activations and the logit.
     fn forward(&self, inputs: &Inputs) -> ([f32; HIDDEN], f32) {
         let mut hidden = [0.0; HIDDEN];
         for (input, row) in inputs.iter().zip(&self.weights) {
@@ -99,7 +100,7 @@ impl Scheduler for Gradient {
         Some(nodes[drawn])
     }
 
-    fn ended(&mut self, job: ContainerId, Ending { is_late, watts_per_core }: Ending) {
+    fn ended(&mut self, job: ContainerId, JobOutcome { is_late, watts_per_core }: JobOutcome) {
         let reward = -LATE_COST * f32::from(is_late) - (watts_per_core / DEFAULT_WATTS_PER_CORE).min(LATE_COST + 1.0);
         self.batch.extend(self.gradients.remove(&job).map(|gradient| (gradient, reward)));
         if self.batch.len() == BATCH {
@@ -111,15 +112,16 @@ impl Scheduler for Gradient {
 fn inputs(placer: &Placer, container: &Container, nodes: &[NodeId]) -> Vec<Inputs> {
     let accounts = placer.ledger().accounts();
     let per_core = |node: NodeId, Power { peak, .. }| peak / accounts[node].node.capacity[0].max(1) as f32;
-    let usual = nodes.iter().map(|node| per_core(*node, accounts[*node].node.power)).sum::<f32>() / nodes.len() as f32;
+    let mean_per_core =
+        nodes.iter().map(|node| per_core(*node, accounts[*node].node.power)).sum::<f32>() / nodes.len() as f32;
     let of = |node: &NodeId| {
         let account = &accounts[*node];
         let [cpu, memory, bandwidth, io] = account.node.shares(account.requested_with(container).map(|sum| sum as f32));
         let [used_cpu, _, used_bandwidth, used_io] = placer.load(*node);
         let (size, urgency) = (account.node.fill(container.request, 1), container.qos.priority());
-        let (is_empty, thirst) =
-            (f32::from(account.strictest.is_none()), per_core(*node, account.node.power) / usual - 1.0);
-        [1.0, cpu, memory, bandwidth, io, used_cpu, used_bandwidth, used_io, size, urgency, is_empty, thirst]
+        let (is_empty, relative_power) =
+            (f32::from(account.highest_qos.is_none()), per_core(*node, account.node.power) / mean_per_core - 1.0);
+        [1.0, cpu, memory, bandwidth, io, used_cpu, used_bandwidth, used_io, size, urgency, is_empty, relative_power]
     };
     nodes.iter().map(of).collect()
 }

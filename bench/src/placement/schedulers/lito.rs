@@ -1,4 +1,4 @@
-//! Our placer, with a learner on each node, and with or without an aggregator.
+//! The production placer, with a learner on each node and an optional aggregator.
 
 use std::sync::Arc;
 
@@ -11,14 +11,15 @@ use super::{LitoSpec, NodeObservation, Scheduler};
 pub(in crate::placement) struct Lito {
     spec: LitoSpec,
     seed: u64,
-    /// One if it is federated. A larger cluster's nodes take them in turn.
+    /// One Q-table if learning is federated, or else one per node. If there are more nodes than tables, the tables are
+    /// reused in turn.
     pub(in crate::placement) tables: Vec<Arc<Table>>,
     pub(in crate::placement) is_frozen: bool,
-    /// The job to explain, and then its explanation.
+    /// The job to explain, and its explanation once it has been placed.
     pub(in crate::placement) watched: Option<(ContainerId, Option<Explanation>)>,
     learners: Vec<Learner>,
     aggregator: Option<Aggregator>,
-    foresight: Option<Box<dyn LoadForecaster>>,
+    forecaster: Option<Box<dyn LoadForecaster>>,
     rounds: u32,
     rewards: (f64, u32),
 }
@@ -27,7 +28,7 @@ impl Lito {
     pub(in crate::placement) fn new(
         spec: LitoSpec,
         tables: Vec<Arc<Table>>,
-        foresight: Option<Box<dyn LoadForecaster>>,
+        forecaster: Option<Box<dyn LoadForecaster>>,
         seed: u64,
     ) -> Self {
         let aggregator = spec.averaging.map(|averaging| Aggregator::new(Table::clone(&tables[0]), averaging));
@@ -40,13 +41,13 @@ impl Lito {
             watched: None,
             learners,
             aggregator,
-            foresight,
+            forecaster,
             rounds: 0,
             rewards,
         }
     }
 
-    /// The mean over the rounds and the nodes that had containers.
+    /// Returns the mean reward over all rounds and all nodes that had containers.
     pub(in crate::placement) fn reward(&self) -> f64 {
         self.rewards.0 / f64::from(self.rewards.1.max(1))
     }
@@ -58,7 +59,7 @@ impl Lito {
         };
         for (learner, agent) in self.learners.iter_mut().zip(0..) {
             let offered = aggregator.offer(agent, learner.base().version, &learner.take_deltas());
-            offered.expect("a learner's deltas are sound, and its table is the latest");
+            offered.expect("a learner's deltas are valid, and its table is the latest");
         }
         aggregator.close_round();
         self.learners.iter_mut().for_each(|learner| learner.adopt(aggregator.table().clone()));
@@ -92,10 +93,12 @@ impl Scheduler for Lito {
     }
 
     fn learn(&mut self, placer: &mut Placer, nodes: &[NodeObservation]) {
-        placer.close_round(self.foresight.as_deref_mut());
-        for ((learner, account), felt) in self.learners.iter_mut().zip(placer.ledger().accounts()).zip(nodes) {
-            let &NodeObservation { usage, slowdown, has_gained, has_shed } = felt;
-            if let Some(reward) = learner.observe(Observation { account, usage, slowdown, has_gained, has_shed }) {
+        placer.close_round(self.forecaster.as_deref_mut());
+        for ((learner, account), observation) in self.learners.iter_mut().zip(placer.ledger().accounts()).zip(nodes) {
+            let &NodeObservation { usage, slowdown, has_placement, has_migration } = observation;
+            if let Some(reward) =
+                learner.observe(Observation { account, usage, slowdown, has_placement, has_migration })
+            {
                 self.rewards = (self.rewards.0 + f64::from(reward), self.rewards.1 + 1);
             }
         }

@@ -1,4 +1,4 @@
-//! The policies of a simulation. All keep to the placer's hard limits.
+//! The policies that the simulator can run. All of them obey the placer's hard limits.
 
 mod gradient;
 mod lito;
@@ -9,27 +9,27 @@ use preheat_placement::{Container, ContainerId, NodeId, Placer, Tuning, Usage};
 
 pub(super) use self::gradient::Gradient;
 pub(super) use self::lito::Lito;
-pub(super) use self::rules::{Rule, Ruled};
+pub(super) use self::rules::{Rule, RuleBased};
 pub(super) use self::spec::{LitoSpec, Spec};
 
-/// What an agent can tell of a round on its node.
+/// What an agent can observe on its node during one round.
 #[derive(Clone, Copy, Default)]
 pub(super) struct NodeObservation {
     pub(super) usage: Usage,
     pub(super) slowdown: f32,
-    pub(super) has_gained: bool,
-    pub(super) has_shed: bool,
+    pub(super) has_placement: bool,
+    pub(super) has_migration: bool,
 }
 
-/// How a job fared.
+/// The outcome of a job that has finished or been dropped.
 #[derive(Clone, Copy)]
-pub(super) struct Ending {
+pub(super) struct JobOutcome {
     pub(super) is_late: bool,
     pub(super) watts_per_core: f32,
 }
 
 pub(super) trait Scheduler {
-    /// The placer for a run on so many nodes.
+    /// Creates the placer for a run on the given number of nodes.
     fn begin(&mut self, _nodes: usize) -> Placer {
         Placer::new(Tuning { sketch: false, moves_per_minute: 0.0, ..Tuning::default() }, 0)
     }
@@ -38,13 +38,13 @@ pub(super) trait Scheduler {
         true
     }
 
-    /// Nothing if no node can take it now.
+    /// Chooses a node for `container`, or returns `None` if no node can take it now.
     fn choose(&mut self, placer: &mut Placer, container: &Container, except: Option<NodeId>) -> Option<NodeId>;
 
-    /// After each round of reports.
+    /// Learns from a round of reports. The engine calls this after each round.
     fn learn(&mut self, _placer: &mut Placer, _nodes: &[NodeObservation]) {}
 
-    fn ended(&mut self, _job: ContainerId, _ending: Ending) {}
+    fn ended(&mut self, _job: ContainerId, _outcome: JobOutcome) {}
 }
 
 fn possible_nodes<'a>(placer: &'a Placer, container: &'a Container) -> impl Iterator<Item = NodeId> + 'a {

@@ -1,4 +1,4 @@
-//! The rivals that learn nothing.
+//! The baseline policies that follow a fixed rule.
 
 use preheat_placement::{Container, NodeId, Placer};
 use rand::{RngExt, SeedableRng};
@@ -10,33 +10,33 @@ use super::{Scheduler, possible_nodes};
 pub(in crate::placement) enum Rule {
     Random,
     FirstFit,
-    /// The node that has least left afterwards, over all four resources.
+    /// The node with the least capacity left after the placement, over all four resources.
     BestFit,
     /// Kubernetes' LeastAllocated, on CPU and memory.
     Spread,
-    /// Its MostAllocated.
+    /// Kubernetes' MostAllocated, on CPU and memory.
     Binpack,
 }
 
-pub(in crate::placement) struct Ruled(Rule, Pcg64Mcg);
+pub(in crate::placement) struct RuleBased(Rule, Pcg64Mcg);
 
-impl Ruled {
+impl RuleBased {
     pub(in crate::placement) fn new(rule: Rule, seed: u64) -> Self {
         Self(rule, Pcg64Mcg::seed_from_u64(seed))
     }
 }
 
-impl Scheduler for Ruled {
+impl Scheduler for RuleBased {
     fn choose(&mut self, placer: &mut Placer, container: &Container, _: Option<NodeId>) -> Option<NodeId> {
         let scored = possible_nodes(placer, container).map(|node| {
             let account = &placer.ledger().accounts()[node];
-            let booked = account.node.shares(account.requested_with(container).map(|amount| amount as f32));
+            let requested = account.node.shares(account.requested_with(container).map(|amount| amount as f32));
             let score = match self.0 {
                 Rule::Random => 0.0,
                 Rule::FirstFit => -(node as f32),
-                Rule::BestFit => booked.iter().sum(),
-                Rule::Spread => -booked[0] - booked[1],
-                Rule::Binpack => booked[0] + booked[1],
+                Rule::BestFit => requested.iter().sum(),
+                Rule::Spread => -requested[0] - requested[1],
+                Rule::Binpack => requested[0] + requested[1],
             };
             // Kubernetes, too, breaks ties at random.
             (score, self.1.random::<u32>(), node)

@@ -9,14 +9,14 @@ use super::rules::Rule;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::placement) enum Spec {
     Lito(LitoSpec),
-    Ruled(Rule),
+    RuleBased(Rule),
     Gradient,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::placement) struct LitoSpec {
     pub(in crate::placement) tuning: Tuning,
-    /// Nothing where each node learns alone.
+    /// How the aggregator averages deltas, or `None` if each node learns alone.
     pub(in crate::placement) averaging: Option<Averaging>,
     pub(in crate::placement) checks_images: bool,
 }
@@ -31,11 +31,11 @@ impl FromStr for Spec {
         let mut spec = match name.trim() {
             "f-q-lito" => lito(Some(Averaging::default())),
             "q-lito" => lito(None),
-            "spread" => Self::Ruled(Rule::Spread),
-            "binpack" => Self::Ruled(Rule::Binpack),
-            "best-fit" => Self::Ruled(Rule::BestFit),
-            "first-fit" => Self::Ruled(Rule::FirstFit),
-            "random" => Self::Ruled(Rule::Random),
+            "spread" => Self::RuleBased(Rule::Spread),
+            "binpack" => Self::RuleBased(Rule::Binpack),
+            "best-fit" => Self::RuleBased(Rule::BestFit),
+            "first-fit" => Self::RuleBased(Rule::FirstFit),
+            "random" => Self::RuleBased(Rule::Random),
             "deeprm" => Self::Gradient,
             _ => return Err("expected f-q-lito, q-lito, spread, binpack, best-fit, first-fit, random or deeprm".into()),
         };
@@ -71,7 +71,8 @@ impl LitoSpec {
             ("averaging", "plain", Some(averaging)) => *averaging = Averaging::Plain,
             ("averaging", ..) => return Err("expected visits or plain, and only for f-q-lito".into()),
             _ => {
-                let keys = "energy, learned, overload, drain_below, moves_per_minute, explore, sketch, lstm, images or averaging";
+                let keys = "energy, learned, overload, drain_below, moves_per_minute, explore, sketch, lstm, images \
+                            or averaging";
                 return Err(format!("expected one of {keys}"));
             }
         }
