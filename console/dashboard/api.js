@@ -1,4 +1,4 @@
-// The server's read-only API, and the token that opens it.
+// The client of the server's read-only API, and the storage of its token.
 
 /**
  * @typedef {{cost_usd: number, idle_usd: number, cold_starts: number, late_calls: number, wait_seconds: number}} Tally
@@ -24,7 +24,7 @@
 const TOKEN_KEY = "preheat-token";
 const TIMEOUT_SECONDS = 30;
 
-/** A request that failed. Its `status` is 0 where no answer came. */
+/** A request that failed. Its `status` is 0 if there was no response. */
 export class RequestError extends Error {
   /**
    * @param {number} status
@@ -41,7 +41,7 @@ export function hasToken() {
   return Boolean(sessionStorage.getItem(TOKEN_KEY));
 }
 
-/** @param {string} token Kept until the tab closes. */
+/** @param {string} token The token is kept until the tab closes. */
 export function keepToken(token) {
   sessionStorage.setItem(TOKEN_KEY, token.trim());
 }
@@ -60,8 +60,8 @@ export function functionPath(name) {
 }
 
 /**
- * @param {string} path What follows `/api/`.
- * @param {AbortSignal} signal Once it is aborted no answer is returned, so an old one cannot replace a newer one.
+ * @param {string} path The path after `/api/`.
+ * @param {AbortSignal} signal After an abort nothing is returned, so a stale response cannot replace a newer one.
  * @param {Record<string, string|number>} [query]
  * @returns {Promise<any>}
  */
@@ -88,7 +88,7 @@ function authorization() {
   try {
     return new Headers({ Authorization: `Bearer ${sessionStorage.getItem(TOKEN_KEY)}` });
   } catch {
-    // A token that no header can carry is a wrong one, and must bring the form back.
-    throw new RequestError(401, "that is not a token");
+    // A token that is not a valid header value is wrong, so the sign-in form must be shown again.
+    throw new RequestError(401, "the token is not valid");
   }
 }

@@ -1,8 +1,8 @@
-// Making and updating elements, and the formats and pieces that the pages share. Strings only ever become text.
+// DOM helpers, formatters and components that the pages share. Strings are always inserted as text, never as HTML.
 
 /**
  * @typedef {Node|string|number|false|null|undefined|Child[]} Child
- * @typedef {Record<string, string|number|boolean|null|undefined>} Attributes False and null leave one out.
+ * @typedef {Record<string, string|number|boolean|null|undefined>} Attributes False and null omit an attribute.
  */
 
 /**
@@ -47,7 +47,7 @@ function toNodes(children) {
 
 /**
  * Gives `parent` these children by changing only what differs, so that focus, scrolling, selected text and open
- * details outlast a refresh. Old elements are matched by tag and `data-key`; the new ones must have no listeners.
+ * details survive a refresh. Old elements are matched by tag and `data-key`; the new ones must have no listeners.
  * @param {Element} parent
  * @param {...Child} children
  */
@@ -90,7 +90,7 @@ function copyInto(old, fresh) {
   reconcile(old, [...fresh.childNodes]);
 }
 
-/** What stands where a figure is not known. */
+/** The text shown for an unknown value. */
 export const UNKNOWN = "–";
 
 /** @type {(options: Intl.NumberFormatOptions) => (value: ?number) => string} */
@@ -102,7 +102,7 @@ function numberFormat(options) {
 export const count = numberFormat({ maximumFractionDigits: 1 });
 export const compact = numberFormat({ notation: "compact", maximumSignificantDigits: 3 });
 export const percent = numberFormat({ style: "percent", maximumFractionDigits: 1 });
-/** Three significant digits, since a saving may be $0.000042. */
+/** Amounts have three significant digits, since a saving may be $0.000042. */
 export const dollars = numberFormat({
   style: "currency",
   currency: "USD",
@@ -152,7 +152,7 @@ export function modeBadge(mode) {
   return badge(mode, { on: "good", shadow: "warning" }[mode]);
 }
 
-/** @type {(text: string) => HTMLElement} What stands in place of an empty list. */
+/** @type {(text: string) => HTMLElement} The message shown in place of an empty list. */
 export function placeholder(text) {
   return html("p", { class: "placeholder" }, text);
 }

@@ -1,4 +1,4 @@
-// One function: its figures, its timeline, and its recent calls and logs.
+// The page of one function: its summary, timeline, recent calls and logs.
 
 import { functionPath, get } from "./api.js";
 import {
@@ -23,7 +23,7 @@ export function functionPage(name, refresh) {
   const calls = html("div", { id: "calls" });
   const logs = html("div", { id: "logs" });
 
-  // Only the overview tells why a list is empty. Its answer cannot change, so it is asked at most once.
+  // The overview tells whether this is a sidecar, which explains an empty list. That cannot change, so it is cached.
   let arrangement;
   const isSidecar = async (signal) => (arrangement ??= (await get("overview", signal)).arrangement) === "sidecar";
 
@@ -31,14 +31,14 @@ export function functionPage(name, refresh) {
   async function loadCalls(signal) {
     const all = await get(`${path}/calls`, signal);
     if (all.length > 0) update(calls, table("Recent calls", CALL_COLUMNS, all, (call) => call.arrived));
-    else update(calls, placeholder(await isSidecar(signal) ? "A sidecar sees no single calls." : "No recent calls."));
+    else update(calls, placeholder(await isSidecar(signal) ? "A sidecar records no calls." : "No recent calls."));
   }
 
   /** @type {(signal: AbortSignal) => Promise<void>} */
   async function loadLogs(signal) {
     const lines = await get(`${path}/logs`, signal);
     if (lines.length > 0) showLogs(logs, lines);
-    else update(logs, placeholder(await isSidecar(signal) ? "A sidecar sees no logs." : "No recent logs."));
+    else update(logs, placeholder(await isSidecar(signal) ? "A sidecar collects no logs." : "No recent logs."));
   }
 
   return {
@@ -78,7 +78,7 @@ function scorecardTile({ plan_usd, keep_alive_usd }) {
     html("div", { class: "figures" },
       figure(dollars(plan_usd), "under the plans"),
       figure(dollars(keep_alive_usd), "under keep-alive")),
-    html("p", { class: "footnote" }, "A model's estimate of what idle time and lateness have cost lately."),
+    html("p", { class: "footnote" }, "The estimated recent cost of idle time and late calls."),
   );
 }
 
@@ -97,7 +97,7 @@ function outcomeCell({ outcome, cold_start }) {
 }
 
 /**
- * Follows the newest line, unless the reader has scrolled away from it.
+ * Shows the logs and scrolls to the newest line, unless the reader has scrolled away from it.
  * @param {HTMLElement} container
  * @param {LogLine[]} lines
  */

@@ -1,4 +1,4 @@
-// Signing in, choosing the page from the address, and keeping it fresh.
+// Handles sign-in, routing and periodic refresh.
 
 import { forgetToken, hasToken, keepToken } from "./api.js";
 import { clock, html, update } from "./dom.js";
@@ -23,7 +23,7 @@ let page = null;
 let loading = new AbortController();
 let timer = 0;
 
-/** Shows what the address asks for. */
+/** Shows the page that the URL names. */
 function route() {
   takeTokenFromAddress();
   if (!hasToken()) {
@@ -38,7 +38,7 @@ function route() {
   refresh();
 }
 
-/** The token must not stay where it would be bookmarked or shared. */
+/** Stores the token and removes it from the URL, where it could be bookmarked or shared. */
 function takeTokenFromAddress() {
   const token = location.hash.match(/^#token=(.*)$/)?.[1];
   if (token === undefined) return;
@@ -51,7 +51,7 @@ function decode(text) {
   try {
     return decodeURIComponent(text);
   } catch {
-    return text; // A stray % stands for itself.
+    return text; // A stray % is taken literally.
   }
 }
 
@@ -62,7 +62,7 @@ function pageAt(hash) {
   return hash === "#/placements" ? placementsPage() : overviewPage(refresh);
 }
 
-/** @param {?Page} next Null for the form. */
+/** @param {?Page} next The page to show, or null for the sign-in form. */
 function show(next) {
   stopLoading();
   page = next;
@@ -90,7 +90,7 @@ function stopLoading() {
   loading.abort();
 }
 
-/** Loads the page now. The next turn is timed from the end of this one, so a slow server is not asked twice at once. */
+/** Loads the page now. The next refresh is timed from the end of this one, so slow requests never pile up. */
 async function refresh() {
   stopLoading();
   if (!page) return;

@@ -1,4 +1,4 @@
-// The first page: savings, warm memory, the functions and the models.
+// The overview page: savings, warm memory, the functions and the models.
 
 import { get } from "./api.js";
 import {
@@ -14,7 +14,7 @@ const TYPING_PAUSE_MS = 150;
 const SORTS = { name: "Name", calls: "Most calls", saved: "Most saved" };
 const SAVING_TITLES = { on: "Saved", shadow: "Would have saved" };
 
-/** It outlasts the page, so that the way back from a function leads to the same rows. */
+/** The query outlives the page, so that going back from a function shows the same rows. */
 const query = { search: "", sort: "name", offset: 0, limit: PAGE_SIZE };
 
 /**
@@ -38,7 +38,7 @@ export function overviewPage(refresh) {
 
 /** @type {(overview: Overview) => Child} */
 function summaryOf({ arrangement, mode, slot_seconds, function_count, warm_mb, budget_mb, savings, notes }) {
-  const facts = `A ${arrangement} with ${counted(function_count, "function")} and slots of ${duration(slot_seconds)}`;
+  const facts = `A ${arrangement} with ${counted(function_count, "function")}, planned every ${duration(slot_seconds)}`;
   return [
     html("p", { class: "muted" }, facts, " · mode ", modeBadge(mode)),
     noteList(notes),
@@ -83,13 +83,13 @@ function savingTile(mode, saving) {
     return figure(format(amount), caption, tone);
   };
   const basis = `over ${counted(saving.calls, "call")} since ${moment(saving.since)}`;
-  const loss = saved(saving, "cost_usd").amount < 0 && " The plans come out dearer.";
+  const loss = saved(saving, "cost_usd").amount < 0 && " The plans cost more than they save.";
   return tile(
     [SAVING_TITLES[mode], " ", modeBadge(mode)],
     html("div", { class: "figures" },
       savedFigure("cost_usd", dollars, "in cost"),
       savedFigure("cold_starts", count, "cold starts")),
-    html("p", { class: "footnote" }, `A model's estimate against running without plans, ${basis}.`, loss),
+    html("p", { class: "footnote" }, `Estimated against running without plans, ${basis}.`, loss),
   );
 }
 
@@ -147,7 +147,7 @@ function functionList(refresh) {
     const { total, functions } = await get("functions", signal, query);
     const lastOffset = Math.max(0, Math.ceil(total / PAGE_SIZE) - 1) * PAGE_SIZE;
     if (query.offset > lastOffset) {
-      query.offset = lastOffset; // Functions have gone, and this page with them.
+      query.offset = lastOffset; // Functions were removed, so this page no longer exists.
       return load(signal);
     }
     previous.ariaDisabled = String(query.offset === 0);

@@ -24,7 +24,7 @@ export function placementsPage() {
 /** @type {(placements: Placements) => Child} */
 function contentOf({ enabled, nodes, waiting }) {
   return [
-    !enabled && html("div", { class: "card" }, placeholder("The placer is off, so Preheat chooses no pod's node.")),
+    !enabled && html("div", { class: "card" }, placeholder("The placer is off, so Preheat does not place pods.")),
     enabled && nodes.length === 0 && html("div", { class: "card" }, placeholder("No pod has been placed yet.")),
     waiting.length > 0 && section("Waiting", null, table("Waiting pods", WAITING_COLUMNS, waiting, (pod) => pod.name)),
     nodes.map(nodeCard),

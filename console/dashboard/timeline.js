@@ -8,7 +8,7 @@ import {
 /** @import { Explanation, Slot } from "./api.js" */
 /** @import { Child } from "./dom.js" */
 /**
- * @typedef {(index: number) => number} Across The left edge of a slot.
+ * @typedef {(index: number) => number} XScale Maps a slot's index to its left edge.
  * @typedef {{top: number, bottom: number}} Lane
  */
 
@@ -18,8 +18,8 @@ const [LEFT, RIGHT, HEIGHT] = [44, 14, 342];
 const CALLS = { top: 26, bottom: 166 };
 const POOL = { top: 200, bottom: 270 };
 const COLD = { top: 296, bottom: 316 };
-/** A fainter forecast is cut off at the top, and does not flatten the calls that came. */
-const LEAST_CHANCE_TO_FIT = 0.1;
+/** A less likely forecast is clipped at the top, so that it does not flatten the bars of the actual calls. */
+const MIN_CHANCE_TO_FIT = 0.1;
 const TICK_SECONDS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400];
 const TICK_SPACING = 90;
 /** Below this many pixels a slot, dashes and outlines would smear. */
@@ -54,13 +54,13 @@ export function timelineSection(name, refresh) {
   /** @type {Slot[]} */
   let slots = [];
   let slotSeconds = 0;
-  /** @type {?Slot} It is found again by its start, since each refresh shifts the indices. */
+  /** @type {?Slot} The selected slot is looked up by its start, since each refresh shifts the indices. */
   let selected = null;
   let explaining = new AbortController();
 
   const selectedIndex = () => slots.findIndex((slot) => slot.start === selected?.start);
   const slotWidth = () => Math.max(1, chart.clientWidth - LEFT - RIGHT) / slots.length;
-  const across = () => {
+  const xScale = () => {
     const width = slotWidth();
     return (index) => LEFT + index * width;
   };
@@ -69,7 +69,7 @@ export function timelineSection(name, refresh) {
   function draw() {
     if (slots.length === 0 || !chart.isConnected) return;
     drawing.classList.toggle("dense", slotWidth() < DENSE_SLOT_WIDTH);
-    drawing.replaceChildren(...layers(slots, slotSeconds, across()));
+    drawing.replaceChildren(...layers(slots, slotSeconds, xScale()));
     drawSelection();
   }
 
@@ -77,7 +77,7 @@ export function timelineSection(name, refresh) {
   function drawSelection() {
     const index = selectedIndex();
     selected = slots[index] ?? selected;
-    update(cursor, index >= 0 && column("cursor", across(), index, index + 1));
+    update(cursor, index >= 0 && column("cursor", xScale(), index, index + 1));
     chart.ariaValueMax = String(slots.length - 1);
     chart.ariaValueNow = String(selected ? Math.max(0, index) : slots.length - 1);
     chart.ariaValueText = selected ? moment(selected.start) : "No slot is selected";
@@ -153,7 +153,7 @@ function describeSlot({ start, watched, calls, late_calls, cold_starts, warm, pl
   const seen = [[calls, "call"], [late_calls, "late call"], [cold_starts, "cold start"], [warm, "warm instance"]];
   const facts = watched ? seen.filter(([value]) => value !== null).map((pair) => counted(...pair)) : ["not watched"];
   if (plan) facts.push(`${percent(plan.chance)} chance of a call`);
-  if (!isInRange) facts.push("now before the range");
+  if (!isInRange) facts.push("no longer in the range shown");
   return [html("strong", {}, moment(start)), " ", html("span", { class: "muted" }, facts.join(" · "))];
 }
 
@@ -182,19 +182,19 @@ function hatching() {
   return svg("defs", {}, svg("pattern", { id: "hatching", ...tiling }, svg("rect", { width: 1.5, height: 6 })));
 }
 
-/** @type {(slots: Slot[], slotSeconds: number, x: Across) => SVGElement[]} From back to http. */
+/** @type {(slots: Slot[], slotSeconds: number, x: XScale) => SVGElement[]} The layers, from back to front. */
 function layers(slots, slotSeconds, x) {
   const seen = (field) => slots.map((slot) => (slot.watched ? slot[field] : null));
   const [calls, warm] = [seen("calls"), seen("warm")];
   const planned = slots.map(({ plan }) => (plan && !FALLBACKS.includes(plan.verdict) ? plan.warm : null));
-  const likely = slots.map(({ plan }) => (plan?.chance >= LEAST_CHANCE_TO_FIT ? plan.high : null));
-  const [mostCalls, mostWarm] = [ceiling([...calls, ...likely]), ceiling([...warm, ...planned])];
-  const [callsY, poolY] = [scale(CALLS, mostCalls), scale(POOL, mostWarm)];
+  const likely = slots.map(({ plan }) => (plan?.chance >= MIN_CHANCE_TO_FIT ? plan.high : null));
+  const [maxCalls, maxWarm] = [ceiling([...calls, ...likely]), ceiling([...warm, ...planned])];
+  const [callsY, poolY] = [scale(CALLS, maxCalls), scale(POOL, maxWarm)];
   const right = x(slots.length);
   return [
     runs(slots.map((slot) => (slot.watched ? null : 1))).map(([from, to]) => column("gap", x, from, to)),
-    laneAxis(`Calls in ${duration(slotSeconds)}`, CALLS, mostCalls, right),
-    laneAxis("Instances", POOL, mostWarm, right),
+    laneAxis(`Calls in ${duration(slotSeconds)}`, CALLS, maxCalls, right),
+    laneAxis("Instances", POOL, maxWarm, right),
     svg("text", { class: "lane", x: LEFT, y: COLD.top - 3 }, "Cold starts"),
     timeAxis(slots, slotSeconds, x),
     slots.flatMap(({ plan }, index) => (plan ? forecastCell(plan, index, x, callsY) : [])),
@@ -205,20 +205,20 @@ function layers(slots, slotSeconds, x) {
   ].flat();
 }
 
-/** @type {(values: ?number[]) => number} A round top for an axis, whose half is whole too. */
+/** @type {(values: ?number[]) => number} A round axis maximum whose half is a whole number. */
 function ceiling(values) {
-  const most = Math.max(2, ...values);
-  const power = 10 ** Math.floor(Math.log10(most));
+  const max = Math.max(2, ...values);
+  const power = 10 ** Math.floor(Math.log10(max));
   const tops = [10, 12, 16, 20, 30, 40, 60, 80, 100].map((tenths) => (tenths * power) / 10);
-  return tops.find((top) => top >= most && top % 2 === 0);
+  return tops.find((top) => top >= max && top % 2 === 0);
 }
 
-/** @type {(lane: Lane, most: number) => (value: number) => number} */
-function scale({ top, bottom }, most) {
-  return (value) => bottom - (bottom - top) * Math.min(value / most, 1);
+/** @type {(lane: Lane, max: number) => (value: number) => number} */
+function scale({ top, bottom }, max) {
+  return (value) => bottom - (bottom - top) * Math.min(value / max, 1);
 }
 
-/** @type {(values: ?number[]) => [number, number][]} Where each stretch without a null begins and ends. */
+/** @type {(values: ?number[]) => [number, number][]} The start and end of each run of non-null values. */
 function runs(values) {
   const found = [];
   values.forEach((value, index) => {
@@ -229,28 +229,28 @@ function runs(values) {
   return found;
 }
 
-/** @type {(className: string, x: Across, from: number, to: number) => SVGElement} Some slots, through all lanes. */
+/** @type {(className: string, x: XScale, from: number, to: number) => SVGElement} A column across all lanes. */
 function column(className, x, from, to) {
   const size = { width: x(to) - x(from), height: COLD.bottom - CALLS.top };
   return svg("rect", { class: className, x: x(from), y: CALLS.top, ...size });
 }
 
-/** @type {(title: string, lane: Lane, most: number, right: number) => SVGElement} */
-function laneAxis(title, lane, most, right) {
-  const y = scale(lane, most);
+/** @type {(title: string, lane: Lane, max: number, right: number) => SVGElement} */
+function laneAxis(title, lane, max, right) {
+  const y = scale(lane, max);
   const level = (value) => [
     svg("path", { class: "grid", d: `M${LEFT} ${y(value)}H${right}` }),
     svg("text", { x: LEFT - 8, y: y(value) + 4, "text-anchor": "end" }, compact(value)),
   ];
-  return svg("g", {}, svg("text", { class: "lane", x: LEFT, y: lane.top - 9 }, title), [0, most / 2, most].map(level));
+  return svg("g", {}, svg("text", { class: "lane", x: LEFT, y: lane.top - 9 }, title), [0, max / 2, max].map(level));
 }
 
-/** @type {(slots: Slot[], slotSeconds: number, x: Across) => SVGElement} With ticks at round local times. */
+/** @type {(slots: Slot[], slotSeconds: number, x: XScale) => SVGElement} Ticks fall on round local times. */
 function timeAxis(slots, slotSeconds, x) {
   const right = x(slots.length);
   const pixelsPerSecond = (x(1) - x(0)) / slotSeconds;
-  const least = TICK_SPACING / pixelsPerSecond;
-  const step = TICK_SECONDS.find((seconds) => seconds >= least) ?? Math.ceil(least / 86400) * 86400;
+  const minStep = TICK_SPACING / pixelsPerSecond;
+  const step = TICK_SECONDS.find((seconds) => seconds >= minStep) ?? Math.ceil(minStep / 86400) * 86400;
   const first = new Date(slots[0].start);
   const start = first.getTime() / 1000;
   const localStart = start - first.getTimezoneOffset() * 60;
@@ -267,7 +267,7 @@ function timeAxis(slots, slotSeconds, x) {
   return svg("g", {}, svg("path", { class: "axis", d: `M${LEFT} ${COLD.bottom}H${right}` }), ticks);
 }
 
-/** @type {(plan: import("./api.js").Plan, index: number, x: Across, y: (value: number) => number) => SVGElement} */
+/** @type {(plan: import("./api.js").Plan, index: number, x: XScale, y: (value: number) => number) => SVGElement} */
 function forecastCell({ low, high, chance }, index, x, y) {
   // The margin keeps a forecast of exactly one count visible.
   const margin = 3;
@@ -275,7 +275,7 @@ function forecastCell({ low, high, chance }, index, x, y) {
   return svg("rect", { class: "band", opacity: chance, ...box });
 }
 
-/** @type {(values: ?number[], x: Across, y: (value: number) => number) => string} */
+/** @type {(values: ?number[], x: XScale, y: (value: number) => number) => string} */
 function bars(values, x, y) {
   const width = Math.max(1, (x(1) - x(0)) * 0.5);
   const top = (value) => Math.min(y(value), y(0) - 1); // One call must show beside thousands.
@@ -283,13 +283,13 @@ function bars(values, x, y) {
   return values.map((value, index) => (value > 0 ? bar(value, index) : "")).join("");
 }
 
-/** @type {(values: ?number[], x: Across, y: (value: number) => number, isArea: boolean) => string} Broken at nulls. */
+/** @type {(values: ?number[], x: XScale, y: (value: number) => number, isArea: boolean) => string} Nulls leave gaps. */
 function steps(values, x, y, isArea) {
-  const stretch = ([from, to]) => {
+  const segment = ([from, to]) => {
     const line = values.slice(from, to).map((value, index) => `V${y(value)}H${x(from + index + 1)}`).join("");
     return isArea ? `M${x(from)} ${y(0)}${line}V${y(0)}` : `M${x(from)} ${y(values[from])}${line}`;
   };
-  return runs(values).map(stretch).join("");
+  return runs(values).map(segment).join("");
 }
 
 /** @type {(x: number) => SVGElement} */

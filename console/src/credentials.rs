@@ -22,27 +22,27 @@ const HASH_FILE: &str = "admin-password.hash";
 const SCHEME: &str = "pbkdf2-sha256";
 const ROUNDS: NonZeroU32 = NonZeroU32::new(600_000).expect("it is not zero");
 const MIN_PASSWORD: usize = 8;
-const TURN_TIMEOUT: Duration = Duration::from_secs(2);
-/// After a wrong guess, so that guessing takes little of a core.
-const PENALTY: Duration = Duration::from_millis(500);
+const PERMIT_TIMEOUT: Duration = Duration::from_secs(2);
+/// The delay after a wrong password, which limits the CPU time that guessing can use.
+const FAILURE_DELAY: Duration = Duration::from_millis(500);
 
-/// Where a gateway with this state folder keeps the admin's password.
+/// Returns the path of the admin's password in this state folder.
 pub fn password_file(state_folder: &Path) -> PathBuf {
     state_folder.join(PASSWORD_FILE)
 }
 
 pub(crate) struct Credentials {
     hash: Hash,
-    /// By the SHA-256 of what was sent.
+    /// The results of earlier checks, keyed by the SHA-256 of the password that was sent.
     verdicts: Cache<Vec<u8>, bool>,
-    turn: Arc<Semaphore>,
+    hash_permit: Arc<Semaphore>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
     Right,
     Wrong,
-    /// Too many others are being checked.
+    /// Too many other passwords are being checked.
     Busy,
 }
 
@@ -71,29 +71,29 @@ impl Hash {
         format!("{SCHEME}${}${salt}${derived}", self.rounds)
     }
 
-    fn is_of(&self, password: &[u8]) -> bool {
+    fn matches(&self, password: &[u8]) -> bool {
         pbkdf2::verify(PBKDF2_HMAC_SHA256, self.rounds, &self.salt, password, &self.derived).is_ok()
     }
 }
 
 impl Credentials {
-    /// The password's file is for the operator, who may change it or take it away.
+    /// Loads or generates the password. The password file is for the operator, who may change or delete it.
     pub(crate) fn open(folder: &StateFolder) -> Result<Self> {
         let (mut password, stored) = (folder.read(PASSWORD_FILE)?, folder.read(HASH_FILE)?);
-        let place = folder.path(PASSWORD_FILE);
+        let path = folder.path(PASSWORD_FILE);
         if password.is_none() && stored.is_none() {
-            // No `-` at its start, which a command would take for an option.
+            // The password must not start with `-`, which a command would read as an option.
             let generated = BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 24]>()).replace(['-', '_'], "0");
             folder.write(PASSWORD_FILE, password.insert(generated))?;
-            tracing::info!("the password of the user {USER} is in {}", place.display());
+            tracing::info!("the password of the user {USER} is in {}", path.display());
         }
         let hash = match (password, stored.as_deref().and_then(Hash::parse)) {
-            (Some(password), Some(hash)) if hash.is_of(password.as_bytes()) => hash,
+            (Some(password), Some(hash)) if hash.matches(password.as_bytes()) => hash,
             (Some(password), _) => {
                 let is_long = password.chars().count() >= MIN_PASSWORD;
-                ensure!(is_long, "{} must hold at least {MIN_PASSWORD} characters", place.display());
+                ensure!(is_long, "{} must hold at least {MIN_PASSWORD} characters", path.display());
                 let hash = Hash::of(&password);
-                // A mounted Secret cannot be written to, and keeps its password anyway.
+                // A mounted Secret is read-only, and keeps its password file anyway.
                 let _ = folder.write(HASH_FILE, &hash.text());
                 hash
             }
@@ -101,7 +101,7 @@ impl Credentials {
                 hash.with_context(|| format!("{} is damaged; delete it", folder.path(HASH_FILE).display()))?
             }
         };
-        Ok(Self { hash, verdicts: Cache::new(1024), turn: Arc::new(Semaphore::new(1)) })
+        Ok(Self { hash, verdicts: Cache::new(1024), hash_permit: Arc::new(Semaphore::new(1)) })
     }
 
     /// Checks the value of an `Authorization` header.
@@ -116,18 +116,20 @@ impl Credentials {
         if let Some(verdict) = known() {
             return verdict;
         }
-        let Ok(Ok(turn)) = timeout(TURN_TIMEOUT, self.turn.clone().acquire_owned()).await else { return Verdict::Busy };
+        let Ok(Ok(permit)) = timeout(PERMIT_TIMEOUT, self.hash_permit.clone().acquire_owned()).await else {
+            return Verdict::Busy;
+        };
         if let Some(verdict) = known() {
             return verdict;
         }
         let (hash, verdicts) = (self.hash.clone(), self.verdicts.clone());
         let checking = tokio::task::spawn_blocking(move || {
-            let is_right = hash.is_of(&password);
+            let is_right = hash.matches(&password);
             verdicts.insert(key, is_right);
             if !is_right {
-                std::thread::sleep(PENALTY);
+                std::thread::sleep(FAILURE_DELAY);
             }
-            drop(turn);
+            drop(permit);
             is_right
         });
         if checking.await.unwrap_or(false) { Verdict::Right } else { Verdict::Wrong }

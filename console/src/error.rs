@@ -8,13 +8,13 @@ pub(crate) type Result<T> = std::result::Result<T, Error>;
 /// Why a request is refused, with the cause.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Error {
-    /// It is wrong in itself.
+    /// The request is invalid.
     Invalid(String),
-    /// What it names does not exist.
+    /// The request names something that does not exist.
     Missing(String),
-    /// It clashes with what exists.
+    /// The request conflicts with something that exists.
     Conflict(String),
-    /// Something that it needs is away.
+    /// A service that the request needs is unavailable.
     Unavailable(String),
 }
 
@@ -42,7 +42,7 @@ impl From<preheat_storage::Error> for Error {
 impl From<preheat_cluster::Error> for Error {
     fn from(error: preheat_cluster::Error) -> Self {
         match error.status {
-            Some(400 | 413 | 422) => Self::Invalid(format!("Kubernetes refuses it: {error}")),
+            Some(400 | 413 | 422) => Self::Invalid(format!("Kubernetes rejected the request: {error}")),
             Some(409) => Self::Conflict(error.to_string()),
             _ => Self::Unavailable(error.to_string()),
         }

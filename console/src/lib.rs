@@ -1,5 +1,5 @@
-//! The management API, which is that of an OpenFaaS gateway, the catalog of functions behind it, and the
-//! dashboard, which also works without a gateway.
+//! The OpenFaaS-compatible management API, the catalog of functions behind it, and the dashboard. The dashboard also
+//! works without a gateway.
 
 mod api;
 mod catalog;
@@ -37,23 +37,23 @@ pub use spec::{Configured, FunctionSpec};
 pub use state_folder::{DERIVED_FILES, MOVED_FROM_FILE, STATE_FILES, moved_from};
 pub use vault::{gateway_cipher, stored_cipher};
 
-/// Where this machine reaches a listener of its own.
+/// Returns the address at which this machine can reach its own listener.
 pub fn reachable(listen: SocketAddr) -> SocketAddr {
     if listen.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, listen.port()).into() } else { listen }
 }
 
-/// Keeps a gateway serving the functions of the config file and those that were deployed. Cheap to clone.
+/// Supplies a gateway with the configured and the deployed functions. A `Console` is cheap to clone.
 #[derive(Clone)]
 pub struct Console {
     catalog: Arc<Catalog>,
-    /// Without them every management route is refused.
+    /// The admin's credentials. If this is `None`, every management request is refused.
     credentials: Option<Arc<Credentials>>,
     control: Control,
     store: Store,
 }
 
 impl Console {
-    /// Gives the gateway its functions. The credentials in `state_folder` are made if they are not there.
+    /// Gives the gateway its functions, and creates the credentials in `state_folder` if they are missing.
     pub async fn start(
         configured: Configured,
         state_folder: PathBuf,
@@ -78,23 +78,23 @@ impl Console {
         Ok(Self { catalog, credentials: credentials.map(Arc::new), control, store })
     }
 
-    /// Takes a config file that has been read again.
+    /// Applies a reloaded config file.
     pub async fn reconfigure(&self, configured: Configured) {
         self.catalog.reconfigure(configured).await;
     }
 
-    /// `/system/*`.
+    /// Returns the routes of the management API, `/system/*`.
     pub fn routes(&self) -> axum::Router {
         api::router(self.clone())
     }
 
-    /// The gateway is about to stop, so it scales no Deployment down any more.
+    /// Stops scaling Deployments down, because the gateway is about to exit.
     pub fn leave(&self) {
         self.catalog.cluster.iter().for_each(|cluster| cluster.kubernetes.leave());
     }
 
-    /// Never returns. It follows the cluster, or loads the deployments once the database answers, and removes
-    /// left-over containers.
+    /// Watches the cluster or, outside one, loads the deployments once the database answers and removes leftover
+    /// containers. This never returns.
     pub async fn maintain(&self) {
         self.catalog.maintain().await;
     }

@@ -1,4 +1,4 @@
-//! Functions as they are asked for, by the config file, the API or a cluster.
+//! Function specifications, which come from the config file, the API or a cluster.
 
 use std::sync::Arc;
 
@@ -6,14 +6,14 @@ use preheat_backends::{DockerOptions, Runtime};
 use preheat_core::Settings;
 use preheat_gateway::{GatewayConfig, HttpConfig, Protocol};
 
-/// What the config file says, of all that can change while the gateway runs.
+/// The parts of the config file that can change while the gateway runs.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Configured {
-    /// Its functions.
+    /// The functions in the config file.
     pub functions: Vec<FunctionSpec>,
-    /// What a deployed function has where its labels say nothing.
+    /// The pool settings that a deployed function gets unless its labels or annotations override them.
     pub default_settings: Settings,
-    /// Likewise.
+    /// The HTTP settings that a deployed function gets unless its annotations override them.
     pub default_http: HttpConfig,
     /// The gateway's own settings.
     pub rules: GatewayConfig,
@@ -21,23 +21,23 @@ pub struct Configured {
     pub docker: DockerOptions,
 }
 
-/// A function as it is asked for.
+/// The specification of a function.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FunctionSpec {
-    /// Its name.
+    /// The function's name.
     pub name: Arc<str>,
-    /// How its pool behaves.
+    /// The settings of the function's pool.
     pub settings: Settings,
-    /// How its calls get to it.
+    /// How calls are routed and forwarded to the function.
     pub http: Arc<HttpConfig>,
-    /// What its instances are.
+    /// How the function's instances are run.
     pub runtime: Runtime,
-    /// A change of this replaces its instances, as one of its runtime does.
+    /// The function's version. Changing it replaces the instances, as changing `runtime` does.
     pub release: String,
 }
 
 impl FunctionSpec {
-    /// What a backend is made for.
+    /// Returns the fields that need a new backend when they change.
     pub(crate) fn version(&self) -> (&Runtime, &str, Option<Protocol>) {
         (&self.runtime, &self.release, matches!(self.runtime, Runtime::Pods(_)).then_some(self.http.protocol))
     }

@@ -1,4 +1,4 @@
-//! The folder of what must stay out of the database, and that only the gateway's user may read.
+//! The state folder, which holds what must stay out of the database. Only the gateway's user may read it.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{ErrorKind, Write};
@@ -10,12 +10,13 @@ use anyhow::{Context, Result};
 /// The files that a gateway or a sidecar keeps in its state folder.
 pub const STATE_FILES: [&str; 7] =
     ["id", "secrets-key", "peer-key", "admin-password", "admin-password.hash", "console-token", "console-address"];
-/// Those of them that a start writes anew when they are out of date.
+/// The state files that are rewritten at startup if they are out of date.
 pub const DERIVED_FILES: [&str; 2] = ["admin-password.hash", "console-address"];
-/// Holds what [`moved_from`] returns.
+/// The file that holds the text that [`moved_from`] returns.
 pub const MOVED_FROM_FILE: &str = "moved-from";
 
-/// The record by which a gateway whose state folder has been moved still knows the containers that it started before.
+/// Returns the record of a state folder's move, which lets the gateway recognise the containers that it started before
+/// the move.
 pub fn moved_from(old: &Path, new: &Path) -> Result<String> {
     Ok(format!("{}\n{}\n", old.canonicalize()?.display(), new.canonicalize()?.display()))
 }
@@ -23,13 +24,13 @@ pub fn moved_from(old: &Path, new: &Path) -> Result<String> {
 pub(crate) struct StateFolder(PathBuf);
 
 impl StateFolder {
-    /// It is made when something is first written.
+    /// The folder itself is created on the first write.
     pub(crate) fn new(path: PathBuf) -> Self {
         Self(path)
     }
 
-    /// Names this gateway from run to run. The path tells copies of a folder apart, and the random part
-    /// folders of one path in different containers.
+    /// Returns a name for this gateway that is stable across runs. The path distinguishes copies of a folder, and the
+    /// random id distinguishes folders with the same path in different containers.
     pub(crate) fn identity(&self) -> Result<String> {
         let id = self.read_or_write("id", || format!("{:016x}", rand::random::<u64>()))?;
         let (path, record) = (self.0.canonicalize()?.display().to_string(), self.read(MOVED_FROM_FILE)?);
@@ -41,9 +42,9 @@ impl StateFolder {
         if let Some(text) = self.read(name)? {
             return Ok(text);
         }
-        // Of two programs that start at once, the second must not replace a key that the first already uses.
+        // If two programs start at once, the second must not replace a key that the first already uses.
         let folder = self.create().and_then(|()| File::open(&self.0));
-        let _turn = folder.inspect(|folder| drop(folder.lock()));
+        let _lock = folder.inspect(|folder| drop(folder.lock()));
         if let Some(text) = self.read(name)? {
             return Ok(text);
         }
@@ -55,7 +56,7 @@ impl StateFolder {
         self.0.join(name)
     }
 
-    /// Without the byte-order mark and the line break that editors add.
+    /// Reads a file, without the byte-order mark and line break that editors add. Returns `None` if it does not exist.
     pub(crate) fn read(&self, name: &str) -> Result<Option<String>> {
         match fs::read_to_string(self.path(name)) {
             Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').trim().to_owned())),
@@ -68,15 +69,15 @@ impl StateFolder {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0)
     }
 
-    /// Whole or not at all, and on the disk when it returns.
+    /// Writes a file atomically, and syncs it to disk before returning.
     pub(crate) fn write(&self, name: &str, text: &str) -> Result<()> {
         let write = || {
             self.create()?;
-            let draft = self.path(&format!(".{name}.{:x}", rand::random::<u64>()));
-            let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+            let temporary = self.path(&format!(".{name}.{:x}", rand::random::<u64>()));
+            let mut file = File::options().write(true).create_new(true).mode(0o600).open(&temporary)?;
             writeln!(file, "{text}")?;
             file.sync_all()?;
-            fs::rename(draft, self.path(name))?;
+            fs::rename(temporary, self.path(name))?;
             File::open(&self.0)?.sync_all()
         };
         write().with_context(|| format!("cannot write {} (see `state_folder`)", self.path(name).display()))

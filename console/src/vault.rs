@@ -31,7 +31,7 @@ impl Vault {
     }
 }
 
-/// A gateway's cipher for asynchronous calls. Its key is made if there is none yet.
+/// Returns a gateway's cipher for asynchronous calls, and generates its key if there is none yet.
 ///
 /// Gateways that share a database must read each other's calls, so they encrypt with a key derived from the
 /// `peer-key` that they all have. Either key decrypts, so that one gateway can become several, and back.
@@ -44,7 +44,7 @@ pub fn gateway_cipher(state_folder: &Path, has_peers: bool) -> Result<Cipher> {
     }
 }
 
-/// The same cipher from the keys that exist, if any do. It writes nothing.
+/// Like [`gateway_cipher`], but writes nothing. Returns `None` if there is no key.
 pub fn stored_cipher(state_folder: &Path, has_peers: bool) -> Result<Option<Cipher>> {
     let folder = StateFolder::new(state_folder.into());
     let own = folder.read(KEY_FILE)?.map(|text| decode(&folder, &text)).transpose()?;

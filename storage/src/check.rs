@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use preheat_core::Plan;
+use preheat_core::{Plan, plural};
 use sqlx::{AnyConnection, AssertSqlSafe, Connection, Executor};
 
 use crate::store::within;
@@ -12,7 +12,7 @@ use crate::{Error, Result, Store, schema, sqlite};
 const CHECK_TIMEOUT: Duration = Duration::from_secs(300);
 
 impl Store {
-    /// Says what is damaged, with an entry for each finding. It writes nothing.
+    /// Checks the whole database without writing to it, and returns one message for each problem.
     pub async fn find_damage(&self) -> Result<Vec<String>> {
         if self.database().path().is_some_and(is_open_but_deleted) {
             return Err(Error::Deleted);
@@ -71,24 +71,28 @@ impl Store {
             }
             "async_calls" => match self.unreadable_calls(connection).await? {
                 0 => Ok(()),
-                count => Err(Error::Damaged(format!("{count} call(s) cannot be read with the key in `state_folder`"))),
+                count => Err(Error::Damaged(format!(
+                    "{} cannot be read with the key in `state_folder`",
+                    plural(count, "call")
+                ))),
             },
             _ => Ok(()),
         }
     }
 }
 
-/// Each table of this version of the schema with its columns, found by migrating a database in memory.
-/// Both kinds of database use the same names.
+/// Lists the tables and columns of this schema version, by migrating an in-memory database. SQLite and Postgres use the
+/// same names.
 async fn expected_tables(version: i64) -> Result<Vec<(String, String)>> {
     const TABLES: &str = "SELECT t.name, group_concat(c.name) FROM sqlite_master t, pragma_table_info(t.name) c \
         WHERE t.type = 'table' AND t.name <> $1 GROUP BY t.name";
-    let mut model = AnyConnection::connect("sqlite::memory:").await?;
-    schema::migrations(true).run_direct(Some(version), &mut model, false).await?;
-    Ok(sqlx::query_as(TABLES).bind(schema::HISTORY).fetch_all(&mut model).await?)
+    let mut reference = AnyConnection::connect("sqlite::memory:").await?;
+    schema::migrations(true).run_direct(Some(version), &mut reference, false).await?;
+    Ok(sqlx::query_as(TABLES).bind(schema::HISTORY).fetch_all(&mut reference).await?)
 }
 
-/// The argument is a table's name, or for the whole file the number of findings to stop at.
+/// Runs SQLite's integrity check. `argument` is a table's name or, to check the whole file, the number of problems to
+/// stop after.
 async fn integrity_check(connection: &mut AnyConnection, argument: &str) -> Result<()> {
     let check = sqlx::query_scalar(AssertSqlSafe(format!("PRAGMA integrity_check({argument})")));
     let first: String = check.fetch_one(connection).await?;
@@ -101,7 +105,7 @@ async fn check_json<T: serde::de::DeserializeOwned>(connection: &mut AnyConnecti
     texts.iter().try_for_each(|text| Ok(serde_json::from_str::<T>(text).map(drop)?))
 }
 
-/// Whether a running program still has a database open that was at this path, or its write-ahead log.
+/// Returns whether a running process still has a deleted database, or its deleted write-ahead log, open at this path.
 fn is_open_but_deleted(path: &Path) -> bool {
     let list = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let real = path.parent().and_then(|folder| folder.canonicalize().ok()).zip(path.file_name());

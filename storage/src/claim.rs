@@ -1,4 +1,4 @@
-//! Keeps a second gateway off a database, where each would replace the other's functions.
+//! Stops two gateways from using one database, where each would replace the other's functions.
 
 use std::fs::File;
 use std::io;
@@ -14,12 +14,12 @@ use tokio::time::{Instant, sleep};
 use crate::store::within;
 use crate::{Error, Result, Store};
 
-/// The lock of a gateway that has just been killed takes a moment to go.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long to wait for the lock. The lock of a gateway that has just been killed takes a moment to be released.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
-/// Postgres releases the lock of a gateway that has been silent for this long, as one whose machine has died is.
+/// Postgres releases a gateway's lock after this much silence, for example when the gateway's machine has died.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
 /// SQLite's own locks are on the 512 bytes from 1 GiB on.
 const LOCKED_BYTE: libc::off_t = (1 << 30) + 1024;
@@ -27,24 +27,24 @@ const LOCKED_BYTE: libc::off_t = (1 << 30) + 1024;
 /// Whether other gateways may use the same Postgres database. An SQLite file is never shared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sharing {
-    /// None may.
+    /// No other gateway may use the database.
     Exclusive,
-    /// Those that share it too may, as the pods of one Deployment do.
+    /// Other gateways may use the database if they are `Shared` too, as the pods of one Deployment are.
     Shared,
 }
 
 pub(crate) struct Claim {
     sharing: Sharing,
     lock: Mutex<Option<Lock>>,
-    /// Another gateway had the database when this one last tried for it.
+    /// Whether another gateway held the lock when this gateway last tried to take it.
     is_lost: AtomicBool,
 }
 
-/// Either kind is released however this process ends.
+/// A lock on the database. Both kinds are released however this process ends.
 enum Lock {
-    /// It is on the database's own file, so every path and every container that reaches the file sees it.
+    /// A lock on the database file itself, so it is seen through every path and from every container.
     File,
-    /// An advisory lock in an open transaction. A session's lock would not survive a pooler.
+    /// An advisory lock in an open transaction. A session-level lock would not survive a connection pooler.
     Transaction(AnyConnection),
 }
 
@@ -59,8 +59,8 @@ impl Claim {
 }
 
 impl Store {
-    /// Watches over a gateway's hold on its database, and takes it again after an outage. It returns only when
-    /// another gateway has the database.
+    /// Keeps the gateway's lock on its database, and takes it again after an outage. Returns only when another gateway
+    /// holds the lock.
     pub async fn keep_claim(&self) -> Error {
         let Some(claim) = &self.claim else { return std::future::pending().await };
         let mut refused_since = None;
@@ -84,7 +84,7 @@ impl Store {
         }
     }
 
-    /// Does nothing for a store that is no gateway's, or that has its claim.
+    /// Takes the lock. Does nothing if the store is not a gateway's, or already holds the lock.
     pub(crate) async fn take_claim(&self) -> Result<()> {
         let Some(claim) = &self.claim else { return Ok(()) };
         let (mut lock, began) = (claim.lock.lock().await, Instant::now());
@@ -95,7 +95,7 @@ impl Store {
             };
             claim.is_lost.store(lock.is_none(), Relaxed);
             if lock.is_none() {
-                if began.elapsed() > PATIENCE {
+                if began.elapsed() > LOCK_TIMEOUT {
                     return Err(Error::Claimed);
                 }
                 sleep(RETRY_INTERVAL).await;
@@ -122,8 +122,8 @@ impl Store {
     }
 }
 
-/// It takes an open file description lock on one byte. On NFS, `flock` would cover the bytes that SQLite locks.
-/// It must be called before this process connects, because closing the file releases all of SQLite's locks on it.
+/// Takes an open file description lock on one byte, because on NFS `flock` would cover the bytes that SQLite locks.
+/// Call this before the process connects, because closing the file releases all of SQLite's locks on it.
 #[allow(unsafe_code)]
 fn lock_file(path: &Path) -> Result<Option<Lock>> {
     let file = File::options().write(true).open(path).map_err(Error::File)?;

@@ -1,11 +1,11 @@
-//! Where the database is.
+//! The location of the database.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use url::Url;
 
-/// A SQLite file or a Postgres server. It prints without its password.
+/// A SQLite file or a Postgres server. `Display` and `Debug` leave out the password.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Database {
     /// An absolute path.
@@ -15,7 +15,7 @@ pub enum Database {
 }
 
 impl Database {
-    /// Reads `sqlite://PATH` or `postgres://…`. A relative path is taken from the absolute folder `base`.
+    /// Parses `sqlite://PATH` or `postgres://…`. A relative path is resolved against the absolute folder `base`.
     pub fn parse(text: &str, base: &Path) -> Result<Self, String> {
         const EXPECTED: &str = r#"expected "sqlite://PATH" or "postgres://USER:PASSWORD@HOST/NAME""#;
         let (scheme, rest) = text.trim().split_once(':').ok_or(EXPECTED)?;
@@ -37,7 +37,7 @@ impl Database {
         }
     }
 
-    /// What [`parse`](Self::parse) reads back, password included.
+    /// Returns the full URL, including the password, in the form that [`parse`](Self::parse) accepts.
     pub fn expose(&self) -> String {
         match self {
             Self::Sqlite(_) => self.to_string(),
@@ -45,7 +45,7 @@ impl Database {
         }
     }
 
-    /// The file, if it is SQLite's.
+    /// Returns the path of a SQLite database, or `None` for Postgres.
     pub fn path(&self) -> Option<&Path> {
         match self {
             Self::Sqlite(path) => Some(path),
@@ -89,8 +89,8 @@ mod tests {
     #[test]
     fn passwords_are_never_shown() {
         assert_eq!(shown("postgres://me:secret@db:5433/x?password=secret").unwrap(), "postgres://db:5433/x");
-        for mistaken in ["mysql://me:secret@db/x", "postgres://me:secret@db:port/x"] {
-            assert!(!shown(mistaken).unwrap_err().contains("secret"));
+        for invalid in ["mysql://me:secret@db/x", "postgres://me:secret@db:port/x"] {
+            assert!(!shown(invalid).unwrap_err().contains("secret"));
         }
     }
 }

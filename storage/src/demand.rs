@@ -7,7 +7,7 @@ use preheat_core::{Demand, Duration, SlotDemand, Slots, Time};
 use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row};
 
-use crate::sql::{Insert, instant, length, to_count, to_span, to_time};
+use crate::sql::{Insert, duration_micros, time_micros, to_count, to_duration, to_time};
 use crate::{Result, Share, Store, gaps};
 
 const COVERAGE: Insert = Insert {
@@ -36,13 +36,13 @@ const DEMAND: Insert = Insert {
 };
 
 impl Store {
-    /// Stores slots in place of this run's earlier reports of them, so repeating a write changes nothing.
+    /// Stores slots, replacing this run's earlier reports of them, so repeating a write changes nothing.
     pub async fn put_demand(&self, now: Time, slots: Slots, reports: &[Arc<SlotDemand>]) -> Result<()> {
         self.put_share_of_demand(now, slots, reports, None).await
     }
 
-    /// Likewise, for one of several gateways. A slot is read once all have written it, or a few seconds into it with
-    /// a gap for the functions of those that have not.
+    /// Like [`put_demand`](Self::put_demand), for one of several gateways. A slot becomes readable once every gateway
+    /// has written it. After a few seconds it is readable anyway, with a gap for the functions of the missing gateways.
     pub async fn put_share_of_demand(
         &self,
         now: Time,
@@ -53,7 +53,7 @@ impl Store {
         let gateways = share.map_or(1, |share| share.owners.len() as i64);
         let records: Vec<(Time, &str, Demand)> = (reports.iter())
             .flat_map(|slot| slot.functions.iter().map(|(function, demand)| (slot.start, &**function, *demand)))
-            // A row of zeros would say that a function had no calls, when they are not known.
+            // A row of zeros would claim that a function had no calls, when its calls are in fact unknown.
             .filter(|(.., demand)| {
                 demand.unwatched == Duration::ZERO
                     || *demand != Demand { unwatched: demand.unwatched, ..Demand::default() }
@@ -63,26 +63,26 @@ impl Store {
             let mut transaction = pool.begin().await?;
             COVERAGE
                 .rows(&mut transaction, reports, |row, slot| {
-                    row.bind(instant(slot.start))
+                    row.bind(time_micros(slot.start))
                         .bind(self.writer)
-                        .bind(length(slots.length))
-                        .bind(length(slot.covered))
-                        .bind(instant(now))
+                        .bind(duration_micros(slots.length))
+                        .bind(duration_micros(slot.covered))
+                        .bind(time_micros(now))
                         .bind(gateways)
                 })
                 .await?;
             DEMAND
                 .rows(&mut transaction, &records, |row, &(start, function, demand)| {
-                    (row.bind(instant(start)).bind(self.writer).bind(function))
+                    (row.bind(time_micros(start)).bind(self.writer).bind(function))
                         .bind(i64::from(demand.arrivals))
                         .bind(i64::from(demand.finished))
-                        .bind(length(demand.busy))
+                        .bind(duration_micros(demand.busy))
                         .bind(i64::from(demand.peak))
                         .bind(i64::from(demand.late))
                         .bind(i64::from(demand.running))
                         .bind(i64::from(demand.queue))
                         .bind(i64::from(demand.warm))
-                        .bind(length(demand.start_time))
+                        .bind(duration_micros(demand.start_time))
                         .bind(i64::from(demand.cold_starts))
                 })
                 .await?;
@@ -92,29 +92,30 @@ impl Store {
         .await
     }
 
-    /// How far demand has been counted in slots of this length.
+    /// Returns the time up to which demand has been counted in slots of this length.
     pub async fn counted_through(&self, slots: Slots) -> Result<Option<Time>> {
         const LAST: &str = "SELECT slot_start_us + CAST(SUM(covered_us) AS BIGINT) FROM coverage WHERE slot_us = $1 \
             GROUP BY slot_start_us ORDER BY slot_start_us DESC LIMIT 1";
         self.with(async |pool| {
-            Ok(sqlx::query_scalar(LAST).bind(length(slots.length)).fetch_optional(pool).await?.map(to_time))
+            Ok(sqlx::query_scalar(LAST).bind(duration_micros(slots.length)).fetch_optional(pool).await?.map(to_time))
         })
         .await
     }
 
-    /// Every slot length that demand has been counted in.
+    /// Returns every slot length that demand has been counted in.
     pub async fn slot_lengths(&self) -> Result<Vec<Slots>> {
         let lengths = sqlx::query_scalar("SELECT DISTINCT slot_us FROM coverage WHERE slot_us > 0 ORDER BY slot_us");
-        let slots = |micros: i64| Slots { length: to_span(micros) };
+        let slots = |micros: i64| Slots { length: to_duration(micros) };
         self.with(async |pool| Ok(lengths.fetch_all(pool).await?.into_iter().map(slots).collect())).await
     }
 
-    /// Up to `limit` watched slots of this length that start at or after `from`, in order, summed over runs.
+    /// Returns up to `limit` watched slots of this length that start at or after `from`, in order. The reports of all
+    /// runs are summed.
     pub async fn demand(&self, slots: Slots, from: Time, limit: u32) -> Result<Vec<SlotDemand>> {
         self.demand_where(slots, from, limit, None).await
     }
 
-    /// The same with the records of one function alone.
+    /// Like [`demand`](Self::demand), but returns only one function's records.
     pub async fn demand_of(&self, function: &str, slots: Slots, from: Time, limit: u32) -> Result<Vec<SlotDemand>> {
         self.demand_where(slots, from, limit, Some(function)).await
     }
@@ -129,7 +130,7 @@ impl Store {
         const RECORDS: &str = "SELECT d.slot_start_us, function, CAST(SUM(arrivals) AS BIGINT), \
             CAST(SUM(finished) AS BIGINT), CAST(SUM(busy_us) AS BIGINT), MAX(peak), CAST(SUM(late) AS BIGINT), \
             MAX(running), MAX(queue), MAX(warm), MAX(start_time_us), CAST(SUM(cold_starts) AS BIGINT)";
-        // For one function SQLite must begin with the slots, and look its records up.
+        // The CROSS JOIN makes SQLite scan the slots first and look up their records, as it must for one function.
         let records = AssertSqlSafe(format!(
             "{RECORDS} FROM coverage CROSS JOIN demand d WHERE d.slot_start_us = coverage.slot_start_us \
             AND d.writer = coverage.writer AND coverage.slot_start_us BETWEEN $1 AND $2 AND slot_us = $3 {} \
@@ -137,15 +138,15 @@ impl Store {
             if only.is_some() { "AND function = $4" } else { "" }
         ));
         self.with(async |pool| {
-            // Coverage first: the records read after it are then at least as recent.
+            // Read coverage first, so that the records read after it are at least as recent.
             let has_gaps = gaps::exist(pool).await?;
             let covered =
                 format!("{COVERED} {} ORDER BY slot_start_us LIMIT $3", if has_gaps { OR_OVERDUE } else { "" });
             let covered = sqlx::query_as(AssertSqlSafe(covered))
-                .bind(instant(from))
-                .bind(length(slots.length))
+                .bind(time_micros(from))
+                .bind(duration_micros(slots.length))
                 .bind(i64::from(limit));
-            let covered = if has_gaps { covered.bind(length(gaps::grace(slots))) } else { covered };
+            let covered = if has_gaps { covered.bind(duration_micros(gaps::grace(slots))) } else { covered };
             let covered: Vec<(i64, i64)> = covered.fetch_all(pool).await?;
             let Some(&(last, _)) = covered.last() else { return Ok(Vec::new()) };
             let slot = |(start, covered): (i64, i64)| {
@@ -153,13 +154,13 @@ impl Store {
                     start,
                     SlotDemand {
                         start: to_time(start),
-                        covered: to_span(covered).min(slots.length),
+                        covered: to_duration(covered).min(slots.length),
                         functions: Vec::new(),
                     },
                 )
             };
             let mut found: BTreeMap<i64, SlotDemand> = covered.into_iter().map(slot).collect();
-            let records = sqlx::query(records).bind(instant(from)).bind(last).bind(length(slots.length));
+            let records = sqlx::query(records).bind(time_micros(from)).bind(last).bind(duration_micros(slots.length));
             for row in only.into_iter().fold(records, |query, name| query.bind(name)).fetch_all(pool).await? {
                 let record = (row.try_get::<String, _>(1)?.into(), read_demand(&row)?);
                 found.entry(row.try_get(0)?).and_modify(|slot| slot.functions.push(record));
@@ -177,13 +178,13 @@ fn read_demand(row: &AnyRow) -> Result<Demand> {
     Ok(Demand {
         arrivals: to_count(row.try_get(2)?),
         finished: to_count(row.try_get(3)?),
-        busy: to_span(row.try_get(4)?),
+        busy: to_duration(row.try_get(4)?),
         peak: to_count(row.try_get(5)?),
         late: to_count(row.try_get(6)?),
         running: to_count(row.try_get(7)?),
         queue: to_count(row.try_get(8)?),
         warm: to_count(row.try_get(9)?),
-        start_time: to_span(row.try_get(10)?),
+        start_time: to_duration(row.try_get(10)?),
         cold_starts: to_count(row.try_get(11)?),
         unwatched: Duration::ZERO,
     })

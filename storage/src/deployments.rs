@@ -1,25 +1,25 @@
-//! The `deployments` and `secrets` tables: what was sent over the API.
+//! The `deployments` and `secrets` tables, which hold what was sent to the management API.
 
 use preheat_core::Time;
 
-use crate::sql::{Statement, instant, to_time};
+use crate::sql::{Statement, time_micros, to_time};
 use crate::{Result, Store};
 
 /// A function that was deployed over the API.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoredDeployment {
-    /// Its name.
+    /// The function's name.
     pub function: String,
-    /// What was asked for, as JSON.
+    /// The deployment request, as JSON.
     pub spec: String,
-    /// When it was first deployed.
+    /// When the function was first deployed.
     pub created: Time,
-    /// When it was last deployed.
+    /// When the function was last deployed.
     pub deployed: Time,
 }
 
 impl Store {
-    /// Every deployment.
+    /// Returns every deployment.
     pub async fn deployments(&self) -> Result<Vec<StoredDeployment>> {
         let all = sqlx::query_as("SELECT function, spec, created_us, deployed_us FROM deployments");
         let decode = |(function, spec, created, deployed): (String, String, i64, i64)| StoredDeployment {
@@ -31,32 +31,33 @@ impl Store {
         self.with(async |pool| Ok(all.fetch_all(pool).await?.into_iter().map(decode).collect())).await
     }
 
-    /// Stores a deployment in place of any of its name.
+    /// Stores a deployment, replacing any with the same name.
     pub async fn put_deployment(&self, deployment: &StoredDeployment) -> Result<()> {
         const PUT: &str = "INSERT INTO deployments (function, spec, created_us, deployed_us) VALUES ($1, $2, $3, $4) \
             ON CONFLICT (function) DO UPDATE SET spec = excluded.spec, deployed_us = excluded.deployed_us";
         let StoredDeployment { function, spec, created, deployed } = deployment;
-        self.commit(sqlx::query(PUT).bind(function).bind(spec).bind(instant(*created)).bind(instant(*deployed))).await
+        self.commit(sqlx::query(PUT).bind(function).bind(spec).bind(time_micros(*created)).bind(time_micros(*deployed)))
+            .await
     }
 
-    /// Forgets a deployment.
+    /// Deletes a deployment.
     pub async fn remove_deployment(&self, function: &str) -> Result<()> {
         self.commit(sqlx::query("DELETE FROM deployments WHERE function = $1").bind(function)).await
     }
 
-    /// Every secret by name, as it was stored.
+    /// Returns every secret's name and encrypted value.
     pub async fn secrets(&self) -> Result<Vec<(String, Vec<u8>)>> {
         self.with(async |pool| Ok(sqlx::query_as("SELECT name, sealed FROM secrets").fetch_all(pool).await?)).await
     }
 
-    /// Stores a secret, which the caller has encrypted, in place of any of its name.
+    /// Stores a secret that the caller has encrypted, replacing any with the same name.
     pub async fn put_secret(&self, name: &str, sealed: &[u8]) -> Result<()> {
         const PUT: &str = "INSERT INTO secrets (name, sealed) VALUES ($1, $2) \
             ON CONFLICT (name) DO UPDATE SET sealed = excluded.sealed";
         self.commit(sqlx::query(PUT).bind(name).bind(sealed)).await
     }
 
-    /// Forgets a secret.
+    /// Deletes a secret.
     pub async fn remove_secret(&self, name: &str) -> Result<()> {
         self.commit(sqlx::query("DELETE FROM secrets WHERE name = $1").bind(name)).await
     }

@@ -1,4 +1,4 @@
-//! Storage errors, told apart by whether waiting can help.
+//! Storage errors, classified by whether a retry can help.
 
 use std::io;
 
@@ -17,50 +17,52 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// A later release has migrated the database.
-    #[error("it has schema version {found}, and this release knows only up to {known}: use a newer release")]
+    #[error(
+        "the database has schema version {found}, but this release supports only up to {known}; use a newer release"
+    )]
     Newer {
-        /// The database's version.
+        /// The database's schema version.
         found: i64,
-        /// This program's.
+        /// The latest schema version that this release supports.
         known: i64,
     },
-    /// It must be migrated before it can be read, and this store does not migrate.
-    #[error("it has the older schema version {found}: start the gateway or the scaler, which brings it up to date")]
+    /// The database must be migrated before it can be read, and this store does not migrate.
+    #[error("the database has the old schema version {found}; start the gateway or the scaler to bring it up to date")]
     Older {
-        /// The database's version.
+        /// The database's schema version.
         found: i64,
     },
-    /// It has no tables yet, and this store makes none.
-    #[error("it is not a database of Preheat's yet: nothing has run with it")]
+    /// The database has no tables yet, and this store does not create them.
+    #[error("it is not a Preheat database yet, because nothing has run with it")]
     Empty,
-    /// It holds only another program's tables.
-    #[error("it is not a database of Preheat's: it holds another program's tables, and has been left as it is")]
+    /// The database holds only another program's tables.
+    #[error("it is not a Preheat database: it holds another program's tables, and was left unchanged")]
     Foreign,
-    /// Another gateway has it.
-    #[error("another gateway is using it; give each a `database` of its own")]
+    /// Another gateway is using the database.
+    #[error("another gateway is using it; give each gateway its own `database`")]
     Claimed,
-    /// It cannot be moved, because another program has it open.
+    /// The database cannot be moved, because another program has it open.
     #[error("another program has it open; stop the gateway and the scaler that use it")]
     InUse,
     /// The file was deleted after it was opened.
-    #[error("it was deleted while in use; restore it or not, and restart")]
+    #[error("the file was deleted while in use; restore it from a backup if you have one, and restart Preheat")]
     Deleted,
-    /// Another file has taken its place since it was opened.
-    #[error("it was deleted and replaced while in use; restart")]
+    /// The file was replaced by another after it was opened.
+    #[error("the file was deleted and replaced while in use; restart Preheat")]
     Replaced,
     /// The server, a pooler or the URL is set up in a way that cannot work.
     #[error("{0}")]
     Setup(String),
-    /// There is nothing to encrypt asynchronous calls with.
+    /// There is no key to encrypt asynchronous calls with.
     #[error("asynchronous calls cannot be used without the key in `state_folder`")]
     NoKey,
     /// The database did not answer in time.
-    #[error("it did not answer in time")]
+    #[error("the database did not answer in time")]
     TimedOut,
-    /// Its file cannot be made, opened or locked.
+    /// The database file cannot be created, opened or locked.
     #[error("{0}")]
     File(io::Error),
-    /// The database refused, or could not be reached.
+    /// The database rejected a statement, or could not be reached.
     #[error("{}", .0.as_database_error().map_or_else(|| .0.to_string(), |refusal| refusal.message().to_owned()))]
     Sql(sqlx::Error),
     /// The schema could not be brought up to date.
@@ -72,10 +74,11 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether it takes a person to mend, as opposed to a database that is locked, full or away.
+    /// Returns whether an operator must fix the cause. A database that is locked, full or unreachable may recover by
+    /// itself.
     pub fn is_permanent(&self) -> bool {
         match self {
-            // A scaler that ended and was restarted would hide the deletion with a new, empty file.
+            // A scaler that exited and was restarted would hide the deletion by creating a new, empty file.
             Self::TimedOut | Self::Deleted | Self::InUse => false,
             Self::File(error) => !matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded),
             Self::Sql(error)
@@ -86,9 +89,9 @@ impl Error {
         }
     }
 
-    /// Whether something that was stored has been lost or cannot be read.
+    /// Returns whether stored data has been lost or cannot be read.
     pub(crate) fn is_damage(&self) -> bool {
-        // No such table, no such column, corrupt data, corrupt index.
+        // The codes mean: no such table, no such column, corrupt data and corrupt index.
         const POSTGRES: [&str; 4] = ["42P01", "42703", "XX001", "XX002"];
         const SQLITE: [&str; 3] = ["no such table", "no such column", "has no column named"];
         match self {
@@ -103,7 +106,7 @@ impl Error {
         }
     }
 
-    /// Whether the database is only locked or out of reach.
+    /// Returns whether the database is only locked or unreachable.
     pub(crate) fn is_outage(&self) -> bool {
         self.is_busy() || matches!(self, Self::TimedOut | Self::Sql(sqlx::Error::Io(_) | sqlx::Error::PoolClosed))
     }
@@ -112,7 +115,7 @@ impl Error {
         self.sqlite_code() == Some(SQLITE_BUSY)
     }
 
-    /// SQLite's primary result code, which is the low byte of the extended one that the driver gives.
+    /// Returns SQLite's primary result code, which is the low byte of the extended code that the driver reports.
     fn sqlite_code(&self) -> Option<u32> {
         let Self::Sql(sqlx::Error::Database(error)) = self else { return None };
         error.try_downcast_ref::<sqlx::sqlite::SqliteError>()?;
@@ -121,9 +124,9 @@ impl Error {
 }
 
 fn is_misconfiguration(error: &sqlx::Error) -> bool {
-    // Read-only, cannot be opened, not a database.
+    // The codes mean: read-only, cannot be opened, and not a database.
     const SQLITE: [&str; 3] = ["8", "14", "26"];
-    // Login refused (twice), no such database, no privilege, a table of ours belongs to something else.
+    // The codes mean: login refused (two codes), no such database, no privilege, and a table name already taken.
     const POSTGRES: [&str; 5] = ["28000", "28P01", "3D000", "42501", "42P07"];
     match error {
         sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => true,
@@ -134,7 +137,7 @@ fn is_misconfiguration(error: &sqlx::Error) -> bool {
     }
 }
 
-// Not `#[from]`: these errors print their own causes, which a chain would then repeat.
+// `#[from]` is not used because these errors print their own causes, which an error chain would then repeat.
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         match postgres::explain(&error) {

@@ -1,4 +1,4 @@
-//! Counts every failed operation and logs each fault, so that none is silent whatever its caller does with it.
+//! Counts and logs failed operations, so that no failure is silent even if the caller ignores it.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use crate::{Error, Store};
 
 const REPEAT_INTERVAL: Duration = Duration::from_secs(60);
-/// Longer than the pause between two runs of a gateway's periodic queries.
-const DAMAGE_REMEMBERED: Duration = Duration::from_secs(15);
+/// How long a store counts as damaged after an error. This exceeds the interval of a gateway's periodic queries.
+const DAMAGE_WINDOW: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub(crate) struct Faults(Mutex<State>);
@@ -22,24 +22,25 @@ struct State {
     logged: HashMap<String, Instant>,
 }
 
-/// How operations on a store have gone.
+/// A summary of a store's failures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StoreHealth {
-    /// Operations that have failed since the start.
+    /// The number of operations that have failed since startup.
     pub errors: u64,
-    /// Whether one has lately met damage.
+    /// Whether an operation has recently found damaged data.
     pub is_damaged: bool,
 }
 
 impl Store {
-    /// How its operations have gone.
+    /// Returns a summary of the store's failures.
     pub fn health(&self) -> StoreHealth {
         let state = self.faults.0.lock();
-        let is_damaged = state.last_damage.is_some_and(|time| time.elapsed() < DAMAGE_REMEMBERED);
+        let is_damaged = state.last_damage.is_some_and(|time| time.elapsed() < DAMAGE_WINDOW);
         StoreHealth { errors: state.errors, is_damaged }
     }
 
-    /// Counts an error. Unless it is an outage, which its callers wait out and report, it is logged once a minute.
+    /// Counts an error, and logs each distinct message at most once a minute. Outages are not logged here, because
+    /// callers retry and report them.
     pub fn report(&self, error: &Error) {
         let mut state = self.faults.0.lock();
         state.errors += 1;
@@ -51,7 +52,7 @@ impl Store {
         }
         state.logged.retain(|_, time| time.elapsed() < REPEAT_INTERVAL);
         state.logged.entry(error.to_string()).or_insert_with(|| {
-            let advice = if error.is_damage() { "; `preheat doctor` says what is damaged" } else { "" };
+            let advice = if error.is_damage() { "; run `preheat doctor` to see what is damaged" } else { "" };
             tracing::error!("{}: {error}{advice}", self.database());
             Instant::now()
         });

@@ -1,4 +1,4 @@
-//! The `gaps` and `shares` tables, which tell when demand is unknown for some functions and known for the others.
+//! The `gaps` and `shares` tables, which record when demand is unknown for some functions but known for the others.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -8,36 +8,36 @@ use ring::digest::{SHA256, digest};
 use sqlx::{AnyConnection, AnyPool};
 
 use crate::Result;
-use crate::sql::{Insert, instant, length, to_span, to_time};
+use crate::sql::{Insert, duration_micros, time_micros, to_duration, to_time};
 
 const GAPS: Insert =
     Insert { table: "gaps", columns: &["slot_start_us", "writer", "function", "unwatched_us"], key: 3 };
 const SHARES: Insert = Insert { table: "shares", columns: &["slot_start_us", "writer", "gateway", "owners"], key: 2 };
-/// The migration that made both tables.
+/// The migration that created both tables.
 const MIGRATION: i64 = 6;
 
-/// One gateway's part in watching demand.
+/// Identifies one gateway among those that share the functions.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Share {
     /// The gateway's name.
     pub gateway: String,
-    /// The names of all gateways that own functions, its own included.
+    /// The names of all gateways that own functions, including this one.
     pub owners: Vec<String>,
 }
 
-/// A function belongs to the gateway with the highest weight for it. This is rendezvous hashing, so a gateway that
-/// comes or goes moves only its own functions.
+/// Returns a gateway's weight for a function. The gateway with the highest weight owns the function. This is rendezvous
+/// hashing, so a gateway that joins or leaves moves only its own functions.
 pub fn ownership_weight(gateway: &str, function: &str) -> Vec<u8> {
     digest(&SHA256, format!("{gateway} {function}").as_bytes()).as_ref().to_vec()
 }
 
-/// How far a gateway's report may trail the others' before its functions count as unwatched. It is longer than the
-/// pause between two reports, and shorter than the 10 s after which the scaler stops planning.
+/// Returns how far a gateway's report may lag the others' before its functions count as unwatched. This is longer than
+/// the interval between reports, and shorter than the 10 s after which the scaler stops planning.
 pub(crate) fn grace(slots: Slots) -> Duration {
     (slots.length / 10).clamp(Duration::SECOND, Duration::from_secs(6)).min(slots.length)
 }
 
-/// A reader leaves the schema as it finds it, so a database of release 0.1.0 lacks the tables.
+/// Returns whether the two tables exist. Readers do not migrate, so a database from release 0.1.0 lacks them.
 pub(crate) async fn exist(pool: &AnyPool) -> Result<bool> {
     let applied = sqlx::query("SELECT 1 FROM _sqlx_migrations WHERE version = $1").bind(MIGRATION);
     Ok(applied.fetch_optional(pool).await?.is_some())
@@ -55,19 +55,19 @@ pub(crate) async fn write(
         gaps.extend(unwatched.map(|(function, demand)| (slot.start, &**function, demand.unwatched)));
     }
     GAPS.rows(connection, &gaps, |row, &(start, function, unwatched)| {
-        row.bind(instant(start)).bind(writer).bind(function).bind(length(unwatched))
+        row.bind(time_micros(start)).bind(writer).bind(function).bind(duration_micros(unwatched))
     })
     .await?;
     let Some(Share { gateway, owners }) = share else { return Ok(()) };
     let owners = serde_json::to_string(owners)?;
     SHARES
         .rows(connection, reports, |row, slot| {
-            row.bind(instant(slot.start)).bind(writer).bind(gateway.as_str()).bind(owners.as_str())
+            row.bind(time_micros(slot.start)).bind(writer).bind(gateway.as_str()).bind(owners.as_str())
         })
         .await
 }
 
-/// Sets `unwatched` in slots that have been read, for all functions or `only` one. The keys are the slots' starts.
+/// Sets `unwatched` in the slots of `found`, which are keyed by start time, for all functions or `only` one.
 pub(crate) async fn mark(
     pool: &AnyPool,
     slots: Slots,
@@ -84,18 +84,23 @@ pub(crate) async fn mark(
     let (Some(&first), Some(&last)) = (found.keys().next(), found.keys().next_back()) else { return Ok(()) };
     let mut gaps = HashMap::<i64, HashMap<Arc<str>, Duration>>::new();
 
-    let stored = sqlx::query_as::<_, (i64, String, i64)>(STORED).bind(first).bind(last).bind(length(slots.length));
+    let stored =
+        sqlx::query_as::<_, (i64, String, i64)>(STORED).bind(first).bind(last).bind(duration_micros(slots.length));
     for (start, function, unwatched) in stored.fetch_all(pool).await? {
-        gaps.entry(start).or_default().insert(function.into(), to_span(unwatched));
+        gaps.entry(start).or_default().insert(function.into(), to_duration(unwatched));
     }
 
     let mut reports = HashMap::<i64, Vec<Report>>::new();
     let rows = sqlx::query_as::<_, (i64, String, String, i64, i64)>(REPORTS);
     for (start, gateway, owners, covered, written) in
-        rows.bind(first).bind(last).bind(length(slots.length)).fetch_all(pool).await?
+        rows.bind(first).bind(last).bind(duration_micros(slots.length)).fetch_all(pool).await?
     {
         let share = Share { gateway, owners: serde_json::from_str(&owners)? };
-        reports.entry(start).or_default().push(Report { share, covered: to_span(covered), written: to_time(written) });
+        reports.entry(start).or_default().push(Report {
+            share,
+            covered: to_duration(covered),
+            written: to_time(written),
+        });
     }
     let mut functions: Option<Vec<String>> = only.map(|name| vec![name.to_owned()]);
     for (start, reports) in reports {
@@ -125,25 +130,25 @@ pub(crate) async fn mark(
     Ok(())
 }
 
-/// What one run of a gateway has written of one slot.
+/// The report that one run of a gateway wrote for one slot.
 struct Report {
     share: Share,
-    /// All the time that it watched, and not only its share of that.
+    /// The whole time that the gateway watched, not divided by the number of gateways.
     covered: Duration,
     written: Time,
 }
 
-/// A slot that some gateway has not reported as far as the others.
+/// A slot in which some gateway's report lags the others'.
 struct Outage<'a> {
-    /// How much of the slot the others watched.
+    /// How much of the slot the other gateways watched.
     covered: Duration,
-    /// How much of that each owner has missed.
+    /// How much of `covered` each owner missed.
     missed: Vec<(&'a str, Duration)>,
 }
 
 impl<'a> Outage<'a> {
     fn among(reports: &'a [Report], start: Time, slots: Slots) -> Option<Self> {
-        // Release 0.1.0 does not give its name.
+        // A gateway of release 0.1.0 does not store its name.
         if reports.iter().any(|report| report.share.gateway.is_empty()) {
             return None;
         }

@@ -1,6 +1,6 @@
-//! Calls, demand, plans, decisions, models and deployments, in SQLite and Postgres alike.
+//! Stores calls, demand, plans, decisions, models and deployments in SQLite or Postgres.
 //!
-//! [`Store`] is the one interface to both. A gateway writes through a [`Recorder`], which never makes it wait.
+//! [`Store`] is the interface to both databases. A gateway writes through a [`Recorder`], so that it never waits.
 
 mod async_calls;
 mod calls;

@@ -3,39 +3,39 @@
 use preheat_core::{Duration, Time};
 use sqlx::Row;
 
-use crate::sql::{instant, length, to_time};
+use crate::sql::{duration_micros, time_micros, to_time};
 use crate::{Result, Store};
 
-/// Of the usable checkpoints, and again of those set aside.
+/// How many usable checkpoints are kept. The same number of set-aside checkpoints is kept too.
 const KEPT_CHECKPOINTS: i64 = 5;
-/// Each day's first is kept too, since a model that has gone wrong is seldom noticed within the hour.
+/// For how many days the first checkpoint of the day is also kept. A bad model is seldom noticed within the hour.
 const KEPT_DAYS: i64 = 14;
 const ROLLED_BACK: &str = "rolled back";
 
 /// A checkpoint, without its weights.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoredModel {
-    /// Its number. They rise.
+    /// The checkpoint's number. Later checkpoints have higher numbers.
     pub id: i64,
-    /// When it was made.
+    /// When the checkpoint was saved.
     pub saved: Time,
-    /// Its size.
+    /// The size of the weights.
     pub bytes: u64,
-    /// Whether the scaler must use it as it is.
+    /// Whether the scaler must use this checkpoint without training it further.
     pub is_pinned: bool,
-    /// Why it is never offered again.
+    /// Why the checkpoint was set aside, after which it is never used. `None` if it is usable.
     pub set_aside: Option<String>,
 }
 
 impl StoredModel {
-    /// Why it could not be loaded, if that is why it was set aside.
+    /// Returns why the checkpoint could not be loaded. `None` if it is usable or was only rolled back.
     pub fn damage(&self) -> Option<&str> {
         self.set_aside.as_deref().filter(|&cause| cause != ROLLED_BACK)
     }
 }
 
 impl Store {
-    /// Stores a checkpoint, drops the oldest, and returns its number.
+    /// Stores a checkpoint, deletes old ones, and returns the new checkpoint's number.
     pub async fn save_model(&self, now: Time, weights: &[u8]) -> Result<i64> {
         const PRUNE: &str = "DELETE FROM models WHERE pinned = 0 \
             AND id NOT IN (SELECT id FROM models WHERE set_aside IS NULL ORDER BY id DESC LIMIT $1) \
@@ -45,8 +45,8 @@ impl Store {
         self.with(async |pool| {
             let mut transaction = pool.begin().await?;
             let insert = sqlx::query_scalar("INSERT INTO models (saved_us, weights) VALUES ($1, $2) RETURNING id");
-            let id = insert.bind(instant(now)).bind(weights).fetch_one(&mut *transaction).await?;
-            let prune = sqlx::query(PRUNE).bind(KEPT_CHECKPOINTS).bind(length(Duration::DAY)).bind(KEPT_DAYS);
+            let id = insert.bind(time_micros(now)).bind(weights).fetch_one(&mut *transaction).await?;
+            let prune = sqlx::query(PRUNE).bind(KEPT_CHECKPOINTS).bind(duration_micros(Duration::DAY)).bind(KEPT_DAYS);
             prune.execute(&mut *transaction).await?;
             transaction.commit().await?;
             Ok(id)
@@ -54,7 +54,8 @@ impl Store {
         .await
     }
 
-    /// The checkpoint to use, and whether it is pinned. Without a pin it is the latest that has not been set aside.
+    /// Returns the number of the checkpoint to use, and whether it is pinned. If none is pinned, this is the latest
+    /// that has not been set aside.
     pub async fn chosen_model(&self) -> Result<Option<(i64, bool)>> {
         const CHOSEN: &str =
             "SELECT id, pinned FROM models WHERE set_aside IS NULL ORDER BY pinned DESC, id DESC LIMIT 1";
@@ -62,17 +63,17 @@ impl Store {
         self.with(async |pool| Ok(sqlx::query_as(CHOSEN).fetch_optional(pool).await?.map(decode))).await
     }
 
-    /// A checkpoint's bytes, which are none if it has gone.
+    /// Returns a checkpoint's weights, which are empty if the checkpoint no longer exists.
     pub async fn model(&self, id: i64) -> Result<Vec<u8>> {
         let query = sqlx::query("SELECT weights FROM models WHERE id = $1").bind(id);
-        // SQLite lets any type into a column. What is not bytes is a corrupt checkpoint like any other.
+        // SQLite allows any type in a column. A value that is not bytes counts as a corrupt checkpoint.
         self.with(async |pool| {
             Ok(query.fetch_optional(pool).await?.and_then(|row| row.try_get(0).ok()).unwrap_or_default())
         })
         .await
     }
 
-    /// Every checkpoint, the newest first.
+    /// Returns every checkpoint, newest first.
     pub async fn models(&self) -> Result<Vec<StoredModel>> {
         const ALL: &str =
             "SELECT id, saved_us, CAST(length(weights) AS BIGINT), pinned, set_aside FROM models ORDER BY id DESC";
@@ -86,14 +87,14 @@ impl Store {
         self.with(async |pool| Ok(sqlx::query_as(ALL).fetch_all(pool).await?.into_iter().map(decode).collect())).await
     }
 
-    /// Makes this the one pinned checkpoint, or none.
+    /// Pins this checkpoint and unpins any other. `None` only unpins.
     pub async fn pin_model(&self, id: Option<i64>) -> Result<()> {
         const PIN: &str = "UPDATE models SET pinned = CASE WHEN id = $1 THEN 1 ELSE 0 END WHERE id = $1 OR pinned <> 0";
         let pin = sqlx::query(PIN).bind(id.unwrap_or(-1));
         self.durably(async |pool| Ok(pin.execute(pool).await.map(drop)?)).await
     }
 
-    /// Sets aside every checkpoint after this one. A pin moves to it.
+    /// Sets aside every checkpoint after `id`. If a checkpoint was pinned, the pin moves to `id`.
     pub async fn roll_models_back(&self, id: i64) -> Result<()> {
         const BACK: &str = "UPDATE models SET \
             set_aside = CASE WHEN id > $1 THEN COALESCE(set_aside, $3) ELSE set_aside END, \
@@ -103,7 +104,7 @@ impl Store {
         self.durably(async |pool| Ok(back.execute(pool).await.map(drop)?)).await
     }
 
-    /// Keeps a checkpoint for inspection, but never offers it again.
+    /// Marks a checkpoint as unusable, but keeps it for inspection.
     pub async fn set_model_aside(&self, id: i64, cause: &str) -> Result<()> {
         let update = sqlx::query("UPDATE models SET set_aside = $1, pinned = 0 WHERE id = $2").bind(cause).bind(id);
         self.with(async |pool| Ok(update.execute(pool).await.map(drop)?)).await

@@ -1,4 +1,4 @@
-//! The text file that is left where state has been moved from.
+//! The text file that is left behind when state is moved.
 
 use std::fmt;
 use std::fs::File;
@@ -9,19 +9,19 @@ const HEADING: &str =
     "Preheat has moved what was here out of reach of its functions. Point backup scripts at the new place.";
 const MAX_LENGTH: u64 = 16 << 10;
 
-/// What stands in the old place of a database or a state folder.
+/// A note left at the old path of a database or a state folder.
 pub struct MoveNote {
-    /// The config whose state it was.
+    /// The config file that the state belongs to.
     pub config: PathBuf,
-    /// The new place.
+    /// The new path.
     pub moved_to: PathBuf,
 }
 
 impl MoveNote {
-    /// Returns `None` for a file that is missing or is something else.
+    /// Reads the note at `path`. Returns `None` if the file is missing or is not such a note.
     pub fn read(path: &Path) -> Option<Self> {
         let mut text = String::new();
-        // Reading from a pipe would take its data away.
+        // Only regular files are read, because reading from a pipe would consume its data.
         path.is_file().then(|| File::open(path))?.ok()?.take(MAX_LENGTH).read_to_string(&mut text).ok()?;
         let (moved_to, config) = text.strip_prefix(HEADING)?.strip_prefix("\nMoved to: ")?.split_once("\nConfig: ")?;
         Some(Self { config: config.strip_suffix('\n')?.into(), moved_to: moved_to.into() })

@@ -1,4 +1,4 @@
-//! The `notices` table: what the scaler has to say of services that another platform runs.
+//! The `notices` table: the scaler's messages about services that another platform runs.
 
 use std::sync::Arc;
 
@@ -8,12 +8,12 @@ use crate::{Result, Store};
 const NOTICES: Insert = Insert { table: "notices", columns: &["function", "notice"], key: 1 };
 
 impl Store {
-    /// Makes these the notices, by function. One for the empty name is about all.
+    /// Replaces all notices, which are keyed by function. The notice with an empty name is about all functions.
     pub async fn put_notices(&self, notices: &[(Arc<str>, String)]) -> Result<()> {
         self.with(async |pool| {
             let mut transaction = pool.begin().await?;
             sqlx::query("DELETE FROM notices").execute(&mut *transaction).await?;
-            // Postgres takes no NUL in text, and these quote what others have sent.
+            // Postgres rejects NUL in text, and notices quote what other programs have sent.
             NOTICES
                 .rows(&mut transaction, notices, |row, (name, text)| row.bind(&**name).bind(text.replace('\0', "")))
                 .await?;
@@ -22,7 +22,7 @@ impl Store {
         .await
     }
 
-    /// In order of name.
+    /// Returns each function's name and notice, sorted by name.
     pub async fn notices(&self) -> Result<Vec<(String, String)>> {
         const ALL: &str = "SELECT function, notice FROM notices ORDER BY function";
         self.with(async |pool| Ok(sqlx::query_as(ALL).fetch_all(pool).await?)).await

@@ -1,4 +1,4 @@
-//! The `placement_table` table, which holds what the nodes' agents have learnt together.
+//! The `placement_table` table, which holds the Q-table that the nodes' agents share.
 
 use crate::{Result, Store};
 
@@ -10,7 +10,7 @@ impl Store {
         self.with(async |pool| Ok(sqlx::query(SAVE).bind(content).execute(pool).await.map(drop)?)).await
     }
 
-    /// Nothing until one has been saved.
+    /// Returns the Q-table, or `None` if none has been saved.
     pub async fn placement_table(&self) -> Result<Option<String>> {
         let query = sqlx::query_scalar("SELECT content FROM placement_table");
         self.with(async |pool| Ok(query.fetch_optional(pool).await?)).await

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use preheat_core::{Plan, Time};
 
-use crate::sql::{Insert, instant, to_count, to_time, with_json};
+use crate::sql::{Insert, time_micros, to_count, to_time, with_json};
 use crate::{Result, Store};
 
 const PLANS: Insert = Insert { table: "plans", columns: &["function", "made_us", "plan"], key: 1 };
@@ -16,30 +16,31 @@ const DECISIONS: Insert =
 pub struct StoredDecision {
     /// The function's name.
     pub function: Arc<str>,
-    /// When the slot that it is for begins.
+    /// The start of the slot that the decision is for.
     pub slot_start: Time,
-    /// The count that was chosen.
+    /// The number of warm instances that the scaler chose.
     pub warm: u32,
-    /// Why, by name.
+    /// The name of the reason for the decision.
     pub reason: String,
-    /// The numbers behind it, as JSON.
+    /// The numbers behind the decision, as JSON.
     pub detail: String,
 }
 
 impl Store {
-    /// Stores one pass: plans in place of earlier ones, and decisions beside them. `made` must rise.
+    /// Stores the results of one planning pass. Plans replace earlier plans, and decisions are added. `made` must
+    /// increase from call to call.
     pub async fn publish(&self, made: Time, plans: &[(Arc<str>, Plan)], decisions: &[StoredDecision]) -> Result<()> {
         let plans = with_json(plans)?;
         self.with(async |pool| {
             let mut transaction = pool.begin().await?;
             PLANS
                 .rows(&mut transaction, &plans, |row, (function, plan)| {
-                    row.bind(&**function).bind(instant(made)).bind(&**plan)
+                    row.bind(&**function).bind(time_micros(made)).bind(&**plan)
                 })
                 .await?;
             DECISIONS
                 .rows(&mut transaction, decisions, |row, decision| {
-                    (row.bind(&*decision.function).bind(instant(decision.slot_start)))
+                    (row.bind(&*decision.function).bind(time_micros(decision.slot_start)))
                         .bind(i64::from(decision.warm))
                         .bind(&*decision.reason)
                         .bind(&*decision.detail)
@@ -50,7 +51,7 @@ impl Store {
         .await
     }
 
-    /// The plans made after `since`, as (when it was made, function, plan). A damaged one is reported and left out.
+    /// Returns the plans made after `since`, as (time made, function, plan). A damaged plan is reported and skipped.
     pub async fn plans(&self, since: Time) -> Result<Vec<(Time, String, Plan)>> {
         const NEWER: &str = "SELECT made_us, function, plan FROM plans WHERE made_us > $1";
         let decode = |(made, function, plan): (i64, String, String)| {
@@ -59,7 +60,7 @@ impl Store {
         };
         self.with(async |pool| {
             Ok(sqlx::query_as(NEWER)
-                .bind(instant(since))
+                .bind(time_micros(since))
                 .fetch_all(pool)
                 .await?
                 .into_iter()
@@ -69,7 +70,7 @@ impl Store {
         .await
     }
 
-    /// Each function's latest decision.
+    /// Returns each function's latest decision.
     pub async fn latest_decisions(&self) -> Result<Vec<StoredDecision>> {
         const LATEST: &str = "SELECT d.function, slot_start_us, warm, reason, detail FROM functions f \
             JOIN decisions d ON d.function = f.function \
@@ -78,19 +79,19 @@ impl Store {
             .await
     }
 
-    /// A function's decisions for the slots that begin in this time, in order.
+    /// Returns a function's decisions for the slots that start between `from` and `until` inclusive, in order.
     pub async fn decisions(&self, function: &str, from: Time, until: Time) -> Result<Vec<StoredDecision>> {
         const WITHIN: &str = "SELECT function, slot_start_us, warm, reason, detail FROM decisions \
             WHERE function = $1 AND slot_start_us BETWEEN $2 AND $3 ORDER BY slot_start_us";
-        let query = sqlx::query_as(WITHIN).bind(function).bind(instant(from)).bind(instant(until));
+        let query = sqlx::query_as(WITHIN).bind(function).bind(time_micros(from)).bind(time_micros(until));
         self.with(async |pool| Ok(query.fetch_all(pool).await?.into_iter().map(decision).collect())).await
     }
 
-    /// A function's decision for the last slot that began by then.
+    /// Returns a function's latest decision for a slot that started at or before `time`.
     pub async fn decision_at(&self, function: &str, time: Time) -> Result<Option<StoredDecision>> {
         const LAST: &str = "SELECT function, slot_start_us, warm, reason, detail FROM decisions \
             WHERE function = $1 AND slot_start_us <= $2 ORDER BY slot_start_us DESC LIMIT 1";
-        let query = sqlx::query_as(LAST).bind(function).bind(instant(time));
+        let query = sqlx::query_as(LAST).bind(function).bind(time_micros(time));
         self.with(async |pool| Ok(query.fetch_optional(pool).await?.map(decision))).await
     }
 }

@@ -1,4 +1,5 @@
-//! The `raised_replicas` table: the counts that the scaler has set in OpenFaaS, which has no place for such a note.
+//! The `raised_replicas` table: the replica counts that the scaler has set in OpenFaaS, which cannot record this
+//! itself.
 
 use crate::sql::Insert;
 use crate::{Result, Store};
@@ -9,18 +10,18 @@ const RAISED: Insert =
 /// One function whose replicas have been raised.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RaisedReplicas {
-    /// Its name in OpenFaaS.
+    /// The function's name in OpenFaaS.
     pub function: String,
-    /// Its namespace there.
+    /// The function's namespace in OpenFaaS.
     pub namespace: String,
-    /// The count that it had before.
+    /// The replica count before the scaler raised it.
     pub from: u32,
-    /// The count that was asked for.
+    /// The replica count that the scaler asked for.
     pub to: u32,
 }
 
 impl Store {
-    /// Stores these in place of all the earlier ones.
+    /// Replaces all the stored counts.
     pub async fn put_raised_replicas(&self, all: &[RaisedReplicas]) -> Result<()> {
         self.with(async |pool| {
             let mut transaction = pool.begin().await?;
@@ -35,7 +36,7 @@ impl Store {
         .await
     }
 
-    /// Those that were last stored.
+    /// Returns the stored counts.
     pub async fn raised_replicas(&self) -> Result<Vec<RaisedReplicas>> {
         const ALL: &str = "SELECT function, namespace, raised_from, raised_to FROM raised_replicas";
         let decode = |(function, namespace, from, to): (String, String, i64, i64)| {

@@ -11,7 +11,7 @@ use crate::{Result, Store};
 const SAVINGS: Insert = Insert { table: "savings", columns: &["function", "savings"], key: 1 };
 
 impl Store {
-    /// Stores these functions' totals in place of the earlier ones.
+    /// Stores these functions' totals, replacing the earlier ones.
     pub async fn put_savings(&self, savings: &[(Arc<str>, Savings)]) -> Result<()> {
         let encoded = with_json(savings)?;
         self.with(async |pool| {
@@ -22,7 +22,7 @@ impl Store {
         .await
     }
 
-    /// By function, those that have been removed included.
+    /// Returns each function's totals, including those of functions that have been removed.
     pub async fn savings(&self) -> Result<HashMap<Arc<str>, Savings>> {
         let decode = |(name, json): (String, String)| Ok((name.into(), serde_json::from_str(&json)?));
         let all = sqlx::query_as("SELECT function, savings FROM savings");

@@ -1,13 +1,13 @@
-//! Tells whose a database is, and keeps the schema of our own current.
+//! Checks that a database belongs to Preheat, and migrates its schema.
 
 use sqlx::migrate::Migrator;
 use sqlx::{AnyConnection, Connection, Executor};
 
 use crate::{Database, Error, Result, sqlite};
 
-/// That of release 0.1.0. Readers do without the tables that later migrations have added.
+/// The schema version of release 0.1.0. Readers can work without the tables that later migrations add.
 const OLDEST_READABLE: i64 = 5;
-/// The first version whose files were created private.
+/// The first schema version whose files were created readable only by their owner.
 const FIRST_PRIVATE: i64 = 7;
 /// The table in which sqlx lists the migrations that it has applied, for any program that uses it.
 pub(crate) const HISTORY: &str = "_sqlx_migrations";
@@ -15,7 +15,7 @@ pub(crate) const HISTORY: &str = "_sqlx_migrations";
 pub(crate) fn migrations(is_sqlite: bool) -> Migrator {
     let mut migrations =
         if is_sqlite { sqlx::migrate!("../migrations/sqlite") } else { sqlx::migrate!("../migrations/postgres") };
-    // Its lock belongs to a session, and behind a pooler it would never be released.
+    // The migrator's lock belongs to a session, so behind a pooler it would never be released.
     migrations.set_locking(false);
     migrations
 }
@@ -24,9 +24,10 @@ fn latest(migrations: &Migrator) -> i64 {
     migrations.iter().map(|migration| migration.version).max().unwrap_or(0)
 }
 
-/// The version of our schema, which is 0 for a new database. Another program's, or a later release's, is an error.
+/// Returns the schema version, which is 0 for a new database. Fails for another program's database or a later
+/// release's.
 pub(crate) async fn version(database: &Database, connection: &mut AnyConnection) -> Result<i64> {
-    // A Postgres database may hold the tables of extensions, so there only the history tells whose it is.
+    // A Postgres database may hold extensions' tables, so only the migration history shows who owns it.
     let names = match database {
         Database::Sqlite(_) => "SELECT name FROM sqlite_master WHERE name NOT LIKE 'sqlite_%'",
         Database::Postgres(_) => {
@@ -49,7 +50,7 @@ pub(crate) async fn version(database: &Database, connection: &mut AnyConnection)
     if found > known { Err(Error::Newer { found, known }) } else { Ok(found) }
 }
 
-/// Whether a database of this version can be used without a migration.
+/// Fails unless a database of this version can be used without a migration.
 pub(crate) fn check_readable(version: i64) -> Result<()> {
     match version {
         0 => Err(Error::Empty),

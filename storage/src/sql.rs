@@ -10,7 +10,7 @@ use sqlx::{Any, AnyConnection, AssertSqlSafe};
 
 use crate::Result;
 
-/// Falling sizes, so that any number of rows needs only a few prepared statements.
+/// Batch sizes in descending order, so that any number of rows needs only a few prepared statements.
 const ROWS_PER_STATEMENT: [usize; 3] = [64, 8, 1];
 
 pub(crate) type Statement<'a> = Query<'a, Any, AnyArguments>;
@@ -19,7 +19,7 @@ pub(crate) type Statement<'a> = Query<'a, Any, AnyArguments>;
 pub(crate) struct Insert {
     pub(crate) table: &'static str,
     pub(crate) columns: &'static [&'static str],
-    /// How many of the first columns are the key of a row to replace. With none, rows are only added.
+    /// How many leading columns form the key by which a row is replaced. With 0, rows are only added.
     pub(crate) key: usize,
 }
 
@@ -43,7 +43,8 @@ impl Insert {
         Ok(())
     }
 
-    /// SQLite looks numbered parameters up by name, one list search each, which costs more than the insert.
+    /// Builds the statement. SQLite gets `?` parameters, because it looks up each numbered parameter in a list, which
+    /// costs more than the insert.
     fn sql(&self, rows: usize, is_sqlite: bool) -> String {
         let width = self.columns.len();
         let parameter = |number: usize| if is_sqlite { "?".to_owned() } else { format!("${number}") };
@@ -60,24 +61,24 @@ impl Insert {
     }
 }
 
-/// Each function's value as the JSON that it is stored in.
+/// Serialises each function's value to JSON.
 pub(crate) fn with_json(values: &[(Arc<str>, impl Serialize)]) -> Result<Vec<(Arc<str>, String)>> {
     values.iter().map(|(function, value)| Ok((function.clone(), serde_json::to_string(value)?))).collect()
 }
 
-pub(crate) fn instant(time: Time) -> i64 {
-    length(time - Time::ZERO)
+pub(crate) fn time_micros(time: Time) -> i64 {
+    duration_micros(time - Time::ZERO)
 }
 
-pub(crate) fn length(span: Duration) -> i64 {
-    i64::try_from(span.as_micros()).unwrap_or(i64::MAX)
+pub(crate) fn duration_micros(duration: Duration) -> i64 {
+    i64::try_from(duration.as_micros()).unwrap_or(i64::MAX)
 }
 
 pub(crate) fn to_time(micros: i64) -> Time {
-    Time::ZERO + to_span(micros)
+    Time::ZERO + to_duration(micros)
 }
 
-pub(crate) fn to_span(micros: i64) -> Duration {
+pub(crate) fn to_duration(micros: i64) -> Duration {
     Duration::from_micros(micros.max(0).unsigned_abs())
 }
 

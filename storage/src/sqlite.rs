@@ -1,4 +1,4 @@
-//! What is particular to SQLite: how its files are opened, who may read them, and whether they are still there.
+//! SQLite support: opening its files, setting their permissions, and noticing when they are deleted.
 
 use std::fs::{self, File, Permissions};
 use std::io::ErrorKind;
@@ -10,9 +10,10 @@ use url::Url;
 
 use crate::{Database, Error, Result, Store};
 
-/// A container may have no writable folder for a large sort to spill into. Deleted rows are overwritten with zeros.
+/// Temporary data stays in memory, because a container may have no writable folder for a large sort to spill into.
+/// Deleted rows are overwritten with zeros.
 pub(crate) const PRAGMAS: &str = "PRAGMA temp_store = MEMORY; PRAGMA secure_delete = ON";
-/// What SQLite adds to a database's name for the files that it keeps beside it.
+/// The suffixes of the files that SQLite keeps beside a database.
 pub const JOURNAL_SUFFIXES: [&str; 3] = ["-wal", "-shm", "-journal"];
 
 pub(crate) fn url(path: &Path) -> String {
@@ -20,30 +21,32 @@ pub(crate) fn url(path: &Path) -> String {
     format!("sqlite://{escaped}")
 }
 
-/// Even a read-only connection makes a `-wal` and a `-shm` file, and leaves them behind with its own user as their
-/// owner. Without a journal nobody has the database open and all of it is in one file, which is read directly.
+/// Returns a URL for reading that creates no files. A plain read-only connection would leave `-wal` and `-shm` files
+/// behind, owned by its user. If there is no journal, nobody has the database open and all its data is in one file, so
+/// that file is opened as immutable.
 pub(crate) fn read_only_url(path: &Path) -> String {
     let has_journal = ["-wal", "-journal"].iter().any(|suffix| beside(path, suffix).exists());
     format!("{}?mode=ro&immutable={}", url(path), !has_journal)
 }
 
-/// The file with this suffix that belongs to a database. Like SQLite, it follows a symbolic link.
+/// Returns the database's path with this suffix added. Like SQLite, it follows a symbolic link first.
 pub(crate) fn beside(database: &Path, suffix: &str) -> PathBuf {
     let mut path = database.canonicalize().unwrap_or_else(|_| database.into()).into_os_string();
     path.push(suffix);
     path.into()
 }
 
-/// SQLite would create the file with mode 0644. It gives its journals the mode of the database.
+/// Creates the file with mode 0600, where SQLite would use 0644. SQLite gives its journals the database's mode.
 pub(crate) fn create_private(path: &Path) -> Result<()> {
-    // Closing a file releases all of this process's locks on it, so one that exists must not be opened.
+    // Closing a file releases all of this process's locks on it, so an existing file must not be opened.
     if !path.exists() {
         File::options().write(true).create(true).truncate(false).mode(0o600).open(path).map_err(Error::File)?;
     }
     Ok(())
 }
 
-/// Unless `even_from_group`, it leaves a mode by which the operator has let only a group in.
+/// Sets mode 0600 on the database and its journals if other users have access. Access that the operator has given only
+/// to a group is kept, unless `even_from_group` is set.
 pub(crate) fn make_private(path: &Path, even_from_group: bool) {
     let unwanted = if even_from_group { 0o077 } else { 0o007 };
     for file in [""].iter().chain(&JOURNAL_SUFFIXES).map(|suffix| beside(path, suffix)) {
@@ -73,15 +76,15 @@ impl FileId {
     }
 }
 
-/// A database that is whole in its main file, and that no other program can open until this is released.
+/// A database whose data is all in its main file, and that no other program can open until the lock is released.
 pub struct LockedFile {
     connection: AnyConnection,
-    /// Closing any descriptor of the file would release SQLite's lock, so this one stays open as long.
+    /// Closing any descriptor of the file would release SQLite's lock, so this one stays open while the lock is held.
     file: File,
 }
 
 impl LockedFile {
-    /// Waits a few seconds for other programs to close the database, and then fails with [`Error::InUse`].
+    /// Locks the database. Fails with [`Error::InUse`] if other programs have not closed it within a few seconds.
     pub async fn lock(path: &Path) -> Result<Self> {
         let file = File::open(path).map_err(Error::File)?;
         let mut connection = Store::existing(Database::Sqlite(path.into()))?.connect().await?;
@@ -97,12 +100,12 @@ impl LockedFile {
         }
     }
 
-    /// The descriptor to copy the database from.
+    /// Returns the open file to copy the database from.
     pub fn file(&self) -> &File {
         &self.file
     }
 
-    /// Lets other programs open it again.
+    /// Lets other programs open the database again.
     pub async fn release(self) {
         let _ = self.connection.close().await;
     }

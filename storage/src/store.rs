@@ -15,7 +15,7 @@ use crate::sqlite::FileId;
 use crate::{Cipher, Database, Error, Result, Sharing, postgres, schema, sqlite};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// A connection that has gone silent must not hold its caller for ever.
+/// The deadline of one operation, so that a silent connection cannot block its caller for ever.
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(20);
 const MIGRATION_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -34,29 +34,29 @@ pub struct Store {
     access: Access,
     options: AnyConnectOptions,
     pool: AnyPool,
-    /// For writes that somebody is promised: they are on the disk when they return.
+    /// Connections for writes that are acknowledged to a client. These writes are on disk when they return.
     durable_pool: AnyPool,
-    /// Set once the database is open. For SQLite it says which file that is.
+    /// This is set once the database is open. For SQLite it identifies the file that was opened.
     opened: Arc<OnceCell<Option<FileId>>>,
     pub(crate) claim: Option<Arc<Claim>>,
     pub(crate) cipher: Option<Cipher>,
     pub(crate) faults: Arc<Faults>,
-    /// Names this run in the rows that it writes, so that a restart within a slot loses no demand.
+    /// Identifies this run in the rows that it writes, so that a restart within a slot loses no demand.
     pub(crate) writer: i64,
 }
 
 impl Store {
-    /// A store that creates the database, or brings its schema up to date, on first use.
+    /// Returns a store that creates or migrates the database on first use.
     pub fn new(database: Database) -> Result<Self> {
         Self::with_access(database, Access::Migrate)
     }
 
-    /// A store that changes rows in a database that exists, and leaves its schema as it is.
+    /// Returns a store that writes to an existing database, but does not change its schema.
     pub fn existing(database: Database) -> Result<Self> {
         Self::with_access(database, Access::Write)
     }
 
-    /// A store that only reads. It creates, migrates and checkpoints nothing.
+    /// Returns a store that only reads. It never creates, migrates or checkpoints the database.
     pub fn read_only(database: Database) -> Result<Self> {
         Self::with_access(database, Access::Read)
     }
@@ -77,7 +77,7 @@ impl Store {
         };
         Ok(Self {
             durable_pool: pool(2, "PRAGMA synchronous = FULL"),
-            // With a write-ahead log this can lose the last moments in a power cut, but never corrupts.
+            // With a write-ahead log, a power cut can lose the latest writes but cannot corrupt the database.
             pool: pool(4, "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 67108864"),
             database,
             access,
@@ -90,28 +90,29 @@ impl Store {
         })
     }
 
-    /// Makes it a gateway's store, which does not open while a gateway that it may not share with has the database.
+    /// Makes this a gateway's store, which locks the database. Opening it fails while another gateway holds the lock,
+    /// unless both share it.
     pub fn for_gateway(self, sharing: Sharing) -> Self {
         Self { claim: Some(Arc::new(Claim::new(sharing))), ..self }
     }
 
-    /// Sets what asynchronous calls are encrypted with. Without a cipher none can be stored or leased.
+    /// Sets the cipher for asynchronous calls. Without a cipher they cannot be stored or leased.
     pub fn with_cipher(self, cipher: Option<Cipher>) -> Self {
         Self { cipher, ..self }
     }
 
-    /// The same database with connections of its own, for use on another runtime.
+    /// Returns a store for the same database with its own connections, for use on another runtime.
     pub fn apart(&self) -> Result<Self> {
         let Self { pool, durable_pool, .. } = Self::with_access(self.database.clone(), self.access)?;
         Ok(Self { pool, durable_pool, ..self.clone() })
     }
 
-    /// Where it is.
+    /// Returns the location of the database.
     pub fn database(&self) -> &Database {
         &self.database
     }
 
-    /// Gets the database ready for use. Another program's, or one from a later release, is refused untouched.
+    /// Prepares the database for use. Another program's database, or a later release's, is refused and left unchanged.
     pub async fn open(&self) -> Result<()> {
         let opening = async {
             match self.access {
@@ -123,7 +124,7 @@ impl Store {
         self.opened.get_or_try_init(|| opening).await.map(drop)
     }
 
-    /// Whether [`open`](Self::open) has succeeded.
+    /// Returns whether [`open`](Self::open) has succeeded.
     pub fn is_open(&self) -> bool {
         self.opened.initialized()
     }
@@ -134,7 +135,7 @@ impl Store {
         self.durable_pool.close().await;
     }
 
-    /// A connection outside the pools.
+    /// Opens a connection outside the pools.
     pub(crate) async fn connect(&self) -> Result<AnyConnection> {
         connect(&self.options).await
     }
@@ -149,8 +150,8 @@ impl Store {
 
     async fn create_or_migrate(&self) -> Result<()> {
         if let Some(path) = self.database.path() {
-            // A writer would checkpoint the file as it closes it. Other errors may be ones that only a writer can
-            // get past, such as a journal that must be rolled back.
+            // Check with a reader first, because a writer would checkpoint the file on closing. Other errors are
+            // ignored here, since a writer may get past them, for example by rolling back a journal.
             if let Err(error @ (Error::Foreign | Error::Newer { .. })) = self.stored_version().await {
                 return Err(error);
             }
@@ -164,7 +165,7 @@ impl Store {
         migrated.and(connection.close().await.map_err(Error::from))
     }
 
-    /// The schema's version, found without writing anything.
+    /// Returns the schema version without writing anything.
     pub(crate) async fn stored_version(&self) -> Result<i64> {
         let mut connection = connect(&connect_options(&self.database, Access::Read)?).await?;
         let version = within(OPERATION_TIMEOUT, schema::version(&self.database, &mut connection)).await;
@@ -172,7 +173,7 @@ impl Store {
         version
     }
 
-    /// Like [`with`](Self::with), and what it commits survives a power cut.
+    /// Like [`with`](Self::with), but the commits survive a power cut.
     pub(crate) async fn durably<'a, T, F>(&'a self, operation: impl FnOnce(&'a AnyPool) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
@@ -180,7 +181,8 @@ impl Store {
         self.with(|_| operation(&self.durable_pool)).await
     }
 
-    /// Runs one operation on an open database, within a deadline. A failure is counted, and logged if it is a fault.
+    /// Opens the database and runs one operation with a deadline. A failure is counted, and logged unless it is an
+    /// outage.
     pub(crate) async fn with<'a, T, F>(&'a self, operation: impl FnOnce(&'a AnyPool) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
@@ -192,7 +194,7 @@ impl Store {
         result.inspect_err(|error| self.report(error))
     }
 
-    /// Opens the database, and checks that it is still the one that was opened and that no other gateway has it.
+    /// Opens the database, and checks that the file has not been replaced and that no other gateway holds the lock.
     pub(crate) async fn ready(&self) -> Result<()> {
         self.open().await?;
         if let (Some(path), Some(Some(file))) = (self.database.path(), self.opened.get()) {
@@ -202,8 +204,8 @@ impl Store {
     }
 }
 
-/// Makes a write beyond the limit on file size fail as it does on a full disk. By default SIGXFSZ ends the process.
-/// A handler is used because children would inherit an ignored signal. It must be called within a runtime.
+/// Makes a write beyond the file size limit fail as it does on a full disk. By default SIGXFSZ ends the process. A
+/// handler is used because children would inherit an ignored signal. Call this within a Tokio runtime.
 pub fn survive_file_size_limit() {
     // Tokio never removes a handler that it has installed.
     let _ = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()));

@@ -1,4 +1,4 @@
-//! Asynchronous calls that have been given up on.
+//! Routes for dead letters, which are asynchronous calls that have failed for good.
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
@@ -9,18 +9,18 @@ use utoipa::{IntoParams, ToSchema};
 use crate::Console;
 use crate::error::{Error, Result};
 
-const PAGE: u32 = 1000;
+const PAGE_SIZE: u32 = 1000;
 
 #[derive(Deserialize, IntoParams)]
 pub(super) struct Page {
-    /// The last id of the page before.
+    /// The last id of the previous page.
     after: Option<i64>,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct DeadLetter {
-    /// It is text, since it has more digits than a number in JavaScript can hold.
+    /// The id is a string, because it has more digits than a JavaScript number can hold.
     id: String,
     function: String,
     call_id: String,
@@ -28,7 +28,7 @@ pub(super) struct DeadLetter {
     failure: String,
 }
 
-/// List up to 1000 asynchronous calls that were given up on.
+/// List up to 1000 asynchronous calls that have failed for good.
 #[utoipa::path(get, path = "/system/dead-letters", operation_id = "deadLetters", params(Page), responses((status = OK, body = [DeadLetter])))]
 pub(super) async fn list(State(console): State<Console>, Query(page): Query<Page>) -> Result<Json<Vec<DeadLetter>>> {
     let describe = |preheat_storage::DeadLetter { id, function, call_id, accepted, failure }| DeadLetter {
@@ -38,7 +38,7 @@ pub(super) async fn list(State(console): State<Console>, Query(page): Query<Page
         accepted_at: accepted.to_string(),
         failure,
     };
-    Ok(Json(console.store.dead_letters(page.after.unwrap_or(0), PAGE).await?.into_iter().map(describe).collect()))
+    Ok(Json(console.store.dead_letters(page.after.unwrap_or(0), PAGE_SIZE).await?.into_iter().map(describe).collect()))
 }
 
 /// Try a dead letter again.

@@ -27,7 +27,7 @@ pub(super) struct Function {
     replicas: u32,
     available_replicas: u32,
     invocation_count: u64,
-    /// For a deployed function, the rest of its deployment and its `createdAt`.
+    /// For a deployed function, the other fields of its deployment, and `createdAt`.
     #[serde(flatten)]
     #[schema(ignore)]
     deployed: Map<String, Value>,
@@ -46,7 +46,7 @@ pub(super) async fn describe(State(console): State<Console>, Path(name): Path<St
     functions(&console, |found| found == name).await?.pop().map(Json).ok_or_else(|| Error::no_function(name))
 }
 
-/// The functions in order of name. The command and the environment of one from the config file are not shown.
+/// Lists the functions by name. The command and environment of a function from the config file are not shown.
 async fn functions(console: &Console, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Function>> {
     let elsewhere = console.control.statuses_elsewhere().await;
     let (contents, mut all) = (console.catalog.contents().await?, BTreeMap::new());
@@ -99,16 +99,16 @@ async fn put(console: Console, existing: Existing, body: Bytes) -> Result<Status
     .await
 }
 
-/// Starts an instance unless there is one, since `faas-cli ready` waits for that after a deploy.
+/// Starts an instance if there is none, because `faas-cli ready` waits for one after a deploy.
 async fn wake(console: &Console, name: &str) {
     let current = match console.control.status(name) {
         Some(current) => Some(current),
         None => console.control.statuses_elsewhere().await.remove(name),
     };
-    if current.is_some_and(|has| has.pool.instances.warm() == 0)
+    if current.is_some_and(|status| status.pool.instances.warm() == 0)
         && let Err(error) = console.control.scale(name, 1).await
     {
-        tracing::warn!("{name} is deployed, but the gateway that has it cannot be asked to start it: {error}");
+        tracing::warn!("{name} is deployed, but the gateway that owns it cannot be asked to start it: {error}");
     }
 }
 
@@ -140,7 +140,6 @@ pub(super) async fn scale(State(console): State<Console>, Path(name): Path<Strin
     let Scaling { replicas, namespace } = parse(&body, "a whole number of replicas")?;
     check_namespace(&namespace.unwrap_or_default())?;
     let exists = console.control.scale(&name, replicas).await;
-    let exists =
-        exists.map_err(|error| Error::Unavailable(format!("cannot reach the gateway that has it: {error}")))?;
+    let exists = exists.map_err(|error| Error::Unavailable(format!("cannot reach the function's gateway: {error}")))?;
     exists.then_some(StatusCode::ACCEPTED).ok_or_else(|| Error::no_function(&name))
 }

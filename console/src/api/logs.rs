@@ -1,4 +1,4 @@
-//! What a function has printed, as lines of JSON.
+//! Serves a function's logs as lines of JSON.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -23,7 +23,7 @@ use crate::Console;
 use crate::error::Error;
 
 const MAX_PODS: usize = 50;
-/// Names the container that `kubectl logs` reads.
+/// The annotation that names the container that `kubectl logs` reads.
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
 #[derive(Serialize, ToSchema)]
@@ -36,37 +36,37 @@ struct LogMessage {
 }
 
 /// Read what a function has printed, as one JSON object per line.
-// As in OpenFaaS, the last of a repeated parameter counts, and an empty one is not given.
+// As in OpenFaaS, the last value of a repeated parameter is used, and an empty value counts as absent.
 #[utoipa::path(
     get, path = "/system/logs", operation_id = "logs",
     params(
-        ("name" = String, Query, description = "The function"),
+        ("name" = String, Query, description = "The function's name"),
         ("instance" = Option<String>, Query, description = "Only the lines of this instance"),
-        ("tail" = Option<i64>, Query, description = "Only this many of the last lines"),
+        ("tail" = Option<i64>, Query, description = "Only this many of the latest lines"),
         ("since" = Option<String>, Query, format = DateTime, description = "Only the lines after this time"),
         ("follow" = Option<bool>, Query, description = "Keep sending new lines"),
     ),
     responses((status = OK, body = LogMessage, content_type = "application/x-ndjson")),
 )]
 pub(super) async fn read(State(console): State<Console>, Query(query): Query<HashMap<String, String>>) -> Response {
-    let unreadable = |cause: String| (StatusCode::UNPROCESSABLE_ENTITY, cause + "\n").into_response();
+    let invalid = |cause: String| (StatusCode::UNPROCESSABLE_ENTITY, cause + "\n").into_response();
     let given = |key: &str| query.get(key).filter(|text| !text.is_empty()).cloned();
     let (Some(name), instance, since) = (given("name"), given("instance"), given("since")) else {
-        return unreadable("`name`: expected the name of a function".into());
+        return invalid("`name`: expected the name of a function".into());
     };
-    // Zero or less is all.
+    // Zero or less means all lines.
     let Ok(tail) = given("tail").map_or(Ok(0), |text| text.parse::<i64>()) else {
-        return unreadable("`tail`: expected a whole number".into());
+        return invalid("`tail`: expected a whole number".into());
     };
-    // These are the spellings that Go takes.
+    // These are the spellings that Go accepts.
     let follow = match given("follow").map(|text| text.to_ascii_lowercase()).as_deref() {
         Some("1" | "t" | "true") => true,
         Some("0" | "f" | "false") | None => false,
-        Some(_) => return unreadable("`follow`: expected true, false, 1 or 0".into()),
+        Some(_) => return invalid("`follow`: expected true, false, 1 or 0".into()),
     };
     let since = match since.map(|text| text.parse()).transpose() {
         Ok(since) => since.unwrap_or(Time::ZERO),
-        Err(_) => return unreadable("`since`: expected a time such as 2026-01-31T12:00:00Z".into()),
+        Err(_) => return invalid("`since`: expected a time such as 2026-01-31T12:00:00Z".into()),
     };
     let tail = usize::try_from(tail).ok().filter(|tail| *tail > 0).unwrap_or(usize::MAX);
     let name = without_namespace(&name).to_owned();
@@ -74,12 +74,12 @@ pub(super) async fn read(State(console): State<Console>, Query(query): Query<Has
         Ok(lines) => lines,
         Err(error) => return error.into_response(),
     };
-    let lines = lines.filter_map(move |(own, time, text)| {
-        let is_wanted = instance.as_ref().is_none_or(|wanted| *wanted == own);
+    let lines = lines.filter_map(move |(source, time, text)| {
+        let is_wanted = instance.as_ref().is_none_or(|wanted| *wanted == source);
         let line = json!(LogMessage {
             name: name.clone(),
             namespace: NAMESPACE,
-            instance: own,
+            instance: source,
             timestamp: time.to_string(),
             text
         });
@@ -88,7 +88,7 @@ pub(super) async fn read(State(console): State<Console>, Query(query): Query<Has
     ([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
 }
 
-/// Instance, time and text.
+/// A stream of log lines, as (instance, time, text).
 type Lines = BoxStream<'static, (String, Time, String)>;
 
 pub(crate) async fn lines(
@@ -120,7 +120,7 @@ pub(crate) async fn lines(
             };
             match cluster.logs(&pod.key(), &container, tail.try_into().ok(), follow).await {
                 Ok(lines) => all.push(lines.map(read).filter_map(ready).boxed()),
-                // A container that has not started, or a node that is away, must not hide the others' lines.
+                // An unstarted container or an unreachable node must not hide the other containers' lines.
                 Err(error) => failure = Some(error),
             }
         }
@@ -131,7 +131,7 @@ pub(crate) async fn lines(
     }
 }
 
-/// The one that the pod names as its default, or else all.
+/// Returns the pod's default container, or all its containers if it names no default.
 fn containers(pod: &Pod) -> Vec<String> {
     let names =
         Vec::from_iter(pod.spec.iter().flat_map(|spec| &spec.containers).map(|container| container.name.clone()));

@@ -1,4 +1,4 @@
-//! `/system/*`: its routes, and who may use them.
+//! The routes and authentication of the management API, `/system/*`.
 
 mod dead_letters;
 mod functions;
@@ -42,7 +42,7 @@ pub(crate) fn routes() -> OpenApiRouter<Console> {
 pub(crate) fn router(console: Console) -> Router {
     Router::from(routes())
         .fallback(async || Error::Missing("there is no such route".into()))
-        .layer(middleware::from_fn_with_state(console.clone(), admit))
+        .layer(middleware::from_fn_with_state(console.clone(), authenticate))
         .with_state(console)
 }
 
@@ -52,12 +52,12 @@ struct InNamespace {
     namespace: String,
 }
 
-/// Functions share this origin, and their pages run in browsers. So no browser is asked for credentials, and
-/// none is served, in case it has learnt them from a function.
-async fn admit(State(console): State<Console>, request: Request, next: Next) -> Response {
+/// Checks the admin's password. Functions share this origin, and their pages run in browsers. So a browser is never
+/// asked for credentials, and is always refused in case a function has prompted it for them.
+async fn authenticate(State(console): State<Console>, request: Request, next: Next) -> Response {
     let headers = request.headers();
     if headers.contains_key(ORIGIN) || headers.contains_key("sec-fetch-site") {
-        return (StatusCode::FORBIDDEN, "the management API is not for browsers\n").into_response();
+        return (StatusCode::FORBIDDEN, "the management API does not accept requests from browsers\n").into_response();
     }
     let verdict = match (&console.credentials, headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok())) {
         (Some(credentials), Some(authorization)) => credentials.check(authorization).await,
@@ -68,9 +68,10 @@ async fn admit(State(console): State<Console>, request: Request, next: Next) -> 
     match (verdict, check_namespace(&namespace)) {
         (Verdict::Right, Ok(())) => next.run(request).await,
         (Verdict::Right, Err(error)) => error.into_response(),
-        (Verdict::Wrong, _) => (StatusCode::UNAUTHORIZED, "this needs the admin's password\n").into_response(),
+        (Verdict::Wrong, _) => (StatusCode::UNAUTHORIZED, "the admin's password is missing or wrong\n").into_response(),
         (Verdict::Busy, _) => {
-            (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")], "too many logins\n").into_response()
+            (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")], "too many login attempts; try again\n")
+                .into_response()
         }
     }
 }
@@ -81,7 +82,7 @@ async fn namespaces() -> Json<[&'static str; 1]> {
     Json([NAMESPACE])
 }
 
-/// Show the release.
+/// Show Preheat's version.
 #[utoipa::path(get, path = "/system/info", responses((status = OK, body = Object)))]
 async fn info(State(console): State<Console>) -> Json<Value> {
     let orchestration = if console.catalog.cluster.is_some() { "kubernetes" } else { "docker" };
@@ -90,14 +91,15 @@ async fn info(State(console): State<Console>) -> Json<Value> {
     Json(json!({ "provider": provider, "version": version, "arch": std::env::consts::ARCH }))
 }
 
-/// Whatever the `Content-Type`, which OpenFaaS's clients leave out. The error quotes nothing, as it may be a secret.
+/// Parses a JSON body regardless of `Content-Type`, which OpenFaaS's clients omit. The error does not quote the body,
+/// which may hold a secret.
 fn parse<T: DeserializeOwned>(body: &[u8], expected: &str) -> Result<T> {
     serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).map_err(|error| {
         Error::Invalid(format!("expected {expected} in JSON; see line {}, column {}", error.line(), error.column()))
     })
 }
 
-/// In a task of its own, so that a client that hangs up cannot leave it half done.
+/// Runs a change in its own task, so that a client that disconnects cannot leave it half done.
 async fn change(change: impl Future<Output = Result<()>> + Send + 'static) -> Result<StatusCode> {
     tokio::spawn(change).await.map_err(|error| Error::Unavailable(error.to_string()))??;
     Ok(StatusCode::ACCEPTED)

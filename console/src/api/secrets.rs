@@ -1,4 +1,4 @@
-//! Secrets go in, and only their names come out.
+//! Routes for secrets. Values can be written, but only names can be read.
 
 use axum::Json;
 use axum::body::Bytes;

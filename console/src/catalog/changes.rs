@@ -1,4 +1,4 @@
-//! What the API changes: first in the database or the cluster, and then in the gateway.
+//! Applies the API's changes, first to the database or the cluster, and then to the gateway.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -16,7 +16,7 @@ const MAX_DEPLOYMENTS: usize = 10_000;
 const MAX_SECRETS: usize = 1000;
 const WATCH_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Whether a change is an update or makes something new.
+/// Whether the object must already exist (an update) or must not (a creation).
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Existing {
     Required,
@@ -37,7 +37,9 @@ impl Catalog {
             let configured = Configured { functions: Vec::new(), ..contents.configured.clone() };
             drop(contents);
             cluster.deploy(&deployment, existing, &configured).await?;
-            return self.until(|contents| contents.all_deployed().any(|found| found.deployment == deployment)).await;
+            return self
+                .wait_until(|contents| contents.all_deployed().any(|found| found.deployment == deployment))
+                .await;
         }
         existing.check(created.is_some(), "function", &name)?;
         let deployed = Deployed { deployment, created: created.unwrap_or(now), deployed: now };
@@ -45,8 +47,8 @@ impl Catalog {
 
         let spec = serde_json::json!(deployed.deployment).to_string();
         let stored = StoredDeployment { function: name.clone(), spec, created: deployed.created, deployed: now };
-        contents.note(self.store.put_deployment(&stored).await)?;
-        // The same tag may stand for a new image.
+        contents.check_write(self.store.put_deployment(&stored).await)?;
+        // The same tag may now refer to a new image.
         if let Runtime::Image(image) = &declared.runtime {
             self.backends.pull_again(&image.name);
         }
@@ -61,18 +63,18 @@ impl Catalog {
             refuse_if_from_elsewhere(&contents, &name)?;
             drop(contents);
             cluster.remove(&name).await?;
-            return self.until(|contents| !contents.found.contains_key(&name)).await;
+            return self.wait_until(|contents| !contents.found.contains_key(&name)).await;
         }
         if !contents.deployed.contains_key(&name) {
             return refuse_if_from_elsewhere(&contents, &name).and(Err(Error::no_function(&name)));
         }
-        contents.note(self.store.remove_deployment(&name).await)?;
+        contents.check_write(self.store.remove_deployment(&name).await)?;
         contents.deployed.remove(&name);
         self.apply(&mut contents).await;
         Ok(())
     }
 
-    /// The functions that use it are rolled over to the new value.
+    /// Stores a secret, and rolls the functions that use it over to the new value.
     pub(crate) async fn put_secret(self: Arc<Self>, name: String, secret: Secret, existing: Existing) -> Result<()> {
         if let Some(cluster) = &self.cluster {
             return cluster.put_secret(&name, &secret, existing).await;
@@ -83,8 +85,9 @@ impl Catalog {
             return Err(Error::Invalid(format!("at most {MAX_SECRETS} secrets can be stored")));
         }
         let sealed = self.vault.as_ref().and_then(|vault| vault.seal(&name, &secret));
-        let sealed = sealed.ok_or_else(|| Error::Unavailable("there is no key to encrypt it with".into()))?;
-        contents.note(self.store.put_secret(&name, &sealed).await)?;
+        let sealed = sealed
+            .ok_or_else(|| Error::Unavailable("there is no key in `state_folder` to encrypt the secret with".into()))?;
+        contents.check_write(self.store.put_secret(&name, &sealed).await)?;
         contents.secrets.insert(name, Some(secret));
         self.apply(&mut contents).await;
         Ok(())
@@ -96,7 +99,7 @@ impl Catalog {
             contents.all_deployed().map(|user| &user.deployment).find(|user| user.secrets.contains(&name))
         {
             return Err(Error::Conflict(format!(
-                "the function {} uses it, and could not start without it",
+                "the function {} uses this secret, and could not start without it",
                 user.service
             )));
         }
@@ -105,7 +108,7 @@ impl Catalog {
             return cluster.remove_secret(&name).await;
         }
         Existing::Required.check(contents.secrets.contains_key(&name), "secret", &name)?;
-        contents.note(self.store.remove_secret(&name).await)?;
+        contents.check_write(self.store.remove_secret(&name).await)?;
         contents.secrets.remove(&name);
         Ok(())
     }
@@ -117,10 +120,10 @@ impl Catalog {
         }
     }
 
-    /// Waits for the watch to bring a change back, so that whoever made it can use it at once.
-    async fn until(&self, holds: impl Fn(&Contents) -> bool) -> Result<()> {
+    /// Waits until the watch has seen a change, so that the client can use the change at once.
+    async fn wait_until(&self, condition: impl Fn(&Contents) -> bool) -> Result<()> {
         let waiting = async {
-            while !holds(&*self.contents.lock().await) {
+            while !condition(&*self.contents.lock().await) {
                 sleep(Duration::from_millis(20)).await;
             }
         };
@@ -133,14 +136,14 @@ impl Existing {
     pub(crate) fn check(self, exists: bool, kind: &str, name: &str) -> Result<()> {
         match (self, exists) {
             (Self::Required, false) => Err(Error::Missing(format!("there is no {kind} {name:.80?}"))),
-            (Self::Refused, true) => Err(Error::Conflict(format!("the {kind} {name} exists already"))),
+            (Self::Refused, true) => Err(Error::Conflict(format!("the {kind} {name} already exists"))),
             _ => Ok(()),
         }
     }
 }
 
 impl Contents {
-    fn note(&mut self, written: preheat_storage::Result<()>) -> Result<()> {
+    fn check_write(&mut self, written: preheat_storage::Result<()>) -> Result<()> {
         self.is_in_doubt |= written.is_err();
         Ok(written?)
     }

@@ -1,5 +1,5 @@
-//! Every function that exists: those of the config file, which come first, and those that were deployed or are
-//! found in the cluster.
+//! The catalog of all functions: those in the config file, which take precedence, and those that were deployed or found
+//! in the cluster.
 
 mod changes;
 
@@ -25,13 +25,13 @@ pub(crate) use self::changes::Existing;
 
 const FIRST_LOAD_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
-/// Changes in the cluster that come faster than this are taken together.
+/// Cluster changes within this interval are applied together.
 const CHANGE_INTERVAL: Duration = Duration::from_millis(100);
 /// How soon a container that someone else has started is noticed.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
-/// A secret that cannot be decrypted is there without its value.
+/// The secrets by name. The value is `None` if it cannot be decrypted.
 pub(crate) type Secrets = BTreeMap<String, Option<Secret>>;
 
 pub(crate) struct Catalog {
@@ -50,16 +50,16 @@ pub(crate) struct Contents {
     secrets: Secrets,
     pub(crate) found: BTreeMap<String, Found>,
     is_loaded: bool,
-    /// A write has failed, and may have been committed all the same.
+    /// Whether a write has failed that the database may still have committed.
     is_in_doubt: bool,
-    /// Kept while they stay the same, since making a backend has its image looked for.
-    made: HashMap<Arc<str>, Made>,
+    /// Each function's backend. It is reused while the function is unchanged, because creating one looks up its image.
+    backend_cache: HashMap<Arc<str>, CachedBackend>,
 }
 
-struct Made {
+struct CachedBackend {
     declared: FunctionSpec,
     backend: Arc<dyn Backend>,
-    /// Whether this gateway has it, and not another.
+    /// Whether this gateway owns the function.
     is_ours: bool,
 }
 
@@ -74,7 +74,7 @@ impl Contents {
         self.configured.functions.iter().find(|function| &*function.name == name)
     }
 
-    /// Those that came over the API.
+    /// Returns the functions that were deployed over the API.
     pub(crate) fn all_deployed(&self) -> impl Iterator<Item = &Deployed> {
         self.deployed.values().chain(self.found.values().filter_map(|found| found.deployed.as_ref()))
     }
@@ -125,7 +125,7 @@ impl Catalog {
                     }
                 }
             };
-            // In a task of its own, so that pods are heard of while a long list of functions is applied.
+            // The watch runs in its own task, so that pod events arrive while a long list of functions is applied.
             let kubernetes = kubernetes.clone();
             let _following = AbortOnDropHandle::new(tokio::spawn(async move { kubernetes.follow().await }));
             return applying.await;
@@ -142,7 +142,7 @@ impl Catalog {
                     self.backends.sweep_docker().await;
                     sweep_at = Instant::now() + SWEEP_INTERVAL;
                 }
-            // Asked before the lock is taken, so that a database that is away does not hold up a reload.
+            // Probe the database before taking the lock, so that an outage does not block a reload.
             } else if self.store.last_report().await.is_ok() {
                 let mut contents = self.contents.lock().await;
                 if self.load(&mut contents).await.is_ok() {
@@ -154,7 +154,7 @@ impl Catalog {
     }
 
     async fn uses_docker(&self) -> bool {
-        self.contents.lock().await.made.values().any(|made| made.declared.runtime.needs_docker())
+        self.contents.lock().await.backend_cache.values().any(|cached| cached.declared.runtime.needs_docker())
     }
 
     pub(crate) async fn contents(&self) -> Result<MutexGuard<'_, Contents>> {
@@ -190,14 +190,18 @@ impl Catalog {
         for (name, deployed) in &contents.deployed {
             match contents.declare(deployed) {
                 _ if functions.contains_key(&**name) => {
-                    tracing::warn!("the config file's {name} hides the deployed one")
+                    tracing::warn!(
+                        "the deployed function {name} is ignored, because the config file has one of that name"
+                    )
                 }
                 Ok(function) => drop(functions.insert(function.name.clone(), function)),
                 Err(error) => {
-                    let earlier =
-                        contents.made.get(&**name).map(|made| (made.declared.name.clone(), made.declared.clone()));
-                    let fate = if earlier.is_some() { "stays as it was" } else { "is not served" };
-                    tracing::warn!("the deployed function {name} {fate}: {error}");
+                    let earlier = contents
+                        .backend_cache
+                        .get(&**name)
+                        .map(|cached| (cached.declared.name.clone(), cached.declared.clone()));
+                    let outcome = if earlier.is_some() { "keeps its previous version" } else { "is not served" };
+                    tracing::warn!("the deployed function {name} {outcome}: {error}");
                     functions.extend(earlier);
                 }
             }
@@ -207,8 +211,9 @@ impl Catalog {
             functions
                 .extend(contents.found.values().map(|found| (found.declared.name.clone(), found.declared.clone())));
         }
-        let is_new_in_docker =
-            |function: &FunctionSpec| function.runtime.needs_docker() && !contents.made.contains_key(&function.name);
+        let is_new_in_docker = |function: &FunctionSpec| {
+            function.runtime.needs_docker() && !contents.backend_cache.contains_key(&function.name)
+        };
         if functions.values().any(is_new_in_docker) {
             self.backends.survey_docker().await;
         }
@@ -217,15 +222,16 @@ impl Catalog {
             peers: self.cluster.as_ref().and_then(InCluster::peers),
             ..contents.configured.rules.clone()
         };
-        let mut made = std::mem::take(&mut contents.made);
+        let mut previous = std::mem::take(&mut contents.backend_cache);
         let define = |declared: FunctionSpec| {
             let FunctionSpec { name, settings, http, runtime, release } = declared.clone();
             let is_ours = rules.peers.as_ref().is_none_or(|peers| peers.other_owner(&name).is_none());
-            let same = made
+            let same = previous
                 .remove(&name)
-                .filter(|made| (made.declared.version(), made.is_ours) == (declared.version(), is_ours));
-            let backend = same.map_or_else(|| self.backends.backend(&name, &runtime, &release), |made| made.backend);
-            contents.made.insert(name.clone(), Made { declared, backend: backend.clone(), is_ours });
+                .filter(|cached| (cached.declared.version(), cached.is_ours) == (declared.version(), is_ours));
+            let backend =
+                same.map_or_else(|| self.backends.backend(&name, &runtime, &release), |cached| cached.backend);
+            contents.backend_cache.insert(name.clone(), CachedBackend { declared, backend: backend.clone(), is_ours });
             Definition { name, settings, http, backend }
         };
         let definitions = functions.into_values().map(define).collect();

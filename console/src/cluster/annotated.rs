@@ -1,4 +1,4 @@
-//! From a Deployment's annotations to a function.
+//! Builds a function from a Deployment's annotations.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -14,57 +14,60 @@ use crate::catalog::Deployed;
 use crate::deployment::{self, Deployment};
 use crate::{Configured, FunctionSpec};
 
-/// Knative's, for pods that have no limit of their own.
+/// Knative's default target, used for pods that have no concurrency limit.
 const DEFAULT_CONCURRENCY_TARGET: f64 = 70.0;
 
 pub(crate) struct Found {
     pub(crate) declared: FunctionSpec,
     pub(crate) workload: Workload,
-    /// Set if it came over the API.
+    /// The deployment request, if the function was deployed over the API.
     pub(crate) deployed: Option<Deployed>,
 }
 
 impl InCluster {
-    /// A name or a host goes to the config file first, then to a Deployment of that name, and then to the oldest. A
-    /// mistake leaves a function as it was, and is told in an Event.
+    /// Finds the functions in the cluster. A contested name or host goes to the config file first, then to the
+    /// Deployment of that name, and then to the oldest Deployment. An invalid annotation leaves a function unchanged,
+    /// and is reported in an Event.
     pub(crate) fn find(&self, configured: &Configured, earlier: BTreeMap<String, Found>) -> BTreeMap<String, Found> {
         let mut earlier: HashMap<_, _> =
             earlier.into_values().map(|found| (found.workload.subject.uid.clone(), found)).collect();
         let mut taken: HashMap<_, _> =
             configured.functions.iter().flat_map(claims).map(|claim| (claim, "the config file".to_owned())).collect();
-        let (mut found, mut complaints) = (BTreeMap::new(), HashMap::new());
+        let (mut found, mut reported_errors) = (BTreeMap::new(), HashMap::new());
         let mut workloads = self.kubernetes.workloads();
         workloads.sort_by_key(|workload| (name_of(workload) != workload.subject.key.name, workload.created));
         for workload in workloads {
             let subject = workload.subject.clone();
-            let untaken = |function: Found| {
+            let check_unclaimed = |function: Found| {
                 let clash = claims(&function.declared).find(|claim| taken.contains_key(claim));
-                clash.map_or(Ok(function), |claim| Err(format!("{claim} belongs to {} already", taken[&claim])))
+                clash.map_or(Ok(function), |claim| Err(format!("{claim} already belongs to {}", taken[&claim])))
             };
             let function = read(workload.clone(), configured)
                 .and_then(|function| self.check_hosts(function))
-                .and_then(untaken)
+                .and_then(check_unclaimed)
                 .map_err(|cause| {
-                    if self.complaints.lock().get(&subject.uid) != Some(&cause) {
+                    if self.reported_errors.lock().get(&subject.uid) != Some(&cause) {
                         let mut events = Events::new(self.kubernetes.cluster().clone(), subject.clone());
                         events.report(Severity::Warning, "BadAnnotation", &cause);
                     }
-                    complaints.insert(subject.uid.clone(), cause);
+                    reported_errors.insert(subject.uid.clone(), cause);
                 });
-            let function = function.ok().or_else(|| untaken(earlier.remove(&subject.uid)?).ok()).or_else(|| {
-                let function = read(without_wrong_tuning(workload, configured), configured);
-                function.and_then(|function| self.check_hosts(function)).and_then(untaken).ok()
-            });
+            let function =
+                function.ok().or_else(|| check_unclaimed(earlier.remove(&subject.uid)?).ok()).or_else(|| {
+                    let function = read(without_invalid_tuning(workload, configured), configured);
+                    function.and_then(|function| self.check_hosts(function)).and_then(check_unclaimed).ok()
+                });
             if let Some(function) = function {
                 taken.extend(claims(&function.declared).map(|claim| (claim, subject.key.to_string())));
                 found.insert(function.declared.name.to_string(), function);
             }
         }
-        *self.complaints.lock() = complaints;
+        *self.reported_errors.lock() = reported_errors;
         found
     }
 
-    /// A host gets every path, so claiming the gateway's own would catch its probes and its administrator's password.
+    /// Rejects hosts outside `domains`. A host receives every path, so a function that claimed the gateway's own host
+    /// would capture its probes and the admin's password.
     fn check_hosts(&self, function: Found) -> Result<Found, String> {
         let is_allowed =
             |host: &&HostName| self.domains.iter().any(|domain| format!(".{host}").ends_with(&format!(".{domain}")));
@@ -77,21 +80,22 @@ impl InCluster {
     }
 }
 
-/// Lets a gateway that has just started serve a function whose mistake the one before it could pass over. Only what
-/// tunes the pool is left to its default: any other key may be what guards the function, or a misspelling of that.
-fn without_wrong_tuning(mut workload: Workload, configured: &Configured) -> Workload {
+/// Drops invalid tuning annotations, so that a newly started gateway can serve a function that the previous gateway
+/// kept serving despite the error. Only pool settings fall back to their defaults: any other key may protect the
+/// function, or be a misspelling of a key that does.
+fn without_invalid_tuning(mut workload: Workload, configured: &Configured) -> Workload {
     let mut settings = configured.default_settings.clone();
     workload.annotations.retain(|key, text| {
         if key == "concurrency" || !Settings::has_key(key) {
             return true;
         }
         let mut tried = settings.clone();
-        let is_right =
+        let is_valid =
             deployment::set(key, text, &mut tried, &mut HttpConfig::default()).is_ok() && tried.check().is_ok();
-        if is_right {
+        if is_valid {
             settings = tried;
         }
-        is_right
+        is_valid
     });
     workload
 }

@@ -1,4 +1,4 @@
-//! What the API changes in a cluster. It touches only the objects that it has made.
+//! Applies the API's changes to a cluster. Only objects that the API created are touched.
 
 use std::time::SystemTime;
 
@@ -17,44 +17,45 @@ use crate::deployment::Deployment;
 use crate::error::{Error, Result};
 
 const SECRET_LABEL: &str = "com.preheat.secret";
-/// The count may be written between our read and our write.
+/// How often an update is tried. The replica count may change between our read and our write.
 const ATTEMPTS: u32 = 4;
 
 impl InCluster {
-    fn home(&self) -> Result<(Cluster, &str)> {
+    fn deploy_target(&self) -> Result<(Cluster, &str)> {
         let unset = || Error::Invalid("this gateway may not deploy: set `kubernetes.deploy_to` to a namespace".into());
         let namespace = self.deploy_to.as_deref().ok_or_else(unset)?;
         Ok((self.kubernetes.cluster().within(namespace), namespace))
     }
 
-    /// The object of this name, which is an error if it is somebody else's.
-    async fn ours<K: Object>(&self, name: &str) -> Result<Option<K>> {
-        let (cluster, namespace) = self.home()?;
+    /// Returns the object with this name. Fails if the object was not created over the API.
+    async fn get_managed<K: Object>(&self, name: &str) -> Result<Option<K>> {
+        let (cluster, namespace) = self.deploy_target()?;
         let is_ours = |object: &K| {
             object.labels().contains_key(SECRET_LABEL)
                 || object.annotations().contains_key(&format!("{PREFIX}{SPEC_KEY}"))
         };
         match cluster.get(&Key::new(namespace, name)).await? {
             Some(object) if !is_ours(&object) => {
-                Err(Error::Conflict(format!("{} was not made over this API", object.key())))
+                Err(Error::Conflict(format!("{} was not created through this API", object.key())))
             }
             found => Ok(found),
         }
     }
 
     pub(crate) async fn deploy(&self, sent: &Deployment, existing: Existing, configured: &Configured) -> Result<()> {
-        let (cluster, namespace) = self.home()?;
+        let (cluster, namespace) = self.deploy_target()?;
         let declared = sent.declare(configured, &self.secrets().await?, SystemTime::now().into())?;
         let Runtime::Image(image) = &declared.runtime else { return Err(Error::Invalid("expected an image".into())) };
         let mut wanted = manifest::deployment(sent, image, &declared.settings, &declared.release)?;
-        // Only where it must be, since many images need their own user. A dry run also sees a cluster-wide default.
+        // Restrict the pod only if PodSecurity requires it, since many images need their own user. A dry run also
+        // detects a cluster-wide default.
         let trial = cluster.dry_run(namespace, &manifest::pod(&wanted)).await;
         if trial.is_err_and(|refusal| refusal.to_string().contains("violates PodSecurity")) {
             manifest::restrict(&mut wanted);
         }
         let mut attempts = 1..ATTEMPTS;
         let made = loop {
-            let earlier = self.ours::<apps::Deployment>(&sent.service).await?;
+            let earlier = self.get_managed::<apps::Deployment>(&sent.service).await?;
             existing.check(earlier.is_some(), "function", &sent.service)?;
             if let Some(earlier) = earlier {
                 wanted.metadata.resource_version = earlier.metadata.resource_version;
@@ -72,19 +73,24 @@ impl InCluster {
     }
 
     pub(crate) async fn remove(&self, name: &str) -> Result<()> {
-        let found = if preheat_cluster::is_dns_label(name) { self.ours::<apps::Deployment>(name).await? } else { None };
-        Ok(self.home()?.0.delete::<apps::Deployment>(&found.ok_or_else(|| Error::no_function(name))?.key()).await?)
+        let found =
+            if preheat_cluster::is_dns_label(name) { self.get_managed::<apps::Deployment>(name).await? } else { None };
+        Ok(self
+            .deploy_target()?
+            .0
+            .delete::<apps::Deployment>(&found.ok_or_else(|| Error::no_function(name))?.key())
+            .await?)
     }
 
-    /// Without their values.
+    /// Lists the secrets, with empty values.
     pub(crate) async fn secrets(&self) -> Result<Secrets> {
-        let found = self.home()?.0.list::<core::Secret>(SECRET_LABEL).await?;
+        let found = self.deploy_target()?.0.list::<core::Secret>(SECRET_LABEL).await?;
         Ok(found.into_iter().map(|secret| (secret.name_any(), Some(Secret::new(b"")))).collect())
     }
 
-    /// The kubelet brings the new value to running pods, within about a minute.
+    /// Stores a secret. The kubelet delivers the new value to running pods within about a minute.
     pub(crate) async fn put_secret(&self, name: &str, secret: &Secret, existing: Existing) -> Result<()> {
-        let (earlier, (cluster, namespace)) = (self.ours::<core::Secret>(name).await?, self.home()?);
+        let (earlier, (cluster, namespace)) = (self.get_managed::<core::Secret>(name).await?, self.deploy_target()?);
         existing.check(earlier.is_some(), "secret", name)?;
         let metadata = ObjectMeta {
             name: Some(name.into()),
@@ -97,8 +103,8 @@ impl InCluster {
     }
 
     pub(crate) async fn remove_secret(&self, name: &str) -> Result<()> {
-        let found = self.ours::<core::Secret>(name).await?;
+        let found = self.get_managed::<core::Secret>(name).await?;
         Existing::Required.check(found.is_some(), "secret", name)?;
-        Ok(self.home()?.0.delete::<core::Secret>(&found.unwrap_or_default().key()).await?)
+        Ok(self.deploy_target()?.0.delete::<core::Secret>(&found.unwrap_or_default().key()).await?)
     }
 }

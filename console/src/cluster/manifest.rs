@@ -1,6 +1,7 @@
-//! The objects that an OpenFaaS deployment becomes.
+//! Builds the Kubernetes objects for an OpenFaaS deployment.
 //!
-//! Its labels and annotations are not put on the pods: they could join another Service, or ask for privileges.
+//! The deployment's labels and annotations are not copied to the pods, because they could add the pods to another
+//! Service or request privileges.
 
 use std::collections::BTreeMap;
 
@@ -17,14 +18,14 @@ use preheat_core::{Duration, Settings};
 use crate::deployment::Deployment;
 use crate::error::{Error, Result};
 
-/// Holds what was sent, after our prefix.
+/// The annotation that holds the deployment request, without our prefix.
 pub(super) const SPEC_KEY: &str = "openfaas";
 const POD_LABEL: &str = "com.preheat.deployed";
 const MAX_GRACE: Duration = Duration::DAY;
 /// The user that faas-netes runs functions as when root is not allowed.
 const NON_ROOT_USER: i64 = 12000;
 
-/// Not the function's name, which a Service of the user's may have.
+/// Names a function's Service by uid, because one of the user's Services may already have the function's name.
 pub(super) fn service_name(uid: &str) -> String {
     format!("fn-{uid}")
 }
@@ -125,7 +126,7 @@ fn amounts((megabytes, millicpus): (Option<u32>, Option<u32>)) -> Option<BTreeMa
     Some(memory.into_iter().chain(cpu).collect())
 }
 
-/// A pod of the Deployment, for a dry run.
+/// Builds a pod from the Deployment's template, for a dry run.
 pub(super) fn pod(deployment: &apps::Deployment) -> Pod {
     let PodTemplateSpec { metadata, spec } = deployment.spec.clone().unwrap_or_default().template;
     let metadata = ObjectMeta { generate_name: Some("preheat-dry-run-".into()), ..metadata.unwrap_or_default() };
@@ -146,7 +147,7 @@ pub(super) fn restrict(deployment: &mut apps::Deployment) {
     pod.containers[0].security_context.get_or_insert_default().capabilities = Some(capabilities);
 }
 
-/// A headless Service that only lists the pods. It is deleted with its Deployment.
+/// Builds a headless Service that only lists the pods. It is deleted with its Deployment.
 pub(super) fn service(deployment: &apps::Deployment) -> Service {
     let (labels, target_port) = (labels(&deployment.name_any()), Some(IntOrString::String("http".into())));
     let ports = Some(vec![ServicePort { name: Some("http".into()), port: 80, target_port, ..Default::default() }]);

@@ -25,13 +25,13 @@ const MIN_PEER_KEY: usize = 16;
 /// How a gateway uses Kubernetes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClusterOptions {
-    /// Where it looks for functions.
+    /// The cluster and the namespaces in which the gateway looks for functions.
     pub access: Access,
-    /// Where the API makes Deployments and Secrets. Without one, it makes none.
+    /// The namespace in which the API creates Deployments and Secrets. `None` disables deploying.
     pub deploy_to: Option<String>,
     /// The Service that lists the gateways, if there can be several.
     pub gateways: Option<String>,
-    /// An annotation may claim only hosts in these.
+    /// The domains in which an annotation may claim hosts.
     pub domains: Vec<HostName>,
 }
 
@@ -41,8 +41,8 @@ pub(crate) struct InCluster {
     domains: Vec<HostName>,
     peer_key: Option<Secret>,
     last_owners: Mutex<Vec<Member>>,
-    /// What has been said of each Deployment, by its uid.
-    complaints: Mutex<HashMap<String, String>>,
+    /// The error last reported for each Deployment, by uid.
+    reported_errors: Mutex<HashMap<String, String>>,
 }
 
 impl InCluster {
@@ -65,11 +65,12 @@ impl InCluster {
             domains,
             peer_key: key.map(|key| Secret::new(key.as_bytes())),
             last_owners: Mutex::default(),
-            complaints: Mutex::default(),
+            reported_errors: Mutex::default(),
         })
     }
 
-    /// While none is ready, as at an uninstall, each keeps what it has rather than all taking everything.
+    /// Returns the gateways that share the functions. While none is ready, as during an uninstall, each keeps its own
+    /// functions instead of taking over all of them.
     pub(crate) fn peers(&self) -> Option<Peers> {
         let ((pods, epoch), me) = (self.kubernetes.gateways()?, preheat_cluster::own_name());
         let member = |pod: &Pod| Member { name: pod.name.clone(), address: pod.address };

@@ -21,7 +21,7 @@ use crate::api::log_lines;
 use crate::error::{Error, Result};
 use crate::insight::{Checkpoints, Explanation, Overview, Row, Status, Timeline};
 
-/// Searching and paging read one listing, however many people look.
+/// How long the status is cached, so that all users' searches and pages share one query.
 const STATUS_LIFETIME: Duration = Duration::from_secs(2);
 const MAX_ROWS: usize = 1000;
 const MAX_SLOTS: u32 = 3000;
@@ -74,13 +74,13 @@ async fn overview(State(dashboard): State<Dashboard>) -> Result<Json<Overview>> 
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default)]
 struct Page {
-    /// A part of the name.
+    /// Only list functions whose name contains this text.
     search: String,
     #[param(inline)]
     sort: Order,
     /// How many rows to skip.
     offset: usize,
-    /// The default is 50, and the maximum 1000.
+    /// How many rows to return. The default is 50, and the maximum is 1000.
     limit: Option<usize>,
 }
 
@@ -120,14 +120,14 @@ async fn row(State(dashboard): State<Dashboard>, Path(name): Path<String>) -> Re
 }
 
 #[derive(Deserialize, IntoParams)]
-struct Moment {
+struct TimeQuery {
     /// A time such as 2026-01-31T12:00:00Z. The default is now.
     at: Option<String>,
     /// How many slots a timeline has. The default is 60, and the maximum 3000.
     slots: Option<u32>,
 }
 
-impl Moment {
+impl TimeQuery {
     fn time(&self) -> Result<Time> {
         let time = self.at.as_ref().map_or(Ok(SystemTime::now().into()), |text| text.parse());
         time.map_err(|expected| Error::Invalid(format!("`at`: {expected}")))
@@ -135,25 +135,25 @@ impl Moment {
 }
 
 /// Show a function's demand, forecast and instances, oldest slot first.
-#[utoipa::path(get, path = "/api/functions/{name}/timeline", params(Moment), responses((status = OK, body = Timeline)))]
+#[utoipa::path(get, path = "/api/functions/{name}/timeline", params(TimeQuery), responses((status = OK, body = Timeline)))]
 async fn timeline(
     State(dashboard): State<Dashboard>,
     Path(name): Path<String>,
-    Query(moment): Query<Moment>,
+    Query(query): Query<TimeQuery>,
 ) -> Result<Json<Timeline>> {
-    let slots = Some(moment.slots.unwrap_or(60)).filter(|slots| (1..=MAX_SLOTS).contains(slots));
+    let slots = Some(query.slots.unwrap_or(60)).filter(|slots| (1..=MAX_SLOTS).contains(slots));
     let slots = slots.ok_or_else(|| Error::Invalid(format!("`slots`: expected 1 to {MAX_SLOTS}")))?;
-    Ok(Json(dashboard.insight().timeline(&dashboard.row(&name).await?.name, moment.time()?, slots).await?))
+    Ok(Json(dashboard.insight().timeline(&dashboard.row(&name).await?.name, query.time()?, slots).await?))
 }
 
 /// Explain one decision of the scaler.
-#[utoipa::path(get, path = "/api/functions/{name}/explain", params(Moment), responses((status = OK, body = Explanation)))]
+#[utoipa::path(get, path = "/api/functions/{name}/explain", params(TimeQuery), responses((status = OK, body = Explanation)))]
 async fn explain(
     State(dashboard): State<Dashboard>,
     Path(name): Path<String>,
-    Query(moment): Query<Moment>,
+    Query(query): Query<TimeQuery>,
 ) -> Result<Json<Explanation>> {
-    dashboard.insight().explain(&name, moment.time()?).await.map(Json)
+    dashboard.insight().explain(&name, query.time()?).await.map(Json)
 }
 
 #[derive(Serialize, ToSchema)]

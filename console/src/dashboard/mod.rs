@@ -29,17 +29,17 @@ const ADDRESS_FILE: &str = "console-address";
 const MIN_TOKEN: usize = 16;
 const DEFAULT_PORT: u16 = 8079;
 
-/// What a dashboard is made from.
+/// The inputs for starting a dashboard.
 pub struct DashboardSetup {
-    /// By default loopback's usual port, or any if that is taken.
+    /// The address to listen on. `None` means 127.0.0.1:8079, or any free port if that one is taken.
     pub listen: Option<SocketAddr>,
-    /// Holds its token.
+    /// The folder that holds the dashboard's token.
     pub state_folder: PathBuf,
-    /// What it shows.
+    /// The source of the data that the dashboard shows.
     pub insight: Insight,
-    /// Where logs come from, if there is a gateway.
+    /// The source of logs. `None` if there is no gateway.
     pub console: Option<Console>,
-    /// The placer's cluster and the name of its scheduler, if there is one.
+    /// The placer's cluster and scheduler name. `None` if there is no placer.
     pub placer: Option<(Access, String)>,
 }
 
@@ -56,13 +56,13 @@ struct Shared {
 }
 
 impl Dashboard {
-    /// Serves on a thread of its own, so that reading 10,000 functions delays no call.
+    /// Serves the dashboard on its own thread, so that reading 10,000 functions does not delay calls.
     pub fn start(setup: DashboardSetup) -> Result<Self> {
         let DashboardSetup { listen, state_folder, insight, console, placer } = setup;
         let folder = StateFolder::new(state_folder);
         let token = folder.read_or_write(TOKEN_FILE, || format!("{:032x}", rand::random::<u128>()))?;
-        let place = folder.path(TOKEN_FILE);
-        ensure!(token.len() >= MIN_TOKEN, "{} must hold at least {MIN_TOKEN} characters", place.display());
+        let token_path = folder.path(TOKEN_FILE);
+        ensure!(token.len() >= MIN_TOKEN, "{} must hold at least {MIN_TOKEN} characters", token_path.display());
         let listener = match listen {
             Some(address) => {
                 TcpListener::bind(address).with_context(|| format!("cannot listen on {address} (`admin_listen`)"))?
@@ -71,26 +71,26 @@ impl Dashboard {
         };
         listener.set_nonblocking(true)?;
         let address = listener.local_addr()?;
-        // A mounted Secret cannot be written to. There the port is known.
+        // A mounted Secret is read-only, but in that case the port is already known.
         let _ = folder.write(ADDRESS_FILE, &address.to_string());
         tracing::info!("the dashboard is on {address}; `preheat dashboard` prints its address with the token");
 
         let insight = Mutex::new(Insight { store: insight.store.apart()?, ..insight });
         let token = digest(&SHA256, token.as_bytes());
         let dashboard = Self(Arc::new(Shared { insight, console, placer, token, latest: Default::default() }));
-        let guard = middleware::from_fn_with_state(dashboard.clone(), admit);
+        let guard = middleware::from_fn_with_state(dashboard.clone(), authenticate);
         let (routes, openapi) = api::routes().split_for_parts();
         let openapi = crate::openapi::document(openapi, crate::api::routes().into_openapi());
         let routes = routes.layer(guard).with_state(dashboard.clone()).merge(assets::routes());
         let routes = routes.route("/openapi.json", get(Json(serde_json::to_value(openapi)?)));
-        let routes = routes.layer(middleware::map_response(assets::lock_down));
+        let routes = routes.layer(middleware::map_response(assets::add_security_headers));
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let serve = async { axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await };
         std::thread::Builder::new().name("console".into()).spawn(move || runtime.block_on(serve))?;
         Ok(dashboard)
     }
 
-    /// Where a browser finds the dashboard of this state folder, with its token.
+    /// Returns the URL of the dashboard that uses this state folder, including its token.
     pub fn address(listen: Option<SocketAddr>, state_folder: PathBuf) -> Result<String> {
         let folder = StateFolder::new(state_folder);
         let never_ran =
@@ -104,7 +104,7 @@ impl Dashboard {
         ))
     }
 
-    /// Takes what a reload has changed.
+    /// Applies the mode and budget of a reloaded config.
     pub fn reconfigure(&self, controls: Controls) {
         self.0.insight.lock().controls = controls;
     }
@@ -114,8 +114,8 @@ impl Dashboard {
     }
 }
 
-/// A header and no cookie, so that no other page can borrow a browser's login.
-async fn admit(State(dashboard): State<Dashboard>, request: Request, next: Next) -> Response {
+/// Checks the token. It is sent in a header, not a cookie, so that other pages cannot use a browser's login.
+async fn authenticate(State(dashboard): State<Dashboard>, request: Request, next: Next) -> Response {
     let sent = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let is_right = |(scheme, token): (&str, &str)| {
         scheme.eq_ignore_ascii_case("bearer")
@@ -124,5 +124,5 @@ async fn admit(State(dashboard): State<Dashboard>, request: Request, next: Next)
     if sent.is_some_and(is_right) {
         return next.run(request).await;
     }
-    (StatusCode::UNAUTHORIZED, "this needs the console's token, which `preheat dashboard` prints\n").into_response()
+    (StatusCode::UNAUTHORIZED, "send the dashboard's token, which `preheat dashboard` prints\n").into_response()
 }

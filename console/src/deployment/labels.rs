@@ -1,4 +1,4 @@
-//! OpenFaaS's scaling labels, and the annotations that reach our own settings.
+//! Reads OpenFaaS's scaling labels, and the annotations that set Preheat's own settings.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 
 type Labels = BTreeMap<String, String>;
 
-/// What OpenFaaS assumes.
+/// OpenFaaS's default scaling target.
 const DEFAULT_TARGET: f64 = 50.0;
 const DEFAULT_PROPORTION: f64 = 0.9;
 const MAX_WAIT: Duration = Duration::from_secs(30 * 86_400);
@@ -39,7 +39,7 @@ pub(super) fn scale(labels: &Labels, settings: &mut Settings) -> Result<()> {
         None if target.is_none() && is_sized => (settings.target_rps, settings.target_concurrency),
         None | Some("rps") => (load, None),
         Some("capacity" | "queue") => (None, load),
-        // No processor time is read. A call is taken to keep one core busy, as the target is in thousandths of one.
+        // CPU use is not measured. The target is in millicores, and each call is assumed to keep one core busy.
         Some("cpu") => (None, load.map(|millicpus| (millicpus / 1000.0).max(1.0))),
         Some(other) => {
             let expected = "rps, capacity, queue or cpu";
@@ -57,9 +57,10 @@ fn label<T: FromStr>(labels: &Labels, name: &str, expected: &str) -> Result<Opti
     labels.get(&key).map(|text| text.trim().to_ascii_lowercase().parse().map_err(|_| invalid(text))).transpose()
 }
 
-/// How its asynchronous calls are retried, and the first annotation about that which is wrong and so was passed over.
+/// Reads the retry settings for asynchronous calls. Invalid annotations are skipped, and the error for the first is
+/// returned too.
 pub(super) fn retry(annotations: &Labels) -> (Retry, Option<Error>) {
-    let (mut retry, mut mistake) = (Retry::default(), None);
+    let (mut retry, mut first_error) = (Retry::default(), None);
     for (key, text) in annotations {
         let Some(name) = key.strip_prefix("com.openfaas.retry.") else { continue };
         let wait = || text.trim().parse().ok().filter(|wait| *wait <= MAX_WAIT).ok_or("a duration of at most 30d");
@@ -73,13 +74,13 @@ pub(super) fn retry(annotations: &Labels) -> (Retry, Option<Error>) {
             _ => Err("the key to end in attempts, codes, min_wait or max_wait"),
         };
         let invalid = |expected| Error::Invalid(format!("the annotation {key:.80}={text:.80?}: expected {expected}"));
-        mistake = mistake.or(set.err().map(invalid));
+        first_error = first_error.or(set.err().map(invalid));
     }
-    (retry, mistake)
+    (retry, first_error)
 }
 
 pub(super) fn annotate(annotations: &Labels, settings: &mut Settings, http: &mut HttpConfig) -> Result<()> {
-    // In order of name, which puts the readiness path after the health path, and ours after both.
+    // Annotations are applied in name order, so the readiness path overrides the health path, and ours override both.
     for (key, text) in annotations {
         let set = match (key.as_str(), key.strip_prefix(preheat_cluster::PREFIX)) {
             ("com.openfaas.health.http.path" | "com.openfaas.ready.http.path", _) => {
@@ -100,7 +101,8 @@ pub(crate) fn set(
     settings: &mut Settings,
     http: &mut HttpConfig,
 ) -> std::result::Result<(), String> {
-    const UNKNOWN: &str = "it is no setting that an annotation may give, such as concurrency, min, max, idle or mode";
+    const UNKNOWN: &str =
+        "not a setting that an annotation can set; use one such as concurrency, min, max, idle or mode";
     let text = text.trim();
     let value = match key {
         _ if Settings::has_key(key) => return settings.set_from_text(key, text),

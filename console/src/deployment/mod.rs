@@ -1,4 +1,4 @@
-//! A function as OpenFaaS describes it, and what that means here.
+//! Parses an OpenFaaS deployment request and converts it to a [`FunctionSpec`].
 
 mod labels;
 mod quantity;
@@ -22,7 +22,8 @@ use crate::{Configured, FunctionSpec};
 pub(crate) use self::labels::set;
 
 const WATCHDOG_PORT: u16 = 8080;
-/// What other platforms call the ways out of a container. Being ignored would hide that they were not granted.
+/// Fields that other platforms use to give a container access to its host. They are rejected, because ignoring them
+/// would hide that the access was not granted.
 const FORBIDDEN: [&str; 12] = [
     "command",
     "args",
@@ -69,7 +70,7 @@ pub(crate) struct Deployment {
     read_only_root_filesystem: bool,
 }
 
-/// By `memory` and `cpu`.
+/// Resource quantities, keyed by `memory` and `cpu`.
 type Resources = BTreeMap<String, String>;
 
 /// Go writes an empty map or list as `null`.
@@ -88,7 +89,7 @@ impl Deployment {
     pub(crate) fn parse(fields: serde_json::Map<String, serde_json::Value>) -> Result<Self> {
         let is_forbidden = |field: &&String| FORBIDDEN.contains(&&*field.to_ascii_lowercase().replace('_', ""));
         if let Some(field) = fields.keys().find(is_forbidden) {
-            return Err(Error::Invalid(format!("`{field}` cannot be asked for over the API; use the config file")));
+            return Err(Error::Invalid(format!("`{field}` cannot be set over the API; use the config file")));
         }
         let deployment: Self = serde_path_to_error::deserialize(serde_json::Value::from(fields))
             .map_err(|error| Error::Invalid(format!("`{}`: {}", error.path(), error.inner())))?;
@@ -98,7 +99,7 @@ impl Deployment {
             let expected = "1 to 63 lower-case letters, digits or `-`, with no `-` at either end";
             return Err(Error::Invalid(format!("`service`: expected {expected}, found {name:.80?}")));
         }
-        // Only here, since a deployment that is stored already must go on being served.
+        // Retry annotations are checked only here, because an already stored deployment must still be served.
         labels::retry(&deployment.annotations).1.map_or(Ok(deployment), Err)
     }
 
@@ -109,10 +110,10 @@ impl Deployment {
         let mut http = HttpConfig { openfaas_headers: true, retry, ..configured.default_http.clone() };
         let requested = quantity::megabytes(self.requests.as_ref(), "requests")?;
         settings.memory_mb = image.memory_mb.or(requested).unwrap_or(settings.memory_mb);
-        self.follow_watchdog(&mut settings, &mut http)?;
+        self.apply_watchdog_variables(&mut settings, &mut http)?;
         labels::scale(&self.labels, &mut settings)?;
         labels::annotate(&self.annotations, &mut settings, &mut http)?;
-        settings.check().map_err(|(key, expected)| Error::Invalid(format!("its `{key}`: {expected}")))?;
+        settings.check().map_err(|(key, expected)| Error::Invalid(format!("the setting `{key}`: {expected}")))?;
         Ok(FunctionSpec {
             name: self.service.as_str().into(),
             settings,
@@ -122,7 +123,7 @@ impl Deployment {
         })
     }
 
-    /// Megabytes, and thousandths of a core.
+    /// Returns the requested memory in megabytes and CPU in millicores.
     pub(crate) fn requested(&self) -> Result<(Option<u32>, Option<u32>)> {
         Ok((
             quantity::megabytes(self.requests.as_ref(), "requests")?,
@@ -148,7 +149,7 @@ impl Deployment {
             self.limits.iter().flatten().map(|limit| limit.0).find(|kind| !["memory", "cpu"].contains(&kind.as_str()))
         {
             return Err(Error::Invalid(format!(
-                "`limits`: {other:.80?} cannot be asked for over the API; use the config file"
+                "`limits`: {other:.80?} cannot be set over the API; use the config file"
             )));
         }
         Ok(Image {
@@ -163,8 +164,8 @@ impl Deployment {
         })
     }
 
-    /// The watchdog's own variables say how much it takes, how long it may need, and how to tell that it is ready.
-    fn follow_watchdog(&self, settings: &mut Settings, http: &mut HttpConfig) -> Result<()> {
+    /// Reads the concurrency limit, the timeout and the readiness path from the OpenFaaS watchdog's variables.
+    fn apply_watchdog_variables(&self, settings: &mut Settings, http: &mut HttpConfig) -> Result<()> {
         settings.concurrency = self.variable("max_inflight")?.unwrap_or(settings.concurrency);
         let limit = |text: &String| text.parse().ok().or_else(|| text.parse().map(Duration::from_secs).ok());
         let longest =

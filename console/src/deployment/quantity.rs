@@ -1,4 +1,4 @@
-//! Amounts of memory and processor time, as stack files write them.
+//! Parses memory and CPU quantities as they are written in OpenFaaS stack files.
 
 use super::Resources;
 use crate::error::{Error, Result};
@@ -30,12 +30,12 @@ pub(super) fn millicpus(resources: Option<&Resources>, field: &str) -> Result<Op
         .map_err(|text| Error::Invalid(format!("`{field}.cpu`: expected 10m or more, such as 0.5, found {text:.80?}")))
 }
 
-/// The error is the text that could not be read.
+/// Parses one quantity. The error is the text that is invalid.
 fn read<'a>(
     resources: Option<&'a Resources>,
     key: &str,
     unit: impl Fn(&str) -> Option<f64>,
-    least: f64,
+    min: f64,
 ) -> std::result::Result<Option<u32>, &'a str> {
     let Some(text) = resources.and_then(|resources| resources.get(key)).filter(|text| !text.is_empty()) else {
         return Ok(None);
@@ -47,7 +47,7 @@ fn read<'a>(
         .ok()
         .zip(unit(&text[number.len()..]))
         .map(|(number, unit)| (number * unit).round());
-    amount.filter(|amount| (least..=f64::from(u32::MAX)).contains(amount)).map(|amount| Some(amount as u32)).ok_or(text)
+    amount.filter(|amount| (min..=f64::from(u32::MAX)).contains(amount)).map(|amount| Some(amount as u32)).ok_or(text)
 }
 
 #[test]

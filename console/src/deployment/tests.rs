@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
-fn declared(mut fields: Value) -> Result<FunctionSpec> {
+fn spec_of(mut fields: Value) -> Result<FunctionSpec> {
     let fields = fields.as_object_mut().unwrap();
     fields.entry("service").or_insert("f".into());
     fields.entry("image").or_insert("team/app:1".into());
@@ -11,7 +11,7 @@ fn declared(mut fields: Value) -> Result<FunctionSpec> {
 
 fn scaled(labels: &[(&str, &str)]) -> Settings {
     let labels: Value = labels.iter().map(|(name, value)| (format!("com.openfaas.scale.{name}"), *value)).collect();
-    declared(json!({ "labels": labels })).unwrap().settings
+    spec_of(json!({ "labels": labels })).unwrap().settings
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn scaling_labels_mean_what_they_do_in_openfaas() {
 
 #[test]
 fn the_watchdogs_variables_and_our_annotations_are_followed() {
-    let function = declared(json!({
+    let function = spec_of(json!({
         "envProcess": "cat",
         "envVars": { "max_inflight": "3", "exec_timeout": "20m", "port": "9000", "ready_path": "/up" },
         "annotations": { "com.preheat.policy": "kpa", "com.preheat.slo": "2s", "com.preheat.queue": "7", "topic": "x" },
@@ -52,14 +52,14 @@ fn the_watchdogs_variables_and_our_annotations_are_followed() {
 }
 
 #[test]
-fn what_cannot_be_granted_is_refused_with_its_cause() {
+fn an_invalid_deployment_is_refused_with_its_cause() {
     for (fields, cause) in [
-        (json!({ "command": ["sh"] }), "`command` cannot be asked for"),
-        (json!({ "Volumes": ["/:/host"] }), "`Volumes` cannot be asked for"),
-        (json!({ "privileged": true }), "`privileged` cannot be asked for"),
-        (json!({ "limits": { "nvidia.com/gpu": "1" } }), "cannot be asked for"),
-        (json!({ "annotations": { "com.preheat.volumes": "/:/host" } }), "no setting that an annotation may give"),
-        (json!({ "annotations": { "com.preheat.max": "0" } }), "its `max`"),
+        (json!({ "command": ["sh"] }), "`command` cannot be set"),
+        (json!({ "Volumes": ["/:/host"] }), "`Volumes` cannot be set"),
+        (json!({ "privileged": true }), "`privileged` cannot be set"),
+        (json!({ "limits": { "nvidia.com/gpu": "1" } }), "cannot be set"),
+        (json!({ "annotations": { "com.preheat.volumes": "/:/host" } }), "not a setting that an annotation can set"),
+        (json!({ "annotations": { "com.preheat.max": "0" } }), "the setting `max`"),
         (json!({ "labels": { "com.openfaas.scale.min": "many" } }), "com.openfaas.scale.min: expected a whole number"),
         (json!({ "labels": { "com.openfaas.scale.target": "NaN" } }), "a number above 0"),
         (json!({ "annotations": { "com.openfaas.retry.codes": "429,x" } }), "expected HTTP statuses"),
@@ -72,13 +72,13 @@ fn what_cannot_be_granted_is_refused_with_its_cause() {
         (json!({ "limits": { "memory": "lots" } }), "`limits.memory`"),
         (json!({ "secrets": ["key"] }), "no secret \"key\""),
     ] {
-        let error = declared(fields).unwrap_err();
+        let error = spec_of(fields).unwrap_err();
         assert!(matches!(&error, Error::Invalid(message) if message.contains(cause)), "{error:?}");
     }
 }
 
 #[test]
-fn a_stored_deployment_with_a_wrong_retry_annotation_keeps_the_right_ones() {
+fn a_stored_deployment_with_an_invalid_retry_annotation_keeps_the_valid_ones() {
     let annotations = json!({ "com.openfaas.retry.attempts": "many", "com.openfaas.retry.max_wait": "1m30s" });
     let stored = json!({ "service": "f", "image": "app", "annotations": annotations });
     let stored: Deployment = serde_json::from_value(stored).unwrap();

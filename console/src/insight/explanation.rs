@@ -1,8 +1,8 @@
-//! One decision of the scaler, in words.
+//! Explains one decision of the scaler in words.
 
 use std::fmt;
 
-use preheat_core::{Demand, Duration, Time, dollars};
+use preheat_core::{Demand, Duration, Time, dollars, plural};
 use preheat_planner::{Decision, Limit, Verdict};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use super::Insight;
 use crate::error::{Error, Result};
 
-/// How the scaler came to a count.
+/// How the scaler chose the number of warm instances.
 #[derive(Serialize, ToSchema)]
 pub struct Explanation {
     function: String,
@@ -21,11 +21,11 @@ pub struct Explanation {
     notes: Vec<String>,
     #[schema(value_type = Object)]
     decision: Decision,
-    demand: Option<SeenDemand>,
+    demand: Option<ObservedDemand>,
 }
 
 #[derive(Serialize, ToSchema)]
-struct SeenDemand {
+struct ObservedDemand {
     calls: u32,
     peak: u32,
     late_calls: u32,
@@ -33,22 +33,22 @@ struct SeenDemand {
 }
 
 impl Insight {
-    /// The decision for the last slot that had begun by then.
+    /// Explains the decision for the slot that contains `at`.
     pub async fn explain(&self, name: &str, at: Time) -> Result<Explanation> {
         let Some(stored) = self.store.decision_at(name, at).await? else {
             let functions = self.store.functions().await?;
             let exists = functions.iter().any(|function| *function.name == *name);
-            if let Some(whole) = functions.iter().find(|one| !exists && one.name.starts_with(&format!("{name}."))) {
-                return Err(Error::Missing(format!("there is no function {name:?}, but there is {}", whole.name)));
+            if let Some(qualified) = functions.iter().find(|one| !exists && one.name.starts_with(&format!("{name}."))) {
+                return Err(Error::Missing(format!("there is no function {name:?}, but there is {}", qualified.name)));
             }
             let cause = format!(
-                "there is no decision for {name} by {}; `preheat status` says how it stands",
+                "there is no decision for {name} at or before {}; run `preheat status` to see why",
                 at.floor(Duration::SECOND)
             );
             return Err(if exists { Error::Missing(cause) } else { Error::no_function(name) });
         };
         let decision: Decision = serde_json::from_str(&stored.detail).map_err(preheat_storage::Error::from)?;
-        // A repeated zero has no row of its own, but its slot has demand.
+        // A repeated decision of zero instances is not stored, but its slot still has demand.
         let (start, length) = (at.floor(self.slots.length), self.slots.length);
         let slot = self.store.demand_of(name, self.slots, start, 1).await?.into_iter().find(|slot| slot.start == start);
         let demand = slot.and_then(|mut slot| {
@@ -56,17 +56,18 @@ impl Insight {
         });
 
         let outcome = match decision.verdict {
-            Verdict::TooLittleHistory => "keep-alive applied, as there was too little history".into(),
-            Verdict::LosingToKeepAlive => "keep-alive applied, as it would have cost less lately".into(),
+            Verdict::TooLittleHistory => "keep-alive applied, because there was too little history".into(),
+            Verdict::LosingToKeepAlive => "keep-alive applied, because it would recently have cost less".into(),
             _ if decision.shadow => {
                 format!("the plan would have been {} warm, but shadow mode changes nothing", decision.warm)
             }
             _ => format!("the plan was {} warm", decision.warm),
         };
-        let mut notes = self.lacks(decision.missing);
+        let mut notes = self.describe_missing_history(decision.missing);
         notes.extend((stored.slot_start < start).then(|| {
             format!(
-                "the decision is that for {}. Repeats of a zero are not stored, and a scaler that is away or off makes none.",
+                "this decision was made for {}. Repeated decisions of zero are not stored, and a scaler that \
+                is stopped or off makes no decisions.",
                 stored.slot_start
             )
         }));
@@ -77,7 +78,7 @@ impl Insight {
             lines: self.lines(&decision, demand),
             notes,
             decision,
-            demand: demand.map(|seen| SeenDemand {
+            demand: demand.map(|seen| ObservedDemand {
                 calls: seen.arrivals,
                 peak: seen.peak,
                 late_calls: seen.late,
@@ -91,7 +92,7 @@ impl Insight {
         let demand = demand.map_or("not watched".into(), |Demand { arrivals, peak, late, warm, .. }| {
             let seen_by_gateway =
                 if self.is_sidecar { String::new() } else { format!(", at most {peak} at once, {late} late") };
-            format!("{arrivals} call(s){seen_by_gateway}; {warm} instance(s) at the end")
+            format!("{}{seen_by_gateway}; {} at the end", plural(arrivals, "call"), plural(warm, "instance"))
         });
         let ([low, median, high, _], percent) = (forecast.calls, 100.0 * forecast.chance);
         let wanted = decision.wanted.unwrap_or(warm);
@@ -103,9 +104,9 @@ impl Insight {
             None => "none".into(),
             Some(Limit::Min) => "`min` raised the count".into(),
             Some(Limit::Max) => "the count was at `max`".into(),
-            Some(Limit::Held) => "an earlier count was held, so that the pool does not go back and forth".into(),
+            Some(Limit::Held) => "an earlier count was held, to keep the pool size from oscillating".into(),
             Some(Limit::Budget) => {
-                format!("the warm budget allowed {warm} of {wanted}; the rest did more good elsewhere")
+                format!("the warm budget allowed {warm} of {wanted}; the rest saved more on other functions")
             }
         };
         let [late, plan, keep_alive] =
@@ -116,14 +117,14 @@ impl Insight {
             (
                 "Forecast",
                 format!(
-                    "a {percent:.1}% chance of any call, and then about {median:.0} ({low:.0} to {high:.0} in four cases of five)"
+                    "a {percent:.1}% chance of any call; if so, about {median:.0} (80% range: {low:.0} to {high:.0})"
                 ),
             ),
             ("Baseline", format!("{baseline}, with a late call priced at ${late}")),
             ("Correction", correction),
             ("Limit", limit),
-            ("Scorecard", format!("lately ${plan} in idle time and lateness, against ${keep_alive} for keep-alive")),
-            ("Model", format!("{model}, with what was learnt since unless it is pinned")),
+            ("Scorecard", format!("recent idle time and late calls cost ${plan} (keep-alive: ${keep_alive})")),
+            ("Model", format!("{model}, plus later learning unless it is pinned")),
         ]
     }
 }

@@ -1,11 +1,11 @@
-//! What the database says of the functions and the scaler, for the command line and the dashboard alike.
+//! Reports on the functions and the scaler from the database, for both the command line and the dashboard.
 
 mod explanation;
 mod models;
 mod status;
 mod timeline;
 
-use preheat_core::Slots;
+use preheat_core::{Slots, plural};
 use preheat_planner::Missing;
 use preheat_scaler::Controls;
 use preheat_storage::Store;
@@ -21,11 +21,11 @@ pub(crate) use self::timeline::Timeline;
 pub struct Insight {
     /// The database.
     pub store: Store,
-    /// Those that demand is counted in.
+    /// The length of a slot.
     pub slots: Slots,
     /// Whether demand comes from Prometheus, and not from a gateway.
     pub is_sidecar: bool,
-    /// The mode and the budget.
+    /// The global mode and the warm budget.
     pub controls: Controls,
 }
 
@@ -34,15 +34,18 @@ impl Insight {
         if self.is_sidecar { "sidecar" } else { "gateway" }
     }
 
-    /// What a history lacks, in sentences.
-    fn lacks(&self, missing: Missing) -> Vec<String> {
-        let wanted = [(missing.slots, "of history"), (missing.active_slots, "with calls")].into_iter();
-        let wanted =
-            Vec::from_iter(wanted.filter(|(slots, _)| *slots > 0).map(|(n, kind)| format!("{n} more slot(s) {kind}")));
-        let (unwatched, recent, reporter) = (missing.unwatched_slots, Missing::RECENT_SLOTS, self.reporter());
-        let gaps = format!("no {reporter} watched {unwatched} of the last {recent} slots, which count as unknown.");
+    /// Describes what a function's history lacks before it can be pre-warmed, and any recent gaps in it.
+    fn describe_missing_history(&self, missing: Missing) -> Vec<String> {
+        let (length, reporter) = (self.slots.length, self.reporter());
+        let history = format!("{} more history", length * u64::from(missing.slots));
+        let calls = format!("calls in {} of {length}", plural(missing.active_slots, "more period"));
+        let wanted = [(missing.slots, history), (missing.active_slots, calls)].into_iter();
+        let wanted = Vec::from_iter(wanted.filter(|(slots, _)| *slots > 0).map(|(_, text)| text));
+        let (unwatched, recent) = (length * u64::from(missing.unwatched_slots), length * Missing::RECENT_SLOTS as u64);
+        let gaps =
+            format!("no {reporter} watched {unwatched} of the last {recent}, so demand in that time is unknown.");
         let needs = (!wanted.is_empty()).then(|| format!("pre-warming needs {}.", wanted.join(" and ")));
-        needs.into_iter().chain((unwatched > 0).then_some(gaps)).collect()
+        needs.into_iter().chain((missing.unwatched_slots > 0).then_some(gaps)).collect()
     }
 }
 

@@ -1,4 +1,4 @@
-//! The checkpoints of the networks.
+//! Lists the model checkpoints.
 
 use std::fmt;
 
@@ -9,26 +9,26 @@ use utoipa::ToSchema;
 
 use super::{Insight, table};
 
-/// The newest first.
+/// The model checkpoints, newest first.
 #[derive(Serialize, ToSchema)]
 pub struct Checkpoints(pub Vec<Checkpoint>);
 
-/// One of them.
+/// A model checkpoint.
 #[derive(Serialize, ToSchema)]
 pub struct Checkpoint {
-    /// Its number.
+    /// The checkpoint's number.
     pub id: i64,
     saved: String,
     bytes: u64,
     pinned: bool,
-    /// Whether the scaler goes on from it.
+    /// Whether the scaler uses this checkpoint.
     pub in_use: bool,
-    /// Why it is never offered again.
+    /// Why the checkpoint was set aside, if it was. Such a checkpoint is never used again.
     pub set_aside: Option<String>,
 }
 
 impl Insight {
-    /// The checkpoints that are kept.
+    /// Returns the stored checkpoints.
     pub async fn models(&self) -> Result<Checkpoints> {
         let chosen = self.store.chosen_model().await?.map(|(id, _)| id);
         let describe = |StoredModel { id, saved, bytes, is_pinned, set_aside }: StoredModel| {
@@ -42,15 +42,15 @@ impl Insight {
 impl fmt::Display for Checkpoints {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut all = table(["Checkpoint", "Saved", "State"]);
-        for one in &self.0 {
-            let state = match &one.set_aside {
+        for checkpoint in &self.0 {
+            let state = match &checkpoint.set_aside {
                 Some(cause) => format!("set aside: {cause}"),
-                None if one.pinned => "in use, pinned".into(),
-                None => if one.in_use { "in use" } else { "" }.into(),
+                None if checkpoint.pinned => "in use, pinned".into(),
+                None => if checkpoint.in_use { "in use" } else { "" }.into(),
             };
-            all.add_row([one.id.to_string(), one.saved.clone(), state]);
+            all.add_row([checkpoint.id.to_string(), checkpoint.saved.clone(), state]);
         }
-        let has_one = self.0.iter().any(|one| one.in_use);
-        write!(f, "{all}{}", if has_one { "" } else { "\n\nThe starting weights are in use." })
+        let is_any_in_use = self.0.iter().any(|checkpoint| checkpoint.in_use);
+        write!(f, "{all}{}", if is_any_in_use { "" } else { "\n\nThe starting weights are in use." })
     }
 }

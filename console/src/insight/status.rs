@@ -1,4 +1,4 @@
-//! Each function as the gateway and the scaler last described it.
+//! The status of each function, as the gateway and the scaler last reported it.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use preheat_core::{
-    Duration, InstanceCounts, Mode, PoolStatus, QTable, Reason, Saving, Savings, Settings, Time, dollars,
+    Duration, InstanceCounts, Mode, PoolStatus, QTable, Reason, Saving, Savings, Settings, Time, dollars, plural,
 };
 use preheat_planner::{Decision, Verdict};
 use preheat_storage::{Result, StoredFunction};
@@ -17,15 +17,15 @@ use super::{Insight, table};
 
 /// A running gateway reports every second.
 const STALE_AFTER: Duration = Duration::from_secs(3);
-/// A sidecar does every five.
+/// A running sidecar reports every five seconds.
 const SIDECAR_STALE_AFTER: Duration = Duration::from_secs(15);
 
-/// How all functions stand.
+/// The status of all functions.
 #[derive(Serialize)]
 pub struct Status {
     #[serde(flatten)]
     pub(crate) overview: Overview,
-    /// In order of name.
+    /// The functions, sorted by name.
     pub(crate) functions: Vec<Row>,
 }
 
@@ -48,7 +48,7 @@ pub(crate) struct Row {
     policy: String,
     mode: Mode,
     ready: u32,
-    /// A sidecar knows none of these three.
+    /// The number of starting instances. A sidecar does not know this, `running` or `waiting`.
     starting: Option<u32>,
     running: Option<u32>,
     waiting: Option<u32>,
@@ -68,7 +68,7 @@ struct Scorecard {
 }
 
 impl Insight {
-    /// How all functions stand.
+    /// Returns the status of all functions.
     pub async fn status(&self) -> Result<Status> {
         let mut decisions = HashMap::<_, Decision>::new();
         for stored in self.store.latest_decisions().await? {
@@ -86,22 +86,24 @@ impl Insight {
             functions.push(row);
         }
 
-        let mut notes = Vec::from_iter(notices.get("").iter().flat_map(|troubles| troubles.lines()).map(String::from));
-        let (reporter, patience) = (
+        let mut notes = Vec::from_iter(notices.get("").iter().flat_map(|problems| problems.lines()).map(String::from));
+        let (reporter, max_age) = (
             self.reporter(),
             if self.is_sidecar { SIDECAR_STALE_AFTER } else { STALE_AFTER + self.slots.longest_report_interval() },
         );
         match self.store.last_report().await?.map(|reported| Time::from(SystemTime::now()) - reported) {
-            Some(age) if age <= patience => {}
+            Some(age) if age <= max_age => {}
             Some(age) => notes.push(format!(
-                "No {reporter} has reported for {:.0} s: this is how it left things.",
+                "No {reporter} has reported for {:.0} s, so this status may be out of date.",
                 age.as_secs_f64()
             )),
             None => notes.push(format!("No {reporter} has reported yet.")),
         }
         if self.is_sidecar && functions.is_empty() {
             notes.push(
-                "No service has opted in: label one com.preheat.enabled=true, or set `floors.namespaces`. Only `kubernetes.namespaces` are looked in.".into(),
+                "No service has opted in: label one com.preheat.enabled=true, or set `floors.namespaces`. \
+                Only the namespaces in `kubernetes.namespaces` are searched."
+                    .into(),
             );
         }
         let mut total = Savings::default();
@@ -123,7 +125,7 @@ impl Insight {
         let (is_planned_for, mode) =
             (settings.policy.needs_scaler() || settings.floor.is_some(), self.controls.mode.for_one(settings.mode));
         let decision = decision.filter(|_| is_planned_for && mode != Mode::Off);
-        // The file may say what the running scaler has not been told.
+        // The config file may have changed since the running scaler read it.
         let mode = decision.map_or(mode, |decision| if decision.shadow { Mode::Shadow } else { Mode::On });
         let scaler = match decision {
             _ if !is_planned_for => "not used",
@@ -142,13 +144,13 @@ impl Insight {
         let rollback = pool
             .rollback
             .iter()
-            .map(|cause| format!("it is rolled back to its last good version, because of the new one: {cause}."));
-        let lacks = decision.iter().flat_map(|decision| self.lacks(decision.missing));
-        let mut notes = Vec::from_iter(rollback.chain(failure).chain(lacks));
+            .map(|cause| format!("rolled back to the last good version, because of a fault in the new one: {cause}."));
+        let history = decision.iter().flat_map(|decision| self.describe_missing_history(decision.missing));
+        let mut notes = Vec::from_iter(rollback.chain(failure).chain(history));
         if let Some(lost) = decision.filter(|decision| decision.verdict == Verdict::LosingToKeepAlive) {
             let [plan, keep_alive] = [lost.plan_score, lost.keep_alive_score].map(dollars);
             notes.push(format!(
-                "it is on keep-alive, which lately would have cost ${keep_alive} against the plans' ${plan}."
+                "using keep-alive, which would recently have cost ${keep_alive} against ${plan} for the plans."
             ));
         }
         notes.extend(pool.q_table.iter().flat_map(describe_q_table));
@@ -175,9 +177,9 @@ impl Insight {
     }
 }
 
-fn describe_saving(does: &str, Saving { since, calls, without, with }: Saving) -> String {
+fn describe_saving(verb_phrase: &str, Saving { since, calls, without, with }: Saving) -> String {
     if calls == 0 {
-        return format!("There has been no call since {since}, so it is too early to tell the saving.");
+        return format!("There have been no calls since {since}, so savings cannot be estimated yet.");
     }
     let (avoided, saved) =
         (without.cold_starts.cast_signed() - with.cold_starts.cast_signed(), without.cost_usd - with.cost_usd);
@@ -185,17 +187,23 @@ fn describe_saving(does: &str, Saving { since, calls, without, with }: Saving) -
     let money =
         if saved < 0.0 { format!("for ${amount} on top of ${before}") } else { format!("and ${amount} of ${before}") };
     format!(
-        "Over {calls} call(s) since {since}, {does} about {avoided} of {} cold start(s), {money}.",
-        without.cold_starts
+        "Over {} since {since}, {verb_phrase} about {avoided} of {}, {money}.",
+        plural(calls, "call"),
+        plural(without.cold_starts, "cold start")
     )
 }
 
 fn describe_q_table(table: &QTable) -> impl Iterator<Item = String> {
     table.rows.iter().map(|row| {
-        let mut text =
-            format!("its {} utilisation is {}%, learnt from {} minute(s).", row.bound, row.percent, table.steps);
+        let mut text = format!(
+            "its {} utilisation is {}%, learnt from {}.",
+            row.bound,
+            row.percent,
+            plural(table.steps, "minute")
+        );
         for cell in &row.cells {
-            text += &format!("\n  {:>3}%  Q = {:>7.3}  after {} minute(s)", cell.percent, cell.value, cell.visits);
+            text +=
+                &format!("\n  {:>3}%  Q = {:>7.3}  after {}", cell.percent, cell.value, plural(cell.visits, "minute"));
         }
         text
     })
@@ -243,7 +251,8 @@ impl fmt::Display for Status {
         if !scores.is_empty() {
             write!(
                 f,
-                "\n\nA score is recent idle time plus lateness, and lower is better. The rest are estimated totals, without -> with plans.\n\n{scores}"
+                "\n\nA score is the recent cost of idle time and late calls; lower is better. \
+                The other columns are estimated totals, without -> with plans.\n\n{scores}"
             )?;
         }
         if lines.is_empty() { Ok(()) } else { write!(f, "\n\n{}", lines.join("\n")) }

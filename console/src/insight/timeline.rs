@@ -24,7 +24,7 @@ struct Slot {
     calls: u32,
     warm: u32,
     late_calls: u32,
-    /// A sidecar does not know this.
+    /// The number of cold starts. A sidecar does not know this.
     cold_starts: Option<u32>,
     plan: Option<SlotPlan>,
 }
@@ -33,7 +33,7 @@ struct Slot {
 struct SlotPlan {
     warm: u32,
     verdict: &'static str,
-    /// The chance of any call. The three numbers after it are quantiles of the calls, if there are any.
+    /// The chance of any call. `low`, `median` and `high` are quantiles of the number of calls, given at least one.
     chance: f32,
     low: f32,
     median: f32,
@@ -41,7 +41,7 @@ struct SlotPlan {
 }
 
 impl Insight {
-    /// So many slots, the last of which has `until` in it.
+    /// Returns `count` slots, ending with the slot that contains `until`.
     pub(crate) async fn timeline(&self, name: &str, until: Time, count: u32) -> Result<Timeline> {
         let last = until.index(self.slots.length);
         let first = (last + 1).saturating_sub(count.into());
@@ -60,7 +60,7 @@ impl Insight {
         let slot = |index: u64| {
             let start = self.slots.start(index);
             let (is_watched, demand) = (watched.contains_key(&start), watched.get(&start).copied().unwrap_or_default());
-            // Repeats of a zero are not stored.
+            // Repeated decisions of zero instances are not stored.
             let latest = decisions
                 .range(..=start)
                 .next_back()

@@ -1,4 +1,4 @@
-//! How a call's content is encrypted in its row, and how rows that were written in clear are brought to that form.
+//! Encrypts the content of asynchronous calls, including rows that an earlier release wrote in plain text.
 
 use std::time::Duration;
 
@@ -10,8 +10,9 @@ use crate::sql::{to_count, to_time};
 use crate::store::within;
 use crate::{Cipher, Error, Result, Store};
 
-/// Stands in a column whose content is encrypted with the body. It is neither JSON nor a URL, so a gateway of an
-/// earlier release that is still running during a rollout puts the call back, and does not deliver it garbled.
+/// The placeholder in a column whose content is encrypted together with the body. It is neither JSON nor a URL, so a
+/// gateway of an earlier release that is still running during a rollout puts the call back instead of delivering it
+/// garbled.
 pub(super) const SEALED: &str = "sealed";
 const VACUUM_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -22,7 +23,7 @@ pub(super) enum Part {
 }
 
 impl Part {
-    fn place(self, id: i64) -> String {
+    fn context(self, id: i64) -> String {
         format!("async_calls/{id}/{}", if matches!(self, Self::Request) { "request" } else { "reply" })
     }
 }
@@ -35,17 +36,17 @@ pub(super) fn seal(cipher: &Cipher, call: &AsyncCall, part: Part) -> Result<Opti
         (Part::Reply, None) => return Ok(None),
     };
     let bytes = [&serde_json::to_vec(&(&message.head, callback))?[..], b"\n", &message.body].concat();
-    cipher.seal(&part.place(call.id), bytes).ok_or(Error::NoKey).map(Some)
+    cipher.seal(&part.context(call.id), bytes).ok_or(Error::NoKey).map(Some)
 }
 
-/// Returns the message, and the callback if that was sealed with it.
+/// Decrypts a stored message. Also returns the callback, if one was encrypted with the message.
 fn unseal(cipher: &Cipher, id: i64, part: Part, stored: Message) -> Result<(Message, Option<String>)> {
     if stored.head != SEALED {
         return Ok((stored, None));
     }
     let unreadable =
         || Error::Damaged("an asynchronous call cannot be decrypted with the key in `state_folder`".into());
-    let mut line = cipher.unseal(&part.place(id), &stored.body).ok_or_else(unreadable)?;
+    let mut line = cipher.unseal(&part.context(id), &stored.body).ok_or_else(unreadable)?;
     let body = line.split_off(line.iter().position(|&byte| byte == b'\n').ok_or_else(unreadable)? + 1);
     let (head, callback) = serde_json::from_slice(&line)?;
     Ok((Message { head, body }, callback))
@@ -72,8 +73,8 @@ pub(super) fn read_call(cipher: &Cipher, row: &AnyRow) -> Result<AsyncCall> {
 }
 
 impl Store {
-    /// Encrypts the calls that an earlier release has stored in clear, and rewrites the files that held them.
-    /// It is safe to interrupt, and to run while calls are delivered.
+    /// Encrypts the calls that an earlier release stored in plain text, and rewrites the files that held them. This is
+    /// safe to interrupt, and safe to run while calls are being delivered.
     pub async fn encrypt_clear_calls(&self) -> Result<()> {
         const CLEAR: &str = "SELECT id FROM async_calls WHERE request <> $1 OR reply <> $1";
         let clear = sqlx::query_scalar(CLEAR).bind(SEALED);
@@ -119,7 +120,8 @@ impl Store {
         .await
     }
 
-    /// Both databases keep the bytes of deleted rows in their free space, and SQLite in its write-ahead log too.
+    /// Erases the plain text that remains on disk. Both databases keep the bytes of deleted rows in their free space,
+    /// and SQLite also keeps them in its write-ahead log.
     async fn erase_old_rows(&self, connection: &mut AnyConnection, needs_vacuum: bool) -> Result<()> {
         const VACUUMED: &str = "INSERT OR IGNORE INTO pending_tasks (task) VALUES ('checkpoint'); \
             DELETE FROM pending_tasks WHERE task = 'vacuum'";
@@ -127,7 +129,7 @@ impl Store {
             connection.execute("VACUUM FULL async_calls").await?;
         } else {
             if needs_vacuum {
-                // It makes a whole copy, which goes into memory only where no temporary file can be made.
+                // VACUUM copies the whole database. The copy goes to memory only if no temporary file can be made.
                 if connection.execute("PRAGMA temp_store = FILE; VACUUM").await.is_err() {
                     connection.execute("PRAGMA temp_store = MEMORY; VACUUM").await?;
                 }
@@ -143,7 +145,7 @@ impl Store {
         Ok(())
     }
 
-    /// How many calls wait, or are dead letters, that cannot be read.
+    /// Counts the waiting calls and dead letters that cannot be read.
     pub(crate) async fn unreadable_calls(&self, connection: &mut AnyConnection) -> Result<usize> {
         let (cipher, mut after, mut unreadable) = (self.cipher.as_ref(), i64::MIN, 0);
         loop {

@@ -1,4 +1,4 @@
-//! What is particular to Postgres: TLS, and connection poolers.
+//! Postgres support: TLS and connection poolers.
 
 mod tls;
 
@@ -10,7 +10,7 @@ use crate::{Database, Error, Result, Store};
 const NEEDS_PREPARED_STATEMENTS: &str = "a pooler in front of it shares its connections without keeping prepared \
     statements apart; use PgBouncer 1.21 or later with max_prepared_statements above 0, or pool_mode = session";
 
-/// Fails for a server that cannot be used as it is set up. It does nothing for SQLite.
+/// Fails if the server's configuration makes it unusable. Does nothing for SQLite.
 pub(crate) async fn check_server(store: &Store) -> Result<()> {
     let Database::Postgres(url) = store.database() else { return Ok(()) };
     tls::check_authority(url).await?;
@@ -35,11 +35,11 @@ async fn check_prepared_statements(store: &Store) -> Result<()> {
     Ok(())
 }
 
-/// For an error that only a change to the server, the pooler or the URL will mend: its cause, and what to change.
+/// Returns the cause and the remedy of an error that only a change to the server, the pooler or the URL can fix.
 pub(crate) fn explain(error: &sqlx::Error) -> Option<String> {
     match error {
         sqlx::Error::Database(refusal) => match (&*refusal.code()?, refusal.message()) {
-            // A prepared statement exists already, or does not exist.
+            // These codes mean that a prepared statement already exists, or does not exist.
             ("42P05" | "26000", _) => Some(NEEDS_PREPARED_STATEMENTS.into()),
             // PgBouncer gives all its own errors this one code.
             ("08P01", message) if message.contains("extra_float_digits") => Some(format!(

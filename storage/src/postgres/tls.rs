@@ -28,14 +28,14 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 /// The `sslmode` and the `sslrootcert` that the driver is given.
 type TlsSettings<'a> = (&'a str, Option<&'a Path>);
 
-/// The URL with which the driver checks the server as strictly as psql would.
+/// Returns a URL that makes the driver check the server as strictly as psql would.
 pub(crate) fn driver_url(url: &Url) -> Result<Url> {
     let setting = |keys: &[&str], variable: &str| {
         let given = url.query_pairs().filter(|(key, _)| keys.contains(&&**key)).last().map(|(_, value)| value.into());
         given.or_else(|| std::env::var(variable).ok()).filter(|value: &String| !value.is_empty())
     };
-    let usual_root = std::env::home_dir().map(|home| home.join(".postgresql/root.crt")).filter(|path| path.is_file());
-    let root = setting(&ROOT_KEYS, "PGSSLROOTCERT").map(PathBuf::from).or(usual_root);
+    let default_root = std::env::home_dir().map(|home| home.join(".postgresql/root.crt")).filter(|path| path.is_file());
+    let root = setting(&ROOT_KEYS, "PGSSLROOTCERT").map(PathBuf::from).or(default_root);
     let mode = setting(&MODE_KEYS, "PGSSLMODE").map(|mode| mode.to_ascii_lowercase());
     let (mode, root) = tls_settings(mode.as_deref(), root.as_deref()).map_err(Error::Setup)?;
 
@@ -58,22 +58,22 @@ fn tls_settings<'a>(mode: Option<&'a str>, root: Option<&'a Path>) -> std::resul
             read_roots(root)?;
             Ok((if mode == "require" { "verify-ca" } else { mode }, Some(root)))
         }
-        // Anyone can get a certificate from a public authority, so without a check of the name it proves nothing.
+        // Anyone can get a certificate from a public authority, so it proves nothing unless the name is checked.
         (Some("verify-ca"), None) => {
             Err("sslmode=verify-ca needs sslrootcert; for a public authority use sslmode=verify-full".into())
         }
         (Some(mode @ ("disable" | "prefer" | "require" | "verify-full")), _) => Ok((mode, None)),
-        // The driver takes `allow` for `disable`, and so could not reach a server that insists on TLS.
+        // The driver treats `allow` as `disable`, and so could not reach a server that requires TLS.
         (None | Some("allow"), _) => Ok(("prefer", None)),
         (Some(mode), _) => {
-            Err(format!("sslmode must be disable, allow, prefer, require, verify-ca or verify-full, and is {mode:?}"))
+            Err(format!("sslmode must be disable, allow, prefer, require, verify-ca or verify-full, not {mode:?}"))
         }
     }
 }
 
 fn read_roots(root: &Path) -> std::result::Result<RootCertStore, String> {
     let (given, shown) = (root.as_os_str().as_encoded_bytes(), root.display());
-    // The driver also takes the certificate itself in place of a path.
+    // The driver also accepts the certificate itself in place of a path.
     let pem = if given.trim_ascii_start().starts_with(b"-----BEGIN") {
         given.to_vec()
     } else {
@@ -86,7 +86,7 @@ fn read_roots(root: &Path) -> std::result::Result<RootCertStore, String> {
 
 /// Refuses a server whose certificate does not come from an authority in `sslrootcert`.
 ///
-/// The driver would also accept one from any of the system's authorities, and cannot be told not to.
+/// The driver would also accept a certificate from any of the system's authorities, and cannot be told not to.
 pub(super) async fn check_authority(url: &Url) -> Result<()> {
     let url = driver_url(url)?;
     let root = url.query_pairs().find(|(key, root)| key == ROOT_KEYS[0] && root != NO_FURTHER_ROOTS);
@@ -119,28 +119,29 @@ async fn handshake(server: &PgConnectOptions, roots: RootCertStore) -> io::Resul
     Ok(())
 }
 
-/// The name is checked after the authority. Whether it matters depends on `sslmode`, which the driver applies.
+/// Returns whether only the host name was wrong, which rustls checks after the authority. Whether the name matters
+/// depends on `sslmode`, which the driver applies.
 fn is_wrong_name(error: &io::Error) -> bool {
     use CertificateError::{NotValidForName, NotValidForNameContext};
-    matches!(refusal(error), Some(NotValidForName | NotValidForNameContext { .. }))
+    matches!(certificate_error(error), Some(NotValidForName | NotValidForNameContext { .. }))
 }
 
-fn refusal(error: &io::Error) -> Option<&CertificateError> {
+fn certificate_error(error: &io::Error) -> Option<&CertificateError> {
     match error.get_ref()?.downcast_ref()? {
         rustls::Error::InvalidCertificate(problem) => Some(problem),
         _ => None,
     }
 }
 
-/// If the error is the refusal of a certificate, says why and what to change.
+/// If the error is a rejected certificate, returns the reason and what to change.
 pub(super) fn explain(error: &io::Error) -> Option<String> {
-    let problem = refusal(error)?;
+    let problem = certificate_error(error)?;
     // These two of webpki's errors have no variant of their own in rustls.
     let text = problem.to_string();
     let cause = if text.contains("UnsupportedCertVersion") {
-        "it is of X.509 version 1; issue one of version 3, with a subjectAltName"
+        "it uses X.509 version 1; issue a version 3 certificate with a subjectAltName"
     } else if text.contains("CaUsedAsEndEntity") {
-        "it is marked as an authority's; issue one with basicConstraints=CA:FALSE"
+        "it is a CA certificate; issue one with basicConstraints=CA:FALSE"
     } else if matches!(problem, CertificateError::UnknownIssuer | CertificateError::BadSignature) {
         "it is not signed by an authority in sslrootcert"
     } else {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use preheat_core::{SlotDemand, Time};
 
-/// The latest report of each unwritten slot. Beyond its capacity the oldest slots go whole, and become gaps.
+/// The latest report of each unwritten slot. Over capacity, the oldest slots are dropped whole and become gaps.
 pub(super) struct Backlog {
     slots: BTreeMap<Time, Arc<SlotDemand>>,
     capacity: usize,
@@ -27,7 +27,8 @@ impl Backlog {
         }
     }
 
-    /// Oldest first, because a reader takes a later slot to mean that the earlier ones are complete.
+    /// Returns the oldest slots, up to about this many records. Slots must be written in order, because a reader takes
+    /// a later slot to mean that the earlier ones are complete.
     pub(super) fn oldest(&self, records: usize) -> Vec<Arc<SlotDemand>> {
         let mut taken = 0;
         let has_room = |slot: &&Arc<SlotDemand>| {
@@ -38,8 +39,8 @@ impl Backlog {
         self.slots.values().take_while(has_room).cloned().collect()
     }
 
-    /// Forgets these reports, but not later ones of the same slots.
-    pub(super) fn written(&mut self, reports: &[Arc<SlotDemand>]) {
+    /// Removes these reports, but keeps any later report of the same slots.
+    pub(super) fn remove_written(&mut self, reports: &[Arc<SlotDemand>]) {
         for report in reports {
             if self.slots.get(&report.start).is_some_and(|latest| Arc::ptr_eq(latest, report)) {
                 self.slots.remove(&report.start);

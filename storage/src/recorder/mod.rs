@@ -1,4 +1,4 @@
-//! Writes behind the gateway's back. Recording only takes a lock, whatever state the database is in.
+//! Buffers a gateway's writes. Recording a call only takes a lock, whatever state the database is in.
 
 mod backlog;
 mod sampler;
@@ -19,21 +19,22 @@ use crate::{Call, Result, Share, Store};
 
 /// Keeps each transaction short, so that demand never waits long behind rows.
 const ROWS_PER_WRITE: usize = 5000;
-/// A second's rows are written in pieces with pauses between, so that calls on the same core do not queue up.
-const PIECES_PER_SECOND: usize = 40;
-const SMALLEST_PIECE: usize = 256;
-const PIECE_PAUSE: StdDuration = StdDuration::from_millis(10);
+/// Each second's rows are written in chunks with pauses in between, so that calls on the same core do not queue up.
+const CHUNKS_PER_SECOND: usize = 40;
+const MIN_CHUNK_ROWS: usize = 256;
+const CHUNK_PAUSE: StdDuration = StdDuration::from_millis(10);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(10);
 
-/// How much is recorded, buffered and kept.
+/// Limits on how much is recorded, buffered and kept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Recording {
-    /// Up to this rate every call gets a row. Beyond it rows are sampled, and the rest counted.
+    /// Up to this many calls a second each get a row. Above this rate a sample gets rows, and the rest are only
+    /// counted.
     pub rows_per_second: u32,
-    /// Rows that wait for the database. Beyond this, calls are only counted.
+    /// The most rows that may wait for the database. Further calls are only counted.
     pub buffered_rows: u32,
-    /// Demand records that wait for the database. Beyond this, the oldest slots become gaps.
+    /// The most demand records that may wait for the database. Beyond this, the oldest slots become gaps.
     pub buffered_demand: u32,
     /// How long rows of calls, and decisions, are kept.
     pub keep_calls: Duration,
@@ -56,18 +57,18 @@ impl Default for Recording {
     }
 }
 
-/// How recording has gone since the start.
+/// A recorder's state, and its counters since startup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RecorderHealth {
     /// Whether the last write succeeded.
     pub is_writing: bool,
-    /// Calls without a row because of `rows_per_second`.
+    /// The number of calls that got no row because of `rows_per_second`.
     pub sampled_out: u64,
-    /// Calls without a row because of `buffered_rows`.
+    /// The number of calls that got no row because of `buffered_rows`.
     pub overflowed: u64,
-    /// Demand records that are not written yet.
+    /// The number of demand records that wait to be written.
     pub buffered_demand: usize,
-    /// Slots lost to `buffered_demand`.
+    /// The number of slots that were dropped because of `buffered_demand`.
     pub dropped_slots: u64,
 }
 
@@ -84,7 +85,8 @@ pub struct Recorder {
     share: Mutex<Option<Share>>,
 }
 
-/// Changed only after a write succeeds, so that a failed or cancelled one is repeated as it was.
+/// The progress of writing. It advances only after a write succeeds, so a failed or cancelled write is repeated
+/// exactly.
 #[derive(Default)]
 struct Writer {
     batch: Batch,
@@ -93,7 +95,7 @@ struct Writer {
 }
 
 impl Recorder {
-    /// Nothing reaches the store until [`write`](Self::write) is called.
+    /// Creates a recorder. It stores nothing until [`write`](Self::write) is called.
     pub fn new(store: Store, slots: Slots, limits: Recording) -> Self {
         Self {
             store,
@@ -108,28 +110,28 @@ impl Recorder {
         }
     }
 
-    /// Says which gateways this one shares the watching of demand with.
+    /// Sets this gateway's name and the gateways that it shares the functions with.
     pub fn set_share(&self, share: Share) {
         *self.share.lock() = Some(share);
     }
 
-    /// Takes a call that has ended.
+    /// Buffers a call that has ended.
     pub fn record_call(&self, call: Call) {
         self.calls.lock().offer(call);
     }
 
-    /// Takes whole slots, or the open one so far, in place of earlier reports of the same.
+    /// Buffers finished slots, or the current slot so far, replacing earlier reports of the same slots.
     pub fn record_demand(&self, slots: impl IntoIterator<Item = SlotDemand>) {
         let mut backlog = self.demand.lock();
         slots.into_iter().for_each(|slot| backlog.put(slot));
     }
 
-    /// Takes a pool's status in place of any earlier one.
+    /// Buffers a pool's status, replacing any earlier one.
     pub fn record_status(&self, function: Arc<str>, status: PoolStatus) {
         self.statuses.lock().insert(function, status);
     }
 
-    /// How recording has gone.
+    /// Returns the recorder's state and counters.
     pub fn health(&self) -> RecorderHealth {
         let (calls, demand) = (self.calls.lock(), self.demand.lock());
         RecorderHealth {
@@ -141,28 +143,30 @@ impl Recorder {
         }
     }
 
-    /// Writes some of what is waiting, demand first, and prunes. Returns whether to call again at once.
+    /// Writes some of the buffered data, demand first, and prunes old rows. Returns whether more work is waiting.
     pub async fn write(&self, now: Time) -> Result<bool> {
         let mut writer = self.writer.lock().await;
         let written = async { Ok(self.write_demand(now).await? | self.write_calls(&mut writer, now).await?) }.await;
-        // Even after a failure, since it may be what frees a full disk.
+        // Prune even after a failed write, because pruning may free a full disk.
         let pruned = self.prune(&mut writer, now).await;
         let result: Result<bool> = written.and_then(|more: bool| Ok(more | pruned?));
         match (self.is_writing.swap(result.is_ok(), Ordering::Relaxed), &result) {
-            (true, Err(error)) => tracing::warn!("cannot write to {}: {error}; buffering", self.store.database()),
+            (true, Err(error)) => {
+                tracing::warn!("cannot write to {}: {error}; buffering records in memory", self.store.database())
+            }
             (false, Ok(_)) => tracing::info!("writing to {} again", self.store.database()),
             _ => {}
         }
         result
     }
 
-    /// Writes everything that is waiting, the calls of the present second included.
+    /// Writes all buffered data, including the calls of the current second.
     pub async fn flush(&self, now: Time) -> Result<()> {
         while self.write(now + Duration::SECOND).await? {}
         Ok(())
     }
 
-    /// Disconnects its store.
+    /// Disconnects from the database.
     pub async fn close(&self) {
         self.store.close().await;
     }
@@ -172,7 +176,7 @@ impl Recorder {
         if !reports.is_empty() {
             let share = self.share.lock().clone();
             self.store.put_share_of_demand(now, self.slots, &reports, share.as_ref()).await?;
-            self.demand.lock().written(&reports);
+            self.demand.lock().remove_written(&reports);
         }
         let statuses: Vec<_> =
             self.statuses.lock().iter().map(|(name, status)| (name.clone(), status.clone())).collect();
@@ -198,18 +202,18 @@ impl Recorder {
         }
         let per_second = self.limits.rows_per_second as usize;
         let is_behind = batch.calls.len() > per_second;
-        let piece = if is_behind {
+        let chunk_rows = if is_behind {
             ROWS_PER_WRITE
         } else {
-            (per_second / PIECES_PER_SECOND).clamp(SMALLEST_PIECE, ROWS_PER_WRITE)
+            (per_second / CHUNKS_PER_SECOND).clamp(MIN_CHUNK_ROWS, ROWS_PER_WRITE)
         };
-        let rows = batch.calls.len().min(piece);
+        let rows = batch.calls.len().min(chunk_rows);
         self.store.add_calls(now, *batches_written + 1, &batch.calls[..rows], &batch.unrecorded).await?;
         *batches_written += 1;
         batch.calls.drain(..rows);
         batch.unrecorded.clear();
         if !is_behind && !batch.is_empty() {
-            tokio::time::sleep(PIECE_PAUSE).await;
+            tokio::time::sleep(CHUNK_PAUSE).await;
         }
         Ok(!batch.is_empty() || self.calls.lock().has_rows_before(now.index(Duration::SECOND)))
     }

@@ -11,16 +11,16 @@ pub(super) struct Sampler {
     per_second: usize,
     capacity: usize,
     calls: Vec<Call>,
-    /// The second that is being sampled, where its calls begin, and how many have been offered in it.
+    /// The second that is being sampled. The next two fields are the index of its first call and its number of calls.
     second: u64,
-    second_begins: usize,
+    second_start_index: usize,
     offered: usize,
     unrecorded: HashMap<Arc<str>, u64>,
     pub(super) sampled_out: u64,
     pub(super) overflowed: u64,
 }
 
-/// Calls on their way to the database, and counts of those that will get no row.
+/// Calls that are about to be written, and the counts of calls that get no row.
 #[derive(Default)]
 pub(super) struct Batch {
     pub(super) calls: Vec<Call>,
@@ -40,7 +40,7 @@ impl Sampler {
             capacity,
             calls: Vec::new(),
             second: 0,
-            second_begins: 0,
+            second_start_index: 0,
             offered: 0,
             unrecorded: HashMap::new(),
             sampled_out: 0,
@@ -48,12 +48,13 @@ impl Sampler {
         }
     }
 
-    /// Reservoir sampling within each second, so that its last calls count as much as its first.
+    /// Adds a call by reservoir sampling within each second, so that every call of a second is equally likely to be
+    /// kept.
     pub(super) fn offer(&mut self, mut call: Call) {
-        self.enter((call.arrived + call.wait + call.duration).index(Duration::SECOND));
+        self.advance_to((call.arrived + call.wait + call.duration).index(Duration::SECOND));
         self.offered += 1;
         if self.offered > self.per_second {
-            if let Some(kept) = self.calls.get_mut(self.second_begins + rand::random_range(0..self.offered)) {
+            if let Some(kept) = self.calls.get_mut(self.second_start_index + rand::random_range(0..self.offered)) {
                 std::mem::swap(kept, &mut call);
             }
             self.sampled_out += 1;
@@ -65,22 +66,22 @@ impl Sampler {
         *self.unrecorded.entry(call.function).or_default() += 1;
     }
 
-    /// The calls of the seconds before this one.
+    /// Removes and returns the calls that ended before `second`.
     pub(super) fn take(&mut self, second: u64) -> Batch {
-        self.enter(second);
-        let unfinished = self.calls.split_off(std::mem::take(&mut self.second_begins));
+        self.advance_to(second);
+        let unfinished = self.calls.split_off(std::mem::take(&mut self.second_start_index));
         Batch { calls: std::mem::replace(&mut self.calls, unfinished), unrecorded: self.unrecorded.drain().collect() }
     }
 
-    /// Whether a [`take`](Self::take) of this second has anything that should not wait for the next round.
+    /// Returns whether [`take`](Self::take) would return anything that should not wait for the next round.
     pub(super) fn has_rows_before(&mut self, second: u64) -> bool {
-        self.enter(second);
-        self.second_begins > 0 || (self.offered == 0 && !self.unrecorded.is_empty())
+        self.advance_to(second);
+        self.second_start_index > 0 || (self.offered == 0 && !self.unrecorded.is_empty())
     }
 
-    fn enter(&mut self, second: u64) {
+    fn advance_to(&mut self, second: u64) {
         if second > self.second {
-            (self.second, self.second_begins, self.offered) = (second, self.calls.len(), 0);
+            (self.second, self.second_start_index, self.offered) = (second, self.calls.len(), 0);
         }
     }
 }

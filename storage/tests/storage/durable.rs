@@ -1,10 +1,10 @@
-//! What somebody has been promised is stored.
+//! Tests of the data that must survive once a client has been told that it is stored.
 
 use preheat_storage::{AsyncCall, Message, StoredDeployment};
 
 use crate::fixture::*;
 
-pub(crate) async fn an_async_call_is_leased_put_back_buried_and_revived(db: Fixture) {
+pub(crate) async fn an_async_call_is_leased_retried_dead_lettered_and_revived(db: Fixture) {
     let call = |id, function: &str| AsyncCall {
         id,
         function: function.into(),
@@ -64,18 +64,20 @@ pub(crate) async fn deployments_and_secrets_are_replaced_and_removed(db: Fixture
     assert!(later.deployments().await.unwrap().is_empty() && later.secrets().await.unwrap().is_empty());
 }
 
-pub(crate) async fn a_database_of_an_earlier_schema_is_brought_up_whole(db: Fixture) {
+pub(crate) async fn an_earlier_schema_is_migrated_without_losing_data(db: Fixture) {
     db.store.add_calls(at(0.0), 1, &[call("f", 1.0)], &[]).await.unwrap();
     db.store.put_demand(at(0.0), SLOTS, &[slot(1, 7).into()]).await.unwrap();
-    let since_the_second = "DROP TABLE raised_replicas; DROP TABLE pending_tasks; DROP TABLE gaps; DROP TABLE shares; \
+    let revert_to_version_2 = "DROP TABLE raised_replicas; DROP TABLE pending_tasks; DROP TABLE gaps; DROP TABLE shares; \
         DROP TABLE savings; ALTER TABLE models DROP COLUMN pinned; ALTER TABLE demand DROP COLUMN cold_starts; \
-        DROP TABLE placement_table; DROP TABLE notices; ALTER TABLE coverage DROP COLUMN gateways; DELETE FROM _sqlx_migrations WHERE version > 2";
-    let since_the_first = "DROP TABLE deployments; DROP TABLE secrets; DROP TABLE async_calls; DELETE FROM _sqlx_migrations WHERE version > 1";
-    db.execute(since_the_second).await;
+        DROP TABLE placement_table; DROP TABLE notices; ALTER TABLE coverage DROP COLUMN gateways; \
+        DELETE FROM _sqlx_migrations WHERE version > 2";
+    let revert_to_version_1 = "DROP TABLE deployments; DROP TABLE secrets; DROP TABLE async_calls; \
+        DELETE FROM _sqlx_migrations WHERE version > 1";
+    db.execute(revert_to_version_2).await;
     assert_eq!(db.another_run().demand(SLOTS, at(0.0), 9).await.unwrap(), [slot(1, 7)]);
 
-    db.execute(since_the_second).await;
-    db.execute(since_the_first).await;
+    db.execute(revert_to_version_2).await;
+    db.execute(revert_to_version_1).await;
     let later = db.another_run();
     assert_eq!((later.deployments().await.unwrap(), later.notices().await.unwrap()), (vec![], vec![]));
     assert_eq!(later.placement_table().await.unwrap(), None);

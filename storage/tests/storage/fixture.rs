@@ -30,7 +30,7 @@ impl Fixture {
         Self { store, folder: tempfile::tempdir().unwrap(), server: Some(server), lock: None }
     }
 
-    /// The same database as a later run of the program sees it.
+    /// Opens the same database as a later run of the program would.
     pub(crate) fn another_run(&self) -> Store {
         store(self.store.database().clone())
     }
@@ -49,7 +49,7 @@ impl Fixture {
         sqlx::query_scalar(sql).fetch_one(&mut self.connect().await).await.unwrap()
     }
 
-    /// Postgres crashes; SQLite is locked by another program.
+    /// Kills the Postgres server, or locks the SQLite file from another connection.
     pub(crate) async fn begin_outage(&mut self) {
         match &self.server {
             Some(server) => assert!(server.kill()),

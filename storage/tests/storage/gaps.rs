@@ -35,7 +35,7 @@ pub(crate) async fn a_gateway_that_stops_reporting_is_a_gap_only_for_its_own_fun
     assert!(own.functions.len() == 1 && own.functions[0].1.is_gap(own.covered));
 }
 
-pub(crate) async fn demand_is_read_from_a_database_without_the_tables_of_gaps(db: Fixture) {
+pub(crate) async fn demand_is_read_from_a_database_without_the_gap_tables(db: Fixture) {
     db.store.put_demand(at(0.0), SLOTS, &[slot(1, 7).into()]).await.unwrap();
     db.execute("DROP TABLE gaps; DROP TABLE shares; DELETE FROM _sqlx_migrations WHERE version > 5").await;
     let reader = preheat_storage::Store::read_only(db.store.database().clone()).unwrap();

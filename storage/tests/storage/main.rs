@@ -28,11 +28,11 @@ macro_rules! on_both_databases {
 }
 
 on_both_databases![
-    durable::an_async_call_is_leased_put_back_buried_and_revived,
+    durable::an_async_call_is_leased_retried_dead_lettered_and_revived,
     durable::deployments_and_secrets_are_replaced_and_removed,
-    durable::a_database_of_an_earlier_schema_is_brought_up_whole,
+    durable::an_earlier_schema_is_migrated_without_losing_data,
     gaps::a_gateway_that_stops_reporting_is_a_gap_only_for_its_own_functions,
-    gaps::demand_is_read_from_a_database_without_the_tables_of_gaps,
+    gaps::demand_is_read_from_a_database_without_the_gap_tables,
     tables::calls_are_stored_as_given_and_only_once,
     tables::demand_is_replaced_within_a_run_and_summed_over_runs,
     tables::a_slot_that_gateways_share_is_a_gap_until_all_have_written,
@@ -43,6 +43,6 @@ on_both_databases![
     tables::a_newer_database_is_refused_untouched,
     recording::every_call_gets_a_row_up_to_the_rate,
     recording::beyond_the_rate_rows_are_a_fair_sample_and_the_rest_is_counted,
-    recording::it_catches_up_after_an_outage,
-    recording::a_long_outage_costs_the_oldest_slots_and_no_more_memory,
+    recording::the_recorder_catches_up_after_an_outage,
+    recording::a_long_outage_drops_the_oldest_slots_and_keeps_memory_bounded,
 ];

@@ -33,7 +33,7 @@ pub(crate) async fn beyond_the_rate_rows_are_a_fair_sample_and_the_rest_is_count
     assert!((400..600).contains(&in_second_halves), "{in_second_halves} of 1000");
 }
 
-pub(crate) async fn it_catches_up_after_an_outage(mut db: Fixture) {
+pub(crate) async fn the_recorder_catches_up_after_an_outage(mut db: Fixture) {
     let recorder = recorder(&db, Recording::default());
     recorder.record_demand([slot(0, 1)]);
     recorder.flush(at(0.0)).await.unwrap();
@@ -52,7 +52,7 @@ pub(crate) async fn it_catches_up_after_an_outage(mut db: Fixture) {
     assert!(recorder.health().is_writing);
 }
 
-pub(crate) async fn a_long_outage_costs_the_oldest_slots_and_no_more_memory(db: Fixture) {
+pub(crate) async fn a_long_outage_drops_the_oldest_slots_and_keeps_memory_bounded(db: Fixture) {
     let recorder = recorder(&db, Recording { buffered_rows: 150, buffered_demand: 6, ..Recording::default() });
     offer(&recorder, 10, 100);
     recorder.record_demand((0..10).map(|index| slot(index, 1)));

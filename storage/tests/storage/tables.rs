@@ -64,7 +64,7 @@ pub(crate) async fn demand_is_replaced_within_a_run_and_summed_over_runs(db: Fix
 
 pub(crate) async fn a_slot_that_gateways_share_is_a_gap_until_all_have_written(db: Fixture) {
     let share = |covered: Duration| [Arc::new(SlotDemand { covered, ..slot(1, 5) })];
-    // The second is on its way out, and has no share.
+    // Gateway b is shutting down, and owns no functions.
     for (gateway, covered) in [("a", SLOTS.length / 2), ("b", Duration::ZERO), ("c", SLOTS.length / 2)] {
         let own = Share { gateway: gateway.into(), owners: vec!["a".into(), "c".into()] };
         assert_eq!(db.store.demand(SLOTS, Time::ZERO, 9).await.unwrap(), []);
