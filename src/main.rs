@@ -1,4 +1,4 @@
-//! The `preheat` command. It builds and runs without libtorch; work on tensors goes to `preheat-ml`.
+//! The `preheat` command. It builds and runs without libtorch, and delegates work on tensors to `preheat-ml`.
 
 mod commands;
 mod config;
@@ -23,82 +23,85 @@ use crate::commands::functions::{self, DeployArgs, InvokeArgs, LogsArgs, Target}
 use crate::commands::inspect::{self, ExplainArgs, ModelsArgs};
 use crate::commands::place::PlaceCommand;
 use crate::commands::setup::{self, InitArgs, LibtorchArgs};
-use crate::commands::{ConfigFile, Reporting, doctor, release};
+use crate::commands::{ConfigFile, ReportArgs, doctor, release};
 use crate::ml::Ml;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Scale to zero, with instances warm just before they are needed
+/// Scale services to zero, and pre-warm instances just before they are needed
 #[derive(Parser)]
 #[command(name = "preheat", version)]
 enum Command {
-    /// Write a config file to start from
+    /// Write a starter config file
     Init(InitArgs),
-    /// Check the config file, and the files that it names
-    Check(Reporting),
-    /// Try libtorch, the GPU, the database, Docker, the cluster and Prometheus
-    Doctor(Reporting),
-    /// Run the gateway, and the scaler beside it
+    /// Validate the config file and the files that it refers to
+    Check(ReportArgs),
+    /// Check that libtorch, the GPU, the database, Docker, the cluster and Prometheus work
+    Doctor(ReportArgs),
+    /// Run the gateway and the scaler together
     Up(ConfigFile),
-    /// Run only the gateway, which scales to and from zero by itself
+    /// Run only the gateway, which scales to and from zero without the scaler
     Gateway(ConfigFile),
-    /// Run only the scaler, which plans for the gateway on the same database, or as a sidecar
+    /// Run only the scaler, either for a gateway that shares its database or as a sidecar
     Scaler(ConfigFile),
-    /// Show each function's instances, why there are that many, what is saved, and what is failing
-    Status(Reporting),
-    /// Say how the scaler came to a function's count, now or earlier
+    /// Show each function's instance count, the reason for it, the savings and any failures
+    Status(ReportArgs),
+    /// Explain how the scaler chose a function's instance count, now or at an earlier time
     Explain(ExplainArgs),
-    /// Print the dashboard's address, with its token
-    Dashboard(Reporting),
-    /// List, pin or roll back the checkpoints of the networks
+    /// Print the dashboard's URL, including its access token
+    Dashboard(ReportArgs),
+    /// List, pin or roll back model checkpoints
     Models(ModelsArgs),
-    /// Make an image a function of a running gateway, or replace one with all its settings
+    /// Deploy an image as a function on a running gateway, replacing any existing one and all its settings
     Deploy(DeployArgs),
-    /// Call a function, and print its reply
+    /// Call a function and print its response
     Invoke(InvokeArgs),
-    /// Print what a function's instances have printed
+    /// Print the output of a function's instances
     Logs(LogsArgs),
-    /// Remove a function that was deployed
+    /// Remove a deployed function
     Remove(Target),
-    /// After an uninstall: wake the Deployments that sleep, and take our floors off Knative's revisions
+    /// Clean up after an uninstall: wake sleeping Deployments and remove Preheat's floors from Knative revisions
     Release(release::ReleaseArgs),
     /// Replay a trace under several policies, and compare what they cost
     Replay(Box<ReplayArgs>),
-    /// Fetch a public trace, or prepare a live run of one
+    /// Download a public trace, or prepare a live replay of one
     #[command(subcommand)]
     Trace(TraceCommand),
-    /// Choose nodes for containers, in a simulator or in a cluster
+    /// Place containers on nodes, in a simulator or in a cluster
     #[command(subcommand)]
     Place(PlaceCommand),
     /// Train the LSTM and the DQN on traces
-    Train(HandedOver),
+    Train(ForwardedArgs),
     /// Compare the forecast's error on a trace with that of simpler forecasts
-    Accuracy(HandedOver),
+    Accuracy(ForwardedArgs),
     /// Check that the CPU and a GPU give the same answers, and time both
-    Devices(HandedOver),
-    /// Fetch the libtorch that `preheat-ml` is built against, and print its folder
+    Devices(ForwardedArgs),
+    /// Download the libtorch version that `preheat-ml` is built against, and print its folder
     Libtorch(LibtorchArgs),
     /// Print the JSON Schema of the config file
     Schema,
-    /// Print the completions for a shell
-    Completions { shell: clap_complete::Shell },
+    /// Print a shell completion script
+    Completions {
+        /// The shell to print the script for
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Subcommand)]
 enum TraceCommand {
     /// Download a public trace and verify it
     Fetch(FetchArgs),
-    /// Print the config of a gateway with a stand-in for each function of a trace, for `replay --live`
+    /// Print a gateway config for `replay --live`, with a stand-in for each function of a trace
     Config(Box<StandInConfigArgs>),
     #[command(hide = true)]
     StandIn(StandInArgs),
 }
 
-/// Arguments that only `preheat-ml` knows.
+/// Arguments that are passed on to `preheat-ml` unparsed.
 #[derive(Args)]
 #[command(disable_help_flag = true)]
-struct HandedOver {
+struct ForwardedArgs {
     #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
     arguments: Vec<OsString>,
 }
@@ -134,13 +137,15 @@ fn run(command: Command) -> Result<()> {
             clap_complete::generate(shell, &mut Command::command(), "preheat", &mut script);
             Ok(io::stdout().write_all(&script)?)
         }
-        Command::Replay(replay) if !replay.needs_models() => replay.run(|_| bail!("this program has no networks")),
+        Command::Replay(replay) if !replay.needs_models() => {
+            replay.run(|_| bail!("the neural networks are only available in preheat-ml"))
+        }
         Command::Trace(TraceCommand::Fetch(fetch)) => fetch.run(),
         Command::Trace(TraceCommand::Config(config)) => config.run(),
         Command::Trace(TraceCommand::StandIn(stand_in)) => stand_in.run(),
         Command::Place(command) => command.run(),
         Command::Replay(_) | Command::Train(_) | Command::Accuracy(_) | Command::Devices(_) => {
-            ml::hand_over(Ml::find()?.with_our_arguments())
+            ml::exec(Ml::find()?.with_forwarded_arguments())
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Finds `preheat-ml`, the half of Preheat that needs libtorch.
+//! Finds and runs `preheat-ml`, the part of Preheat that needs libtorch.
 
 use std::fmt;
 use std::io::{ErrorKind, Write};
@@ -13,7 +13,7 @@ use preheat_scaler::ScalerConfig;
 const NAME: &str = "preheat-ml";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// The program beside this one, known to start and to be of the same release.
+/// The `preheat-ml` binary next to this one. It has been checked to start and to be from the same release.
 #[derive(Clone)]
 pub(crate) struct Ml {
     path: PathBuf,
@@ -28,12 +28,13 @@ impl fmt::Display for Ml {
 
 impl Ml {
     pub(crate) fn find() -> Result<Self> {
-        let path = std::env::current_exe().context("cannot tell where this program is")?.with_file_name(NAME);
+        let path = std::env::current_exe().context("cannot find the path of this program")?.with_file_name(NAME);
         let shown = path.display();
         let output = match Command::new(&path).arg("--version").stdin(Stdio::null()).output() {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 bail!(
-                    "forecasting needs {NAME}, with libtorch, which is not at {shown}; the full archive has it, and `make build` builds it"
+                    "forecasting needs {NAME} and libtorch, but {shown} does not exist; install the full archive, \
+                    or run `make build`"
                 )
             }
             output => output.with_context(|| format!("cannot run {shown}"))?,
@@ -58,7 +59,7 @@ impl Ml {
         command
     }
 
-    /// The GPUs that it can use, or why there are none.
+    /// Describes the GPU that `preheat-ml` can use, or fails with the reason why there is none.
     pub(crate) fn gpu(&self) -> Result<String> {
         let output = self.command().arg("gpu").stdin(Stdio::null()).output()?;
         ensure!(
@@ -73,11 +74,11 @@ impl Ml {
     pub(crate) fn check_weights(&self, bytes: &[u8]) -> Result<()> {
         let mut command = self.command();
         let mut checker = command.arg("check-weights").stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        // It stops reading at the size that no file of weights has.
+        // A write error is ignored, because the checker stops reading once the input is too large to be a weights file.
         let _ = checker.stdin.take().map(|mut input| input.write_all(bytes));
         let output = checker.wait_with_output()?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        let cause = complaint.rsplit("/dev/stdin: ").next().unwrap_or_default().trim();
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let cause = stderr.rsplit("/dev/stdin: ").next().unwrap_or_default().trim();
         ensure!(output.status.success(), "{cause}");
         Ok(())
     }
@@ -87,26 +88,27 @@ impl Ml {
         checked.with_context(|| format!("cannot use the weights in {}", path.display()))
     }
 
-    pub(crate) fn scaler(&self, job: &ScalerConfig) -> Result<Command> {
+    pub(crate) fn scaler(&self, config: &ScalerConfig) -> Result<Command> {
         let mut command = self.command();
-        command.arg("scaler").env(ScalerConfig::VARIABLE, serde_json::to_string(job)?);
+        command.arg("scaler").env(ScalerConfig::VARIABLE, serde_json::to_string(config)?);
         Ok(command)
     }
 
-    pub(crate) fn placer(&self, job: &PlacerConfig) -> Result<Command> {
+    pub(crate) fn placer(&self, config: &PlacerConfig) -> Result<Command> {
         let mut command = self.command();
-        command.args(["place", "serve"]).env(PlacerConfig::VARIABLE, serde_json::to_string(job)?);
+        command.args(["place", "serve"]).env(PlacerConfig::VARIABLE, serde_json::to_string(config)?);
         Ok(command)
     }
 
-    pub(crate) fn with_our_arguments(&self) -> Command {
+    pub(crate) fn with_forwarded_arguments(&self) -> Command {
         let mut command = self.command();
         command.args(std::env::args_os().skip(1));
         command
     }
 }
 
-/// Becomes the command, so that signals and the exit status need no passing on. Returns only on failure.
-pub(crate) fn hand_over(mut command: Command) -> Result<()> {
+/// Replaces this process with the command, so that signals and the exit status need no forwarding. Returns only on
+/// failure.
+pub(crate) fn exec(mut command: Command) -> Result<()> {
     Err(command.exec()).context(format!("cannot run {NAME}"))
 }

@@ -1,4 +1,4 @@
-//! When the config file is read again.
+//! Decides when to reload the config file.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,15 +9,15 @@ use tokio::time::timeout;
 
 use crate::config;
 
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
-/// A file that has not changed for this long is taken to be saved whole.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// A file that has not changed for this long is assumed to be completely written.
 const SETTLING_TIME: Duration = Duration::from_millis(200);
 
 pub(crate) struct Reloads {
     hangups: Signal,
     path: PathBuf,
     target: Option<PathBuf>,
-    /// A config that is only variables has an empty file from the start.
+    /// Whether an empty file is accepted. A config that is set only through environment variables starts out empty.
     may_be_empty: bool,
 }
 
@@ -27,13 +27,14 @@ impl Reloads {
         Ok(Self { hangups, path: path.into(), target: path.canonicalize().ok(), may_be_empty })
     }
 
-    /// The next config that is right. It is read on SIGHUP, and when the path is a link that leads to another file,
-    /// which is how Kubernetes updates one. A file that is only written to may be half edited.
+    /// Waits for the next valid config. The file is read on SIGHUP, and when its path is a symbolic link whose target
+    /// changes, which is how Kubernetes updates a file. A plain write does not trigger a reload, because the file may
+    /// be half edited.
     pub(crate) async fn next<T: Send + 'static>(&mut self, read: fn(&Path) -> Result<T>) -> T {
         loop {
-            let is_asked = timeout(LOOK_INTERVAL, self.hangups.recv()).await.is_ok();
+            let got_sighup = timeout(POLL_INTERVAL, self.hangups.recv()).await.is_ok();
             let target = self.path.canonicalize().ok();
-            if !is_asked && (target.is_none() || target == self.target) {
+            if !got_sighup && (target.is_none() || target == self.target) {
                 continue;
             }
             self.target = target;
@@ -50,8 +51,8 @@ impl Reloads {
     }
 }
 
-/// An editor or a script empties the file and then writes it, and every part of it may be a valid config that
-/// lacks some functions.
+/// Reads the file once it has stopped changing. An editor or a script truncates the file and then writes it, and a
+/// partly written file may be a valid config that lacks some functions.
 fn read_when_saved<T>(path: &Path, may_be_empty: bool, read: fn(&Path) -> Result<T>) -> Result<T> {
     let stamp = || path.metadata().ok().map(|file| (file.len(), file.modified().ok()));
     loop {
@@ -59,7 +60,7 @@ fn read_when_saved<T>(path: &Path, may_be_empty: bool, read: fn(&Path) -> Result
         let (is_empty, config) = (config::is_empty(path), read(path));
         std::thread::sleep(SETTLING_TIME);
         if stamp() == before || !path.is_file() {
-            ensure!(may_be_empty || !is_empty, "{} is empty, as a file is in the middle of a save", path.display());
+            ensure!(may_be_empty || !is_empty, "{} is empty, perhaps because it is still being saved", path.display());
             return config;
         }
     }

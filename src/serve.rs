@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use preheat_common::log;
 use preheat_console::{Console, Dashboard, DashboardSetup, gateway_cipher};
+use preheat_core::plural;
 use preheat_gateway::{Gateway, Setup};
 use preheat_scaler::Controls;
 use preheat_storage::{Sharing, Store, survive_file_size_limit};
@@ -20,28 +21,28 @@ use crate::reloads::Reloads;
 use crate::{state, supervisor};
 
 pub(crate) fn run(path: &Path, with_scaler: bool) -> Result<()> {
-    // On one core, threads that can take each other's work only cost.
+    // On a single core, a work-stealing runtime only adds overhead.
     let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
     let mut runtime = if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     runtime.enable_all().build()?.block_on(serve(path, with_scaler))
 }
 
 async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
-    let (config, configured) = Config::read_whole(path)?;
+    let (config, configured) = Config::read_for_gateway(path)?;
     let _log = log::start(config.logs_json());
     // Each call takes two descriptors and each instance four, and the usual soft limit is 1024.
-    let most_files = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
+    let max_files = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: max_files, maximum: max_files });
     let stop = stop_on_signal()?;
     let mut reloads = Reloads::new(path)?;
 
     let Config { listen, tls_listen, slots, ref database, .. } = config;
-    let (store, recording, count) =
-        (gateway_store(&config).await?, config.recording.clone(), configured.functions.len());
+    let (store, recording, functions) =
+        (gateway_store(&config).await?, config.recording.clone(), plural(configured.functions.len(), "function"));
     let gateway = Gateway::bind(Setup { listen, tls_listen, store: store.clone(), recording, slots }).await?;
     let (plain, secure) = gateway.addresses()?;
     let secure = secure.map(|secure| format!(" and https://{secure}")).unwrap_or_default();
-    tracing::info!("listening on http://{plain}{secure} for {count} function(s), recording to {database}");
+    tracing::info!("listening on http://{plain}{secure} for {functions}, recording to {database}");
     state::warn_if_exposed(&config, &configured);
     let console = Console::start(
         configured,
@@ -51,7 +52,7 @@ async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
         store.clone(),
     )
     .await?;
-    let (running, controls) = Running::start(&config, store.clone(), Some(console.clone()))?;
+    let (reloadable, controls) = Reloadable::start(&config, store.clone(), Some(console.clone()))?;
 
     let scaler = async {
         if with_scaler {
@@ -60,11 +61,11 @@ async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
     };
     let reloading = async {
         loop {
-            let (config, configured) = reloads.next(Config::read_whole).await;
-            let count = configured.functions.len();
-            running.take(config);
+            let (config, configured) = reloads.next(Config::read_for_gateway).await;
+            let functions = plural(configured.functions.len(), "function");
+            reloadable.apply(config);
             console.reconfigure(configured).await;
-            tracing::info!("the config has been reloaded, with {count} function(s)");
+            tracing::info!("the config has been reloaded, with {functions}");
         }
     };
     let upkeep = async { tokio::join!(console.maintain(), reloading) };
@@ -74,7 +75,7 @@ async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
         stop.cancel();
         console.leave();
     };
-    // A gateway that leaves a cluster must still hear who takes its functions over.
+    // Upkeep continues during shutdown, so that a gateway that leaves a cluster learns who takes over its functions.
     let serving = async {
         tokio::select! {
             () = gateway.serve(console.routes(), leaving) => {}
@@ -101,30 +102,30 @@ pub(crate) async fn run_scaler(path: &Path) -> Result<()> {
     let config = Config::read_for_scaler(path)?;
     let _log = log::start(config.logs_json());
     let (stop, mut reloads) = (stop_on_signal()?, Reloads::new(path)?);
-    let (ml, job) = (Ml::find()?.logging(config.logs_json()), config.scaler_job(false));
+    let (ml, scaler_config) = (Ml::find()?.logging(config.logs_json()), config.scaler_config(false));
     state::prepare(&config, config.is_sidecar()).await?;
-    let (running, mut controls) = Running::start(&config, Store::new(config.database.clone())?, None)?;
+    let (reloadable, mut controls) = Reloadable::start(&config, Store::new(config.database.clone())?, None)?;
     let reloading = async {
         loop {
-            running.take(reloads.next(Config::read_for_scaler).await);
+            reloadable.apply(reloads.next(Config::read_for_scaler).await);
             tracing::info!("the config has been reloaded");
         }
     };
     tokio::select! {
-        ended = supervisor::run(&ml, &job, &mut controls, &stop) => ended,
+        ended = supervisor::run(&ml, &scaler_config, &mut controls, &stop) => ended,
         () = reloading => Ok(()),
     }
 }
 
-/// Those parts of a gateway or a scaler that follow the mode and the budget.
-struct Running<'a> {
+/// The parts of a gateway or a scaler that must be told when a reload changes the mode or the budget.
+struct Reloadable<'a> {
     config: &'a Config,
     controls: watch::Sender<Controls>,
     dashboard: Option<Dashboard>,
 }
 
-impl<'a> Running<'a> {
-    /// The dashboard is the gateway's or a sidecar's. Its failure is fatal only if the config asks for it.
+impl<'a> Reloadable<'a> {
+    /// Starts the dashboard for a gateway or a sidecar. A failure is fatal only if the config sets `admin_listen`.
     fn start(config: &'a Config, store: Store, console: Option<Console>) -> Result<(Self, watch::Receiver<Controls>)> {
         let has_dashboard = console.is_some() || config.is_sidecar();
         let placer = config.has_placer.then(|| (config.placer.access.clone(), config.placer.scheduler.clone()));
@@ -137,17 +138,17 @@ impl<'a> Running<'a> {
             }
             started => started?,
         };
-        tracing::info!("`kill -HUP {}` has the config read again", std::process::id());
+        tracing::info!("to reload the config, run `kill -HUP {}`", std::process::id());
         let (controls, receiver) = watch::channel(config.controls);
         Ok((Self { config, controls, dashboard }, receiver))
     }
 
-    fn take(&self, mut config: Config) {
+    fn apply(&self, mut config: Config) {
         let controls = std::mem::replace(&mut config.controls, self.config.controls);
         if config != *self.config {
             tracing::warn!(
-                "the listeners, database, state_folder, log_format, [recording], [kubernetes] and the scaler's tables, \
-                but for its mode, keep their values until a restart"
+                "some changes need a restart: the listeners, database, state_folder, log_format, [recording], \
+                [kubernetes] and the scaler's tables (except its mode) keep their values until a restart"
             );
         }
         self.dashboard.iter().for_each(|dashboard| dashboard.reconfigure(controls));
@@ -155,7 +156,8 @@ impl<'a> Running<'a> {
     }
 }
 
-/// The first SIGTERM or Ctrl-C drains. A second ends the program, and the keepers stop its instances.
+/// The first SIGTERM or Ctrl-C starts draining. A second one exits at once, and the keeper processes then stop the
+/// instances.
 fn stop_on_signal() -> Result<CancellationToken> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     survive_file_size_limit();
@@ -170,7 +172,7 @@ fn stop_on_signal() -> Result<CancellationToken> {
             if stopping.is_cancelled() {
                 std::process::exit(1);
             }
-            tracing::info!("stopping once the calls under way have ended");
+            tracing::info!("stopping once the calls in progress have finished");
             stopping.cancel();
         }
     });

@@ -1,4 +1,4 @@
-//! Runs the scaler in `preheat-ml`, and tells it of reloads.
+//! Runs the scaler as a `preheat-ml` child process, and forwards reloaded settings to it.
 
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -16,12 +16,12 @@ use tokio_util::sync::CancellationToken;
 use crate::config::Config;
 use crate::ml::Ml;
 
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const MAX_PAUSE: Duration = Duration::from_secs(60);
-/// Long enough for its last checkpoint, and to give OpenFaaS its counts back.
+const INITIAL_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
+/// The time that the scaler gets to save a last checkpoint and to restore the replica counts in OpenFaaS.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Keeps it running beside the gateway, which serves calls whatever becomes of it.
+/// Keeps the scaler running next to the gateway. The gateway serves calls even while the scaler is down.
 pub(crate) async fn supervise(
     config: &Config,
     store: &Store,
@@ -32,45 +32,45 @@ pub(crate) async fn supervise(
         Ok(ml) => ml.logging(config.logs_json()),
         Err(error) => return tracing::warn!("serving without pre-warming: {error:#}"),
     };
-    let mut pause = FIRST_PAUSE;
+    let mut backoff = INITIAL_BACKOFF;
     while !stop.is_cancelled() {
         let started = Instant::now();
-        let Err(error) = run(&ml, &config.scaler_job(true), &mut controls, &stop).await else { return };
-        if started.elapsed() > MAX_PAUSE {
-            pause = FIRST_PAUSE;
+        let Err(error) = run(&ml, &config.scaler_config(true), &mut controls, &stop).await else { return };
+        if started.elapsed() > MAX_BACKOFF {
+            backoff = INITIAL_BACKOFF;
         }
-        tracing::warn!("{error:#}; calls are still served, and it starts again in {pause:?}");
-        if let Some(path) = config.scaler_job(true).weights {
+        tracing::warn!("{error:#}; calls are still served, and the scaler restarts in {backoff:?}");
+        if let Some(path) = config.scaler_config(true).weights {
             let ml = ml.clone();
             if let Ok(Err(error)) = tokio::task::spawn_blocking(move || ml.check_weights_file(&path)).await {
                 store.report(&Error::Damaged(format!("{error:#}")));
             }
         }
-        stop.run_until_cancelled(sleep(pause)).await;
-        pause = MAX_PAUSE.min(pause * 2);
+        stop.run_until_cancelled(sleep(backoff)).await;
+        backoff = MAX_BACKOFF.min(backoff * 2);
     }
 }
 
-/// Succeeds only when the scaler ended because it was asked to.
+/// Runs the scaler once. Returns `Ok` only if the scaler exited because it was asked to.
 pub(crate) async fn run(
     ml: &Ml,
-    job: &ScalerConfig,
+    config: &ScalerConfig,
     controls: &mut Receiver<Controls>,
     stop: &CancellationToken,
 ) -> Result<()> {
     let mut command =
-        Command::from(ml.scaler(&ScalerConfig { controls: *controls.borrow_and_update(), ..job.clone() })?);
-    // In a group of its own, so that Ctrl-C is not taken for a crash.
+        Command::from(ml.scaler(&ScalerConfig { controls: *controls.borrow_and_update(), ..config.clone() })?);
+    // The scaler gets its own process group, so that Ctrl-C does not reach it and look like a crash.
     command.stdin(Stdio::piped()).process_group(0).kill_on_drop(true);
     let mut scaler = command.spawn().context("cannot start the scaler")?;
-    // It ends when this closes, as happens if we are killed.
-    let mut lifeline = scaler.stdin.take().context("the scaler has no input")?;
+    // The scaler exits when this pipe closes, which also happens if this process is killed.
+    let mut stdin = scaler.stdin.take().context("cannot open the scaler's standard input")?;
     loop {
         tokio::select! {
             status = scaler.wait() => bail!("the scaler ended ({})", status?),
             Ok(()) = controls.changed() => {
                 let line = serde_json::to_string(&*controls.borrow_and_update())? + "\n";
-                let _ = lifeline.write_all(line.as_bytes()).await;
+                let _ = stdin.write_all(line.as_bytes()).await;
             }
             () = stop.cancelled() => break,
         }

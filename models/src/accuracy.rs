@@ -1,4 +1,4 @@
-//! The `accuracy` command: the forecast's error beside that of simpler forecasts, on the same minutes.
+//! The `accuracy` command, which compares the forecast's error with that of simpler forecasts over the same minutes.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -21,19 +21,19 @@ use crate::train::Series;
 
 /// Larger traces are sampled down to about this many forecasts.
 const MAX_FORECASTS: f64 = 1e6;
-/// What the scaler has seen of the minute before, at the default start time.
+/// The share of the previous minute that the scaler has seen when it plans, given the default start time.
 const OPEN_SHARE: f64 = 0.7;
 const DAY: usize = 1440;
 
 /// The arguments of `preheat accuracy`.
 #[derive(Args, Debug)]
 pub struct AccuracyArgs {
-    /// Anything that `replay` reads
+    /// The trace, in any format that `replay` reads
     trace: PathBuf,
-    /// Forecast only the minutes from here on
+    /// Score only the minutes after this offset into the trace
     #[arg(long, default_value = "0s", value_name = "DURATION")]
     score_from: Duration,
-    /// Weights of `preheat train` to set beside the shipped ones; repeat it for more
+    /// A weights file from `preheat train` to compare with the shipped weights (can be repeated)
     #[arg(long, value_name = "FILE")]
     weights: Vec<PathBuf>,
     /// Print the results as JSON
@@ -43,19 +43,19 @@ pub struct AccuracyArgs {
     #[arg(long, default_value = "auto")]
     device: Device,
     #[command(flatten)]
-    reading: TraceOptions,
+    trace_options: TraceOptions,
 }
 
-/// Means over the forecasts.
+/// One forecaster's errors, averaged over its forecasts.
 #[derive(Default, Serialize)]
 struct Errors {
     forecaster: String,
     forecasts: u64,
-    /// Of the chance of any call.
+    /// The Brier score of the predicted chance of any call.
     brier: f64,
-    /// Of the median, in calls.
+    /// The absolute error of the median, in calls.
     absolute: f64,
-    /// Of the quantiles, in logarithms of the calls, over the minutes that had any.
+    /// The pinball loss of the quantiles, on the logarithm of the call count, over the minutes that had calls.
     pinball: f64,
     #[serde(skip)]
     active: u64,
@@ -78,7 +78,7 @@ impl Errors {
 }
 
 impl AccuracyArgs {
-    /// The networks forecast as they are, and learn nothing meanwhile.
+    /// Scores the forecasters and prints the results. The networks do not learn during the run.
     pub fn run(&self) -> Result<()> {
         let device = device::choose(self.device)?;
         let files = || std::iter::once(None).chain(self.weights.iter().map(|path| Some(path.as_path())));
@@ -87,7 +87,7 @@ impl AccuracyArgs {
         let names = ["last value", "same time yesterday"].map(String::from).into_iter().chain(names);
         let mut rows: Vec<Errors> = names.map(|forecaster| Errors { forecaster, ..Errors::default() }).collect();
 
-        let trace = Trace::read(&self.trace, &self.reading)?;
+        let trace = Trace::read(&self.trace, &self.trace_options)?;
         let from = self.score_from.ratio(Duration::MINUTE) as usize;
         let scored = trace.functions.len() * (trace.minutes as usize).saturating_sub(from);
         let (share, mut random) = ((MAX_FORECASTS / scored as f64).min(1.0), Pcg64Mcg::seed_from_u64(0));
@@ -134,6 +134,7 @@ fn to_text(rows: &[Errors], has_yesterday: bool) -> String {
         table.add_row([forecaster.clone(), format!("{brier:.5}"), format!("{absolute:.4}"), format!("{pinball:.5}")]);
     }
     table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-    let note = if has_yesterday { "" } else { "\nThe same time yesterday needs --score-from 1d or later." };
-    format!("Errors in {} forecasts of one minute; lower is better\n\n{table}{note}", rows[0].forecasts)
+    let note =
+        if has_yesterday { "" } else { "\nTo compare with the same time yesterday, use --score-from 1d or later." };
+    format!("Errors in {} one-minute forecasts; lower is better\n\n{table}{note}", rows[0].forecasts)
 }

@@ -1,4 +1,4 @@
-//! The `devices` command: the same work on the CPU and on a GPU, compared and timed.
+//! The `devices` command, which runs the same work on the CPU and on a GPU, and compares the results and timings.
 
 use std::io::Write;
 use std::time::Instant;
@@ -16,29 +16,29 @@ use crate::train::Corpus;
 
 const FUNCTIONS: usize = 10_000;
 const STEPS: usize = 20;
-/// A GPU multiplies in TF32, with ten bits of mantissa.
+/// The largest accepted difference between forecasts. A GPU multiplies in TF32, which has a ten-bit mantissa.
 const TOLERANCE: f32 = 0.02;
-/// Two actions may be worth all but the same.
-const MAX_OTHER_ACTIONS: usize = FUNCTIONS / 100;
+/// How many chosen actions may differ. Rounding can flip the choice between two actions of almost equal value.
+const MAX_DIFFERING_ACTIONS: usize = FUNCTIONS / 100;
 
-struct Answers {
-    /// Before and after learning.
+struct DeviceResults {
+    /// The forecasts from before and after training.
     forecasts: Vec<Forecast>,
     actions: Vec<usize>,
     pass_seconds: f64,
     step_seconds: f64,
 }
 
-/// Fails where the two disagree, or where there is no GPU, after timing the CPU.
+/// Times both devices and compares their results. Fails if they disagree, or, after timing the CPU, if there is no GPU.
 pub fn compare_devices(is_json: bool) -> Result<()> {
-    let (examples, transitions) = work();
+    let (examples, transitions) = workload();
     let (mut lines, mut timings) = (Vec::new(), Vec::new());
-    let mut run = |name: &str, device: Device| -> Result<Answers> {
-        let answers = answer(device, &examples, &transitions)?;
-        let [pass, step] = [answers.pass_seconds, answers.step_seconds].map(|seconds| seconds * 1000.0);
-        lines.push(format!("{name}: {pass:.1} ms a pass for {FUNCTIONS} functions, {step:.1} ms a training step"));
+    let mut run = |name: &str, device: Device| -> Result<DeviceResults> {
+        let results = run_on(device, &examples, &transitions)?;
+        let [pass, step] = [results.pass_seconds, results.step_seconds].map(|seconds| seconds * 1000.0);
+        lines.push(format!("{name}: {pass:.1} ms per pass for {FUNCTIONS} functions, {step:.1} ms per training step"));
         timings.push(json!({ "device": name, "functions": FUNCTIONS, "pass_ms": pass, "step_ms": step }));
-        Ok(answers)
+        Ok(results)
     };
     let cpu = run("cpu", Device::Cpu)?;
     let found = device::find_gpu().map_err(|cause| anyhow!("there is nothing to compare the CPU with, as {cause}"));
@@ -50,7 +50,7 @@ pub fn compare_devices(is_json: bool) -> Result<()> {
     agreement.map(drop)
 }
 
-fn work() -> (Vec<Example>, Vec<Transition>) {
+fn workload() -> (Vec<Example>, Vec<Transition>) {
     let mut random = Pcg64Mcg::seed_from_u64(0);
     let corpus = Corpus::new(&[], &mut random);
     let examples = std::iter::repeat_with(|| corpus.example(&mut random)).flatten().take(FUNCTIONS).collect();
@@ -62,14 +62,14 @@ fn work() -> (Vec<Example>, Vec<Transition>) {
     (examples, (0..FUNCTIONS).map(|_| transition()).collect())
 }
 
-fn answer(device: Device, examples: &[Example], transitions: &[Transition]) -> Result<Answers> {
+fn run_on(device: Device, examples: &[Example], transitions: &[Transition]) -> Result<DeviceResults> {
     let mut networks = Networks::from_weights(device, None, 0)?;
     let inputs: Vec<_> = examples.iter().map(|example| &example.inputs).collect();
     let states: Vec<_> = transitions.iter().map(|transition| &transition.state).collect();
     let pass = |networks: &Networks| (networks.lstm.forecast(&inputs), networks.dqn.correct(&states));
     let (mut forecasts, _) = pass(&networks);
 
-    // The fastest of each, since the first of anything on a GPU also loads its kernels.
+    // Keep the fastest step, since the first run of anything on a GPU also loads its kernels.
     let mut step_seconds = f64::INFINITY;
     for (examples, transitions) in examples.chunks(FUNCTIONS / STEPS).zip(transitions.chunks(FUNCTIONS / STEPS)) {
         let began = Instant::now();
@@ -80,26 +80,27 @@ fn answer(device: Device, examples: &[Example], transitions: &[Transition]) -> R
     let began = Instant::now();
     let (learnt, actions) = pass(&networks);
     forecasts.extend(learnt);
-    Ok(Answers { forecasts, actions, pass_seconds: began.elapsed().as_secs_f64(), step_seconds })
+    Ok(DeviceResults { forecasts, actions, pass_seconds: began.elapsed().as_secs_f64(), step_seconds })
 }
 
-fn compare(cpu: &Answers, gpu: &Answers) -> Result<String> {
+fn compare(cpu: &DeviceResults, gpu: &DeviceResults) -> Result<String> {
     let gaps = cpu.forecasts.iter().zip(&gpu.forecasts).flat_map(|(cpu, gpu)| {
         let calls = cpu.calls.iter().zip(gpu.calls).map(|(cpu, gpu)| (cpu / gpu).ln().abs());
         calls.chain([(cpu.chance - gpu.chance).abs()])
     });
     let gap = gaps.max_by(f32::total_cmp).unwrap_or(0.0);
-    let other_actions = cpu.actions.iter().zip(&gpu.actions).filter(|(cpu, gpu)| cpu != gpu).count();
-    let found = format!("forecasts differ by at most {gap:.5}, and {other_actions} of {FUNCTIONS} corrections differ");
-    ensure!(gap <= TOLERANCE && other_actions <= MAX_OTHER_ACTIONS, "they disagree: {found}");
-    Ok(format!("they agree: {found}"))
+    let differing_actions = cpu.actions.iter().zip(&gpu.actions).filter(|(cpu, gpu)| cpu != gpu).count();
+    let found =
+        format!("forecasts differ by at most {gap:.5}, and {differing_actions} of {FUNCTIONS} corrections differ");
+    ensure!(gap <= TOLERANCE && differing_actions <= MAX_DIFFERING_ACTIONS, "the CPU and the GPU disagree: {found}");
+    Ok(format!("the CPU and the GPU agree: {found}"))
 }
 
 #[test]
-fn a_device_agrees_with_itself_and_not_with_one_that_errs() -> Result<()> {
-    let (examples, transitions) = work();
+fn a_device_agrees_with_itself_but_not_with_a_wrong_forecast() -> Result<()> {
+    let (examples, transitions) = workload();
     let (first, mut second) =
-        (answer(Device::Cpu, &examples, &transitions)?, answer(Device::Cpu, &examples, &transitions)?);
+        (run_on(Device::Cpu, &examples, &transitions)?, run_on(Device::Cpu, &examples, &transitions)?);
     assert!(compare(&first, &second).is_ok());
     second.forecasts[7].chance = f32::NAN;
     assert!(compare(&first, &second).is_err());

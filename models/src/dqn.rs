@@ -1,19 +1,20 @@
 //! The corrector: a double DQN with a softly updated target network.
 //!
-//! Q(s, a) is the reward that the forecast expects plus what the network has learnt on top of it: the
-//! forecast's errors, the pool model's, and the worth of the next slot. Untrained, it keeps the baseline.
+//! Q(s, a) is the reward that the forecast expects, plus what the network has learnt: the errors of the forecast and of
+//! the pool model, and the value of the next slot. An untrained network keeps the baseline.
 
 use anyhow::Result;
 use preheat_planner::{ACTIONS, MAX_CORRECTION, STATE_SIZE, State, Transition};
 use tch::nn::{self, OptimizerConfig};
 use tch::{Device, Kind, Tensor};
 
-use crate::tensors::{self, Weights, matrix, numbers};
+use crate::tensors::{self, Weights, matrix, to_vec};
 
 const UNITS: i64 = 64;
 const DISCOUNT: f64 = 0.9;
 const TARGET_UPDATE: f64 = 0.01;
-/// A correction must promise this share of an idle instance-slot, or it is more likely noise than insight.
+/// The gain that a correction must promise, as a share of the cost of one idle instance for one slot. A smaller gain is
+/// probably noise.
 const MIN_ADVANTAGE: f32 = 0.2;
 const FORBIDDEN: f32 = -1e6;
 
@@ -46,7 +47,7 @@ impl Network {
 struct States {
     features: Tensor,
     expected: Tensor,
-    /// Zero for an allowed action.
+    /// Zero for an allowed action, and `FORBIDDEN` for any other.
     penalty: Tensor,
 }
 
@@ -69,14 +70,14 @@ impl Dqn {
         Ok(Self { online, target: Network::new(&nn::VarStore::new(device), name), optimiser, device })
     }
 
-    /// Makes it agree with the forecast everywhere.
+    /// Zeroes the output layer's weights, so that the Q-values equal the rewards that the forecast expects.
     pub(crate) fn clear_output(&mut self) {
         let _ = tch::no_grad(|| self.online.layers[2].ws.zero_());
         self.reset_target();
     }
 
     pub(crate) fn reset_target(&self) {
-        tensors::pull(&self.target.weights, &self.online.weights, 1.0);
+        tensors::blend(&self.target.weights, &self.online.weights, 1.0);
     }
 
     pub(crate) fn correct(&self, states: &[&State]) -> Vec<usize> {
@@ -84,7 +85,7 @@ impl Dqn {
             return Vec::new();
         }
         let states = States::new(states, self.device);
-        let values = tch::no_grad(|| numbers(&(self.online.values(&states) + &states.penalty)));
+        let values = tch::no_grad(|| to_vec(&(self.online.values(&states) + &states.penalty)));
         let keep = MAX_CORRECTION as usize;
         let choose = |values: &[f32]| {
             let better = (0..ACTIONS).filter(|&action| values[action] > values[keep] + MIN_ADVANTAGE);
@@ -93,9 +94,9 @@ impl Dqn {
         values.chunks_exact(ACTIONS).map(choose).collect()
     }
 
-    /// One step on the squared Bellman error of every allowed action.
+    /// Takes one training step on the squared Bellman error of every allowed action.
     ///
-    /// Not the Huber loss: it would discount the rare bursts that an extra instance is kept for.
+    /// The Huber loss is not used, because it would discount the rare bursts that an extra instance is kept for.
     pub(crate) fn train(&mut self, batch: &[&Transition], learning_rate: f64) -> f64 {
         let states = States::new(&batch.iter().map(|transition| &transition.state).collect::<Vec<_>>(), self.device);
         let next = States::new(&batch.iter().flat_map(|transition| &transition.next).collect::<Vec<_>>(), self.device);
@@ -104,12 +105,12 @@ impl Dqn {
             let future = self.target.values(&next).gather(1, &best, false).view([-1, ACTIONS as i64]);
             matrix(batch.iter().map(|transition| transition.rewards), self.device) + future * DISCOUNT
         });
-        // Hopeless actions have the largest errors and matter least.
+        // Clearly bad actions have the largest errors and matter least, so they get less weight.
         let relevance = states.penalty.eq(0.0).to_kind(Kind::Float) / (states.expected.square() + 1.0);
         let loss = ((self.online.values(&states) - targets).square() * relevance).mean(Kind::Float);
         self.optimiser.set_lr(learning_rate);
-        let loss = tensors::descend(&mut self.optimiser, &loss);
-        tensors::pull(&self.target.weights, &self.online.weights, TARGET_UPDATE);
+        let loss = tensors::optimiser_step(&mut self.optimiser, &loss);
+        tensors::blend(&self.target.weights, &self.online.weights, TARGET_UPDATE);
         loss
     }
 }

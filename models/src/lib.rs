@@ -1,4 +1,4 @@
-//! The networks behind the scaler's and the placer's traits. This is the only crate that links libtorch.
+//! The neural networks that implement the scaler's and the placer's traits. This is the only crate that links libtorch.
 
 mod accuracy;
 mod agreement;
@@ -16,5 +16,5 @@ pub use accuracy::AccuracyArgs;
 pub use agreement::compare_devices;
 pub use device::find_gpu;
 pub use networks::load;
-pub use node_load::load_foresight;
+pub use node_load::load_node_forecaster;
 pub use train::TrainArgs;

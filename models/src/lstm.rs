@@ -1,13 +1,13 @@
-//! The forecaster: an LSTM over the recent slots, joined with the features of the long past.
+//! The forecaster: an LSTM over the recent slots, combined with features of the longer history.
 
 use anyhow::Result;
 use preheat_planner::{Example, FEATURES, Forecast, Inputs, QUANTILES, SEQUENCE_STEPS, SEQUENCE_WIDTH};
 use tch::nn::{self, OptimizerConfig, RNN};
 use tch::{Device, Kind, Reduction, Tensor};
 
-use crate::tensors::{self, Weights, matrix, numbers};
+use crate::tensors::{self, Weights, matrix, to_vec};
 
-const MEMORY_CELLS: i64 = 32;
+const HIDDEN_UNITS: i64 = 32;
 const FEATURE_UNITS: i64 = 128;
 const JOINT_UNITS: i64 = 64;
 const OUTPUTS: usize = 1 + QUANTILES.len();
@@ -19,7 +19,7 @@ const MAX_LOG_CALLS: f32 = 21.0;
 
 pub(crate) struct Lstm {
     pub(crate) weights: Weights,
-    /// Without, it is the same network on the features alone.
+    /// Whether the LSTM layer is used. If not, the same network runs on the features alone.
     pub(crate) reads_sequence: bool,
     device: Device,
     recurrent: nn::LSTM,
@@ -35,27 +35,28 @@ impl Lstm {
         let root = store.root() / "lstm";
         let linear = |name: &str, from: i64, to: i64| nn::linear(&root / name, from, to, Default::default());
         // On a GPU this moves the weights into one block, which autograd must not see.
-        let recurrent = || nn::lstm(&root / "recurrent", SEQUENCE_WIDTH as i64, MEMORY_CELLS, Default::default());
+        let recurrent = || nn::lstm(&root / "recurrent", SEQUENCE_WIDTH as i64, HIDDEN_UNITS, Default::default());
         Ok(Self {
             reads_sequence: true,
             device,
             recurrent: tch::no_grad(recurrent),
             features: linear("features", FEATURES as i64, FEATURE_UNITS),
-            joint: linear("joint", MEMORY_CELLS + FEATURE_UNITS, JOINT_UNITS),
+            joint: linear("joint", HIDDEN_UNITS + FEATURE_UNITS, JOINT_UNITS),
             output: linear("output", JOINT_UNITS, OUTPUTS as i64),
             optimiser: nn::Adam::default().build(&store, 0.0)?,
             weights: tensors::weights(&store),
         })
     }
 
-    /// Per input: the logit of any call, then the quantiles of the relative logarithm of the count.
+    /// Returns, for each input, the logit of any call, followed by the quantiles of the log call count relative to the
+    /// input's scale.
     fn forward(&self, inputs: &[&Inputs]) -> Tensor {
         let memory = if self.reads_sequence {
             let sequence = matrix(inputs.iter().map(|inputs| inputs.sequence), self.device);
             let (_, state) = self.recurrent.seq(&sequence.view([-1, SEQUENCE_STEPS as i64, SEQUENCE_WIDTH as i64]));
             state.h().squeeze_dim(0)
         } else {
-            Tensor::zeros([inputs.len() as i64, MEMORY_CELLS], (Kind::Float, self.device))
+            Tensor::zeros([inputs.len() as i64, HIDDEN_UNITS], (Kind::Float, self.device))
         };
         let features = matrix(inputs.iter().map(|inputs| inputs.features), self.device).apply(&self.features).relu();
         Tensor::cat(&[memory, features], 1).apply(&self.joint).relu().apply(&self.output)
@@ -64,7 +65,7 @@ impl Lstm {
     pub(crate) fn forecast(&self, inputs: &[&Inputs]) -> Vec<Forecast> {
         let chunk = if self.device.is_cuda() { GPU_CHUNK } else { CPU_CHUNK };
         let outputs: Vec<f32> =
-            inputs.chunks(chunk).flat_map(|chunk| tch::no_grad(|| numbers(&self.forward(chunk)))).collect();
+            inputs.chunks(chunk).flat_map(|chunk| tch::no_grad(|| to_vec(&self.forward(chunk)))).collect();
         let forecast = |(output, inputs): (&[f32], &&Inputs)| {
             let mut calls: [f32; QUANTILES.len()] =
                 std::array::from_fn(|index| (output[1 + index] + inputs.scale).clamp(0.0, MAX_LOG_CALLS).exp());
@@ -74,7 +75,8 @@ impl Lstm {
         outputs.chunks_exact(OUTPUTS).zip(inputs).map(forecast).collect()
     }
 
-    /// One step on the cross-entropy of the chance, plus the pinball loss of the quantiles in active slots.
+    /// Takes one training step on the cross-entropy of the chance of a call, plus the pinball loss of the quantiles in
+    /// active slots.
     pub(crate) fn train(&mut self, batch: &[&Example], learning_rate: f64) -> f64 {
         let output = self.forward(&batch.iter().map(|example| &example.inputs).collect::<Vec<_>>());
         let active = matrix(batch.iter().map(|example| [f32::from(example.outcome.is_some())]), self.device);
@@ -85,10 +87,10 @@ impl Lstm {
             output.narrow(1, 0, 1).binary_cross_entropy_with_logits::<Tensor>(&active, None, None, Reduction::Mean);
         let error = actual - output.narrow(1, 1, QUANTILES.len() as i64);
         let pinball = (&error * &quantiles).maximum(&(&error * (&quantiles - 1.0)));
-        // Unweighted, the tail quantiles would barely be trained, and they are what sizes a pool.
+        // Without this weighting the tail quantiles, which determine a pool's size, would barely be trained.
         let balance = (&quantiles * (1.0_f64 - &quantiles)).rsqrt();
         let loss = chance_loss + (pinball * balance * active).mean(Kind::Float);
         self.optimiser.set_lr(learning_rate);
-        tensors::descend(&mut self.optimiser, &loss)
+        tensors::optimiser_step(&mut self.optimiser, &loss)
     }
 }

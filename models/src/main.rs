@@ -1,4 +1,4 @@
-//! The half of Preheat that needs libtorch. `preheat` starts it, or hands over to it.
+//! The part of Preheat that needs libtorch. `preheat` runs it as a child process, or replaces itself with it.
 
 use std::process::ExitCode;
 
@@ -14,7 +14,7 @@ use rustix::process::{Signal, getpid, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 
-/// The half of Preheat that needs libtorch. Run `preheat`, which starts it when needed.
+/// The part of Preheat that needs libtorch. Run `preheat` instead, which starts this program when needed.
 #[derive(Parser)]
 #[command(name = "preheat-ml", bin_name = "preheat", version)]
 enum Command {
@@ -30,13 +30,13 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Say whether a GPU can be used
+    /// Check whether a GPU can be used
     #[command(hide = true)]
     Gpu,
-    /// Say whether the weights on standard input can be used
+    /// Check whether the weights on standard input can be used
     #[command(hide = true)]
     CheckWeights,
-    /// Run the scaler with the job that `preheat` has put in the environment
+    /// Run the scaler with the config that `preheat` has put in the environment
     #[command(hide = true)]
     Scaler,
     #[command(subcommand, hide = true)]
@@ -46,7 +46,7 @@ enum Command {
 #[derive(Subcommand)]
 enum PlaceCommand {
     Simulate(Box<SimulateArgs>),
-    /// With the job that `preheat` has put in the environment
+    /// Run the placer with the config that `preheat` has put in the environment
     Serve,
 }
 
@@ -64,7 +64,7 @@ fn main() -> ExitCode {
             preheat_ml::load(&ModelChoice { device: Device::Cpu, weights, ..ModelChoice::default() }).map(drop)
         }
         Command::Scaler => run_scaler(),
-        Command::Place(PlaceCommand::Simulate(arguments)) => arguments.run(preheat_ml::load_foresight),
+        Command::Place(PlaceCommand::Simulate(arguments)) => arguments.run(preheat_ml::load_node_forecaster),
         Command::Place(PlaceCommand::Serve) => run_placer(),
     };
     drop(log);
@@ -72,24 +72,26 @@ fn main() -> ExitCode {
 }
 
 fn run_placer() -> Result<()> {
-    let job =
+    let config =
         std::env::var(PlacerConfig::VARIABLE).context("start the placer with `preheat place serve --config FILE`")?;
-    preheat_placer::run_placer(serde_json::from_str(&job)?, Some(preheat_ml::load_foresight()?))
+    preheat_placer::run_placer(serde_json::from_str(&config)?, Some(preheat_ml::load_node_forecaster()?))
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn run_scaler() -> Result<()> {
-    let job = std::env::var(ScalerConfig::VARIABLE).context("start the scaler with `preheat scaler --config FILE`")?;
-    let job: ScalerConfig = serde_json::from_str(&job)?;
+    let config =
+        std::env::var(ScalerConfig::VARIABLE).context("start the scaler with `preheat scaler --config FILE`")?;
+    let config: ScalerConfig = serde_json::from_str(&config)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (supervisor, supervisor_gone) = oneshot::channel::<()>();
     let (changes, changed) = mpsc::channel(1);
-    // On a thread of its own, since a read of standard input cannot be cancelled. That closes if `preheat` is killed.
+    // Standard input is read on its own thread, because the read cannot be cancelled. The input closes if `preheat` is
+    // killed.
     std::thread::spawn(move || {
         for controls in std::io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
             let _ = changes.blocking_send(controls);
         }
-        if !job.is_beside_gateway {
+        if !config.is_beside_gateway {
             let _ = kill_process(getpid(), Signal::KILL);
         }
         drop(supervisor);
@@ -103,10 +105,10 @@ async fn run_scaler() -> Result<()> {
     };
 
     let models = preheat_ml::load(&ModelChoice {
-        device: job.device,
-        weights: job.weights.clone(),
+        device: config.device,
+        weights: config.weights.clone(),
         seed: rand::random(),
         without_forecast: false,
     })?;
-    preheat_scaler::serve(job, models, changed, stop).await
+    preheat_scaler::serve(config, models, changed, stop).await
 }

@@ -1,4 +1,4 @@
-//! Both networks as the scaler uses them: answering, and learning online.
+//! The LSTM and the DQN as the scaler uses them, for inference and online learning.
 
 use std::io::Read;
 use std::path::Path;
@@ -9,7 +9,7 @@ use preheat_planner::{Corrector, Example, Forecast, Forecaster, Inputs, ModelCho
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
-use crate::checkpoint::About;
+use crate::checkpoint::ModelInfo;
 use crate::dqn::Dqn;
 use crate::lstm::Lstm;
 use crate::replay_buffer::ReplayBuffer;
@@ -18,15 +18,15 @@ use crate::{checkpoint, device};
 
 const SHIPPED: &[u8] = include_bytes!("../weights.safetensors");
 const MAX_FILE: u64 = 16 << 20;
-const REMEMBERED_SAMPLES: usize = 50_000;
+const REPLAY_CAPACITY: usize = 50_000;
 const BATCH: usize = 256;
 const LSTM_RATE: f64 = 1e-4;
 const DQN_RATE: f64 = 1e-4;
-/// Each step drifts this far back to the starting weights. Months of one kind of traffic would
-/// otherwise wipe out what a function of another kind needs on its first day.
+/// The share by which each training step pulls the weights back to the starting weights. Otherwise months of one kind
+/// of traffic would erase what a function of another kind needs on its first day.
 const ANCHOR: f64 = 1e-3;
 
-/// The networks with the weights in a file, or with the shipped ones.
+/// Loads the networks from a weights file, or from the shipped weights if no file is given.
 pub fn load(choice: &ModelChoice) -> Result<Box<dyn Models>> {
     let mut networks = Networks::from_weights(device::choose(choice.device)?, choice.weights.as_deref(), choice.seed)?;
     if choice.without_forecast {
@@ -38,7 +38,7 @@ pub fn load(choice: &ModelChoice) -> Result<Box<dyn Models>> {
 pub(crate) struct Networks {
     pub(crate) lstm: Lstm,
     pub(crate) dqn: Dqn,
-    /// The one that is not in use: as a rule that of the `dqn` policy, which is given no forecast.
+    /// The DQN that is not in use. This is usually the one for the `dqn` policy, which is given no forecast.
     other_dqn: Dqn,
     pub(crate) random: Pcg64Mcg,
     pub(crate) origin: Option<u32>,
@@ -46,7 +46,7 @@ pub(crate) struct Networks {
     anchor: Weights,
     examples: ReplayBuffer<Example>,
     transitions: ReplayBuffer<Transition>,
-    /// Apart from the forecaster's, so that the forecasts are the same with and without the DQN.
+    /// The DQN's random generator. It is separate so that the forecasts are the same with and without the DQN.
     dqn_random: Pcg64Mcg,
 }
 
@@ -71,8 +71,8 @@ impl Networks {
             origin: None,
             calendar_slot: Duration::MINUTE,
             anchor: Weights::new(),
-            examples: ReplayBuffer::new(REMEMBERED_SAMPLES, 4 * BATCH),
-            transitions: ReplayBuffer::new(REMEMBERED_SAMPLES, 4 * BATCH),
+            examples: ReplayBuffer::new(REPLAY_CAPACITY, 4 * BATCH),
+            transitions: ReplayBuffer::new(REPLAY_CAPACITY, 4 * BATCH),
         };
         networks.anchor = tensors::snapshot(&networks.weights());
         Ok(networks)
@@ -102,11 +102,11 @@ impl Networks {
         all.map(|(name, tensor)| (name.clone(), tensor.shallow_clone())).collect()
     }
 
-    fn set(&mut self, (weights, about): (Weights, About)) {
-        tensors::pull(&self.weights(), &weights, 1.0);
+    fn set(&mut self, (weights, info): (Weights, ModelInfo)) {
+        tensors::blend(&self.weights(), &weights, 1.0);
         self.dqn.reset_target();
         self.other_dqn.reset_target();
-        (self.calendar_slot, self.lstm.reads_sequence) = (about.slot, about.recurrent);
+        (self.calendar_slot, self.lstm.reads_sequence) = (info.slot, info.recurrent);
     }
 }
 
@@ -123,10 +123,10 @@ impl Forecaster for Networks {
     }
 
     fn learn(&mut self, examples: Vec<Example>) {
-        if self.examples.remember(examples) {
+        if self.examples.push(examples) {
             device::use_one_thread();
             self.lstm.train(&self.examples.batch(BATCH, &mut self.random), LSTM_RATE);
-            tensors::pull(&self.lstm.weights, &self.anchor, ANCHOR);
+            tensors::blend(&self.lstm.weights, &self.anchor, ANCHOR);
         }
     }
 }
@@ -137,9 +137,9 @@ impl Corrector for Networks {
     }
 
     fn learn(&mut self, transitions: Vec<Transition>) {
-        if self.transitions.remember(transitions) {
+        if self.transitions.push(transitions) {
             self.dqn.train(&self.transitions.batch(BATCH, &mut self.dqn_random), DQN_RATE);
-            tensors::pull(&self.dqn.online.weights, &self.anchor, ANCHOR);
+            tensors::blend(&self.dqn.online.weights, &self.anchor, ANCHOR);
         }
     }
 }
@@ -150,15 +150,18 @@ impl Models for Networks {
     }
 
     fn checkpoint(&self) -> Result<Vec<u8>> {
-        let about = About { slot: self.calendar_slot, recurrent: self.lstm.reads_sequence, origin: self.origin };
-        checkpoint::encode(&self.weights(), about)
+        let info = ModelInfo { slot: self.calendar_slot, recurrent: self.lstm.reads_sequence, origin: self.origin };
+        checkpoint::encode(&self.weights(), info)
     }
 
     fn restore(&mut self, bytes: &[u8]) -> Result<()> {
         let stored = checkpoint::decode(bytes, &self.weights())?;
-        ensure!(stored.1.origin == self.origin, "it was learnt from other weights than `[scaler] weights` now names");
+        ensure!(
+            stored.1.origin == self.origin,
+            "it was learnt from other weights than those now set in `[scaler] weights`"
+        );
         self.set(stored);
-        // After a rollback, these are what it went wrong on.
+        // Clear the replay buffers, because after a rollback they hold the samples that made the networks worse.
         self.examples.clear();
         self.transitions.clear();
         Ok(())

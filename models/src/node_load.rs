@@ -1,4 +1,4 @@
-//! The placer's LSTM, which foresees the rise of one resource's load on one node.
+//! The placer's LSTM, which forecasts how much the load of one resource on one node will rise.
 
 use std::f32::consts::TAU;
 
@@ -11,19 +11,19 @@ use tch::nn::{self, OptimizerConfig, RNN};
 use tch::{Device, Reduction, Tensor};
 
 use crate::device::use_one_thread;
-use crate::tensors::{self, Weights, matrix, numbers};
+use crate::tensors::{self, Weights, matrix, to_vec};
 
-const MEMORY_CELLS: i64 = 16;
-/// Loads change by hundredths, and the network works best near 1.
+const HIDDEN_UNITS: i64 = 16;
+/// The factor that loads are scaled by. They change by hundredths, and the network works best with values near 1.
 const SCALE: f64 = 10.0;
-const FIRST_STEPS: u32 = 400;
-const FIRST_BATCH: usize = 64;
-const FIRST_RATE: f64 = 0.01;
-const LATER_RATE: f64 = 0.001;
-/// With fewer, a step would follow the noise.
+const PRETRAIN_STEPS: u32 = 400;
+const PRETRAIN_BATCH: usize = 64;
+const PRETRAIN_RATE: f64 = 0.01;
+const ONLINE_RATE: f64 = 0.001;
+/// The fewest examples in a training step. A smaller batch would fit the noise.
 const MIN_BATCH: usize = 32;
 
-/// It is too small to gain from a GPU.
+/// The network and its pending examples. It always runs on the CPU, because it is too small to gain from a GPU.
 struct NodeLoad {
     weights: Weights,
     recurrent: nn::LSTM,
@@ -32,32 +32,33 @@ struct NodeLoad {
     examples: Vec<(Window, f32)>,
 }
 
-/// It has learnt from made-up loads, which takes under a second once, and goes on to learn from real ones.
-pub fn load_foresight() -> Result<Box<dyn LoadForecaster>> {
-    static PRIMED: Mutex<Option<Weights>> = Mutex::new(None);
-    let mut primed = PRIMED.lock();
-    let primed = match &mut *primed {
+/// Returns a forecaster that is pre-trained on synthetic loads and keeps learning from real ones. Pre-training happens
+/// once per process and takes under a second.
+pub fn load_node_forecaster() -> Result<Box<dyn LoadForecaster>> {
+    static PRETRAINED: Mutex<Option<Weights>> = Mutex::new(None);
+    let mut pretrained = PRETRAINED.lock();
+    let pretrained = match &mut *pretrained {
         Some(weights) => weights,
-        vacant => vacant.insert(prime()?),
+        vacant => vacant.insert(pretrain()?),
     };
     let network = NodeLoad::new()?;
-    tensors::pull(&network.weights, primed, 1.0);
+    tensors::blend(&network.weights, pretrained, 1.0);
     Ok(Box::new(network))
 }
 
-fn prime() -> Result<Weights> {
+fn pretrain() -> Result<Weights> {
     let (mut network, random) = (NodeLoad::new()?, &mut Pcg64Mcg::seed_from_u64(0));
     tensors::randomise(&network.weights, random);
-    for step in 0..FIRST_STEPS {
-        network.examples = (0..FIRST_BATCH).map(|_| made_up(random)).collect();
-        network.step(FIRST_RATE * (1.0 - f64::from(step) / f64::from(FIRST_STEPS)));
+    for step in 0..PRETRAIN_STEPS {
+        network.examples = (0..PRETRAIN_BATCH).map(|_| synthetic_example(random)).collect();
+        network.step(PRETRAIN_RATE * (1.0 - f64::from(step) / f64::from(PRETRAIN_STEPS)));
     }
     Ok(tensors::snapshot(&network.weights))
 }
 
-/// A wave, a ramp, a jump and noise, each of which may be absent.
-fn made_up(random: &mut Pcg64Mcg) -> (Window, f32) {
-    let mut size = |most: f32, chance: f64| random.random_range(-most..most) * f32::from(random.random_bool(chance));
+/// Generates a synthetic example from a wave, a ramp, a jump and noise, each of which may be absent.
+fn synthetic_example(random: &mut Pcg64Mcg) -> (Window, f32) {
+    let mut size = |max: f32, chance: f64| random.random_range(-max..max) * f32::from(random.random_bool(chance));
     let (wave, slope, jump, noise) = (size(0.3, 0.5), size(0.05, 0.4), size(0.4, 0.2), size(0.08, 0.8));
     let (period, phase) = (random.random_range(8.0..120.0), random.random::<f32>());
     let jumps_at = random.random_range(0..WINDOW + HORIZON);
@@ -73,15 +74,15 @@ impl NodeLoad {
     fn new() -> Result<Self> {
         let store = nn::VarStore::new(Device::Cpu);
         Ok(Self {
-            recurrent: nn::lstm(store.root() / "recurrent", 1, MEMORY_CELLS, Default::default()),
-            output: nn::linear(store.root() / "output", MEMORY_CELLS, 1, Default::default()),
+            recurrent: nn::lstm(store.root() / "recurrent", 1, HIDDEN_UNITS, Default::default()),
+            output: nn::linear(store.root() / "output", HIDDEN_UNITS, 1, Default::default()),
             optimiser: nn::Adam::default().build(&store, 0.0)?,
             weights: tensors::weights(&store),
             examples: Vec::new(),
         })
     }
 
-    /// The rises, scaled.
+    /// Returns the predicted rises, multiplied by `SCALE`.
     fn forward(&self, windows: impl Iterator<Item = Window>) -> Tensor {
         use_one_thread();
         let (_, state) = self.recurrent.seq(&(matrix(windows, Device::Cpu) * SCALE).unsqueeze(2));
@@ -93,30 +94,30 @@ impl NodeLoad {
         let rises = matrix(examples.iter().map(|example| [example.1]), Device::Cpu) * SCALE;
         let loss = self.forward(examples.iter().map(|example| example.0)).smooth_l1_loss(&rises, Reduction::Mean, 1.0);
         self.optimiser.set_lr(rate);
-        tensors::descend(&mut self.optimiser, &loss);
+        tensors::optimiser_step(&mut self.optimiser, &loss);
     }
 }
 
 impl LoadForecaster for NodeLoad {
     fn foresee(&mut self, windows: &[Window]) -> Vec<f32> {
-        let rises = |chunk: &[Window]| tch::no_grad(|| numbers(&(self.forward(chunk.iter().copied()) / SCALE)));
+        let rises = |chunk: &[Window]| tch::no_grad(|| to_vec(&(self.forward(chunk.iter().copied()) / SCALE)));
         windows.chunks(1000).flat_map(rises).collect()
     }
 
     fn learn(&mut self, examples: &[(Window, f32)]) {
         self.examples.extend(examples);
         if self.examples.len() >= MIN_BATCH {
-            self.step(LATER_RATE);
+            self.step(ONLINE_RATE);
         }
     }
 }
 
 #[test]
-fn it_expects_a_ramp_to_go_on_and_a_steady_load_to_stay_until_it_learns_otherwise() {
-    let mut foresight = load_foresight().unwrap();
+fn forecasts_continue_a_ramp_and_hold_a_steady_load_until_retrained() {
+    let mut forecaster = load_node_forecaster().unwrap();
     let ramp: Window = std::array::from_fn(|step| 0.03 * (step as f32 - 11.0));
-    let rises = foresight.foresee(&[ramp, [0.0; WINDOW]]);
+    let rises = forecaster.foresee(&[ramp, [0.0; WINDOW]]);
     assert!((0.06..0.12).contains(&rises[0]) && rises[1].abs() < 0.01, "{rises:?}");
-    (0..200).for_each(|_| foresight.learn(&[(ramp, -0.05); MIN_BATCH]));
-    assert!(foresight.foresee(&[ramp])[0] < 0.0);
+    (0..200).for_each(|_| forecaster.learn(&[(ramp, -0.05); MIN_BATCH]));
+    assert!(forecaster.foresee(&[ramp])[0] < 0.0);
 }

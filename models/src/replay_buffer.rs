@@ -1,11 +1,11 @@
-//! The replay buffer that both networks learn from, and how often they do.
+//! The replay buffer that both networks learn from. It also decides when a training step is due.
 
 use rand::RngExt;
 use rand_pcg::Pcg64Mcg;
 
-/// With fewer samples than this, a batch would be the same few over and over.
+/// With fewer samples than this, a batch would repeat the same few samples.
 const MIN_SAMPLES: usize = 64;
-/// A few functions give few samples, and should still be learnt from now and then.
+/// A small installation produces few samples, so a step is also due after this many rounds.
 const MAX_ROUNDS_BETWEEN_STEPS: usize = 8;
 
 /// Keeps the latest samples, up to a fixed number.
@@ -24,7 +24,7 @@ impl<T> ReplayBuffer<T> {
     }
 
     /// Adds one round of samples, and returns whether a training step is due.
-    pub(crate) fn remember(&mut self, samples: Vec<T>) -> bool {
+    pub(crate) fn push(&mut self, samples: Vec<T>) -> bool {
         self.fresh_samples += samples.len();
         self.rounds += 1;
         for sample in samples {
@@ -47,11 +47,11 @@ impl<T> ReplayBuffer<T> {
     }
 
     pub(crate) fn batch(&self, size: usize, random: &mut Pcg64Mcg) -> Vec<&T> {
-        draw(&self.samples, size, random)
+        sample_batch(&self.samples, size, random)
     }
 }
 
-/// Draws with replacement.
-pub(crate) fn draw<'a, T>(samples: &'a [T], size: usize, random: &mut Pcg64Mcg) -> Vec<&'a T> {
+/// Draws a random batch, with replacement.
+pub(crate) fn sample_batch<'a, T>(samples: &'a [T], size: usize, random: &mut Pcg64Mcg) -> Vec<&'a T> {
     (0..size.min(samples.len())).map(|_| &samples[random.random_range(0..samples.len())]).collect()
 }

@@ -14,7 +14,7 @@ use ureq::Body;
 use ureq::http::{Request, Response};
 use url::Url;
 
-use super::Reporting;
+use super::ReportArgs;
 use crate::config::Config;
 
 const MANAGEMENT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -22,17 +22,17 @@ const MAX_BODY: u64 = 64 << 20;
 
 #[derive(Args)]
 pub(crate) struct Target {
-    /// The function
+    /// The function's name
     #[arg(value_parser = |name: &str| preheat_core::check_name(name).map(|()| name.to_owned()))]
     name: String,
-    /// The gateway [default: the config's `listen`]
-    #[arg(long, value_name = "URL", env = "PREHEAT_GATEWAY_URL", value_parser = web_address)]
+    /// The gateway's URL [default: the config's `listen` address]
+    #[arg(long, value_name = "URL", env = "PREHEAT_GATEWAY_URL", value_parser = parse_http_url)]
     gateway: Option<Url>,
-    /// Holds the admin's password [default: that in the config's `state_folder`]
+    /// A file that contains the admin password [default: the one in the config's `state_folder`]
     #[arg(long, value_name = "FILE", env = "PREHEAT_PASSWORD_FILE")]
     password_file: Option<PathBuf>,
     #[command(flatten)]
-    reporting: Reporting,
+    report: ReportArgs,
 }
 
 #[derive(Args)]
@@ -42,16 +42,16 @@ pub(crate) struct DeployArgs {
     /// A Docker image that serves HTTP
     #[arg(long)]
     image: String,
-    /// The port that it listens on [default: 8080]
+    /// The port that the image listens on [default: 8080]
     #[arg(long)]
     port: Option<u16>,
-    /// A variable of its environment; repeat it for more
-    #[arg(long, value_name = "NAME=VALUE", value_parser = pair::<'='>)]
+    /// Set an environment variable (can be repeated)
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_pair::<'='>)]
     env: Vec<(String, String)>,
-    /// A key of its pool, such as concurrency=4 or mode=shadow; repeat it for more
-    #[arg(long, value_name = "KEY=VALUE", value_parser = pair::<'='>)]
+    /// Set a pool setting, such as concurrency=4 or mode=shadow (can be repeated)
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair::<'='>)]
     set: Vec<(String, String)>,
-    /// A stored secret that it may read; repeat it for more
+    /// Let the function read a stored secret (can be repeated)
     #[arg(long, value_name = "NAME")]
     secret: Vec<String>,
 }
@@ -60,17 +60,17 @@ pub(crate) struct DeployArgs {
 pub(crate) struct InvokeArgs {
     #[command(flatten)]
     target: Target,
-    /// The path and the query within the function
+    /// The path and query string to request from the function
     #[arg(default_value = "/")]
     path: String,
-    /// The body, of up to 64 MiB: a text, @FILE, or @- for standard input
+    /// The request body, up to 64 MiB: literal text, @FILE, or @- for standard input
     #[arg(long, short)]
     data: Option<String>,
-    /// [default: GET, or POST with a body]
+    /// The HTTP method [default: GET, or POST with --data]
     #[arg(long, short = 'X')]
     method: Option<String>,
-    /// A header; repeat it for more
-    #[arg(long, short = 'H', value_name = "NAME: VALUE", value_parser = pair::<':'>)]
+    /// Add a request header (can be repeated)
+    #[arg(long, short = 'H', value_name = "NAME: VALUE", value_parser = parse_pair::<':'>)]
     header: Vec<(String, String)>,
 }
 
@@ -78,27 +78,28 @@ pub(crate) struct InvokeArgs {
 pub(crate) struct LogsArgs {
     #[command(flatten)]
     target: Target,
-    /// Go on printing new lines
+    /// Keep printing new lines as they arrive
     #[arg(long, short)]
     follow: bool,
-    /// Begin with only so many of the last lines
+    /// Start with only the last N lines
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     tail: Option<u32>,
 }
 
-fn web_address(text: &str) -> Result<Url, &'static str> {
+fn parse_http_url(text: &str) -> Result<Url, &'static str> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or("expected an address such as http://127.0.0.1:8080")
 }
 
-fn pair<const BETWEEN: char>(text: &str) -> Result<(String, String), String> {
-    let (name, value) = text.split_once(BETWEEN).ok_or_else(|| format!("expected a `{BETWEEN}` in it"))?;
+fn parse_pair<const SEPARATOR: char>(text: &str) -> Result<(String, String), String> {
+    let (name, value) =
+        text.split_once(SEPARATOR).ok_or_else(|| format!("expected a name and a value, separated by `{SEPARATOR}`"))?;
     Ok((name.trim().to_owned(), value.to_owned()))
 }
 
 impl Target {
     fn config(&self) -> Result<Config> {
-        Config::read(&self.reporting.file.config)
+        Config::read(&self.report.file.config)
     }
 
     fn url(&self, path: &str) -> Result<Url> {
@@ -106,7 +107,7 @@ impl Target {
             Some(url) => url.as_str().trim_end_matches('/').to_owned(),
             None => {
                 let listen = self.config()?.listen;
-                ensure!(listen.port() != 0, "the config's `listen` has no fixed port: give --gateway");
+                ensure!(listen.port() != 0, "the config's `listen` has no fixed port; pass --gateway URL");
                 format!("http://{}", reachable(listen))
             }
         };
@@ -148,7 +149,7 @@ impl Target {
     }
 }
 
-fn accepted(mut response: Response<Body>) -> Result<Response<Body>> {
+fn ensure_success(mut response: Response<Body>) -> Result<Response<Body>> {
     let status = response.status();
     ensure!(status.is_success(), "{} ({status})", response.body_mut().read_to_string().unwrap_or_default().trim());
     Ok(response)
@@ -156,26 +157,25 @@ fn accepted(mut response: Response<Body>) -> Result<Response<Body>> {
 
 pub(crate) fn deploy(DeployArgs { target, image, port, env, set, secret }: DeployArgs) -> Result<()> {
     let env = BTreeMap::from_iter(env.into_iter().chain(port.map(|port| ("port".into(), port.to_string()))));
-    let own =
+    let annotations =
         BTreeMap::from_iter(set.into_iter().map(|(key, value)| (format!("{}{key}", preheat_cluster::PREFIX), value)));
-    let body = json!({ "service": target.name, "image": image, "envVars": env, "annotations": own, "secrets": secret });
+    let body = json!({
+        "service": target.name, "image": image, "envVars": env, "annotations": annotations, "secrets": secret
+    });
     let send = |method: &str| target.manage(method, "/system/functions", Some(&body), Some(MANAGEMENT_TIMEOUT));
     let updated = send("PUT")?;
     let is_new = updated.status() == 404;
-    accepted(if is_new { send("POST")? } else { updated })?;
+    ensure_success(if is_new { send("POST")? } else { updated })?;
     let url = target.url(&format!("/function/{}/", target.name))?.to_string();
-    let verb = if is_new { "Deployed" } else { "Replaced, with all its settings," };
-    let text = format!("{verb} {}: {url}\n`preheat status` tells if it fails to start.", target.name);
-    target.reporting.output.print(text, json!({ "function": target.name, "created": is_new, "url": url }))
+    let verb = if is_new { "Deployed" } else { "Replaced the image and all settings of" };
+    let text = format!("{verb} {}: {url}\nRun `preheat status` to see whether it fails to start.", target.name);
+    target.report.output.print(text, json!({ "function": target.name, "created": is_new, "url": url }))
 }
 
 pub(crate) fn remove(target: Target) -> Result<()> {
     let body = json!({ "functionName": target.name });
-    accepted(target.manage("DELETE", "/system/functions", Some(&body), Some(MANAGEMENT_TIMEOUT))?)?;
-    target
-        .reporting
-        .output
-        .print(format!("Removed {}.", target.name), json!({ "function": target.name, "removed": true }))
+    ensure_success(target.manage("DELETE", "/system/functions", Some(&body), Some(MANAGEMENT_TIMEOUT))?)?;
+    target.report.output.print(format!("Removed {}.", target.name), json!({ "function": target.name, "removed": true }))
 }
 
 pub(crate) fn invoke(InvokeArgs { target, path, data, method, header }: InvokeArgs) -> Result<()> {
@@ -193,31 +193,28 @@ pub(crate) fn invoke(InvokeArgs { target, path, data, method, header }: InvokeAr
     let method = method.map_or(if data.is_some() { "POST" } else { "GET" }.into(), |method| method.to_uppercase());
     let path = format!("/function/{}/{}", target.name, path.strip_prefix('/').unwrap_or(&path));
     let (head, mut reply) = target.send(&method, &path, &header, &body, None)?.into_parts();
-    if target.reporting.output.json {
+    if target.report.output.json {
         let headers =
             head.headers.iter().map(|(name, value)| (name.as_str(), String::from_utf8_lossy(value.as_bytes())));
         let body = reply.with_config().limit(MAX_BODY).read_to_vec()?;
         let (headers, body) = (BTreeMap::from_iter(headers), String::from_utf8_lossy(&body));
-        target
-            .reporting
-            .output
-            .print("", json!({ "status": head.status.as_u16(), "headers": headers, "body": body }))?;
+        target.report.output.print("", json!({ "status": head.status.as_u16(), "headers": headers, "body": body }))?;
     } else {
         std::io::copy(&mut reply.into_reader(), &mut stdout())?;
         stdout().flush()?;
     }
-    ensure!(head.status.as_u16() < 400, "the call to {} got {}", target.name, head.status);
+    ensure!(head.status.as_u16() < 400, "the call to {} returned {}", target.name, head.status);
     Ok(())
 }
 
 pub(crate) fn logs(LogsArgs { target, follow, tail }: LogsArgs) -> Result<()> {
     let path = format!("/system/logs?name={}&follow={follow}&tail={}", target.name, tail.unwrap_or(0));
-    let response = accepted(target.manage("GET", &path, None, (!follow).then_some(MANAGEMENT_TIMEOUT))?)?;
+    let response = ensure_success(target.manage("GET", &path, None, (!follow).then_some(MANAGEMENT_TIMEOUT))?)?;
     for line in BufReader::new(response.into_body().into_reader()).lines() {
         let line: Value = line?.parse()?;
         let [time, instance, text] =
             ["timestamp", "instance", "text"].map(|key| line[key].as_str().unwrap_or_default());
-        if target.reporting.output.json {
+        if target.report.output.json {
             writeln!(stdout(), "{}", json!({ "time": time, "instance": instance, "text": text }))?;
         } else {
             writeln!(stdout(), "{time} {instance} | {text}")?;

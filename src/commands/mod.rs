@@ -1,4 +1,4 @@
-//! The commands that do one thing and end, and what they share.
+//! The commands that run once and exit, and the arguments that they share.
 
 pub(crate) mod doctor;
 pub(crate) mod functions;
@@ -24,14 +24,14 @@ pub(crate) struct ConfigFile {
 
 #[derive(Args, Clone, Copy)]
 pub(crate) struct Output {
-    /// Print JSON
+    /// Print the output as JSON
     #[arg(long, global = true)]
     json: bool,
 }
 
-/// For a command that reads the config and reports.
+/// The arguments of a command that reads the config and prints a report.
 #[derive(Args)]
-pub(crate) struct Reporting {
+pub(crate) struct ReportArgs {
     #[command(flatten)]
     file: ConfigFile,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! `preheat place`.
+//! The `preheat place` subcommands.
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -18,21 +18,21 @@ use crate::ml::{self, Ml};
 
 #[derive(Subcommand)]
 pub(crate) enum PlaceCommand {
-    /// Compare placement policies on the papers' cluster, or on a trace
+    /// Compare placement policies on the cluster from the research papers, or on a trace
     Simulate(Box<SimulateArgs>),
-    /// Say why a pod is on its node, or why it has none
+    /// Explain why a pod was placed on its node, or why it has not been placed
     Explain {
-        /// POD or NAMESPACE/POD
+        /// The pod, as POD or NAMESPACE/POD
         pod: String,
-        /// A config file that says how the cluster is reached. By default $KUBECONFIG, or the pod's account, does
+        /// A config file that says how to reach the cluster [default: use $KUBECONFIG or the pod's service account]
         #[arg(long, value_name = "FILE", env = "PREHEAT_CONFIG")]
         config: Option<PathBuf>,
         #[command(flatten)]
         output: Output,
     },
-    /// Run the placer, as an extender of kube-scheduler
+    /// Run the placer as a kube-scheduler extender
     Serve(ConfigFile),
-    /// Run the agent that measures a node and learns there
+    /// Run the node agent, which measures one node and trains a model on it
     Agent {
         #[command(flatten)]
         file: ConfigFile,
@@ -40,15 +40,15 @@ pub(crate) enum PlaceCommand {
         #[arg(long, value_name = "NAME")]
         node: String,
     },
-    /// Run the aggregator of what the agents learn
+    /// Run the aggregator, which combines what the node agents learn
     Aggregator(ConfigFile),
 }
 
 impl PlaceCommand {
     pub(crate) fn run(self) -> Result<()> {
         match self {
-            Self::Simulate(simulate) if simulate.needs_models() => ml::hand_over(Ml::find()?.with_our_arguments()),
-            Self::Simulate(simulate) => simulate.run(|| bail!("this program has no networks")),
+            Self::Simulate(simulate) if simulate.needs_models() => ml::exec(Ml::find()?.with_forwarded_arguments()),
+            Self::Simulate(simulate) => simulate.run(|| bail!("the neural networks are only available in preheat-ml")),
             Self::Explain { pod, config, output } => {
                 let access = config.map(|path| Config::read(&path)).transpose()?.map(|config| config.placer.access);
                 explain(&access.unwrap_or_default(), &pod, output)
@@ -56,7 +56,7 @@ impl PlaceCommand {
             Self::Serve(file) => {
                 let config = Config::read(&file.config)?;
                 if config.placer.tuning.lstm {
-                    return ml::hand_over(Ml::find()?.logging(config.logs_json()).placer(&config.placer)?);
+                    return ml::exec(Ml::find()?.logging(config.logs_json()).placer(&config.placer)?);
                 }
                 let _log = log::start(config.logs_json());
                 preheat_placer::run_placer(config.placer, None)
@@ -64,10 +64,12 @@ impl PlaceCommand {
             Self::Agent { file, node } => {
                 let config = Config::read(&file.config)?;
                 let path = std::env::current_exe()?.with_file_name("preheat-agent");
-                let job = [(PlacerConfig::VARIABLE, serde_json::to_string(&config.placer)?)];
+                let config_variable = [(PlacerConfig::VARIABLE, serde_json::to_string(&config.placer)?)];
                 let format = config.logs_json().then_some((log::FORMAT_VARIABLE, "json"));
-                let error = Command::new(&path).arg(node).envs(job).envs(format).exec();
-                Err(error).with_context(|| format!("cannot run {}, which is built with this program", path.display()))
+                let error = Command::new(&path).arg(node).envs(config_variable).envs(format).exec();
+                Err(error).with_context(|| {
+                    format!("cannot run {}, which must be installed in the same folder as preheat", path.display())
+                })
             }
             Self::Aggregator(file) => {
                 let config = Config::read(&file.config)?;

@@ -1,20 +1,20 @@
-//! `preheat release`: leaves every service as it would be without Preheat.
+//! `preheat release`, which returns every service to the state that it would have without Preheat.
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use preheat_cluster::{Access, Cluster, Key, is_dns_label};
 use preheat_placer::PlacerConfig;
 
-use super::Reporting;
+use super::ReportArgs;
 use crate::config::Config;
 
 #[derive(Args)]
 pub(crate) struct ReleaseArgs {
-    /// Kubernetes namespaces to act on in place of the config's, with commas; OpenFaaS is then left as it is
+    /// Comma-separated Kubernetes namespaces to release instead of those in the config. OpenFaaS is then skipped
     #[arg(long = "namespace", value_name = "NAMES", value_delimiter = ',', value_parser = namespace)]
     namespaces: Vec<String>,
     #[command(flatten)]
-    reporting: Reporting,
+    report: ReportArgs,
 }
 
 fn namespace(text: &str) -> Result<String> {
@@ -23,17 +23,17 @@ fn namespace(text: &str) -> Result<String> {
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub(crate) async fn run(ReleaseArgs { namespaces, reporting: Reporting { file, output } }: ReleaseArgs) -> Result<()> {
+pub(crate) async fn run(ReleaseArgs { namespaces, report: ReportArgs { file, output } }: ReleaseArgs) -> Result<()> {
     let mut config = Config::read(&file.config)?;
-    let mut job = config.scaler_job(false);
+    let mut scaler = config.scaler_config(false);
     if !namespaces.is_empty() {
         let gateways = config.cluster.as_mut().map(|options| &mut options.access);
-        for access in gateways.into_iter().chain([&mut config.placer.access, &mut job.access]) {
+        for access in gateways.into_iter().chain([&mut config.placer.access, &mut scaler.access]) {
             access.namespaces.clone_from(&namespaces);
         }
-        job.floors.openfaas = None;
+        scaler.floors.openfaas = None;
     }
-    // A failure, such as a namespace that has been deleted, must not leave the rest as it is.
+    // One failure, such as a deleted namespace, must not stop the remaining services from being released.
     let mut outcomes = Vec::new();
     if let Some(options) = config.cluster.as_ref().filter(|_| !config.is_sidecar()) {
         for access in options.access.by_namespace() {
@@ -46,7 +46,7 @@ pub(crate) async fn run(ReleaseArgs { namespaces, reporting: Reporting { file, o
             Err(error) => outcomes.push(Err(error.context("cannot undo the placer's work"))),
         }
     }
-    outcomes.extend(preheat_scaler::release(&job).await);
+    outcomes.extend(preheat_scaler::release(&scaler).await);
 
     let (mut lines, mut failures) = (Vec::new(), Vec::new());
     for outcome in outcomes {

@@ -7,10 +7,11 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use preheat_backends::ImageName;
+use preheat_core::plural;
 use preheat_planner::Device;
 use serde_json::json;
 
-use super::{Output, Reporting};
+use super::{Output, ReportArgs};
 use crate::config::Config;
 
 const EXAMPLE_CONFIG: &str = include_str!("../../examples/preheat.toml");
@@ -20,23 +21,23 @@ const LIBTORCH_SCRIPT: &str = include_str!("../../scripts/libtorch.sh");
 
 #[derive(Args)]
 pub(crate) struct InitArgs {
-    /// Make the function a Docker image, in place of a small Python program
+    /// Use this Docker image as the function, instead of a small Python program
     #[arg(long, value_name = "IMAGE", value_parser = str::parse::<ImageName>)]
     image: Option<ImageName>,
-    /// Set up a sidecar to Knative, in shadow mode, that takes demand from this Prometheus
+    /// Write the config of a Knative sidecar in shadow mode that reads demand from this Prometheus server
     #[arg(long, value_name = "URL", conflicts_with = "image")]
     prometheus: Option<url::Url>,
     #[command(flatten)]
-    reporting: Reporting,
+    report: ReportArgs,
 }
 
-pub(crate) fn init(InitArgs { image, prometheus, reporting }: InitArgs) -> Result<()> {
-    let path = reporting.file.config;
+pub(crate) fn init(InitArgs { image, prometheus, report }: InitArgs) -> Result<()> {
+    let path = report.file.config;
     let with_value = |text: &str, key: &str, line: String| {
         text.lines().map(|old| format!("{}\n", if old.starts_with(key) { &line } else { old })).collect::<String>()
     };
     let quoted = |text: String| toml::Value::from(text).to_string();
-    let next = if prometheus.is_some() { "name your namespaces in it, and run preheat scaler" } else { "preheat up" };
+    let next = if prometheus.is_some() { "list your namespaces in it, then run preheat scaler" } else { "preheat up" };
     let files = match (image, prometheus) {
         (_, Some(url)) => {
             vec![(path.clone(), with_value(SIDECAR_CONFIG, "url =", format!("url = {}", quoted(url.into()))))]
@@ -52,7 +53,7 @@ pub(crate) fn init(InitArgs { image, prometheus, reporting }: InitArgs) -> Resul
         }
     };
     for (path, _) in &files {
-        ensure!(!path.exists(), "{} exists already, and nothing has been written", path.display());
+        ensure!(!path.exists(), "{} already exists, so nothing was written", path.display());
     }
     for (path, text) in &files {
         let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
@@ -60,16 +61,18 @@ pub(crate) fn init(InitArgs { image, prometheus, reporting }: InitArgs) -> Resul
     }
     let written = Vec::from_iter(files.iter().map(|(path, _)| path.display().to_string()));
     let text = format!("Wrote {}. Next: {next} --config {}", written.join(" and "), path.display());
-    reporting.output.print(text, json!({ "written": written }))
+    report.output.print(text, json!({ "written": written }))
 }
 
-pub(crate) fn check(Reporting { file, output }: Reporting) -> Result<()> {
+pub(crate) fn check(ReportArgs { file, output }: ReportArgs) -> Result<()> {
     match Config::check(&file.config) {
         Ok((config, served)) => {
             let names = Vec::from_iter(served.iter().flat_map(|served| &served.functions).map(|one| &one.name));
-            let holds = if config.is_sidecar() { "a sidecar".into() } else { format!("{} function(s)", names.len()) };
+            let contents = if config.is_sidecar() { "a sidecar".into() } else { plural(names.len(), "function") };
             let text = format!(
-                "{} is right: {holds}, in mode {}. What is running takes it at a reload.",
+                "{} is valid ({contents}). To apply it, send SIGHUP to the running gateway or scaler \
+                (`kill -HUP PID`).\nSome settings, such as the listeners and the database, need a restart. \
+                The scaler's mode is `{}`.",
                 file.config.display(),
                 config.controls.mode
             );
@@ -84,7 +87,7 @@ pub(crate) fn check(Reporting { file, output }: Reporting) -> Result<()> {
 
 #[derive(Args)]
 pub(crate) struct LibtorchArgs {
-    /// auto, cpu or cuda
+    /// The device to download libtorch for: auto, cpu or cuda
     #[arg(long, default_value = "auto")]
     device: Device,
     #[command(flatten)]

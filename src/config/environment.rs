@@ -3,7 +3,8 @@
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-/// Other variables begin with the prefix too, such as those that Kubernetes makes for a Service named `preheat-gateway`.
+/// The top-level config keys. Only these are read, because unrelated variables share the `PREHEAT_` prefix, such as
+/// those that Kubernetes creates for a Service named `preheat-gateway`.
 const TOP_LEVEL: [&str; 22] = [
     "admin_listen",
     "async",
@@ -35,8 +36,9 @@ pub(super) struct Override {
     value: String,
 }
 
-/// What was meant by a variable with one `_` between a table and its key, which would be passed over.
-pub(super) fn misspelt(variable: &str) -> Option<String> {
+/// Returns the correct name for a variable that has one `_` instead of two between a table and its key. Such a variable
+/// would otherwise be ignored.
+pub(super) fn suggest_spelling(variable: &str) -> Option<String> {
     let lower = variable.strip_prefix("PREHEAT_")?.to_ascii_lowercase();
     let (table, key) =
         lower.split_once('_').filter(|(table, key)| TOP_LEVEL.contains(table) && !key.starts_with('_'))?;
@@ -49,7 +51,7 @@ pub(super) fn misspelt(variable: &str) -> Option<String> {
 }
 
 impl Override {
-    /// Nothing for a variable that is no setting, or is empty.
+    /// Returns `None` if the variable is not a setting or is empty.
     pub(super) fn of(variable: String, value: String) -> Option<Self> {
         let mut key: Vec<String> = Vec::new();
         for part in variable.strip_prefix("PREHEAT_")?.split("__") {
@@ -59,26 +61,26 @@ impl Override {
         (TOP_LEVEL.contains(&&*key[0]) && !value.is_empty()).then_some(Self { variable, key, value })
     }
 
-    /// Whether it has set the key with this dotted path, or made its table.
+    /// Whether this override sets the key with this dotted path, or a table or list that contains the key.
     pub(super) fn sets(&self, path: &str) -> bool {
         let own = self.key.join(".");
         path == own || path.strip_prefix(&own).is_some_and(|rest| rest.starts_with(['.', '[']))
     }
 
-    /// A value is TOML where it can be read as that, and otherwise text.
+    /// Inserts the value into the document. The value is parsed as TOML if possible, and is otherwise a string.
     pub(super) fn apply<'a>(&'a self, mut table: &mut DeTable<'a>) {
-        fn nowhere<T>(value: T) -> Spanned<T> {
+        fn unspanned<T>(value: T) -> Spanned<T> {
             Spanned::new(0..0, value)
         }
         let Some((last, tables)) = self.key.split_last() else { return };
         for name in tables {
-            let entry = table.entry(nowhere(name.into())).or_insert(nowhere(DeValue::Table(DeTable::new())));
+            let entry = table.entry(unspanned(name.into())).or_insert(unspanned(DeValue::Table(DeTable::new())));
             let DeValue::Table(inner) = entry.get_mut() else { return };
             table = inner;
         }
         let is_text = tables.last().is_some_and(|table| table == "env");
         let parsed = DeValue::parse(&self.value).ok().filter(|value| !is_text && !value.get_ref().is_datetime());
-        table.insert(nowhere(last.into()), parsed.unwrap_or(nowhere(DeValue::String((&self.value).into()))));
+        table.insert(unspanned(last.into()), parsed.unwrap_or(unspanned(DeValue::String((&self.value).into()))));
     }
 }
 

@@ -1,4 +1,4 @@
-//! A `[functions.NAME]` table, over `[defaults]`.
+//! Parses a `[functions.NAME]` table, which overrides `[defaults]`.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -47,7 +47,7 @@ pub(super) struct FunctionTable {
     pub(super) gpus: Option<GpusKey>,
     pub(super) read_only: Option<bool>,
     token_file: Option<PathBuf>,
-    /// Every other key belongs to [`Settings`] or [`HttpConfig`], which parse their own.
+    /// All other keys. They belong to [`Settings`] or [`HttpConfig`], which parse them.
     #[serde(flatten)]
     #[schemars(with = "SharedKeys")]
     shared: BTreeMap<String, Value>,
@@ -77,7 +77,7 @@ pub(super) struct Tables<'a> {
     pub(super) own: &'a FunctionTable,
     pub(super) defaults: &'a FunctionTable,
     /// The path of `own` in the file.
-    pub(super) place: &'a [&'a str],
+    pub(super) key_path: &'a [&'a str],
     pub(super) source: &'a Source,
 }
 
@@ -87,11 +87,11 @@ impl Tables<'_> {
     }
 
     pub(super) fn error(&self, key: &str, cause: impl Display) -> anyhow::Error {
-        self.source.error(&[self.place, &[key]].concat(), cause)
+        self.source.error(&[self.key_path, &[key]].concat(), cause)
     }
 
-    pub(super) fn declare(&self, name: &str) -> Result<FunctionSpec> {
-        preheat_core::check_name(name).map_err(|expected| self.source.error(self.place, expected))?;
+    pub(super) fn to_spec(&self, name: &str) -> Result<FunctionSpec> {
+        preheat_core::check_name(name).map_err(|expected| self.source.error(self.key_path, expected))?;
         let (mut settings, mut http) = self.parse_shared_keys()?;
         http.token = self.token(http.token)?;
         let runtime = self.runtime(&settings)?;
@@ -105,7 +105,7 @@ impl Tables<'_> {
             (settings.target_rps, settings.target_concurrency) = (None, None);
         }
         if matches!(runtime, Runtime::Remote(_)) {
-            // Room for a new address beside the old one, where that lets no more calls through.
+            // Leave room for a new address next to the old one, but only if concurrency is unlimited anyway.
             settings.max += u32::from(settings.concurrency == 0);
             settings.target_concurrency = Settings::ANY_CONCURRENCY;
             if !self.own.has("policy") {
@@ -119,7 +119,7 @@ impl Tables<'_> {
         Ok(FunctionSpec { name: name.into(), settings, http: Arc::new(http), runtime, release })
     }
 
-    /// `PLATFORM`, with the service that the URL names, or `PLATFORM:SERVICE`.
+    /// Parses `PLATFORM:SERVICE`, or `PLATFORM` alone, in which case the service's name is taken from the URL.
     fn floor(&self, text: &str, url: &RemoteTarget) -> Result<Floor> {
         let (platform, named) =
             text.split_once(':').map_or((text, None), |(platform, name)| (platform, Some(name.trim())));
@@ -136,13 +136,13 @@ impl Tables<'_> {
             }
             ("openfaas", _, Some(name)) if name.split('.').all(is_dns_label) => Ok(Floor::OpenFaas(name.into())),
             _ => {
-                let named = r#""knative:NAME.NAMESPACE" or "openfaas:NAME" if the `url` does not tell the name"#;
+                let named = r#""knative:NAME.NAMESPACE" or "openfaas:NAME" if the `url` does not contain the name"#;
                 Err(self.error("floor", format_args!(r#"expected "knative" or "openfaas", or {named}"#)))
             }
         }
     }
 
-    /// The settings and the HTTP config, except for a token that is in a file.
+    /// Parses the settings and the HTTP config. A `token_file` is not read here.
     pub(super) fn parse_shared_keys(&self) -> Result<(Settings, HttpConfig)> {
         let (mut settings, mut http) = (Settings::default(), HttpConfig::default());
         for (key, value) in self.defaults.shared.iter().chain(&self.own.shared) {
@@ -171,7 +171,7 @@ impl Tables<'_> {
             .map_err(|cause| self.error("token_file", cause))?
             .expose_text();
         if table.has("token_sha256") {
-            Err(self.error("token_file", "expected either this or `token_sha256`"))
+            Err(self.error("token_file", "expected either this key or `token_sha256`, not both"))
         } else if token.trim().is_empty() || token.trim().contains(char::is_control) {
             Err(self.error("token_file", format_args!("expected a token of one line in {}", path.display())))
         } else {
@@ -186,7 +186,7 @@ fn unknown_key(key: &str) -> String {
     format!("unknown key `{key}`, expected one of {}", Vec::from_iter(known.map(|key| format!("`{key}`"))).join(", "))
 }
 
-/// The error does not name the path, which may be the secret itself, put there by mistake.
+/// Reads a secret from a file. The error omits the path, in case the user wrote the secret itself there by mistake.
 pub(super) fn read_secret(path: &Path) -> Result<Secret, String> {
     let mut bytes = Vec::new();
     match File::open(path).and_then(|file| file.take(Secret::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)) {

@@ -1,4 +1,4 @@
-//! The config file. A mistake in it is reported with the file, the line, the key and what was expected.
+//! Reads the config file. Errors name the file, the line, the key and what was expected.
 
 mod environment;
 mod function;
@@ -33,7 +33,7 @@ use self::served::DockerTable;
 use self::source::Source;
 use crate::state;
 
-/// What holds for as long as a program runs, but for `controls`.
+/// The settings that are fixed until a restart, and `controls`, which a reload can change.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Config {
     pub(crate) listen: SocketAddr,
@@ -48,7 +48,7 @@ pub(crate) struct Config {
     pub(crate) slots: Slots,
     pub(crate) cluster: Option<ClusterOptions>,
     pub(crate) placer: PlacerConfig,
-    /// Whether the file has that table.
+    /// Whether the file has a `[placer]` table.
     pub(crate) has_placer: bool,
     scaler: ScalerConfig,
 }
@@ -114,13 +114,13 @@ struct TlsTable {
 }
 
 impl Config {
-    /// Relative paths in the file start at its folder, wherever the program is run from.
+    /// Reads the config file. Relative paths in it are resolved against its folder, not the working directory.
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let source = Source::read(path)?;
         Self::new(&source.parse()?, &source)
     }
 
-    /// Also checks the files that only the scaler reads.
+    /// Reads the config, and checks the credential files that only the scaler uses.
     pub(crate) fn read_for_scaler(path: &Path) -> Result<Self> {
         let source = Source::read(path)?;
         let config = Self::new(&source.parse()?, &source)?;
@@ -128,22 +128,24 @@ impl Config {
         Ok(config)
     }
 
-    /// Also what the gateway serves.
-    pub(crate) fn read_whole(path: &Path) -> Result<(Self, Configured)> {
+    /// Reads the config, together with the functions and rules that the gateway serves.
+    pub(crate) fn read_for_gateway(path: &Path) -> Result<(Self, Configured)> {
         let source = Source::read(path)?;
         let file: File = source.parse()?;
         if file.prometheus.is_some() {
-            return Err(
-                source.error(&["prometheus"], "this is for a sidecar, which has no gateway: run `preheat scaler`")
-            );
+            return Err(source.error(
+                &["prometheus"],
+                "this table configures a sidecar, which has no gateway: run `preheat scaler`",
+            ));
         }
         Ok((Self::new(&file, &source)?, served::configured(&file, &source)?))
     }
 
-    /// Everything that either program would read, with what it serves if it is a gateway.
+    /// Validates everything that the gateway or the scaler would read. Also returns what the gateway serves, or `None`
+    /// for a sidecar.
     pub(crate) fn check(path: &Path) -> Result<(Self, Option<Configured>)> {
         let config = Self::read_for_scaler(path)?;
-        let served = if config.is_sidecar() { None } else { Some(Self::read_whole(path)?.1) };
+        let served = if config.is_sidecar() { None } else { Some(Self::read_for_gateway(path)?.1) };
         Ok((config, served))
     }
 
@@ -177,8 +179,8 @@ impl Config {
                 source.error(&["scaler", "slot"], format_args!("expected whole seconds from 1s to 1h, found {slot}"))
             );
         }
-        let price = |key: &str, given: Option<f64>, usual: f64| {
-            let price = Some(given.unwrap_or(usual)).filter(|price| price.is_finite() && *price > 0.0);
+        let price = |key: &str, given: Option<f64>, default: f64| {
+            let price = Some(given.unwrap_or(default)).filter(|price| price.is_finite() && *price > 0.0);
             price.ok_or_else(|| source.error(&["scaler", key], "expected dollars per GB-second, above 0"))
         };
         let prices = Prices {
@@ -188,7 +190,8 @@ impl Config {
 
         let weights = file.scaler.weights.as_ref().map(|weights| folder.join(weights));
         if let Some(missing) = weights.as_ref().filter(|weights| !weights.is_file()) {
-            let expected = format_args!("expected a file of `preheat train`, found none at {}", missing.display());
+            let expected =
+                format_args!("expected weights from `preheat train`, found no file at {}", missing.display());
             return Err(source.error(&["scaler", "weights"], expected));
         }
 
@@ -215,7 +218,7 @@ impl Config {
             recording: recording.clone(),
             floors: platforms::floors(file, source)?,
         };
-        let placer = file.placer.as_ref().unwrap_or(&PlacerTable::default()).job(scaler.access.clone(), source)?;
+        let placer = file.placer.as_ref().unwrap_or(&PlacerTable::default()).config(scaler.access.clone(), source)?;
         Ok(Self {
             listen,
             tls_listen,
@@ -238,7 +241,7 @@ impl Config {
         self.scaler.prometheus.is_some()
     }
 
-    /// Whether it is that of several gateways, which know of each other through Kubernetes.
+    /// Whether several gateways share this config and discover each other through Kubernetes.
     pub(crate) fn has_peers(&self) -> bool {
         self.cluster.as_ref().is_some_and(|cluster| cluster.gateways.is_some())
     }
@@ -247,7 +250,7 @@ impl Config {
         self.log_format == LogFormat::Json
     }
 
-    pub(crate) fn scaler_job(&self, is_beside_gateway: bool) -> ScalerConfig {
+    pub(crate) fn scaler_config(&self, is_beside_gateway: bool) -> ScalerConfig {
         ScalerConfig { is_beside_gateway, controls: self.controls, ..self.scaler.clone() }
     }
 
@@ -256,7 +259,7 @@ impl Config {
     }
 }
 
-/// Whether a config file can be read, and has not a single key.
+/// Whether the config file is readable and contains no keys.
 pub(crate) fn is_empty(path: &Path) -> bool {
     Source::read(path).is_ok_and(|source| source.is_empty())
 }

@@ -39,35 +39,35 @@ pub(super) struct PlacerTable {
 }
 
 impl PlacerTable {
-    pub(super) fn job(&self, access: Access, source: &Source) -> Result<PlacerConfig> {
-        let wrong = |key: &str, expected: &str| source.error(&["placer", key], expected);
+    pub(super) fn config(&self, access: Access, source: &Source) -> Result<PlacerConfig> {
+        let invalid = |key: &str, expected: &str| source.error(&["placer", key], expected);
         let address = |key: &str, text: &Option<String>| {
             text.as_ref().map(|text| source.address(text, &["placer", key])).transpose()
         };
-        let name = |key: &str, text: &Option<String>, usual: &str| {
-            let name = Some(text.clone().unwrap_or(usual.into())).filter(|name| is_dns_label(name));
-            name.ok_or_else(|| wrong(key, "expected up to 63 small letters, digits or `-`"))
+        let name = |key: &str, text: &Option<String>, default: &str| {
+            let name = Some(text.clone().unwrap_or(default.into())).filter(|name| is_dns_label(name));
+            name.ok_or_else(|| invalid(key, "expected up to 63 lower-case letters, digits or `-`"))
         };
         let path = |path: &PathBuf| source.folder().join(path);
-        let usual = Tuning::default();
+        let defaults = Tuning::default();
         let tuning = Tuning {
-            energy: self.energy.unwrap_or(usual.energy),
-            learned: self.learned.unwrap_or(usual.learned),
-            sketch: self.sketch.unwrap_or(usual.sketch),
-            lstm: self.lstm.unwrap_or(usual.lstm),
-            overload: self.overload.unwrap_or(usual.overload),
-            drain_below: self.drain_below.unwrap_or(usual.drain_below),
-            moves_per_minute: self.moves_per_minute.unwrap_or(usual.moves_per_minute),
-            explore: self.explore.unwrap_or(usual.explore),
+            energy: self.energy.unwrap_or(defaults.energy),
+            learned: self.learned.unwrap_or(defaults.learned),
+            sketch: self.sketch.unwrap_or(defaults.sketch),
+            lstm: self.lstm.unwrap_or(defaults.lstm),
+            overload: self.overload.unwrap_or(defaults.overload),
+            drain_below: self.drain_below.unwrap_or(defaults.drain_below),
+            moves_per_minute: self.moves_per_minute.unwrap_or(defaults.moves_per_minute),
+            explore: self.explore.unwrap_or(defaults.explore),
         };
-        tuning.check().map_err(|(key, expected)| wrong(key, &expected))?;
+        tuning.check().map_err(|(key, expected)| invalid(key, &expected))?;
         let interval = self.interval.unwrap_or(Duration::from_secs(5));
         if !(Duration::from_millis(100)..=Duration::MINUTE * 10).contains(&interval) {
-            return Err(wrong("interval", &format!("expected 100ms to 10m, found {interval}")));
+            return Err(invalid("interval", &format!("expected 100ms to 10m, found {interval}")));
         }
         let has_port = |text: &String| text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
         if self.aggregator.as_ref().is_some_and(|text| text.contains('/') || !has_port(text)) {
-            return Err(wrong("aggregator", r#"expected a host and a port, such as "aggregator:9095""#));
+            return Err(invalid("aggregator", r#"expected a host and a port, such as "aggregator:9095""#));
         }
         Ok(PlacerConfig {
             access,

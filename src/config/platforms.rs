@@ -115,7 +115,7 @@ impl PrometheusTable {
             (None, None, None) => Login::Anonymous,
             (Some(token), None, None) => Login::Bearer(source.folder().join(token)),
             (None, Some(user), Some(password)) => Login::Basic(user.clone(), source.folder().join(password)),
-            _ => return Err(error("username", "expected either this with a `password_file`, or a `token_file`")),
+            _ => return Err(error("username", "expected either this key with a `password_file`, or a `token_file`")),
         };
         let ca_file = self.ca_file.as_ref().map(|path| source.folder().join(path));
         http::agent_trusting(&url, ca_file.as_deref()).map_err(|cause| error("ca_file", &format!("{cause:#}")))?;
@@ -124,7 +124,7 @@ impl PrometheusTable {
             .iter()
             .any(|(name, value)| name.contains([' ', ':']) || format!("{name}{value}").contains(char::is_control))
         {
-            return Err(error("headers", "expected names and values of one line"));
+            return Err(error("headers", "expected header names without spaces or colons, and single-line values"));
         }
         Ok(PrometheusOptions { url: self.url.clone(), queries, lag, login, ca_file, headers: self.headers.clone() })
     }
@@ -151,18 +151,21 @@ pub(super) fn floors(file: &File, source: &Source) -> Result<Floors> {
         Some(_) if !has_platform => {
             return Err(source.error(&["prometheus"], "expected [knative], [keda] or [openfaas] too"));
         }
-        None if keda.is_some() => return Err(source.error(&["keda"], "expected [prometheus] too, to take demand from")),
+        None if keda.is_some() => {
+            return Err(source.error(&["keda"], "expected [prometheus] too, as the source of demand"));
+        }
         _ => {}
     }
     let start_time = floors.start_time.unwrap_or(DEFAULT_START_TIME);
     if start_time > Duration::MINUTE * 60 {
         return Err(source.error(&["floors", "start_time"], "expected at most 1h"));
     }
-    let defaults = Tables { own: &file.defaults, defaults: &FunctionTable::default(), place: &["defaults"], source };
+    let defaults = Tables { own: &file.defaults, defaults: &FunctionTable::default(), key_path: &["defaults"], source };
     let (defaults, _) = defaults.parse_shared_keys()?;
     Ok(Floors {
         namespaces: floors.namespaces.clone(),
-        // Without a platform they are left out, so that a change of `[defaults]` does not count as one of the scaler.
+        // Without a platform the defaults are left out, so that editing `[defaults]` does not change the scaler's
+        // config.
         defaults: if has_platform { defaults } else { Settings::default() },
         start_time,
         knative: knative.clone(),
@@ -185,7 +188,8 @@ impl OpenFaasTable {
     }
 }
 
-/// Only the scaler needs them, and a gateway's pod may not have them.
+/// Checks that the password and token files are readable. Only the scaler needs them, and a gateway's pod may not have
+/// them.
 pub(super) fn check_logins(prometheus: Option<&PrometheusOptions>, floors: &Floors, source: &Source) -> Result<()> {
     let logins = prometheus.map(|options| ("prometheus", &options.login)).into_iter();
     for (table, login) in logins.chain(floors.openfaas.as_ref().map(|options| ("openfaas", &options.login))) {
@@ -206,7 +210,7 @@ fn check_names<'a>(mut names: impl Iterator<Item = &'a String>, source: &Source,
     names.find(|name| !is_dns_label(name)).map_or(Ok(()), |name| Err(expected(name)))
 }
 
-/// The error quotes nothing, as the text may hold a password.
+/// Parses a URL. The error does not quote the text, which may contain a password.
 fn check_url(text: &str, source: &Source, table: &str) -> Result<Url> {
     let is_plain =
         |url: &Url| matches!(url.scheme(), "http" | "https") && url.query().is_none() && url.username().is_empty();

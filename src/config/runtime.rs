@@ -1,4 +1,4 @@
-//! The keys that say what a function's instances are.
+//! Parses the keys that say how a function runs: as a command, an image, a container or a URL.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -21,7 +21,7 @@ pub(super) enum GpusKey {
 }
 
 impl FunctionTable {
-    /// Each key that is given, with the kinds of function that it is for. The kinds come first.
+    /// Lists each key that is set, with the kinds of function that it applies to. Keys that select a kind come first.
     fn keys(&self) -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
         const IMAGE: &[&str] = &["image"];
         let keys: [(bool, &str, &[&str]); 18] = [
@@ -56,12 +56,13 @@ impl FunctionTable {
 }
 
 impl Tables<'_> {
-    /// Keys of another kind are a mistake in a function's own table, and passed over in the defaults.
+    /// Builds the runtime. A key for another kind of function is an error in the function's own table, but is ignored
+    /// in `[defaults]`.
     pub(super) fn runtime(&self, settings: &Settings) -> Result<Runtime> {
         let kind = self.own.kind().or(self.defaults.kind()).unwrap_or("command");
         if let Some((key, _)) = self.own.keys().find(|(_, kinds)| !kinds.contains(&kind)) {
             let hint = if (key, kind) == ("command", "image") { "; use `entrypoint` or `args`" } else { "" };
-            return Err(self.error(key, format_args!("a function with `{kind}` cannot have this{hint}")));
+            return Err(self.error(key, format_args!("a function with `{kind}` cannot have this key{hint}")));
         }
         let (image, url) = (self.get(|table| &table.image), self.get(|table| &table.url));
         match (kind, image, url) {
@@ -106,7 +107,7 @@ impl Tables<'_> {
             .keys()
             .try_for_each(|name| Secret::check_name(name))
             .map_err(|expected| self.error("secrets", expected))?;
-        // Only a `memory_mb` that was given limits the container. The default is just a price.
+        // Only an explicit `memory_mb` limits the container. The built-in default is used only to estimate cost.
         let memory_mb = (self.own.has("memory_mb") || self.defaults.has("memory_mb")).then_some(settings.memory_mb);
         let cpus = self.get(|table| &table.cpus);
         if memory_mb.is_some_and(|megabytes| megabytes < Image::MIN_MEMORY_MB) {
@@ -168,7 +169,7 @@ impl Tables<'_> {
         paths.into_iter().map(read).collect()
     }
 
-    /// A source that begins with `.` is a path from the config file's folder, as it is in Compose.
+    /// Parses a volume. As in Compose, a source that begins with `.` is relative to the config file's folder.
     fn volume(&self, volume: &str) -> Result<String> {
         match volume.split_once(':').filter(|(source, target)| !source.is_empty() && target.starts_with('/')) {
             None => Err(self.error("volumes", format_args!(r#"expected "SOURCE:/TARGET[:ro]", found {volume:?}"#))),

@@ -1,4 +1,5 @@
-//! The part of the config that only the gateway reads, and reads again at a reload. It opens secrets and keys.
+//! The part of the config that only the gateway uses. Reading it, at startup or on a reload, opens secret and key
+//! files.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
@@ -36,14 +37,14 @@ struct LoginTable {
 }
 
 pub(super) fn configured(file: &File, source: &Source) -> Result<Configured> {
-    let nothing = FunctionTable::default();
-    let defaults = Tables { own: &file.defaults, defaults: &nothing, place: &["defaults"], source };
+    let empty = FunctionTable::default();
+    let defaults = Tables { own: &file.defaults, defaults: &empty, key_path: &["defaults"], source };
     let (settings, HttpConfig { token, rate_limit, .. }) = defaults.parse_shared_keys()?;
     let token = defaults.token(token)?;
-    let declare = |(name, own): (&String, &FunctionTable)| {
-        Tables { own, defaults: &file.defaults, place: &["functions", name], source }.declare(name)
+    let to_spec = |(name, own): (&String, &FunctionTable)| {
+        Tables { own, defaults: &file.defaults, key_path: &["functions", name], source }.to_spec(name)
     };
-    let functions = file.functions.iter().map(declare).collect::<Result<Vec<_>>>()?;
+    let functions = file.functions.iter().map(to_spec).collect::<Result<Vec<_>>>()?;
     check_nothing_is_shared(&functions, source)?;
     for FunctionSpec { name, settings, .. } in &functions {
         let missing = match settings.floor {
@@ -75,7 +76,7 @@ fn check_nothing_is_shared(functions: &[FunctionSpec], source: &Source) -> Resul
             .map(|(Floor::Knative(service) | Floor::OpenFaas(service))| ("floor", service.clone()));
         for (key, value) in hosts.chain(container.map(|container| ("container", container))).chain(floor) {
             if let Some(other) = owners.insert((key, value.clone()), name).filter(|other| *other != name) {
-                return Err(source.error(&["functions", name, key], format_args!("{value} belongs to {other} already")));
+                return Err(source.error(&["functions", name, key], format_args!("{value} already belongs to {other}")));
             }
         }
     }

@@ -11,7 +11,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
 use toml::de::DeTable;
 
-use super::environment::{Override, misspelt};
+use super::environment::{Override, suggest_spelling};
 
 const MAX_FILE: u64 = 16 << 20;
 
@@ -23,7 +23,7 @@ pub(super) struct Source {
 }
 
 impl Source {
-    /// Takes UTF-8, with or without a byte-order mark, and UTF-16 with one.
+    /// Reads a file in UTF-8, with or without a byte-order mark, or in UTF-16 with one.
     pub(super) fn read(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
@@ -34,7 +34,7 @@ impl Source {
             }
             read => read.with_context(|| format!("cannot read the config file {name}"))?,
         };
-        ensure!(bytes.len() as u64 <= MAX_FILE, "{name} is larger than the 16 MiB that a config file may have");
+        ensure!(bytes.len() as u64 <= MAX_FILE, "{name} is larger than 16 MiB, the limit for a config file");
         let text = String::from_utf8(bytes).map_err(|error| {
             let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
             anyhow!("{name}, line {line}: expected UTF-8 text; save the file in that encoding")
@@ -43,12 +43,12 @@ impl Source {
         for (name, value) in
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
         {
-            if let Some(meant) = misspelt(&name) {
-                bail!("the variable {name}: expected {meant}, with two underscores");
+            if let Some(suggestion) = suggest_spelling(&name) {
+                bail!("the variable {name}: expected {suggestion}, with two underscores");
             }
             overrides.extend(Override::of(name, value));
         }
-        // A table before the keys in it.
+        // Sorting by name applies a table's override before the overrides of the keys in that table.
         overrides.sort_by(|one, other| one.variable.cmp(&other.variable));
         Ok(Self {
             name,
@@ -85,12 +85,12 @@ impl Source {
     pub(super) fn address(&self, text: &str, key: &[&str]) -> Result<SocketAddr> {
         let expected = format_args!(r#"expected an address and port, such as "127.0.0.1:8080", found {text:?}"#);
         let address = text.to_socket_addrs().ok().and_then(Iterator::min).ok_or_else(|| self.error(key, expected))?;
-        // `[::]` means every address of both families, and so those of IPv4 where the kernel has no IPv6.
+        // `[::]` means every IPv4 and IPv6 address, so fall back to `0.0.0.0` if the kernel has no IPv6.
         let lacks_ipv6 = address.ip() == Ipv6Addr::UNSPECIFIED && UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).is_err();
         Ok(if lacks_ipv6 { (Ipv4Addr::UNSPECIFIED, address.port()).into() } else { address })
     }
 
-    /// An error about a key. Where the file lacks the key, it points at the table that should have it.
+    /// Builds an error about a key. If the file lacks the key, the error points at the table that should contain it.
     pub(super) fn error(&self, key: &[&str], cause: impl Display) -> anyhow::Error {
         let root = DeTable::parse(&self.text).ok();
         let (mut table, mut at) = (root.as_ref().map(|root| root.get_ref()), 0);
@@ -109,7 +109,7 @@ impl Source {
         anyhow!("{}, line {}: {key}{cause}", self.name, line_at(self.text.as_bytes(), offset))
     }
 
-    /// Only the key: the rest of the line may hold a password.
+    /// Returns the key on the line at `offset`. The rest of the line is left out, because it may contain a password.
     fn key_on_line(&self, offset: usize) -> &str {
         let line = self.text.lines().nth(line_at(self.text.as_bytes(), offset) - 1).unwrap_or_default().trim();
         let is_key = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.');
@@ -121,7 +121,7 @@ fn line_at(text: &[u8], offset: usize) -> usize {
     1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count()
 }
 
-/// Serde names Rust's types, which mean little to someone who writes a config file.
+/// Replaces the Rust type names in a serde error, which mean little to someone who writes a config file.
 pub(super) fn in_plain_words(message: &str) -> String {
     [
         ("expected u32", "expected a whole number from 0 to 4294967295"),

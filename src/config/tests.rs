@@ -17,7 +17,7 @@ idle = "10m"
 fn read_in(folder: &Path, content: &[u8]) -> Result<(Config, Configured), String> {
     let path = folder.join("my.toml");
     std::fs::write(&path, content).unwrap();
-    Config::read_whole(&path).map_err(|error| format!("{error:#}"))
+    Config::read_for_gateway(&path).map_err(|error| format!("{error:#}"))
 }
 
 #[test]
@@ -31,7 +31,7 @@ fn the_example_spells_out_the_defaults() {
 }
 
 #[test]
-fn files_as_editors_save_them_read_alike() {
+fn encodings_line_endings_and_unit_spellings_give_the_same_config() {
     let folder = tempfile::tempdir().unwrap();
     let clean = read_in(folder.path(), EXAMPLE.as_bytes()).unwrap();
     let windows = format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n"));
@@ -44,7 +44,8 @@ fn files_as_editors_save_them_read_alike() {
 #[test]
 fn a_function_overrides_the_defaults() {
     let folder = tempfile::tempdir().unwrap();
-    let text = "[defaults]\nslo = '2s'\nmax = 3\nenv = { A = '1', B = '1' }\n[functions.f]\ncommand = ['x']\nmax = 5\nenv.B = '2'";
+    let text = "[defaults]\nslo = '2s'\nmax = 3\nenv = { A = '1', B = '1' }\n\
+        [functions.f]\ncommand = ['x']\nmax = 5\nenv.B = '2'";
     let function = read_in(folder.path(), text.as_bytes()).unwrap().1.functions.remove(0);
     assert_eq!((function.settings.slo, function.settings.max), (Duration::from_secs(2), 5));
     let Runtime::Process(program) = function.runtime else { panic!("{function:?}") };
@@ -52,7 +53,7 @@ fn a_function_overrides_the_defaults() {
 }
 
 #[test]
-fn a_mistake_names_the_file_the_line_the_key_and_what_was_expected() {
+fn an_error_names_the_file_the_line_the_key_and_what_was_expected() {
     let folder = tempfile::tempdir().unwrap();
     for (right, wrong, place, expected) in [
         ("127.0.0.1:8080", "8080", "line 1: `listen`", "address and port"),
@@ -78,7 +79,7 @@ fn a_mistake_names_the_file_the_line_the_key_and_what_was_expected() {
 }
 
 #[test]
-fn a_model_server_can_be_described_and_defaults_of_another_kind_are_passed_over() {
+fn a_model_server_can_be_configured_and_defaults_for_another_runtime_are_ignored() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("key"), "\u{feff}hunter2\r\n").unwrap();
     let text = "[defaults]\ncommand = ['x']\n[functions.llm]\nimage = 'team/llm:1'\ngpus = ['0', '1']\ncpus = 1.5\n\
@@ -95,7 +96,7 @@ fn a_model_server_can_be_described_and_defaults_of_another_kind_are_passed_over(
 }
 
 #[test]
-fn mistakes_in_how_functions_are_run_and_reached_are_named() {
+fn invalid_runtime_and_network_settings_are_reported_by_key() {
     let folder = tempfile::tempdir().unwrap();
     for (text, key, expected) in [
         ("functions.f = { image = 'a', command = ['x'] }", "functions.f.command", "use `entrypoint` or `args`"),
@@ -142,7 +143,7 @@ fn mistakes_in_how_functions_are_run_and_reached_are_named() {
 #[test]
 fn a_damaged_file_is_read_or_refused_with_its_name() {
     let folder = tempfile::tempdir().unwrap();
-    // No address among them, which would be looked up once it was damaged.
+    // The sample has no listen address, because a mutated one would cause a DNS lookup.
     let functions = r#"warm_budget_mb = 900
 trusted_proxies = ["10.0.0.0/8"]
 async = { callback_hosts = ["*.team.example"], body_kb = 9 }

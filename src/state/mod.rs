@@ -1,6 +1,7 @@
-//! Where a config's database and credentials are kept when it names no place for them.
+//! Chooses where the database and the credentials are kept when the config does not say.
 //!
-//! They must not lie beside the config: functions run there, and one that serves files would serve them.
+//! These files must not be next to the config: functions run in that folder, and one that serves files would expose
+//! them.
 
 mod container;
 mod moving;
@@ -26,11 +27,11 @@ use crate::config::Config;
 
 pub(crate) const DATABASE_FILE: &str = "preheat.db";
 const LOCK_FILE: &str = "start-lock";
-/// For a user without a home, such as that of our container images.
+/// The base folder for a user without a home folder, such as the user in Preheat's container images.
 const SYSTEM_FOLDER: &str = "/var/lib/preheat";
 const MAX_NAME_LENGTH: usize = 40;
 
-/// Which places a config leaves to Preheat.
+/// Which locations the config leaves unset, so that Preheat chooses them.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Defaults {
     /// The config's path, as [`config_identity`] gives it.
@@ -39,22 +40,23 @@ pub(crate) struct Defaults {
     pub(crate) for_database: bool,
 }
 
-/// One path for a config, however its folder is reached. A link in the last part is not followed, because
-/// Kubernetes and deployment tools point it at a new file with each change.
+/// Returns the same path for a config however its folder is reached. A symbolic link in the last component is not
+/// followed, because Kubernetes and deployment tools point it at a new file with each change.
 pub(crate) fn config_identity(path: &Path) -> PathBuf {
-    // `/dev/fd` leads into `/proc`, to a folder that is new for each process.
+    // `/dev/fd` resolves to a folder in `/proc` that differs for each process.
     let folder = path.parent().and_then(|folder| folder.canonicalize().ok()).filter(|real| !real.starts_with("/proc"));
     folder.zip(path.file_name()).map_or_else(|| path.into(), |(folder, name)| folder.join(name))
 }
 
-/// The state folder of a config that names none, given the database that it names.
+/// Returns the state folder for a config that does not set one. `database` is the database that it sets, if any.
 pub(crate) fn default_folder(config: &Path, database: Option<&Database>) -> PathBuf {
     // Unrelated gateways share a path such as `/dev/null`, and only their databases tell them apart.
     let name = folder_name(config, database.filter(|_| !config.is_file()));
     base_folder(std::env::var_os("XDG_STATE_HOME"), std::env::home_dir()).join(name)
 }
 
-/// The XDG specification has a relative path ignored. Container runtimes give `/` to a user who has no home.
+/// Returns the parent of all state folders. The XDG specification says to ignore a relative path. A home of `/` is
+/// ignored too, because container runtimes give it to users who have none.
 fn base_folder(state_home: Option<OsString>, home: Option<PathBuf>) -> PathBuf {
     let in_home =
         home.filter(|home| home.is_absolute() && home.parent().is_some()).map(|home| home.join(".local/state"));
@@ -62,7 +64,8 @@ fn base_folder(state_home: Option<OsString>, home: Option<PathBuf>) -> PathBuf {
     state_home.map_or_else(|| SYSTEM_FOLDER.into(), |path| path.join("preheat"))
 }
 
-/// The name of the config's folder, for people, and a hash of the config's path. It must never change.
+/// Joins the name of the config's folder, for readability, with a hash of the config's path. The result must never
+/// change between releases.
 fn folder_name(config: &Path, database: Option<&Database>) -> String {
     let label = config.parent().and_then(Path::file_name).unwrap_or("root".as_ref()).to_string_lossy();
     let label = label.chars().filter(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_')).take(MAX_NAME_LENGTH);
@@ -72,8 +75,8 @@ fn folder_name(config: &Path, database: Option<&Database>) -> String {
     format!("{}-{hash}", String::from_iter(label)).trim_start_matches('-').to_owned()
 }
 
-/// Makes the state folder, and moves into it what lies at the old defaults. Every program that writes calls it first.
-/// One that needs no credentials leaves the folder alone unless its database is there.
+/// Creates the state folder, and moves any state at the old default locations into it. Every program that writes state
+/// calls this first. A program that needs no credentials leaves the folder alone unless its database is there.
 pub(crate) async fn prepare(config: &Config, needs_credentials: bool) -> Result<()> {
     let (mut defaults, folder) = (config.defaults.clone(), &config.state_folder);
     defaults.for_folder &= needs_credentials || defaults.for_database;
@@ -85,10 +88,10 @@ pub(crate) async fn prepare(config: &Config, needs_credentials: bool) -> Result<
     }
     let old = OldDefaults::new(&defaults, folder);
     if defaults.for_folder && owner::follow_config(&defaults.config, folder)? {
-        old.correct_notes();
+        old.update_notes();
     }
     let _lock = match lock(folder) {
-        // Calls can be served without credentials, and the gateway says what it lacks.
+        // The gateway can serve calls without credentials, and reports what is missing.
         Err(_) if !defaults.for_database && old.credentials().is_empty() => return old.check_notes(),
         lock => lock
             .with_context(|| format!("cannot write to {}; set `state_folder`, or XDG_STATE_HOME", folder.display()))?,
@@ -98,43 +101,45 @@ pub(crate) async fn prepare(config: &Config, needs_credentials: bool) -> Result<
     if defaults.for_folder {
         owner::record(&defaults.config, folder);
         if container::leaves_volume(&defaults.config, folder) {
-            tracing::warn!("{} is lost with this container; mount a volume there", folder.display());
+            tracing::warn!("{} will be lost when this container is removed; mount a volume there", folder.display());
         }
     }
     Ok(())
 }
 
-/// A gateway and a scaler that start at the same moment take turns.
+/// Locks the folder, so that a gateway and a scaler that start at the same moment take turns.
 fn lock(folder: &Path) -> std::io::Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(folder.join(LOCK_FILE))?;
     file.lock().map(|()| file)
 }
 
-/// Where the credentials are at present, which before the first start may be their old place. It changes nothing.
+/// Finds the folder that holds the credentials now, without changing anything. Before the first start, it may be the
+/// old default.
 pub(crate) fn find_folder(config: &Config) -> PathBuf {
-    let folder = present_folder(config);
+    let folder = current_folder(config);
     OldDefaults::new(&config.defaults, &folder).unmoved_folder().unwrap_or(folder)
 }
 
-/// Likewise for the database.
+/// Finds the database, without changing anything. Before the first start, it may be at the old default location.
 pub(crate) async fn find_database(config: &Config) -> Result<Database> {
     if !config.defaults.for_database {
         return Ok(config.database.clone());
     }
-    let old = OldDefaults::new(&config.defaults, &present_folder(config));
+    let old = OldDefaults::new(&config.defaults, &current_folder(config));
     match old.unmoved_database().await?.or_else(|| old.unfinished_database()) {
         Some(path) => Ok(Database::Sqlite(path)),
         None => old.check_database_note().map(|()| Database::Sqlite(old.new_database())),
     }
 }
 
-fn present_folder(Config { defaults, state_folder, .. }: &Config) -> PathBuf {
-    let earlier = defaults.for_folder.then(|| owner::earlier_folder(&defaults.config, state_folder)).flatten();
+fn current_folder(Config { defaults, state_folder, .. }: &Config) -> PathBuf {
+    let earlier = defaults.for_folder.then(|| owner::previous_folder(&defaults.config, state_folder)).flatten();
     earlier.unwrap_or_else(|| state_folder.clone())
 }
 
-/// A config can still put its state where a function runs, by naming that place or by lying in the home folder.
+/// Warns if state is inside a function's working directory. That happens when the config sets such a path, or when the
+/// config is in the home folder.
 pub(crate) fn warn_if_exposed(config: &Config, configured: &Configured) {
     let places = [("database", config.database.path()), ("state_folder", Some(&*config.state_folder))];
     let real = places.into_iter().filter_map(|(key, path)| Some((key, path?.canonicalize().ok()?)));
@@ -145,6 +150,9 @@ pub(crate) fn warn_if_exposed(config: &Config, configured: &Configured) {
         real.iter().find(|(_, path)| path.starts_with(&directory)).map(|(key, path)| (&function.name, key, path))
     });
     if let Some((name, key, path)) = exposed {
-        tracing::warn!("{} (`{key}`) is in the folder that {name} runs in, which must not serve it", path.display());
+        tracing::warn!(
+            "{} (`{key}`) is in the folder that {name} runs in; make sure that {name} does not serve it",
+            path.display()
+        );
     }
 }

@@ -1,8 +1,8 @@
 //! Moves state from the old defaults into the state folder.
 //!
-//! A move is a list of steps, each of which is on the disk before the next begins. After any of them the data is
-//! whole in at least one place, and planning again gives the steps that are left. Files are copied and never
-//! renamed across, so that there is one way for all file systems.
+//! A move is a list of steps, and each step is on disk before the next begins. After any step the data is complete in
+//! at least one place, and planning again yields the remaining steps. Files are copied between folders rather than
+//! renamed, so that the same steps work across file systems.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
@@ -21,7 +21,7 @@ pub(super) enum Step {
     /// Copies the locked database to this path.
     CopyDatabase(PathBuf),
     Write(PathBuf, Vec<u8>),
-    /// A link of the operator's is kept as one, and what it leads to stays where they put it.
+    /// Recreates a symbolic link that the operator made. The link's target stays where it is.
     Link {
         path: PathBuf,
         target: PathBuf,
@@ -31,7 +31,7 @@ pub(super) enum Step {
         to: PathBuf,
     },
     Remove(PathBuf),
-    /// Removes a file that has been copied. A read-only mount prevents that, which need not stop the start.
+    /// Removes a file that has been copied. This fails on a read-only mount, which does not prevent startup.
     RemoveOriginal(PathBuf),
     RemoveFolderIfEmpty(PathBuf),
 }
@@ -40,22 +40,22 @@ pub(super) enum Step {
 pub(super) struct Move {
     pub(super) steps: Vec<Step>,
     database: Option<LockedFile>,
-    /// What is moved, and where to.
+    /// The source and the destination of each moved item.
     moved: Vec<(PathBuf, PathBuf)>,
 }
 
 impl Move {
-    /// Every refusal comes from here, before anything has been moved.
+    /// Plans the move. All checks that can refuse it happen here, before anything has been moved.
     pub(super) async fn plan(old: &OldDefaults) -> Result<Self> {
         let mut planned = Self::default();
-        // The database goes first: once it has gone, the earlier release cannot start and make a new key.
+        // The database moves first. Once it is gone, the earlier release cannot start and generate a new key.
         planned.add_database(old).await?;
         planned.add_credentials(old)?;
         for (from, _) in &planned.moved {
             ensure!(
                 !old.defaults.for_folder || !leaves_volume(from, &old.new_folder),
-                "{} would be moved to {}, which is lost with this container; mount a volume there, or set \
-                `state_folder` to a folder on one",
+                "{} would be moved to {}, which will be lost when this container is removed; mount a volume there, \
+                or set `state_folder` to a folder on a volume",
                 from.display(),
                 old.new_folder.display()
             );
@@ -64,13 +64,13 @@ impl Move {
     }
 
     async fn add_database(&mut self, old: &OldDefaults) -> Result<()> {
-        let (draft, new) = (old.database_draft(), old.new_database());
+        let (staged, new) = (old.staged_database(), old.new_database());
         if let Some(path) = old.unmoved_database().await? {
             let locked = LockedFile::lock(&path).await;
             self.database =
                 Some(locked.with_context(|| format!("cannot move {} to {}", path.display(), new.display()))?);
-            self.steps.push(link_like(&path, &draft).unwrap_or_else(|| Step::CopyDatabase(draft.clone())));
-            // The old journals are empty by now. Any at the new place are left over, and would corrupt the copy.
+            self.steps.push(link_like(&path, &staged).unwrap_or_else(|| Step::CopyDatabase(staged.clone())));
+            // The old journals are empty by now. Any journals at the destination are stale, and would corrupt the copy.
             let leftovers =
                 JOURNAL_SUFFIXES.iter().flat_map(|suffix| [&path, &new].map(|path| with_suffix(path, suffix)));
             self.steps.extend(leftovers.map(Step::Remove));
@@ -78,14 +78,14 @@ impl Move {
         } else if old.unfinished_database().is_none() {
             return Ok(());
         }
-        self.steps.push(Step::Rename { from: draft, to: new.clone() });
+        self.steps.push(Step::Rename { from: staged, to: new.clone() });
         self.moved.push((old.database.clone(), new));
         Ok(())
     }
 
     fn add_credentials(&mut self, old: &OldDefaults) -> Result<()> {
         let names = old.credentials();
-        // The folder that a link leads to may be shared, as between the releases that a deployment tool keeps.
+        // A link's target folder may be shared, for example between the releases that a deployment tool keeps.
         let is_linked = old.folder.is_symlink();
         if !names.is_empty() {
             for name in &names {
@@ -116,22 +116,24 @@ impl Move {
     }
 
     pub(super) async fn run(self) -> Result<()> {
-        let done = self.steps.iter().try_for_each(|step| self.take(step));
+        let done = self.steps.iter().try_for_each(|step| self.run_step(step));
         if let Some(database) = self.database {
             database.release().await;
         }
         done.context(
-            "the state beside the config could not be moved, and none is lost; mend the cause and start again, \
-            or name its present place in `database` and `state_folder`",
+            "cannot move the state that is next to the config, but nothing was lost; fix the cause and start again, \
+            or set `database` and `state_folder` to where the state is now",
         )?;
         self.moved.iter().for_each(|(from, to)| tracing::info!("moved {} to {}", from.display(), to.display()));
         Ok(())
     }
 
-    fn take(&self, step: &Step) -> Result<()> {
-        let (path, taken) = match step {
-            Step::CopyDatabase(path) => (path, write_whole(path, self.database.as_ref().context("not locked")?.file())),
-            Step::Write(path, content) => (path, write_whole(path, &content[..])),
+    fn run_step(&self, step: &Step) -> Result<()> {
+        let (path, result) = match step {
+            Step::CopyDatabase(path) => {
+                (path, write_atomically(path, self.database.as_ref().context("the database is not locked")?.file()))
+            }
+            Step::Write(path, content) => (path, write_atomically(path, &content[..])),
             Step::Link { path, target } => {
                 (path, remove(path).and_then(|()| symlink(target, path)).and_then(|()| sync_folder_of(path)))
             }
@@ -148,19 +150,19 @@ impl Move {
                 return Ok(());
             }
         };
-        taken.with_context(|| format!("cannot write {}", path.display()))
+        result.with_context(|| format!("cannot write {}", path.display()))
     }
 }
 
-/// Replaces a file at once with one that only its owner can read, and has it on the disk when it returns.
-pub(super) fn write_whole(path: &Path, mut content: impl Read) -> io::Result<()> {
-    let draft = with_suffix(path, ".part");
-    remove(&draft)?;
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+/// Atomically replaces a file with one that only its owner can read, and syncs it to disk before returning.
+pub(super) fn write_atomically(path: &Path, mut content: impl Read) -> io::Result<()> {
+    let staged = with_suffix(path, ".part");
+    remove(&staged)?;
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&staged)?;
     let written =
-        io::copy(&mut content, &mut file).and_then(|_| file.sync_all()).and_then(|()| fs::rename(&draft, path));
+        io::copy(&mut content, &mut file).and_then(|_| file.sync_all()).and_then(|()| fs::rename(&staged, path));
     if written.is_err() {
-        let _ = fs::remove_file(&draft);
+        let _ = fs::remove_file(&staged);
     }
     written.and_then(|()| sync_folder_of(path))
 }
@@ -172,11 +174,11 @@ fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
-/// Also that folder's own entry, since the state folder may just have been made.
+/// Syncs the folder that contains `path`, and up to three ancestors, since the state folder may have just been created.
 fn sync_folder_of(path: &Path) -> io::Result<()> {
     let mut folders = path.ancestors().skip(1).map(|folder| File::open(folder)?.sync_all());
     let own = folders.next().unwrap_or(Ok(()));
-    // A folder further up may be closed to this user, who then has not changed it.
+    // Errors further up are ignored: a folder that this user cannot open has not been changed by this user.
     folders.take(3).for_each(drop);
     own
 }
@@ -187,13 +189,13 @@ fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     path.into()
 }
 
-/// If `original` is a symbolic link, the step that makes one at `path` to the same file.
+/// If `original` is a symbolic link, returns the step that creates a link to the same target at `path`.
 fn link_like(original: &Path, path: &Path) -> Option<Step> {
     let target = original.parent()?.canonicalize().ok()?.join(original.read_link().ok()?);
     Some(Step::Link { path: path.into(), target })
 }
 
-/// Whether no file can be made at this path, as beside a config that is mounted read-only.
+/// Whether a file cannot be created at this path, for example next to a config that is mounted read-only.
 fn is_read_only(path: &Path) -> bool {
     path.parent().is_some_and(|folder| rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_err())
 }

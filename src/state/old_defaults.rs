@@ -1,4 +1,4 @@
-//! Finds what release 0.1.0 kept beside a config, and what has become of it. Nothing here changes a database.
+//! Finds the state that release 0.1.0 kept next to a config, and whether it has moved. Nothing here changes a database.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::linux::net::SocketAddrExt;
@@ -9,15 +9,16 @@ use anyhow::{Context, Result, bail, ensure};
 use preheat_console::{MOVED_FROM_FILE, STATE_FILES};
 use preheat_storage::{Database, Error, MoveNote, Store};
 
-use super::moving::write_whole;
+use super::moving::write_atomically;
 use super::{DATABASE_FILE, Defaults};
 
-/// The old places of one config, and the state folder that takes over from them.
+/// A config's old default locations, and the state folder that replaces them.
 pub(super) struct OldDefaults {
     pub(super) defaults: Defaults,
     pub(super) database: PathBuf,
     pub(super) folder: PathBuf,
-    /// It is not in the folder's own place, so that a script that copies the folder fails.
+    /// The note that says where the folder went. It has a different path, so that a script that copies the old folder
+    /// fails instead of copying the note.
     pub(super) folder_note: PathBuf,
     pub(super) new_folder: PathBuf,
 }
@@ -37,8 +38,8 @@ impl OldDefaults {
         self.new_folder.join(DATABASE_FILE)
     }
 
-    /// The copy has this name until a note has replaced the original.
-    pub(super) fn database_draft(&self) -> PathBuf {
+    /// The path of the database's copy until a note has replaced the original.
+    pub(super) fn staged_database(&self) -> PathBuf {
         self.new_database().with_added_extension("moving")
     }
 
@@ -46,7 +47,7 @@ impl OldDefaults {
         MoveNote { config: self.defaults.config.clone(), moved_to: moved_to.into() }.to_string()
     }
 
-    /// The names of our own files in the old folder. Any others there are the operator's, and stay.
+    /// The names of Preheat's files in the old folder. Any other files there belong to the operator, and are not moved.
     pub(super) fn credentials(&self) -> Vec<&'static str> {
         let is_to_move = self.defaults.for_folder && !is_same_file(&self.folder, &self.new_folder);
         STATE_FILES.into_iter().filter(|name| is_to_move && self.folder.join(name).exists()).collect()
@@ -62,19 +63,19 @@ impl OldDefaults {
         if !self.defaults.for_database || !old.is_file() || is_same_file(old, new) || MoveNote::read(old).is_some() {
             return Ok(None);
         }
-        // A config that is new in a folder must not take the database of one that was there before it.
+        // A new config must not take the database of another config that was in the folder first.
         let has_run = self.folder.is_dir() || self.new_folder_has_credentials();
-        if (new.exists() || !has_run) && self.has_another_user() || !holds_our_data(old).await? {
+        if (new.exists() || !has_run) && self.is_used_by_another_config() || !is_preheat_database(old).await? {
             return Ok(None);
         }
-        ensure!(!holds_our_data(new).await?, conflict(old, new));
+        ensure!(!is_preheat_database(new).await?, conflict(old, new));
         Ok(Some(old.clone()))
     }
 
-    /// The copy, if a move was interrupted after the original had gone.
+    /// The staged copy of the database, if a move was interrupted after the original had been replaced.
     pub(super) fn unfinished_database(&self) -> Option<PathBuf> {
         let is_gone = self.defaults.for_database && MoveNote::read(&self.database).is_some();
-        Some(self.database_draft()).filter(|draft| is_gone && draft.exists())
+        Some(self.staged_database()).filter(|staged| is_gone && staged.exists())
     }
 
     fn new_folder_has_credentials(&self) -> bool {
@@ -82,7 +83,7 @@ impl OldDefaults {
     }
 
     /// Whether another config in the same folder names the old database, or has run with the old defaults.
-    fn has_another_user(&self) -> bool {
+    fn is_used_by_another_config(&self) -> bool {
         let Some(folder) = self.database.parent() else { return false };
         let named_database = |config: &Path| {
             let table: toml::Table = std::fs::read_to_string(config).ok()?.parse().ok()?;
@@ -99,8 +100,8 @@ impl OldDefaults {
         files.filter(is_other_config).any(uses_it)
     }
 
-    /// Fails if this config's state was moved, and is not where this run looks for it. That happens under another
-    /// user or `XDG_STATE_HOME`, and starting with empty state would hide it.
+    /// Fails if this config's state was moved to somewhere other than where this run looks for it. That happens under a
+    /// different user or `XDG_STATE_HOME`, and starting with empty state would hide the problem.
     pub(super) fn check_notes(&self) -> Result<()> {
         self.check_database_note()?;
         if self.defaults.for_folder && !self.new_folder_has_credentials() {
@@ -121,21 +122,21 @@ impl OldDefaults {
         let Some(MoveNote { config, moved_to }) = MoveNote::read(path) else { return Ok(()) };
         let (shown, here) = (moved_to.display(), self.new_folder.display());
         if config != self.defaults.config && config.exists() {
-            tracing::warn!("{shown} belongs to {}, so this config starts anew in {here}", config.display());
+            tracing::warn!("{shown} belongs to {}, so this config starts with empty state in {here}", config.display());
             return Ok(());
         }
         bail!(
             "this config's state was moved to {shown}, and is not in {here}; set `state_folder` to the folder that \
-            holds it, or delete the note {} to start anew",
+            holds it, or delete the note {} to start with empty state",
             path.display()
         )
     }
 
-    /// Has the notes name the new place of a state folder that has followed its config.
-    pub(super) fn correct_notes(&self) {
+    /// Points the notes at the state folder's new location, after the folder has followed a moved config.
+    pub(super) fn update_notes(&self) {
         for (path, moved_to) in [(&self.database, self.new_database()), (&self.folder_note, self.new_folder.clone())] {
             if MoveNote::read(path).is_some_and(|note| note.config.file_name() == self.defaults.config.file_name()) {
-                let _ = write_whole(path, self.note(&moved_to).as_bytes());
+                let _ = write_atomically(path, self.note(&moved_to).as_bytes());
             }
         }
     }
@@ -143,14 +144,15 @@ impl OldDefaults {
 
 pub(super) fn conflict(old: &Path, new: &Path) -> String {
     format!(
-        "{} is to be moved to {}, which holds other data; nothing has been moved, so take away the one that is not wanted",
+        "cannot move {} to {}, which holds other data; nothing has been moved, so remove the one that you do not want",
         old.display(),
         new.display()
     )
 }
 
-/// A file that cannot be read is an error: it may be ours, and must not be left behind in silence.
-async fn holds_our_data(path: &Path) -> Result<bool> {
+/// Whether the file is a Preheat database. An unreadable file is an error, because it may hold Preheat's data and must
+/// not be left behind silently.
+async fn is_preheat_database(path: &Path) -> Result<bool> {
     match Store::read_only(Database::Sqlite(path.into()))?.open().await {
         Ok(()) | Err(Error::Older { .. }) => Ok(true),
         Err(Error::Empty | Error::Foreign) => Ok(false),
@@ -162,11 +164,11 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
     one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
 }
 
-/// Refuses a path that a config names if the database there has been moved, or a gateway of 0.1.0 still serves from
-/// it. Such a gateway marks its database with an abstract socket, and would fail on what a later one stores.
+/// Rejects a configured database path if the database has been moved, or if a 0.1.0 gateway is still using it. Such a
+/// gateway marks its database with an abstract socket, and would fail on data that a later release stores.
 pub(super) fn check_named_database(path: &Path) -> Result<()> {
     if let Some(MoveNote { moved_to, .. }) = MoveNote::read(path) {
-        bail!("{} has been moved to {}; name that in `database`", path.display(), moved_to.display());
+        bail!("{} has been moved to {}; set `database` to that path", path.display(), moved_to.display());
     }
     let mut name = DefaultHasher::new();
     (path.parent().and_then(|folder| folder.canonicalize().ok()), path.file_name()).hash(&mut name);

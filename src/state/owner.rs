@@ -9,14 +9,14 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::moving::write_whole;
+use super::moving::write_atomically;
 
 const FILE: &str = "config.json";
 
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Owner {
     config: PathBuf,
-    /// The inode of the config's folder, and when that was made, since the numbers of deleted ones are used again.
+    /// The inode and creation time of the config's folder. The time is needed because inode numbers are reused.
     folder: Option<(u64, SystemTime)>,
 }
 
@@ -31,18 +31,18 @@ impl Owner {
     }
 }
 
-/// The record is only an aid, so a failure to write it stops nothing.
+/// Records the folder's owner. The record is only a hint, so a failure to write it is ignored.
 pub(super) fn record(config: &Path, state_folder: &Path) {
     let owner = Owner::of(config);
     if Owner::read(state_folder).as_ref() != Some(&owner)
         && let Ok(json) = serde_json::to_string(&owner)
     {
-        let _ = write_whole(&state_folder.join(FILE), json.as_bytes());
+        let _ = write_atomically(&state_folder.join(FILE), json.as_bytes());
     }
 }
 
 /// The state folder that this config had before its folder was moved, if it has none under its present path.
-pub(super) fn earlier_folder(config: &Path, state_folder: &Path) -> Option<PathBuf> {
+pub(super) fn previous_folder(config: &Path, state_folder: &Path) -> Option<PathBuf> {
     let now = Some(Owner::of(config)).filter(|now| now.folder.is_some() && !state_folder.exists())?;
     let was_ours = |before: Owner| {
         // With a bind mount, one folder has two paths at once, and has not moved.
@@ -53,13 +53,15 @@ pub(super) fn earlier_folder(config: &Path, state_folder: &Path) -> Option<PathB
     all.find(|folder| Owner::read(folder).is_some_and(was_ours))
 }
 
-/// Renames the [`earlier_folder`] to `state_folder`, and returns whether there was one.
+/// Renames the [`previous_folder`] to `state_folder`, and returns whether there was one.
 pub(super) fn follow_config(config: &Path, state_folder: &Path) -> Result<bool> {
-    let Some(earlier) = earlier_folder(config, state_folder) else { return Ok(false) };
+    let Some(earlier) = previous_folder(config, state_folder) else { return Ok(false) };
     match fs::rename(&earlier, state_folder) {
-        // A program that started at the same moment has done it.
+        // Another process that started at the same moment has already renamed the folder.
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
-        renamed => renamed.with_context(|| format!("cannot move {} after its config", earlier.display()))?,
+        renamed => renamed.with_context(|| {
+            format!("the config has moved, but its state folder {} cannot be renamed", earlier.display())
+        })?,
     }
     tracing::info!("the config has moved, so {} is now {}", earlier.display(), state_folder.display());
     Ok(true)

@@ -24,7 +24,7 @@ fn a_configs_folder_keeps_its_name_from_release_to_release() {
     assert_eq!(folder_name(Path::new("/srv/my shop/preheat.toml"), None), "myshop-54d7045da461041e");
 }
 
-/// A folder as a killed gateway left it: a secret is only in the write-ahead log.
+/// Builds the files that a killed gateway leaves behind, with a secret that exists only in the write-ahead log.
 async fn killed_installation() -> (TempDir, OldDefaults) {
     let root = tempfile::tempdir().unwrap();
     let defaults = Defaults { config: root.path().join("site/a.toml"), for_folder: true, for_database: true };
@@ -47,20 +47,20 @@ async fn assert_holds_the_secret(database: PathBuf) {
 }
 
 #[tokio::test]
-async fn a_move_that_is_interrupted_after_any_step_is_readable_and_then_finished_whole() {
-    for taken in 0.. {
+async fn a_move_interrupted_after_any_step_stays_readable_and_can_be_completed() {
+    for steps_done in 0.. {
         let (_root, old) = killed_installation().await;
         let mut interrupted = Move::plan(&old).await.unwrap();
-        if taken > interrupted.steps.len() {
-            return assert!(taken > 10);
+        if steps_done > interrupted.steps.len() {
+            return assert!(steps_done > 10);
         }
-        interrupted.steps.truncate(taken);
+        interrupted.steps.truncate(steps_done);
         interrupted.run().await.unwrap();
         let unmoved = old.unmoved_database().await.unwrap();
         assert_holds_the_secret(unmoved.or(old.unfinished_database()).unwrap_or(old.new_database())).await;
         assert!(old.unmoved_folder().unwrap_or(old.new_folder.clone()).join("secrets-key").exists());
         if !old.new_database().exists() {
-            fs::write(old.database_draft().with_added_extension("part"), "half of a copy").unwrap();
+            fs::write(old.staged_database().with_added_extension("part"), "half of a copy").unwrap();
         }
 
         Move::plan(&old).await.unwrap().run().await.unwrap();
@@ -71,7 +71,7 @@ async fn a_move_that_is_interrupted_after_any_step_is_readable_and_then_finished
         let left = Vec::from_iter(beside_config.map(|entry| entry.unwrap().path()));
         assert!(
             left.len() == 2 && left.iter().all(|path| preheat_storage::MoveNote::read(path).is_some()),
-            "{taken}: {left:?}"
+            "{steps_done}: {left:?}"
         );
     }
 }

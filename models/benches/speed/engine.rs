@@ -1,4 +1,4 @@
-//! The replay under keep-alive, beside a loop that can simulate nothing else.
+//! Times the replay under keep-alive against a minimal loop that simulates only that policy.
 
 use std::collections::VecDeque;
 

@@ -1,4 +1,4 @@
-//! Times the replay engine and the planner, each beside a peer. Run it with `make bench-speed`.
+//! Times the replay engine and the planner, each against a baseline. Run it with `make bench-speed`.
 
 mod engine;
 mod planning;
@@ -28,7 +28,7 @@ fn main() -> Result<()> {
         }
         _ => {
             engine::measure()?;
-            print!("{}", in_a_process_of_its_own(&["planning"])?);
+            print!("{}", run_in_subprocess(&["planning"])?);
             growth()
         }
     }
@@ -38,8 +38,9 @@ fn growth() -> Result<()> {
     println!("\nAt ten times the size:");
     for (policy, functions, minutes) in [("keep-alive", 400, 1440), ("hprl-cas", 100, 720)] {
         let run = |functions: u32, minutes: u32| -> Result<(f64, f64)> {
-            let output = in_a_process_of_its_own(&["replay", policy, &functions.to_string(), &minutes.to_string()])?;
-            let (seconds, megabytes) = output.trim().split_once(' ').context("it gave no figures")?;
+            let output = run_in_subprocess(&["replay", policy, &functions.to_string(), &minutes.to_string()])?;
+            let (seconds, megabytes) =
+                output.trim().split_once(' ').context("the benchmark subprocess printed no results")?;
             Ok((seconds.parse()?, megabytes.parse()?))
         };
         let base = run(functions, minutes)?;
@@ -57,14 +58,14 @@ fn growth() -> Result<()> {
     Ok(())
 }
 
-/// So that its peak memory is its own.
-fn in_a_process_of_its_own(arguments: &[&str]) -> Result<String> {
+/// Runs a benchmark in a child process, so that its peak memory is measured separately.
+fn run_in_subprocess(arguments: &[&str]) -> Result<String> {
     let output = Command::new(std::env::current_exe()?).args(arguments).output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
 }
 
-/// Timers, rare callers, and streams of up to 200 calls a minute.
+/// Generates a trace of timers, rare callers, and streams of up to 200 calls a minute.
 fn traffic(functions: u32, minutes: u32) -> Trace {
     let function = |index: u32| {
         let mut random = Pcg64Mcg::seed_from_u64(index.into());
@@ -92,5 +93,5 @@ fn on_one_core<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
 fn peak_megabytes() -> Result<f64> {
     let status = std::fs::read_to_string("/proc/self/status")?;
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
-    Ok(peak.context("the kernel reports no peak")?.parse::<f64>()? / 1024.0)
+    Ok(peak.context("the kernel reports no peak memory")?.parse::<f64>()? / 1024.0)
 }

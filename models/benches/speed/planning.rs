@@ -1,4 +1,4 @@
-//! One planning pass for 10,000 functions with full histories, beside the forecaster's network alone.
+//! Times one planning pass for 10,000 functions with full histories, against the forecaster's network alone.
 
 use anyhow::{Result, ensure};
 use preheat_core::{Demand, Duration, Prices, Settings, SlotDemand, Slots};
@@ -8,7 +8,7 @@ use crate::{on_one_core, peak_megabytes, timed};
 
 const FUNCTIONS: u64 = 10_000;
 const HISTORY: u64 = 3000;
-/// Enough to fill the replay buffers.
+/// The number of timed passes, which is enough to fill the replay buffers.
 const PASSES: u64 = 11;
 const SLOTS: Slots = Slots { length: Duration::MINUTE };
 

@@ -13,17 +13,17 @@ const SYNTHETIC_FUNCTIONS: usize = 6000;
 const SYNTHETIC_SHARE: f64 = 0.35;
 
 pub(crate) struct Corpus {
-    /// (weight, functions). The first is made up.
+    /// The sampling weight and the functions of each source. The first source is synthetic.
     sources: Vec<(f64, Vec<Series>)>,
 }
 
-/// From its first call on, since the scaler knows nothing of a function before that.
+/// A function's calls per slot, starting at its first call, since the scaler knows nothing about it before that.
 pub(crate) struct Series {
     pub(crate) calls: Vec<u32>,
     pub(crate) levels: Vec<Level>,
-    /// The trace's minute of its first slot.
+    /// The minute of the trace at which the series begins.
     pub(crate) first: usize,
-    /// The minute of the hour at the trace's start, if it has a calendar.
+    /// The minute of the hour at the trace's start, or `None` if the series has no calendar.
     calendar: Option<usize>,
 }
 
@@ -58,22 +58,22 @@ impl Series {
 impl Corpus {
     pub(crate) fn new(traces: &[Trace], random: &mut Pcg64Mcg) -> Self {
         let dense = |trace: &Trace| trace.functions.iter().filter_map(|f| Series::of(trace, f)).collect::<Vec<_>>();
-        // By the root of its size, so that a small trace is neither lost nor learnt by heart.
+        // A trace is weighted by the square root of its size, so that a small one is neither drowned out nor memorised.
         let real: Vec<_> = traces.iter().map(dense).map(|series| ((series.len() as f64).sqrt(), series)).collect();
         let real_weight: f64 = real.iter().map(|source| source.0).sum();
-        let made_up = (0..SYNTHETIC_FUNCTIONS).filter_map(|_| Series::new(synthetic::series(random), None)).collect();
-        let made_up = (real_weight.max(1.0) * SYNTHETIC_SHARE / (1.0 - SYNTHETIC_SHARE), made_up);
-        Self { sources: std::iter::once(made_up).chain(real).collect() }
+        let generated = (0..SYNTHETIC_FUNCTIONS).filter_map(|_| Series::new(synthetic::series(random), None)).collect();
+        let generated = (real_weight.max(1.0) * SYNTHETIC_SHARE / (1.0 - SYNTHETIC_SHARE), generated);
+        Self { sources: std::iter::once(generated).chain(real).collect() }
     }
 
-    /// Nothing where the draw falls outside the series.
+    /// Draws one example. Returns `None` if the draw falls outside the series or its outcome is unknown.
     pub(crate) fn example(&self, random: &mut Pcg64Mcg) -> Option<Example> {
         let series = self.sources.choose_weighted(random, |source| source.0).ok()?.1.choose(random)?;
         let horizon = if random.random_bool(0.65) { 1 } else { log_uniform(2.0, 12.0, random) as usize };
         let mut open = random.random_range(0..series.calls.len());
         let mut first = 0;
         if random.random_bool(0.3) {
-            // A young function: it is first seen at a call, not long ago.
+            // Simulate a new function, whose history begins with a recent call.
             first = (open..series.calls.len()).find(|&slot| series.calls[slot] > 0)?;
             open = first + log_uniform(8.0, 600.0, random) as usize;
         }

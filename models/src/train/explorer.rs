@@ -1,4 +1,4 @@
-//! Gathers the DQN's training data by replaying traces.
+//! Collects the DQN's training data by replaying traces.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -12,7 +12,7 @@ use rand::RngExt;
 
 use crate::networks::Networks;
 
-/// Random corrections, so that the DQN also sees the pools that its own mistakes lead to.
+/// The share of corrections that are random, so that the DQN also sees the states that its own errors lead to.
 const EPSILON: f64 = 0.03;
 
 /// Replays a trace under networks that do not learn, and returns about `wanted` of the transitions.

@@ -1,4 +1,4 @@
-//! The `train` command, which makes the shipped weights: first the LSTM, then the DQN on top of it.
+//! The `train` command, which produces the shipped weights. It trains the LSTM first, and then the DQNs.
 
 mod corpus;
 mod explorer;
@@ -24,61 +24,62 @@ use crate::{device, replay_buffer};
 
 const BATCH: usize = 512;
 const MIN_MINUTES: u32 = 10;
-/// (steps, peak learning rate of the LSTM, that of a DQN)
+/// The number of steps, the LSTM's peak learning rate, and a DQN's peak learning rate.
 const FROM_SCRATCH: (u64, f64, f64) = (40_000, 3e-3, 5e-4);
 const FINE_TUNING: (u64, f64, f64) = (4000, 3e-4, 1e-4);
-/// A DQN learns from this much of the end of each trace, once for each of these pools.
+/// A DQN learns from this many minutes at the end of each trace, replayed once for each of `EXPLORED_POOLS`.
 const EXPLORED_MINUTES: u32 = 1440;
-/// (seconds to start, concurrency, dollars a start)
+/// Each pool's start time in seconds, its concurrency, and its cost per start in dollars.
 const EXPLORED_POOLS: [(u64, u32, f64); 3] = [(15, 1, 0.0), (2, 4, 0.0001), (100, 1, 0.0)];
 const TRANSITIONS_PER_REPLAY: usize = 250_000;
-/// More add nothing to that many transitions but time.
+/// More functions would only slow the replay, since just `TRANSITIONS_PER_REPLAY` transitions are kept.
 const MAX_EXPLORED_FUNCTIONS: usize = 250;
 
 /// The arguments of `preheat train`.
 #[derive(Args, Debug)]
 pub struct TrainArgs {
-    /// What to learn from, beside made-up traffic: anything that `replay` reads. TRACE@8d and TRACE@1d..8d take a part
+    /// Traces to train on, in addition to synthetic traffic, in any format that `replay` reads. TRACE@8d and
+    /// TRACE@1d..8d select part of a trace
     #[arg(required = true, value_name = "TRACE")]
     traces: Vec<PathBuf>,
     /// Where to write the weights
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// Start from the shipped weights, or from this file, and not from scratch. Best for a trace of a few functions
+    /// Start from the shipped weights, or from this file, instead of from scratch. Best for a trace with few functions
     #[arg(long, value_name = "FILE", require_equals = true)]
     fine_tune: Option<Option<PathBuf>>,
     /// Training steps of the LSTM; each DQN takes a quarter as many [default: 40000, or 4000 to fine-tune]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(4..))]
     steps: Option<u64>,
-    /// Train only the forecaster, and that without its LSTM, to see in `accuracy` what recurrence is worth
+    /// Train only the forecaster, without its LSTM layer, so that `accuracy` can show how much recurrence helps
     #[arg(long, conflicts_with = "fine_tune")]
     no_recurrence: bool,
-    /// Seeds the starting weights and every draw
+    /// The random seed for the starting weights and all sampling
     #[arg(long, default_value_t = 0, value_name = "N")]
     seed: u64,
     /// Where the networks run: auto, cpu or cuda
     #[arg(long, default_value = "auto")]
     device: Device,
     #[command(flatten)]
-    reading: TraceOptions,
+    trace_options: TraceOptions,
 }
 
 impl TrainArgs {
-    /// Trains the networks, and writes the weights in one step.
+    /// Trains the networks, and writes the weights file atomically.
     pub fn run(&self) -> Result<()> {
         let unwritable = || format!("cannot write {}", self.out.display());
         let folder = self.out.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        // Tried first, so that a bad path is found before the training and not after it.
+        // Try the output folder first, so that a bad path is reported before training instead of after it.
         tempfile::tempfile_in(folder).with_context(unwritable)?;
         ensure!(!self.out.is_dir(), "{}: it is a folder", unwritable());
         let traces: Vec<Trace> =
-            self.traces.iter().map(|argument| Trace::read(argument, &self.reading)).collect::<Result<_>>()?;
-        for (trace, place) in traces.iter().zip(1..) {
+            self.traces.iter().map(|argument| Trace::read(argument, &self.trace_options)).collect::<Result<_>>()?;
+        for (trace, position) in traces.iter().zip(1..) {
             let first_call = trace.functions.iter().filter_map(|function| Some(function.calls.first()?.0)).min();
             let is_enough = first_call.is_some_and(|minute| minute + MIN_MINUTES <= trace.minutes);
             ensure!(
                 is_enough,
-                "trace {place} is too short to train on: it needs {MIN_MINUTES} minutes from its first call"
+                "trace {position} is too short to train on: it needs {MIN_MINUTES} minutes from its first call"
             );
         }
         let device = device::choose(self.device)?;
@@ -114,7 +115,7 @@ impl TrainArgs {
     ) -> Result<()> {
         let mut transitions = Vec::new();
         for (turn, (seconds, concurrency, start_cost)) in EXPLORED_POOLS.into_iter().enumerate() {
-            tracing::info!("replaying under {policy} with a start of {seconds}s");
+            tracing::info!("replaying under {policy} with a start time of {seconds}s");
             for trace in traces {
                 let mut trace = trace.cut(trace.minutes.saturating_sub(EXPLORED_MINUTES), trace.minutes);
                 let stride = trace.functions.len().div_ceil(MAX_EXPLORED_FUNCTIONS);
@@ -132,8 +133,8 @@ impl TrainArgs {
             }
         }
         ensure!(!transitions.is_empty(), "the traces are too short, or have too few calls, to train on");
-        descend(&format!("DQN of {policy}"), steps, rate, |rate| {
-            Ok(networks.dqn.train(&replay_buffer::draw(&transitions, BATCH, &mut networks.random), rate))
+        run_training(&format!("DQN of {policy}"), steps, rate, |rate| {
+            Ok(networks.dqn.train(&replay_buffer::sample_batch(&transitions, BATCH, &mut networks.random), rate))
         })
     }
 }
@@ -148,14 +149,14 @@ fn train_lstm(networks: &mut Networks, traces: &[Trace], steps: u64, peak_rate: 
             let mut examples = std::iter::repeat_with(|| corpus.example(&mut random)).flatten();
             while sender.send(examples.by_ref().take(BATCH).collect()).is_ok() {}
         });
-        descend("forecaster", steps, peak_rate, move |rate| {
+        run_training("forecaster", steps, peak_rate, move |rate| {
             Ok(networks.lstm.train(&batches.recv()?.iter().collect::<Vec<_>>(), rate))
         })
     })
 }
 
-/// Takes steps at a rate that warms up to `peak_rate` and then falls along a cosine.
-fn descend(name: &str, steps: u64, peak_rate: f64, mut step: impl FnMut(f64) -> Result<f64>) -> Result<()> {
+/// Runs training steps at a learning rate that warms up to `peak_rate` and then decays along a cosine.
+fn run_training(name: &str, steps: u64, peak_rate: f64, mut step: impl FnMut(f64) -> Result<f64>) -> Result<()> {
     let progress = progress_bar(name, steps)?;
     let mut recent_loss = 0.0;
     for index in 1..=steps {

@@ -1,5 +1,5 @@
-//! Made-up traffic. Real traces hold few timers of odd periods and none that drift, and the forecaster
-//! should know them all on a function's first day.
+//! Generates synthetic traffic. Real traces have few timers with unusual periods and none that drift, but the
+//! forecaster should recognise all of these on a function's first day.
 
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -9,7 +9,7 @@ use rand_pcg::Pcg64Mcg;
 const SLOTS: usize = 3600;
 const SLOTS_PER_DAY: f64 = 1440.0;
 
-/// Calls per slot of one made-up function.
+/// Generates the calls per slot of one synthetic function.
 pub(super) fn series(random: &mut Pcg64Mcg) -> Vec<u32> {
     let mut calls = pattern(random);
     match random.random_range(0..10) {
@@ -62,7 +62,7 @@ fn timer(random: &mut Pcg64Mcg) -> Vec<u32> {
     calls
 }
 
-/// Independent callers, with a daily swing, a wandering rate and the odd spike.
+/// Generates independent callers, with a daily cycle, a drifting rate and occasional spikes.
 fn stream(random: &mut Pcg64Mcg) -> Vec<u32> {
     let rate = log_uniform(0.002, 20_000.0, random);
     let (swing, phase) = (sometimes(0.6, random.random_range(0.0..1.5), random), random.random::<f64>());
@@ -79,14 +79,14 @@ fn stream(random: &mut Pcg64Mcg) -> Vec<u32> {
     (0..SLOTS).map(slot).collect()
 }
 
-/// Stretches of use with silence between them.
+/// Generates periods of use with no calls between them.
 fn sessions(random: &mut Pcg64Mcg) -> Vec<u32> {
     let (begins, ends) = (log_uniform(0.001, 0.2, random), log_uniform(0.01, 0.7, random));
-    let usual_rate = log_uniform(0.2, 300.0, random);
+    let base_rate = log_uniform(0.2, 300.0, random);
     let mut rate = 0.0;
     let slot = |_| {
         if random.random_bool(if rate > 0.0 { ends } else { begins }) {
-            rate = if rate > 0.0 { 0.0 } else { usual_rate * log_uniform(0.4, 2.5, random) };
+            rate = if rate > 0.0 { 0.0 } else { base_rate * log_uniform(0.4, 2.5, random) };
         }
         poisson(rate, random)
     };
@@ -97,7 +97,7 @@ pub(super) fn log_uniform(low: f64, high: f64, random: &mut Pcg64Mcg) -> f64 {
     low * (high / low).powf(random.random())
 }
 
-/// `value` with this chance, otherwise zero.
+/// Returns `value` with probability `chance`, and otherwise zero.
 fn sometimes(chance: f64, value: f64, random: &mut Pcg64Mcg) -> f64 {
     if random.random_bool(chance) { value } else { 0.0 }
 }

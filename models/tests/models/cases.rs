@@ -1,4 +1,4 @@
-//! Faults that users of other autoscalers have met, from the calls to the pool, under the default policy.
+//! Checks that the default policy avoids problems that users of other autoscalers have met, by replaying calls.
 
 use preheat_bench::{Figures, Replay, ReplayModel};
 use preheat_core::{Duration, PolicySpec, Time};
@@ -15,7 +15,7 @@ fn at(seconds: u32) -> Time {
     Time::ZERO + Duration::from_secs(seconds.into())
 }
 
-fn taking(millis: u64) -> ReplayModel {
+fn with_call_millis(millis: u64) -> ReplayModel {
     ReplayModel { duration: Duration::from_millis(millis), ..ReplayModel::default() }
 }
 
@@ -25,8 +25,8 @@ fn figures(trace: &Trace, model: &ReplayModel, from_second: u32, policy: &str) -
     replay.run(policy, policy.needs_scaler().then(shipped)).unwrap().total
 }
 
-/// When the pool grew after shrinking, or shrank after growing.
-fn turns(trace: &Trace, model: &ReplayModel) -> Vec<f64> {
+/// Returns the times, in seconds, at which the pool grew after shrinking or shrank after growing.
+fn reversals(trace: &Trace, model: &ReplayModel) -> Vec<f64> {
     let folder = tempfile::tempdir().unwrap();
     Replay { export: Some(folder.path()), ..Replay::new(trace, model) }
         .run(PolicySpec::HPRL_CAS, Some(shipped()))
@@ -43,72 +43,72 @@ fn turns(trace: &Trace, model: &ReplayModel) -> Vec<f64> {
 }
 
 #[test]
-fn case_12_constant_load_beside_a_boundary_turns_the_pool_at_most_once_in_30_minutes() {
+fn constant_load_near_a_threshold_reverses_scaling_at_most_once_in_30_minutes() {
     for calls in [1, 41, 43, 59, 61, 119, 121, 299, 601, 3001] {
-        let mut turns = turns(&counts(300, |_| calls), &taking(1000));
-        // Until it has a plan, and has settled on it, the function is on keep-alive.
-        turns.retain(|&second| second > 3600.0);
-        assert!(turns.windows(2).all(|pair| pair[1] - pair[0] >= 1800.0), "{calls} a minute: {turns:?}");
+        let mut reversals = reversals(&counts(300, |_| calls), &with_call_millis(1000));
+        // Skip the first hour, while the function is on keep-alive or its plan is still settling.
+        reversals.retain(|&second| second > 3600.0);
+        assert!(reversals.windows(2).all(|pair| pair[1] - pair[0] >= 1800.0), "{calls} a minute: {reversals:?}");
     }
 }
 
 #[test]
-fn case_13_ten_parallel_calls_every_30_seconds_meet_no_cold_start_from_the_third_burst() {
+fn ten_parallel_calls_every_30_seconds_meet_no_cold_start_from_the_third_burst() {
     for (millis, start_seconds) in [(100, 2), (1000, 2), (5000, 2), (10_000, 2), (100, 15), (1000, 15), (5000, 15)] {
         let mut trace = counts(120, |_| 20);
         trace.functions[0].logged =
             (0..2400).map(|call| LoggedCall { arrived: at(call / 10 * 30), duration: None }).collect();
-        let model = ReplayModel { start_time: Some(Duration::from_secs(start_seconds)), ..taking(millis) };
+        let model = ReplayModel { start_time: Some(Duration::from_secs(start_seconds)), ..with_call_millis(millis) };
         let figures = figures(&trace, &model, 60, "hprl-cas");
         assert_eq!((figures.cold_starts, figures.late_calls), (0, 0), "{millis} ms with a {start_seconds} s start");
     }
 }
 
 #[test]
-fn case_28_an_hourly_caller_finds_an_instance_that_is_up_under_a_tenth_of_the_time() {
+fn an_hourly_caller_finds_an_instance_that_is_up_under_a_tenth_of_the_time() {
     for minute_of_hour in [0, 37] {
         let trace = counts(3 * 1440, |minute| (minute % 60 == minute_of_hour).into());
-        let figures = figures(&trace, &taking(1000), 86_400, "hprl-cas");
+        let figures = figures(&trace, &with_call_millis(1000), 86_400, "hprl-cas");
         let up_share = figures.idle_usd / (0.25 * 0.00000418 * 2.0 * 86_400.0);
         assert!(figures.calls == 48 && figures.late_calls <= 2 && up_share < 0.1, "{figures:?}");
     }
 }
 
 #[test]
-fn case_29_in_a_surprise_burst_calls_wait_at_most_a_tenth_longer_than_under_the_kpa() {
+fn in_a_surprise_burst_calls_wait_at_most_a_tenth_longer_than_under_the_kpa() {
     for millis in [100, 1000, 10_000] {
-        for (usual, burst) in [(0, 60), (0, 600), (6, 1200), (60, 1200), (600, 6000)] {
-            let trace = counts(91, |minute| if minute >= 88 { burst } else { usual.max((minute % 7 == 0).into()) });
-            let [ours, kpa] =
-                ["hprl-cas", "kpa"].map(|policy| figures(&trace, &taking(millis), 88 * 60, policy).wait_seconds);
-            assert!(ours <= 1.1 * kpa, "{usual} to {burst} calls of {millis} ms: {ours} s against {kpa} s");
+        for (baseline, burst) in [(0, 60), (0, 600), (6, 1200), (60, 1200), (600, 6000)] {
+            let trace = counts(91, |minute| if minute >= 88 { burst } else { baseline.max((minute % 7 == 0).into()) });
+            let [ours, kpa] = ["hprl-cas", "kpa"]
+                .map(|policy| figures(&trace, &with_call_millis(millis), 88 * 60, policy).wait_seconds);
+            assert!(ours <= 1.1 * kpa, "{baseline} to {burst} calls of {millis} ms: {ours} s against {kpa} s");
         }
     }
 }
 
 #[test]
-fn case_30_empty_constant_all_zero_and_gappy_histories_are_all_served() {
-    let empty = figures(&counts(200, |_| 0), &taking(1000), 0, "hprl-cas");
+fn empty_constant_all_zero_and_gappy_histories_are_all_served() {
+    let empty = figures(&counts(200, |_| 0), &with_call_millis(1000), 0, "hprl-cas");
     assert_eq!((empty.calls, empty.starts), (0, 0));
-    let all_zero = figures(&counts(200, |minute| (minute == 0).into()), &taking(1000), 1200, "hprl-cas");
+    let all_zero = figures(&counts(200, |minute| (minute == 0).into()), &with_call_millis(1000), 1200, "hprl-cas");
     assert_eq!((all_zero.starts, all_zero.cost_usd), (0, 0.0));
-    let constant = figures(&counts(200, |_| 5), &taking(100), 3600, "hprl-cas");
+    let constant = figures(&counts(200, |_| 5), &with_call_millis(100), 3600, "hprl-cas");
     assert_eq!((constant.starts, constant.late_calls, constant.fallback_share), (0, 0, Some(0.0)));
 
-    // Had the gaps been taken for silence, the pool would have been empty after each.
+    // If the gaps were treated as zero demand, the pool would be empty after each one.
     let gaps = vec![60..100, 130..170];
     let gappy = Trace {
         gaps: gaps.clone(),
         ..counts(200, |minute| 5 * u32::from(!gaps.iter().any(|gap| gap.contains(&minute))))
     };
-    assert_eq!(figures(&gappy, &taking(100), 600, "hprl-cas").cold_starts, 0);
-    assert!(figures(&Trace { gaps: Vec::new(), ..gappy }, &taking(100), 600, "hprl-cas").cold_starts > 0);
+    assert_eq!(figures(&gappy, &with_call_millis(100), 600, "hprl-cas").cold_starts, 0);
+    assert!(figures(&Trace { gaps: Vec::new(), ..gappy }, &with_call_millis(100), 600, "hprl-cas").cold_starts > 0);
 }
 
 #[test]
 fn a_price_on_starts_keeps_instances_through_short_dips_only() {
     let starts = |period: u32, start_cost: f64| {
-        let mut model = taking(1000);
+        let mut model = with_call_millis(1000);
         model.defaults.0.start_cost = start_cost;
         let figures = figures(&counts(720, |minute| (minute % period == 0).into()), &model, 360 * 60, "hprl-cas");
         assert_eq!(figures.late_calls, 0);
@@ -121,7 +121,7 @@ fn a_price_on_starts_keeps_instances_through_short_dips_only() {
 #[test]
 fn a_pool_that_one_burst_of_long_calls_raised_is_not_held_as_steady() {
     let trace = counts(180, |minute| if minute == 120 { 100 } else { 3 });
-    let ours = figures(&trace, &taking(300_000), 150 * 60, "hprl-cas");
+    let ours = figures(&trace, &with_call_millis(300_000), 150 * 60, "hprl-cas");
     let idle_instances = ours.idle_usd / (0.25 * 0.00000418 * 1800.0);
     assert!(idle_instances < 25.0, "{idle_instances}");
 }

@@ -1,4 +1,4 @@
-//! The real networks with the shipped weights, in the planner and in the replay.
+//! Tests the real networks with the shipped weights, in the planner and in the replay.
 #![allow(clippy::unwrap_used)]
 
 mod cases;

@@ -1,4 +1,4 @@
-//! The networks themselves: that they act, learn and are stored.
+//! Checks that the networks affect decisions, learn online, and can be saved and restored.
 
 use preheat_bench::{Figures, Replay, ReplayModel};
 use preheat_core::{Demand, Duration, PolicySpec, Prices, Settings, SlotDemand, Slots};
@@ -20,7 +20,8 @@ pub(crate) fn shipped() -> Box<dyn Models> {
     on(Device::Cpu).unwrap()
 }
 
-/// Timers, rare callers and busy ones. From `changes_at` on, it is other traffic with other functions.
+/// Generates timers, rare callers and busy callers. From minute `changes_at`, the traffic and the active functions
+/// change.
 fn trace(changes_at: u32) -> Trace {
     let function = |index: u32| {
         let mut random = Pcg64Mcg::seed_from_u64(index.into());
@@ -43,7 +44,7 @@ fn trace(changes_at: u32) -> Trace {
     }
 }
 
-/// The figures, and every start and stop as (microsecond, what happened to which instance).
+/// Returns the replay's totals, and each instance's start and stop as a time in microseconds and a description.
 fn replay(trace: &Trace, policy: PolicySpec, models: Box<dyn Models>) -> (Figures, Vec<(u64, String)>) {
     let (folder, model) = (tempfile::tempdir().unwrap(), ReplayModel::default());
     let replay = Replay { export: Some(folder.path()), ..Replay::new(trace, &model) };
@@ -76,16 +77,16 @@ fn changing_the_later_part_of_a_trace_changes_no_earlier_decision() {
     }
 }
 
-/// The shipped networks with the LSTM's recurrence cut off: it sees no recent slots, only the features.
+/// The shipped networks with the LSTM's input sequence zeroed, so that the forecaster sees only the features.
 struct WithoutSequence(Box<dyn Models>);
 
-fn blinded(inputs: &Inputs) -> Inputs {
+fn without_sequence(inputs: &Inputs) -> Inputs {
     Inputs { sequence: [0.0; _], ..inputs.clone() }
 }
 
 impl Forecaster for WithoutSequence {
     fn forecast(&mut self, inputs: &[&Inputs]) -> Vec<preheat_planner::Forecast> {
-        let inputs: Vec<_> = inputs.iter().map(|inputs| blinded(inputs)).collect();
+        let inputs: Vec<_> = inputs.iter().map(|inputs| without_sequence(inputs)).collect();
         self.0.forecast(&inputs.iter().collect::<Vec<_>>())
     }
     fn learn(&mut self, examples: Vec<Example>) {

@@ -1,4 +1,4 @@
-//! `preheat doctor`: tries each thing that an installation leans on, and changes none.
+//! `preheat doctor`, which checks each dependency of an installation without changing anything.
 
 mod stored;
 
@@ -6,18 +6,19 @@ use anyhow::{Context, Result, anyhow, ensure};
 use preheat_backends::{Inventory, Runtime};
 use preheat_cluster::Cluster;
 use preheat_console::FunctionSpec;
+use preheat_core::plural;
 use preheat_planner::Device;
 use serde::Serialize;
 use serde_json::json;
 
-use super::Reporting;
+use super::ReportArgs;
 use crate::config::Config;
 use crate::ml::Ml;
 
 #[derive(Serialize)]
 struct Finding {
     part: &'static str,
-    /// `ok`, `failed`, or `absent` for a part that this config can do without.
+    /// `ok`, `failed`, or `absent` for an unavailable part that this config does not need.
     state: &'static str,
     detail: String,
 }
@@ -32,27 +33,27 @@ fn finding(part: &'static str, is_needed: bool, result: Result<String>) -> Findi
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub(crate) async fn run(Reporting { file, output }: Reporting) -> Result<()> {
+pub(crate) async fn run(ReportArgs { file, output }: ReportArgs) -> Result<()> {
     let path = &file.config;
     let (config, served, found) = match Config::check(path) {
         Ok((config, served)) => (Some(config), served, Ok(())),
         Err(error) => (None, None, Err(error)),
     };
     let (functions, host) = served.map(|served| (served.functions, served.docker.host)).unwrap_or_default();
-    let found = found.map(|()| format!("{}, with {} function(s)", path.display(), functions.len()));
+    let found = found.map(|()| format!("{}, with {}", path.display(), plural(functions.len(), "function")));
     let mut findings = vec![finding("config", path.exists(), found)];
-    let job = config.as_ref().map(|config| config.scaler_job(false));
+    let scaler = config.as_ref().map(|config| config.scaler_config(false));
 
     let ml = Ml::find();
-    let gpu = ml.as_ref().ok().context("it is used through libtorch").and_then(Ml::gpu);
-    // A gateway serves without it.
+    let gpu = ml.as_ref().ok().context("a GPU cannot be used without libtorch").and_then(Ml::gpu);
+    // Only a sidecar requires libtorch. A gateway can serve calls without it.
     let is_sidecar = config.as_ref().is_some_and(Config::is_sidecar);
     findings.push(finding(
         "libtorch",
         is_sidecar,
         ml.as_ref().map(|ml| format!("{ml} starts")).map_err(|error| anyhow!("{error:#}")),
     ));
-    findings.push(finding("GPU", job.as_ref().is_some_and(|job| job.device == Device::Cuda), gpu));
+    findings.push(finding("GPU", scaler.as_ref().is_some_and(|scaler| scaler.device == Device::Cuda), gpu));
 
     if let Some(config) = &config {
         findings.extend(stored::check(config, ml.as_ref().ok()).await);
@@ -64,29 +65,29 @@ pub(crate) async fn run(Reporting { file, output }: Reporting) -> Result<()> {
 
     // Only a cluster that the config asks for is contacted.
     let is_used = config.as_ref().is_some_and(|config| config.cluster.is_some() || config.has_placer)
-        || job.as_ref().is_some_and(|job| job.floors.knative.is_some());
+        || scaler.as_ref().is_some_and(|scaler| scaler.floors.knative.is_some());
     let cluster = async {
-        let job = job.as_ref().filter(|_| is_used).context("the config names none")?;
+        let scaler = scaler.as_ref().filter(|_| is_used).context("the config does not use a cluster")?;
         let (version, namespaces) =
-            (Cluster::new(&job.access).await?.version().await?, job.access.namespaces.join(", "));
+            (Cluster::new(&scaler.access).await?.version().await?, scaler.access.namespaces.join(", "));
         Ok(format!(
-            "Kubernetes {version}, of which {} is looked at",
-            if namespaces.is_empty() { "our own namespace" } else { &namespaces }
+            "Kubernetes {version}, watching {}",
+            if namespaces.is_empty() { "the current namespace" } else { &namespaces }
         ))
     };
     findings.push(finding("cluster", is_used, cluster.await));
-    if let Some(source) = job.and_then(|job| job.prometheus) {
+    if let Some(source) = scaler.and_then(|scaler| scaler.prometheus) {
         findings.push(finding("Prometheus", true, source.probe().await));
     }
 
     let lines = findings.iter().map(|Finding { part, state, detail }| format!("{state:<8}{part:<12}{detail}"));
     let failed = Vec::from_iter(findings.iter().filter(|found| found.state == "failed").map(|found| found.part));
     output.print(Vec::from_iter(lines).join("\n"), json!({ "ok": failed.is_empty(), "findings": findings }))?;
-    ensure!(failed.is_empty(), "this config needs what has failed: {}", failed.join(", "));
+    ensure!(failed.is_empty(), "these required checks failed: {}", failed.join(", "));
     Ok(())
 }
 
-/// The engine, and what the functions need of it that it lacks.
+/// Checks that Docker responds, and that it has the images and containers that the functions need.
 async fn docker(host: Option<String>, functions: &[FunctionSpec]) -> Vec<Finding> {
     let is_needed = functions.iter().any(|function| function.runtime.needs_docker());
     let engine = match Inventory::open(host).await {
@@ -95,21 +96,21 @@ async fn docker(host: Option<String>, functions: &[FunctionSpec]) -> Vec<Finding
     };
     let mut findings = vec![finding("Docker", is_needed, Ok(format!("Docker {}", engine.version)))];
     for FunctionSpec { name, runtime, .. } in functions {
-        let (part, has, lack) = match runtime {
+        let (part, exists, problem) = match runtime {
             Runtime::Image(image) => {
-                let lack = format!("{name} runs {}, which is not here yet and must be pulled", image.name);
-                ("image", engine.has_image(&image.name).await, lack)
+                let problem = format!("{name} runs {}, which has not been pulled yet", image.name);
+                ("image", engine.has_image(&image.name).await, problem)
             }
             Runtime::Container(container) => {
-                let lack = format!("{name} wakes {}, which does not exist", container.name);
-                ("container", engine.has_container(container).await, lack)
+                let problem = format!("{name} wakes {}, which does not exist", container.name);
+                ("container", engine.has_container(container).await, problem)
             }
             _ => continue,
         };
-        match has {
+        match exists {
             Ok(true) => {}
-            Ok(false) => findings.push(finding(part, matches!(runtime, Runtime::Container(_)), Err(anyhow!(lack)))),
-            // Each further question would wait as long.
+            Ok(false) => findings.push(finding(part, matches!(runtime, Runtime::Container(_)), Err(anyhow!(problem)))),
+            // Stop here, because every further request to Docker would take as long to fail.
             Err(error) => return vec![finding("Docker", is_needed, Err(error))],
         }
     }
