@@ -56,7 +56,7 @@ keep:
 soak:
 	@$(WITH_LIBTORCH) PREHEAT_SOAK_SECONDS=600 cargo test $(CARGO_FLAGS) --test programs -- --ignored --nocapture soak
 
-# TRACES is a folder that holds the Azure samples named in docs/traces.md.
+# TRACES is a folder that holds the Azure samples named in docs/replay.md.
 test-traces:
 	@$(WITH_LIBTORCH) PREHEAT_TRACES="$(abspath $(TRACES))" cargo test $(CARGO_FLAGS) -- --ignored real_traces
 
@@ -73,7 +73,7 @@ bench-cluster: build
 bench-placement: build
 	scripts/cluster.sh --no-node python3 -B scripts/placement_bench.py "$(RELEASE_FOLDER)/preheat"
 
-# Needs two quiet cores, and Debian's nginx and haproxy.
+# Needs two quiet cores, Debian's nginx and haproxy, and conda-forge's traefik on the PATH.
 bench-proxy:
 	@$(WITH_LIBTORCH) cargo bench --workspace --locked --bench proxy
 

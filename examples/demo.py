@@ -18,7 +18,7 @@ from pathlib import Path
 
 TIME_LIMIT_SECONDS = 170
 LINGER_SECONDS = 60
-SCALER_FAILED = re.compile("serving without pre-warming|it starts again in")
+SCALER_FAILED = re.compile("serving without pre-warming|the scaler restarts in")
 CONVINCING_STREAK = 3
 FUNCTIONS = ("preheat", "keep-alive", "always-on")
 CONFIG = """

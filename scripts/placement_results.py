@@ -1,4 +1,4 @@
-"""Prints the tables of docs/placement-results.md. `make placement-results TRACES=FOLDER` runs it."""
+"""Prints the tables of docs/results.md. `make placement-results TRACES=FOLDER` runs it."""
 
 import argparse
 import json

@@ -29,7 +29,7 @@ TARGETS = {
 }
 FIGURES = {
     "cost_usd": "Cost $",
-    "idle_usd": "of it idle $",
+    "idle_usd": "Idle cost $",
     "cold_starts": "Cold starts",
     "starts": "Starts",
     "late_calls": "Late calls",

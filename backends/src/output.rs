@@ -11,6 +11,8 @@ use crate::{Observer, Secret};
 
 /// Longer lines are logged in pieces.
 const MAX_LINE: u64 = 16 << 10;
+/// A piece may grow to this size to take in the rest of a secret, which has at most 512 KiB.
+const MAX_PIECE: usize = 1 << 20;
 /// Masking anything shorter would garble ordinary text, which would itself reveal the secret.
 const MIN_MASKED: usize = 4;
 
@@ -26,6 +28,11 @@ impl Mask {
         lines.retain(|line| line.len() >= MIN_MASKED);
         lines.sort_by_key(|line| Reverse(line.len()));
         Self(lines)
+    }
+
+    fn ends_inside_secret(&self, piece: &[u8]) -> bool {
+        let has_begun = |secret: &String| (1..secret.len()).any(|length| piece.ends_with(&secret.as_bytes()[..length]));
+        !piece.ends_with(b"\n") && self.0.iter().any(has_begun)
     }
 
     /// Masks secrets and escapes control characters, with which a function could rewrite the terminal or forge a line
@@ -49,8 +56,15 @@ pub(crate) async fn forward(output: impl AsyncRead, mask: Mask, id: InstanceId, 
     let mut output = pin!(BufReader::new(output));
     let mut line = Vec::new();
     while matches!((&mut output).take(MAX_LINE).read_until(b'\n', &mut line).await, Ok(1..)) {
+        // A secret that was split between two pieces would be masked in neither.
+        if line.len() < MAX_PIECE && mask.ends_inside_secret(&line) {
+            continue;
+        }
         observer.printed(id, mask.printable(&line));
         line.clear();
+    }
+    if !line.is_empty() {
+        observer.printed(id, mask.printable(&line));
     }
 }
 
@@ -59,4 +73,11 @@ fn control_characters_are_escaped_and_secrets_are_masked() {
     let mask = Mask::new(&[Secret::new(b"first line\r\nsecond line\r\n"), Secret::new(b"a")]);
     assert_eq!(mask.printable(b"a\x1b[2J\rb\t\xff\r\n"), "a\\u{1b}[2J\\rb\t\u{fffd}");
     assert_eq!(mask.printable(b"a key: second line."), "a key: [secret].");
+}
+
+#[test]
+fn a_long_line_is_not_split_inside_a_secret() {
+    let mask = Mask::new(&[Secret::new(b"hunter2")]);
+    assert!(mask.ends_inside_secret(b"the key is hunt"));
+    assert!(!mask.ends_inside_secret(b"the key is hunter2") && !mask.ends_inside_secret(b"the hunt\n"));
 }

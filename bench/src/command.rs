@@ -113,6 +113,7 @@ impl ReplayArgs {
             seed: model.seed,
             scored_from_seconds: self.score_from.as_secs_f64(),
             scored_until_seconds: length.as_secs_f64(),
+            period: trace.describe_period(Time::ZERO + self.score_from, trace.end()),
             verdict: self.sweeps().then(|| sweep::verdict(&results)),
             policies: results,
         };

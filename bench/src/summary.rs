@@ -1,7 +1,7 @@
 //! A replay's results, as a text table or as JSON.
 
 use comfy_table::{CellAlignment, Table, presets};
-use preheat_core::{Duration, PolicySpec, dollars, plural};
+use preheat_core::{PolicySpec, dollars, plural};
 use serde::Serialize;
 
 use crate::Figures;
@@ -15,6 +15,9 @@ pub(crate) struct Summary {
     pub(crate) seed: u64,
     pub(crate) scored_from_seconds: f64,
     pub(crate) scored_until_seconds: f64,
+    /// The scored time in words, with dates if the trace has them.
+    #[serde(skip)]
+    pub(crate) period: String,
     pub(crate) policies: Vec<PolicyResult>,
     /// The conclusion of a sweep. `None` if there was no sweep.
     #[serde(skip)]
@@ -59,10 +62,9 @@ impl Summary {
     }
 
     pub(crate) fn heading(&self) -> String {
-        let calls = grouped(self.policies.first().map_or(0, |result| result.figures.calls));
-        let [from, until] = [self.scored_from_seconds, self.scored_until_seconds].map(Duration::from_secs_f64);
-        let functions = grouped(self.functions as u64);
-        format!("{functions} function(s), {calls} calls scored from {from} to {until}, seed {}", self.seed)
+        let calls = plural(grouped(self.policies.first().map_or(0, |result| result.figures.calls)), "call");
+        let functions = plural(grouped(self.functions as u64), "function");
+        format!("{functions}, {calls}, {}, seed {}", self.period, self.seed)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Preheat beside nginx and HAProxy, each on one core before the same upstream. Run it with `make bench-proxy`.
+//! Preheat beside nginx, HAProxy and Traefik, each on one core before the same upstream. Run `make bench-proxy`.
 //!
 //! The callers and the upstream share one thread on another core, which never sleeps.
 
@@ -78,9 +78,12 @@ impl Bench {
     }
 
     fn compare_speed(&mut self) -> Result<()> {
-        let proxies = [self.start(Kind::Preheat(1))?, self.start(Kind::Nginx)?, self.start(Kind::Haproxy)?];
+        let kinds = [Kind::Preheat(1), Kind::Nginx, Kind::Haproxy, Kind::Traefik];
+        let mut proxies = kinds.into_iter().map(|kind| self.start(kind)).collect::<Result<Vec<_>>>()?;
         let speeds = self.saturate_in_turns(&proxies)?;
-        let rate = speeds.iter().map(|runs| median(runs, 1)).fold(f64::INFINITY, f64::min) / 2.0;
+        // Traefik cannot keep up with the rate at which the others' latency is taken.
+        proxies.pop();
+        let rate = speeds[..proxies.len()].iter().map(|runs| median(runs, 1)).fold(f64::INFINITY, f64::min) / 2.0;
         let addresses = [proxies[0].address, proxies[1].address, proxies[2].address, self.load.upstream];
         let latencies = self.alternate(&addresses, |bench, address| {
             bench.load.connect(*address, CALLERS, 1)?;
@@ -96,7 +99,7 @@ impl Bench {
 
         let added = |proxy: usize, figure: usize| median(&latencies[proxy], figure) - median(&latencies[3], figure);
         println!(
-            "Medians of {} rounds. Latency is at {rate:.0} calls a second, half the slowest one's most.\n",
+            "Medians of {} rounds. Latency is at {rate:.0} calls a second, half of what the slowest of the three can serve.\n",
             self.rounds
         );
         println!(
@@ -112,25 +115,31 @@ impl Bench {
                 added(at, 1)
             );
         }
+        println!("| Traefik | {} | {:.0} | | |", spread(&speeds[3], 0), median(&speeds[3], 1));
         let against = |peer: usize| ratios(&speeds[0], &speeds[peer]);
         let against_better = if median(&against(1), 0) < median(&against(2), 0) { against(1) } else { against(2) };
-        println!("\nCalls per CPU-second, by round: {}% of the better peer's.", spread(&against_better, 0));
+        println!(
+            "\nCalls per CPU-second, by round: {}% of the better of nginx and HAProxy.",
+            spread(&against_better, 0)
+        );
+        println!("Calls per CPU-second, by round: {}% of Traefik's.", spread(&against(3), 0));
         println!("Added p99: {:.2} of nginx's.\n", added(0, 1) / added(1, 1));
         Ok(())
     }
 
-    /// Each one's calls per CPU-second and per second, by round. With a third of the time, Preheat stays near the
+    /// Each one's calls per CPU-second and per second, by round. With a quarter of the time, Preheat stays near the
     /// rate up to which every call gets a row, so it records a larger share of them than it would alone.
-    fn saturate_in_turns(&mut self, proxies: &[Proxy; 3]) -> Result<Vec<Vec<[f64; 2]>>> {
+    fn saturate_in_turns(&mut self, proxies: &[Proxy]) -> Result<Vec<Vec<[f64; 2]>>> {
         let callers = proxies.iter().map(|proxy| self.load.more_callers(proxy.address, CALLERS, 1));
-        let (mut callers, mut speeds) = (callers.collect::<Result<Vec<_>>>()?, vec![Vec::new(); 3]);
+        let (mut callers, mut speeds) = (callers.collect::<Result<Vec<_>>>()?, vec![Vec::new(); proxies.len()]);
         for round in 0..=self.rounds {
-            let (before, mut calls) = (proxies.iter().map(Proxy::cpu_seconds).collect::<Result<Vec<_>>>()?, [0.0; 3]);
-            for at in (0..3).cycle().take(3 * TURNS_PER_RUN as usize) {
+            let (before, mut calls) =
+                (proxies.iter().map(Proxy::cpu_seconds).collect::<Result<Vec<_>>>()?, vec![0.0; proxies.len()]);
+            for at in (0..proxies.len()).cycle().take(proxies.len() * TURNS_PER_RUN as usize) {
                 calls[at] += self.load.turn(&mut callers[at], RUN / TURNS_PER_RUN)? as f64;
             }
             // The first round is a warm-up.
-            for at in (0..3).filter(|_| round > 0) {
+            for at in (0..proxies.len()).filter(|_| round > 0) {
                 speeds[at].push([calls[at] / (proxies[at].cpu_seconds()? - before[at]), calls[at] / RUN.as_secs_f64()]);
             }
         }
@@ -162,7 +171,7 @@ impl Bench {
             "| Proxy | Idle, MB | {CALLERS} callers | {MANY_CONNECTIONS} connections, {CALLERS} calling | all calling |"
         );
         println!("|---|--:|--:|--:|--:|");
-        for kind in [Kind::Preheat(1), Kind::Nginx, Kind::Haproxy, Kind::Preheat(MANY_FUNCTIONS)] {
+        for kind in [Kind::Preheat(1), Kind::Nginx, Kind::Haproxy, Kind::Traefik, Kind::Preheat(MANY_FUNCTIONS)] {
             let proxy = self.start(kind)?;
             self.load.pause(RUN * 2)?;
             print!("| {kind} | {:.0} |", proxy.megabytes("VmRSS")?);

@@ -1,4 +1,4 @@
-//! The three proxies, each set up to do the same: drop a prefix, add the forwarding headers, and keep connections.
+//! The four proxies, each set up to do the same: drop a prefix, add the forwarding headers, and keep connections.
 
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -10,12 +10,15 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
+const CONFIG_FILE: &str = "config.toml";
+
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {
     /// With this many functions, and with metrics and recording at their defaults.
     Preheat(usize),
     Nginx,
     Haproxy,
+    Traefik,
 }
 
 impl fmt::Display for Kind {
@@ -25,6 +28,7 @@ impl fmt::Display for Kind {
             Self::Preheat(functions) => write!(f, "Preheat, {functions} functions"),
             Self::Nginx => f.write_str("nginx"),
             Self::Haproxy => f.write_str("HAProxy"),
+            Self::Traefik => f.write_str("Traefik"),
         }
     }
 }
@@ -80,6 +84,20 @@ impl Kind {
                         server one {upstream}\n"
                 ),
             ),
+            // The one file holds both its static and its dynamic configuration.
+            Self::Traefik => (
+                &["traefik", "--configfile"],
+                format!(
+                    "global = {{ checkNewVersion = false, sendAnonymousUsage = false }}
+                    entryPoints.web.address = '{address}'
+                    serversTransport.maxIdleConnsPerHost = 5000
+                    providers.file.filename = '{CONFIG_FILE}'
+                    [http]
+                    routers.f0 = {{ rule = 'PathPrefix(`/function/f0/`)', middlewares = ['strip'], service = 'f0' }}
+                    middlewares.strip.stripPrefix.prefixes = ['/function/f0']
+                    services.f0.loadBalancer.servers = [{{ url = 'http://{upstream}' }}]\n"
+                ),
+            ),
         }
     }
 }
@@ -95,14 +113,18 @@ impl Proxy {
     pub(crate) fn start(kind: Kind, core: usize, upstream: SocketAddr) -> Result<Self> {
         let (folder, address) = (tempfile::tempdir()?, TcpListener::bind("127.0.0.1:0")?.local_addr()?);
         let ((program, config), log) = (kind.setup(address, upstream), folder.path().join("log"));
-        fs::write(folder.path().join("config"), config)?;
+        fs::write(folder.path().join(CONFIG_FILE), config)?;
         let mut command = Command::new("taskset");
-        command.arg("--cpu-list").arg(core.to_string()).args(program).arg(folder.path().join("config"));
+        command.arg("--cpu-list").arg(core.to_string()).args(program).arg(folder.path().join(CONFIG_FILE));
         let process = command.current_dir(&folder).stderr(File::create(&log)?).spawn().context("cannot run taskset")?;
         let (proxy, began) = (Self { kind, address, process, _folder: folder }, Instant::now());
         while TcpStream::connect(address).is_err() {
             ensure!(began.elapsed() < Duration::from_secs(10), "{kind} did not start: {}", fs::read_to_string(&log)?);
             std::thread::sleep(Duration::from_millis(20));
+        }
+        if let Kind::Traefik = kind {
+            // It listens before it has loaded its routes.
+            std::thread::sleep(Duration::from_secs(3));
         }
         Ok(proxy)
     }

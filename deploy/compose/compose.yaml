@@ -1,4 +1,4 @@
-# Preheat on one machine, with its functions in Docker. docs/deploying.md has the commands.
+# Preheat on one machine, with its functions in Docker. docs/operations.md has the commands.
 x-preheat: &preheat
   restart: unless-stopped
   depends_on: [postgres]

@@ -1,9 +1,10 @@
 //! Wall-clock time that never goes back.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
 use preheat_core::{CLOCK_SKEW, Duration, Time};
+use tokio::time::Instant;
 
 /// Plans name absolute times, so this follows the wall clock, but only forwards: a deadline must not
 /// be lost when somebody sets the clock back.

@@ -46,7 +46,6 @@ impl PostgresServer {
     }
 
     /// Restarts the server with TLS, using `server.crt` and `server.key` from this folder.
-    #[allow(dead_code, reason = "only one of the test programs that include this file uses it")]
     pub fn use_tls(&self, from: &Path) {
         assert!(self.kill());
         let data = self.folder.path().join("data");

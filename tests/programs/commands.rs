@@ -15,7 +15,7 @@ fn fails_with(site: &Site, arguments: &str, cause: &str) {
 #[test]
 fn init_writes_what_check_takes_and_a_gateway_serves_and_replaces_nothing() {
     let site = Site::new(SQLITE, "");
-    fails_with(&site, "init", "preheat.toml exists already");
+    fails_with(&site, "init", "preheat.toml already exists");
     assert!(!site.path("hello.py").exists());
     std::fs::remove_file(site.path("preheat.toml")).unwrap();
     fails_with(&site, "check", "`preheat init` writes one");
@@ -91,7 +91,7 @@ fn doctor_fails_only_for_what_the_config_needs() {
         "[functions.f]\nimage = 'app:1'\n[functions.g]\ncommand = ['pyhton3']\n[docker]\nhost = 'unix:///no/such.sock'",
     );
     std::fs::write(site.path("preheat.db"), "this is no database, though it is long enough to have a header").unwrap();
-    fails_with(&site, "doctor", "has failed: database, Docker, function");
+    fails_with(&site, "doctor", "checks failed: database, Docker, function");
 }
 
 #[test]
@@ -101,10 +101,10 @@ fn doctor_names_an_image_that_must_be_pulled_and_fails_for_a_container_that_does
     let name = &image.name;
     let functions = format!("[functions.f]\nimage = '{name}'\n[functions.g]\nimage = '{name}:2'\n[functions.h]");
     let site = Site::new(SQLITE, &format!("{functions}\ncontainer = '{name}'"));
-    fails_with(&site, "doctor", "has failed: container");
+    fails_with(&site, "doctor", "checks failed: container");
     docker(&format!("create --name {name} {name}"));
     assert_eq!(diagnosis(&site)[4..], ["Docker ok", "image absent", "cluster absent"]);
-    assert!(text(&site.run("doctor").stdout).contains(&format!("g runs {name}:2, which is not here yet")));
+    assert!(text(&site.run("doctor").stdout).contains(&format!("g runs {name}:2, which has not been pulled yet")));
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn invoke_and_logs_reach_a_running_gateway() {
     ] {
         fails_with(&site, &format!("{arguments} {at}"), cause);
     }
-    fails_with(&site, "invoke f", "give --gateway");
+    fails_with(&site, "invoke f", "pass --gateway");
 }
 
 #[test]

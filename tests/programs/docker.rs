@@ -74,7 +74,7 @@ fn a_container_that_cannot_start_says_why() {
         ("networks = ['no-such-network']", "no-such-network not found"),
         ("memory_mb = 8\nentrypoint = ['dd', 'if=/dev/zero', 'of=/dev/null', 'bs=64M']", "out of memory"),
         // This is all that Docker sometimes says of the same.
-        ("entrypoint = ['sh', '-c', 'exit 137']", "killed (exit code 137), perhaps as it ran out of memory"),
+        ("entrypoint = ['sh', '-c', 'exit 137']", "killed (exit code 137), perhaps because it ran out of memory"),
         // An engine with GPUs has none of this name.
         ("gpus = ['GPU-none']", "gpu"),
     ];
@@ -100,7 +100,7 @@ fn without_docker_other_functions_are_served_and_the_cause_is_named() {
 
 #[test]
 #[ignore = "needs Docker: make test-all"]
-fn case_20_containers_are_adopted_after_a_kill_with_no_dip_and_no_duplicate() {
+fn containers_are_adopted_after_a_kill_with_no_dip_and_no_duplicate() {
     let image = TestImage::build("");
     let function = |name: &str, rest: &str| format!("[functions.{name}]\nimage = '{}'\n{rest}\n", image.name);
     let site = Site::new(SQLITE, &function("f", "min = 7"));

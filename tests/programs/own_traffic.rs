@@ -41,9 +41,7 @@ fn a_database_of_something_else_is_refused_and_left_as_it_is() {
     std::fs::write(site.path("preheat.db"), "").unwrap();
     site.execute("CREATE TABLE orders (id INTEGER)");
     let before = std::fs::read(site.path("preheat.db")).unwrap();
-    assert!(
-        text(&replay(PREHEAT, &site.path("preheat.db"), "--policy kpa").stderr).contains("not a database of Preheat's")
-    );
+    assert!(text(&replay(PREHEAT, &site.path("preheat.db"), "--policy kpa").stderr).contains("not a Preheat database"));
     assert!(std::fs::read(site.path("preheat.db")).unwrap() == before);
 }
 

@@ -60,7 +60,7 @@ fn bad_arguments_fail_with_their_cause_and_print_no_result() {
     let site = Site::new(SQLITE, "");
     let trace = trace_in(&site);
     for (arguments, cause) in [
-        ("--policy magic", "one of hprl-cas"),
+        ("--policy magic", "hprl-cas, keep-alive, kpa"),
         ("--score-from 8d", "leaves nothing of a trace of 4h"),
         ("--score-from 8", "with a unit"),
         ("--report notes.txt", "ends in .html"),
@@ -96,25 +96,45 @@ fn training_is_repeatable_and_its_weights_replay() {
     );
 }
 
-#[test]
-fn fine_tuning_and_the_model_without_recurrence_are_measured_beside_simple_forecasts() {
-    let site = Site::new(SQLITE, "");
-    trace_in(&site);
-    let run = |arguments: &str| {
-        let output = Command::new(PREHEAT).args(arguments.split(' ')).current_dir(site.path("")).output().unwrap();
+/// Trains on the first two hours with each set of options, and scores the last two. Returns the Brier score and the
+/// pinball loss of the last value, of the shipped weights, and of each new set of weights.
+fn accuracy_after(site: &Site, trainings: &[&str]) -> Vec<[f64; 2]> {
+    let run = |arguments: String| {
+        let mut command = Command::new(PREHEAT);
+        let output = command.args(arguments.split_whitespace()).current_dir(site.path("")).output().unwrap();
         assert!(output.status.success(), "{output:?}");
         output.stdout
     };
-    run("train trace.csv@2h --steps 20 --fine-tune --out tuned");
-    run("train trace.csv@2h --steps 20 --no-recurrence --out flat");
+    let mut weights = String::new();
+    for (index, options) in trainings.iter().enumerate() {
+        run(format!("train trace.csv@2h {options} --out weights{index}"));
+        weights += &format!(" --weights weights{index}");
+    }
     let found: Value =
-        serde_json::from_slice(&run("accuracy trace.csv --score-from 2h --weights tuned --weights flat --json"))
-            .unwrap();
-    let [last_value, shipped, tuned, flat] =
-        [0, 1, 2, 3].map(|row| found["forecasters"][row]["brier"].as_f64().unwrap());
+        serde_json::from_slice(&run(format!("accuracy trace.csv --score-from 2h --json{weights}"))).unwrap();
+    let scores = |row: &Value| ["brier", "pinball"].map(|score| row[score].as_f64().unwrap());
+    found["forecasters"].as_array().unwrap().iter().map(scores).collect()
+}
+
+#[test]
+fn shipped_and_fine_tuned_weights_forecast_a_timer_far_better_than_its_last_value() {
+    let site = Site::new(SQLITE, "");
+    trace_in(&site);
+    let scores = accuracy_after(&site, &["--steps 20 --fine-tune"]);
+    let [last_value, shipped, tuned] = [0, 1, 2].map(|row| scores[row][0]);
     // The timer fools the last value as it fires and just after: 16 of 240 forecasts.
-    assert!((last_value - 16.0 / 240.0).abs() < 1e-9, "{found}");
-    assert!(shipped < last_value / 10.0 && tuned < last_value / 10.0 && tuned != shipped && flat > tuned, "{found}");
+    assert!((last_value - 16.0 / 240.0).abs() < 1e-9, "{scores:?}");
+    assert!(shipped < last_value / 10.0 && tuned < last_value / 10.0 && tuned != shipped, "{scores:?}");
+}
+
+/// Training is repeatable, so any difference comes from the one option. Which model is better takes a real trace to say.
+#[test]
+fn with_the_same_training_the_recurrence_changes_the_forecast_and_both_models_learn() {
+    let site = Site::new(SQLITE, "");
+    trace_in(&site);
+    let scores = accuracy_after(&site, &["--steps 200", "--steps 200 --no-recurrence"]);
+    let (last_value, recurrent, flat) = (scores[0], scores[2], scores[3]);
+    assert!(recurrent != flat && recurrent[0] < last_value[0] && flat[0] < last_value[0], "{scores:?}");
 }
 
 #[test]
@@ -139,7 +159,7 @@ fn a_floor_spares_the_kpa_cold_starts_and_a_scrape_lag_makes_that_dearer() {
 
 #[test]
 #[ignore = "needs the Azure samples: make test-traces TRACES=FOLDER"]
-fn on_real_traces_the_baselines_match_an_independent_simulator_and_are_beaten() {
+fn on_real_traces_the_baselines_match_an_independent_simulator_and_are_beaten_on_every_figure() {
     let trace = PathBuf::from(std::env::var("PREHEAT_TRACES").unwrap()).join("azure-day");
     let figures = |result: &Value| {
         let [cost, idle, cold, late, calls] =
@@ -150,7 +170,6 @@ fn on_real_traces_the_baselines_match_an_independent_simulator_and_are_beaten() 
     let [ours, kpa, keep_alive] = [0, 1, 2].map(|index| figures(&results[index]));
     for (measured, reference) in [(kpa, [13.2, 8.3, 3079.0, 0.091]), (keep_alive, [13.7, 8.8, 2734.0, 0.074])] {
         assert!(measured.iter().zip(reference).all(|(a, b)| (a / b - 1.0).abs() <= 0.2), "{measured:?}");
-        assert!(ours[0] < measured[0] && ours[2] < measured[2], "{ours:?}");
+        assert!(ours.iter().zip(measured).all(|(ours, theirs)| *ours < theirs), "{ours:?} against {measured:?}");
     }
-    assert!(ours[3] <= 2.0 * kpa[3], "{ours:?}");
 }

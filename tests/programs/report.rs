@@ -11,7 +11,7 @@ fn page_in(site: &Site) -> String {
     let trace = trace_in(site);
     std::fs::write(&trace, std::fs::read_to_string(&trace).unwrap().replace("timer", HOSTILE)).unwrap();
     let output = replay(PREHEAT, &trace, &format!("--score-from 1h --report {}", site.path("page.html").display()));
-    assert!(text(&output.stdout).contains("at once as cheap and as seldom late as hprl-cas"), "{output:?}");
+    assert!(text(&output.stdout).contains("did as well as hprl-cas on both cost and late calls"), "{output:?}");
     std::fs::read_to_string(site.path("page.html")).unwrap()
 }
 
@@ -21,7 +21,7 @@ fn the_config_on_the_page_starts_a_gateway() {
     let page = page_in(&site);
     let config = page.split_once("<pre").unwrap().1.split(['>', '<']).nth(1).unwrap().replace("&quot;", "\"");
     std::fs::write(site.path("preheat.toml"), format!("listen = '127.0.0.1:0'\n{config}")).unwrap();
-    assert!(site.start("gateway").log().contains("for 2 function(s)"));
+    assert!(site.start("gateway").log().contains("for 2 functions"));
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn the_page_recommends_the_policy_that_did_best_and_not_the_first() {
     }
     assert!(page.contains(&format!("<code>{recommended}</code> did best")));
     let (page, _) = page_of(&site, &log, "--policy keep-alive --score-from 264m30s");
-    assert!(page.contains("None, as no call was scored") && !page.contains("<pre"));
+    assert!(page.contains("no recommendation, because no call was scored") && !page.contains("<pre"));
 }
 
 #[test]

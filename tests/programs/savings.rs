@@ -188,7 +188,7 @@ fn in_replay_the_budget_beats_least_recently_used_eviction_at_the_same_cap_and_t
 
 /// The function notes when it began, was ready, served and ended, by the clock that the gateway has.
 #[test]
-fn case_32_what_is_reported_matches_the_functions_own_log() {
+fn what_is_reported_matches_the_functions_own_log() {
     let wrapper = "command = ['bash', '-c', 'echo began $$ $EPOCHREALTIME >> diary; exec python3 function.py']";
     // So long a start that what a busy machine adds between the two logs is far below a hundredth of it.
     let settings =

@@ -13,6 +13,8 @@ fn a_plan_warms_an_instance_before_its_call_arrives() {
     let site = Site::new(SQLITE, "[functions.f]\nidle = '1s'\nenv.START_SECONDS = '1'");
     let up = site.start("up");
     let cold_starts = || up.metric(r#"preheat_cold_starts_total{function="f"}"#);
+    // Calls at the edge of a slot would fall now in one slot and now in the next, and not look like a timer's.
+    sleep(Duration::from_millis(1300 - u64::from(std::time::UNIX_EPOCH.elapsed().unwrap().subsec_millis())));
     let began = Instant::now();
     let mut last = (up.call("f"), cold_starts());
     assert_eq!(last.1, 1.0);
@@ -117,13 +119,14 @@ fn a_model_survives_a_restart_and_a_corrupt_one_is_set_aside() {
 }
 
 #[test]
-fn case_30_status_says_what_a_history_lacks() {
+fn status_says_what_a_history_lacks() {
     let site = Site::new(SQLITE, "[functions.never]\n[functions.once]");
     let (mut gateway, _scaler) = (site.start("gateway"), site.start("scaler"));
     let says = |words: &str| eventually(words, || text(&site.run("status").stdout).contains(words));
     gateway.call("once");
     says("no call yet");
-    says("more slot(s) of history and 2 more slot(s) with calls.");
+    says("once: Pre-warming starts in about ");
+    says(", if calls come in 2 more periods of ");
 
     assert!(gateway.end(Signal::TERM));
     sleep(Duration::from_secs(3));

@@ -18,7 +18,7 @@ fn head_of(stream: &mut impl BufRead) -> std::io::Result<String> {
 }
 
 #[test]
-fn case_11_a_saturated_function_refuses_promptly_holds_no_memory_and_spares_the_others() {
+fn a_saturated_function_refuses_promptly_holds_no_memory_and_spares_the_others() {
     let site = Site::new(SQLITE, "[functions.slow]\nconcurrency = 1\nmax = 1\nqueue = 50\n[functions.other]");
     let gateway = site.start("gateway");
     gateway.call("other");
@@ -56,7 +56,7 @@ fn case_11_a_saturated_function_refuses_promptly_holds_no_memory_and_spares_the_
 }
 
 #[test]
-fn case_17_a_gibibyte_streams_through_a_cold_function_in_little_memory() {
+fn a_gibibyte_streams_through_a_cold_function_in_little_memory() {
     const SIZE: usize = 1 << 30;
     let site = Site::new(SQLITE, "[functions.f]\nenv.START_SECONDS = '1'");
     let gateway = site.start("gateway");
@@ -86,7 +86,7 @@ fn case_17_a_gibibyte_streams_through_a_cold_function_in_little_memory() {
 }
 
 #[test]
-fn case_20_processes_die_with_a_killed_gateway_and_come_back_from_the_stored_plan() {
+fn processes_die_with_a_killed_gateway_and_come_back_from_the_stored_plan() {
     let site = Site::new(SQLITE, "[functions.f]\nenv.STUBBORN = ''");
     let mut gateway = site.start("gateway");
     eventually("its registration", || site.number("SELECT COUNT(*) FROM functions") == 1);

@@ -211,7 +211,7 @@ fn a_call_whose_key_is_lost_becomes_a_dead_letter_and_holds_up_no_other() {
     call_later(&gateway, &[]);
     eventually("the later call", || site.read("received").lines().count() == 1);
     eventually("a dead letter", || site.number("SELECT COUNT(*) FROM async_calls WHERE due_us IS NULL") == 1);
-    assert!(text(&site.run("doctor").stdout).contains("1 call(s) cannot be read with the key"));
+    assert!(text(&site.run("doctor").stdout).contains("1 call cannot be read with the key"));
 }
 
 #[test]

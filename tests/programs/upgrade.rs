@@ -117,7 +117,7 @@ fn a_move_to_another_file_system_that_runs_out_of_room_loses_nothing_and_is_fini
         shell.env("XDG_STATE_HOME", other.path());
         shell
     };
-    assert!(refusal(&site, with_limit("100"), "gateway").contains("could not be moved, and none is lost"));
+    assert!(refusal(&site, with_limit("100"), "gateway").contains("but nothing was lost"));
     assert_nothing_is_lost(&site, &site.start_with(with_limit("unlimited"), "gateway"));
 
     // Another user, or another XDG_STATE_HOME, must not start with nothing.
@@ -206,5 +206,5 @@ fn state_on_a_volume_is_not_moved_into_the_layer_that_goes_with_its_container() 
     let mut contained = Command::new("unshare");
     contained.args(["--mount", "sh", "-ec", overlay, PREHEAT]);
     contained.env_remove("XDG_STATE_HOME").env("HOME", site.state_home.path()).env("SITE", site.path(""));
-    assert!(refusal(&site, contained, "gateway").contains("lost with this container"));
+    assert!(refusal(&site, contained, "gateway").contains("lost when this container"));
 }

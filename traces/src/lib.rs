@@ -194,3 +194,12 @@ pub fn hasher(name: &str) -> fnv::FnvHasher {
     hasher.write(name.as_bytes());
     hasher
 }
+
+#[test]
+fn a_period_is_described_by_dates_if_the_trace_has_them_and_otherwise_by_days() {
+    let at = |hours: u64| Time::ZERO + Duration::from_secs(hours * 3600);
+    let dated = Trace { first_minute: 1_728_691_200 / 60, ..Trace::default() };
+    assert_eq!(dated.describe_period(at(0), at(21 * 24)), "12 October to 1 November");
+    assert_eq!(dated.describe_period(at(2), at(30)), "12 October 02:00 to 13 October 06:00");
+    assert_eq!(Trace::default().describe_period(at(8 * 24), at(12 * 24)), "day 9 to day 12");
+}

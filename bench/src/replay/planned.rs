@@ -16,7 +16,7 @@ impl Run<'_> {
     pub(super) fn run_with_scaler(&mut self, policy: PolicySpec, models: Box<dyn Models>) -> Result<Figures> {
         let Replay { trace, model, .. } = *self.replay;
         let (slots, interval) = (model.slots(), model.slots().report_interval());
-        let mut planner = Planner::new(slots, model.prices(), models).starting_at_minute(trace.first_minute_of_hour);
+        let mut planner = Planner::new(slots, model.prices(), models).starting_at_minute(trace.first_minute_of_hour());
         planner.set_functions(trace.functions.iter().map(|f| (f.name.clone(), model.settings(f, policy))));
         planner.set_budget(model.warm_budget_mb);
         let indices: HashMap<&str, usize> = trace.functions.iter().map(|function| &*function.name).zip(0..).collect();

@@ -37,14 +37,18 @@ impl Insight {
     /// Describes what a function's history lacks before it can be pre-warmed, and any recent gaps in it.
     fn describe_missing_history(&self, missing: Missing) -> Vec<String> {
         let (length, reporter) = (self.slots.length, self.reporter());
-        let history = format!("{} more history", length * u64::from(missing.slots));
-        let calls = format!("calls in {} of {length}", plural(missing.active_slots, "more period"));
-        let wanted = [(missing.slots, history), (missing.active_slots, calls)].into_iter();
-        let wanted = Vec::from_iter(wanted.filter(|(slots, _)| *slots > 0).map(|(_, text)| text));
+        let seconds = (length * u64::from(missing.slots.max(missing.active_slots))).as_secs_f64();
+        let wait = if seconds < 60.0 { plural(seconds, "second") } else { plural((seconds / 60.0).round(), "minute") };
+        let calls = format!("calls come in {} of {length}", plural(missing.active_slots, "more period"));
+        let needs = match (missing.slots, missing.active_slots) {
+            (0, 0) => None,
+            (_, 0) => Some(format!("Pre-warming starts in about {wait}.")),
+            (0, _) => Some(format!("Pre-warming starts once {calls}.")),
+            _ => Some(format!("Pre-warming starts in about {wait}, if {calls}.")),
+        };
         let (unwatched, recent) = (length * u64::from(missing.unwatched_slots), length * Missing::RECENT_SLOTS as u64);
         let gaps =
-            format!("no {reporter} watched {unwatched} of the last {recent}, so demand in that time is unknown.");
-        let needs = (!wanted.is_empty()).then(|| format!("pre-warming needs {}.", wanted.join(" and ")));
+            format!("No {reporter} watched {unwatched} of the last {recent}, so demand in that time is unknown.");
         needs.into_iter().chain((missing.unwatched_slots > 0).then_some(gaps)).collect()
     }
 }

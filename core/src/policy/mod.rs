@@ -21,7 +21,7 @@ pub use spec::PolicySpec;
 pub use threshold::{Bound, Objective, QCell, QRow, QTable};
 
 /// Decides the size of one pool. The pool consults its policy after every event, and at the last decision's `wake_at`.
-pub trait Policy: Send {
+pub trait Policy: Send + Sync {
     /// The size that the pool should have now. The pool keeps it within `min` and `max`.
     fn decide(&mut self, now: Time, load: &Load<'_>) -> Decision;
 

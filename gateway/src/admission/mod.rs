@@ -68,6 +68,8 @@ impl Admission {
             Entry::Path { prefix_length, is_async } => (prefix_length, is_async),
             Entry::Forwarded(mut forwarding) => {
                 self.check_forwarded(route, &mut forwarding)?;
+                // Over HTTP/2 the target also has a scheme and a host.
+                *request.uri_mut() = strip_prefix(request.uri(), 0).ok_or(CallError::BadPath)?;
                 return Ok(Admitted::Call(ProxyOptions { caller: None, client_timeout, forwarding: Some(forwarding) }));
             }
         };

@@ -24,7 +24,7 @@ use super::slow_reader::with_read_timeout;
 use super::socket::{CallerSocket, CloseOptions};
 use crate::client::Client;
 use crate::config::Limits;
-use crate::error::CallError;
+use crate::error::{CallError, ERROR_HEADER};
 use crate::headers;
 use crate::router::Router;
 use crate::upload::Upload;
@@ -147,9 +147,11 @@ impl Connection {
         };
         // A caller that was refused while it awaited `100 Continue` may or may not send its body.
         let is_body_in_doubt = awaits_continue && !response.status().is_success();
+        // The gateway may not agree with a proxy before it about where an invalid request ends.
+        let is_invalid = response.status() == StatusCode::BAD_REQUEST && response.headers().contains_key(ERROR_HEADER);
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             self.close_options.is_upgraded.store(true, Relaxed);
-        } else if is_body_in_doubt || self.router.state.is_leaving.load(Relaxed) {
+        } else if is_body_in_doubt || is_invalid || self.router.state.is_leaving.load(Relaxed) {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(response)

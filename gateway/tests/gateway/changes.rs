@@ -71,7 +71,7 @@ async fn while_not_all_functions_are_known_none_is_denied_or_forgotten() {
 
 #[tokio::test]
 async fn an_instance_is_spoken_to_in_the_protocol_of_its_own_version() {
-    let rig = Rig::new(1, Settings::default(), Script { app: mirror(), ..Script::default() }).await;
+    let rig = Rig::new(1, Settings::default(), Script { app: mirror(), ..Script::default() }).await.on_paused_clock();
     get(rig.address, "/function/f0").await;
     let slow = rig.define(0, Script { app: mirror(), start_time: Duration::from_secs(2), ..Script::default() }, 1);
     let http = HttpConfig { protocol: Protocol::H2c, ..HttpConfig::default() }.into();

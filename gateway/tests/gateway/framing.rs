@@ -24,20 +24,28 @@ async fn read_until(stream: &mut TcpStream, end: &str) -> String {
 }
 
 #[tokio::test]
-async fn a_request_whose_end_is_in_doubt_is_refused_with_the_cause() {
+async fn a_request_with_a_length_and_chunks_is_read_as_chunked_and_nothing_after_it_is_served() {
+    let rig = Rig::with(mirror(), Settings::default(), HttpConfig::default(), GatewayConfig::default()).await;
+    let request = format!("{POST}Content-Length: 4\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n{POST}\r\n");
+    let reply = raw(rig.address, &request).await;
+    let (_, seen_by_instance) = reply.split_once("\r\n\r\n").unwrap();
+    assert!(seen_by_instance.contains("chunked") && !seen_by_instance.contains("content-length"), "{reply}");
+    assert_eq!(rig.seen.calls.load(SeqCst), 1);
+}
+
+#[tokio::test]
+async fn a_request_whose_end_is_in_doubt_is_refused_and_nothing_after_it_is_served() {
     let rig = echoing().await;
-    for (headers, cause) in [
-        ("Content-Length: 4\r\nTransfer-Encoding: chunked", "both Content-Length and Transfer-Encoding"),
-        ("Content-Length: 4\r\nContent-Length: 5", "two different"),
-        ("Content-Length: +4", "not a number"),
-        ("Transfer-Encoding: gzip, chunked", "only be chunked"),
-        ("Transfer-Encoding : chunked", "name is not valid"),
-        ("A: b\r\n Transfer-Encoding: chunked", "name is not valid"),
-        ("Host: y", "two Hosts"),
+    for headers in [
+        "Content-Length: 4\r\nContent-Length: 5",
+        "Content-Length: +4",
+        "Transfer-Encoding: gzip, chunked",
+        "Transfer-Encoding : chunked",
+        "A: b\r\n Transfer-Encoding: chunked",
+        "Host: y",
     ] {
         let reply = raw(rig.address, &format!("{POST}{headers}\r\n\r\n0\r\n\r\n{POST}\r\n")).await;
-        assert!(reply.starts_with("HTTP/1.1 400 ") && reply.contains(cause), "{reply}");
-        assert_eq!(reply.matches("HTTP/1.1 400 ").count(), 1);
+        assert!(reply.starts_with("HTTP/1.1 400 ") && reply.matches("HTTP/1.1 ").count() == 1, "{headers}: {reply}");
     }
     assert_eq!(rig.seen.calls.load(SeqCst), 0);
     let reply = raw(rig.address, &format!("{POST}Transfer-Encoding: chunked\r\n\r\n1;a\nb\r\n0\r\n\r\n")).await;
@@ -79,16 +87,16 @@ async fn every_way_that_an_instance_ends_a_reply_reaches_the_caller() {
     function.backend = backends.backend(&function.name, &preheat_backends::Runtime::Remote(address), "");
     rig.control.apply(vec![function], GatewayConfig::default(), true);
 
-    let chunked = "200 OK\r\nTransfer-Encoding: chunked\r\nContent-Length: 9\r\n\r\n2\r\nok\r\n0\r\nSum: 1\r\n\r\n";
+    let chunked = "200 OK\r\nTrailer: Sum\r\nTransfer-Encoding: chunked\r\nContent-Length: 9\r\n\r\n2\r\nok\r\n0\r\nSum: 1\r\n\r\n";
     for (version, sent, status, end) in [
         ("1.1", chunked, 200, "\r\n\r\n2\r\nok\r\n0\r\nsum: 1\r\n\r\n"),
-        ("1.0", chunked, 200, "connection: close\r\n\r\nok"),
+        ("1.0", chunked, 200, "\r\n\r\nok"),
         ("1.1", "200 OK\r\n\r\nok", 200, "\r\n\r\n2\r\nok\r\n0\r\n\r\n"),
         (
             "1.1",
             "103 Early Hints\r\n\r\nHTTP/1.1 304 Same\r\nConnection: close\r\nContent-Length: 7\r\n\r\n",
             304,
-            "close\r\n\r\n",
+            "\r\n\r\n",
         ),
         (
             "1.1",
@@ -98,7 +106,7 @@ async fn every_way_that_an_instance_ends_a_reply_reaches_the_caller() {
         ),
         // A reply that breaks off must not look whole.
         ("1.1", "200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n", 200, "\r\n\r\n2\r\nok\r\n"),
-        ("1.1", "200 OK\r\nContent-Length: x\r\n\r\n", 502, "Content-Length is not a number\n"),
+        ("1.1", "200 OK\r\nContent-Length: x\r\n\r\n", 502, "content-length parsed\n"),
     ] {
         let serving = async {
             let mut stream = service.accept().await.unwrap().0;
@@ -110,9 +118,13 @@ async fn every_way_that_an_instance_ends_a_reply_reaches_the_caller() {
             read_until(&mut stream, "\r\n\r\n").await;
             stream.write_all(format!("HTTP/1.1 {sent}").as_bytes()).await.unwrap();
         };
-        let request = format!("GET /function/f0 HTTP/{version}\r\nHost: x\r\nConnection: close\r\n\r\n");
+        let request =
+            format!("GET /function/f0 HTTP/{version}\r\nHost: x\r\nTE: trailers\r\nConnection: close\r\n\r\n");
         let reply = tokio::join!(serving, raw(rig.address, &request)).1;
-        assert!(reply.starts_with(&format!("HTTP/1.1 {status} ")) && reply.ends_with(end), "{reply:?}");
+        assert!(
+            reply.starts_with(&format!("HTTP/{version} {status} ")) && reply.to_lowercase().ends_with(end),
+            "{reply:?}"
+        );
         assert!(!reply.contains("Content-Length: 9"), "{reply:?}");
     }
 }

@@ -58,13 +58,13 @@ async fn sleeping() -> Rig {
 }
 
 #[tokio::test]
-async fn case_16_a_unary_call_wakes_a_function() {
+async fn a_unary_call_wakes_a_function() {
     let rig = sleeping().await;
     assert_eq!(shout(format!("http://{}", rig.address), "hello").await.unwrap(), "HELLO");
 }
 
 #[tokio::test]
-async fn case_16_a_two_way_stream_wakes_a_function_and_its_trailers_survive() {
+async fn a_two_way_stream_wakes_a_function_and_its_trailers_survive() {
     let rig = sleeping().await;
     let (say, mut said) = tokio::sync::mpsc::channel::<String>(1);
     let request = Request::new(stream::poll_fn(move |context| said.poll_recv(context)));

@@ -70,7 +70,7 @@ async fn headers_and_connections_beyond_their_limits_are_refused() {
     for _ in 0..4 {
         open.push(TcpStream::connect(rig.address).await.unwrap());
     }
-    let refusal = raw(rig.address, "").await;
+    let refusal = raw(rig.address, "GET /function/f0 HTTP/1.1\r\nHost: x\r\n\r\n").await;
     assert!(refusal.starts_with("HTTP/1.1 503") && refusal.ends_with("\r\n\r\ntoo many connections\n"), "{refusal}");
     drop(open);
     let probe = "GET /healthz HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n";

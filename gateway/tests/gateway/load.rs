@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::rig::*;
 
 #[tokio::test(flavor = "multi_thread")]
-async fn case_10_calls_without_a_limit_are_spread_evenly() {
+async fn calls_without_a_limit_are_spread_evenly() {
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
     let answer = CancellationToken::new();

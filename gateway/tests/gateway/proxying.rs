@@ -142,7 +142,7 @@ async fn a_remote_service_gets_the_very_bytes_of_the_headers_with_their_trace_co
 }
 
 #[tokio::test]
-async fn case_18_forwarded_headers_are_kept_only_from_a_trusted_proxy() {
+async fn forwarded_headers_are_kept_only_from_a_trusted_proxy() {
     for (trusted, proto, chain, host) in [
         ("127.0.0.0/8", "https", "192.0.2.1, 192.0.2.2, 127.0.0.1", "shop.example"),
         ("10.0.0.0/8", "http", "127.0.0.1", "inner"),

@@ -1,13 +1,15 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration as StdDuration;
 
 use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::middleware::{self, Next};
+use axum::serve::ListenerExt;
 use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -92,7 +94,7 @@ async fn instance(
         if script.deaf_for.is_zero() {
             observer.clone().ready(id, address);
         }
-        axum::serve(listener, app).await
+        axum::serve(listener.tap_io(|stream| stream.set_nodelay(true).unwrap()), app).await
     };
     // It goes on listening for a moment, so that a call sent too late is seen rather than retried.
     tokio::select! {
@@ -151,6 +153,21 @@ impl Rig {
         Definition { name: format!("f{index}").into(), settings: Settings::default(), http: Arc::default(), backend }
     }
 
+    /// Pauses tokio's clock, so that minutes of timeouts pass at once. The database does not keep up with that, so this
+    /// is only for tests that do not depend on it.
+    ///
+    /// A paused clock jumps to the next timer whenever no task can run, even if bytes are waiting in a socket. So a
+    /// task keeps a timer always near.
+    pub(crate) fn on_paused_clock(self) -> Self {
+        tokio::time::pause();
+        tokio::spawn(async {
+            loop {
+                sleep(StdDuration::from_millis(1)).await;
+            }
+        });
+        self
+    }
+
     /// Stores a plan for `f0` as a scaler would.
     pub(crate) async fn advise(&self, warm: u32) {
         let now = Time::from(std::time::SystemTime::now());
@@ -175,9 +192,16 @@ pub(crate) struct Reply {
     pub(crate) body: String,
 }
 
+/// Without `TCP_NODELAY`, a small write could wait 40 ms of real time, which is long on a paused clock.
+pub(crate) async fn connect(address: SocketAddr) -> TcpStream {
+    let stream = TcpStream::connect(address).await.unwrap();
+    stream.set_nodelay(true).unwrap();
+    stream
+}
+
 pub(crate) async fn send(address: SocketAddr, mut request: Request) -> Response<Incoming> {
     request.headers_mut().entry("host").or_insert(parsed("localhost"));
-    let stream = TokioIo::new(TcpStream::connect(address).await.unwrap());
+    let stream = TokioIo::new(connect(address).await);
     let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.unwrap();
     tokio::spawn(connection);
     sender.send_request(request).await.unwrap()

@@ -25,7 +25,7 @@ fn impatient() -> GatewayConfig {
 }
 
 #[tokio::test]
-async fn case_14_events_and_chunks_arrive_piece_by_piece_whatever_is_accepted() {
+async fn events_and_chunks_arrive_piece_by_piece_whatever_is_accepted() {
     // The instance makes each piece only once the caller has the one before.
     static ASKED: Semaphore = Semaphore::const_new(0);
     let app = Router::new().fallback(async |request: Request| {
@@ -69,7 +69,7 @@ async fn a_reply_is_cut_once_both_directions_have_been_silent_for_the_stream_tim
     });
     let limit = Duration::from_secs(4);
     let settings = Settings { stream_timeout: limit, response_timeout: limit, ..Settings::default() };
-    let rig = Rig::with(app, settings, HttpConfig::default(), GatewayConfig::default()).await;
+    let rig = Rig::with(app, settings, HttpConfig::default(), GatewayConfig::default()).await.on_paused_clock();
     let (mut upload, body) = Channel::<Bytes, Infallible>::new(1);
     let reply =
         tokio::spawn(send(rig.address, Request::post("/function/f0").body(Body::new(body)).unwrap()).await.collect());
@@ -85,7 +85,7 @@ async fn a_reply_is_cut_once_both_directions_have_been_silent_for_the_stream_tim
 
 #[tokio::test]
 async fn a_caller_who_stalls_is_cut_off_and_its_instance_is_not_blamed() {
-    let rig = Rig::with(echo_after(0), Settings::default(), HttpConfig::default(), impatient()).await;
+    let rig = Rig::with(echo_after(0), Settings::default(), HttpConfig::default(), impatient()).await.on_paused_clock();
     assert_eq!(raw(rig.address, "").await, "");
     assert!(!raw(rig.address, "GET /function/f0 HTTP/1.1\r\nHost:").await.contains("200"));
     let reply = raw(rig.address, "POST /function/f0 HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\npart").await;
@@ -131,7 +131,7 @@ async fn a_get_keeps_a_body_of_unknown_length() {
 #[tokio::test]
 async fn an_upload_that_stalls_after_an_early_answer_is_cut_off() {
     let app = Router::new().fallback(async |request: Request| drop(tokio::spawn(request.into_body().collect())));
-    let rig = Rig::with(app, Settings::default(), HttpConfig::default(), impatient()).await;
+    let rig = Rig::with(app, Settings::default(), HttpConfig::default(), impatient()).await.on_paused_clock();
     let reply = raw(rig.address, "POST /function/f0 HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\npart").await;
     assert!(reply.starts_with("HTTP/1.1 200"), "{reply}");
 }

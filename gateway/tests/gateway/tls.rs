@@ -17,7 +17,7 @@ use crate::rig::*;
 
 type Pair = CertifiedKey<KeyPair>;
 
-async fn connect(rig: &Rig, name: &'static str, trusted: &Pair, protocol: &str) -> Option<TlsStream<TcpStream>> {
+async fn connect_tls(rig: &Rig, name: &'static str, trusted: &Pair, protocol: &str) -> Option<TlsStream<TcpStream>> {
     let mut roots = RootCertStore::empty();
     roots.add(trusted.cert.der().clone()).unwrap();
     #[expect(deprecated, reason = "there is only one provider")]
@@ -43,9 +43,9 @@ async fn certificates_are_chosen_by_name_and_renewed_without_a_gap() {
         ..GatewayConfig::default()
     };
     rig.control.apply(vec![rig.define(0, Script { app: mirror(), ..Script::default() }, 0)], rules, true);
-    eventually("the certificates", async || connect(&rig, "a.apps.example", &wild, "h2").await.is_some()).await;
+    eventually("the certificates", async || connect_tls(&rig, "a.apps.example", &wild, "h2").await.is_some()).await;
 
-    let mut http2 = http2_over(connect(&rig, "shop.example", &shop, "h2").await.unwrap()).await;
+    let mut http2 = http2_over(connect_tls(&rig, "shop.example", &shop, "h2").await.unwrap()).await;
     let mut call = async || {
         let request = Request::get("https://shop.example/function/f0").body(Body::empty()).unwrap();
         read(http2.send_request(request).await.unwrap()).await.body
@@ -54,12 +54,13 @@ async fn certificates_are_chosen_by_name_and_renewed_without_a_gap() {
 
     assert!(save("shop", &renewed, &shop).check().unwrap_err().to_string().contains("not a usable key"));
     tokio::time::sleep(Duration::from_millis(1500)).await;
-    assert!(connect(&rig, "shop.example", &shop, "h2").await.is_some());
+    assert!(connect_tls(&rig, "shop.example", &shop, "h2").await.is_some());
     save("shop", &renewed, &renewed);
-    eventually("the new certificate", async || connect(&rig, "shop.example", &renewed, "h2").await.is_some()).await;
+    eventually("the new certificate", async || connect_tls(&rig, "shop.example", &renewed, "h2").await.is_some()).await;
     assert!(call().await.starts_with("HTTP/1.1 / "));
 
-    let (mut http1, mut reply) = (connect(&rig, "shop.example", &renewed, "http/1.1").await.unwrap(), String::new());
+    let (mut http1, mut reply) =
+        (connect_tls(&rig, "shop.example", &renewed, "http/1.1").await.unwrap(), String::new());
     http1.write_all(b"GET /function/f0 HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n").await.unwrap();
     http1.read_to_string(&mut reply).await.unwrap();
     assert!(reply.starts_with("HTTP/1.1 200"), "{reply}");

@@ -8,7 +8,7 @@ use axum::extract::Request;
 use preheat_core::{Duration, Settings, Time};
 use preheat_gateway::{GatewayConfig, HttpConfig, WarmUp};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::rig::*;
 
@@ -17,43 +17,50 @@ fn quick() -> Script {
 }
 
 #[tokio::test]
-async fn case_1_a_post_to_an_instance_that_is_not_really_ready_runs_exactly_once() {
-    let rig = Rig::new(1, Settings::default(), Script { deaf_for: StdDuration::from_secs(2), ..quick() }).await;
+async fn a_post_to_an_instance_that_is_not_really_ready_runs_exactly_once() {
+    let rig = Rig::new(1, Settings::default(), Script { deaf_for: StdDuration::from_secs(2), ..quick() })
+        .await
+        .on_paused_clock();
     let reply = exchange(rig.address, Request::post("/function/f0/").body(Body::from("order")).unwrap()).await;
     assert_eq!((reply.status, &*reply.body, rig.seen.calls.load(SeqCst)), (200, "order", 1));
     assert_eq!(rig.metric(r#"preheat_cold_starts_total{function="f0"}"#).await, 1.0);
 }
 
 #[tokio::test]
-async fn case_2_the_response_timeout_starts_at_dispatch() {
+async fn the_response_timeout_starts_at_dispatch() {
     let settings = Settings { response_timeout: Duration::SECOND, ..Settings::default() };
     let script = Script { app: echo_after(500), start_time: StdDuration::from_secs(5), ..quick() };
-    assert_eq!(get(Rig::new(1, settings, script).await.address, "/function/f0").await.status, 200);
+    assert_eq!(get(Rig::new(1, settings, script).await.on_paused_clock().address, "/function/f0").await.status, 200);
 }
 
 #[tokio::test]
-async fn case_2_each_deadline_gives_a_504_that_names_it() {
-    let limit = Duration::from_millis(300);
-    let never_starts = Script { start_time: StdDuration::from_secs(3600), ..quick() };
-    let never_accepts = Script { deaf_for: StdDuration::from_secs(3600), ..quick() };
-    let never_answers = Script { app: echo_after(3_600_000), ..quick() };
-    for (settings, script, named) in [
-        (
-            Settings { start_timeout: limit, ..Settings::default() },
-            never_starts,
-            "start deadline (start_timeout = 300ms)",
-        ),
-        (Settings { start_timeout: limit, ..Settings::default() }, never_accepts, "start deadline"),
-        (Settings { response_timeout: limit, ..Settings::default() }, never_answers, "response deadline"),
+async fn each_default_deadline_gives_a_504_that_names_it_and_comes_on_time() {
+    let hour = StdDuration::from_secs(3600);
+    for (script, seconds, named) in [
+        (Script { start_time: hour, ..quick() }, 60, "start deadline (start_timeout = 1m)"),
+        (Script { deaf_for: hour, ..quick() }, 60, "start deadline"),
+        (Script { app: echo_after(3_600_000), ..quick() }, 300, "response deadline (response_timeout = 5m)"),
     ] {
-        let rig = Rig::new(1, settings, script).await;
+        let (rig, began) = (Rig::new(1, Settings::default(), script).await.on_paused_clock(), Instant::now());
         let reply = get(rig.address, "/function/f0").await;
         assert!(reply.status == 504 && reply.body.contains(named), "{reply:?}");
+        assert_eq!(began.elapsed().as_secs(), seconds);
+        tokio::time::resume();
+    }
+}
+
+#[tokio::test]
+async fn an_unused_instance_is_stopped_after_ten_minutes_and_not_before() {
+    let rig = Rig::new(1, Settings::default(), quick()).await.on_paused_clock();
+    get(rig.address, "/function/f0").await;
+    for (seconds, instances) in [(599, 1), (2, 0)] {
+        sleep(StdDuration::from_secs(seconds)).await;
+        assert_eq!(rig.seen.instances.load(SeqCst), instances);
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn case_6_a_pool_that_swings_under_load_fails_no_call() {
+async fn a_pool_that_swings_under_load_fails_no_call() {
     let settings = Settings { linger: Some(Duration::ZERO), ..Settings::default() };
     let rig =
         Rig::new(1, settings, Script { app: echo_after(2), start_time: StdDuration::from_millis(5), ..quick() }).await;
@@ -81,7 +88,7 @@ async fn case_6_a_pool_that_swings_under_load_fails_no_call() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn case_8_five_hundred_functions_reach_zero_and_wake_again() {
+async fn five_hundred_functions_reach_zero_and_wake_again() {
     let rig = Rig::new(500, Settings { idle: Duration::from_millis(200), ..Settings::default() }, quick()).await;
     for round in 1..=2 {
         for batch in 0..10 {
@@ -116,8 +123,7 @@ async fn a_full_queue_refuses_at_once_and_a_caller_who_leaves_frees_its_place() 
 #[tokio::test]
 async fn a_hung_instance_is_replaced() {
     let app = echo_after(0).route("/hang", axum::routing::get(std::future::pending::<()>));
-    let settings = Settings { response_timeout: Duration::SECOND, ..Settings::default() };
-    let rig = Rig::new(1, settings, Script { app, ..quick() }).await;
+    let rig = Rig::new(1, Settings::default(), Script { app, ..quick() }).await.on_paused_clock();
     assert_eq!(get(rig.address, "/function/f0/hang").await.status, 504);
     assert_eq!(get(rig.address, "/function/f0/").await.status, 200);
     assert_eq!(rig.metric(r#"preheat_starts_total{function="f0"}"#).await, 2.0);
@@ -187,11 +193,12 @@ async fn a_gateway_registers_again_after_another_has_replaced_its_functions() {
 #[tokio::test]
 async fn a_reply_tells_how_long_it_waited_for_a_start() {
     let settings = Settings::default();
-    let rig = Rig::new(1, settings, Script { start_time: StdDuration::from_millis(600), ..quick() }).await;
+    let rig =
+        Rig::new(1, settings, Script { start_time: StdDuration::from_millis(600), ..quick() }).await.on_paused_clock();
     let (first, second) = tokio::join!(get(rig.address, "/function/f0"), get(rig.address, "/function/f0"));
     for reply in [first, second] {
         let waited = reply.headers["x-preheat-start-wait-ms"].to_str().unwrap();
-        assert!(waited.parse::<u32>().unwrap() >= 300, "{reply:?}");
+        assert!((590..650).contains(&waited.parse::<u32>().unwrap()), "{reply:?}");
         assert_eq!(reply.headers["server-timing"], format!("cold-start;dur={waited}"));
     }
     let warm = get(rig.address, "/function/f0").await.headers;
@@ -218,7 +225,7 @@ async fn an_instance_gets_its_first_call_after_its_readiness_path_and_its_warm_u
 }
 
 #[tokio::test]
-async fn case_19_probes_of_a_health_path_let_a_function_sleep_and_are_not_demand() {
+async fn probes_of_a_health_path_let_a_function_sleep_and_are_not_demand() {
     let http = HttpConfig {
         health_paths: vec![parsed("/live")],
         hosts: vec![parsed("shop.example")],

@@ -1,7 +1,7 @@
 //! WebSockets, with tungstenite at both ends.
 
 use std::sync::Arc;
-use std::time::{Duration as StdDuration, Instant};
+use std::time::Duration as StdDuration;
 
 use axum::Router;
 use axum::extract::Request;
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use preheat_core::{Duration, Settings};
 use preheat_gateway::{Definition, GatewayConfig};
 use tokio::net::TcpStream;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role};
@@ -55,7 +55,7 @@ fn deploy(rig: &Rig, version: u64, settings: Settings, codes: &Codes) {
 }
 
 async fn open(rig: &Rig) -> Socket {
-    client_async("ws://x/function/f0/chat", TcpStream::connect(rig.address).await.unwrap()).await.unwrap().0
+    client_async("ws://x/function/f0/chat", connect(rig.address).await).await.unwrap().0
 }
 
 async fn ask(socket: &mut Socket, text: &str) -> Message {
@@ -69,8 +69,8 @@ async fn close_code(socket: Socket) -> Message {
 }
 
 #[tokio::test]
-async fn case_15_a_socket_wakes_a_function_outlives_the_response_timeout_and_passes_close_codes() {
-    let (rig, codes) = (Rig::empty().await, Codes::default());
+async fn a_socket_wakes_a_function_outlives_the_response_timeout_and_passes_close_codes() {
+    let (rig, codes) = (Rig::empty().await.on_paused_clock(), Codes::default());
     let settings = Settings { response_timeout: Duration::SECOND, idle: Duration::from_millis(200), ..one_at_a_time() };
     deploy(&rig, 1, settings, &codes);
     let (mut one, mut other) = (open(&rig).await, open(&rig).await);
@@ -85,7 +85,7 @@ async fn case_15_a_socket_wakes_a_function_outlives_the_response_timeout_and_pas
 }
 
 #[tokio::test]
-async fn case_15_a_redeploy_sends_new_sockets_to_the_new_version_and_closes_old_ones_at_the_drain_deadline() {
+async fn a_redeploy_sends_new_sockets_to_the_new_version_and_closes_old_ones_at_the_drain_deadline() {
     let (rig, codes) = (Rig::empty().await, Codes::default());
     let settings = Settings { drain_timeout: Duration::from_secs(2), ..Settings::default() };
     deploy(&rig, 1, settings.clone(), &codes);

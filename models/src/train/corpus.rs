@@ -38,7 +38,7 @@ impl Series {
     pub(crate) fn of(trace: &Trace, function: &Function) -> Option<Self> {
         let mut calls = vec![0; trace.minutes as usize];
         function.calls.iter().for_each(|&(minute, count)| calls[minute as usize] = count);
-        let mut series = Self::new(calls, Some(trace.first_minute_of_hour as usize))?;
+        let mut series = Self::new(calls, Some(trace.first_minute_of_hour() as usize))?;
         let gaps = trace
             .gaps
             .iter()

@@ -127,7 +127,9 @@ fn sectors(diskstats: &str) -> f64 {
     let (mut disk, mut sectors) = ("/", 0.0);
     for line in diskstats.lines() {
         let (name, counts) = (line.split_whitespace().nth(2).unwrap_or_default(), numbers(line));
-        let rest = name.strip_prefix(disk).map(|rest| rest.trim_start_matches('p'));
+        // Linux puts a `p` before the partition's number if the disk's name ends in a digit, as in nvme0n1p1.
+        let separator = if disk.ends_with(|last: char| last.is_ascii_digit()) { "p" } else { "" };
+        let rest = name.strip_prefix(disk).and_then(|rest| rest.strip_prefix(separator));
         let is_partition = rest.is_some_and(|number| number.parse::<u32>().is_ok());
         if let Some(counts) = counts.first_chunk::<9>().filter(|_| !is_partition) {
             disk = name;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use preheat_console::stored_cipher;
-use preheat_storage::{Error, Store};
+use preheat_storage::{Cipher, Error, Store};
 
 use super::{Finding, finding};
 use crate::config::Config;
@@ -12,7 +12,8 @@ use crate::state;
 /// Always returns a finding for the database. Other parts get a finding only if there is something to report.
 pub(super) async fn check(config: &Config, ml: Option<&Ml>) -> Vec<Finding> {
     let (cipher, mut findings) = match stored_cipher(&state::find_folder(config), config.has_peers()) {
-        Ok(cipher) => (cipher, Vec::new()),
+        // If the key file has been lost, any other key shows which rows were encrypted with it.
+        Ok(cipher) => (cipher.or(Cipher::new([[0; 32]])), Vec::new()),
         Err(error) => (None, vec![finding("key", true, Err(error))]),
     };
     let store = state::find_database(config)

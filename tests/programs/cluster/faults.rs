@@ -69,7 +69,7 @@ fn cases_23_and_24_a_slow_list_gives_no_404_and_an_outage_ends_nothing() {
 
 #[test]
 #[ignore = "needs a cluster: make test-cluster"]
-fn case_25_another_writer_is_reported_and_not_fought() {
+fn another_writer_is_reported_and_not_fought() {
     let namespace = Namespace::new("conflict");
     namespace.function("web", "min=1", |_| {});
     let (_site, gateway) = serving(&namespace);
@@ -83,7 +83,7 @@ fn case_25_another_writer_is_reported_and_not_fought() {
     assert_all_served(&replies, "web");
     assert!(
         namespace.events("web", "ReplicasConflict")[0]
-            .contains("another writer set the replicas to 2, where 1 are wanted")
+            .contains("another writer set the replicas to 2, but Preheat wants 1")
     );
     let undone = namespace.events("web", "Scaled").iter().filter(|note| note.contains("from 2 to 1")).count();
     assert!((1..=3).contains(&undone), "{undone}");
@@ -91,7 +91,7 @@ fn case_25_another_writer_is_reported_and_not_fought() {
 
 #[test]
 #[ignore = "needs a cluster: make test-cluster"]
-fn case_26_changes_of_the_count_make_no_replica_set_and_a_rollout_fails_no_call() {
+fn changes_of_the_count_make_no_replica_set_and_a_rollout_fails_no_call() {
     let namespace = Namespace::new("changes");
     namespace.function("web", "min=1 concurrency=1 max=3", |container| {
         container["lifecycle"] = json!({ "preStop": { "sleep": { "seconds": 2 } } });

@@ -172,7 +172,7 @@ fn a_sidecars_floor_rises_before_a_peak_falls_after_it_and_is_restored() {
 
 #[test]
 #[ignore = "needs a cluster: make test-cluster"]
-fn case_21_a_floor_is_held_while_demand_is_unknown_and_an_older_knative_gets_it_on_its_autoscaler() {
+fn a_floor_is_held_while_demand_is_unknown_and_an_older_knative_gets_it_on_its_autoscaler() {
     let namespace = Namespace::new("older");
     install(&namespace, "1.18.0");
     service(&namespace, "shop", json!({}), json!({}));

@@ -155,5 +155,5 @@ fn a_replay_sends_headers_and_takes_a_failing_scrape_for_a_gap() {
     let calls = policies(&output)[0]["calls"].as_u64().unwrap();
     assert!(calls == 600 * minutes_before || calls == 600 * (minutes_before + 1), "{calls}");
     let of_both = text(&run("--header X-Scope-OrgID:team").stderr);
-    assert!(of_both.contains("1 of 2 functions have minutes in which their calls could not be counted"), "{of_both}");
+    assert!(of_both.contains("For 1 of 2 functions, the calls of some minutes could not be counted"), "{of_both}");
 }
