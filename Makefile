@@ -98,6 +98,7 @@ weights: build
 lint:
 	cargo fmt --all --check
 	@$(WITH_LIBTORCH) cargo clippy $(CARGO_FLAGS) --all-targets -- --deny warnings
+	python3 scripts/import_cycles.py
 	shellcheck .ci/run scripts/*.sh
 	ruff check --no-cache .
 	ruff format --no-cache --check .

@@ -6,6 +6,7 @@ mod ml;
 mod reloads;
 mod serve;
 mod state;
+mod state_location;
 mod supervisor;
 
 use std::ffi::OsString;

@@ -7,8 +7,8 @@ use preheat_common::log;
 use preheat_console::{Console, Dashboard, DashboardSetup, gateway_cipher};
 use preheat_core::plural;
 use preheat_gateway::{Gateway, Setup};
-use preheat_scaler::Controls;
-use preheat_storage::{Sharing, Store, survive_file_size_limit};
+use preheat_scaler::RuntimeSettings;
+use preheat_storage::{Sharing, Store, handle_sigxfsz};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
@@ -71,7 +71,7 @@ async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
     let upkeep = async { tokio::join!(console.maintain(), reloading) };
     let mut displaced = None;
     let leaving = async {
-        displaced = stop.run_until_cancelled(store.keep_claim()).await;
+        displaced = stop.run_until_cancelled(store.hold_lock()).await;
         stop.cancel();
         console.leave();
     };
@@ -120,13 +120,17 @@ pub(crate) async fn run_scaler(path: &Path) -> Result<()> {
 /// The parts of a gateway or a scaler that must be told when a reload changes the mode or the budget.
 struct Reloadable<'a> {
     config: &'a Config,
-    controls: watch::Sender<Controls>,
+    controls: watch::Sender<RuntimeSettings>,
     dashboard: Option<Dashboard>,
 }
 
 impl<'a> Reloadable<'a> {
     /// Starts the dashboard for a gateway or a sidecar. A failure is fatal only if the config sets `admin_listen`.
-    fn start(config: &'a Config, store: Store, console: Option<Console>) -> Result<(Self, watch::Receiver<Controls>)> {
+    fn start(
+        config: &'a Config,
+        store: Store,
+        console: Option<Console>,
+    ) -> Result<(Self, watch::Receiver<RuntimeSettings>)> {
         let has_dashboard = console.is_some() || config.is_sidecar();
         let placer = config.has_placer.then(|| (config.placer.access.clone(), config.placer.scheduler.clone()));
         let (listen, state_folder) = (config.admin_listen, config.state_folder.clone());
@@ -160,7 +164,7 @@ impl<'a> Reloadable<'a> {
 /// instances.
 fn stop_on_signal() -> Result<CancellationToken> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    survive_file_size_limit();
+    handle_sigxfsz();
     let stop = CancellationToken::new();
     let stopping = stop.clone();
     tokio::spawn(async move {

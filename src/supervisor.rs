@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use preheat_scaler::{Controls, ScalerConfig};
+use preheat_scaler::{RuntimeSettings, ScalerConfig};
 use preheat_storage::{Error, Store};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::AsyncWriteExt;
@@ -25,7 +25,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 pub(crate) async fn supervise(
     config: &Config,
     store: &Store,
-    mut controls: Receiver<Controls>,
+    mut controls: Receiver<RuntimeSettings>,
     stop: CancellationToken,
 ) {
     let ml = match tokio::task::spawn_blocking(Ml::find).await.map_err(Into::into).flatten() {
@@ -55,7 +55,7 @@ pub(crate) async fn supervise(
 pub(crate) async fn run(
     ml: &Ml,
     config: &ScalerConfig,
-    controls: &mut Receiver<Controls>,
+    controls: &mut Receiver<RuntimeSettings>,
     stop: &CancellationToken,
 ) -> Result<()> {
     let mut command =

@@ -55,7 +55,7 @@ pub trait Backend: Send + Sync {
 
     /// Tells the backend that its pool is closing. A backend that does not own its instances leaves them as they are
     /// from then on.
-    fn let_go(&self) {}
+    fn detach(&self) {}
 
     /// Whether the platform replaces instances by itself. A new backend then needs a new pool, for the same instances.
     fn rolls_out_itself(&self) -> bool {

@@ -75,12 +75,12 @@ impl Backends {
     }
 
     /// Pulls an image even if the engine has it, unless it was built locally. New instances wait for the pull.
-    pub fn pull_again(&self, image: &ImageName) {
+    pub fn refresh_image(&self, image: &ImageName) {
         drop(self.docker.pull(image, true));
     }
 
     /// Lists the running containers, for [`Backend::survivors`] and [`Backend::started_by_others`].
-    pub async fn survey_docker(&self) {
+    pub async fn scan_docker(&self) {
         self.docker.scan().await;
     }
 

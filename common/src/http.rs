@@ -77,6 +77,6 @@ fn with_roots(url: &Url, roots: RootCerts) -> Agent {
 }
 
 /// Formats a URL for display, without its credentials and query.
-pub fn shown(url: &Url) -> String {
+pub fn display_url(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'))
 }

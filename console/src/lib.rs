@@ -33,7 +33,7 @@ pub use credentials::password_file;
 pub use dashboard::{Dashboard, DashboardSetup};
 pub use error::Error;
 pub use insight::{Checkpoint, Checkpoints, Explanation, Insight, Status};
-pub use spec::{Configured, FunctionSpec};
+pub use spec::{FunctionSpec, ServingConfig};
 pub use state_folder::{DERIVED_FILES, MOVED_FROM_FILE, STATE_FILES, moved_from};
 pub use vault::{gateway_cipher, stored_cipher};
 
@@ -55,7 +55,7 @@ pub struct Console {
 impl Console {
     /// Gives the gateway its functions, and creates the credentials in `state_folder` if they are missing.
     pub async fn start(
-        configured: Configured,
+        configured: ServingConfig,
         state_folder: PathBuf,
         cluster: Option<ClusterOptions>,
         control: Control,
@@ -79,7 +79,7 @@ impl Console {
     }
 
     /// Applies a reloaded config file.
-    pub async fn reconfigure(&self, configured: Configured) {
+    pub async fn reconfigure(&self, configured: ServingConfig) {
         self.catalog.reconfigure(configured).await;
     }
 

@@ -8,7 +8,7 @@ use preheat_gateway::{GatewayConfig, HttpConfig, Protocol};
 
 /// The parts of the config file that can change while the gateway runs.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Configured {
+pub struct ServingConfig {
     /// The functions in the config file.
     pub functions: Vec<FunctionSpec>,
     /// The pool settings that a deployed function gets unless its labels or annotations override them.

@@ -26,7 +26,7 @@ pub use mode::Mode;
 pub use plan::{Plan, Step};
 pub use plural::plural;
 pub use policy::{
-    Bound, Decision, Load, Objective, PlatformTiming, Policy, PolicySpec, QCell, QRow, QTable, Reason, Surplus,
+    Bound, Decision, Load, Objective, PlatformTiming, Policy, PolicySpec, QCell, QRow, QTable, Reason, ScaleDown,
 };
 pub use pool::{
     Action, Admission, Exit, InstanceCounts, InstanceId, Lease, Pool, PoolStatus, Refusal, StartFailure, Ticket,

@@ -26,7 +26,7 @@ pub enum Mode {
 impl Mode {
     /// Returns a function's effective mode, where `self` is the global mode and `own` is the function's setting. A
     /// global `Off` overrides each function's mode.
-    pub fn for_one(self, own: Option<Self>) -> Self {
+    pub fn resolve(self, own: Option<Self>) -> Self {
         own.filter(|_| self != Self::Off).unwrap_or(self)
     }
 }

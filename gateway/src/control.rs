@@ -73,8 +73,13 @@ impl Control {
             Arc::new(Route { prefix, name, function, settings, http })
         };
         let all = definitions.into_iter().zip(owners).map(route).collect();
-        let leaving =
-            before.leaving.iter().filter(|function| !function.is_over()).chain(ending.values()).cloned().collect();
+        let leaving = before
+            .leaving
+            .iter()
+            .filter(|function| !function.is_terminated())
+            .chain(ending.values())
+            .cloned()
+            .collect();
         self.state.replace_routes(Routes::new(all, links, leaving, config, is_complete));
         // Calls that wait in these find their new routes.
         ending.values().for_each(Function::close);

@@ -68,7 +68,7 @@ impl Gateway {
         let context = Context {
             clock: Clock::new(),
             slots,
-            recorder: Recorder::new(store.apart()?, slots, recording),
+            recorder: Recorder::new(store.with_own_connections()?, slots, recording),
             remote_connections: Default::default(),
             cut_calls: CancellationToken::new(),
         };

@@ -99,7 +99,7 @@ impl NodeLoad {
 }
 
 impl LoadForecaster for NodeLoad {
-    fn foresee(&mut self, windows: &[Window]) -> Vec<f32> {
+    fn predict(&mut self, windows: &[Window]) -> Vec<f32> {
         let rises = |chunk: &[Window]| tch::no_grad(|| to_vec(&(self.forward(chunk.iter().copied()) / SCALE)));
         windows.chunks(1000).flat_map(rises).collect()
     }
@@ -116,8 +116,8 @@ impl LoadForecaster for NodeLoad {
 fn forecasts_continue_a_ramp_and_hold_a_steady_load_until_retrained() {
     let mut forecaster = load_node_forecaster().unwrap();
     let ramp: Window = std::array::from_fn(|step| 0.03 * (step as f32 - 11.0));
-    let rises = forecaster.foresee(&[ramp, [0.0; WINDOW]]);
+    let rises = forecaster.predict(&[ramp, [0.0; WINDOW]]);
     assert!((0.06..0.12).contains(&rises[0]) && rises[1].abs() < 0.01, "{rises:?}");
     (0..200).for_each(|_| forecaster.learn(&[(ramp, -0.05); MIN_BATCH]));
-    assert!(forecaster.foresee(&[ramp])[0] < 0.0);
+    assert!(forecaster.predict(&[ramp])[0] < 0.0);
 }

@@ -9,11 +9,11 @@ mod learning;
 mod ledger;
 mod load_forecaster;
 mod loads;
-mod migration;
 mod model;
 mod placer;
 mod score;
 mod sketch;
+mod tuning;
 
 pub use explanation::Explanation;
 pub use images::AllowedImages;
@@ -21,8 +21,8 @@ pub use learning::{Aggregator, Averaging, Delta, Learner, Observation, Rejection
 pub use ledger::{Account, Ledger, NodeId, Refusal};
 pub use load_forecaster::{HORIZON, LoadForecaster, WINDOW, Window};
 pub use loads::Report;
-pub use migration::{Cause, Migration};
 pub use model::key_of;
 use model::largest;
 pub use model::{Amounts, Container, ContainerId, Level, Node, Power, Qos, Resource, Shares, Usage};
-pub use placer::{Placer, Ranking, Tuning};
+pub use placer::{Cause, Migration, Placer, Ranking};
+pub use tuning::Tuning;

@@ -15,7 +15,7 @@ pub type Window = [f32; WINDOW];
 /// A model that forecasts load. The LSTM implements this trait in the crate that links libtorch.
 pub trait LoadForecaster: Send {
     /// Predicts, for each window, how much the load will rise.
-    fn foresee(&mut self, windows: &[Window]) -> Vec<f32>;
+    fn predict(&mut self, windows: &[Window]) -> Vec<f32>;
     /// Trains on windows, each paired with the rise that followed it.
     fn learn(&mut self, examples: &[(Window, f32)]);
 }

@@ -162,7 +162,7 @@ impl Loads {
         load_forecaster
             .learn(&Vec::from_iter(sample.filter_map(|(node, kind)| self.nodes[*node].drift.example(*kind))));
         let windows = Vec::from_iter(watched.iter().map(|(node, kind)| self.nodes[*node].drift.window(*kind, 0)));
-        for ((node, kind), rise) in watched.into_iter().zip(load_forecaster.foresee(&windows)) {
+        for ((node, kind), rise) in watched.into_iter().zip(load_forecaster.predict(&windows)) {
             // A predicted fall is ignored, because relying on it could overload the node.
             self.nodes[node].rise[kind] = if rise.is_finite() { rise.clamp(0.0, 1.0) } else { 0.0 };
         }

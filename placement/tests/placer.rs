@@ -165,7 +165,7 @@ fn usage_is_estimated_from_the_workload_and_a_stale_report_is_dropped() {
 fn a_forecast_overload_moves_the_heaviest_container_at_a_limited_rate_if_another_node_has_room() {
     struct Rising;
     impl LoadForecaster for Rising {
-        fn foresee(&mut self, windows: &[Window]) -> Vec<f32> {
+        fn predict(&mut self, windows: &[Window]) -> Vec<f32> {
             vec![0.5; windows.len()]
         }
         fn learn(&mut self, _: &[(Window, f32)]) {}

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Forecast;
+use crate::{Forecast, MissingHistory};
 
 /// What the scaler chose for one function and slot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub struct Decision {
     pub keep_alive_score: f64,
     /// What the history lacks.
     #[serde(default)]
-    pub missing: Missing,
+    pub missing: MissingHistory,
     /// The bound that the count was at.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<Limit>,
@@ -50,22 +50,6 @@ pub enum Limit {
     Held,
     /// The warm budget.
     Budget,
-}
-
-/// What a function's history lacks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Missing {
-    /// Slots that must still pass before it is planned for.
-    pub slots: u32,
-    /// Slots with calls that it must still have.
-    pub active_slots: u32,
-    /// Of the last [`Missing::RECENT_SLOTS`], those that nobody watched.
-    pub unwatched_slots: u32,
-}
-
-impl Missing {
-    /// As many as the LSTM reads one by one.
-    pub const RECENT_SLOTS: usize = 64;
 }
 
 /// Why a function follows a count, or falls back to keep-alive.

@@ -1,6 +1,6 @@
 //! A function's calls per slot, kept small enough to hold two days of it for thousands of functions.
 
-use crate::Missing;
+use serde::{Deserialize, Serialize};
 
 /// Two days of one-minute slots, and a little more: the longest lag that the forecaster reads.
 pub const KEPT_SLOTS: usize = 2944;
@@ -72,9 +72,9 @@ impl History {
         self.quiet_slots = if level.is_active() { 0 } else { self.quiet_slots + 1 };
     }
 
-    pub(crate) fn missing(&self) -> Missing {
-        let recent = self.levels.iter().rev().take(Missing::RECENT_SLOTS);
-        Missing {
+    pub(crate) fn missing(&self) -> MissingHistory {
+        let recent = self.levels.iter().rev().take(MissingHistory::RECENT_SLOTS);
+        MissingHistory {
             slots: MIN_SLOTS.saturating_sub(self.levels.len()) as u32,
             active_slots: MIN_ACTIVE_SLOTS.saturating_sub(self.active_slots),
             unwatched_slots: recent.filter(|level| !level.is_known()).count() as u32,
@@ -84,4 +84,20 @@ impl History {
     pub(crate) fn levels(&self) -> &[Level] {
         &self.levels
     }
+}
+
+/// What a function's history lacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MissingHistory {
+    /// Slots that must still pass before it is planned for.
+    pub slots: u32,
+    /// Slots with calls that it must still have.
+    pub active_slots: u32,
+    /// Of the last [`MissingHistory::RECENT_SLOTS`], those that nobody watched.
+    pub unwatched_slots: u32,
+}
+
+impl MissingHistory {
+    /// As many as the LSTM reads one by one.
+    pub const RECENT_SLOTS: usize = 64;
 }

@@ -24,10 +24,10 @@ mod tracker;
 mod trackers;
 
 pub use correction::{ACTIONS, Corrector, MAX_CORRECTION, STATE_SIZE, State, Transition};
-pub use decision::{Decision, Limit, Missing, Verdict};
+pub use decision::{Decision, Limit, Verdict};
 pub use features::{FEATURES, Inputs, Past, SEQUENCE_STEPS, SEQUENCE_WIDTH};
 pub use forecast::{Example, Forecast, Forecaster, QUANTILES};
-pub use history::{KEPT_SLOTS, Level};
+pub use history::{KEPT_SLOTS, Level, MissingHistory};
 pub use models::{Device, ModelChoice, Models};
 pub use oracle::oracle_plan;
 pub use planner::{Advice, Planner};

@@ -9,11 +9,8 @@ mod report;
 mod run;
 mod sources;
 
-pub use config::{Controls, Floors, ScalerConfig};
-pub use platforms::knative::KnativeOptions;
-pub use platforms::openfaas::OpenFaasOptions;
+pub use config::{KnativeOptions, OpenFaasOptions, PlatformsConfig, PrometheusOptions, RuntimeSettings, ScalerConfig};
 pub use run::{release, serve};
-pub use sources::prometheus::PrometheusOptions;
 
 fn wall_clock() -> preheat_core::Time {
     std::time::SystemTime::now().into()

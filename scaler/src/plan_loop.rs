@@ -6,7 +6,7 @@ use std::time::Duration as StdDuration;
 
 use anyhow::{Result, ensure};
 use preheat_core::{CLOCK_SKEW, Duration, Plan, Prices, Savings, Settings, SlotDemand, Slots, Time};
-use preheat_planner::{Advice, Decision, Estimator, Limit, Missing, Models, Planner, Trackers, Verdict};
+use preheat_planner::{Advice, Decision, Estimator, Limit, MissingHistory, Models, Planner, Trackers, Verdict};
 use preheat_storage::{Store, StoredDecision};
 
 use crate::checkpoints::Checkpoints;
@@ -44,7 +44,7 @@ pub(crate) struct PlanLoop {
 
 /// The parts of a decision that are compared with the last stored one. A decision for zero instances is stored only if
 /// one of them has changed. The flag is `true` in shadow mode.
-type DecisionKey = (Verdict, u32, Missing, Option<Limit>, bool);
+type DecisionKey = (Verdict, u32, MissingHistory, Option<Limit>, bool);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum StallReason {

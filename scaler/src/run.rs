@@ -21,13 +21,13 @@ use crate::plan_loop::PlanLoop;
 use crate::platforms::{keda, knative, openfaas};
 use crate::registry::ServiceRegistry;
 use crate::sources::prometheus;
-use crate::{Controls, PrometheusOptions, ScalerConfig, report, wall_clock};
+use crate::{PrometheusOptions, RuntimeSettings, ScalerConfig, report, wall_clock};
 
 /// Plans until `stop` completes, then saves a checkpoint. If a dependency is unavailable, the scaler waits and retries.
 pub async fn serve(
     mut config: ScalerConfig,
     models: Box<dyn Models>,
-    mut changes: Receiver<Controls>,
+    mut changes: Receiver<RuntimeSettings>,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let store = Store::new(Database::parse(&config.database, Path::new("/")).map_err(Error::msg)?)?;

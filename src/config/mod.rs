@@ -4,7 +4,6 @@ mod environment;
 mod function;
 mod placer;
 mod platforms;
-mod runtime;
 mod served;
 mod source;
 #[cfg(test)]
@@ -16,12 +15,12 @@ use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use preheat_console::{ClusterOptions, Configured, Insight};
+use preheat_console::{ClusterOptions, Insight, ServingConfig};
 use preheat_core::{Duration, Mode, Prices, Slots};
 use preheat_gateway::{AsyncConfig, CertificateFiles, Limits};
 use preheat_placer::PlacerConfig;
 use preheat_planner::Device;
-use preheat_scaler::{Controls, KnativeOptions, ScalerConfig};
+use preheat_scaler::{KnativeOptions, RuntimeSettings, ScalerConfig};
 use preheat_storage::{Database, Recording, Store};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -31,7 +30,7 @@ use self::placer::PlacerTable;
 use self::platforms::{FloorsTable, KedaTable, KubernetesTable, OpenFaasTable, PrometheusTable};
 use self::served::DockerTable;
 use self::source::Source;
-use crate::state;
+use crate::state_location;
 
 /// The settings that are fixed until a restart, and `controls`, which a reload can change.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,10 +39,10 @@ pub(crate) struct Config {
     pub(crate) tls_listen: Option<SocketAddr>,
     pub(crate) admin_listen: Option<SocketAddr>,
     log_format: LogFormat,
-    pub(crate) controls: Controls,
+    pub(crate) controls: RuntimeSettings,
     pub(crate) state_folder: PathBuf,
     pub(crate) database: Database,
-    pub(crate) defaults: state::Defaults,
+    pub(crate) defaults: state_location::Defaults,
     pub(crate) recording: Recording,
     pub(crate) slots: Slots,
     pub(crate) cluster: Option<ClusterOptions>,
@@ -129,7 +128,7 @@ impl Config {
     }
 
     /// Reads the config, together with the functions and rules that the gateway serves.
-    pub(crate) fn read_for_gateway(path: &Path) -> Result<(Self, Configured)> {
+    pub(crate) fn read_for_gateway(path: &Path) -> Result<(Self, ServingConfig)> {
         let source = Source::read(path)?;
         let file: File = source.parse()?;
         if file.prometheus.is_some() {
@@ -143,7 +142,7 @@ impl Config {
 
     /// Validates everything that the gateway or the scaler would read. Also returns what the gateway serves, or `None`
     /// for a sidecar.
-    pub(crate) fn check(path: &Path) -> Result<(Self, Option<Configured>)> {
+    pub(crate) fn check(path: &Path) -> Result<(Self, Option<ServingConfig>)> {
         let config = Self::read_for_scaler(path)?;
         let served = if config.is_sidecar() { None } else { Some(Self::read_for_gateway(path)?.1) };
         Ok((config, served))
@@ -153,8 +152,8 @@ impl Config {
         let folder = source.folder();
         let listen = source.address(file.listen.as_deref().unwrap_or("127.0.0.1:8080"), &["listen"])?;
         let tls_listen = file.tls.as_ref().map(|tls| source.address(&tls.listen, &["tls", "listen"])).transpose()?;
-        let defaults = state::Defaults {
-            config: state::config_identity(source.path()),
+        let defaults = state_location::Defaults {
+            config: state_location::config_identity(source.path()),
             for_folder: file.state_folder.is_none(),
             for_database: file.database.is_none(),
         };
@@ -162,9 +161,9 @@ impl Config {
         let named = named.map_err(|expected| source.error(&["database"], expected))?;
         let state_folder = match &file.state_folder {
             Some(own) => folder.join(own),
-            None => state::default_folder(&defaults.config, named.as_ref()),
+            None => state_location::default_folder(&defaults.config, named.as_ref()),
         };
-        let database = named.unwrap_or_else(|| Database::Sqlite(state_folder.join(state::DATABASE_FILE)));
+        let database = named.unwrap_or_else(|| Database::Sqlite(state_folder.join(state_location::DATABASE_FILE)));
         if let Some(path) = database.path().filter(|_| !defaults.for_database)
             && let Some(missing) = path.parent().filter(|folder| !folder.is_dir())
         {
@@ -208,7 +207,7 @@ impl Config {
             device: file.scaler.device,
             weights,
             prices,
-            controls: Controls::default(),
+            controls: RuntimeSettings::default(),
             is_beside_gateway: false,
             listen: file.scaler.listen.as_ref().map(|text| source.address(text, &["scaler", "listen"])).transpose()?,
             access: cluster.as_ref().map(|cluster| cluster.access.clone()).unwrap_or_default(),
@@ -224,7 +223,7 @@ impl Config {
             tls_listen,
             admin_listen: file.admin_listen.as_ref().map(|text| source.address(text, &["admin_listen"])).transpose()?,
             log_format: file.log_format,
-            controls: Controls { mode: file.scaler.mode, budget_mb: file.warm_budget_mb.map(u64::from) },
+            controls: RuntimeSettings { mode: file.scaler.mode, budget_mb: file.warm_budget_mb.map(u64::from) },
             state_folder,
             database,
             defaults,

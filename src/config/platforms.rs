@@ -9,7 +9,7 @@ use preheat_common::http::{self, Login};
 use preheat_console::ClusterOptions;
 use preheat_core::{Duration, Settings};
 use preheat_gateway::HostName;
-use preheat_scaler::{Floors, KnativeOptions, OpenFaasOptions, PrometheusOptions};
+use preheat_scaler::{KnativeOptions, OpenFaasOptions, PlatformsConfig, PrometheusOptions};
 use preheat_traces::prometheus::{Preset, Queries};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -130,7 +130,7 @@ impl PrometheusTable {
     }
 }
 
-pub(super) fn floors(file: &File, source: &Source) -> Result<Floors> {
+pub(super) fn floors(file: &File, source: &Source) -> Result<PlatformsConfig> {
     let File { floors, knative, keda, openfaas, prometheus, .. } = file;
     check_names(floors.namespaces.iter(), source, ["floors", "namespaces"])?;
     check_names(knative.iter().map(|knative| &knative.namespace), source, ["knative", "namespace"])?;
@@ -162,7 +162,7 @@ pub(super) fn floors(file: &File, source: &Source) -> Result<Floors> {
     }
     let defaults = Tables { own: &file.defaults, defaults: &FunctionTable::default(), key_path: &["defaults"], source };
     let (defaults, _) = defaults.parse_shared_keys()?;
-    Ok(Floors {
+    Ok(PlatformsConfig {
         namespaces: floors.namespaces.clone(),
         // Without a platform the defaults are left out, so that editing `[defaults]` does not change the scaler's
         // config.
@@ -190,7 +190,11 @@ impl OpenFaasTable {
 
 /// Checks that the password and token files are readable. Only the scaler needs them, and a gateway's pod may not have
 /// them.
-pub(super) fn check_logins(prometheus: Option<&PrometheusOptions>, floors: &Floors, source: &Source) -> Result<()> {
+pub(super) fn check_logins(
+    prometheus: Option<&PrometheusOptions>,
+    floors: &PlatformsConfig,
+    source: &Source,
+) -> Result<()> {
     let logins = prometheus.map(|options| ("prometheus", &options.login)).into_iter();
     for (table, login) in logins.chain(floors.openfaas.as_ref().map(|options| ("openfaas", &options.login))) {
         let (key, path) = match login {

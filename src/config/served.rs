@@ -8,15 +8,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 use ipnet::IpNet;
 use preheat_backends::{DockerOptions, Login, Runtime};
-use preheat_console::{Configured, FunctionSpec};
+use preheat_console::{FunctionSpec, ServingConfig};
 use preheat_core::{Duration, Floor};
 use preheat_gateway::{CertificateFiles, GatewayConfig, HttpConfig};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::File;
+use super::function::check_network;
 use super::function::{FunctionTable, Tables, read_secret};
-use super::runtime::check_network;
 use super::source::Source;
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -36,7 +36,7 @@ struct LoginTable {
     password_file: PathBuf,
 }
 
-pub(super) fn configured(file: &File, source: &Source) -> Result<Configured> {
+pub(super) fn configured(file: &File, source: &Source) -> Result<ServingConfig> {
     let empty = FunctionTable::default();
     let defaults = Tables { own: &file.defaults, defaults: &empty, key_path: &["defaults"], source };
     let (settings, HttpConfig { token, rate_limit, .. }) = defaults.parse_shared_keys()?;
@@ -56,7 +56,7 @@ pub(super) fn configured(file: &File, source: &Source) -> Result<Configured> {
             source.error(&["functions", name, "floor"], format_args!("expected a [{missing}] table in the file too"))
         );
     }
-    Ok(Configured {
+    Ok(ServingConfig {
         functions,
         default_settings: settings,
         default_http: HttpConfig { token, rate_limit, ..HttpConfig::default() },

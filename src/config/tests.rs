@@ -14,7 +14,7 @@ max = 20
 idle = "10m"
 "#;
 
-fn read_in(folder: &Path, content: &[u8]) -> Result<(Config, Configured), String> {
+fn read_in(folder: &Path, content: &[u8]) -> Result<(Config, ServingConfig), String> {
     let path = folder.join("my.toml");
     std::fs::write(&path, content).unwrap();
     Config::read_for_gateway(&path).map_err(|error| format!("{error:#}"))

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use preheat_console::{MOVED_FROM_FILE, STATE_FILES};
 use preheat_storage::{Database, Error, MoveNote, Store};
 
-use super::moving::write_atomically;
-use super::{DATABASE_FILE, Defaults};
+use super::files::write_atomically;
+use crate::state_location::{DATABASE_FILE, Defaults};
 
 /// A config's old default locations, and the state folder that replaces them.
 pub(super) struct OldDefaults {

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::moving::write_atomically;
+use super::files::write_atomically;
 
 const FILE: &str = "config.json";
 

@@ -4,6 +4,7 @@ use preheat_storage::Store;
 use tempfile::TempDir;
 
 use super::*;
+use crate::state_location::*;
 
 #[test]
 fn the_base_folder_follows_the_xdg_specification() {

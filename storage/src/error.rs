@@ -4,7 +4,7 @@ use std::io;
 
 use sqlx::migrate::MigrateError;
 
-use crate::postgres;
+use crate::postgres_errors;
 
 const SQLITE_BUSY: u32 = 5;
 const SQLITE_CORRUPT: u32 = 11;
@@ -140,7 +140,7 @@ fn is_misconfiguration(error: &sqlx::Error) -> bool {
 // `#[from]` is not used because these errors print their own causes, which an error chain would then repeat.
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        match postgres::explain(&error) {
+        match postgres_errors::explain(&error) {
             Some(explanation) => Self::Setup(explanation),
             None if matches!(error, sqlx::Error::PoolTimedOut) => Self::TimedOut,
             None => Self::Sql(error),

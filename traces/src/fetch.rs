@@ -95,7 +95,7 @@ impl Archive {
                 &mut file,
             )
         };
-        download().with_context(|| format!("cannot download {}", http::shown(url)))?;
+        download().with_context(|| format!("cannot download {}", http::display_url(url)))?;
         file.as_file().sync_all().with_context(unwritable)?;
         file.persist_noclobber(&path).with_context(unwritable)?;
         Ok(path)

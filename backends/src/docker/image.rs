@@ -28,7 +28,7 @@ pub struct Image {
     /// The port inside the container. The default is the port that the image exposes, or else 8080.
     pub port: Option<u16>,
     /// Whether the container gets its port as `$PORT`, unless the image or `env` already sets that variable.
-    pub is_told_its_port: bool,
+    pub sets_port_env: bool,
     /// Overrides the image's entrypoint.
     pub entrypoint: Option<Vec<String>>,
     /// Overrides the image's command.
@@ -77,7 +77,7 @@ impl Image {
         Self {
             name,
             port: None,
-            is_told_its_port: false,
+            sets_port_env: false,
             entrypoint: None,
             args: None,
             env: BTreeMap::new(),
@@ -208,7 +208,7 @@ impl ImageRunner {
         let on_loopback = PortBinding { host_ip: Some("127.0.0.1".into()), host_port: None };
 
         let mut env = image.env.clone();
-        if image.is_told_its_port && !image_config.env.iter().flatten().any(|variable| variable.starts_with("PORT=")) {
+        if image.sets_port_env && !image_config.env.iter().flatten().any(|variable| variable.starts_with("PORT=")) {
             env.entry("PORT".into()).or_insert(port.to_string());
         }
         let mut limits = image.host_config();

@@ -51,7 +51,9 @@ pub(super) async fn inspect(cluster: Cluster, workload: Workload, good_revision:
         causes.extend(std::iter::repeat_n(format!("Kubernetes refuses its pod: {refusal}"), missing));
     }
     let fallback = match good_revision.filter(|_| viable == 0 && !causes.is_empty()) {
-        Some(revision) => rollout::fall_back(&cluster, &workload, &revision).await,
+        Some(revision) => {
+            rollout::fall_back(&cluster, &workload.subject.key, &workload.selector, &workload.rollout, &revision).await
+        }
         None => None,
     };
     Inspection { causes, viable: viable + usize::from(fallback.is_some()), has_failing_pod, fallback }

@@ -1,7 +1,6 @@
 //! Runs functions as the pods of Deployments.
 
 mod backend;
-mod controller;
 mod endpoints;
 mod failure;
 mod pod_map;

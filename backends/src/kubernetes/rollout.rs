@@ -4,9 +4,7 @@
 //! if it gets a bad version while at zero, its last good ReplicaSet is started again.
 
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
-use preheat_cluster::{Cluster, Object, ResourceExt, count};
-
-use super::Workload;
+use preheat_cluster::{Cluster, Key, Object, ResourceExt, count};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 
@@ -45,12 +43,18 @@ impl Rollout {
 
 /// Gives the ReplicaSet of an older, good revision one pod, and returns its name if it did. That puts the Deployment
 /// in the middle of a rollout, which Kubernetes ends as usual once the newest version is ready.
-pub(super) async fn fall_back(cluster: &Cluster, workload: &Workload, good_revision: &str) -> Option<String> {
-    let (Rollout { revision, allows_overlap, .. }, deployment) = (&workload.rollout, &workload.subject.key);
+pub(super) async fn fall_back(
+    cluster: &Cluster,
+    deployment: &Key,
+    selector: &str,
+    rollout: &Rollout,
+    good_revision: &str,
+) -> Option<String> {
+    let Rollout { revision, allows_overlap, .. } = rollout;
     if !allows_overlap || revision.as_deref() == Some(good_revision) {
         return None;
     }
-    let sets = cluster.within(&deployment.namespace).list::<ReplicaSet>(&workload.selector).await.ok()?;
+    let sets = cluster.within(&deployment.namespace).list::<ReplicaSet>(selector).await.ok()?;
     let set = sets.into_iter().find(|set| {
         set.controller() == Some(("Deployment", &deployment.name))
             && set.annotations().get(REVISION).is_some_and(|revision| revision == good_revision)

@@ -55,7 +55,7 @@ pub(crate) async fn play(url: &Url, replay: &Replay<'_>) -> Result<Figures> {
     let client = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector);
     let names: Vec<String> =
         replay.trace.functions.iter().map(|function| gateway_config::name(&function.name)).collect();
-    let metrics = MetricsReader { client: &client, gateway: &http::shown(url), names: &names };
+    let metrics = MetricsReader { client: &client, gateway: &http::display_url(url), names: &names };
     metrics.read().await?;
 
     // Start on a slot boundary, so that the trace's minutes line up with the gateway's slots.

@@ -7,13 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, value_parser};
 use preheat_common::progress_bar;
 use preheat_core::Duration;
-use preheat_placement::{ContainerId, LoadForecaster};
+use preheat_placement::ContainerId;
 use preheat_traces::tasks::TaskTrace;
 use rayon::prelude::*;
 
 use super::schedulers::Spec;
 use super::summary::{PolicyResult, Summary};
-use super::training::{self, Trained};
+use super::training::{self, LoadForecasterLoader, Trained};
 use super::world::{Scenario, World};
 use super::{engine, papers, traced};
 use crate::report;
@@ -21,9 +21,6 @@ use crate::report;
 const DEFAULT_POLICIES: [&str; 8] =
     ["f-q-lito", "q-lito", "spread", "binpack", "best-fit", "first-fit", "random", "deeprm"];
 const DEFAULT_SEEDS: u32 = 5;
-
-/// A function that creates a fresh LSTM, which has not been trained on the current run.
-pub type LoadForecasterLoader = fn() -> Result<Box<dyn LoadForecaster>>;
 
 /// What to simulate.
 #[derive(Args)]
@@ -133,7 +130,7 @@ impl SimulateArgs {
         let text = if self.json { serde_json::to_string_pretty(&summary)? } else { summary.to_text() };
         let printed = writeln!(std::io::stdout(), "{text}");
         if let Some(path) = &self.report {
-            report::save(path, report::placement::page(&summary))?;
+            report::save(path, super::page::page(&summary))?;
             eprintln!("Wrote {}", path.display());
         }
         Ok(printed?)

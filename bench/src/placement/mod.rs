@@ -3,6 +3,7 @@
 mod command;
 mod engine;
 mod figures;
+mod page;
 mod papers;
 mod physics;
 mod schedulers;
@@ -12,5 +13,5 @@ mod traced;
 mod training;
 mod world;
 
-pub use command::{LoadForecasterLoader, SimulateArgs};
-pub(crate) use summary::{PolicyResult, Summary};
+pub use command::SimulateArgs;
+pub use training::LoadForecasterLoader;

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use preheat_placement::{Table, Tuning};
+use preheat_placement::{LoadForecaster, Table, Tuning};
 
 use super::schedulers::{Gradient, Lito, LitoSpec, Rule, RuleBased, Scheduler, Spec};
 use super::world::World;
-use super::{LoadForecasterLoader, engine, papers};
+use super::{engine, papers};
 
 /// Scored runs take 32-bit seeds, so the seeds for training start well above those.
 const FIRST_SEED: u64 = 1 << 40;
@@ -18,6 +18,9 @@ const JOBS_PER_TEST: usize = 6000;
 /// The papers' ε is 0.95·exp(−λ·episode). Their episode is one job, so this λ is far above theirs.
 const FIRST_EPSILON: f32 = 0.95;
 const EPSILON_DECAY: f32 = 0.2;
+
+/// A function that creates a fresh LSTM, which has not been trained on the current run.
+pub type LoadForecasterLoader = fn() -> Result<Box<dyn LoadForecaster>>;
 
 /// A policy together with what it has learned.
 pub(super) enum Trained {

@@ -6,19 +6,19 @@ const WIDTH: f64 = 960.0;
 /// The left, right, top and bottom margins.
 const MARGINS: [f64; 4] = [64.0, 24.0, 24.0, 26.0];
 
-pub(super) struct Axis {
+pub(crate) struct Axis {
     range: (f64, f64),
     is_logarithmic: bool,
     ticks: Vec<(f64, String)>,
 }
 
 impl Axis {
-    pub(super) fn with_ticks(range: (f64, f64), ticks: Vec<(f64, String)>) -> Self {
+    pub(crate) fn with_ticks(range: (f64, f64), ticks: Vec<(f64, String)>) -> Self {
         Self { range, is_logarithmic: false, ticks }
     }
 
     /// Creates a linear axis from zero to a round number that is at least `highest`.
-    pub(super) fn from_zero(highest: f64) -> Self {
+    pub(crate) fn from_zero(highest: f64) -> Self {
         let step = round_step(if highest > 0.0 { highest / 4.0 } else { 1.0 });
         let steps = (highest / step).ceil().max(1.0);
         let ticks = (0..=steps as u32).map(|tick| f64::from(tick) * step).map(|value| (value, short(value)));
@@ -26,7 +26,7 @@ impl Axis {
     }
 
     /// Creates a logarithmic axis with some room around `lowest` and `highest`, which must be above zero.
-    pub(super) fn logarithmic(lowest: f64, highest: f64, label: fn(f64) -> String) -> Self {
+    pub(crate) fn logarithmic(lowest: f64, highest: f64, label: fn(f64) -> String) -> Self {
         let room = (highest / lowest).powf(0.05).max(1.02);
         let range = (lowest / room, highest * room);
         let ticks: Vec<f64> = if range.1 / range.0 < 8.0 {
@@ -53,21 +53,21 @@ fn round_step(lowest: f64) -> f64 {
 }
 
 /// Formats a number compactly, such as "1.5k" for 1500.
-pub(super) fn short(value: f64) -> String {
+pub(crate) fn short(value: f64) -> String {
     let (size, suffix) =
         [(1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|unit| value >= unit.0).unwrap_or((1.0, ""));
     format!("{}{suffix}", format!("{:.9}", value / size).trim_end_matches('0').trim_end_matches('.'))
 }
 
-pub(super) struct Chart {
-    pub(super) height: f64,
-    pub(super) x: Axis,
-    pub(super) y: Axis,
+pub(crate) struct Chart {
+    pub(crate) height: f64,
+    pub(crate) x: Axis,
+    pub(crate) y: Axis,
 }
 
 impl Chart {
     /// Converts a data point to SVG coordinates, rounded to a tenth.
-    pub(super) fn place(&self, (x, y): (f64, f64)) -> (f64, f64) {
+    pub(crate) fn place(&self, (x, y): (f64, f64)) -> (f64, f64) {
         let [left, right, top, bottom] = MARGINS;
         let across = left + self.x.share(x) * (WIDTH - left - right);
         let down = self.height - bottom - self.y.share(y) * (self.height - top - bottom);
@@ -75,12 +75,12 @@ impl Chart {
     }
 
     /// Formats data points for the `points` attribute of a `polyline` or a `polygon`.
-    pub(super) fn points(&self, values: impl Iterator<Item = (f64, f64)>) -> String {
+    pub(crate) fn points(&self, values: impl Iterator<Item = (f64, f64)>) -> String {
         values.map(|value| self.place(value)).map(|(across, down)| format!("{across},{down} ")).collect()
     }
 
     /// Draws the grid and its labels, with `marks` on top.
-    pub(super) fn draw(&self, title: &str, marks: Markup) -> Markup {
+    pub(crate) fn draw(&self, title: &str, marks: Markup) -> Markup {
         let (left, bottom) = self.place((self.x.range.0, self.y.range.0));
         let (right, top) = self.place((self.x.range.1, self.y.range.1));
         html! {
@@ -102,6 +102,6 @@ impl Chart {
     }
 }
 
-pub(super) fn legend<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Markup {
+pub(crate) fn legend<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Markup {
     html! { p.legend { @for (class, name) in entries { span { i class=(class) {} (name) } " " } } }
 }

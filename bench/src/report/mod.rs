@@ -1,9 +1,8 @@
 //! `--report`: one HTML page that has no script and loads nothing from elsewhere. The templates escape every name.
 
-mod chart;
+pub(crate) mod chart;
 mod config;
 mod functions;
-pub(crate) mod placement;
 mod timelines;
 mod trade_off;
 
@@ -88,7 +87,7 @@ pub(crate) fn save(path: &Path, page: Markup) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn document(title: &str, body: Markup) -> Markup {
+pub(crate) fn document(title: &str, body: Markup) -> Markup {
     html! {
         (DOCTYPE)
         html lang="en" {

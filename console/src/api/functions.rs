@@ -13,8 +13,7 @@ use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use super::{change, parse};
-use crate::catalog::{Deployed, Existing};
-use crate::deployment::{Deployment, check_namespace};
+use crate::deployment::{Deployed, Deployment, Existing, check_namespace};
 use crate::error::{Error, Result};
 use crate::{Console, FunctionSpec};
 

@@ -13,8 +13,7 @@ use utoipa::ToSchema;
 
 use super::{change, parse};
 use crate::Console;
-use crate::catalog::Existing;
-use crate::deployment::check_namespace;
+use crate::deployment::{Existing, check_namespace};
 use crate::error::{Error, Result};
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]

@@ -8,20 +8,13 @@ use preheat_core::Time;
 use preheat_storage::StoredDeployment;
 use tokio::time::{sleep, timeout};
 
-use super::{Catalog, Configured, Contents, Deployed};
-use crate::deployment::Deployment;
+use super::{Catalog, Contents, ServingConfig};
+use crate::deployment::{Deployed, Deployment, Existing};
 use crate::error::{Error, Result};
 
 const MAX_DEPLOYMENTS: usize = 10_000;
 const MAX_SECRETS: usize = 1000;
 const WATCH_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// Whether the object must already exist (an update) or must not (a creation).
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Existing {
-    Required,
-    Refused,
-}
 
 impl Catalog {
     pub(crate) async fn deploy(self: Arc<Self>, deployment: Deployment, existing: Existing) -> Result<()> {
@@ -34,7 +27,7 @@ impl Catalog {
             return Err(Error::Invalid(format!("at most {MAX_DEPLOYMENTS} functions can be deployed")));
         }
         if let Some(cluster) = &self.cluster {
-            let configured = Configured { functions: Vec::new(), ..contents.configured.clone() };
+            let configured = ServingConfig { functions: Vec::new(), ..contents.configured.clone() };
             drop(contents);
             cluster.deploy(&deployment, existing, &configured).await?;
             return self
@@ -50,7 +43,7 @@ impl Catalog {
         contents.check_write(self.store.put_deployment(&stored).await)?;
         // The same tag may now refer to a new image.
         if let Runtime::Image(image) = &declared.runtime {
-            self.backends.pull_again(&image.name);
+            self.backends.refresh_image(&image.name);
         }
         contents.deployed.insert(name, deployed);
         self.apply(&mut contents).await;

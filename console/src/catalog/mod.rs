@@ -7,8 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use preheat_backends::{Backend, Backends, Secret};
-use preheat_core::Time;
+use preheat_backends::{Backend, Backends};
 use preheat_gateway::{Control, Definition, GatewayConfig};
 use preheat_storage::Store;
 use tokio::sync::{Mutex, MutexGuard};
@@ -16,12 +15,10 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::cluster::{Found, InCluster};
-use crate::deployment::Deployment;
+use crate::deployment::{Deployed, Secrets};
 use crate::error::{Error, Result};
 use crate::vault::Vault;
-use crate::{Configured, FunctionSpec};
-
-pub(crate) use self::changes::Existing;
+use crate::{FunctionSpec, ServingConfig};
 
 const FIRST_LOAD_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -30,9 +27,6 @@ const CHANGE_INTERVAL: Duration = Duration::from_millis(100);
 /// How soon a container that someone else has started is noticed.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
-
-/// The secrets by name. The value is `None` if it cannot be decrypted.
-pub(crate) type Secrets = BTreeMap<String, Option<Secret>>;
 
 pub(crate) struct Catalog {
     contents: Mutex<Contents>,
@@ -45,7 +39,7 @@ pub(crate) struct Catalog {
 
 #[derive(Default)]
 pub(crate) struct Contents {
-    pub(crate) configured: Configured,
+    pub(crate) configured: ServingConfig,
     pub(crate) deployed: BTreeMap<String, Deployed>,
     secrets: Secrets,
     pub(crate) found: BTreeMap<String, Found>,
@@ -61,12 +55,6 @@ struct CachedBackend {
     backend: Arc<dyn Backend>,
     /// Whether this gateway owns the function.
     is_ours: bool,
-}
-
-pub(crate) struct Deployed {
-    pub(crate) deployment: Deployment,
-    pub(crate) created: Time,
-    pub(crate) deployed: Time,
 }
 
 impl Contents {
@@ -86,7 +74,7 @@ impl Contents {
 
 impl Catalog {
     pub(crate) async fn start(
-        configured: Configured,
+        configured: ServingConfig,
         backends: Backends,
         vault: Option<Vault>,
         cluster: Option<InCluster>,
@@ -104,7 +92,7 @@ impl Catalog {
         catalog
     }
 
-    pub(crate) async fn reconfigure(&self, configured: Configured) {
+    pub(crate) async fn reconfigure(&self, configured: ServingConfig) {
         let mut contents = self.contents.lock().await;
         self.backends.configure(configured.docker.clone());
         contents.configured = configured;
@@ -133,7 +121,7 @@ impl Catalog {
         let (mut survey_at, mut sweep_at) = (Instant::now(), Instant::now());
         loop {
             if Instant::now() >= survey_at && self.uses_docker().await {
-                self.backends.survey_docker().await;
+                self.backends.scan_docker().await;
                 self.control.adopt_found();
                 survey_at = Instant::now() + SURVEY_INTERVAL;
             }
@@ -215,7 +203,7 @@ impl Catalog {
             function.runtime.needs_docker() && !contents.backend_cache.contains_key(&function.name)
         };
         if functions.values().any(is_new_in_docker) {
-            self.backends.survey_docker().await;
+            self.backends.scan_docker().await;
         }
 
         let rules = GatewayConfig {

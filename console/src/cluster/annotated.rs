@@ -10,9 +10,8 @@ use preheat_gateway::{HostName, HttpConfig};
 
 use super::InCluster;
 use super::manifest::{self, SPEC_KEY};
-use crate::catalog::Deployed;
-use crate::deployment::{self, Deployment};
-use crate::{Configured, FunctionSpec};
+use crate::deployment::{self, Deployed, Deployment};
+use crate::{FunctionSpec, ServingConfig};
 
 /// Knative's default target, used for pods that have no concurrency limit.
 const DEFAULT_CONCURRENCY_TARGET: f64 = 70.0;
@@ -28,7 +27,7 @@ impl InCluster {
     /// Finds the functions in the cluster. A contested name or host goes to the config file first, then to the
     /// Deployment of that name, and then to the oldest Deployment. An invalid annotation leaves a function unchanged,
     /// and is reported in an Event.
-    pub(crate) fn find(&self, configured: &Configured, earlier: BTreeMap<String, Found>) -> BTreeMap<String, Found> {
+    pub(crate) fn find(&self, configured: &ServingConfig, earlier: BTreeMap<String, Found>) -> BTreeMap<String, Found> {
         let mut earlier: HashMap<_, _> =
             earlier.into_values().map(|found| (found.workload.subject.uid.clone(), found)).collect();
         let mut taken: HashMap<_, _> =
@@ -83,7 +82,7 @@ impl InCluster {
 /// Drops invalid tuning annotations, so that a newly started gateway can serve a function that the previous gateway
 /// kept serving despite the error. Only pool settings fall back to their defaults: any other key may protect the
 /// function, or be a misspelling of a key that does.
-fn without_invalid_tuning(mut workload: Workload, configured: &Configured) -> Workload {
+fn without_invalid_tuning(mut workload: Workload, configured: &ServingConfig) -> Workload {
     let mut settings = configured.default_settings.clone();
     workload.annotations.retain(|key, text| {
         if key == "concurrency" || !Settings::has_key(key) {
@@ -109,7 +108,7 @@ fn claims(function: &FunctionSpec) -> impl Iterator<Item = String> {
     function.http.hosts.iter().map(|host| format!("the host {host}")).chain([format!("the name {}", function.name)])
 }
 
-fn read(workload: Workload, configured: &Configured) -> Result<Found, String> {
+fn read(workload: Workload, configured: &ServingConfig) -> Result<Found, String> {
     let (deployment, uid) = (workload.subject.key.clone(), workload.subject.uid.clone());
     let mut target = Target { service: deployment.name.clone(), deployment, uid, port: None };
     let Some(spec) = workload.annotations.get(SPEC_KEY) else {
@@ -127,7 +126,7 @@ fn read(workload: Workload, configured: &Configured) -> Result<Found, String> {
     Ok(Found { declared: FunctionSpec { runtime: Runtime::Pods(target), ..declared }, workload, deployed })
 }
 
-fn annotated(workload: &Workload, configured: &Configured, mut target: Target) -> Result<FunctionSpec, String> {
+fn annotated(workload: &Workload, configured: &ServingConfig, mut target: Target) -> Result<FunctionSpec, String> {
     let (mut settings, mut http) = (configured.default_settings.clone(), configured.default_http.clone());
     settings.memory_mb = workload.memory_mb.unwrap_or(settings.memory_mb);
     let name = name_of(workload);

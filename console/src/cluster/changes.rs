@@ -11,9 +11,8 @@ use preheat_cluster::{Cluster, Key, Object, PREFIX, ResourceExt};
 
 use super::InCluster;
 use super::manifest::{self, SPEC_KEY};
-use crate::Configured;
-use crate::catalog::{Existing, Secrets};
-use crate::deployment::Deployment;
+use crate::ServingConfig;
+use crate::deployment::{Deployment, Existing, Secrets};
 use crate::error::{Error, Result};
 
 const SECRET_LABEL: &str = "com.preheat.secret";
@@ -42,7 +41,7 @@ impl InCluster {
         }
     }
 
-    pub(crate) async fn deploy(&self, sent: &Deployment, existing: Existing, configured: &Configured) -> Result<()> {
+    pub(crate) async fn deploy(&self, sent: &Deployment, existing: Existing, configured: &ServingConfig) -> Result<()> {
         let (cluster, namespace) = self.deploy_target()?;
         let declared = sent.declare(configured, &self.secrets().await?, SystemTime::now().into())?;
         let Runtime::Image(image) = &declared.runtime else { return Err(Error::Invalid("expected an image".into())) };

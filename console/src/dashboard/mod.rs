@@ -17,7 +17,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use parking_lot::Mutex;
 use preheat_cluster::Access;
-use preheat_scaler::Controls;
+use preheat_scaler::RuntimeSettings;
 use ring::digest::{Digest, SHA256, digest};
 use tokio::runtime::Builder;
 
@@ -75,7 +75,7 @@ impl Dashboard {
         let _ = folder.write(ADDRESS_FILE, &address.to_string());
         tracing::info!("the dashboard is on {address}; `preheat dashboard` prints its address with the token");
 
-        let insight = Mutex::new(Insight { store: insight.store.apart()?, ..insight });
+        let insight = Mutex::new(Insight { store: insight.store.with_own_connections()?, ..insight });
         let token = digest(&SHA256, token.as_bytes());
         let dashboard = Self(Arc::new(Shared { insight, console, placer, token, latest: Default::default() }));
         let guard = middleware::from_fn_with_state(dashboard.clone(), authenticate);
@@ -105,7 +105,7 @@ impl Dashboard {
     }
 
     /// Applies the mode and budget of a reloaded config.
-    pub fn reconfigure(&self, controls: Controls) {
+    pub fn reconfigure(&self, controls: RuntimeSettings) {
         self.0.insight.lock().controls = controls;
     }
 

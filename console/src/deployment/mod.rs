@@ -8,16 +8,15 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use preheat_backends::{Image, Runtime};
+use preheat_backends::{Image, Runtime, Secret};
 use preheat_cluster::is_dns_label;
 use preheat_core::{Duration, Settings, Time};
 use preheat_gateway::{HttpConfig, NAMESPACE};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use crate::catalog::Secrets;
 use crate::error::{Error, Result};
-use crate::{Configured, FunctionSpec};
+use crate::{FunctionSpec, ServingConfig};
 
 pub(crate) use self::labels::set;
 
@@ -85,6 +84,22 @@ pub(crate) fn check_namespace(namespace: &str) -> Result<()> {
     Err(Error::Invalid(format!("the only namespace is {NAMESPACE}, not {namespace:.80?}")))
 }
 
+/// The secrets by name. The value is `None` if it cannot be decrypted.
+pub(crate) type Secrets = BTreeMap<String, Option<Secret>>;
+
+pub(crate) struct Deployed {
+    pub(crate) deployment: Deployment,
+    pub(crate) created: Time,
+    pub(crate) deployed: Time,
+}
+
+/// Whether the object must already exist (an update) or must not (a creation).
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Existing {
+    Required,
+    Refused,
+}
+
 impl Deployment {
     pub(crate) fn parse(fields: serde_json::Map<String, serde_json::Value>) -> Result<Self> {
         let is_forbidden = |field: &&String| FORBIDDEN.contains(&&*field.to_ascii_lowercase().replace('_', ""));
@@ -103,7 +118,12 @@ impl Deployment {
         labels::retry(&deployment.annotations).1.map_or(Ok(deployment), Err)
     }
 
-    pub(crate) fn declare(&self, configured: &Configured, secrets: &Secrets, deployed: Time) -> Result<FunctionSpec> {
+    pub(crate) fn declare(
+        &self,
+        configured: &ServingConfig,
+        secrets: &Secrets,
+        deployed: Time,
+    ) -> Result<FunctionSpec> {
         let image = self.image(secrets)?;
         let mut settings = configured.default_settings.clone();
         let (retry, _) = labels::retry(&self.annotations);

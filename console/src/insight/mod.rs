@@ -6,8 +6,8 @@ mod status;
 mod timeline;
 
 use preheat_core::{Slots, plural};
-use preheat_planner::Missing;
-use preheat_scaler::Controls;
+use preheat_planner::MissingHistory;
+use preheat_scaler::RuntimeSettings;
 use preheat_storage::Store;
 
 pub use self::explanation::Explanation;
@@ -26,7 +26,7 @@ pub struct Insight {
     /// Whether demand comes from Prometheus, and not from a gateway.
     pub is_sidecar: bool,
     /// The global mode and the warm budget.
-    pub controls: Controls,
+    pub controls: RuntimeSettings,
 }
 
 impl Insight {
@@ -35,7 +35,7 @@ impl Insight {
     }
 
     /// Describes what a function's history lacks before it can be pre-warmed, and any recent gaps in it.
-    fn describe_missing_history(&self, missing: Missing) -> Vec<String> {
+    fn describe_missing_history(&self, missing: MissingHistory) -> Vec<String> {
         let (length, reporter) = (self.slots.length, self.reporter());
         let seconds = (length * u64::from(missing.slots.max(missing.active_slots))).as_secs_f64();
         let wait = if seconds < 60.0 { plural(seconds, "second") } else { plural((seconds / 60.0).round(), "minute") };
@@ -46,7 +46,8 @@ impl Insight {
             (0, _) => Some(format!("Pre-warming starts once {calls}.")),
             _ => Some(format!("Pre-warming starts in about {wait}, if {calls}.")),
         };
-        let (unwatched, recent) = (length * u64::from(missing.unwatched_slots), length * Missing::RECENT_SLOTS as u64);
+        let (unwatched, recent) =
+            (length * u64::from(missing.unwatched_slots), length * MissingHistory::RECENT_SLOTS as u64);
         let gaps =
             format!("No {reporter} watched {unwatched} of the last {recent}, so demand in that time is unknown.");
         needs.into_iter().chain((missing.unwatched_slots > 0).then_some(gaps)).collect()

@@ -123,7 +123,7 @@ impl Insight {
 
     fn row(&self, name: Arc<str>, settings: &Settings, pool: &PoolStatus, decision: Option<&Decision>) -> Row {
         let (is_planned_for, mode) =
-            (settings.policy.needs_scaler() || settings.floor.is_some(), self.controls.mode.for_one(settings.mode));
+            (settings.policy.needs_scaler() || settings.floor.is_some(), self.controls.mode.resolve(settings.mode));
         let decision = decision.filter(|_| is_planned_for && mode != Mode::Off);
         // The config file may have changed since the running scaler read it.
         let mode = decision.map_or(mode, |decision| if decision.shadow { Mode::Shadow } else { Mode::On });

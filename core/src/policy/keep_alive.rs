@@ -1,8 +1,9 @@
 //! The fixed keep-alive of most function platforms.
 
 use super::PolicySpec;
-use super::registry::{PolicyKind, PolicyOption};
-use crate::{Decision, Duration, Load, Policy, Reason, Surplus, Time};
+use super::option::PolicyOption;
+use super::spec::PolicyKind;
+use crate::{Decision, Duration, Load, Policy, Reason, ScaleDown, Time};
 
 const KEEP_ALIVE: PolicyKind = PolicyKind {
     options: &[PolicyOption::duration("idle", None, Duration::ZERO, Duration::FOREVER)],
@@ -29,7 +30,7 @@ impl Policy for KeepAlive {
     fn decide(&mut self, _: Time, load: &Load<'_>) -> Decision {
         Decision {
             target: load.settings.instances_for(load.running + load.waiting),
-            surplus: Surplus::AfterIdle(self.idle),
+            surplus: ScaleDown::AfterIdle(self.idle),
             reason: if load.waiting > 0 { Reason::Backlog } else { Reason::KeepAlive },
             wake_at: Time::NEVER,
         }

@@ -4,8 +4,8 @@ mod histogram;
 mod hpa;
 mod keep_alive;
 mod kpa;
+mod option;
 mod planned;
-mod registry;
 mod spec;
 mod threshold;
 
@@ -70,7 +70,7 @@ pub struct Decision {
     /// Instances that should be starting or ready.
     pub target: u32,
     /// When instances above the target are stopped.
-    pub surplus: Surplus,
+    pub surplus: ScaleDown,
     /// What set the target.
     pub reason: Reason,
     /// When to consult the policy again, if no event comes first.
@@ -97,7 +97,7 @@ impl Decision {
 
 /// When instances above the target are stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Surplus {
+pub enum ScaleDown {
     /// Each instance is stopped once it has been unused for this long.
     AfterIdle(Duration),
     /// Instances are stopped immediately: first starting ones, then idle ones, then busy ones, which are drained.

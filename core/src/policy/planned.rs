@@ -1,8 +1,8 @@
 //! Follows the scaler's plan, and adds instances whenever waiting calls need more than the plan provides.
 
-use super::registry::PolicyKind;
+use super::spec::PolicyKind;
 use super::{Hold, PolicySpec};
-use crate::{Decision, Duration, Load, Policy, Reason, Slots, Surplus, Time};
+use crate::{Decision, Duration, Load, Policy, Reason, ScaleDown, Slots, Time};
 
 /// A pool that grew because calls queued keeps that size for this many slots. The forecast has just proved wrong, and
 /// needs a few slots to catch up.
@@ -60,7 +60,7 @@ impl Policy for Planned {
         let (planned, plan_changes) = load.plan.map_or((None, Time::NEVER), |plan| plan.at(now));
         let mut decision = Decision {
             target: load.busy,
-            surplus: Surplus::AfterIdle(settings.idle),
+            surplus: ScaleDown::AfterIdle(settings.idle),
             reason: Reason::KeepAlive,
             wake_at: plan_changes,
         };
@@ -71,7 +71,7 @@ impl Policy for Planned {
                     Some(calls) if calls == load.arrivals_in_slot => (0, Duration::ZERO, Reason::PlanFulfilled),
                     _ => (step.warm, load.start_time, Reason::Plan),
                 };
-                decision.surplus = Surplus::AfterIdle(settings.linger.unwrap_or(linger));
+                decision.surplus = ScaleDown::AfterIdle(settings.linger.unwrap_or(linger));
                 decision.target = decision.target.max(warm);
                 decision.reason = reason;
                 decision.hold(now, self.surprise, Reason::Surprise);

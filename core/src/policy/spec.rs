@@ -1,4 +1,6 @@
 //! A policy as users write it: a name and options, such as `kpa:delay=5m`.
+//!
+//! Each policy registers its name and options with `inventory::submit!`, in its own file.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,10 +8,53 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::Policy;
-use super::registry::PolicyKind;
+use super::option::PolicyOption;
 use crate::{Duration, Settings, Slots};
 
 const MAX_OPTIONS: usize = 6;
+
+type Build = fn(PolicySpec, &Settings, Slots) -> Box<dyn Policy>;
+
+/// Describes one policy to the config file, the annotations and `preheat replay --policy`.
+pub(super) struct PolicyKind {
+    pub(super) name: &'static str,
+    pub(super) build: Build,
+    /// What users may write after the name, as in `kpa:delay=5m`.
+    pub(super) options: &'static [PolicyOption],
+    /// Whether users may give only one of the options.
+    pub(super) has_exclusive_options: bool,
+    /// Whether a gateway accepts the policy. The other policies exist only for comparison in a replay.
+    pub(super) runs_live: bool,
+    /// Whether the policy follows the scaler's plans.
+    pub(super) needs_scaler: bool,
+    /// Whether the policy adds instances as utilisation rises. If not, a pool with unlimited concurrency applies a
+    /// default concurrency target.
+    pub(super) measures_utilisation: bool,
+}
+
+impl PolicyKind {
+    /// A policy that has no options, takes no plans and runs only in a replay.
+    pub(super) const fn new(name: &'static str, build: Build) -> Self {
+        Self {
+            name,
+            build,
+            options: &[],
+            has_exclusive_options: false,
+            runs_live: false,
+            needs_scaler: false,
+            measures_utilisation: false,
+        }
+    }
+
+    /// Every policy, in order of name.
+    pub(super) fn all() -> Vec<&'static Self> {
+        let mut all = Vec::from_iter(inventory::iter::<Self>);
+        all.sort_by_key(|kind| kind.name);
+        all
+    }
+}
+
+inventory::collect!(PolicyKind);
 
 /// A policy and the values of its options.
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use super::Pool;
 use crate::policy::Hold;
-use crate::{Decision, EvictionCandidate, Reason, Surplus, Time};
+use crate::{Decision, EvictionCandidate, Reason, ScaleDown, Time};
 
 impl<C> Pool<C> {
     /// The memory of the starting and ready instances that are not needed for a running or waiting call.
@@ -15,7 +15,7 @@ impl<C> Pool<C> {
     /// floor, or during a roll-out.
     pub fn eviction_candidate(&mut self) -> Option<EvictionCandidate> {
         let last_used = self.instances.longest_idle()?.last_used;
-        let (surplus, reason) = (Surplus::AtOnce, Reason::Min);
+        let (surplus, reason) = (ScaleDown::AtOnce, Reason::Min);
         let mut floor = Decision { target: self.settings.min, surplus, reason, wake_at: Time::NEVER };
         self.floors.raise(&mut floor, self.now, &self.settings, &self.estimates);
         (self.warm() > floor.target && !self.rolling).then(|| EvictionCandidate {

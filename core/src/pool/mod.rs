@@ -169,7 +169,7 @@ impl<C> Pool<C> {
     /// Reports that the instance refused the connection, so no part of the call reached it.
     ///
     /// The instance takes no calls until it is reported ready again, and the call keeps its position in the queue.
-    pub fn bounce(&mut self, now: Time, lease: Lease, waiter: impl FnOnce() -> C) -> Admission {
+    pub fn connection_refused(&mut self, now: Time, lease: Lease, waiter: impl FnOnce() -> C) -> Admission {
         self.advance(now);
         if self.state_of(lease.instance) == Some(InstanceState::Ready) {
             self.instances.set_state(self.now, lease.instance, InstanceState::Starting);
@@ -295,7 +295,7 @@ impl<C> Pool<C> {
     }
 
     /// Whether the pool has been closed, and its last instance and call have ended.
-    pub fn is_over(&self) -> bool {
+    pub fn is_terminated(&self) -> bool {
         self.closed && self.instances.total() == 0 && self.estimates.running() == 0
     }
 

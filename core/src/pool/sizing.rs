@@ -3,7 +3,7 @@
 use super::instances::Instance;
 use super::state::InstanceState;
 use super::{Action, InstanceId, Pool, StartFailure};
-use crate::{Decision, Duration, Load, Reason, Surplus, Time};
+use crate::{Decision, Duration, Load, Reason, ScaleDown, Time};
 
 impl<C> Pool<C> {
     #[inline]
@@ -48,10 +48,10 @@ impl<C> Pool<C> {
         }
         match decision.surplus {
             // During a roll-out the pool is above its target on purpose.
-            Surplus::AtOnce if self.rolling && !self.closed => {}
-            Surplus::AtOnce => self.shrink_to(self.target),
-            Surplus::AfterIdle(_) if self.rolling && self.fallback_version().is_some() => {}
-            Surplus::AfterIdle(idle) => self.retire_unused(idle),
+            ScaleDown::AtOnce if self.rolling && !self.closed => {}
+            ScaleDown::AtOnce => self.shrink_to(self.target),
+            ScaleDown::AfterIdle(_) if self.rolling && self.fallback_version().is_some() => {}
+            ScaleDown::AfterIdle(idle) => self.retire_unused(idle),
         }
         let outdated = match self.versions.rollback {
             Some(_) => self.retry_newest(),
@@ -63,7 +63,7 @@ impl<C> Pool<C> {
 
     fn decide(&mut self) -> Decision {
         if self.closed {
-            return Decision { target: 0, surplus: Surplus::AtOnce, reason: Reason::Closed, wake_at: Time::NEVER };
+            return Decision { target: 0, surplus: ScaleDown::AtOnce, reason: Reason::Closed, wake_at: Time::NEVER };
         }
         let longest_start =
             self.instances.oldest_starting().map_or(Duration::ZERO, |instance| self.now - instance.since);

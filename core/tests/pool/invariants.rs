@@ -79,7 +79,7 @@ struct Erratic(Arc<AtomicU32>);
 impl Policy for Erratic {
     fn decide(&mut self, _: Time, _: &Load<'_>) -> Decision {
         let target = self.0.load(Ordering::Relaxed);
-        Decision { target, surplus: Surplus::AtOnce, reason: Reason::Stable, wake_at: Time::NEVER }
+        Decision { target, surplus: ScaleDown::AtOnce, reason: Reason::Stable, wake_at: Time::NEVER }
     }
 }
 
@@ -161,7 +161,7 @@ impl World {
             Event::Bounce(pick) => {
                 let Some((call, lease)) = self.take_running(pick) else { return };
                 self.instances.entry(lease.instance).and_modify(|record| record.ready = false);
-                let admission = self.pool.bounce(now, lease, || call);
+                let admission = self.pool.connection_refused(now, lease, || call);
                 self.admitted(call, admission);
             }
             Event::Withdraw(pick) => {

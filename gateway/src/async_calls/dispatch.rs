@@ -91,13 +91,13 @@ impl Dispatcher {
         }
         while let Some((call, next)) = self.ended.last() {
             match next {
-                Next::After(pause) => store.put_async_call_back(call, Some(clock.now() + *pause)).await?,
+                Next::After(pause) => store.reschedule_async_call(call, Some(clock.now() + *pause)).await?,
                 Next::Done => {
                     store.remove_async_call(call.id).await?;
                     counters.async_done.fetch_add(1, Relaxed);
                 }
                 Next::Dead => {
-                    store.put_async_call_back(call, None).await?;
+                    store.reschedule_async_call(call, None).await?;
                     counters.async_dead.fetch_add(1, Relaxed);
                     let cause = call.failure.as_deref().unwrap_or_default();
                     tracing::warn!("a call of {} has become the dead letter {}: {cause}", call.function, call.id);

@@ -22,7 +22,7 @@ impl Handover {
         (sender, Self(receiver))
     }
 
-    pub(crate) fn is_over(&self) -> bool {
+    pub(crate) fn is_terminated(&self) -> bool {
         self.0.has_changed().is_err()
     }
 

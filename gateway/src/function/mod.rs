@@ -186,7 +186,7 @@ impl Function {
         let tick = |state: &mut Inner, now: Time| {
             state.pool.tick(now);
             state.timer_set_for = state.pool.wake_at();
-            (!state.pool.is_over()).then_some(state.timer_set_for)
+            (!state.pool.is_terminated()).then_some(state.timer_set_for)
         };
         while let Some(wake_at) = self.update(tick) {
             tokio::select! {
@@ -225,7 +225,7 @@ impl Function {
 
     pub(crate) fn close(self: &Arc<Self>) {
         self.update(|state, now| {
-            state.backend.let_go();
+            state.backend.detach();
             state.pool.close(now);
         });
     }
@@ -238,8 +238,8 @@ impl Function {
         self.state.lock().pool.settings().stop_timeout
     }
 
-    pub(crate) fn is_over(&self) -> bool {
-        self.state.lock().pool.is_over()
+    pub(crate) fn is_terminated(&self) -> bool {
+        self.state.lock().pool.is_terminated()
     }
 
     pub(crate) fn outlives_gateway(&self) -> bool {
@@ -314,7 +314,7 @@ impl Function {
             // Under the lock, so that no stop overtakes its start.
             self.resize(&mut state, resize);
         }
-        if state.pool.wake_at() < state.timer_set_for || state.pool.is_over() {
+        if state.pool.wake_at() < state.timer_set_for || state.pool.is_terminated() {
             state.timer_set_for = state.pool.wake_at();
             self.wake();
         }

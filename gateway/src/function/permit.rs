@@ -54,7 +54,7 @@ impl Function {
                 }
                 Some((lease, instance)) => {
                     tokio::spawn(readiness::recover(self.clone(), lease.instance, instance));
-                    state.pool.bounce(now, lease, waiter)
+                    state.pool.connection_refused(now, lease, waiter)
                 }
             };
             match admission {

@@ -25,7 +25,7 @@ const WARM_UP_PAUSE: Duration = Duration::from_millis(250);
 pub(super) fn announce(function: Arc<Function>, id: InstanceId, instance: Arc<Instance>) {
     let (name, address) = (function.name.clone(), instance.address);
     let handover = if let Role::Own(handover) = &function.role { Some(handover.clone()) } else { None };
-    let handover = handover.filter(|handover| !handover.is_over());
+    let handover = handover.filter(|handover| !handover.is_terminated());
     let report = move |function: &Arc<Function>| {
         tracing::info!("{}#{id} is ready on {address}", function.name);
         function.update(|state, now| state.pool.instance_ready(now, id));

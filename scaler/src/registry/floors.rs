@@ -106,10 +106,11 @@ fn floors_respect_the_mode_the_schedule_and_the_budget() {
     use preheat_core::{Duration, Plan, Settings, Slots, Step};
 
     use super::Platform;
-    use crate::{Controls, Floors};
+    use crate::{PlatformsConfig, RuntimeSettings};
 
     let (defaults, start_time) = (Settings::default(), Duration::SECOND);
-    let options = Floors { namespaces: Vec::new(), defaults, start_time, knative: None, keda: None, openfaas: None };
+    let options =
+        PlatformsConfig { namespaces: Vec::new(), defaults, start_time, knative: None, keda: None, openfaas: None };
     let registry =
         ServiceRegistry::new(Slots { length: Duration::MINUTE }, options, Some(Duration::SECOND), Time::ZERO);
     let settings = [("a", "priority", "1"), ("b", "mode", "on"), ("c", "schedule", "00:00-24:00 UTC min=1")];
@@ -128,7 +129,7 @@ fn floors_respect_the_mode_the_schedule_and_the_budget() {
         (Mode::Shadow, None, [0, 2, 0]),
         (Mode::Off, None, [0, 0, 0]),
     ] {
-        registry.set_controls(Controls { mode, budget_mb });
+        registry.set_controls(RuntimeSettings { mode, budget_mb });
         let floors =
             services.iter().map(|(name, service)| registry.floor(name, service, Time::ZERO + Duration::DAY).0.unwrap());
         assert_eq!(Vec::from_iter(floors), expected, "{mode} {budget_mb:?}");

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use self::floors::Quotas;
 use self::gaps::Gaps;
 pub(crate) use self::service::Service;
-use crate::{Controls, Floors};
+use crate::{PlatformsConfig, RuntimeSettings};
 
 /// How long floors are held while demand is unknown. After that, the platforms scale without floors.
 const MAX_HOLD: Duration = Duration::from_secs(3600);
@@ -28,7 +28,7 @@ pub(crate) enum Platform {
 
 pub(crate) struct ServiceRegistry {
     slots: Slots,
-    options: Floors,
+    options: PlatformsConfig,
     /// The longest time until a call shows in Prometheus. `None` if a Preheat gateway sees the calls, in which case
     /// only that gateway's functions are planned for.
     lag: Option<Duration>,
@@ -52,18 +52,18 @@ pub(crate) struct State {
     since: Time,
     fronted: HashMap<Floor, (Arc<str>, Settings)>,
     plans: HashMap<Arc<str>, Plan>,
-    controls: Controls,
+    controls: RuntimeSettings,
     quotas: Quotas,
 }
 
 impl State {
     pub(crate) fn mode_of(&self, service: &Service) -> Mode {
-        self.controls.mode.for_one(service.settings.mode)
+        self.controls.mode.resolve(service.settings.mode)
     }
 }
 
 impl ServiceRegistry {
-    pub(crate) fn new(slots: Slots, options: Floors, lag: Option<Duration>, now: Time) -> Self {
+    pub(crate) fn new(slots: Slots, options: PlatformsConfig, lag: Option<Duration>, now: Time) -> Self {
         Self {
             slots,
             options,
@@ -147,11 +147,11 @@ impl ServiceRegistry {
         platform_problems.extend(problem.map(|problem| (platform, problem)));
     }
 
-    pub(crate) fn controls(&self) -> Controls {
+    pub(crate) fn controls(&self) -> RuntimeSettings {
         self.state.lock().controls
     }
 
-    pub(crate) fn set_controls(&self, controls: Controls) {
+    pub(crate) fn set_controls(&self, controls: RuntimeSettings) {
         let mut state = self.state.lock();
         (state.controls, state.quotas, state.revision) = (controls, Quotas::default(), state.revision + 1);
         self.changed.send_replace(());
@@ -184,7 +184,7 @@ impl ServiceRegistry {
         *fronted = functions.iter().filter_map(floor).collect();
         functions.retain(|_, settings| settings.floor.is_none() && !self.is_sidecar());
         functions.extend(services.iter().map(|(name, service)| (name.clone(), service.settings.clone())));
-        functions.values_mut().for_each(|settings| settings.mode = Some(controls.mode.for_one(settings.mode)));
+        functions.values_mut().for_each(|settings| settings.mode = Some(controls.mode.resolve(settings.mode)));
         plans.retain(|name, _| services.contains_key(name));
         self.changed.send_replace(());
         functions

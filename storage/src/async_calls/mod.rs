@@ -149,7 +149,7 @@ impl Store {
     }
 
     /// Stores a call's progress and when it is next due. If `due` is `None`, the call becomes a dead letter.
-    pub async fn put_async_call_back(&self, call: &AsyncCall, due: Option<Time>) -> Result<()> {
+    pub async fn reschedule_async_call(&self, call: &AsyncCall, due: Option<Time>) -> Result<()> {
         const PUT: &str = "UPDATE async_calls \
             SET due_us = $1, attempts = $2, failure = $3, reply = $4, reply_body = $5 WHERE id = $6";
         let (head, body) = seal(self.cipher()?, call, Part::Reply)?.map(|body| (SEALED, body)).unzip();

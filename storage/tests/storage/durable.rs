@@ -26,10 +26,10 @@ pub(crate) async fn an_async_call_is_leased_retried_dead_lettered_and_revived(db
 
     let answered =
         AsyncCall { attempts: 3, failure: Some("no".into()), reply: Some(Message::default()), ..call(2, "f") };
-    store.put_async_call_back(&answered, Some(at(16.0))).await.unwrap();
+    store.reschedule_async_call(&answered, Some(at(16.0))).await.unwrap();
     assert_eq!(lease(16.0).await, std::slice::from_ref(&answered));
     for call in [&calls[0], &answered] {
-        store.put_async_call_back(call, None).await.unwrap();
+        store.reschedule_async_call(call, None).await.unwrap();
     }
     let dead = async || Vec::from_iter(store.dead_letters(0, 9).await.unwrap().into_iter().map(|dead| dead.id));
     assert_eq!((lease(999.0).await, dead().await), (vec![], vec![1, 2]));
@@ -41,7 +41,7 @@ pub(crate) async fn an_async_call_is_leased_retried_dead_lettered_and_revived(db
         (lease(999.0).await, dead().await),
         (vec![AsyncCall { attempts: 0, failure: None, ..answered }], vec![])
     );
-    store.put_async_call_back(&calls[3], None).await.unwrap();
+    store.reschedule_async_call(&calls[3], None).await.unwrap();
     assert!(store.expire_dead_letters(at(4.5), 9).await.unwrap() && dead().await.is_empty());
 }
 

@@ -122,7 +122,7 @@ pub(super) fn query(
         }
         Ok(trace)
     };
-    read().with_context(|| format!("cannot use Prometheus at {}", http::shown(&url)))
+    read().with_context(|| format!("cannot use Prometheus at {}", http::display_url(&url)))
 }
 
 /// The state of the jobs that these series come from.

@@ -7,8 +7,9 @@ mod idle_times;
 
 use self::idle_times::{IdleTimes, Window};
 use super::PolicySpec;
-use super::registry::{PolicyKind, PolicyOption};
-use crate::{Decision, Duration, Load, Policy, Reason, Surplus, Time};
+use super::option::PolicyOption;
+use super::spec::PolicyKind;
+use crate::{Decision, Duration, Load, Policy, Reason, ScaleDown, Time};
 
 /// The settings of the hybrid histogram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +64,7 @@ impl Policy for Histogram {
         let in_flight = load.running + load.waiting;
         let keep_alive = |window: Window| Decision {
             target: load.settings.instances_for(in_flight),
-            surplus: Surplus::AfterIdle(window.until),
+            surplus: ScaleDown::AfterIdle(window.until),
             reason: if load.waiting > 0 { Reason::Backlog } else { Reason::KeepAlive },
             wake_at: Time::NEVER,
         };
@@ -91,6 +92,6 @@ impl Policy for Histogram {
             _ if now < ends => (self.peak, ends),
             _ => (0, Time::NEVER),
         };
-        Decision { target, surplus: Surplus::AtOnce, reason: Reason::Histogram, wake_at }
+        Decision { target, surplus: ScaleDown::AtOnce, reason: Reason::Histogram, wake_at }
     }
 }

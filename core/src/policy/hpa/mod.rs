@@ -5,8 +5,9 @@ mod sampler;
 
 pub(super) use self::rule::{Stabiliser, by_utilisation};
 pub(super) use self::sampler::{SYNC_PERIOD, Sample, Sampler};
-use super::registry::{PolicyKind, PolicyOption};
-use crate::{Decision, Duration, Load, Policy, Reason, Surplus, Time};
+use super::option::PolicyOption;
+use super::spec::PolicyKind;
+use crate::{Decision, Duration, Load, Policy, Reason, ScaleDown, Time};
 
 inventory::submit!(HPA);
 
@@ -52,7 +53,7 @@ impl Policy for Hpa {
         let is_idle = self.replicas == min_replicas && self.sampler.is_quiet();
         Decision {
             target: self.replicas,
-            surplus: Surplus::AtOnce,
+            surplus: ScaleDown::AtOnce,
             reason: Reason::Utilisation,
             wake_at: if is_idle { Time::NEVER } else { self.sampler.next_sync },
         }

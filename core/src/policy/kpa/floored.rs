@@ -1,7 +1,8 @@
 //! The KPA with its `min-scale` set by the scaler's plan, as the sidecar does it.
 
 use super::{DELAY, Kpa, TARGET, WINDOW};
-use crate::policy::registry::{PolicyKind, PolicyOption};
+use crate::policy::option::PolicyOption;
+use crate::policy::spec::PolicyKind;
 use crate::{Decision, Duration, Load, Policy, PolicySpec, Reason, Time};
 
 /// The scrape interval, which is how late the scaler sees the demand.

@@ -7,8 +7,9 @@ mod window;
 use self::rule::{Rule, TICK, Tuning};
 use self::window::Window;
 use super::PolicySpec;
-use super::registry::{PolicyKind, PolicyOption};
-use crate::{Decision, Duration, Load, Policy, Reason, Settings, Surplus, Time};
+use super::option::PolicyOption;
+use super::spec::PolicyKind;
+use crate::{Decision, Duration, Load, Policy, Reason, ScaleDown, Settings, Time};
 
 pub use self::floored::PlatformTiming;
 
@@ -104,7 +105,7 @@ impl Policy for Kpa {
         let asleep = self.wanted == 0 && load.ready + load.starting == 0;
         Decision {
             target: self.wanted,
-            surplus: Surplus::AtOnce,
+            surplus: ScaleDown::AtOnce,
             reason: if self.rule.as_ref().is_some_and(Rule::is_panicking) { Reason::Panic } else { Reason::Stable },
             wake_at: if asleep { Time::NEVER } else { self.next_tick },
         }

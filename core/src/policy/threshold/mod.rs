@@ -12,8 +12,9 @@ use rand_pcg::Pcg64Mcg;
 use self::objective::Step;
 use super::PolicySpec;
 use super::hpa::{Sample, Sampler, Stabiliser, by_utilisation};
-use super::registry::{PolicyKind, PolicyOption};
-use crate::{Decision, Duration, Load, Policy, Reason, Surplus, Time};
+use super::option::PolicyOption;
+use super::spec::PolicyKind;
+use crate::{Decision, Duration, Load, Policy, Reason, ScaleDown, Time};
 
 pub use self::objective::Objective;
 pub use self::table::{Bound, QCell, QRow, QTable};
@@ -138,7 +139,7 @@ impl Policy for Threshold {
         }
         Decision {
             target: self.replicas,
-            surplus: Surplus::AtOnce,
+            surplus: ScaleDown::AtOnce,
             reason: Reason::Utilisation,
             wake_at: if self.replicas == 0 { Time::NEVER } else { self.sampler.next_sync },
         }

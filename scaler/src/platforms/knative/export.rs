@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use preheat_cluster::{Cluster, Key};
 use preheat_core::Duration;
 
-use super::KnativeOptions;
-use super::mark::Annotations;
+use super::Annotations;
+use crate::KnativeOptions;
 
 /// OpenTelemetry's default, which Knative keeps.
 const DEFAULT_INTERVAL: Duration = Duration::MINUTE;

@@ -4,41 +4,15 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::ConfigMap;
 use preheat_cluster::{Cluster, Key, ResourceExt};
 use preheat_core::Duration;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use super::mark::Annotations;
+use super::Annotations;
 use super::objects::FloorTarget;
+use crate::KnativeOptions;
 
 /// From this release on, a Revision's annotations reach its PodAutoscaler. In earlier releases, changing them restarts
 /// the Revision's pods.
 const REVISIONS_TAKE_FLOORS: (u32, u32) = (1, 21);
 const DEFAULT_TARGET: f64 = 100.0;
-
-/// The Knative Serving installation to set floors on.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
-pub struct KnativeOptions {
-    /// The namespace that Knative Serving is installed in.
-    pub namespace: String,
-    /// Knative's version. By default it is read from the label on Knative's `config-autoscaler`.
-    pub version: Option<String>,
-}
-
-impl Default for KnativeOptions {
-    fn default() -> Self {
-        Self { namespace: "knative-serving".into(), version: None }
-    }
-}
-
-impl KnativeOptions {
-    /// Parses the major and minor numbers of a version such as `1.21.2`.
-    pub fn release(version: &str) -> Option<(u32, u32)> {
-        let mut numbers =
-            version.trim().trim_start_matches("knative-").trim_start_matches('v').split('.').map(str::parse);
-        Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
-    }
-}
 
 pub(super) struct Installation {
     /// The kind of object that floors are set on.

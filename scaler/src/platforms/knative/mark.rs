@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::Annotations;
 use super::installation::Scaling;
 
 pub(super) const MIN_SCALE: &str = "autoscaling.knative.dev/min-scale";
 const BURST_CAPACITY: &str = "autoscaling.knative.dev/target-burst-capacity";
 /// The mark uses Knative's own prefix, since any other annotation would reach the pod template and restart the pods.
 const MARK: &str = "autoscaling.knative.dev/preheat";
-
-pub(super) type Annotations = BTreeMap<String, String>;
 
 /// A record of the floor that the scaler has set. Later releases must be able to undo it, so new fields need defaults.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -22,10 +22,11 @@ use self::mark::Mark;
 use self::objects::Objects;
 use self::reconciler::Reconciler;
 use crate::registry::{Platform, ServiceRegistry};
-use crate::wall_clock;
+use crate::{KnativeOptions, wall_clock};
 
 pub(crate) use self::export::Export;
-pub use self::installation::KnativeOptions;
+
+type Annotations = std::collections::BTreeMap<String, String>;
 
 const MIN_PAUSE: StdDuration = StdDuration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::SECOND;

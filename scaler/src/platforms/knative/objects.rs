@@ -7,7 +7,7 @@ use preheat_cluster::{Cache, Cluster, Error, Key, Object, PREFIX, ResourceExt, S
 use preheat_core::{Duration, Time};
 use serde_json::Value;
 
-use super::mark::Annotations;
+use super::Annotations;
 use super::resources::{PodAutoscaler, Revision, Service, Spec, Status};
 use crate::platforms::OPT_IN_LABEL;
 use crate::wall_clock;

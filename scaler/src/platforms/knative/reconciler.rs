@@ -157,7 +157,7 @@ impl<'a> Reconciler<'a> {
             if std::mem::replace(advised, advice.clone()) != advice {
                 events.report(Severity::Normal, "Advice", &advice);
             }
-        } else if !costly.is_empty() && self.registry.controls().mode.for_one(service.settings.mode) == Mode::Shadow {
+        } else if !costly.is_empty() && self.registry.controls().mode.resolve(service.settings.mode) == Mode::Shadow {
             service.add_notice(&format!(
                 "The estimate assumes mode `on` without {costly}. Change nothing until the mode is `on`."
             ));

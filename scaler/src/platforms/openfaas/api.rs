@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use preheat_common::http::{self, Login};
-use serde::{Deserialize, Serialize};
+use preheat_common::http::{self};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
+
+use crate::OpenFaasOptions;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const EDITION_LIMIT_HINT: &str =
@@ -16,17 +18,6 @@ const MAX_RESPONSE_BYTES: u64 = 64 << 20;
 /// OpenFaaS's defaults for `com.openfaas.scale.target` and `target-proportion`.
 const DEFAULT_TARGET: f64 = 50.0;
 const DEFAULT_PROPORTION: f64 = 0.9;
-
-/// How to connect to OpenFaaS.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct OpenFaasOptions {
-    /// The URL of the OpenFaaS gateway or provider.
-    pub url: String,
-    /// The credentials of the OpenFaaS administrator.
-    pub login: Login,
-    /// The namespaces whose functions are listed. An empty list means OpenFaaS's default namespace.
-    pub namespaces: Vec<String>,
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -96,7 +87,7 @@ impl OpenFaasOptions {
 
     async fn send(&self, route: &[&str], namespace: &str, body: Option<Value>) -> Result<String> {
         let (mut url, login) = (Url::parse(&self.url)?, self.login.clone());
-        let shown = http::shown(&url);
+        let shown = http::display_url(&url);
         url.path_segments_mut().ok().context("expected an http URL")?.pop_if_empty().push("system").extend(route);
         if !namespace.is_empty() {
             url.query_pairs_mut().append_pair("namespace", namespace);

@@ -20,9 +20,7 @@ use tokio::time::{sleep, timeout};
 use self::api::{EDITION_LIMIT_HINT, FunctionStatus, TIMEOUT};
 use super::{OPT_IN_LABEL, preheat_settings};
 use crate::registry::{Platform, Service, ServiceRegistry};
-use crate::wall_clock;
-
-pub use self::api::OpenFaasOptions;
+use crate::{OpenFaasOptions, wall_clock};
 
 const MIN_PAUSE: StdDuration = StdDuration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(5);

@@ -10,10 +10,10 @@ use preheat_planner::KEPT_SLOTS;
 use preheat_storage::{Recording, Store};
 use preheat_traces::prometheus::{Partial, Series, Targets};
 
-use super::PrometheusOptions;
 use super::counters::{Counters, Rise};
 use super::pods::UnseenPods;
 use super::source::{MAX_DELAY, Source};
+use crate::PrometheusOptions;
 use crate::registry::ServiceRegistry;
 use crate::wall_clock;
 

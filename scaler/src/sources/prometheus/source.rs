@@ -9,7 +9,7 @@ use preheat_core::{Duration, Time, plural};
 use preheat_traces::prometheus::{Client, Series};
 use url::Url;
 
-use super::PrometheusOptions;
+use crate::PrometheusOptions;
 use crate::wall_clock;
 
 const TIMEOUT: StdDuration = StdDuration::from_secs(60);
@@ -28,7 +28,7 @@ pub(super) struct Source<'a> {
 impl<'a> Source<'a> {
     pub(super) fn connect(options: &'a PrometheusOptions) -> Result<Self> {
         let url = Url::parse(&options.url)?;
-        let context = format!("cannot use Prometheus at {}", http::shown(&url));
+        let context = format!("cannot use Prometheus at {}", http::display_url(&url));
         let client = options.login.header().and_then(|login| {
             Client::new(url, options.ca_file.as_deref(), options.headers.clone().into_iter().chain(login), LOGIN_ADVICE)
         });

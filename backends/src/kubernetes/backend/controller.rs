@@ -13,11 +13,11 @@ use preheat_core::{Duration, Exit, Reason};
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
-use super::failure::{self, Inspection};
-use super::pod_map::PodMap;
-use super::replicas::Replicas;
-use super::{Pod, PodsBackend, Target};
 use crate::Observer;
+use crate::kubernetes::failure::{self, Inspection};
+use crate::kubernetes::pod_map::PodMap;
+use crate::kubernetes::replicas::Replicas;
+use crate::kubernetes::{Pod, PodsBackend, Target};
 
 /// Pods are inspected only when an instance has waited this long for one.
 const INSPECTION_INTERVAL: StdDuration = StdDuration::from_secs(3);

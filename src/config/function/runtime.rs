@@ -10,7 +10,7 @@ use preheat_core::Settings;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::function::{FunctionTable, Tables, read_secret};
+use super::{FunctionTable, Tables, read_secret};
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = r#"expected "all", a count, or a list such as ["0", "2"]"#)]
@@ -126,7 +126,7 @@ impl Tables<'_> {
         let volumes = self.get(|table| &table.volumes).unwrap_or_default();
         Ok(Image {
             port: self.get(|table| &table.port).map(u16::from),
-            is_told_its_port: true,
+            sets_port_env: true,
             entrypoint: self.get(|table| &table.entrypoint),
             args: self.get(|table| &table.args),
             env,
@@ -200,7 +200,7 @@ fn is_docker_name(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
-pub(super) fn check_network(name: &str) -> Result<(), String> {
+pub(crate) fn check_network(name: &str) -> Result<(), String> {
     if is_docker_name(name) && !["host", "none"].contains(&name) {
         return Ok(());
     }

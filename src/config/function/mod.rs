@@ -1,5 +1,7 @@
 //! Parses a `[functions.NAME]` table, which overrides `[defaults]`.
 
+mod runtime;
+
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::File;
@@ -18,8 +20,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::runtime::GpusKey;
+use self::runtime::GpusKey;
 use super::source::{Source, in_plain_words};
+
+pub(super) use self::runtime::check_network;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, expecting = "a table of a function's settings")]
@@ -44,7 +48,7 @@ pub(super) struct FunctionTable {
     pub(super) shm_mb: Option<NonZeroU32>,
     pub(super) volumes: Option<Vec<String>>,
     pub(super) networks: Option<Vec<String>>,
-    pub(super) gpus: Option<GpusKey>,
+    gpus: Option<GpusKey>,
     pub(super) read_only: Option<bool>,
     token_file: Option<PathBuf>,
     /// All other keys. They belong to [`Settings`] or [`HttpConfig`], which parse them.

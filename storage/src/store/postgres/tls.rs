@@ -15,6 +15,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{self, CertificateError, ClientConfig, RootCertStore};
 use url::Url;
 
+use crate::postgres_errors::certificate_error;
 use crate::{Error, Result};
 
 const MODE_KEYS: [&str; 2] = ["sslmode", "ssl-mode"];
@@ -124,28 +125,4 @@ async fn handshake(server: &PgConnectOptions, roots: RootCertStore) -> io::Resul
 fn is_wrong_name(error: &io::Error) -> bool {
     use CertificateError::{NotValidForName, NotValidForNameContext};
     matches!(certificate_error(error), Some(NotValidForName | NotValidForNameContext { .. }))
-}
-
-fn certificate_error(error: &io::Error) -> Option<&CertificateError> {
-    match error.get_ref()?.downcast_ref()? {
-        rustls::Error::InvalidCertificate(problem) => Some(problem),
-        _ => None,
-    }
-}
-
-/// If the error is a rejected certificate, returns the reason and what to change.
-pub(super) fn explain(error: &io::Error) -> Option<String> {
-    let problem = certificate_error(error)?;
-    // These two of webpki's errors have no variant of their own in rustls.
-    let text = problem.to_string();
-    let cause = if text.contains("UnsupportedCertVersion") {
-        "it uses X.509 version 1; issue a version 3 certificate with a subjectAltName"
-    } else if text.contains("CaUsedAsEndEntity") {
-        "it is a CA certificate; issue one with basicConstraints=CA:FALSE"
-    } else if matches!(problem, CertificateError::UnknownIssuer | CertificateError::BadSignature) {
-        "it is not signed by an authority in sslrootcert"
-    } else {
-        &text
-    };
-    Some(format!("the server's certificate was refused: {cause}"))
 }

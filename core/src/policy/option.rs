@@ -1,52 +1,8 @@
-//! The list of policies. Each policy adds itself with `inventory::submit!`, in its own file.
+//! The options that policies take, with their units and ranges.
 
 use std::ops::RangeInclusive;
 
-use super::{Policy, PolicySpec};
-use crate::{Duration, Settings, Slots};
-
-type Build = fn(PolicySpec, &Settings, Slots) -> Box<dyn Policy>;
-
-/// Describes one policy to the config file, the annotations and `preheat replay --policy`.
-pub(super) struct PolicyKind {
-    pub(super) name: &'static str,
-    pub(super) build: Build,
-    /// What users may write after the name, as in `kpa:delay=5m`.
-    pub(super) options: &'static [PolicyOption],
-    /// Whether users may give only one of the options.
-    pub(super) has_exclusive_options: bool,
-    /// Whether a gateway accepts the policy. The other policies exist only for comparison in a replay.
-    pub(super) runs_live: bool,
-    /// Whether the policy follows the scaler's plans.
-    pub(super) needs_scaler: bool,
-    /// Whether the policy adds instances as utilisation rises. If not, a pool with unlimited concurrency applies a
-    /// default concurrency target.
-    pub(super) measures_utilisation: bool,
-}
-
-inventory::collect!(PolicyKind);
-
-impl PolicyKind {
-    /// A policy that has no options, takes no plans and runs only in a replay.
-    pub(super) const fn new(name: &'static str, build: Build) -> Self {
-        Self {
-            name,
-            build,
-            options: &[],
-            has_exclusive_options: false,
-            runs_live: false,
-            needs_scaler: false,
-            measures_utilisation: false,
-        }
-    }
-
-    /// Every policy, in order of name.
-    pub(super) fn all() -> Vec<&'static Self> {
-        let mut all = Vec::from_iter(inventory::iter::<Self>);
-        all.sort_by_key(|kind| kind.name);
-        all
-    }
-}
+use crate::Duration;
 
 /// One `key=value` of a policy. Every value is held as a number, and a duration as microseconds.
 pub(super) struct PolicyOption {

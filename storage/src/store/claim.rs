@@ -61,7 +61,7 @@ impl Claim {
 impl Store {
     /// Keeps the gateway's lock on its database, and takes it again after an outage. Returns only when another gateway
     /// holds the lock.
-    pub async fn keep_claim(&self) -> Error {
+    pub async fn hold_lock(&self) -> Error {
         let Some(claim) = &self.claim else { return std::future::pending().await };
         let mut refused_since = None;
         loop {

@@ -1,5 +1,9 @@
 //! Opens a database and runs operations on it. The queries are in a file per table.
 
+mod claim;
+mod faults;
+mod postgres;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,10 +13,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
-use crate::claim::Claim;
-use crate::faults::Faults;
+use self::claim::Claim;
+use self::faults::Faults;
 use crate::sqlite::FileId;
-use crate::{Cipher, Database, Error, Result, Sharing, postgres, schema, sqlite};
+use crate::{Cipher, Database, Error, Result, schema, sqlite};
+
+pub use self::claim::Sharing;
+pub use self::faults::StoreHealth;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The deadline of one operation, so that a silent connection cannot block its caller for ever.
@@ -102,7 +109,7 @@ impl Store {
     }
 
     /// Returns a store for the same database with its own connections, for use on another runtime.
-    pub fn apart(&self) -> Result<Self> {
+    pub fn with_own_connections(&self) -> Result<Self> {
         let Self { pool, durable_pool, .. } = Self::with_access(self.database.clone(), self.access)?;
         Ok(Self { pool, durable_pool, ..self.clone() })
     }
@@ -155,7 +162,7 @@ impl Store {
             if let Err(error @ (Error::Foreign | Error::Newer { .. })) = self.stored_version().await {
                 return Err(error);
             }
-            survive_file_size_limit();
+            handle_sigxfsz();
             sqlite::create_private(path)?;
         }
         within(OPERATION_TIMEOUT, postgres::check_server(self)).await?;
@@ -206,7 +213,7 @@ impl Store {
 
 /// Makes a write beyond the file size limit fail as it does on a full disk. By default SIGXFSZ ends the process. A
 /// handler is used because children would inherit an ignored signal. Call this within a Tokio runtime.
-pub fn survive_file_size_limit() {
+pub fn handle_sigxfsz() {
     // Tokio never removes a handler that it has installed.
     let _ = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()));
 }

@@ -1,12 +1,14 @@
 //! The Kubernetes backend, which passes a pool's requests to the controller of its Deployment.
 
+mod controller;
+
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use preheat_core::{Duration, InstanceId, Reason};
 use tokio::sync::Notify;
 
-use super::controller::DeploymentController;
+use self::controller::DeploymentController;
 use super::{Kubernetes, Target, Workload};
 use crate::{Backend, Observer, Resize, Survivor};
 
@@ -76,7 +78,7 @@ impl Backend for PodsBackend {
         tokio::spawn(DeploymentController::new(self.clone(), drain_timeout, observer).run());
     }
 
-    fn let_go(&self) {
+    fn detach(&self) {
         self.update_requests(|requests| requests.is_closed = true);
     }
 

@@ -4,11 +4,10 @@ mod tls;
 
 use sqlx::{AssertSqlSafe, Connection};
 
+use crate::postgres_errors::NEEDS_PREPARED_STATEMENTS;
+
 pub(crate) use self::tls::driver_url;
 use crate::{Database, Error, Result, Store};
-
-const NEEDS_PREPARED_STATEMENTS: &str = "a pooler in front of it shares its connections without keeping prepared \
-    statements apart; use PgBouncer 1.21 or later with max_prepared_statements above 0, or pool_mode = session";
 
 /// Fails if the server's configuration makes it unusable. Does nothing for SQLite.
 pub(crate) async fn check_server(store: &Store) -> Result<()> {
@@ -33,25 +32,4 @@ async fn check_prepared_statements(store: &Store) -> Result<()> {
         connection.close().await?;
     }
     Ok(())
-}
-
-/// Returns the cause and the remedy of an error that only a change to the server, the pooler or the URL can fix.
-pub(crate) fn explain(error: &sqlx::Error) -> Option<String> {
-    match error {
-        sqlx::Error::Database(refusal) => match (&*refusal.code()?, refusal.message()) {
-            // These codes mean that a prepared statement already exists, or does not exist.
-            ("42P05" | "26000", _) => Some(NEEDS_PREPARED_STATEMENTS.into()),
-            // PgBouncer gives all its own errors this one code.
-            ("08P01", message) if message.contains("extra_float_digits") => Some(format!(
-                "{message}; PgBouncer needs ignore_startup_parameters = extra_float_digits, and in transaction mode \
-                also version 1.21 or later with max_prepared_statements above 0"
-            )),
-            ("08P01", message) if message.contains("authentication failed") || message.contains("no such") => {
-                Some(message.into())
-            }
-            _ => None,
-        },
-        sqlx::Error::Io(error) => tls::explain(error),
-        _ => None,
-    }
 }

@@ -2,8 +2,8 @@
 
 use maud::{Markup, html};
 
-use super::chart::{Axis, Chart, legend, short};
-use crate::placement::{PolicyResult, Summary};
+use super::summary::{PolicyResult, Summary};
+use crate::report::chart::{Axis, Chart, legend, short};
 
 /// The style sheet classes that give the policies their colours.
 const TINTS: [&str; 10] =
@@ -29,7 +29,7 @@ pub(crate) fn page(summary: &Summary) -> Markup {
             (convergence(&learners))
         }
     };
-    super::document("Preheat placement", body)
+    crate::report::document("Preheat placement", body)
 }
 
 fn names(results: &[(&str, &PolicyResult)]) -> Markup {
