@@ -4,8 +4,8 @@
 DEVICE ?= auto
 # Seconds between the demo's calls, from 10 to 20.
 PERIOD ?= 12
-# For `make results`: any of targets, sidecar, budget, shadow, dqn, rivals, conditions, papers and live.
-TABLES ?= targets
+# For `make results`: any of knative, sidecar, budget, shadow, dqn, rivals, conditions, papers and live.
+TABLES ?= knative
 
 WITH_LIBTORCH = LIBTORCH=$${LIBTORCH:-$$(scripts/libtorch.sh $(DEVICE))} && export LIBTORCH &&
 VERSION = $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)

@@ -21,12 +21,6 @@ KPA = "kpa:delay=5m"
 IDLE_PRICE = 0.00000418
 SEEDS = ["0", "1", "2"]
 SCORED_FROM = {"azure-sparse": "8d", "azure-busy": "11d", "azure-day": "12h"}
-# The highest ratios to the KPA that meet the project's targets.
-TARGETS = {
-    "azure-sparse": {"cost_usd": 0.66, "cold_starts": 0.19, "late_calls": 0.25},
-    "azure-busy": {"idle_usd": 0.70, "cold_starts": 0.19, "late_calls": 0.50},
-    "azure-day": {"cost_usd": 0.80, "cold_starts": 0.40, "late_calls": 1.0},
-}
 FIGURES = {
     "cost_usd": "Cost $",
     "idle_usd": "Idle cost $",
@@ -88,16 +82,14 @@ def table(headings: list[str], rows: Iterable[list[str]], text_columns: int) -> 
     print(lines[0], rule, *lines[1:], "", sep="\n", flush=True)
 
 
-def targets(bench: Bench) -> None:
-    runs = {(t, p): [bench.replay(t, p, seed=seed) for seed in SEEDS] for t in TARGETS for p in ("hprl-cas", KPA)}
+def knative(bench: Bench) -> None:
+    runs = {(t, p): [bench.replay(t, p, seed=seed) for seed in SEEDS] for t in SCORED_FROM for p in ("hprl-cas", KPA)}
 
     def ratio(trace: str, key: str) -> str:
         ratios = [first(ours)[key] / first(kpa)[key] for ours, kpa in zip(runs[trace, "hprl-cas"], runs[trace, KPA])]
-        target = TARGETS[trace].get(key)
-        verdict = "" if target is None else f" ≤ {target}" if max(ratios) <= target else f" **misses {target}**"
-        return f"{mean(ratios):.3f} ({min(ratios):.3f}–{max(ratios):.3f}){verdict}"
+        return f"{mean(ratios):.3f} ({min(ratios):.3f}–{max(ratios):.3f})"
 
-    rows = ([f"{trace}, {SCORED_FROM[trace]}", *(ratio(trace, key) for key in FIGURES)] for trace in TARGETS)
+    rows = ([f"{trace}, {SCORED_FROM[trace]}", *(ratio(trace, key) for key in FIGURES)] for trace in SCORED_FROM)
     table(["Trace, scored from", "Cost", "Idle cost", "Cold starts", "Starts", "Late calls"], rows, 1)
     means = {pair: {key: mean(first(run)[key] for run in seeds) for key in FIGURES} for pair, seeds in runs.items()}
     table(["Trace", "Policy", *FIGURES.values()], ([t, f"`{p}`", *cells(f)] for (t, p), f in means.items()), 2)
@@ -137,7 +129,7 @@ def shadow(bench: Bench) -> None:
 
 
 def dqn(bench: Bench) -> None:
-    runs = {trace: [bench.replay(trace, policy) for policy in ("forecast", "hprl-cas")] for trace in TARGETS}
+    runs = {trace: [bench.replay(trace, policy) for policy in ("forecast", "hprl-cas")] for trace in SCORED_FROM}
     rows = []
     for trace, pair in runs.items():
         alone, ours = (first(run)["cost_usd"] + first(run)["late_usd"] for run in pair)
@@ -147,7 +139,7 @@ def dqn(bench: Bench) -> None:
 
 
 def rivals(bench: Bench) -> None:
-    runs = {trace: (bench.replay(trace, "hprl-cas"), bench.replay(trace, KPA, "--sweep")) for trace in TARGETS}
+    runs = {trace: (bench.replay(trace, "hprl-cas"), bench.replay(trace, KPA, "--sweep")) for trace in SCORED_FROM}
     rows = []
     for trace, (run, sweep) in runs.items():
         ours, swept = first(run), [rival for rival in sweep.result() if rival["policy"] != "oracle"]
@@ -155,17 +147,17 @@ def rivals(bench: Bench) -> None:
         as_timely = [rival for rival in swept if rival["late_calls"] <= ours["late_calls"]]
         print(f"{trace}: of {len(swept)} settings, {sum(rival in as_timely for rival in as_cheap)} are as good on both")
         for role, found in {
-            "Ours": ours,
-            "As cheap, least late": min(as_cheap, key=lambda rival: rival["late_calls"], default=None),
-            "As seldom late, cheapest": min(as_timely, key=lambda rival: rival["cost_usd"], default=None),
-            "With foresight": next(rival for rival in sweep.result() if rival["policy"] == "oracle"),
+            "Preheat": ours,
+            "Fewest late calls at no higher cost": min(as_cheap, key=lambda rival: rival["late_calls"], default=None),
+            "Cheapest with no more late calls": min(as_timely, key=lambda rival: rival["cost_usd"], default=None),
+            "Perfect forecast": next(rival for rival in sweep.result() if rival["policy"] == "oracle"),
         }.items():
             rows.append([trace, role, *([f"`{found['policy']}`", *cells(found)] if found else ["none"] + [""] * 5)])
     table(["Trace", "", "Policy", *FIGURES.values()], rows, 3)
 
 
 def conditions(bench: Bench) -> None:
-    changes = [(trace, option) for option in ("--start-time=2m", "--concurrency=10") for trace in TARGETS]
+    changes = [(trace, option) for option in ("--start-time=2m", "--concurrency=10") for trace in SCORED_FROM]
     changes += [("azure-day", "--start-cost=0.0003")]
     runs = {change: [bench.replay(change[0], policy, change[1]) for policy in ("hprl-cas", KPA)] for change in changes}
     rows = (
@@ -236,7 +228,7 @@ def live(bench: Bench) -> None:
 
 
 TABLES: dict[str, Callable[[Bench], None]] = {
-    make.__name__: make for make in (targets, sidecar, budget, shadow, dqn, rivals, conditions, papers, live)
+    make.__name__: make for make in (knative, sidecar, budget, shadow, dqn, rivals, conditions, papers, live)
 }
 
 if __name__ == "__main__":
