@@ -36,7 +36,7 @@ policy = "keep-alive"
 policy = "keep-alive"
 min = 1
 """
-# Never through a proxy from the environment: the gateway is on this machine.
+# Ignore any proxy in the environment, since the gateway is on this machine.
 HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -74,7 +74,7 @@ def how_it_went(before: Counts, after: Counts) -> str:
 
 
 def wait_until_up(process: subprocess.Popen[bytes], log: Path) -> str:
-    """Returns the gateway's URL, once the scaler has said which device it took."""
+    """Returns the gateway's URL, once the scaler has logged which device it uses."""
     deadline = time.monotonic() + 60
     while process.poll() is None and time.monotonic() < deadline and not SCALER_FAILED.search(log.read_text()):
         url, device = (re.search(pattern, log.read_text()) for pattern in (r"http://\S+", r"device: (\w+)"))
@@ -90,7 +90,7 @@ def call_on_a_timer(gateway: str, period: int, deadline: float) -> bool:
     print(f"Three copies of one function, each called every {period} s. The scaler is not told the period.\n")
     print("   time" + "".join(f"   {function:<19}" for function in FUNCTIONS).rstrip())
     get(f"{gateway}/function/always-on/")
-    # Calls at a slot's edge would fall now into one and now into the next, which takes longer to learn.
+    # Calls at the edge of a slot would fall on either side of it at random, which takes longer to learn.
     time.sleep(1.5 - time.time() % 1)
     began, streak = time.monotonic(), 0
     history = [read_counts(gateway)]

@@ -4,7 +4,7 @@ import os
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-# Stands for what makes real services slow to start: imports, connections, a model.
+# This delay stands in for what makes real services slow to start: imports, connections, loading a model.
 START_SECONDS = 1.5
 
 

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Runs a command beside a real Kubernetes cluster of its own, which goes when the command ends. It needs root.
+# Runs a command against a real, temporary Kubernetes cluster, which is removed when the command ends. It needs root.
 # Usage: cluster.sh [--no-node] COMMAND...
 #
-# All runs in new network, mount and process namespaces, so nothing outside is reached or changed.
+# Everything runs in new network, mount and process namespaces, so nothing outside is reached or changed.
 # The command gets $KUBECONFIG, and in $PREHEAT_CLUSTER the logs, containerd.sock and audit.log.
 set -euo pipefail
 
@@ -27,11 +27,11 @@ until_true() {
     sleep 0.2
   done
   tail --lines 5 ./*.log >&2
-  echo "cluster.sh: never succeeded: $*" >&2
+  echo "cluster.sh: gave up waiting for: $*" >&2
   return 1
 }
 
-# rustls takes no authority's certificate for a server's own, so there are two.
+# rustls does not accept a CA certificate as a server's certificate, so this makes one of each.
 make_credentials() {
   local request=(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2)
   "${request[@]}" -subj /CN=authority -keyout ca.key -out ca.crt 2>/dev/null
@@ -66,7 +66,7 @@ start_control_plane() {
   until_true kubectl get serviceaccount default
 }
 
-# The node's programs have fixed paths, and the kubelet would change three settings of the whole machine.
+# Protects the host, since the node's programs use fixed paths and the kubelet would change three kernel settings.
 hide_host() {
   touch docker.sock
   mount --bind /run/docker.sock docker.sock
@@ -79,7 +79,7 @@ hide_host() {
   done
 }
 
-# Without cgroups, so pods' limits are not applied. There is no cluster DNS.
+# The node runs without cgroups, so pods' limits are not applied. There is no cluster DNS.
 start_node() {
   hide_host
   mkdir cni

@@ -1,4 +1,4 @@
-"""A gateway with 2,000 Deployments on fake nodes, as the API server's audit log sees it. Run `make bench-cluster`."""
+"""Measures a gateway with 2,000 Deployments on fake nodes, using the API audit log. Run `make bench-cluster`."""
 
 import argparse
 import json
@@ -47,7 +47,7 @@ def until(holds: Callable[[], object]) -> None:
 
 
 def fill_cluster() -> None:
-    """The first few have a pod, which is said to be ready."""
+    """Creates the nodes and the Deployments. The first `RUNNING` Deployments get a pod, which is marked as ready."""
     room = {"cpu": "64", "memory": "256Gi", "pods": "100"}
     for node in range(NODES):
         api("POST", "/api/v1/nodes", {"metadata": {"name": f"n{node}"}, "status": {"capacity": room}})
@@ -78,7 +78,7 @@ def by_gateway(verbs: set[str]) -> int:
 
 
 def time_scaling() -> dict[str, list[float]]:
-    """Milliseconds until the API server has the scale request: after a cold call, and sent through kubectl's proxy."""
+    """Times scale requests to the API server, in ms: the gateway's after a cold call, and this script's own."""
     sent: dict[str, tuple[str, float]] = {}
     for index in range(RUNNING, RUNNING + 2 * SAMPLES, 2):
         with socket.create_connection(GATEWAY) as caller:
@@ -123,7 +123,7 @@ def measure(preheat: str, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("preheat", help="the program")
+    parser.add_argument("preheat", help="the path of the preheat program")
     with tempfile.TemporaryDirectory() as folder:
         measure(str(Path(parser.parse_args().preheat).resolve()), Path(folder))
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Packs two archives that run where they are unpacked: everything with libtorch, and the gateway alone.
+# Builds two archives that run wherever they are unpacked: one with everything and libtorch, and one
+# with only the gateway.
 # Usage: dist.sh RELEASE_FOLDER LIBTORCH VERSION DESTINATION
 set -euo pipefail
 cd "$(dirname "$0")/.."

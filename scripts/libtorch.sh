@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Prints the folder of the libtorch that tch links against, fetching it on first use.
-# Usage: libtorch.sh [auto|cpu|cuda]. `auto` takes the CUDA build where an NVIDIA GPU answers.
+# Usage: libtorch.sh [auto|cpu|cuda]. `auto` takes the CUDA build if nvidia-smi finds a GPU.
 set -euo pipefail
 
 readonly VERSION=2.11.0
@@ -62,7 +62,7 @@ if [ ! -d "$home" ]; then
   find_pip
   "fetch_$flavour"
   echo "$VERSION" >"$scratch/ready/torch/build-version"
-  # One rename, so an interrupted fetch is never taken for a whole one.
+  # A single rename ensures that an interrupted fetch is never mistaken for a complete one.
   mv -T "$scratch/ready" "$home" || [ -d "$home" ]
 fi
 echo "$home/torch"

@@ -1,4 +1,4 @@
-"""Times decisions beside Kubernetes' rule, and weighs an agent beside kube-scheduler. Run `make bench-placement`."""
+"""Compares decision times with Kubernetes' rule, and agent memory with kube-scheduler. Run `make bench-placement`."""
 
 import argparse
 import os
@@ -57,7 +57,7 @@ def weigh_agent(preheat: str, folder: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("preheat", help="the program")
+    parser.add_argument("preheat", help="the path of the preheat program")
     program = str(Path(parser.parse_args().preheat).resolve())
     os.environ["RAYON_NUM_THREADS"] = "1"
     time_decisions(program)

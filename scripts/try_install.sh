@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs Preheat in a new folder, hides the checkout and the build, and has it pre-warm a function and replay a trace.
+# Installs Preheat in a new folder and hides the checkout and the build. Then it checks that the installed programs can
+# replay a trace and pre-warm a function.
 # Usage, as root: try_install.sh ARCHIVE, or try_install.sh --git for the README's `cargo install` of the last commit.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)

@@ -1,4 +1,4 @@
-//! The least HTTP that the benchmark needs at both ends, so that its time goes to the gateway.
+//! A minimal HTTP server and client, so that the benchmark's time is spent in the gateway.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
@@ -10,7 +10,7 @@ const AGE_HEADER: &str = "x-listening-micros: ";
 
 /// Answers each call with how long it had been accepting connections when the call came.
 pub(crate) fn serve() -> Result<()> {
-    // Of uneven length, or the start would always end at the same point between two probes.
+    // The start time varies, or else the start would always end at the same point between two probes.
     std::thread::sleep(Duration::from_micros(10_000 + u64::from(std::process::id()) * 7919 % 10_000));
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, std::env::var("PORT")?.parse()?))?;
     let listening_since = Instant::now();

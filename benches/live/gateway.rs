@@ -1,4 +1,4 @@
-//! A `preheat gateway` process whose functions are this benchmark.
+//! A `preheat gateway` process whose functions run this benchmark's own executable.
 
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
@@ -17,7 +17,7 @@ pub(crate) struct Gateway {
 }
 
 impl Gateway {
-    /// Serves the functions `f0`, `f1` and so on.
+    /// Starts a gateway that serves the functions `f0`, `f1` and so on.
     pub(crate) fn start(functions: usize, idle: Duration) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let defaults =
@@ -30,22 +30,22 @@ impl Gateway {
 
         let mut command = Command::new(env!("CARGO_BIN_EXE_preheat"));
         let mut process = command.arg("gateway").current_dir(&folder).stderr(Stdio::piped()).spawn()?;
-        let mut log = BufReader::new(process.stderr.take().context("it has no log")?).lines();
-        let first_line = log.next().context("it did not start")??;
+        let mut log = BufReader::new(process.stderr.take().context("cannot read the gateway's log")?).lines();
+        let first_line = log.next().context("the gateway did not start")??;
         std::thread::spawn(move || log.count());
         let address =
             first_line.split(' ').find_map(|word| word.strip_prefix("http://")).with_context(|| first_line.clone())?;
         Ok(Self { address: address.parse()?, process, folder })
     }
 
-    /// A metric, summed over its labels.
+    /// Returns a metric, summed over its labels.
     pub(crate) fn total(&self, metric: &str) -> Result<f64> {
         let request = ureq::get(format!("http://{}/metrics", self.address)).config().proxy(None).build();
         let text = request.call()?.body_mut().read_to_string()?;
         Ok(text.lines().filter_map(|line| line.strip_prefix(metric)?.rsplit(' ').next()?.parse::<f64>().ok()).sum())
     }
 
-    /// The rows of calls, and the arrivals in the demand.
+    /// Stops the gateway, and returns the number of recorded calls and the number of arrivals in the stored demand.
     #[tokio::main(flavor = "current_thread")]
     pub(crate) async fn stop_and_count(&mut self) -> Result<[i64; 2]> {
         kill_process(Pid::from_child(&self.process), Signal::TERM)?;

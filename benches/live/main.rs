@@ -15,7 +15,7 @@ use crate::gateway::Gateway;
 
 const WAKINGS: usize = 500;
 const MANY_FUNCTIONS: usize = 500;
-/// Longer than it takes to wake them all, one after another.
+/// The idle timeout, which is longer than it takes to wake all the functions one after another.
 const IDLE: Duration = Duration::from_secs(25);
 const CALLS_PER_SECOND: u32 = 8000;
 const RECORDED_SECONDS: u32 = 10;
@@ -29,7 +29,7 @@ fn main() -> Result<()> {
     record_at_a_steady_rate()
 }
 
-/// From an instance accepting connections to the waiting call reaching it.
+/// Measures the time from an instance accepting connections to the waiting call reaching it.
 fn compare_delivery() -> Result<()> {
     let gateway = Gateway::start(1, Duration::ZERO)?;
     let mut client = Client::connect(gateway.address)?;
@@ -72,7 +72,7 @@ fn compare_one_function_with_many() -> Result<()> {
     println!("\nA whole cold call, {MANY_FUNCTIONS} times each:");
     compare((&format!("among {MANY_FUNCTIONS} functions"), among_many), ("with one function", alone));
 
-    // Warm calls this time, which leaves them all due at about the same moment.
+    // These calls are warm and quick, so all the instances become due to stop at about the same moment.
     for index in 0..MANY_FUNCTIONS {
         many_client.call(&format!("f{index}"))?;
     }

@@ -1,4 +1,4 @@
-//! The callers and the upstream, in one loop over epoll.
+//! The load generator: the callers and the upstream server, in one epoll loop.
 
 use std::collections::{HashMap, VecDeque};
 use std::io::{ErrorKind, Read, Write};
@@ -69,7 +69,7 @@ impl Load {
         Ok(())
     }
 
-    /// Callers that stay quiet until they get a turn.
+    /// Connects callers that stay quiet until they are passed to [`Self::turn`].
     pub(crate) fn more_callers(&mut self, address: SocketAddr, callers: usize, functions: usize) -> Result<Callers> {
         let headers = "Host: shop.example\r\nUser-Agent: bench/1.0\r\nAccept: */*\r\n";
         let request =
@@ -82,7 +82,7 @@ impl Load {
         Ok(Callers((0..callers).map(connect).collect::<Result<_>>()?))
     }
 
-    /// Has them all call flat out, and returns how many calls there were.
+    /// Makes all these callers call as fast as they can, and returns the number of calls.
     pub(crate) fn turn(&mut self, callers: &mut Callers, length: Duration) -> Result<usize> {
         std::mem::swap(&mut self.free, &mut callers.0);
         let calls = self.flat_out(length, usize::MAX);
@@ -95,7 +95,7 @@ impl Load {
         self.free.clear();
     }
 
-    /// Keeps this many calls under way, and returns how many there were.
+    /// Keeps `at_once` calls in flight for `length`, and returns the number of calls.
     pub(crate) fn flat_out(&mut self, length: Duration, at_once: usize) -> Result<usize> {
         let began = Instant::now();
         while began.elapsed() < length {
@@ -131,7 +131,7 @@ impl Load {
         Ok(std::mem::replace(&mut self.latencies, Vec::with_capacity(1 << 20)))
     }
 
-    /// Returns whether a caller was free.
+    /// Sends a call from a free caller, and returns whether there was one.
     fn call(&mut self, due: Instant) -> Result<bool> {
         let Some(caller) = self.free.pop_front().and_then(|caller| self.sockets.get_mut(&caller)) else {
             return Ok(false);

@@ -1,4 +1,5 @@
-//! Preheat beside nginx, HAProxy and Traefik, each on one core before the same upstream. Run `make bench-proxy`.
+//! Compares Preheat with nginx, HAProxy and Traefik, each on one core in front of the same upstream.
+//! Run it with `make bench-proxy`.
 //!
 //! The callers and the upstream share one thread on another core, which never sleeps.
 
@@ -18,9 +19,9 @@ const CALLERS: usize = 64;
 const MANY_FUNCTIONS: usize = 10_000;
 const MANY_CONNECTIONS: usize = 5000;
 const WARM_UP: Duration = Duration::from_millis(1200);
-/// Whole seconds, since Preheat writes its rows once a second.
+/// The length of a run. It is in whole seconds, since Preheat writes its rows once a second.
 const RUN: Duration = Duration::from_secs(2);
-/// A shared machine's speed drifts within a run, but hardly within a turn.
+/// The proxies take short turns, because a shared machine's speed drifts within a run but hardly within a turn.
 const TURNS_PER_RUN: u32 = 40;
 
 struct Bench {
@@ -30,11 +31,11 @@ struct Bench {
 }
 
 fn main() -> Result<()> {
-    let most_files = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files })?;
+    let max_files = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: max_files, maximum: max_files })?;
     let allowed = sched_getaffinity(None)?;
     let cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)).collect();
-    let &[proxy_core, .., own_core] = &cores[..] else { anyhow::bail!("this needs two cores") };
+    let &[proxy_core, .., own_core] = &cores[..] else { anyhow::bail!("this benchmark needs two cores") };
     let mut own = CpuSet::new();
     own.set(own_core);
     sched_setaffinity(None, &own)?;
@@ -61,18 +62,18 @@ impl Bench {
         Proxy::start(kind, self.proxy_core, self.load.upstream)
     }
 
-    /// Calls per CPU-second and per second, with the calls spread over this many functions.
+    /// Returns the calls per CPU-second and per second, with the calls spread over this many functions.
     fn saturate(&mut self, proxy: &Proxy, functions: usize) -> Result<[f64; 2]> {
         self.load.connect(proxy.address, CALLERS, functions)?;
         self.load.flat_out(WARM_UP, CALLERS)?;
         let before = proxy.cpu_seconds()?;
         let calls = self.load.flat_out(RUN, CALLERS)? as f64;
-        let spent = proxy.cpu_seconds()? - before;
+        let cpu_seconds = proxy.cpu_seconds()? - before;
         self.let_settle(proxy.kind)?;
-        Ok([calls / spent, calls / RUN.as_secs_f64()])
+        Ok([calls / cpu_seconds, calls / RUN.as_secs_f64()])
     }
 
-    /// What Preheat still has to write must not fall into the next one's run.
+    /// Waits for Preheat's pending writes, so that they do not slow the next proxy's run.
     fn let_settle(&mut self, kind: Kind) -> Result<()> {
         self.load.pause(if matches!(kind, Kind::Preheat(_)) { 2 * WARM_UP } else { Duration::ZERO })
     }
@@ -81,7 +82,7 @@ impl Bench {
         let kinds = [Kind::Preheat(1), Kind::Nginx, Kind::Haproxy, Kind::Traefik];
         let mut proxies = kinds.into_iter().map(|kind| self.start(kind)).collect::<Result<Vec<_>>>()?;
         let speeds = self.saturate_in_turns(&proxies)?;
-        // Traefik cannot keep up with the rate at which the others' latency is taken.
+        // Traefik cannot keep up with the rate at which the other proxies' latency is measured.
         proxies.pop();
         let rate = speeds[..proxies.len()].iter().map(|runs| median(runs, 1)).fold(f64::INFINITY, f64::min) / 2.0;
         let addresses = [proxies[0].address, proxies[1].address, proxies[2].address, self.load.upstream];
@@ -127,8 +128,9 @@ impl Bench {
         Ok(())
     }
 
-    /// Each one's calls per CPU-second and per second, by round. With a quarter of the time, Preheat stays near the
-    /// rate up to which every call gets a row, so it records a larger share of them than it would alone.
+    /// Returns each proxy's calls per CPU-second and per second, by round. Preheat runs for a quarter of the time, so
+    /// it stays near the rate up to which every call gets a row. It therefore records a larger share of its calls than
+    /// it would alone.
     fn saturate_in_turns(&mut self, proxies: &[Proxy]) -> Result<Vec<Vec<[f64; 2]>>> {
         let callers = proxies.iter().map(|proxy| self.load.more_callers(proxy.address, CALLERS, 1));
         let (mut callers, mut speeds) = (callers.collect::<Result<Vec<_>>>()?, vec![Vec::new(); proxies.len()]);
@@ -151,7 +153,7 @@ impl Bench {
         let (one, many) = (self.start(Kind::Preheat(1))?, self.start(Kind::Preheat(MANY_FUNCTIONS))?);
         let cases = [(&one, 1), (&many, 1), (&many, MANY_FUNCTIONS)];
         let speeds = self.alternate(&cases, |bench, (proxy, called)| {
-            // Neither may do its upkeep on the other's time.
+            // Freeze the other gateway, so that its background work does not slow the one being measured.
             cases.iter().try_for_each(|(other, _)| other.set_frozen(other.address != proxy.address))?;
             bench.saturate(proxy, *called)
         })?;
@@ -189,7 +191,7 @@ impl Bench {
         Ok(())
     }
 
-    /// Each case's figures in each round. The cases take turns, and a different one begins each round.
+    /// Returns each case's figures in each round. The cases take turns, and a different one begins each round.
     fn alternate<T>(
         &mut self,
         cases: &[T],
@@ -223,7 +225,7 @@ fn spread(runs: &[[f64; 2]], figure: usize) -> String {
     format!("{:.0} ({})", median(runs, figure), range(runs, figure))
 }
 
-/// In percent, round by round.
+/// Returns `runs` as percentages of `others`, round by round.
 fn ratios(runs: &[[f64; 2]], others: &[[f64; 2]]) -> Vec<[f64; 2]> {
     runs.iter().zip(others).map(|(run, other)| [0, 1].map(|figure| 100.0 * run[figure] / other[figure])).collect()
 }

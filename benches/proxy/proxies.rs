@@ -1,4 +1,4 @@
-//! The four proxies, each set up to do the same: drop a prefix, add the forwarding headers, and keep connections.
+//! The four proxies, each set up to do the same work: drop a prefix, add the forwarding headers, and reuse connections.
 
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -14,7 +14,7 @@ const CONFIG_FILE: &str = "config.toml";
 
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {
-    /// With this many functions, and with metrics and recording at their defaults.
+    /// Preheat with this many functions, and with metrics and recording at their defaults.
     Preheat(usize),
     Nginx,
     Haproxy,
@@ -34,12 +34,12 @@ impl fmt::Display for Kind {
 }
 
 impl Kind {
-    /// The command, which takes the config's path last, and the config.
+    /// Returns the command, which takes the config's path as its last argument, and the config.
     fn setup(self, address: SocketAddr, upstream: SocketAddr) -> (&'static [&'static str], String) {
         match self {
             Self::Preheat(functions) => {
                 let functions: String = (0..functions).map(|index| format!("[functions.f{index}]\n")).collect();
-                // The peers bound no queue either.
+                // The queue is long because the other proxies do not limit theirs.
                 let config = format!("listen = '{address}'\nstate_folder = 'state'\n[defaults]\nurl = 'http://{upstream}'\nqueue = 10000\n{functions}");
                 (&[env!("CARGO_BIN_EXE_preheat"), "gateway", "--config"], config)
             }
@@ -84,7 +84,7 @@ impl Kind {
                         server one {upstream}\n"
                 ),
             ),
-            // The one file holds both its static and its dynamic configuration.
+            // One file holds both Traefik's static and its dynamic configuration.
             Self::Traefik => (
                 &["traefik", "--configfile"],
                 format!(
@@ -123,24 +123,24 @@ impl Proxy {
             std::thread::sleep(Duration::from_millis(20));
         }
         if let Kind::Traefik = kind {
-            // It listens before it has loaded its routes.
+            // Traefik listens before it has loaded its routes.
             std::thread::sleep(Duration::from_secs(3));
         }
         Ok(proxy)
     }
 
-    /// Of all its threads, in the kernel and outside. Linux counts it in hundredths.
+    /// Returns the user and system CPU time of all the proxy's threads. Linux counts it in hundredths of a second.
     pub(crate) fn cpu_seconds(&self) -> Result<f64> {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.process.id()))?;
         let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
         Ok(fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
     }
 
-    /// `VmRSS` for now, or `VmHWM` for the most so far.
+    /// Returns a memory figure of the proxy. `field` is `VmRSS` for the current size, or `VmHWM` for the peak.
     pub(crate) fn megabytes(&self, field: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
         let kilobytes = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1));
-        Ok(kilobytes.context("the kernel does not tell")?.parse::<f64>()? * 1024.0 / 1e6)
+        Ok(kilobytes.context("the kernel reports no memory figure")?.parse::<f64>()? * 1024.0 / 1e6)
     }
 
     pub(crate) fn scrape(&self) -> Result<()> {

@@ -1,45 +1,49 @@
-# gateway: our gateways front annotated Deployments. sidecar: the scaler alone sets another platform's floors.
+# With `gateway`, Preheat's gateways serve annotated Deployments. With `sidecar`, only the scaler runs, and it sets
+# another platform's floors.
 arrangement: gateway
-# on, shadow (change nothing, and report what would be saved) or off. By default a sidecar is in shadow, and gateways on.
+# The mode: on, shadow (change nothing, and report what would be saved) or off. The default is shadow
+# for a sidecar, and on for gateways.
 mode: ""
-# A sidecar that has never been on may only read. true gives it the rights of `on` in any mode, so that one service can
-# be switched on by itself.
+# A sidecar that has never been in mode `on` has read-only access. Set this to true to grant write access in any mode,
+# so that a single service can be switched on.
 writable: false
-# Where functions or Knative services are looked for. By default the release's own; ["*"] is all.
+# The namespaces to watch for functions or Knative services. The default is the release's namespace; ["*"] means all.
 namespaces: []
 
 images:
   gateway: preheat-gateway:0.1.0
   scaler: preheat-scaler:0.1.0
-  # For the placer: Kubernetes' own kube-scheduler image, of your cluster's version.
+  # The placer needs Kubernetes' own kube-scheduler image, in your cluster's version.
   scheduler: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
 database:
-  # postgres://USER@HOST/NAME. Gateways need one. Without it a sidecar and the aggregator use SQLite.
+  # A URL such as postgres://USER@HOST/NAME. Gateways require one. Without it, a sidecar and the aggregator use SQLite.
   url: ""
-  # A Secret with the key `password`.
+  # The name of a Secret that holds the database password under the key `password`.
   passwordSecret: ""
 
 # A volume for each SQLite database, which keeps savings and what has been learnt when a pod is replaced.
 persistence:
-  # auto, true or false. auto does without only in a cluster that has no default StorageClass and no free volume. To
-  # see that, whoever installs must be allowed to list both.
+  # One of auto, true or false. With auto, the volume is left out only if the cluster has no default StorageClass and no
+  # free volume. To check that, the installing user must be allowed to list both.
   enabled: auto
   storageClass: ""
   size: 2Gi
 
 gateway:
   replicas: 2
-  # One of `namespaces`, in which the OpenFaaS API may make Deployments and Secrets. Not the release's own.
+  # The namespace in which the OpenFaaS API may create Deployments and Secrets. It must be one of `namespaces`, and not
+  # the release's own.
   deployTo: ""
-  # The domains in which a Deployment's com.preheat.hosts may lie. Leave the gateway's own names out.
+  # The domains that a Deployment's com.preheat.hosts may use. Do not include the gateway's own host names.
   domains: []
-  # A Secret with `admin-password`, `peer-key` and `console-token`. By default one is generated, and kept through upgrades.
+  # The name of a Secret with `admin-password`, `peer-key` and `console-token`. By default, one is
+  # generated and kept across upgrades.
   stateSecret: ""
   service: { type: ClusterIP, port: 80, annotations: {} }
-  # At least twice the longest drain_timeout, and 30 s more.
+  # The termination grace period. Set it to at least twice the longest drain_timeout, plus 30 seconds.
   graceSeconds: 90
   resources:
     requests: { cpu: 100m, memory: 128Mi }
@@ -48,41 +52,41 @@ gateway:
   runtimeClassName: ""
 
 scaler:
-  # One leads, and the others stand by. A sidecar has one.
+  # One replica leads, and the others stand by. A sidecar must have only one.
   replicas: 1
   slot: 1m
   # More keys of the config's [scaler], such as `idle_price`.
   settings: {}
-  # It needs an image built with DEVICE=cuda.
+  # Using a GPU needs a scaler image built with DEVICE=cuda.
   gpu: { enabled: false, resource: nvidia.com/gpu }
   resources:
     requests: { cpu: 100m, memory: 384Mi }
   nodeSelector: {}
   tolerations: []
-  # Such as nvidia, where the GPU's runtime is not the nodes' default.
+  # Set this, for example to nvidia, if the GPU's runtime is not the nodes' default.
   runtimeClassName: ""
 
-# Q-LiTO picks the nodes of functions' and Knative's pods in `namespaces`, through a second kube-scheduler.
+# The placer uses Q-LiTO to choose nodes for function and Knative pods in `namespaces`, through a second kube-scheduler.
 placer:
   enabled: false
   replicas: 2
-  # The only images that it places. A name without a tag allows every version. By default it places any.
+  # The only images that the placer accepts. A name without a tag allows every version. An empty list allows any image.
   allowedImages: []
   # More keys of the config's [placer], such as `cluster`, `energy` or `moves_per_minute`.
   settings: {}
-  # HOST:PORT of another cluster's aggregator. By default this release runs one.
+  # The HOST:PORT of another cluster's aggregator. By default, this release runs its own.
   aggregator: ""
   aggregatorService: { type: ClusterIP }
   # A Secret with ca.crt, and a .crt and a .key for each of placer, agent and aggregator. By default one is generated.
   tlsSecret: ""
-  # Its ca.crt, as PEM. Set both where the chart is rendered without the cluster, as by Argo CD.
+  # The ca.crt of tlsSecret, as PEM. Set both if the chart is rendered without cluster access, as Argo CD does.
   caCertificate: ""
   resources:
     requests: { cpu: 100m, memory: 128Mi }
   nodeSelector: {}
   tolerations: []
   runtimeClassName: ""
-  # It mounts its node's /proc and cgroups, read-only, so the release's namespace needs the PodSecurity level
+  # The agent mounts its node's /proc and cgroups read-only, so the release's namespace needs the PodSecurity level
   # `privileged`. Every other pod of the chart meets `restricted`.
   agent:
     resources:
@@ -94,14 +98,15 @@ placer:
 # A sidecar's source of demand: the keys of the config's [prometheus].
 prometheus:
   url: ""
-  # By default those of the platform: knative, openfaas, or for KEDA ingress-nginx.
+  # The query preset. The default follows the platform: knative, openfaas, or ingress-nginx for KEDA.
   queries: ""
   lag: 30s
 # Secrets to mount in /etc/preheat-secrets/NAME, for a token_file, a password_file or a ca_file.
 secrets: []
 
 floors:
-  # Every service in these is acted on. Elsewhere only those labelled com.preheat.enabled=true are.
+  # Preheat manages every service in these namespaces. Elsewhere it manages only those labelled
+  # com.preheat.enabled=true.
   namespaces: []
 knative:
   enabled: false
@@ -111,16 +116,17 @@ knative:
   podMonitor: true
 keda:
   enabled: false
-  # Where KEDA runs. A NetworkPolicy lets only these and the release's own ask the scaler; ["*"] makes none.
+  # The namespaces where KEDA runs. A NetworkPolicy lets only these and the release's namespace query the scaler. With
+  # ["*"], no NetworkPolicy is created.
   namespaces: [keda, kube-system, openshift-keda]
 # The keys of the config's [openfaas].
 openfaas: {}
 
-# More of the config file, such as warm_budget_mb, [defaults] or [functions.NAME].
+# Extra TOML for the config file, such as warm_budget_mb, [defaults] or [functions.NAME].
 config: ""
 
 monitoring:
-  # The first two need the Prometheus Operator. The dashboard is a ConfigMap for Grafana's sidecar.
+  # podMonitor and rules need the Prometheus Operator. The dashboard is a ConfigMap for Grafana's sidecar.
   podMonitor: false
   rules: false
   dashboard: false

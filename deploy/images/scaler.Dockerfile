@@ -1,4 +1,5 @@
-# The scaler, for the CPU or for CUDA as PROGRAMS was built. CUDA's libraries come with libtorch, and its driver from the node.
+# The scaler's image. It is for the CPU or for CUDA, depending on how PROGRAMS was built.
+# CUDA's libraries come with libtorch, and the node supplies the driver.
 ARG BASE=debian:bookworm-slim
 ARG PROGRAMS=preheat-programs
 FROM ${PROGRAMS} AS programs

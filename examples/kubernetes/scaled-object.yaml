@@ -1,4 +1,4 @@
-# Has KEDA follow Preheat's floor, beside a trigger of your own for the demand that nobody foresaw.
+# This makes KEDA follow Preheat's floor. A trigger of your own handles demand that was not forecast.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
@@ -6,7 +6,7 @@ metadata:
 spec:
   scaleTargetRef: { name: shop }
   maxReplicaCount: 20
-  # KEDA takes the last pod away itself. By default it would wait five minutes.
+  # KEDA removes the last pod itself. By default, it would wait five minutes first.
   pollingInterval: 15
   cooldownPeriod: 60
   advanced:

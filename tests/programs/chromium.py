@@ -16,7 +16,7 @@ KEY_CODES = {"Tab": 9, "Enter": 13, "End": 35, "Home": 36, "ArrowLeft": 37, "Arr
 
 @contextlib.contextmanager
 def open_page(host):
-    """A blank page in a fresh browser, which can reach only `host`."""
+    """Opens a blank page in a fresh browser, which can reach only `host`."""
     with tempfile.TemporaryDirectory(prefix="preheat-chromium-") as profile, tempfile.TemporaryFile() as log:
         flags = [
             "--headless",
@@ -43,7 +43,7 @@ def open_page(host):
 
 
 def stop(browser):
-    """Closing the pipe asks the browser to quit. What is left of its process group is killed."""
+    """Closes the pipe, which asks the browser to quit, and then kills what is left of its process group."""
     with contextlib.suppress(BrokenPipeError, subprocess.TimeoutExpired):
         browser.stdin.close()
         browser.wait(10)
@@ -85,7 +85,7 @@ class Page:
         return json.loads(message)
 
     def events(self, method):
-        """The parameters of every such event so far."""
+        """Returns the parameters of every event with this method so far."""
         return [event["params"] for event in self._events if event.get("method") == method]
 
     def visit(self, url):
@@ -128,5 +128,5 @@ class Page:
         self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
 
     def screenshot(self):
-        """What the window shows, as a PNG."""
+        """Returns a PNG of what the window shows."""
         return base64.b64decode(self.call("Page.captureScreenshot")["data"])

@@ -1,4 +1,4 @@
-//! The commands around a gateway, and settings from the environment.
+//! Tests of the commands that set up and manage a gateway, and of settings from the environment.
 
 use std::process::Command;
 
@@ -13,7 +13,7 @@ fn fails_with(site: &Site, arguments: &str, cause: &str) {
 }
 
 #[test]
-fn init_writes_what_check_takes_and_a_gateway_serves_and_replaces_nothing() {
+fn init_writes_a_working_config_and_overwrites_no_file() {
     let site = Site::new(SQLITE, "");
     fails_with(&site, "init", "preheat.toml already exists");
     assert!(!site.path("hello.py").exists());

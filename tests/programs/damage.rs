@@ -1,4 +1,4 @@
-//! Stored data that is damaged, deleted or another program's.
+//! Tests of stored data that is damaged, is deleted, or belongs to another program.
 
 use std::fs;
 use std::os::unix::fs::FileExt;
@@ -13,7 +13,7 @@ use preheat_testkit::PostgresServer;
 
 const CONFIG: &str = "[functions.f]\n[docker]\nhost = 'unix:///no/such.sock'";
 
-/// What `doctor` prints, which must fail.
+/// Runs `doctor`, asserts that it fails, and returns its output.
 fn complaint(site: &Site) -> String {
     let output = site.run("doctor");
     assert!(!output.status.success(), "{output:?}");
@@ -109,7 +109,7 @@ fn no_command_touches_a_database_that_has_only_another_programs_tables() {
         "CREATE TABLE _sqlx_migrations (version, checksum); INSERT INTO _sqlx_migrations VALUES (1, x'00')",
     ] {
         let site = Site::new(SQLITE, CONFIG);
-        // It ends without closing the database, which leaves any write-ahead log as it is.
+        // The script exits without closing the database, which leaves any write-ahead log in place.
         let script =
             "import os, sqlite3, sys; c = sqlite3.connect('preheat.db'); c.executescript(sys.argv[1]); os._exit(0)";
         assert!(

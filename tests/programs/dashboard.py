@@ -86,7 +86,7 @@ def open_function(page, name):
 
 
 def move_along_timeline(page, key):
-    """Returns the time of the slot that is then selected, once its reason has come."""
+    """Presses the key, and returns the time of the newly selected slot once its reason has loaded."""
     page.press(key)
     page.wait_for(f"{find('#reason')}.ariaBusy === 'false' && {text_of('#reason')}")
     assert not page.evaluate(f"Boolean({find('#reason .bad')})"), page.evaluate(text_of("#reason"))
@@ -115,12 +115,12 @@ def check_refresh_disturbs_nothing(page, selected):
     page.wait_for(f"{text_of('#updated')} !== {json.dumps(page.evaluate(text_of('#updated')))}")
     assert page.evaluate(has_focus("#timeline"))
     assert page.evaluate("scrollY") > 0
-    # Past midnight the time gains its day.
+    # After midnight, the label also shows the day.
     assert page.evaluate(f"{find('#timeline')}.ariaValueText").endswith(selected)
 
 
 def check_longer_range(page):
-    """The series are looked for here, since on a slow machine the calls have left the shortest range."""
+    """Checks the series in a longer range, since on a slow machine the calls are too old for the shortest one."""
     tab_until(page, has_focus(".ranges input"))
     page.press("ArrowRight")
     page.wait_for(f"{find('#timeline')}.ariaValueMax === '359'")

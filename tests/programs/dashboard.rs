@@ -1,4 +1,4 @@
-//! The console's listener, and the documents that describe the API and the config file.
+//! Tests of the console's listener, and of the documents that describe the API and the config file.
 
 use serde_json::Value;
 
@@ -6,13 +6,14 @@ use crate::running::*;
 
 const HOSTILE: &str = "<img src=x onerror=document.body.remove()></pre><script>alert(1)</script>";
 
-/// A gateway with a function `shown` that has been called, has printed markup, and has been decided for.
+/// Starts a gateway with `count` other functions and a function `shown`, which has been called, has printed markup, and
+/// has a decision from the scaler.
 fn busy(count: i64) -> (Site, Running, String) {
     let others = String::from_iter((0..count).map(|index| format!("[functions.other{index}]\n")));
     let site = Site::new(SQLITE, &format!("[functions.shown]\nenv.KEY = '{HOSTILE}'\n{others}"));
     let up = site.start("up");
     eventually("every status", || site.number("SELECT COUNT(status) FROM functions") == count + 1);
-    // A scaler that is slow to start counts nothing of the calls before.
+    // The scaler does not count calls from before it started, so keep calling.
     eventually("a saving and a call", || {
         up.call("shown?sleep=0.2");
         site.number("SELECT COUNT(*) FROM savings, invocations") > 0
@@ -48,7 +49,7 @@ fn the_api_needs_the_token_and_shares_no_origin_with_the_functions() {
 
 #[test]
 #[ignore = "starts Chromium: make test-all"]
-fn in_chromium_it_works_by_keyboard_with_10_000_functions_and_shows_logs_as_text() {
+fn in_chromium_the_dashboard_works_by_keyboard_with_10_000_functions_and_shows_logs_as_text() {
     let (_site, _up, url) = busy(9999);
     python("dashboard.py", &[&url, "shown", HOSTILE]);
 }

@@ -1,4 +1,4 @@
-//! What reaches the database, and what happens when it cannot.
+//! Tests of what is written to the database, and of what happens when writing fails.
 
 use std::process::Command;
 
@@ -73,7 +73,7 @@ fn a_database_that_cannot_grow_fails_no_call_and_loses_none() {
 
 #[test]
 #[ignore = "starts a Postgres server: make test-all"]
-fn postgres_being_away_at_the_start_or_later_fails_no_call_and_loses_none() {
+fn a_postgres_outage_at_the_start_or_later_fails_no_call_and_loses_none() {
     let server = PostgresServer::start();
     let site = Site::new(&server.url(), "[functions.f]");
     assert!(server.kill());
@@ -94,7 +94,7 @@ fn a_second_gateway_on_the_same_file_is_refused_by_whatever_path_it_comes() {
     let mut first = site.start("gateway");
     assert!(refusal(&site, Command::new(PREHEAT), "gateway").contains("another gateway is using"));
     let other = Site::new("sqlite://link.db", "");
-    // The first has the same effect as a container that mounts the file alone.
+    // The hard link has the same effect as a container that mounts only the file.
     for link in [std::fs::hard_link, std::os::unix::fs::symlink] {
         let _ = std::fs::remove_file(other.path("link.db"));
         link(site.path("preheat.db"), other.path("link.db")).unwrap();
@@ -125,7 +125,8 @@ fn a_second_gateway_on_the_same_postgres_is_refused_also_after_an_outage() {
     eventually("its database", || first.get("/readyz").0 == 200);
     assert!(refusal(&other, Command::new(PREHEAT), "gateway").contains("another gateway is using"));
 
-    // The second starts while nothing can tell it of the first, and is held until the first is back.
+    // The second gateway starts while Postgres is down, so it cannot see the first. It is paused until the first has
+    // its lock again.
     assert!(server.kill());
     let mut second = other.start("gateway");
     kill_process(second.pid(), Signal::STOP).unwrap();
@@ -161,7 +162,7 @@ fn a_scaler_plans_for_2000_functions_with_no_folder_for_temporary_files() {
     let mut contained = Command::new("unshare");
     contained.args(["--mount", "sh", "-ec", read_only, PREHEAT]).env_remove("TMPDIR").env_remove("SQLITE_TMPDIR");
     let scaler = filled.start_with(contained, "scaler");
-    // It says either only after it has read all the demand.
+    // Either sign appears only after the scaler has read all the demand.
     eventually("a round of planning", || {
         assert!(!scaler.log().contains("cannot use"));
         scaler.log().contains("waiting for demand") || filled.number("SELECT COUNT(*) FROM decisions") > 0

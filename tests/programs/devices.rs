@@ -1,11 +1,12 @@
-//! The choice of a device, where CUDA lists a GPU that cannot be used.
+//! Tests of the choice of a device when CUDA lists a GPU that cannot be used.
 
 use std::process::Command;
 
 use crate::replay::trace_in;
 use crate::running::*;
 
-/// It makes libtorch report one GPU. Nothing can then be computed on that, as on one that libtorch has no kernels for.
+/// A library that makes libtorch report one GPU. Computing on that GPU fails, as it does on one that
+/// libtorch has no kernels for.
 const SHIM: &str = "
     _Bool is_available(void) __asm__(\"_ZN5torch4cuda12is_availableEv\");
     _Bool is_available(void) { return 1; }

@@ -1,4 +1,4 @@
-//! The Docker backend, on a real engine.
+//! Tests of the Docker backend, on a real engine.
 
 use std::process::{Child, Command, Stdio};
 
@@ -73,9 +73,9 @@ fn a_container_that_cannot_start_says_why() {
         ("entrypoint = ['nothing']", "executable file not found"),
         ("networks = ['no-such-network']", "no-such-network not found"),
         ("memory_mb = 8\nentrypoint = ['dd', 'if=/dev/zero', 'of=/dev/null', 'bs=64M']", "out of memory"),
-        // This is all that Docker sometimes says of the same.
+        // Sometimes Docker reports only this exit code for a container that ran out of memory.
         ("entrypoint = ['sh', '-c', 'exit 137']", "killed (exit code 137), perhaps because it ran out of memory"),
-        // An engine with GPUs has none of this name.
+        // This fails on an engine with GPUs too, since none has this name.
         ("gpus = ['GPU-none']", "gpu"),
     ];
     let functions =
@@ -119,7 +119,7 @@ fn containers_are_adopted_after_a_kill_with_no_dip_and_no_duplicate() {
     assert_eq!(gateway.metric(r#"preheat_starts_total{function="f"}"#), 0.0);
     assert!(gateway.end(Signal::TERM) && image.containers() == seven);
 
-    // Those of an earlier version serve until they are replaced.
+    // Containers of an earlier version serve until they are replaced.
     site.configure(&function("f", "env.VERSION = '2'"));
     let gateway = site.start("gateway");
     eventually("seven new containers", || {
@@ -131,7 +131,7 @@ fn containers_are_adopted_after_a_kill_with_no_dip_and_no_duplicate() {
 
 #[test]
 #[ignore = "needs Docker: make test-all"]
-fn a_container_of_the_users_is_woken_stopped_and_adopted_but_never_removed() {
+fn a_users_own_container_is_woken_stopped_and_adopted_but_never_removed() {
     let image = TestImage::build("ENV PORT=3000\nEXPOSE 3000");
     let name = &image.name;
     docker(&format!("create --name {name} {name}"));
@@ -176,7 +176,7 @@ fn an_image_is_pulled_ahead_of_need_with_the_registrys_credentials() {
         "version: 0.1\nstorage: {{filesystem: {{rootdirectory: images}}}}\nhttp: {{addr: '{host}'}}\n\
          auth: {{htpasswd: {{realm: test, path: users}}}}"
     );
-    // The password is one that differs between the two kinds of base64. The first has it under bcrypt.
+    // The password encodes differently in standard and URL-safe base64. The file `users` holds its bcrypt hash.
     for (name, content) in [
         ("users", "me:$2b$04$vLS/E6KAwWyJzRWgybMhYe.Pqk0VXQk3nkkujEdhJNz.PAT0crHeq"),
         ("registry.yml", &settings),

@@ -1,9 +1,9 @@
-//! Whatever someone else does to a container on a real engine, the gateway ends up agreeing with Docker.
+//! Tests that the gateway ends up agreeing with a real Docker engine after someone else changes a container.
 
 use crate::docker_engine::*;
 use crate::running::*;
 
-/// A gateway whose function `f` is a stopped container of the user's, which has the image's name.
+/// Starts a gateway whose function `f` is a stopped container that the user made. The container has the image's name.
 fn with_a_container(keys: &str) -> (TestImage, Site, Running) {
     let image = TestImage::build("");
     docker(&format!("create --name {0} {0}", image.name));

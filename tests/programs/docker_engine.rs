@@ -1,4 +1,4 @@
-//! Images and containers of the test's own on the real Docker engine, removed afterwards.
+//! Helpers that make test images and containers on the real Docker engine, and remove them afterwards.
 
 use std::process::Command;
 
@@ -19,12 +19,12 @@ pub(crate) fn docker(arguments: &str) -> String {
 }
 
 pub(crate) struct TestImage {
-    /// Also a name that is free for a container or a network.
+    /// The image's name, which is also free for use by a container or a network.
     pub(crate) name: String,
 }
 
 impl TestImage {
-    /// From Debian's busybox-static, with these last lines in its Dockerfile.
+    /// Builds an image from Debian's busybox-static. `instructions` are appended to its Dockerfile.
     pub(crate) fn build(instructions: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let unique = folder.path().file_name().unwrap().to_str().unwrap().trim_start_matches('.').to_lowercase();
@@ -49,7 +49,7 @@ impl TestImage {
         image
     }
 
-    /// Running or not, in order.
+    /// Returns the sorted IDs of the image's containers, whether or not they are running.
     pub(crate) fn containers(&self) -> Vec<String> {
         let mut ids =
             Vec::from_iter(docker(&format!("ps --all --quiet --filter label={}", self.name)).lines().map(String::from));
@@ -66,7 +66,7 @@ impl Drop for TestImage {
     }
 }
 
-/// What a shell command prints inside an instance.
+/// Runs a shell command inside an instance, and returns its output.
 pub(crate) fn inside(gateway: &Running, function: &str, command: &str) -> String {
     let escaped: String = command.bytes().map(|byte| format!("%{byte:02X}")).collect();
     let (status, body) = gateway.get(&format!("/function/{function}/cgi-bin/run?{escaped}"));

@@ -1,4 +1,4 @@
-"""Holds a running gateway to its OpenAPI document, and the example configs to the JSON Schema."""
+"""Validates a running gateway against its OpenAPI document, and the example configs against the JSON Schema."""
 
 import base64
 import json

@@ -1,4 +1,5 @@
-//! A sidecar beside a stand-in for faas-netes, which lists no `envVars` and keeps any count that it is given.
+//! Tests of a sidecar beside a stand-in for faas-netes, which lists no `envVars` and keeps any replica
+//! count it is given.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
@@ -71,7 +72,7 @@ fn replicas_that_were_raised_before_a_crash_are_lowered_by_a_release_or_by_the_n
 }
 
 #[test]
-fn a_namespace_that_openfaas_cannot_list_keeps_no_other_from_its_floor() {
+fn other_namespaces_get_their_floors_when_openfaas_cannot_list_one() {
     let (site, replicas) = provider("['deleted', 'openfaas-fn']");
     let scaler = site.start("scaler");
     eventually("the floor", || replicas.load(SeqCst) == 3);

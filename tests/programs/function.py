@@ -20,7 +20,7 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def do_POST(self):
-        """Echoes the body as it comes, and notes in the file `calls` which process began and ended which path."""
+        """Echoes the body as it arrives, and logs the start and end of the call, with its path and PID, to `calls`."""
         self.note("began")
         time.sleep(float(self.path.partition("sleep=")[2] or 0))
         left = int(self.headers["Content-Length"])

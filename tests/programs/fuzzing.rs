@@ -1,5 +1,5 @@
-//! The parsers that we wrote, on damaged input. Those of HTTP/1.1, the config file, task traces and quantities are
-//! fuzzed in their own crates.
+//! Fuzz tests of Preheat's own parsers. The parsers of HTTP/1.1, the config file, task traces and quantities are fuzzed
+//! in their own crates.
 
 use std::fmt::{Debug, Display};
 use std::str::FromStr;

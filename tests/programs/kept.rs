@@ -1,4 +1,4 @@
-//! What each release has stored, which every later one must open whole. Nothing in `tests/kept` ever changes.
+//! Tests that this release can read everything that each earlier release stored. Files in `tests/kept` never change.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -33,7 +33,7 @@ fn manage(site: &Site, gateway: &Running, method: &str, path: &str, body: Value)
     reply
 }
 
-/// What the commands make of a database. Each of these must stay as it is.
+/// Returns what the commands report about a database. No later release may change these values.
 fn reading(site: &Site, database: &str) -> Value {
     let trace = if database == SQLITE { site.path("preheat.db") } else { database.into() };
     let replayed = policies(&replay(PREHEAT, &trace, "--json --policy keep-alive"))[0]["calls"].take();
@@ -74,7 +74,7 @@ fn assert_opens_whole(site: &Site, database: &str, key: &Path, found: &Value) {
     let up = site.start("up");
     up.wait_for_log(&format!("restored model checkpoint {}", found["checkpoint"]));
     assert!(manage(site, &up, "GET", "/system/dead-letters", Value::Null).contains("broken"));
-    // It is served only if its secret can still be read.
+    // The deployed function is served only if its secret can still be read.
     assert_eq!(up.metric(r#"preheat_starts_total{function="deployed"}"#), 0.0);
     let table = site.with_database(async |db| {
         sqlx::query_scalar::<_, String>("SELECT content FROM placement_table").fetch_one(db).await

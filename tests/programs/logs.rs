@@ -1,4 +1,4 @@
-//! A replay reads a user's log rightly, or asks.
+//! Tests that a replay reads a user's log correctly, or asks for what it cannot infer.
 
 use std::process::Output;
 
@@ -17,7 +17,7 @@ fn cost(output: &Output) -> f64 {
     policies(output)[0]["cost_usd"].as_f64().unwrap()
 }
 
-/// A line for every other second of ten minutes, made from its time in milliseconds.
+/// Builds a log with a line every two seconds for ten minutes. `line` gets the time in milliseconds.
 fn lines(line: impl Fn(u64) -> String) -> String {
     (0..300).map(|call| line((NOON + 2 * call) * 1000) + "\n").collect()
 }

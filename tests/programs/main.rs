@@ -1,4 +1,4 @@
-//! The programs as users run them, with real processes and real databases.
+//! Tests of the programs as users run them, with real processes and real databases.
 #![allow(clippy::unwrap_used)]
 
 mod cluster;

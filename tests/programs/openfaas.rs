@@ -1,4 +1,4 @@
-//! The management API. Requests have the form in which faas-cli sends them.
+//! Tests of the management API. The requests have the form in which faas-cli sends them.
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
@@ -135,18 +135,18 @@ fn what_faas_cli_sends_deploys_serves_and_removes_a_function_in_docker() {
     let (image, site) = (TestImage::build(""), Site::new(SQLITE, ""));
     let mut gateway = site.start("gateway");
     let admin = Admin::new(&gateway, &site.read(PASSWORD));
-    // login, version
+    // These requests are those of `faas-cli login` and `version`.
     assert_eq!(admin.get("functions"), json!([]));
     let info = admin.get("info");
     assert!(info["version"]["release"].is_string() && info["provider"]["version"]["release"].is_string());
 
-    // secret create, list
+    // These are the requests of `secret create` and `secret list`.
     let secret =
         |value: &str| json!({ "name": "api-key", "value": value.trim(), "rawValue": BASE64_STANDARD.encode(value) });
     assert_eq!([(); 2].map(|()| admin.status("POST", "secrets", secret(" hunter2\n"))), [202, 409]);
     assert_eq!(admin.get("secrets"), json!([{ "name": "api-key", "namespace": "openfaas-fn" }]));
 
-    // deploy
+    // These are the requests of `deploy`.
     let stack = |mode: &str| {
         json!({
             "service": "shop", "image": image.name, "envProcess": "cat", "envVars": { "MODE": mode }, "secrets": ["api-key"],
@@ -156,7 +156,7 @@ fn what_faas_cli_sends_deploys_serves_and_removes_a_function_in_docker() {
     };
     assert_eq!(["PUT", "POST", "POST"].map(|method| admin.status(method, "functions", stack("one"))), [404, 202, 409]);
 
-    // invoke, describe, list
+    // These are the requests of `invoke`, `describe` and `list`.
     let facts = "echo $fprocess $MODE; wc -c < /var/openfaas/secrets/api-key; grep -c NoNewPrivs:.1 /proc/self/status";
     assert_eq!(inside(&gateway, "shop.openfaas-fn", facts), "cat one\n9\n1");
     let response = gateway
@@ -168,7 +168,7 @@ fn what_faas_cli_sends_deploys_serves_and_removes_a_function_in_docker() {
     let listed = admin.get("functions")[0].clone();
     assert_eq!(json!([listed["name"], listed["image"], listed["invocationCount"]]), json!(["shop", image.name, 2]));
 
-    // logs, followed through a second deploy
+    // `logs` keeps following the function through a second deploy.
     let logs = gateway.open(
         "GET",
         "/system/logs?follow=true&name=shop&tail=-1",
@@ -181,7 +181,7 @@ fn what_faas_cli_sends_deploys_serves_and_removes_a_function_in_docker() {
     assert_eq!(json!([third["name"], third["text"]]), json!(["shop", "serving   [secret]"]));
     eventually("the second version", || inside(&gateway, "shop", "echo $MODE") == "two");
 
-    // secret update, and a restart
+    // The value from `secret update` survives a restart.
     assert_eq!(admin.status("PUT", "secrets", secret("correct horse")), 202);
     gateway.end(Signal::KILL);
     assert!(!(site.read("preheat.db") + &site.read("preheat.db-wal") + &gateway.log()).contains("correct horse"));
@@ -189,7 +189,7 @@ fn what_faas_cli_sends_deploys_serves_and_removes_a_function_in_docker() {
     let admin = Admin::new(&gateway, &site.read(PASSWORD));
     eventually("the new secret", || inside(&gateway, "shop", "cat /var/openfaas/secrets/api-key") == "correct horse");
 
-    // secret remove, remove
+    // These are the requests of `secret remove` and `remove`.
     assert_eq!(admin.status("DELETE", "secrets", json!({ "name": "api-key" })), 409);
     assert_eq!([(); 2].map(|()| admin.status("DELETE", "functions", json!({ "functionName": "shop" }))), [202, 404]);
     assert_eq!([(); 2].map(|()| admin.status("DELETE", "secrets", json!({ "name": "api-key" }))), [202, 404]);
@@ -231,7 +231,7 @@ fn a_deploy_starts_an_instance_for_faas_cli_ready_and_shrinks_no_pool() {
 #[test]
 #[ignore = "needs Docker: make test-all"]
 fn retry_annotations_say_which_statuses_are_tried_again_how_often_and_how_soon() {
-    // It notes each call, and answers with the status in the query.
+    // The script logs each call, and answers with the status in the query.
     let script = r"#!/bin/sh\necho $QUERY_STRING >>/tmp/calls\necho Status: $QUERY_STRING X\necho\n";
     let image = TestImage::build(&format!("RUN printf '{script}' >/www/cgi-bin/fail && chmod 755 /www/cgi-bin/fail"));
     let site = Site::new(SQLITE, "[async]\nattempts = 2\nfirst_pause = '1h'");

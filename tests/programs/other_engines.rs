@@ -1,4 +1,4 @@
-//! Engines that differ from the one that the other tests use, and one that fails. A script stands in for them.
+//! Tests of container engines that differ from the one the other tests use, or that fail. A script stands in for them.
 
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};

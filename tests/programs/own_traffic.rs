@@ -1,4 +1,4 @@
-//! Between a real gateway and the replay: its database as a trace, and a trace as its calls.
+//! Tests that replay a real gateway's database as a trace, and that play a trace through a real gateway.
 
 use std::process::Command;
 
@@ -36,7 +36,7 @@ fn a_gateways_postgres_database_replays() {
 }
 
 #[test]
-fn a_database_of_something_else_is_refused_and_left_as_it_is() {
+fn another_programs_database_is_refused_and_left_unchanged() {
     let site = Site::new(SQLITE, "");
     std::fs::write(site.path("preheat.db"), "").unwrap();
     site.execute("CREATE TABLE orders (id INTEGER)");
@@ -45,7 +45,7 @@ fn a_database_of_something_else_is_refused_and_left_as_it_is() {
     assert!(std::fs::read(site.path("preheat.db")).unwrap() == before);
 }
 
-/// How closely the two agree depends on timing, and is measured by `make results TABLES=live`.
+/// How closely the live run and the replay agree depends on timing. `make results TABLES=live` measures that.
 #[test]
 fn a_trace_is_played_through_a_gateway_of_stand_ins() {
     let site = Site::new(SQLITE, "[functions.other]");

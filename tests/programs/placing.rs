@@ -1,4 +1,4 @@
-//! `preheat place simulate`.
+//! Tests of `preheat place simulate`.
 
 use std::path::Path;
 use std::process::{Command, Output};
@@ -18,7 +18,7 @@ fn figure(result: &Value, name: &str) -> f64 {
     result[name].as_f64().unwrap()
 }
 
-/// All but the timings.
+/// Returns each policy's main results, without the timings.
 fn outcome(output: &Output) -> Vec<[f64; 4]> {
     let figures =
         |result: &Value| ["sla_share", "energy_kwh", "migrations", "imbalance"].map(|name| figure(result, name));
@@ -35,7 +35,7 @@ fn assert_it_beats_both_of_kubernetes_rules(arguments: &str) {
 }
 
 #[test]
-fn on_the_papers_cluster_it_saves_energy_over_spread_and_misses_over_binpack() {
+fn on_the_papers_cluster_f_q_lito_uses_less_energy_than_spread_and_misses_less_than_binpack() {
     assert_it_beats_both_of_kubernetes_rules("");
 }
 
@@ -60,7 +60,7 @@ fn a_seed_fixes_the_result_and_no_policy_breaks_a_limit_in_any_scenario() {
 }
 
 #[test]
-fn each_part_changes_decisions() {
+fn each_component_of_the_policy_changes_its_decisions() {
     let settings = [
         "",
         "energy=0",
@@ -92,7 +92,7 @@ fn federation_learns_sooner_than_nodes_alone_and_the_page_shows_it() {
 }
 
 #[test]
-fn a_job_s_place_is_explained_and_mistakes_name_their_cause() {
+fn a_jobs_placement_is_explained_and_errors_name_their_cause() {
     let explanation = text(&simulate("--jobs 600 --episodes 2 --explain 500").stdout);
     assert!(explanation.contains("Shapley values") && explanation.contains("Ruled out"), "{explanation}");
     for (arguments, cause) in [
@@ -111,7 +111,7 @@ fn a_job_s_place_is_explained_and_mistakes_name_their_cause() {
 }
 
 #[test]
-fn it_places_the_instances_of_a_function_replay() {
+fn the_simulator_places_the_instances_of_a_function_replay() {
     let site = Site::new(SQLITE, "");
     let folder = site.path("export").display().to_string();
     policies(&replay(PREHEAT, &trace_in(&site), &format!("--json --policy keep-alive:idle=1m --export {folder}")));

@@ -1,4 +1,4 @@
-//! Postgres with TLS, and behind PgBouncer.
+//! Tests of Postgres with TLS, and behind PgBouncer.
 
 use std::fs;
 use std::net::{TcpListener, TcpStream};
@@ -85,7 +85,7 @@ impl PgBouncer {
             server.port
         );
         fs::write(folder.path().join("pgbouncer.ini"), config).unwrap();
-        // Debian keeps it off an ordinary user's PATH.
+        // Debian installs PgBouncer outside an ordinary user's PATH.
         let mut command = Command::new("sh");
         command.args(["-c", "PATH=$PATH:/usr/sbin exec pgbouncer pgbouncer.ini"]).current_dir(&folder);
         if rustix::process::geteuid().is_root() {
@@ -100,7 +100,7 @@ impl PgBouncer {
         Self { process, url: format!("postgres://preheat@127.0.0.1:{port}/postgres"), _folder: folder }
     }
 
-    /// From version 1.21 on.
+    /// Whether PgBouncer supports prepared statements, which it does from version 1.21.
     fn can_keep_prepared_statements() -> bool {
         let output = Command::new("sh").args(["-c", "PATH=$PATH:/usr/sbin exec pgbouncer -V"]).output().unwrap();
         text(&output.stdout).split('.').nth(1).unwrap().parse::<u32>().unwrap() >= 21

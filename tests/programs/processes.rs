@@ -1,4 +1,4 @@
-//! The process backend.
+//! Tests of the process backend.
 
 use std::process::Command;
 
@@ -81,7 +81,7 @@ fn sigterm_lets_a_call_finish_and_records_it() {
 }
 
 #[test]
-fn a_function_that_exits_at_its_second_start() {
+fn a_function_that_exits_at_its_second_start_reports_the_cause_and_recovers() {
     let site = Site::new(SQLITE, "[functions.f]\nidle = '100ms'");
     let gateway = site.start("gateway");
     gateway.call("f");

@@ -1,4 +1,4 @@
-//! `preheat replay` and `preheat train` from the command line.
+//! Tests of `preheat replay` and `preheat train` from the command line.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::running::*;
 
-/// Four hours of a timer and of a steady function.
+/// Writes a four-hour trace of a timer and a steady function, and returns its path.
 pub(crate) fn trace_in(site: &Site) -> PathBuf {
     let row = |cell: fn(u32) -> u32| (1..=240).map(|minute| cell(minute).to_string()).collect::<Vec<_>>().join(",");
     let [minutes, timer, steady] = [row(|minute| minute), row(|minute| (minute % 15 == 0).into()), row(|_| 20)];
@@ -26,7 +26,7 @@ pub(crate) fn policies(output: &Output) -> Vec<Value> {
 }
 
 #[test]
-fn it_compares_three_policies_and_a_seed_fixes_the_result() {
+fn replay_compares_three_policies_and_a_seed_fixes_the_result() {
     let site = Site::new(SQLITE, "");
     let trace = trace_in(&site);
     let [first, again, other] =
@@ -127,7 +127,8 @@ fn shipped_and_fine_tuned_weights_forecast_a_timer_far_better_than_its_last_valu
     assert!(shipped < last_value / 10.0 && tuned < last_value / 10.0 && tuned != shipped, "{scores:?}");
 }
 
-/// Training is repeatable, so any difference comes from the one option. Which model is better takes a real trace to say.
+/// Training is repeatable, so any difference comes from the one option. Only a real trace can show
+/// which model is better.
 #[test]
 fn with_the_same_training_the_recurrence_changes_the_forecast_and_both_models_learn() {
     let site = Site::new(SQLITE, "");
@@ -148,7 +149,7 @@ fn every_policy_serves_every_call() {
 }
 
 #[test]
-fn a_floor_spares_the_kpa_cold_starts_and_a_scrape_lag_makes_that_dearer() {
+fn a_floor_saves_the_kpa_cold_starts_and_a_scrape_lag_raises_its_idle_cost() {
     let site = Site::new(SQLITE, "");
     let arguments = "--json --score-from 2h --policy kpa --policy kpa+floor:lag=0s --policy kpa+floor";
     let results = policies(&replay(PREHEAT, &trace_in(&site), arguments));

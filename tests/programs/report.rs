@@ -1,4 +1,4 @@
-//! `preheat replay --report`.
+//! Tests of `preheat replay --report`.
 
 use std::process::Command;
 
@@ -44,7 +44,7 @@ fn in_chromium_the_page_has_its_charts_shows_names_as_text_and_loads_nothing() {
     assert!(!document.contains("url(") && !document.contains("href="));
 }
 
-/// The page for a log with these rows, and the results of all policies.
+/// Replays a log, and returns the report page and the results of all policies.
 fn page_of(site: &Site, log: &str, arguments: &str) -> (String, Vec<serde_json::Value>) {
     std::fs::write(site.path("log.csv"), log).unwrap();
     let arguments = format!("--json --report {} {arguments}", site.path("page.html").display());
@@ -74,7 +74,7 @@ fn the_page_recommends_the_policy_that_did_best_and_not_the_first() {
 }
 
 #[test]
-fn every_chart_of_calls_shows_some() {
+fn no_chart_of_calls_is_empty() {
     let site = Site::new(SQLITE, "");
     let rows =
         |name: &str, hour: u64| String::from_iter((0..20).map(|call| format!("{},{name}\n", hour * 3600 + call * 400)));

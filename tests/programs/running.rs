@@ -1,4 +1,4 @@
-//! A `preheat` process in a folder of its own.
+//! Helpers that run a `preheat` process in its own folder.
 
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
@@ -21,12 +21,12 @@ pub(crate) struct Site {
     folder: TempDir,
     /// Stands in for the user's `XDG_STATE_HOME`.
     pub(crate) state_home: TempDir,
-    /// Empty for the default.
+    /// The database URL, or an empty string for the default.
     database: String,
 }
 
 impl Site {
-    /// Slots are one second long, and every function runs function.py unless it says otherwise.
+    /// Creates a site with one-second slots, where every function runs function.py unless it has its own command.
     pub(crate) fn new(database: &str, functions: &str) -> Self {
         let [folder, state_home] = [(); 2].map(|()| tempfile::tempdir().unwrap());
         let site = Self { folder, state_home, database: database.to_owned() };
@@ -35,7 +35,7 @@ impl Site {
         site
     }
 
-    /// With a config that names neither a database nor a state folder.
+    /// Creates a site whose config names neither a database nor a state folder.
     pub(crate) fn with_defaults(functions: &str) -> Self {
         Self::new("", functions)
     }
@@ -47,7 +47,7 @@ impl Site {
         std::fs::write(self.path("preheat.toml"), config).unwrap();
     }
 
-    /// Empty while the file does not exist.
+    /// Returns a file's text, or an empty string if the file does not exist.
     pub(crate) fn read(&self, name: &str) -> String {
         text(&std::fs::read(self.path(name)).unwrap_or_default())
     }
@@ -56,9 +56,9 @@ impl Site {
         self.folder.path().join(name)
     }
 
-    /// A copy of the program with no `preheat-ml` beside it.
+    /// Makes a copy of the program with no `preheat-ml` beside it.
     pub(crate) fn lone_program(&self) -> PathBuf {
-        // By another process: a file that this one had open for writing could not be run while it forks.
+        // `cp` makes the copy. If this process wrote it, a fork could inherit the open file and stop it from being run.
         assert!(Command::new("cp").arg(PREHEAT).arg(self.path("preheat")).status().unwrap().success());
         self.path("preheat")
     }
@@ -74,7 +74,7 @@ impl Site {
             running.wait_for_log("listening on ");
             running.url = running.log().split(' ').find(|word| word.starts_with("http://")).unwrap().to_owned();
             running.get("/healthz");
-            // A gateway does not wait for a slow disk.
+            // A gateway starts serving without its database if the disk is slow.
             if [SQLITE, ""].contains(&&*self.database) && running.log().contains("serving without it") {
                 eventually("its database", || running.get("/readyz").0 == 200);
             }
@@ -82,7 +82,7 @@ impl Site {
         running
     }
 
-    /// Adds the config file to its arguments, and waits for nothing.
+    /// Starts the program with the site's config file, and does not wait for it to be ready.
     pub(crate) fn spawn(&self, mut program: Command) -> Running {
         self.isolate(&mut program).arg("--config").arg(self.path("preheat.toml"));
         Running::spawn(&mut program)
@@ -93,7 +93,7 @@ impl Site {
         self.isolate(&mut program).args(arguments.split(' ')).current_dir(self.folder.path()).output().unwrap()
     }
 
-    /// Keeps the program out of the user's own state. Most tests find its credentials in `preheat.state`.
+    /// Keeps the program away from the user's own state. Most tests find the program's credentials in `preheat.state`.
     pub(crate) fn isolate<'a>(&self, program: &'a mut Command) -> &'a mut Command {
         if program.get_envs().all(|(name, _)| name != "XDG_STATE_HOME") {
             program.env("XDG_STATE_HOME", self.state_home.path());
@@ -104,12 +104,12 @@ impl Site {
         program
     }
 
-    /// The folder that `status` names.
+    /// Returns the state folder that `status` reports.
     pub(crate) fn state_folder(&self) -> PathBuf {
         self.json("status")["state_folder"].as_str().unwrap().into()
     }
 
-    /// What a command that must succeed prints with `--json`.
+    /// Runs a command with `--json`, asserts that it succeeds, and returns its output.
     pub(crate) fn json(&self, arguments: &str) -> serde_json::Value {
         let output = self.run(&format!("{arguments} --json"));
         assert!(output.status.success(), "{arguments}: {output:?}");
@@ -132,7 +132,7 @@ impl Site {
         self.with_database(async |connection| connection.execute(sql).await.unwrap());
     }
 
-    /// Zero while the table does not exist.
+    /// Runs a query for one number. Returns zero if the query fails, as it does before the table exists.
     pub(crate) fn number(&self, sql: &'static str) -> i64 {
         self.with_database(async |connection| sqlx::query_scalar(sql).fetch_one(connection).await.unwrap_or(0))
     }
@@ -186,7 +186,7 @@ impl Running {
         self.url.trim_start_matches("http://")
     }
 
-    /// Has it read its config again.
+    /// Makes the process reload its config, and waits for the result.
     pub(crate) fn reload(&self) {
         let answers = || self.log().matches(" reloaded").count();
         let before = answers();
@@ -194,14 +194,14 @@ impl Running {
         eventually("a reload", || answers() > before);
     }
 
-    /// `RssAnon` for its heap now, or `VmHWM` for the most that it has held.
+    /// Returns a memory figure of the process. `field` is `RssAnon` for the current heap, or `VmHWM` for the peak.
     pub(crate) fn megabytes(&self, field: &str) -> f64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
         let kilobytes = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1));
         kilobytes.unwrap().parse::<f64>().unwrap() / 1024.0
     }
 
-    /// The processes of the instance that served the call.
+    /// Calls the function, and returns the processes of the instance that served the call.
     pub(crate) fn call(&self, function: &str) -> Vec<Pid> {
         let (status, body) = self.get(&format!("/function/{function}"));
         assert_eq!(status, 200, "{body}");
@@ -224,7 +224,7 @@ impl Running {
         Pid::from_child(&self.child)
     }
 
-    /// The child process of this name, if it runs.
+    /// Returns the running child process with this name, if there is one.
     pub(crate) fn child_named(&self, name: &str) -> Option<Pid> {
         std::fs::read_dir("/proc").unwrap().flatten().find_map(|entry| {
             let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
@@ -234,13 +234,13 @@ impl Running {
         })
     }
 
-    /// Returns whether it ended well.
+    /// Sends the signal, and returns whether the process exited successfully.
     pub(crate) fn end(&mut self, signal: Signal) -> bool {
         kill_process(self.pid(), signal).unwrap();
         self.wait()
     }
 
-    /// Returns whether it ended well.
+    /// Waits for the process, and returns whether it exited successfully.
     pub(crate) fn wait(&mut self) -> bool {
         self.child.wait().unwrap().success()
     }
@@ -256,7 +256,8 @@ impl Drop for Running {
     }
 }
 
-/// Its sockets stay open until its last thread has gone. A listing of its threads may skip some while others end.
+/// Whether any thread of the process is left, since its sockets stay open until the last one ends. This reads the
+/// thread count, because a listing of threads may skip some while others end.
 pub(crate) fn is_alive(pid: &Pid) -> bool {
     let status = std::fs::read_to_string(format!("/proc/{}/status", pid.as_raw_pid()));
     status.is_ok_and(|status| !(status.contains("State:\tZ") && status.contains("Threads:\t1\n")))
@@ -277,7 +278,7 @@ pub(crate) fn text(bytes: &[u8]) -> String {
 /// Runs one of the scripts beside this file, which must succeed.
 pub(crate) fn python(script: &str, arguments: &[&str]) {
     let script = format!("{}/tests/programs/{script}", env!("CARGO_MANIFEST_DIR"));
-    // Debian's, which has its `jsonschema`.
+    // This is Debian's Python, which has Debian's `jsonschema` package.
     let output = Command::new("/usr/bin/python3").arg("-B").arg(script).args(arguments).output().unwrap();
     print!("{}", text(&output.stdout));
     assert!(output.status.success(), "{}", text(&output.stderr));

@@ -1,4 +1,4 @@
-//! Modes, the budget, and whether what is reported is true.
+//! Tests of the modes, the warm budget, and the accuracy of the reported savings.
 
 use std::process::Command;
 use std::thread::sleep;
@@ -33,7 +33,7 @@ fn metric(gateway: &Running, name: &str, function: &str) -> f64 {
 #[ignore = "takes two minutes: make test-all"]
 fn shadow_modes_estimate_is_within_15_percent_of_a_real_run_with_the_scaler_on() {
     const PERIODS: [u64; 7] = [7, 8, 9, 10, 11, 12, 13];
-    // The copies are alike only if their starts take equally long. Python's take longer when the machine is busy.
+    // The copies are comparable only if their starts take equally long. Python starts slower on a busy machine.
     let command = format!("command = ['{PREHEAT}', 'trace', 'stand-in', '1.5s']");
     let function =
         |period| format!("[functions.on{period}]\n{command}\n[functions.shadow{period}]\n{command}\nmode = 'shadow'\n");
@@ -78,7 +78,7 @@ fn shadow_modes_estimate_is_within_15_percent_of_a_real_run_with_the_scaler_on()
 }
 
 #[test]
-fn a_reload_switches_the_mode_of_all_or_of_one_and_the_scaler_runs_on() {
+fn a_reload_switches_the_global_mode_or_a_functions_mode_without_restarting_the_scaler() {
     let site = Site::new(SQLITE, "[functions.f]\n[functions.g]");
     let set = |all: &str, own: &str| {
         site.configure(&format!("concurrency = 0\n[functions.f]\n[functions.g]\n{own}"));
@@ -128,7 +128,7 @@ fn a_function_that_only_fails_to_start_has_no_estimated_cost_or_saving() {
 }
 
 #[test]
-fn a_gateway_keeps_to_its_budget_and_a_new_one_comes_when_a_link_leads_to_another_file() {
+fn a_gateway_keeps_to_its_budget_and_reloads_it_when_the_config_link_changes() {
     let behind = Site::new(SQLITE, "[functions.f]");
     let behind = behind.start("gateway");
     let functions = "[functions.a]\npriority = 1\n[functions.b]\n[functions.c]\n[functions.elsewhere]";
@@ -141,7 +141,7 @@ fn a_gateway_keeps_to_its_budget_and_a_new_one_comes_when_a_link_leads_to_anothe
     };
     set(250);
     let gateway = site.start("gateway");
-    // What runs elsewhere takes none of it.
+    // A function that runs elsewhere takes none of the budget.
     gateway.call("elsewhere");
     let instances = ["a", "b", "c"].map(|name| gateway.call(name)[0]);
     eventually("the least recently used gone", || instances.each_ref().map(is_alive) == [true, false, true]);
@@ -186,11 +186,11 @@ fn in_replay_the_budget_beats_least_recently_used_eviction_at_the_same_cap_and_t
     }
 }
 
-/// The function notes when it began, was ready, served and ended, by the clock that the gateway has.
+/// The function logs when it began, became ready, served and ended, by the same clock as the gateway.
 #[test]
 fn what_is_reported_matches_the_functions_own_log() {
     let wrapper = "command = ['bash', '-c', 'echo began $$ $EPOCHREALTIME >> diary; exec python3 function.py']";
-    // So long a start that what a busy machine adds between the two logs is far below a hundredth of it.
+    // The start is long, so that a busy machine's delay between the two logs is far below 1% of it.
     let settings =
         "idle = '1s'\nlinger = '1s'\nmemory_mb = 2048\nenv = { START_SECONDS = '36', QUICK_STOP = '1', DIARY = '1' }";
     let site = Site::new(SQLITE, &format!("[functions.f]\n{wrapper}\n{settings}"));

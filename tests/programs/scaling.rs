@@ -1,4 +1,4 @@
-//! The live scaler. These need `preheat-ml` beside `preheat`, which testing the whole workspace builds.
+//! Tests of the live scaler. They need `preheat-ml` beside `preheat`, which testing the whole workspace builds.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::sleep;
@@ -13,7 +13,7 @@ fn a_plan_warms_an_instance_before_its_call_arrives() {
     let site = Site::new(SQLITE, "[functions.f]\nidle = '1s'\nenv.START_SECONDS = '1'");
     let up = site.start("up");
     let cold_starts = || up.metric(r#"preheat_cold_starts_total{function="f"}"#);
-    // Calls at the edge of a slot would fall now in one slot and now in the next, and not look like a timer's.
+    // Calls at the edge of a slot would fall on either side of it at random, and would not look periodic.
     sleep(Duration::from_millis(1300 - u64::from(std::time::UNIX_EPOCH.elapsed().unwrap().subsec_millis())));
     let began = Instant::now();
     let mut last = (up.call("f"), cold_starts());
@@ -23,7 +23,7 @@ fn a_plan_warms_an_instance_before_its_call_arrives() {
         sleep((began + Duration::from_secs(10 * round)).saturating_duration_since(Instant::now()));
         let now = (up.call("f"), cold_starts());
         let before = std::mem::replace(&mut last, now.clone());
-        // A new process, so the function had slept; and no cold start, so something else woke it.
+        // A new process means that the function had scaled to zero. No cold start means that a plan woke it.
         now.0 != before.0 && now.1 == before.1
     });
     assert!(was_prewarmed);
@@ -119,7 +119,7 @@ fn a_model_survives_a_restart_and_a_corrupt_one_is_set_aside() {
 }
 
 #[test]
-fn status_says_what_a_history_lacks() {
+fn status_says_why_a_history_is_too_short_for_pre_warming() {
     let site = Site::new(SQLITE, "[functions.never]\n[functions.once]");
     let (mut gateway, _scaler) = (site.start("gateway"), site.start("scaler"));
     let says = |words: &str| eventually(words, || text(&site.run("status").stdout).contains(words));

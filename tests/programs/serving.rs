@@ -1,4 +1,4 @@
-//! What only a whole process shows: its memory, its signals, and what survives its death.
+//! Tests that need a whole gateway process: its memory, its signals, and what survives when it is killed.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -50,7 +50,7 @@ fn a_saturated_function_refuses_promptly_holds_no_memory_and_spares_the_others()
     let refusals: Vec<_> = flood(10).into_iter().flatten().collect();
     assert!(refusals.len() > 1000, "only {} were answered within their second", refusals.len());
     assert!(refusals.iter().all(|head| head.starts_with("HTTP/1.1 503") && head.contains("retry-after: 1")));
-    // Kept, the calls would take 8 MB for their bodies alone.
+    // If the gateway kept the calls, their bodies alone would take 8 MB.
     assert!(gateway.megabytes("RssAnon") - before < 4.0, "from {before} MB to {}", gateway.megabytes("RssAnon"));
     eventually("an empty queue", || gateway.metric(r#"preheat_waiting_calls{function="slow"}"#) == 0.0);
 }
@@ -115,7 +115,7 @@ fn processes_die_with_a_killed_gateway_and_come_back_from_the_stored_plan() {
 }
 
 #[test]
-fn a_reload_changes_only_what_has_changed_and_a_mistake_changes_nothing() {
+fn a_reload_changes_only_what_has_changed_and_an_invalid_config_changes_nothing() {
     let site = Site::new(SQLITE, "[functions.same]\n[functions.keyed]\nsecret_env.KEY = 'key'\n[functions.old]");
     std::fs::write(site.path("key"), "first-key\n").unwrap();
     let gateway = site.start("gateway");

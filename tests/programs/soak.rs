@@ -1,4 +1,5 @@
-//! Calls of both kinds, while instances, the scaler and Postgres are killed and the config is reloaded.
+//! A soak test of synchronous and asynchronous calls, while instances, the scaler and Postgres are killed and the
+//! config is reloaded.
 
 use std::collections::{HashMap, HashSet};
 use std::thread::{scope, sleep};
@@ -16,13 +17,13 @@ struct Sent {
     path: String,
     began: Instant,
     ended: Instant,
-    /// An error is a reply that broke off, or none at all.
+    /// The reply, or an error if the reply broke off or never came.
     answer: Result<(u16, String), ureq::Error>,
 }
 
 #[derive(Default)]
 struct Chaos {
-    /// Each with the times between which it died.
+    /// The killed instances, each with the times between which it died.
     killed: Vec<(Pid, Instant, Instant)>,
     outages: Vec<(Instant, Instant)>,
     scalers: usize,
@@ -114,7 +115,7 @@ fn soak_on_postgres() {
         if answer.as_ref().is_ok_and(|answer| answer == &(200, path.clone())) {
             continue;
         }
-        // One that had only reached the instance's socket has left no note.
+        // A call that had only reached the instance's socket is not in the function's log.
         let was_inside = |(pid, from, to): &(Pid, Instant, Instant)| {
             began <= to && ended >= from && ran_in.iter().all(|ran_in| *ran_in == pid.as_raw_pid())
         };

@@ -1,4 +1,4 @@
-//! Where state is kept, and who can read it.
+//! Tests of where state is kept, and of who can read it.
 
 use std::fs;
 use std::net::TcpListener;
@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use crate::running::*;
 use preheat_testkit::PostgresServer;
 
-/// It has a function that fails until the file `open` exists, and then appends each call to the file `received`.
+/// A config whose function fails until the file `open` exists, and then appends each call to the file `received`.
 pub(crate) const RECEIVER: &str = r#"[async]
 first_pause = '200ms'
 attempts = 1000
@@ -49,7 +49,7 @@ pub(crate) fn mode(path: &Path) -> u32 {
     path.metadata().unwrap().permissions().mode() & 0o777
 }
 
-/// What a start that must be refused prints.
+/// Starts the program, asserts that it refuses to run, and returns its log.
 pub(crate) fn refusal(site: &Site, mut program: Command, subcommand: &str) -> String {
     program.args(subcommand.split(' '));
     let mut refused = site.spawn(program);
@@ -181,7 +181,7 @@ fn the_database_and_its_journal_are_for_their_owner_alone() {
 
 #[test]
 fn an_asynchronous_call_its_callback_and_its_reply_are_never_in_the_database_in_clear() {
-    // It never answers, so the reply stays stored.
+    // The callback server never answers, so the reply stays stored.
     let callback = TcpListener::bind("127.0.0.1:0").unwrap();
     let host = callback.local_addr().unwrap();
     let site = Site::new(SQLITE, &RECEIVER.replace("[async]", &format!("[async]\ncallback_hosts = ['{host}']")));

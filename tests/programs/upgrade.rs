@@ -1,4 +1,4 @@
-//! A folder as release 0.1.0 left it, with its state beside its config.
+//! Tests of upgrading a folder as release 0.1.0 left it, with its state beside its config.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -12,8 +12,8 @@ use crate::running::*;
 use crate::state::{RECEIVER, database_holds, files_under, mode, refusal};
 
 const PASSWORD: &str = "the old password";
-/// Leaves in the write-ahead log a waiting call, and in free pages a finished one, both in clear. It ends as a killed
-/// gateway does, without a checkpoint.
+/// A script that leaves a waiting call in the write-ahead log and a finished call in free pages, both unencrypted. The
+/// script exits without a checkpoint, as a killed gateway does.
 const LAST_MOMENTS: &str = r#"
 import json, os, sqlite3
 database = sqlite3.connect("preheat.db", isolation_level=None)
@@ -106,7 +106,7 @@ fn commands_that_report_read_the_old_places_and_write_nothing() {
     }
 }
 
-/// The unit tests of the move stop it after each of its steps. This one stops it within the longest.
+/// The unit tests interrupt the move after each of its steps. This test interrupts it during the longest step.
 #[test]
 fn a_move_to_another_file_system_that_runs_out_of_room_loses_nothing_and_is_finished_later() {
     let (site, other) = (old_installation(), tempfile::tempdir_in("/dev/shm").unwrap());
@@ -120,14 +120,14 @@ fn a_move_to_another_file_system_that_runs_out_of_room_loses_nothing_and_is_fini
     assert!(refusal(&site, with_limit("100"), "gateway").contains("but nothing was lost"));
     assert_nothing_is_lost(&site, &site.start_with(with_limit("unlimited"), "gateway"));
 
-    // Another user, or another XDG_STATE_HOME, must not start with nothing.
+    // A start by another user, or with another XDG_STATE_HOME, must fail instead of using empty state.
     for command in ["gateway", "status"] {
         assert!(refusal(&site, Command::new(PREHEAT), command).contains(other.path().to_str().unwrap()));
     }
 }
 
 #[test]
-fn a_gateway_and_a_scaler_that_start_at_once_move_it_once() {
+fn a_gateway_and_a_scaler_that_start_together_move_the_database_once() {
     let site = old_installation();
     let (scaler, gateway) = (site.start("scaler"), site.start("gateway"));
     scaler.wait_for_log("restored model checkpoint");
@@ -162,7 +162,7 @@ fn a_state_folder_that_has_other_data_is_not_overwritten() {
 }
 
 #[test]
-fn a_database_that_is_another_configs_or_another_programs_stays() {
+fn a_database_of_another_config_or_program_is_not_moved() {
     let site = old_installation();
     fs::copy(site.path("preheat.toml"), site.path("first.toml")).unwrap();
     fs::rename(site.path("preheat.state"), site.path("first.state")).unwrap();

@@ -10,7 +10,7 @@ groups:
         expr: max by (function) (preheat_starts_failing) == 1
         for: 5m
         labels: { severity: warning }
-        annotations: { summary: "{{ $labels.function }} does not start. `preheat status` has the cause." }
+        annotations: { summary: "{{ $labels.function }} fails to start. Run `preheat status` to see the cause." }
       - alert: PreheatStorageDown
         expr: preheat_storage_up == 0
         for: 5m
@@ -20,14 +20,14 @@ groups:
         expr: absent(preheat_scaler_leader == 1)
         for: 5m
         labels: { severity: warning }
-        annotations: { summary: "No scaler leads, so nothing is pre-warmed and floors stay as they are." }
+        annotations: { summary: "No scaler is the leader, so nothing is pre-warmed and floors stay as they are." }
       - alert: PreheatNoDemand
         expr: preheat_scaler_demand_up == 0 and preheat_scaler_leader == 1
         for: 10m
         labels: { severity: warning }
-        annotations: { summary: "The scaler gets no demand. `preheat status` has the cause." }
+        annotations: { summary: "The scaler is receiving no demand data. Run `preheat status` to see the cause." }
       - alert: PreheatPlatformDown
         expr: preheat_scaler_platforms_up == 0 and preheat_scaler_leader == 1
         for: 10m
         labels: { severity: warning }
-        annotations: { summary: "The scaler cannot set floors. `preheat status` has the cause." }
+        annotations: { summary: "The scaler cannot set floors. Run `preheat status` to see the cause." }

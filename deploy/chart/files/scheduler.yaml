@@ -1,4 +1,4 @@
-# A second kube-scheduler, whose choice among the nodes that fit is the placer's.
+# A second kube-scheduler, which lets the placer choose among the nodes that fit.
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 percentageOfNodesToScore: 100
@@ -21,5 +21,5 @@ extenders:
     weight: 5
     nodeCacheCapable: true
     httpTimeout: 15s
-    # While the placer is away its pods wait, so that no rule of trust is passed over.
+    # While the placer is down its pods wait, so that no trust rule is bypassed.
     ignorable: false

@@ -1,4 +1,4 @@
-{{/* A table of strings and lists, which JSON writes as TOML does. Empty values are left out. */}}
+{{/* Renders a table of strings and lists, which look the same in JSON and TOML. Empty values are left out. */}}
 {{- define "preheat.keys" -}}
 {{- range $key, $value := . }}
 {{- if kindIs "map" $value }}
@@ -11,7 +11,7 @@
 {{- end }}
 {{- end }}
 
-{{/* The preset that is given, or else that of the platform. KEDA counts no calls itself. */}}
+{{/* The query preset from the values, or else the platform's preset. KEDA counts no calls itself. */}}
 {{- define "preheat.queries" -}}
 {{- if .Values.prometheus.queries }}{{ .Values.prometheus.queries }}
 {{- else if .Values.prometheus.calls }}
@@ -24,7 +24,7 @@
 
 {{- define "preheat.config" -}}
 {{- $isGateway := eq .Values.arrangement "gateway" -}}
-{{- if not (or $isGateway (eq .Values.arrangement "sidecar")) }}{{ fail "arrangement is gateway or sidecar" }}{{ end -}}
+{{- if not (or $isGateway (eq .Values.arrangement "sidecar")) }}{{ fail "arrangement must be gateway or sidecar" }}{{ end -}}
 {{- if $isGateway -}}
 listen = "[::]:8080"
 state_folder = "/etc/preheat-state"

@@ -13,27 +13,28 @@ app.kubernetes.io/component: {{ last . }}
 {{ .Values.namespaces | default (list .Release.Namespace) | toJson }}
 {{- end }}
 
-{{/* YAML reads a bare on or off as a truth value. */}}
+{{/* The mode. YAML reads a bare on or off as a boolean, so booleans are converted back. */}}
 {{- define "preheat.mode" -}}
 {{- $given := .Values.mode | toString | lower | replace "<nil>" "" | replace "true" "on" | replace "false" "off" }}
 {{- $mode := $given | default (ternary "shadow" "on" (eq .Values.arrangement "sidecar")) }}
-{{- if not (has $mode (list "on" "shadow" "off")) }}{{ fail "mode is on, shadow or off" }}{{ end -}}
+{{- if not (has $mode (list "on" "shadow" "off")) }}{{ fail "mode must be on, shadow or off" }}{{ end -}}
 {{ $mode }}
 {{- end }}
 
-{{/* Empty for a scaler that may only read. One that has been on keeps its rights, to take its floors back. */}}
+{{/* Empty if the scaler may only read. A scaler that has been on keeps its rights, so that it can remove
+  its floors. */}}
 {{- define "preheat.writes" -}}
 {{- $role := printf "%s-scaler.%s.election" (include "preheat.name" .) .Release.Namespace }}
 {{- $hasWritten := lookup "rbac.authorization.k8s.io/v1" "Role" .Release.Namespace $role }}
 {{- if or .Values.writable $hasWritten (eq .Values.arrangement "gateway") (eq (include "preheat.mode" .) "on") }}yes{{ end }}
 {{- end }}
 
-{{/* Running pods follow the mode, so that is left out. */}}
+{{/* The config's checksum. It leaves out the mode, which running pods reload without a restart. */}}
 {{- define "preheat.checksum" -}}
 {{ regexReplaceAll "\\[scaler\\]\nmode = .*" (include "preheat.config" .) "" | sha256sum | quote }}
 {{- end }}
 
-{{/* Where a pod runs. Takes a component's values. */}}
+{{/* The fields that choose where a pod runs. Takes a component's values. */}}
 {{- define "preheat.scheduling" -}}
 nodeSelector: {{ toJson .nodeSelector }}
 tolerations: {{ toJson .tolerations }}
@@ -42,7 +43,7 @@ runtimeClassName: {{ toJson . }}
 {{- end }}
 {{- end }}
 
-{{/* What every pod has. Takes (list ROOT COMPONENT CONFIG_SECRET CLAIM), where CLAIM may be empty. */}}
+{{/* The fields that all pods share. Takes (list ROOT COMPONENT CONFIG_SECRET CLAIM), where CLAIM may be empty. */}}
 {{- define "preheat.pod" -}}
 {{- $ := first . -}}
 serviceAccountName: {{ include "preheat.name" $ }}-{{ index . 1 }}
@@ -61,7 +62,7 @@ volumes:
   {{- end }}
 {{- end }}
 
-{{/* What every container has. */}}
+{{/* The fields that all containers share. */}}
 {{- define "preheat.container" -}}
 imagePullPolicy: {{ .Values.images.pullPolicy }}
 securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: [ALL] } }
@@ -80,11 +81,11 @@ volumeMounts:
   {{- end }}
 {{- end }}
 
-{{/* The template of a pod of the placer, up to its container's last mount. Takes root, component, image and values. */}}
+{{/* The pod template of a placer component, up to its last mount. Takes root, component, image and values. */}}
 {{- define "preheat.placerPod" -}}
 {{- $name := include "preheat.name" .root }}
 {{- $labels := include "preheat.labels" (list .root .component) | fromYaml }}
-{{- /* No other Secret of the release goes to every node. */}}
+{{- /* Agents run on every node, so these pods get none of the release's other Secrets. */}}
 {{- $database := ternary .root.Values.database (dict) (eq .component "aggregator") }}
 {{- $bare := dict "Release" .root.Release "Values" (dict "images" .root.Values.images "database" $database) }}
 {{- if eq .component "agent" }}{{ $_ := set $labels "com.preheat.agent" (include "preheat.scheduler" .root) }}{{ end -}}

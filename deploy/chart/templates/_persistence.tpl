@@ -1,13 +1,13 @@
 {{/*
 The name of the claim that holds a component's SQLite database, or nothing if it has none. Takes (list ROOT COMPONENT).
-By default there is none only if the cluster is seen to have no storage for it, since the pod would never start.
+By default, the claim is left out only if the cluster is known to have no storage for it, as the pod would never start.
 */}}
 {{- define "preheat.claimName" -}}
 {{- $ := first . }}
 {{- $name := printf "%s-%s" (include "preheat.name" $) (last .) }}
 {{- $values := $.Values.persistence | default dict }}
 {{- $wish := dig "enabled" "auto" $values | toString }}
-{{- if not (has $wish (list "auto" "true" "false")) }}{{ fail "persistence.enabled is auto, true or false" }}{{ end }}
+{{- if not (has $wish (list "auto" "true" "false")) }}{{ fail "persistence.enabled must be auto, true or false" }}{{ end }}
 {{- if or $.Values.database.url (eq $wish "false") }}
 {{- else if or (eq $wish "true") $values.storageClass (lookup "v1" "PersistentVolumeClaim" $.Release.Namespace $name) }}{{ $name }}
 {{- else }}
@@ -25,7 +25,7 @@ By default there is none only if the cluster is seen to have no storage for it, 
 {{- end }}
 {{- end }}
 
-{{/* Takes (list ROOT NAME), and is empty if NAME is. */}}
+{{/* A PersistentVolumeClaim, or nothing if NAME is empty. Takes (list ROOT NAME). */}}
 {{- define "preheat.claim" -}}
 {{- $values := (first .).Values.persistence | default dict }}
 {{- with last . }}

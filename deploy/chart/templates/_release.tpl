@@ -1,7 +1,7 @@
 {{/*
-When `preheat release` runs for the whole release. A revision that may only read needs it when it comes back, as the
-scaler then loses the rights to take its floors away. An upgrade keeps those rights, unless the chart is rendered
-without the cluster.
+The hook events at which `preheat release` runs for the whole release. A rollback to a read-only revision needs the
+hook, because the scaler then loses the rights to remove its floors. An upgrade keeps those rights, unless the chart is
+rendered without cluster access.
 */}}
 {{- define "preheat.releaseEvents" -}}
 post-delete
@@ -18,7 +18,7 @@ annotations:
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
 
-{{/* Takes a config file. Lists those of its parts that leave something behind in the cluster, as JSON. */}}
+{{/* Takes a config file, and returns a JSON list of its components that leave something behind in the cluster. */}}
 {{- define "preheat.parts" -}}
 {{- $gateway := ternary "" "gateway" (contains "\n[prometheus]\n" .) }}
 {{- $knative := ternary "knative" "" (contains "\n[knative]\n" .) }}
@@ -29,7 +29,8 @@ annotations:
 {{- define "preheat.release" -}}
 {{- $name := printf "%s-%s" (include "preheat.name" .root) .account }}
 {{- $parts := include "preheat.parts" .config | fromJsonArray }}
-{{- /* If a namespace has gone, making its Role before a delete stops the uninstall while all is still in place. */}}
+{{- /* If a namespace is gone, creating its Role fails in pre-delete, which stops the uninstall before it
+  removes anything. */}}
 {{- $shared := dict "root" .root "account" .account "events" (replace "post-delete" "pre-delete,post-delete" .events) }}
 {{- if has "gateway" $parts }}
 {{- include "preheat.grant" (merge (dict "purpose" "functions" "namespaces" .namespaces "rules" (list

@@ -1,4 +1,4 @@
-# A Secret, since the database's URL may hold a password.
+# The config is a Secret, since the database URL may hold a password.
 apiVersion: v1
 kind: Secret
 metadata:

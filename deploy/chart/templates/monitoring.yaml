@@ -20,7 +20,7 @@ spec:
   namespaceSelector: {{ ternary (dict "any" true) (dict "matchNames" $watched) (has "*" $watched) | toJson }}
   selector:
     matchExpressions: [{ key: serving.knative.dev/revision, operator: Exists }]
-  # Half of the usual `lag`, whose other half is for finding a new pod.
+  # The interval is half of the default `lag`. The other half allows for discovering a new pod.
   podMetricsEndpoints: [{ port: http-usermetric, interval: 15s }]
 {{- end }}
 {{- end }}

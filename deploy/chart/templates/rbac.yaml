@@ -17,8 +17,8 @@
   "discovery.k8s.io endpointslices list,watch"
 )) }}
 {{- with .Values.gateway.deployTo }}
-{{- if eq . $.Release.Namespace }}{{ fail "gateway.deployTo must be another namespace than the release's, whose Secrets it would open" }}{{ end }}
-{{- if not (or (has . $watched) (has "*" $watched)) }}{{ fail "gateway.deployTo must be one of namespaces" }}{{ end }}
+{{- if eq . $.Release.Namespace }}{{ fail "gateway.deployTo must not be the release's namespace, because the OpenFaaS API could then reach the release's Secrets" }}{{ end }}
+{{- if not (or (has . $watched) (has "*" $watched)) }}{{ fail "gateway.deployTo must be listed in namespaces" }}{{ end }}
 {{- include "preheat.grant" (dict "root" $ "account" "gateway" "purpose" "deploying" "namespaces" (list .) "rules" (list
   "apps deployments create,update,delete"
   "core services,pods create"

@@ -1,9 +1,10 @@
-{{- /* After an uninstall or a rollback, the gateways and the scaler can write no more, so a job undoes their work. */}}
+{{- /* After an uninstall or a rollback, the gateways and the scaler can no longer write, so a job undoes
+  their changes. */}}
 {{- $config := include "preheat.config" . }}
 {{- $watched := include "preheat.namespaces" . | fromJsonArray }}
 {{- include "preheat.release" (dict "root" . "account" "release" "events" (include "preheat.releaseEvents" .) "config" $config "namespaces" $watched) }}
 
-{{- /* The same goes for the namespaces and the parts that an upgrade drops. That job gets the config from before it. */}}
+{{- /* Another job does so for the namespaces and components that an upgrade drops. It uses the previous config. */}}
 {{- $earlier := dig "data" "preheat.toml" "" (lookup "v1" "Secret" .Release.Namespace (printf "%s-config" (include "preheat.name" .))) | b64dec }}
 {{- with regexFind "\n\\[kubernetes\\]\nnamespaces = .*" $earlier }}
 {{- $dropsPart := false }}

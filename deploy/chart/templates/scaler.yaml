@@ -3,7 +3,7 @@
 {{- $resources := deepCopy .Values.scaler.resources }}
 {{- if .Values.scaler.gpu.enabled }}{{ $_ := merge $resources (dict "limits" (dict .Values.scaler.gpu.resource 1)) }}{{ end }}
 {{- $isSidecar := eq .Values.arrangement "sidecar" }}
-{{- if and $isSidecar (gt (int .Values.scaler.replicas) 1) }}{{ fail "a sidecar has one scaler: its floors stay while that restarts" }}{{ end }}
+{{- if and $isSidecar (gt (int .Values.scaler.replicas) 1) }}{{ fail "a sidecar needs scaler.replicas=1: its floors stay in place while the scaler restarts" }}{{ end }}
 {{- $claim := include "preheat.claimName" (list . "scaler") }}
 apiVersion: v1
 kind: ServiceAccount
@@ -20,7 +20,7 @@ spec:
 {{- $callers := dig "namespaces" (list "keda" "kube-system" "openshift-keda") .Values.keda | concat (list .Release.Namespace) | uniq }}
 {{- if not (has "*" $callers) }}
 ---
-# KEDA's protocol has no login, and whoever asks for a service also gives its settings.
+# KEDA's protocol has no authentication, and whoever asks about a service also supplies its settings.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: { name: {{ $name }} }

@@ -1,4 +1,4 @@
-//! Namespaces that refuse some pods, and pods that are not of the plainest kind.
+//! Tests of namespaces that refuse some pods, and of pods with several containers.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! What the chart renders for each choice.
+//! Tests of what the chart renders for different values.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::helm::ROOT;
 use super::kubectl::run;
 
-/// For a sidecar with these values, as `--set` takes them. Helm is not shown the cluster.
+/// Renders one template for a sidecar. `values` has the form that `--set` takes. Helm does not contact the cluster.
 fn render(values: &str, template: &str) -> String {
     let values = format!("arrangement=sidecar,prometheus.url=http://prometheus:9090,{values}");
     let (chart, template) = (format!("{ROOT}/deploy/chart"), format!("templates/{template}.yaml"));

@@ -1,4 +1,4 @@
-//! One gateway beside the cluster, and what can go wrong there.
+//! Tests of faults, with one gateway that runs outside the cluster.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -28,10 +28,10 @@ fn serving(namespace: &Namespace) -> (Site, Running) {
     (site, gateway)
 }
 
-/// `PREHEAT_OUTAGE_SECONDS=300` makes it the whole five minutes.
+/// Set `PREHEAT_OUTAGE_SECONDS=300` to make the outage last five minutes.
 #[test]
 #[ignore = "needs a cluster: make test-cluster"]
-fn cases_23_and_24_a_slow_list_gives_no_404_and_an_outage_ends_nothing() {
+fn a_slow_list_gives_no_404_and_an_api_server_outage_fails_no_call() {
     let (namespace, relay) = (Namespace::new("outage"), Relay::new(format!("{HOST}:6443"), Way::Stalled));
     namespace.function("warm", "idle=1h policy=keep-alive", |_| {});
     namespace.function("brief", "idle=8s policy=keep-alive", |_| {});
@@ -91,7 +91,7 @@ fn another_writer_is_reported_and_not_fought() {
 
 #[test]
 #[ignore = "needs a cluster: make test-cluster"]
-fn changes_of_the_count_make_no_replica_set_and_a_rollout_fails_no_call() {
+fn scaling_creates_no_replica_set_and_a_rollout_fails_no_call() {
     let namespace = Namespace::new("changes");
     namespace.function("web", "min=1 concurrency=1 max=3", |container| {
         container["lifecycle"] = json!({ "preStop": { "sleep": { "seconds": 2 } } });
@@ -130,7 +130,7 @@ fn changes_of_the_count_make_no_replica_set_and_a_rollout_fails_no_call() {
 
 #[test]
 #[ignore = "needs a cluster: make test-cluster"]
-fn mistakes_name_their_cause_and_a_deployment_that_is_no_function_any_more_gets_a_pod() {
+fn errors_name_their_cause_and_a_deployment_that_stops_being_a_function_gets_a_pod() {
     let namespace = Namespace::new("mistakes");
     namespace.function("typo", "concurency=1", |_| {});
     namespace.function("unlisted", "service=other", |_| {});
@@ -155,7 +155,7 @@ fn mistakes_name_their_cause_and_a_deployment_that_is_no_function_any_more_gets_
 
 #[test]
 #[ignore = "needs a cluster: make test-cluster"]
-fn a_gateway_that_starts_beside_a_wrong_pool_setting_serves_the_function_unless_it_is_a_guard() {
+fn a_new_gateway_serves_a_function_with_an_invalid_setting_unless_that_setting_protects_it() {
     let namespace = Namespace::new("tuning");
     namespace.function("tuned", "idle=soon max=2 min=3", |_| {});
     namespace.function("guarded", "token_sha256=short", |_| {});

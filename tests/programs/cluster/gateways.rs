@@ -1,4 +1,4 @@
-//! Three gateways as one.
+//! Tests that three gateways act as one.
 
 use std::thread::sleep;
 use std::time::Duration as StdDuration;
@@ -13,7 +13,7 @@ use crate::running::*;
 
 const READY: &str = r#"preheat_instances{function="one",state="ready"}"#;
 
-/// The owner of `one` first.
+/// Waits until the three gateways agree, and returns their pods with the owner of the function `one` first.
 fn settled(release: &Release<'_>) -> Vec<(String, String)> {
     let of = |pod: &(String, String), series| metric(&format!("{}:8080", pod.1), series);
     let mut pods = Vec::new();
@@ -67,7 +67,8 @@ fn three_gateways_hold_a_limit_of_one_while_they_stop_restart_lose_storage_and_a
     });
     assert_all_served(&replies, "one");
 
-    // The others' reports must not pass for a slot without calls, and still count for their own functions.
+    // While the owner cannot reach storage, the other gateways' reports must not be read as a slot without calls. They
+    // must still count for those gateways' own functions.
     let (pods, scalers) = (settled(&release), release.pods("scaler"));
     let has_demand =
         || scalers.iter().any(|pod| metric(&format!("{}:9091", pod.1), "preheat_scaler_demand_up") == Some(1.0));
@@ -93,7 +94,7 @@ fn three_gateways_hold_a_limit_of_one_while_they_stop_restart_lose_storage_and_a
     run("nft", &["delete table ip cut"], "");
     eventually("demand again", || !is_in_a_gap(&database));
 
-    // The calls that the owner had may fail, or be running still when their pods get others.
+    // When the owner is killed, its calls may fail, or may still be running when their pods get new calls.
     let container =
         namespace.get(&format!("v1/pods/{}", pods[0].0))["status"]["containerStatuses"][0]["containerID"].clone();
     let kill =

@@ -1,4 +1,4 @@
-//! Our images, built from a local base, and releases of the chart.
+//! Helpers that build Preheat's images from a local base and install the chart.
 
 use std::sync::LazyLock;
 
@@ -10,7 +10,7 @@ use preheat_testkit::PostgresServer;
 
 pub(super) const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-/// The base is busybox with this machine's C and C++ libraries.
+/// The script that builds the images. Their base is busybox with this machine's C and C++ libraries.
 const BUILD_IMAGES: &str = r#"set -euo pipefail; cd "$(mktemp -d -p "$PREHEAT_CLUSTER")"; root=$0 release=$1
     trap 'docker rmi --force preheat-test-{base,programs,gateway,scaler,scheduler}:1 >/dev/null' EXIT
     mkdir -p base/bin empty; cp /bin/busybox base/bin/; for program in sh mkdir chown; do ln -s busybox base/bin/$program; done
@@ -31,7 +31,7 @@ static IMAGES: LazyLock<Value> = LazyLock::new(|| {
     json!({ "gateway": "preheat-test-gateway:1", "scaler": "preheat-test-scaler:1", "scheduler": "preheat-test-scheduler:1" })
 });
 
-/// It is called `preheat`, and has slots of a second.
+/// A Helm release named `preheat`, with slots of one second.
 pub(super) struct Release<'a> {
     namespace: &'a Namespace,
     pub(super) postgres: Option<PostgresServer>,
@@ -42,7 +42,7 @@ impl<'a> Release<'a> {
         let postgres = (values["arrangement"] != "sidecar").then(|| PostgresServer::start_on(HOST));
         values["database"]["url"] = postgres.as_ref().map(PostgresServer::url).unwrap_or_default().into();
         (values["images"], values["scaler"]["slot"]) = (IMAGES.clone(), "1s".into());
-        // The node has few cores to promise.
+        // The node has few cores, so the pods request almost no CPU.
         for part in ["gateway", "scaler"] {
             values[part]["resources"] = json!({ "requests": { "cpu": "1m" } });
         }
@@ -56,7 +56,7 @@ impl<'a> Release<'a> {
         self.helm(&format!("upgrade preheat {ROOT}/deploy/chart --wait --timeout 3m --reuse-values --set {value}"), "");
     }
 
-    /// From the dashboard's API, which is on the pod's own loopback.
+    /// Gets a path of the dashboard's API, which listens only on the pod's loopback address.
     pub(super) fn console(&self, component: &str, path: &str) -> Value {
         let exec = |words: &[&str]| {
             let target = format!("deploy/preheat-{component}");
@@ -76,7 +76,7 @@ impl<'a> Release<'a> {
         run("helm", &Vec::from_iter(arguments.split(' ').chain(["--namespace", self.namespace.0])), input);
     }
 
-    /// That of the gateways' Service.
+    /// Returns the URL of the gateways' Service, once it is ready.
     pub(super) fn url(&self) -> String {
         let url = format!(
             "http://{}",
@@ -86,7 +86,7 @@ impl<'a> Release<'a> {
         url
     }
 
-    /// The name and address of each that is not on its way out.
+    /// Returns the name and address of each of the component's pods that is not terminating.
     pub(super) fn pods(&self, component: &str) -> Vec<(String, String)> {
         let pods = self.namespace.items(&format!("v1/pods?labelSelector=app.kubernetes.io/component={component}"));
         let staying = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
@@ -100,7 +100,7 @@ impl<'a> Release<'a> {
     }
 }
 
-/// Nothing if it does not have the series, or does not answer.
+/// Returns the value of a series, or `None` if the server lacks the series or does not answer.
 pub(super) fn metric(address: &str, series: &str) -> Option<f64> {
     call(&format!("http://{address}/metrics"))
         .ok()?

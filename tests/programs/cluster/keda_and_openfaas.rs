@@ -1,4 +1,4 @@
-//! Plans for KEDA, as grpcurl sees them, and for OpenFaaS, which a second Preheat stands in for.
+//! Tests of floors for KEDA, read with grpcurl, and for OpenFaaS, which a second Preheat stands in for.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
@@ -12,7 +12,7 @@ use super::prometheus::*;
 use crate::openfaas::Admin;
 use crate::running::*;
 
-/// KEDA's contract, written out apart from the code that serves it.
+/// KEDA's external scaler protocol, written independently of the code that serves it.
 const CONTRACT: &str = r#"syntax = "proto3"; package externalscaler;
     service ExternalScaler {
         rpc IsActive(Ref) returns (Active); rpc StreamIsActive(Ref) returns (stream Active);
@@ -27,7 +27,7 @@ const CONTRACT: &str = r#"syntax = "proto3"; package externalscaler;
     message Values { repeated Reading metricValues = 1; }
     message Reading { string metricName = 1; int64 metricValue = 2; double metricValueFloat = 3; }"#;
 
-/// The site must have the contract in `keda.proto`.
+/// Builds a grpcurl command. The site must have `CONTRACT` in the file `keda.proto`.
 fn grpcurl(site: &Site, address: &str, method: &str, message: &Value) -> Command {
     let mut command = Command::new("grpcurl");
     command.args(["-plaintext", "-emit-defaults", "-proto", "keda.proto", "-d", &message.to_string(), address]);
@@ -172,7 +172,7 @@ fn a_sidecar_raises_an_openfaas_function_that_has_opted_in_and_lowers_it_again()
     assert!(scaler.end(Signal::TERM) && replicas("web") <= 1);
 }
 
-/// The function `front` is called on a timer, until its floor has been up before a call and down after it.
+/// Calls the function `front` on a timer, until its floor has been up before a call and down after it.
 pub(super) fn assert_calls_are_foreseen(gateway: &Running, floor: impl Fn() -> u64) {
     const PERIOD: Duration = Duration::from_secs(12);
     until_phase(seconds().ceil() + 0.5);

@@ -1,7 +1,7 @@
-//! Floors on Knative's objects. No controller of Knative's runs here, so the test writes their status.
+//! Tests of floors on Knative's objects. No Knative controller runs here, so the tests write the objects' status.
 //!
-//! `KNATIVE_CRDS` names a folder with Knative's own resource definitions. Without it, ours stand in: the same
-//! names, without the schemas.
+//! `KNATIVE_CRDS` names a folder with Knative's own resource definitions. Without it, the tests use definitions that
+//! have the same names but no schemas.
 
 use std::sync::Once;
 use std::sync::atomic::Ordering::SeqCst;
@@ -45,7 +45,7 @@ pub(super) fn install(namespace: &Namespace, version: &str) {
     namespace.apply(json!([{ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata }]));
 }
 
-/// A Service whose second revision has all the traffic.
+/// Creates a Service whose second revision has all the traffic.
 pub(super) fn service(namespace: &Namespace, name: &str, labels: Value, annotations: Value) {
     let spec = json!({ "containerConcurrency": 1, "containers": [{ "image": "none", "resources": { "requests": { "memory": "512Mi" } } }] });
     let mut objects = vec![json!({
@@ -83,7 +83,7 @@ pub(super) fn min_scale(namespace: &Namespace, kind: &str, name: &str) -> u64 {
     annotations(namespace, kind, name)[MIN_SCALE].as_str().map_or(0, |count| count.parse().unwrap())
 }
 
-/// For a scaler outside the cluster, which acts on all of the namespace.
+/// Creates the site for a scaler that runs outside the cluster and acts on every service in the namespace.
 pub(super) fn sidecar(Namespace(name): &Namespace, prometheus: &str) -> Site {
     let tables = format!(
         "[prometheus]\nurl = 'http://{prometheus}'\nqueries = 'knative'\nlag = '1s'\n[kubernetes]\nnamespaces = ['{name}']\n\
@@ -92,7 +92,8 @@ pub(super) fn sidecar(Namespace(name): &Namespace, prometheus: &str) -> Site {
     Site::new(SQLITE, &tables)
 }
 
-/// A scaler that has stalled may miss one.
+/// Waits until the floor is raised just before a peak. This can take several periods, as a stalled
+/// scaler may miss a peak.
 fn until_just_before_a_peak(is_raised: impl Fn() -> bool) {
     eventually("a floor before a peak", || {
         until_phase(PERIOD as f64 - 1.5);
@@ -146,7 +147,7 @@ fn a_sidecars_floor_rises_before_a_peak_falls_after_it_and_is_restored() {
     let advice = "remove min-scale=1 in its template and scale-down-delay=5m in its template";
     eventually("the advice, which is stored after its Event is sent", || release.status().contains(advice));
     assert_it_follows_the_peaks(floor, 2, 1);
-    // Case 26: nothing but the routed revision's annotations has changed.
+    // Nothing but the routed revision's annotations has changed.
     for (kind, name) in [(REVISIONS, "shop-1"), (AUTOSCALERS, "shop-2"), (REVISIONS, "shop-2")] {
         assert_eq!(
             (annotations(&namespace, kind, name), &namespace.get(&format!("{kind}/{name}"))["metadata"]["generation"]),
@@ -155,17 +156,17 @@ fn a_sidecars_floor_rises_before_a_peak_falls_after_it_and_is_restored() {
     }
     let scraping = Prometheus::start(&[format!("{}:9091", release.pods("scaler")[0].1)], "");
 
-    // The floor follows the traffic to another revision. Demand then goes, so it is held.
+    // The floor follows the traffic to another revision. Demand then becomes unknown, so the floor is held.
     route(&namespace, "shop", 1);
     until_just_before_a_peak(|| min_scale(&namespace, REVISIONS, "shop-1") > 1);
     traffic.is_down.store(true, SeqCst);
     until_phase(14.0);
     assert!(min_scale(&namespace, REVISIONS, "shop-1") > 1 && floor() == 1);
-    // No autoscaler has followed it.
+    // No autoscaler has started pods for the floor.
     assert_eq!(annotations(&namespace, REVISIONS, "shop-1")["autoscaling.knative.dev/target-burst-capacity"], "-1");
     scraping.assert_the_dashboard_has_data(|query| query.contains("preheat_scaler"));
 
-    // Case 27.
+    // An uninstall restores the revision's own annotations.
     release.uninstall();
     assert_eq!(annotations(&namespace, REVISIONS, "shop-1"), own);
 }
@@ -216,7 +217,7 @@ fn a_floor_is_held_while_demand_is_unknown_and_an_older_knative_gets_it_on_its_a
     says("Prometheus has not scraped");
     assert_eq!(site.number("SELECT COUNT(*) FROM coverage"), covered, "a gap is stored as no slot at all");
 
-    // One switch.
+    // Setting the mode to `off` is enough to remove the floor.
     std::fs::write(site.path("preheat.toml"), site.read("preheat.toml").replace("[scaler]", "[scaler]\nmode = 'off'"))
         .unwrap();
     scaler.reload();
@@ -239,7 +240,7 @@ fn a_sidecar_keeps_a_schedule_and_gives_the_plans_what_is_left_of_the_budget() {
     let prometheus = Prometheus::start(std::slice::from_ref(&traffic.target), &traffic.history);
     let site = sidecar(&namespace, &prometheus.address);
     let free = site.read("preheat.toml");
-    // Two instances, of which the schedule takes one.
+    // The budget fits two instances, and the schedule takes one of them.
     std::fs::write(site.path("preheat.toml"), format!("warm_budget_mb = 1100\n{free}")).unwrap();
     let scaler = site.start("scaler");
     let floor = |revision: &str| min_scale(&namespace, AUTOSCALERS, revision);

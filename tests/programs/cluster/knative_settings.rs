@@ -1,4 +1,4 @@
-//! A sidecar follows Knative's own settings, and leaves nothing behind when its release changes.
+//! Tests that a sidecar follows Knative's own settings, and leaves nothing behind when its release changes.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -18,7 +18,7 @@ fn set(namespace: &Namespace, config_map: &str, data: Value) {
         .apply(json!([{ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": config_map }, "data": data }]));
 }
 
-/// What the scaler plans its only service by.
+/// Returns the settings that the scaler has stored for its only service.
 fn settings(site: &Site) -> Value {
     eventually("the service", || {
         site.path("preheat.db").exists() && site.number("SELECT COUNT(*) FROM functions") == 1
@@ -79,7 +79,7 @@ fn a_knative_that_pushes_by_otlp_needs_no_change_and_our_instruction_for_scrapin
     assert_eq!(data, json!({ "request-metrics-protocol": "prometheus" }));
 }
 
-/// Its schedule asks for two pods all day.
+/// Creates a service whose schedule asks for two pods all day.
 fn scheduled_service(namespace: &Namespace) {
     service(namespace, "shop", json!({ "com.preheat.enabled": "true" }), json!({}));
     let path = format!("/apis/serving.knative.dev/v1/namespaces/{}/services/shop", namespace.0);

@@ -1,4 +1,4 @@
-//! A namespace of the test's own, with functions in it.
+//! Helpers that give a test its own namespace, create functions in it and call them.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -13,10 +13,10 @@ use ureq::Agent;
 use crate::docker_engine::*;
 use crate::running::*;
 
-/// The machine that the tests run on, as pods see it.
+/// The address of the machine that runs the tests, as pods see it.
 pub(super) const HOST: &str = "192.0.2.1";
 
-/// It runs the query of `/cgi-bin/run` as a command, and ends at once on SIGTERM, whatever is running.
+/// An image that runs the query of `/cgi-bin/run` as a command. It exits at once on SIGTERM, even during a call.
 pub(super) static FUNCTION_IMAGE: LazyLock<String> = LazyLock::new(|| {
     let image = TestImage::build("");
     let tagged = format!("{}:1", image.name);
@@ -35,13 +35,13 @@ pub(super) fn run(program: &str, arguments: &[&str], input: &str) -> String {
     text(&output.stdout).trim().to_owned()
 }
 
-/// From Docker to the node.
+/// Copies images from Docker to the node.
 pub(super) fn load(images: &str) {
     let import = r#"ctr --address "$PREHEAT_CLUSTER/containerd.sock" --namespace k8s.io images import -"#;
     run("bash", &["-c", &format!("set -o pipefail; docker save {images} | {import}")], "");
 }
 
-/// Asking the API server directly takes far less of a core than starting kubectl.
+/// The URL of a `kubectl proxy`. A request through the proxy takes far less CPU time than starting kubectl.
 static PROXY: LazyLock<&str> = LazyLock::new(|| {
     run("sh", &["-c", "kubectl proxy --port 8001 >/dev/null 2>&1 &"], "");
     eventually("kubectl proxy", || std::net::TcpStream::connect("127.0.0.1:8001").is_ok());
@@ -52,7 +52,7 @@ pub(super) fn api(path: &str) -> Value {
     call(&format!("{}{path}", *PROXY)).unwrap().body.parse().unwrap()
 }
 
-/// An object that has gone meanwhile is no failure.
+/// Sends a request to the API server. A 404 is accepted, since the object may have been deleted meanwhile.
 pub(super) fn send(method: &str, path: &str, body: Value) {
     let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
     let request =
@@ -79,7 +79,7 @@ impl Namespace {
         run("kubectl", &["--namespace", self.0, "apply", "--validate=false", "--filename", "-"], &list.to_string());
     }
 
-    /// A Deployment with no pod and its Service. `settings` are our annotations, as `key=value`.
+    /// Creates a Deployment with no pod, and its Service. `settings` lists Preheat's annotations as `key=value`.
     pub(super) fn function(&self, name: &str, settings: &str, change: impl FnOnce(&mut Value)) {
         let ours = settings.split_whitespace().chain(["function=true"]).map(|pair| pair.split_once('=').unwrap());
         let annotations = Value::from_iter(ours.map(|(key, value)| (format!("com.preheat.{key}"), value)));
@@ -95,7 +95,7 @@ impl Namespace {
         ]));
     }
 
-    /// A gateway outside the cluster that serves this namespace and may deploy to it.
+    /// Starts a gateway outside the cluster that serves this namespace and may deploy to it.
     pub(super) fn gateway(&self) -> (Site, Running) {
         let site = Site::new(SQLITE, &format!("[kubernetes]\nnamespaces = ['{0}']\ndeploy_to = '{0}'", self.0));
         let gateway = site.start("gateway");
@@ -103,7 +103,7 @@ impl Namespace {
         (site, gateway)
     }
 
-    /// `resource` is such as `apps/v1/deployments/NAME` or `v1/pods?QUERY`.
+    /// Gets a resource, which is written like `apps/v1/deployments/NAME` or `v1/pods?QUERY`.
     pub(super) fn get(&self, resource: &str) -> Value {
         let (version, rest) = resource
             .split_at(resource.find("v1").unwrap() + resource[resource.find("v1").unwrap()..].find('/').unwrap());
@@ -114,13 +114,13 @@ impl Namespace {
         self.get(resource)["items"].as_array().unwrap().clone()
     }
 
-    /// Those that are asked for, and those that are ready.
+    /// Returns a Deployment's desired and ready replicas.
     pub(super) fn replicas(&self, name: &str) -> (u64, u64) {
         let deployment = self.get(&format!("apps/v1/deployments/{name}"));
         (deployment["spec"]["replicas"].as_u64().unwrap(), deployment["status"]["readyReplicas"].as_u64().unwrap_or(0))
     }
 
-    /// The messages of the Events with this reason.
+    /// Returns the messages of an object's Events that have this reason.
     pub(super) fn events(&self, name: &str, reason: &str) -> Vec<String> {
         let events = self.items(&format!("v1/events?fieldSelector=involvedObject.name={name},reason={reason}"));
         events.iter().map(|event| event["message"].as_str().unwrap().to_owned()).collect()
@@ -156,18 +156,18 @@ pub(super) fn call(url: &str) -> Result<Reply, ureq::Error> {
     Ok(Reply { status: response.status().as_u16(), start_wait, body: response.body_mut().read_to_string()? })
 }
 
-/// The URL of a call that takes so long. Its reply is the pod's name, unless another call was running there.
+/// Returns the URL of a call that takes `seconds`. The reply is the pod's name, unless another call was running there.
 pub(super) fn working(gateway: &str, function: &str, seconds: f64) -> String {
     let command = format!("mkdir /tmp/busy && sleep {seconds} && rmdir /tmp/busy && hostname");
     format!("{gateway}/function/{function}/cgi-bin/run?{}", command.replace(' ', "%20").replace('&', "%26"))
 }
 
-/// Whether a [`working`] call ran to its end, alone.
+/// Whether a [`working`] call finished, with no other call running in its pod.
 pub(super) fn is_served(reply: &Result<Reply, ureq::Error>, function: &str) -> bool {
     reply.as_ref().is_ok_and(|reply| reply.status == 200 && reply.body.starts_with(&format!("{function}-")))
 }
 
-/// Has one caller for each URL call again and again while `meanwhile` runs. Returns each one's replies.
+/// Calls each URL in a loop, from its own thread, while `meanwhile` runs. Returns the replies for each URL.
 pub(super) fn under_load(urls: &[String], meanwhile: impl FnOnce()) -> Vec<Vec<Result<Reply, ureq::Error>>> {
     struct Stop<'a>(&'a AtomicBool);
     impl Drop for Stop<'_> {

@@ -1,4 +1,4 @@
-//! A real control plane with real pods, from our own images and chart. `make test-cluster` runs these inside one.
+//! Tests on a real control plane with real pods, using Preheat's images and chart. `make test-cluster` runs them.
 
 mod admission;
 mod chart;

@@ -1,11 +1,11 @@
-//! A fault in one namespace is none in the others.
+//! Tests that a fault in one namespace does not affect the others.
 
 use serde_json::json;
 
 use super::kubectl::*;
 use crate::running::*;
 
-/// As the chart does it, with a Role in each namespace.
+/// Grants the gateway access with a Role in the namespace, as the chart does.
 fn open_to_the_gateway(namespace: &Namespace) {
     let rules = json!([{ "apiGroups": ["*"], "resources": ["*"], "verbs": ["*"] }]);
     let (version, metadata) = ("rbac.authorization.k8s.io/v1", json!({ "name": "gateway" }));
@@ -19,7 +19,7 @@ fn open_to_the_gateway(namespace: &Namespace) {
 
 #[test]
 #[ignore = "needs a cluster: make test-cluster"]
-fn a_deleted_namespace_keeps_no_other_from_being_served_or_released() {
+fn other_namespaces_are_served_and_released_after_one_is_deleted() {
     let (watched, deleted) = (Namespace::new("watched"), Namespace::new("deleted"));
     watched.kubectl("create serviceaccount gateway");
     [&watched, &deleted].into_iter().for_each(open_to_the_gateway);

@@ -13,7 +13,7 @@ use super::kubectl::*;
 use crate::running::*;
 
 const FILES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/chart/files");
-/// Calls come in the first two seconds of each.
+/// The period of the traffic, in seconds. Calls come in the first two seconds of each period.
 pub(super) const PERIOD: u64 = 20;
 const HISTORY: u64 = 30 * PERIOD;
 
@@ -24,7 +24,8 @@ pub(super) struct Prometheus {
 }
 
 impl Prometheus {
-    /// It scrapes every second, under the chart's alert rules. `history` is in the OpenMetrics format.
+    /// Starts a server that scrapes every second and has the chart's alert rules. `history` is in the
+    /// OpenMetrics format.
     pub(super) fn start(targets: &[String], history: &str) -> Self {
         let prometheus = Self::launch(targets, history, json!({}));
         let is_ready =
@@ -33,7 +34,8 @@ impl Prometheus {
         prometheus
     }
 
-    /// It takes only TLS, under the cluster's authority, and the user `me` with the password `sesame`.
+    /// Starts a server that requires TLS, with a certificate from the cluster's authority, and the user `me` with the
+    /// password `sesame`.
     pub(super) fn guarded(traffic: &Traffic) -> Self {
         let (folder, hash) =
             (std::env::var("PREHEAT_CLUSTER").unwrap(), "$2b$04$N65Q.HueaZfDEDVXrkai7uX35Kzc64fEkHmqEAQMxIqjHX8fFgHhm");
@@ -73,7 +75,7 @@ impl Prometheus {
         call(&format!("http://{}/api/v1/query?query={query}", self.address)).unwrap().body.parse().unwrap()
     }
 
-    /// Every panel's queries must run, and those that `applies` picks must find something.
+    /// Asserts that every panel's queries run, and that the queries which `applies` selects return data.
     pub(super) fn assert_the_dashboard_has_data(&self, applies: impl Fn(&str) -> bool) {
         let dashboard: Value = std::fs::read_to_string(format!("{FILES}/dashboard.json")).unwrap().parse().unwrap();
         for target in
@@ -96,20 +98,20 @@ impl Drop for Prometheus {
     }
 }
 
-/// Each series, and its value after so many calls of a second each.
+/// A list of series, each with a function from the number of one-second calls so far to the series' value.
 pub(super) type Counters = Vec<(String, fn(f64) -> f64)>;
 
 pub(super) struct Traffic {
     pub(super) target: String,
     pub(super) history: String,
-    /// Its counters are NaN.
+    /// While this is set, the counters are NaN.
     pub(super) is_garbled: Arc<AtomicBool>,
-    /// Its scrapes fail.
+    /// While this is set, scrapes fail.
     pub(super) is_down: Arc<AtomicBool>,
 }
 
 impl Traffic {
-    /// Three calls a second in each peak. Every series has a label.
+    /// Serves counters for three calls a second in each peak. Every series must have at least one label.
     pub(super) fn serve(counters: Counters) -> Self {
         let (listener, began) = (TcpListener::bind((HOST, 0)).unwrap(), seconds() as u64 - HISTORY);
         let (target, calls) = (listener.local_addr().unwrap().to_string(), move |at: u64| {
@@ -142,12 +144,12 @@ pub(super) fn seconds() -> f64 {
     UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
 }
 
-/// Returns at the next time that lies so far into a period.
+/// Sleeps until the clock is next `phase` seconds into a period.
 pub(super) fn until_phase(phase: f64) {
     std::thread::sleep(std::time::Duration::from_secs_f64((phase - seconds()).rem_euclid(PERIOD as f64)));
 }
 
-/// Within a few periods, the floor must be up before a peak's first call, and down between the peaks.
+/// Asserts that, within a few periods, the floor is up before a peak's first call and down between the peaks.
 pub(super) fn assert_it_follows_the_peaks(floor: impl Fn() -> u64, least: u64, at_rest: u64) {
     let mut seen = Vec::new();
     while !seen.last().is_some_and(|&(before, after)| before >= least && after == at_rest) {

@@ -1,4 +1,4 @@
-//! Stands before a server, which it can make silent or unreachable.
+//! A TCP relay that can make a server silent or unreachable.
 
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};

@@ -1,11 +1,11 @@
-//! A Deployment whose new version does not start.
+//! Tests of a Deployment whose new version does not start.
 
 use serde_json::json;
 
 use super::kubectl::*;
 use crate::running::*;
 
-/// Returns the name that the pods of its first version begin with, once one has served.
+/// Makes one call, and returns the prefix of the names of the first version's pods.
 fn serve_once(namespace: &Namespace, gateway: &Running) -> String {
     let reply = call(&working(&gateway.url, "web", 0.0));
     assert!(is_served(&reply, "web"), "{reply:?}");
@@ -43,7 +43,7 @@ fn a_function_that_falls_idle_in_a_stuck_rollout_is_served_by_its_old_version() 
     let reply = call(&working(&gateway.url, "web", 0.0)).unwrap();
     assert!(reply.body.starts_with(&old), "{reply:?}");
     namespace.kubectl("rollout undo deployment web");
-    // That has also brought back the old annotations.
+    // The undo has also restored the old annotations.
     fall_idle(&namespace, &gateway);
     eventually("no pod once the rollout is over", || namespace.replicas("web") == (0, 0));
 }

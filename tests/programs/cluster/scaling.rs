@@ -1,4 +1,4 @@
-//! The chart with our gateway in the path, from its install to its uninstall.
+//! Tests of the chart with Preheat's gateway in the request path, from install to uninstall.
 
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
@@ -35,7 +35,7 @@ fn the_chart_scales_a_deployment_from_zero_to_five_and_back_and_then_pre_warms_i
         eventually("five pods", || functions.replicas("web") == (5, 5))
     });
     assert_all_served(&replies, "web");
-    // The idle pods go, and the one that always has a call stays.
+    // The idle pods are removed, and the pod that always has a call stays.
     let replies =
         under_load(&[working(&url, "web", 1.0)], || eventually("fewer pods", || functions.replicas("web").0 <= 2));
     assert_all_served(&replies, "web");
@@ -54,7 +54,7 @@ fn the_chart_scales_a_deployment_from_zero_to_five_and_back_and_then_pre_warms_i
     assert!(release.status().contains("| timer "));
     prometheus.assert_the_dashboard_has_data(|query| !query.contains("preheat_scaler_floor"));
 
-    // Case 27.
+    // An uninstall leaves every function with at least one replica.
     eventually("no pod", || functions.replicas("web").0 == 0);
     release.uninstall();
     sleep(Duration::from_secs(6));
@@ -62,7 +62,7 @@ fn the_chart_scales_a_deployment_from_zero_to_five_and_back_and_then_pre_warms_i
 }
 
 pub(super) fn a_periodic_caller_finds_its_pod_warm(functions: &Namespace, url: &str) {
-    // In the middle of a slot.
+    // Start calling in the middle of a slot.
     sleep(Duration::from_millis(1500 - u64::from(std::time::UNIX_EPOCH.elapsed().unwrap().subsec_millis())));
     let (began, mut waits, mut has_slept) = (Instant::now(), Vec::new(), false);
     for round in 1..=24 {
@@ -122,7 +122,7 @@ fn the_openfaas_api_makes_a_deployment(namespace: &Namespace, functions: &Namesp
     assert!(has_pods("") && !has_pods(",app=web"));
     assert!(send("GET", "logs?name=api", Value::Null).contains(r#""text":"serving "#));
 
-    // Either gateway may be asked, and only one has it.
+    // The request may reach either gateway, but only one of them owns the function.
     for replicas in [2, 1, 2, 1] {
         assert_eq!(send("POST", "scale-function/api", json!({ "replicas": replicas })), "202");
         eventually("its replicas", || {
@@ -141,7 +141,7 @@ fn the_openfaas_api_makes_a_deployment(namespace: &Namespace, functions: &Namesp
     eventually("its Service gone", || functions.items("v1/services").len() == 2);
     assert_eq!(send("DELETE", "secrets", json!({ "name": "key" })), "202");
     assert_eq!(call(&format!("{url}/function/api")).unwrap().status, 404);
-    // For the dashboard's errors.
+    // Cause an error, so that the dashboard's panel of errors has data.
     functions.kubectl("annotate deployment web com.preheat.rate_limit=0.001");
     eventually("a refusal", || call(&format!("{url}/function/web")).unwrap().status == 429);
 }

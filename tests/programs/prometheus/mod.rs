@@ -1,4 +1,4 @@
-//! Demand from servers that are replicated, late, or partly broken.
+//! Tests of reading demand from Prometheus servers that are replicated, late, or partly broken.
 
 mod real_servers;
 mod stand_in;
@@ -13,7 +13,7 @@ use self::stand_in::{HISTORY, Moment, Script, now};
 use crate::replay::{policies, replay};
 use crate::running::*;
 
-/// Ten calls a second to each service, whose processes are old.
+/// Returns counters that grow by ten calls a second for each service, and start high as an old process's do.
 fn steady(second: u64) -> Moment {
     Moment { calls: [Some(5e6 + 10.0 * second as f64); 2], is_partial: false }
 }
@@ -41,7 +41,7 @@ impl Sidecar {
         Self { running, site, began }
     }
 
-    /// The calls of a service in each second since the data began, without its gaps.
+    /// Returns a service's calls in each second since the data began. Seconds in a gap are left out.
     fn calls(&self, service: &str) -> BTreeMap<u64, u32> {
         let read = async {
             let store = Store::read_only(Database::parse(SQLITE, &self.site.path("")).unwrap())?;
@@ -55,7 +55,7 @@ impl Sidecar {
         known.collect()
     }
 
-    /// The same, once so many more seconds than now have been counted.
+    /// Waits until `seconds` more seconds have been counted, and then returns [`Self::calls`].
     fn calls_after(&self, seconds: u64, service: &str) -> BTreeMap<u64, u32> {
         let latest = || self.calls(service).last_key_value().map_or(0, |(second, _)| *second);
         let first = latest();
@@ -69,7 +69,7 @@ impl Sidecar {
 }
 
 #[test]
-fn replicas_that_scrape_at_different_moments_give_the_calls_that_there_were() {
+fn replicas_that_scrape_at_different_moments_give_the_true_call_count() {
     let sidecar = Sidecar::start(Script::of(|second, query| steady((second + 2 * (query % 2)).max(2))));
     let calls = sidecar.calls_after(4, "a.n");
     let (total, seconds) = (calls.values().sum::<u32>(), calls.len() as u32);

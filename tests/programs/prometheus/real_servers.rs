@@ -1,4 +1,4 @@
-//! The same against real servers, which scrape a counter of ten calls a second.
+//! Tests of reading demand from real servers, which scrape a counter of ten calls a second.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -12,7 +12,7 @@ use super::stand_in::Script;
 use super::{Sidecar, steady};
 use crate::running::*;
 
-/// Serves each connection's first request with what `reply` makes of it.
+/// Starts a server that answers each connection's first request with the result of `reply`.
 fn serve(mut reply: impl FnMut(&str, &[u8]) -> Vec<u8> + Send + 'static) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
@@ -56,7 +56,8 @@ struct Server {
 }
 
 impl Server {
-    /// The flags name its config, its data and its address. Prometheus picks the moment of its scrapes by its labels.
+    /// Starts a server. `flags` are its flags for the config, the data folder and the address. Prometheus derives its
+    /// scrape times from its labels, so each replica scrapes at different moments.
     fn start(program: &str, flags: [&str; 3], target: SocketAddr, replica: u32) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let config = json!({
@@ -85,7 +86,7 @@ fn assert_ten_calls_a_second(server: SocketAddr) {
 
 #[test]
 #[ignore = "needs Prometheus"]
-fn two_prometheus_servers_behind_one_address_give_the_calls_that_there_were() {
+fn two_prometheus_servers_behind_one_address_give_the_true_call_count() {
     let (target, flags) = (old_process(), ["--config.file", "--storage.tsdb.path", "--web.listen-address"]);
     let replicas = [0, 1].map(|replica| Server::start("prometheus", flags, target, replica));
     // An odd number of turns keeps a round of queries from meeting the same replica each time.

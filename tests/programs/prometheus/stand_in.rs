@@ -8,7 +8,7 @@ use std::time::UNIX_EPOCH;
 
 use serde_json::{Value, json};
 
-/// How long before its start it has data, in seconds.
+/// How far back the server's data goes when the server starts, in seconds.
 pub(super) const HISTORY: u64 = 600;
 
 pub(super) fn now() -> u64 {
@@ -18,7 +18,8 @@ pub(super) fn now() -> u64 {
 /// What the server knows at one moment.
 #[derive(Default)]
 pub(super) struct Moment {
-    /// `calls_total` of the services `a` and `b`. Each has a target of its own, which is down if it has no value.
+    /// The `calls_total` of the services `a` and `b`. Each has its own scrape target, which is down if
+    /// the value is `None`.
     pub(super) calls: [Option<f64>; 2],
     /// Whether an answer about this moment has a warning, and lacks the counters.
     pub(super) is_partial: bool,
@@ -26,13 +27,13 @@ pub(super) struct Moment {
 
 /// How the server behaves.
 pub(super) struct Script {
-    /// Of a second since the server's data began, and the number of the query for counters that asks.
+    /// Gives the server's state from the seconds since its data began and the number of counter queries so far.
     pub(super) moment: fn(u64, u64) -> Moment,
-    /// It holds back so many seconds, as VictoriaMetrics does.
+    /// How many of the newest seconds the server holds back, as VictoriaMetrics does.
     pub(super) delay: u64,
-    /// Whether its samples are only slow to arrive, as after a remote write. It then answers about any moment.
+    /// Whether samples are only slow to arrive, as after a remote write. The server then answers about any moment.
     pub(super) is_remote: bool,
-    /// A header line that it insists on, in lower case.
+    /// A header line that the server requires, in lower case.
     pub(super) header: &'static str,
 }
 
@@ -41,7 +42,7 @@ impl Script {
         Self { moment, delay: 0, is_remote: false, header: "" }
     }
 
-    /// Returns its URL, and the second at which its data begins.
+    /// Starts the server, and returns its URL and the second at which its data begins.
     pub(super) fn serve(self) -> (String, u64) {
         let (listener, began) = (TcpListener::bind("127.0.0.1:0").unwrap(), (now() - HISTORY) / 60 * 60);
         let url = format!("http://{}", listener.local_addr().unwrap());
@@ -80,7 +81,7 @@ impl Script {
         *queries += u64::from(query.contains("calls_total"));
         let (mut series, mut warnings) = (BTreeMap::<String, Vec<Value>>::new(), Vec::new());
         let newest = now() - self.delay;
-        // Past its newest second it repeats the last step that the range has before that.
+        // After its newest second, the server repeats the value of the range's last step before that second.
         let last_true = newest.checked_sub(start).map(|since| newest - since % step);
         let last_true = if self.is_remote { Some(newest) } else { last_true };
         for at in (start..=end).step_by(step as usize).filter(|at| *at >= began) {

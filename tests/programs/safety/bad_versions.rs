@@ -1,4 +1,4 @@
-//! A bad version or a half-saved config is no outage, and a stop loses no state.
+//! Tests that a bad version or a half-saved config causes no outage, and that a stop loses no state.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -36,7 +36,7 @@ fn rolls_back(fault: &str) {
             let status = text(&site.run("status").stdout);
             status.contains("rolled back") && status.contains("exit code 9")
         });
-        // Each crash takes with it the one call that is inside.
+        // Each crash may fail the one call that is in progress.
         let crashes = site.read("notes").matches("crashed").count();
         assert!(failures as usize <= crashes && crashes <= 2, "max = {max}: {failures} failures, {crashes} crashes");
         assert!(!gateway.get("/function/f/env").1.contains("'FAULT'"));

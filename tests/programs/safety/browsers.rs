@@ -1,4 +1,4 @@
-//! What browsers need of the gateway.
+//! Tests of what browsers need from the gateway.
 
 use super::caller::ask;
 use super::plain_app;

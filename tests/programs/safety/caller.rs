@@ -33,7 +33,7 @@ impl Caller {
         self.read()
     }
 
-    /// The next final reply, whose body must have a length.
+    /// Reads the next final reply, whose body must have a Content-Length.
     pub(super) fn read(&mut self) -> io::Result<Reply> {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
@@ -60,13 +60,13 @@ impl Reply {
     }
 }
 
-/// Each of `headers` ends in CRLF.
+/// Formats a request. Each line of `headers` must end in CRLF.
 pub(super) fn request(method: &str, path: &str, headers: &str, body: &str) -> String {
     let length = if body.is_empty() { String::new() } else { format!("Content-Length: {}\r\n", body.len()) };
     format!("{method} {path} HTTP/1.1\r\nHost: localhost\r\n{headers}{length}\r\n{body}")
 }
 
-/// One call on a connection of its own.
+/// Makes one call on a new connection.
 pub(super) fn ask(gateway: &Running, method: &str, path: &str, headers: &str, body: &str) -> Reply {
     Caller::of(gateway).ask(&request(method, path, headers, body)).unwrap()
 }

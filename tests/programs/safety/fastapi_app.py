@@ -1,4 +1,4 @@
-"""The paths of plain_app.py that need no trick, in stock FastAPI."""
+"""A stock FastAPI app with those paths of plain_app.py that need no low-level access."""
 
 import asyncio
 import os

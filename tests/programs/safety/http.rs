@@ -1,4 +1,4 @@
-//! HTTP is carried as other proxies carry it.
+//! Tests that the gateway handles HTTP as other proxies do.
 
 use std::io::Read;
 use std::process::Command;
@@ -9,7 +9,7 @@ use super::caller::{Caller, ask, request};
 use super::{PLAIN, plain_app, site_with_apps};
 use crate::running::*;
 
-/// The path at which the plain app sends exactly this reply.
+/// Returns the path at which the plain app sends exactly this reply.
 fn replying(reply: &str) -> String {
     format!("/function/f/raw?{}", String::from_iter(reply.bytes().map(|byte| format!("%{byte:02X}"))))
 }

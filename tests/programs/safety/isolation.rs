@@ -1,4 +1,4 @@
-//! One caller never harms another.
+//! Tests that one caller never harms another.
 
 use std::net::TcpStream;
 use std::process::Command;
@@ -10,8 +10,8 @@ use super::caller::{Caller, ask, request};
 use super::{GUNICORN, PLAIN, UVICORN, plain_app, site_with_apps};
 use crate::running::*;
 
-/// Sends the harmful request, and at once a good one from another caller: in turn a GET, and a POST, which the
-/// gateway may not send twice. Returns the replies to the good ones that were wrong.
+/// Sends the harmful request, followed at once by a good one from another caller. The good requests alternate between a
+/// GET and a POST, which the gateway may not send twice. Returns the wrong replies to good requests.
 fn harm_done(gateway: &Running, harmful: &str, expected: u16, pairs: usize) -> Vec<String> {
     let pair = |number: usize| {
         let (mut first, mut second) = (Caller::of(gateway), Caller::of(gateway));
@@ -137,7 +137,7 @@ fn a_body_that_the_handler_does_not_read_reaches_no_other_caller_of_the_same_pro
 fn a_handler_that_watches_its_socket_hears_that_its_caller_left() {
     let (site, gateway) = plain_app("max = 1\nconcurrency = 1");
     hang_up_on_a_watching_handler(&site, &gateway);
-    // A handler that is not told holds the only place for 20 s, and then notes nothing.
+    // If the handler is not told, it occupies the instance for 20 s and never logs "left".
     assert_eq!(gateway.get("/function/f/echo?next"), (200, "next".into()));
     assert!(site.read("notes").contains("left"));
 }
@@ -181,7 +181,7 @@ fn idle_connections_beyond_the_limit_on_open_files_harm_no_call_start_or_health_
     assert!(early.ask(&request("GET", "/function/f/echo?warm", "", "")).unwrap().is(200, "warm"));
 
     let idle = Vec::from_iter((0..3000).map(|_| TcpStream::connect(gateway.address()).unwrap()));
-    // Connections are accepted in order, so this one comes after all of those.
+    // Connections are accepted in order, so this one comes after all the idle ones.
     let refused = ask(&gateway, "GET", "/function/f/echo", "", "");
     assert_eq!((refused.status, refused.header("x-preheat-error")), (503, Some("too-many-connections")));
     // A request may come a moment after its connection.

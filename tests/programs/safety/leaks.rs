@@ -1,4 +1,4 @@
-//! Nothing reaches a caller or a function that is not theirs.
+//! Tests that no data reaches a caller or a function that should not have it.
 
 use std::process::Command;
 
@@ -56,7 +56,7 @@ fn a_function_does_not_inherit_the_gateways_credentials() {
 }
 
 #[test]
-fn what_a_stranger_claims_about_a_proxy_is_replaced_or_removed() {
+fn forwarding_headers_from_an_untrusted_caller_are_replaced_or_removed() {
     let (_site, gateway) = plain_app("");
     let names =
         ["X-Real-IP", "X-Forwarded-Port", "X-Forwarded-User", "X_Forwarded_For", "X-Original-URL", "True-Client-IP"];

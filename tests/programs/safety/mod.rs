@@ -1,4 +1,4 @@
-//! What holds under default settings when callers, apps and new versions misbehave.
+//! Tests of what the default settings guarantee when callers, apps and new versions misbehave.
 //!
 //! These tests speak to the program over sockets, so they do not depend on how it frames HTTP.
 
@@ -29,7 +29,7 @@ fn site_with_apps(functions: &str) -> Site {
     site
 }
 
-/// A gateway with one function `f`, which runs the plain app with these further keys.
+/// Starts a gateway with one function `f`, which runs the plain app and has these extra config keys.
 fn plain_app(keys: &str) -> (Site, Running) {
     let site = site_with_apps(&format!("[functions.f]\n{PLAIN}\n{keys}"));
     let gateway = site.start("gateway");

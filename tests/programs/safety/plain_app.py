@@ -75,7 +75,7 @@ class Handler(BaseHTTPRequestHandler):
         self.reply("refused", 401)
 
     def on_raise(self):
-        """As uvicorn does, it closes the connection a moment after a reply that promised to keep it."""
+        """Closes the connection a moment after a reply that promised to keep it open, as uvicorn does."""
         self.reply("raised", 500)
         time.sleep(0.005)
         self.close_connection = True
@@ -84,7 +84,7 @@ class Handler(BaseHTTPRequestHandler):
         crash()
 
     def on_drop_next(self):
-        """As if its keep-alive ran out just when the next request arrives."""
+        """Drops the next request, as if the keep-alive timeout ran out just when it arrived."""
         self.drops_next = True
         self.reply("")
 
@@ -127,7 +127,7 @@ class Server(HTTPServer if "SINGLE_THREAD" in os.environ else ThreadingHTTPServe
     request_queue_size = 1024
 
     def handle_error(self, *_):
-        """Callers hang up on purpose."""
+        """Ignores errors, since the tests' callers hang up on purpose."""
 
 
 def save_and_exit(*_):

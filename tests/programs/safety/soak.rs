@@ -16,7 +16,7 @@ const PAUSE: Duration = Duration::from_millis(10);
 #[derive(Debug)]
 struct Failed {
     function: &'static str,
-    /// In seconds since 1970, as in the app's notes.
+    /// The start of the call in seconds since 1970, which is the clock that the app's notes use.
     began: f64,
     ended: f64,
     reply: String,
@@ -34,7 +34,7 @@ fn now() -> f64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64()
 }
 
-/// Keeps its connection for as long as it can. Returns how many calls it made, and those that failed.
+/// Makes good calls, on one connection for as long as possible. Returns the number of calls, and those that failed.
 fn behave(gateway: &Running, function: &'static str, until: Instant) -> (usize, Vec<Failed>) {
     let (mut caller, mut calls, mut failed) = (Caller::of(gateway), 0, Vec::new());
     while Instant::now() < until {
@@ -53,7 +53,7 @@ fn behave(gateway: &Running, function: &'static str, until: Instant) -> (usize, 
     (calls, failed)
 }
 
-/// Returns how many rounds it made of all that it does.
+/// Sends every kind of harmful request in a loop, and returns the number of rounds.
 fn misbehave(gateway: &Running, function: &str, until: Instant) -> usize {
     let call =
         |method, path: &str, headers, body| request(method, &format!("/function/{function}/{path}"), headers, body);
@@ -86,7 +86,7 @@ fn misbehave(gateway: &Running, function: &str, until: Instant) -> usize {
 fn deploy(site: &Site, gateway: &Running, until: Instant) -> usize {
     let is_rolled_back = || gateway.metric(r#"preheat_rolled_back{function="changing"}"#) == 1.0;
     let mut rounds = 0;
-    // The last one needs calls to fail on.
+    // Stop early, because the last bad version is rolled back only if calls still arrive.
     while Instant::now() + Duration::from_secs(8) < until {
         site.configure(&config(&format!("env.FAULT = '{}'", FAULTS[rounds % FAULTS.len()])));
         gateway.reload();
@@ -106,7 +106,7 @@ fn deploy(site: &Site, gateway: &Running, until: Instant) -> usize {
 fn soak_with_callers_and_versions_that_misbehave() {
     let seconds = std::env::var("PREHEAT_SOAK_SECONDS").map_or(30, |seconds| seconds.parse().unwrap());
     let site = site_with_apps(&config(""));
-    // It has a folder of its own, so that the notes in the site's are only those of `changing`.
+    // `crashing` has its own folder, so that the notes in the site's folder are only those of `changing`.
     std::fs::create_dir(site.path("crashing")).unwrap();
     std::fs::copy(site.path("plain_app.py"), site.path("crashing/plain_app.py")).unwrap();
     let gateway = &site.start("gateway");
@@ -139,6 +139,6 @@ fn soak_with_callers_and_versions_that_misbehave() {
     );
     println!("{calls} good calls, of which {} failed inside a bad version as it crashed", failed.len());
     assert!(calls > 500 && crashes > 5 && rollbacks >= FAULTS.len());
-    // Each of the two good callers can be inside only once when an instance crashes.
+    // A crash can fail at most one call of each of the two good callers.
     assert!(failed.len() <= 2 * times("crashed").count());
 }

@@ -1,4 +1,4 @@
-"""The paths of plain_app.py that need no trick, for gunicorn."""
+"""A WSGI app for gunicorn, with those paths of plain_app.py that need no low-level access."""
 
 
 def app(environ, start_response):

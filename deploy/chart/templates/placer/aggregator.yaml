@@ -23,7 +23,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: { name: {{ $name }}, labels: {{ toJson $labels }} }
 spec:
-  # Placing goes on without it, and two would each have a table.
+  # Placement continues while the aggregator is down, and two replicas would each keep their own table.
   replicas: 1
   strategy: { type: Recreate }
   selector: { matchLabels: {{ toJson $labels }} }

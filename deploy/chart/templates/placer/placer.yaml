@@ -46,7 +46,7 @@ spec:
           command: [kube-scheduler, --config, /etc/preheat/scheduler.yaml, --secure-port, "0"]
           resources: {{ toJson .Values.placer.resources }}
           securityContext: { runAsUser: 65532, allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: [ALL] } }
-          # A leader whose placer is away is restarted, so that the other replica leads.
+          # The leading scheduler is restarted if its placer is down, so that the other replica takes over.
           livenessProbe: { httpGet: { path: /healthz, port: 9091 }, initialDelaySeconds: 20, periodSeconds: 5, timeoutSeconds: 5 }
           volumeMounts: [{ name: config, mountPath: /etc/preheat, readOnly: true }]
 {{- end }}

@@ -26,8 +26,8 @@ metadata: { name: {{ $secret }} }
 data: {{ toJson $tls }}
 {{- end }}
 ---
-# Gives pods our scheduler's name. While the placer is away, a pod that may have a rule to keep is not made, and any
-# other goes to the default scheduler.
+# This webhook sets the scheduler name on new pods. While the placer is down, a pod that may have a placement rule is
+# rejected, and any other pod goes to the default scheduler.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: { name: {{ $name }}.{{ .Release.Namespace }} }

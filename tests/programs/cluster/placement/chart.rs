@@ -1,4 +1,4 @@
-//! The chart with `placer.enabled`, on the real node.
+//! Tests of the chart with `placer.enabled`, on the real node.
 
 use std::sync::mpsc::{RecvTimeoutError::Timeout, channel};
 use std::time::Instant;
@@ -16,7 +16,8 @@ use crate::running::*;
 fn with_one_value_a_pre_warmed_pod_is_placed_by_q_lito_and_both_decisions_are_explained() {
     let (namespace, functions) = (Namespace::new("placing"), Namespace::new("placing-functions"));
     functions.function("timer", "idle=2s", |_| {});
-    // The rest is for this cluster, which has no DNS, few cores, and nodes without a kubelet.
+    // Only `enabled` is essential. The other values suit this cluster, which has no DNS, few cores, and
+    // nodes without a kubelet.
     let small = json!({ "requests": { "cpu": "1m" } });
     let placer = json!({
         "enabled": true, "aggregatorService": { "clusterIP": "198.51.100.9" }, "settings": { "interval": "1s" },
@@ -34,7 +35,7 @@ fn with_one_value_a_pre_warmed_pod_is_placed_by_q_lito_and_both_decisions_are_ex
 
     let url = release.url();
     a_periodic_caller_finds_its_pod_warm(&functions, &url);
-    // The timer goes on, since a pre-warm is over before a slow look at it.
+    // The timer keeps calling, because a pre-warmed pod may be gone before a slow check sees it.
     let (began, (timer, stopped)) = (Instant::now(), channel::<()>());
     std::thread::spawn(move || {
         let is_due =

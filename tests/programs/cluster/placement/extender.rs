@@ -21,7 +21,7 @@ const POD_PORT: u16 = 8123;
 const OVERLOAD: f64 = 0.9;
 const KEYS: &str = "scheduler = 'ours'\ninterval = '500ms'";
 
-/// `settings` are the pods' annotations, as `key=value`.
+/// Creates a Deployment. `settings` lists the pods' annotations as `key=value`.
 fn deploy(namespace: &Namespace, name: &str, replicas: u32, settings: &str, change: impl FnOnce(&mut Value)) {
     let ours = settings.split_whitespace().map(|pair| pair.split_once('=').unwrap());
     let annotations = Value::from_iter(ours.map(|(key, value)| (format!("com.preheat.{key}"), value)));
@@ -40,7 +40,7 @@ fn deploy(namespace: &Namespace, name: &str, replicas: u32, settings: &str, chan
     namespace.apply(json!([deployment]));
 }
 
-/// Each one's name and node.
+/// Returns the name and node of each of the app's pods.
 fn pods(namespace: &Namespace, app: &str) -> Vec<(String, String)> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let pods = namespace.items(&format!("v1/pods?labelSelector=app={app}"));
@@ -111,12 +111,12 @@ fn kube_scheduler_places_refuses_and_moves_pods_through_the_extender() {
     scope(|scope| {
         scope.spawn(|| cluster.a_pod_moves_with_no_dip());
         scope.spawn(|| cluster.a_budget_keeps_its_pod());
-        cluster.a_function_s_pod_is_drained_first();
+        cluster.a_functions_pod_is_drained_first();
     });
     assert_eq!(*cut_short.lock().unwrap(), 0);
 }
 
-/// Answers slowly at every address. Returns those at which a call is running.
+/// Starts a server that answers slowly at every pod address. Returns the addresses at which a call is running.
 fn serve_as_every_pod() -> Arc<Mutex<Vec<String>>> {
     let (listener, calls) = (TcpListener::bind(("0.0.0.0", POD_PORT)).unwrap(), Arc::new(Mutex::new(Vec::new())));
     let open = calls.clone();
@@ -162,8 +162,8 @@ impl Heated<'_> {
         pods(self.namespace, name).swap_remove(0)
     }
 
-    /// Runs a real agent on the node until the Deployment has such an Event. The load rises again and again to just
-    /// under the threshold, so only a forecast can move a pod.
+    /// Runs a real agent on the node until the Deployment has a `Moving` Event. The load repeatedly rises to just under
+    /// the threshold, so only a forecast can move a pod.
     fn heat(&self, node: &str, zone: u8, deployment: &str) {
         let address = format!("192.0.2.{}", 20 + zone);
         let site =
@@ -211,7 +211,7 @@ impl Heated<'_> {
         eventually("the old pod alone", || pods(self.namespace, "ledger") == [pod.clone()]);
     }
 
-    fn a_function_s_pod_is_drained_first(&self) {
+    fn a_functions_pod_is_drained_first(&self) {
         let ports = json!([{ "port": 80, "targetPort": POD_PORT }]);
         let service = json!({ "clusterIP": "None", "selector": { "app": "api" }, "ports": ports });
         self.namespace

@@ -1,4 +1,4 @@
-//! Nodes without machines: their objects, a stand-in for their kubelets, and made-up kernel counters.
+//! Fake nodes: their API objects, a stand-in for their kubelets, and made-up kernel counters.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::super::kubectl::*;
 
-/// Of every ten, six are edge nodes, three fog nodes and one a cloud node. Only pods that ask for them go there.
+/// Creates nodes. Of every ten, six are edge nodes, three are fog nodes and one is a cloud node. A taint keeps other
+/// tests' pods off them.
 pub(super) fn make_nodes(prefix: &str, count: usize) {
     for number in 0..count {
         let (tier, cores, trust) = match number % 10 {
@@ -35,7 +36,7 @@ pub(super) fn mark_ready(namespace: &str, pod: &str, address: &str) {
     send("PATCH", &format!("/api/v1/namespaces/{namespace}/pods/{pod}/status"), json!({ "status": status }));
 }
 
-/// Does something again and again, until it is dropped.
+/// A thread that repeats a step until this handle is dropped.
 pub(super) struct Repeating(Arc<AtomicBool>);
 
 impl Repeating {
@@ -51,7 +52,8 @@ impl Repeating {
         handle
     }
 
-    /// A pod that has a node becomes ready, with an address of this machine. One that is deleted goes, after `ending`.
+    /// Acts as the kubelets. A scheduled pod becomes ready, with an address of this machine. A deleted pod is passed to
+    /// `ending` and then removed.
     pub(super) fn kubelets(namespace: &'static str, ending: impl Fn(&Value) + Send + 'static) -> Self {
         let mut addresses = (100..250).cycle();
         Self::new(Duration::from_millis(150), move || {
@@ -68,7 +70,7 @@ impl Repeating {
         })
     }
 
-    /// A `proc` under `root`, whose cores are as busy as `load` says for each second since now.
+    /// Keeps a fake `proc` folder under `root` up to date. `load` maps the seconds since now to the cores' utilisation.
     pub(super) fn counters(root: PathBuf, cores: u64, load: impl Fn(f64) -> f64 + Send + 'static) -> Self {
         std::fs::create_dir_all(root.join("proc")).unwrap();
         std::fs::write(root.join("proc/meminfo"), "MemTotal: 4000000 kB\nMemAvailable: 3900000 kB\n").unwrap();

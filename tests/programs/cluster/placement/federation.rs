@@ -1,4 +1,4 @@
-//! Five real agents of two clusters, and one aggregator.
+//! Tests of federation, with five real agents in two clusters and one aggregator.
 
 use std::process::Command;
 
@@ -19,7 +19,7 @@ fn figure(name: &str) -> f64 {
     metric(METRICS, &format!("preheat_aggregator_{name} ")).unwrap_or(0.0)
 }
 
-/// With an independent client. Returns the answer, or the error as a string.
+/// Sends an offer with grpcurl, an independent client. Returns the answer, or the error as a string.
 fn offer(authority: &Authority, holder: Option<(&Authority, &str)>, offer: Value) -> Value {
     let mut grpcurl = Command::new("grpcurl");
     grpcurl.arg("-cacert").arg(&authority.issue("aggregator")[2]).args(["-authority", "aggregator.preheat"]);
@@ -68,7 +68,7 @@ fn five_agents_federate_while_one_is_killed_one_stalls_and_one_sends_rubbish() {
     agents[0].0.end(Signal::KILL);
     kill_process(agents[1].0.pid(), Signal::STOP).unwrap();
     eventually("two agents to be forgotten", || figure("agents") == 3.0);
-    // In the fifth one's name, and with its certificate.
+    // The bad offers are sent in the fifth agent's name, and with its certificate.
     let rubbish = |node: &str, version: f64, delta: Value| {
         let sent = json!({ "cluster": "west", "node": node, "version": version as u64, "deltas": [delta] });
         offer(&authority, Some((&authority, "agent.west")), sent)["rejection"].clone()

@@ -1,4 +1,4 @@
-//! The placer behind a real kube-scheduler, with agents and an aggregator.
+//! Tests of the placer behind a real kube-scheduler, with agents and an aggregator.
 
 mod chart;
 mod extender;

@@ -1,4 +1,4 @@
-//! The placer's programs as processes, with certificates from one authority.
+//! Helpers that run the placer's programs as processes, with certificates from one authority.
 
 use std::path::PathBuf;
 use std::process::{Child, Command};
@@ -21,7 +21,7 @@ impl Authority {
         run("sh", &["-c", &command, self.0.path("").to_str().unwrap()], "");
     }
 
-    /// The certificate, its key, and the authority's.
+    /// Returns the paths of the role's certificate, its key, and the authority's certificate.
     pub(super) fn issue(&self, role: &str) -> [PathBuf; 3] {
         if !self.0.path(&format!("{role}.crt")).exists() {
             let extensions = format!("-addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:{role}.preheat");
@@ -30,7 +30,7 @@ impl Authority {
         [format!("{role}.crt"), format!("{role}.key"), "ca.crt".into()].map(|name| self.0.path(&name))
     }
 
-    /// With these keys of `[placer]`, and these tables after it.
+    /// Creates a site for the role. `keys` holds more keys of `[placer]`, and may be followed by other tables.
     pub(super) fn site(&self, role: &str, keys: &str) -> Site {
         let ([certificate, key, ca_file], site) = (self.issue(role), Site::new(SQLITE, ""));
         let tls = format!("tls = {{ certificate = {certificate:?}, key = {key:?}, ca_file = {ca_file:?} }}");
@@ -47,7 +47,7 @@ pub(super) fn start(site: &Site, arguments: &str) -> Running {
     running
 }
 
-/// With the chart's configuration.
+/// A kube-scheduler process with the chart's configuration.
 pub(super) struct KubeScheduler(Child);
 
 impl KubeScheduler {
@@ -69,7 +69,7 @@ impl Drop for KubeScheduler {
     }
 }
 
-/// What it prints, or its error.
+/// Returns the output of `preheat place explain`, including any error.
 pub(super) fn explain(pod: &str) -> String {
     let output = Command::new(PREHEAT).args(["place", "explain", pod]).output().unwrap();
     text(&output.stdout) + &text(&output.stderr)
