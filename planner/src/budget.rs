@@ -4,25 +4,26 @@ use std::cmp::Reverse;
 
 use preheat_core::{Duration, Mode, Settings, Time};
 
-/// What a function would like to have in a slot.
+/// A function's request for warm instances in one slot.
 #[derive(Default)]
 pub(crate) struct Bid {
-    /// A plan in shadow takes nothing from one that is followed.
+    /// The mode and then the priority, so a plan in shadow mode takes nothing from a plan that is followed.
     rank: (Mode, i32),
     memory_mb: u64,
-    /// Its [`floor`], or the instances that its calls will keep busy. These are not the budget's to share.
-    least: u32,
-    /// So many more instances, and the dollars that each saves. Those fall.
+    /// The function's [`floor`], or the instances that its calls will keep busy. The budget never cuts these.
+    min: u32,
+    /// Each step is a number of extra instances and the dollars that each saves. The savings fall from step to step.
     steps: Vec<(u32, f64)>,
 }
 
 impl Bid {
-    /// `costs` are those of each count up to the one that is wanted.
-    pub(crate) fn new(settings: &Settings, least: u32, costs: &[f64]) -> Self {
+    /// `costs` holds the cost of each instance count, from zero up to the wanted count.
+    pub(crate) fn new(settings: &Settings, min: u32, costs: &[f64]) -> Self {
         let mut steps: Vec<(u32, f64)> = Vec::new();
-        for pair in costs.windows(2).skip(least as usize) {
+        for pair in costs.windows(2).skip(min as usize) {
             let (mut count, mut gain) = (1, pair[0] - pair[1]);
-            // Under load the first instances prevent little by themselves, so they go with those that do.
+            // Under load, the first instances save little on their own, so they are merged with later ones that save
+            // more.
             while let Some((more, less)) = steps.pop_if(|before| before.1 < gain) {
                 gain = (gain * f64::from(count) + less * f64::from(more)) / f64::from(count + more);
                 count += more;
@@ -30,20 +31,22 @@ impl Bid {
             steps.push((count, gain));
         }
         let rank = (settings.mode.unwrap_or_default(), settings.priority);
-        Self { rank, memory_mb: settings.memory_mb.max(1).into(), least, steps }
+        Self { rank, memory_mb: settings.memory_mb.max(1).into(), min, steps }
     }
 }
 
-/// The instances that the user's own settings keep at this time. On another platform those are ours to set.
+/// The instances that the user's `min` and schedule keep warm at this time. On another platform, the schedule applies
+/// only in mode `on`, because Preheat has to set it there.
 pub(crate) fn floor(settings: &Settings, time: Time) -> u32 {
     let is_kept = settings.policy.platform_timing().is_none() || settings.mode.unwrap_or_default() == Mode::On;
     let scheduled = settings.schedule.iter().filter(|_| is_kept).map(|schedule| schedule.floor(time, Duration::ZERO).0);
     scheduled.fold(settings.min, u32::max)
 }
 
-/// The count that each bid gets, from what the floors have `left`: by priority, and then by the saving for each megabyte.
+/// Returns the count that each bid gets from the megabytes `left` after the floors. Bids are served by priority, and
+/// then by the saving per megabyte.
 pub(crate) fn share(mut left: u64, bids: &[&Bid]) -> Vec<u32> {
-    let mut counts = Vec::from_iter(bids.iter().map(|bid| bid.least));
+    let mut counts = Vec::from_iter(bids.iter().map(|bid| bid.min));
     let mut steps = Vec::new();
     for (index, bid) in bids.iter().enumerate() {
         steps.extend(
@@ -61,8 +64,8 @@ pub(crate) fn share(mut left: u64, bids: &[&Bid]) -> Vec<u32> {
 
 #[test]
 fn floors_come_first_then_priority_and_then_the_saving_for_each_megabyte() {
-    let bid = |priority, memory_mb, least, costs: &[f64]| {
-        Bid::new(&Settings { priority, memory_mb, ..Settings::default() }, least, costs)
+    let bid = |priority, memory_mb, min, costs: &[f64]| {
+        Bid::new(&Settings { priority, memory_mb, ..Settings::default() }, min, costs)
     };
     let floored = bid(-1, 100, 1, &[9.0, 9.0, 0.0]);
     let urgent = bid(1, 100, 0, &[1.0, 0.9]);

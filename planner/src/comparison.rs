@@ -1,6 +1,6 @@
 //! Plays a function's demand through two simulated pools, of which only one gets the plans.
 //!
-//! Demand records hold counts and not single calls, so the calls are made up. Both pools get the same ones.
+//! Demand records hold counts and not single calls, so the calls are generated. Both pools get the same calls.
 
 use preheat_core::{Demand, Duration, Event, Plan, Scenario, Settings, Simulator, Slots, Time, Usage};
 use rand::{RngExt, SeedableRng};
@@ -18,7 +18,7 @@ pub(crate) struct Comparison {
     without_plans: Simulator,
     with_plans: Simulator,
     slots: Slots,
-    /// How long before it was counted a call arrived, on average. It is zero unless demand comes from scrapes.
+    /// The mean time from a call's arrival until it is counted. It is zero unless demand comes from scrapes.
     delay: Duration,
     random: Pcg64Mcg,
 }
@@ -38,14 +38,14 @@ struct SlotCalls<'a> {
     /// The calls that are still to come, in order.
     arrivals: &'a [Time],
     duration: Duration,
-    /// How many real calls each one stands for.
+    /// The number of real calls that each simulated call stands for.
     weight: f64,
     slo: Duration,
     result: SlotResult,
 }
 
 impl Comparison {
-    /// Two empty pools, whose first slot begins at `slot_start`.
+    /// Creates two empty pools, whose first slot begins at `slot_start`.
     pub(crate) fn new(function: &str, settings: &Settings, slots: Slots, slot_start: Time) -> Self {
         let delay = settings.policy.platform_timing().map_or(Duration::ZERO, |timing| timing.lag / 2);
         let pool =
@@ -54,7 +54,7 @@ impl Comparison {
         Self { without_plans: pool(), with_plans: pool(), slots, delay, random: Pcg64Mcg::seed_from_u64(seed) }
     }
 
-    /// Takes the function's current settings, and its latest plan unless it has fallen back to keep-alive.
+    /// Applies the function's current settings and its latest plan. `plan` is `None` during a fallback to keep-alive.
     pub(crate) fn advise(&mut self, settings: &Settings, plan: Option<Plan>, arrives: Time) {
         let without_plans = without_prewarming(settings);
         let with_plans = match plan {
@@ -105,7 +105,7 @@ impl Comparison {
         })
     }
 
-    /// The calls arrive at random times. If the slot's peak is too high for that, as many calls arrive together.
+    /// Generates random arrival times. If chance cannot explain the slot's peak, that many calls arrive together.
     fn arrivals(&mut self, from: Time, demand: &Demand, duration: Duration) -> Vec<Time> {
         let load = f64::from(demand.arrivals) * duration.ratio(self.slots.length);
         // This threshold is lower than the planner's, since even two calls together need a second instance.
@@ -119,7 +119,7 @@ impl Comparison {
     }
 }
 
-/// Without Preheat, a service on another platform has that platform's minimum and none of our floors.
+/// Without Preheat, a service on another platform has that platform's minimum and no `min` or schedule from Preheat.
 fn without_prewarming(settings: &Settings) -> Settings {
     match settings.policy.platform_timing() {
         Some(_) => Settings { min: settings.platform_min.unwrap_or(0), schedule: None, ..settings.clone() },

@@ -1,33 +1,34 @@
-//! The DQN's view of a decision: its state, its corrections, and what each would have earned.
+//! The DQN's state, its corrections to the baseline, and the reward of each correction.
 
 use crate::queueing::{Outcome, QueueingModel};
 
 /// The DQN moves the baseline by up to this many instances either way.
 pub const MAX_CORRECTION: i32 = 2;
-/// Corrections to choose from, the lowest first.
+/// The number of corrections that the DQN chooses from. Action 0 is the lowest correction.
 pub const ACTIONS: usize = 2 * MAX_CORRECTION as usize + 1;
-/// Numbers that the DQN reads.
+/// The number of features in the DQN's state.
 pub const STATE_SIZE: usize = SITUATION_SIZE + 4 + ACTIONS;
 pub(crate) const SITUATION_SIZE: usize = 15;
-/// One burst must not swamp a batch.
+/// Rewards are clamped to this size, so that one burst cannot dominate a training batch.
 const WORST_REWARD: f64 = -300.0;
 const UTILISATION: f64 = 0.7;
 
 /// The DQN. It works on whole batches, so that one pass serves every function.
 pub trait Corrector: Send {
-    /// The action to take in each state, as an index below [`ACTIONS`].
+    /// Returns the action to take in each state, as an index below [`ACTIONS`].
     fn correct(&mut self, states: &[&State]) -> Vec<usize>;
 
     /// Learns from decisions whose slots have closed.
     fn learn(&mut self, transitions: Vec<Transition>);
 }
 
-/// Where a function stands as its count for a slot is chosen.
+/// The state of a function at the moment when its count for a slot is chosen.
 #[derive(Clone, Debug, PartialEq)]
 pub struct State {
-    /// Actual and predicted load, warm, active, queue, forecast error, and the prices at stake.
+    /// The actual and predicted load, the warm instances, the running and queued calls, the forecast error and the
+    /// prices.
     pub features: [f32; STATE_SIZE],
-    /// Each action's reward as the forecast expects it. The DQN learns how far the truth lies from this.
+    /// Each action's expected reward under the forecast. The DQN learns how far the real reward differs from it.
     pub expected: [f32; ACTIONS],
     /// Whether each action keeps the count within `min` and `max`.
     pub allowed: [bool; ACTIONS],
@@ -41,37 +42,39 @@ pub struct State {
 pub struct Transition {
     /// The state that the decision was made in.
     pub state: State,
-    /// What each action would have earned.
+    /// The reward that each action would have earned.
     pub rewards: [f32; ACTIONS],
-    /// Where each would have led.
+    /// The state that each action would have led to.
     pub next: [State; ACTIONS],
 }
 
-/// The counts open to a function for one slot, priced by the forecast.
+/// The instance counts that a function can have in one slot, priced by the forecast.
 pub(crate) struct Choice {
     pub(crate) model: QueueingModel,
     pub(crate) min: u32,
-    /// By count.
+    /// The expected cost of each count, indexed by count.
     pub(crate) costs: Vec<f64>,
-    /// Instances that the gateway has now.
+    /// The number of instances that the gateway has now.
     pub(crate) live: u32,
     /// The part of the state that no earlier action changes.
     pub(crate) situation: [f32; SITUATION_SIZE],
 }
 
-/// The counts around one baseline.
+/// The candidate counts around one baseline.
 #[derive(Clone, Copy)]
 pub(crate) struct Options {
-    /// The count chosen for the slot before.
+    /// The count chosen for the previous slot.
     pub(crate) previous: u32,
     pub(crate) baseline: u32,
-    /// The best count were starts free and there no `min`. Rewards are measured from it, since no action moves it.
+    /// The best count if starts were free and there were no `min`. Rewards are measured from this count, because no
+    /// action changes it.
     pub(crate) reference: u32,
     pub(crate) counts: [u32; ACTIONS],
 }
 
 impl Choice {
-    /// The baseline keeps the count at which one more instance costs more than the lateness it prevents.
+    /// Finds the baseline and its corrections. The baseline is the count at which one more instance would cost more
+    /// than the late calls that it prevents.
     pub(crate) fn options(&self, previous: u32) -> Options {
         let most = self.costs.len() as u32 - 1;
         let cheapest = |least: u32, previous: u32| {
@@ -83,8 +86,8 @@ impl Choice {
         Options { previous, baseline, reference: cheapest(0, u32::MAX), counts: std::array::from_fn(corrected) }
     }
 
-    /// The paper's baseline: the instances that carry the mean forecast, here at the KPA's utilisation.
-    pub(crate) fn carrying(&self, expected_calls: f64) -> u32 {
+    /// The paper's baseline, which is enough instances for the mean forecast. This version uses the KPA's utilisation.
+    pub(crate) fn count_for_mean(&self, expected_calls: f64) -> u32 {
         let at_once = self.model.load(expected_calls.round()) / UTILISATION + self.model.carried_over;
         self.model.instances_for(at_once).clamp(self.min, self.costs.len() as u32 - 1)
     }
@@ -113,7 +116,7 @@ impl Options {
         self.reference.max(self.counts[ACTIONS - 1])
     }
 
-    /// What each action would have earned, where the model's late calls are known to be off by `late_bias`.
+    /// The reward that each action would have earned, with the model's late calls scaled by the measured `late_bias`.
     pub(crate) fn realised_rewards(
         &self,
         model: &QueueingModel,

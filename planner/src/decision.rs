@@ -1,4 +1,4 @@
-//! Each decision with its reason and the numbers behind it.
+//! The record of a scaling decision, with its reason and the numbers behind it.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,42 +9,42 @@ use crate::{Forecast, MissingHistory};
 pub struct Decision {
     /// Whether the count was sent to the gateway, and why.
     pub verdict: Verdict,
-    /// Instances to have warm.
+    /// The number of instances to keep warm.
     pub warm: u32,
     /// The count before the DQN's correction.
     pub baseline: u32,
     /// The demand that was expected.
     pub forecast: Forecast,
-    /// The dollars that a late call was priced at.
+    /// The price of a late call, in dollars.
     pub late_price: f64,
-    /// Recent dollars of idle time and lateness under the scaler's counts.
+    /// The recent cost of idle time and late calls under the scaler's plans, in dollars.
     pub plan_score: f64,
-    /// The same for keep-alive, on the same calls.
+    /// The recent cost of the same calls under keep-alive, in dollars.
     pub keep_alive_score: f64,
-    /// What the history lacks.
+    /// How much more history the function needs.
     #[serde(default)]
     pub missing: MissingHistory,
-    /// The bound that the count was at.
+    /// The limit that bounded the count, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<Limit>,
-    /// The count after the DQN's correction, where the budget allowed less.
+    /// The count after the DQN's correction, if the budget allowed fewer instances.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wanted: Option<u32>,
-    /// Whether it was only for show.
+    /// Whether the decision was made in shadow mode, and so was not applied.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shadow: bool,
-    /// The last checkpoint of the networks that decided. Before the first, they had their starting weights.
+    /// The latest checkpoint of the networks that decided, or `None` if they had not been checkpointed yet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<i64>,
 }
 
-/// A bound on a count.
+/// A limit on an instance count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Limit {
     /// The function's `min`.
     Min,
-    /// Its `max`.
+    /// The function's `max`.
     Max,
     /// An earlier count is held, so that the pool does not go back and forth.
     Held,
@@ -56,18 +56,18 @@ pub enum Limit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
-    /// It follows the baseline.
+    /// The function follows the baseline.
     Forecast,
-    /// It follows the DQN's correction.
+    /// The function follows the DQN's correction.
     Corrected,
-    /// It falls back: too few slots, or too few with calls, have been seen.
+    /// The function falls back because its history has too few slots, or too few slots with calls.
     TooLittleHistory,
-    /// It falls back: keep-alive would have cost less lately.
+    /// The function falls back because keep-alive would have cost less recently.
     LosingToKeepAlive,
 }
 
 impl Verdict {
-    /// The name that it is stored under.
+    /// The name under which the verdict is stored.
     pub fn name(self) -> &'static str {
         match self {
             Self::Forecast => "forecast",

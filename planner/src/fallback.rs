@@ -1,7 +1,8 @@
 //! Decides whether a function follows its plans or falls back to keep-alive.
 //!
 //! Each slot's calls are played through two simulated pools, one with the plans and one without. The function falls
-//! back while the pool with the plans has cost clearly more. It gets the plans even then, so that they can win again.
+//! back while the pool with the plans has cost clearly more. That pool still gets the plans during a fallback, so the
+//! function can return to them when they do better.
 
 use preheat_core::{Demand, Duration, Settings, Slots, Time};
 
@@ -10,18 +11,18 @@ use crate::profile::Profile;
 use crate::queueing::QueueingModel;
 use crate::timetable::{Booking, Timetable};
 
-/// What is left of a score after each slot. With one-minute slots, it remembers about six hours.
+/// The factor by which a score decays in each slot. With one-minute slots, a score covers about six hours.
 const DECAY: f64 = 1.0 - 1.0 / 360.0;
 /// One unlucky call must not cause a fallback, so the plans may cost this many late calls more than keep-alive.
 const ALLOWED_LATE_CALLS: f64 = 2.0;
-/// They may also cost this many times as much.
+/// The plans may also cost this many times as much as keep-alive.
 const ALLOWED_RATIO: f64 = 1.1;
 
 #[derive(Default)]
 pub(crate) struct Scorecard {
-    /// The recent dollars of idle time, starts and late calls with the plans.
+    /// The recent cost of idle time, starts and late calls with the plans, in dollars.
     pub(crate) plan: f64,
-    /// The same with keep-alive alone.
+    /// The recent cost with keep-alive alone, in dollars.
     pub(crate) keep_alive: f64,
     /// The counts that the scaler wanted, before the warm budget cut any of them.
     timetable: Timetable,
@@ -37,7 +38,7 @@ impl Scorecard {
         self.timetable.forget_before(open_slot);
     }
 
-    /// Adds a count to the plan, which reaches its pool at `arrives`.
+    /// Adds a count to the plan, which reaches the simulated pool at `arrives`.
     pub(crate) fn book(&mut self, booking: Booking, settings: &Settings, slots: Slots, lead: Duration, arrives: Time) {
         self.timetable.book(booking);
         if let Some(pools) = &mut self.pools {
@@ -60,7 +61,7 @@ impl Scorecard {
     }
 }
 
-/// Prices a slot as the plans were priced. There, a cold start that is too short to make a call late still counts.
+/// Prices a slot as the planner does, so a cold start has a cost even if it is too short to make a call late.
 fn cost(result: SlotResult, model: &QueueingModel) -> f64 {
     let late_calls = result.late_calls.max(result.cold_starts as f64 * model.severity());
     result.usage.idle.as_secs_f64() * model.idle_price

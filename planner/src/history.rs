@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Two days of one-minute slots, and a little more: the longest lag that the forecaster reads.
+/// The number of slots kept. It covers the forecaster's longest lag, which is two days of one-minute slots.
 pub const KEPT_SLOTS: usize = 2944;
-/// A function is planned for once it has this many slots, and this many of them had calls.
+/// A function follows plans once its history has `MIN_SLOTS` slots, of which `MIN_ACTIVE_SLOTS` had calls.
 pub(crate) const MIN_SLOTS: usize = 30;
 const MIN_ACTIVE_SLOTS: u32 = 3;
 
-/// The calls of one slot on a logarithmic scale, or the fact that nobody was watching.
+/// The calls of one slot on a logarithmic scale, or a gap if the slot was not watched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Level(u16);
 
@@ -40,7 +40,7 @@ impl Level {
         self.is_active().then(|| f32::from(self.steps()) / Self::STEPS_PER_UNIT)
     }
 
-    /// `log_calls` as an integer, or zero: sums of these vectorise.
+    /// `log_calls` in fixed point, or zero without calls. Sums of integers can be vectorised.
     pub(crate) fn steps(self) -> u16 {
         if self.is_active() { self.0 - 1 } else { 0 }
     }
@@ -50,11 +50,11 @@ impl Level {
 #[derive(Default)]
 pub(crate) struct History {
     levels: Vec<Level>,
-    /// Active slots since the function was first seen.
+    /// The number of active slots since the function was first seen.
     active_slots: u32,
-    /// Slots, watched or not, since the last call.
+    /// The number of slots since the last call, including gaps.
     pub(crate) quiet_slots: usize,
-    /// Of about the last hundred slots.
+    /// The share of active slots among about the last hundred.
     pub(crate) active_share: f64,
 }
 
@@ -89,15 +89,15 @@ impl History {
 /// What a function's history lacks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MissingHistory {
-    /// Slots that must still pass before it is planned for.
+    /// The number of slots that must still pass before the function follows plans.
     pub slots: u32,
-    /// Slots with calls that it must still have.
+    /// The number of slots with calls that the function still needs.
     pub active_slots: u32,
-    /// Of the last [`MissingHistory::RECENT_SLOTS`], those that nobody watched.
+    /// The number of gaps among the last [`MissingHistory::RECENT_SLOTS`] slots.
     pub unwatched_slots: u32,
 }
 
 impl MissingHistory {
-    /// As many as the LSTM reads one by one.
+    /// The number of slots in the LSTM's sequence.
     pub const RECENT_SLOTS: usize = 64;
 }

@@ -1,21 +1,21 @@
-//! Keeps a pool from flapping where the load stands still and only the forecast wavers.
+//! Keeps a pool from flapping when the load is steady and only the forecast varies.
 
-/// A count is given up all the same once it has not been wanted for this many slots.
+/// A held count is released once it has not been wanted for this many slots, even if the load has not fallen.
 const MAX_HOLD: u64 = 120;
-/// Of the load, besides what chance makes it vary by.
+/// The share of the load that counts as forecast noise, on top of random variation.
 const FORECAST_NOISE: f64 = 0.02;
 
 #[derive(Default)]
 pub(crate) struct Hysteresis {
     count: u32,
-    /// Those that were expected when the count last changed.
+    /// The calls that were expected when the count last changed.
     calls: f64,
     last_wanted: u64,
 }
 
 impl Hysteresis {
-    /// `wanted` is the count that the slot would have had by itself.
-    pub(crate) fn chosen(&mut self, slot: u64, count: u32, wanted: u32, expected_calls: f64) {
+    /// Records the count chosen for a slot. `wanted` is the count that the slot would have had on its own.
+    pub(crate) fn record(&mut self, slot: u64, count: u32, wanted: u32, expected_calls: f64) {
         if count != self.count {
             *self = Self { count, calls: expected_calls, last_wanted: slot };
         } else if wanted >= count {
@@ -23,7 +23,7 @@ impl Hysteresis {
         }
     }
 
-    /// A count is lowered only once the load has fallen. With less than a call a slot, none is held.
+    /// The count to hold, or zero once the load has fallen. Nothing is held below one call per slot.
     pub(crate) fn floor(&self, slot: u64, expected_calls: f64) -> u32 {
         let noise = self.calls.sqrt() + self.calls * FORECAST_NOISE;
         let has_fallen = expected_calls < self.calls - noise || expected_calls < 1.0;

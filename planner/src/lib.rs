@@ -1,7 +1,7 @@
 //! HPRL-CAS: turns demand records into plans.
 //!
 //! This crate does no I/O and reads no clock, so the live scaler and the replay run the same [`Planner`].
-//! The two networks sit behind [`Forecaster`] and [`Corrector`], which keeps libtorch out of it.
+//! The two networks sit behind [`Forecaster`] and [`Corrector`], so this crate does not depend on libtorch.
 
 mod budget;
 mod comparison;

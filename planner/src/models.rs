@@ -1,4 +1,4 @@
-//! The two networks as the scaler knows them, and how they are chosen.
+//! The scaler's interface to the two networks, and the options for loading them.
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -14,12 +14,12 @@ use crate::{Corrector, Forecaster};
 #[serde(rename_all = "lowercase", try_from = "String")]
 #[schemars(!try_from)]
 pub enum Device {
-    /// A GPU where there is one.
+    /// Use a GPU if there is one.
     #[default]
     Auto,
-    /// Never a GPU.
+    /// Use only the CPU.
     Cpu,
-    /// A GPU, or an error.
+    /// Use a GPU, and fail if there is none.
     Cuda,
 }
 
@@ -43,16 +43,16 @@ impl TryFrom<String> for Device {
     }
 }
 
-/// Which networks are wanted.
+/// The options for loading the networks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ModelChoice {
-    /// Where they run.
+    /// Where the networks run.
     pub device: Device,
-    /// A file of `preheat train`, in place of the shipped weights.
+    /// A weights file from `preheat train`, to use in place of the shipped weights.
     pub weights: Option<PathBuf>,
-    /// Fixes all further learning.
+    /// The random seed, which makes further learning repeatable.
     pub seed: u64,
-    /// Takes the DQN that was trained for the `dqn` policy.
+    /// Whether to load the DQN that was trained for the `dqn` policy.
     pub without_forecast: bool,
 }
 
@@ -61,9 +61,9 @@ pub trait Models: Forecaster + Corrector {
     /// The slot length whose calendar the forecaster has learnt.
     fn calendar_slot(&self) -> Duration;
 
-    /// Everything needed to carry on after a restart.
+    /// Serialises everything that is needed to resume after a restart.
     fn checkpoint(&self) -> anyhow::Result<Vec<u8>>;
 
-    /// Carries on from a checkpoint. On an error nothing has changed.
+    /// Resumes from a checkpoint. If this fails, the networks are unchanged.
     fn restore(&mut self, checkpoint: &[u8]) -> anyhow::Result<()>;
 }

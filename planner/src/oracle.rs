@@ -1,11 +1,12 @@
-//! The plan of a scaler that knows every slot's calls beforehand: what is left to gain from forecasting.
+//! The plan of a scaler that knows every slot's calls in advance. It shows how much a better forecast could gain.
 
 use preheat_core::{Duration, Plan, Prices, Settings, Slots, Time};
 
 use crate::queueing::{MAX_INSTANCES, QueueingModel};
 use crate::timetable::{Booking, Timetable};
 
-/// Plans (slot, calls, their duration), in order of time. It knows how many calls come, but not when in the slot.
+/// Plans for `demand`, which yields (slot, calls, call duration) in order of time. The oracle knows how many calls a
+/// slot has, but not when they arrive within it.
 pub fn oracle_plan(
     settings: &Settings,
     slots: Slots,
@@ -18,14 +19,14 @@ pub fn oracle_plan(
     let mut demand = demand.peekable();
     while let Some((slot, calls, duration)) = demand.next() {
         let (count, slots_per_call) = (f64::from(calls), duration.ratio(slots.length));
-        // A call that outlasts a slot holds its instance in those that follow.
+        // A call that outlasts its slot keeps its instance busy in the following slots.
         running.retain(|&(ends, _)| ends > slot as f64);
         let carried_over = running.iter().map(|&(ends, calls)| calls * (ends - slot as f64).min(1.0)).sum();
         running.push((slot as f64 + slots_per_call, count));
 
         let unloaded = QueueingModel::new(settings, slots, prices, start_time, duration.as_secs_f64(), count);
         let model = QueueingModel { carried_over, calls_before, ..unloaded };
-        let outcomes = model.realised(count, model.ample(count).min(MAX_INSTANCES));
+        let outcomes = model.realised(count, model.max_useful_count(count).min(MAX_INSTANCES));
         let total = |warm: &u32| model.price(outcomes[*warm as usize]) + model.start_cost(previous, *warm);
         let warm = (0..outcomes.len() as u32).min_by(|a, b| total(a).total_cmp(&total(b))).unwrap_or(0);
 

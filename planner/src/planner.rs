@@ -9,7 +9,7 @@ use crate::tracker::{Draft, Tracker, TrainingSample};
 use crate::trackers::Trackers;
 use crate::{Corrector, Decision, Forecast, Forecaster, Inputs, Models, budget};
 
-/// Demand older than this means that its source is down. Plans then run out, which holds every pool.
+/// Demand older than this means that its source is down. The plans then expire, and every pool keeps its size.
 const STALE_AFTER: Duration = Duration::from_secs(10);
 /// Fewer functions than this are not worth handing to another core.
 const FUNCTIONS_PER_TASK: usize = 32;
@@ -23,7 +23,7 @@ pub struct Advice {
     pub slot_start: Time,
     /// What was chosen, and why.
     pub decision: Decision,
-    /// What the gateway should follow, unless the function falls back to keep-alive.
+    /// The plan for the gateway, or `None` if the function falls back to keep-alive.
     pub plan: Option<Plan>,
 }
 
@@ -36,14 +36,14 @@ pub struct Planner {
     /// The minute of the hour at time zero.
     first_minute: u32,
     budget_mb: Option<u64>,
-    /// How far behind the clock demand comes in when all is well.
+    /// How far demand normally lags behind the clock.
     delay: Duration,
-    /// Of the functions that have floors of their own, planned for or not.
-    floored: Vec<Settings>,
+    /// The settings of every function that has a `min` or a schedule, whether or not it takes plans.
+    settings_with_floors: Vec<Settings>,
 }
 
 impl Planner {
-    /// A planner that knows no function yet.
+    /// Creates a planner with no functions.
     pub fn new(slots: Slots, prices: Prices, models: Box<dyn Models>) -> Self {
         Self {
             slots,
@@ -53,11 +53,11 @@ impl Planner {
             first_minute: 0,
             budget_mb: None,
             delay: Duration::ZERO,
-            floored: Vec::new(),
+            settings_with_floors: Vec::new(),
         }
     }
 
-    /// For a trace whose time zero lies at this minute of an hour.
+    /// Sets the minute of the hour at time zero, for a trace that does not begin on the hour.
     pub fn starting_at_minute(self, first_minute: u32) -> Self {
         Self { first_minute, ..self }
     }
@@ -67,7 +67,7 @@ impl Planner {
         self.budget_mb = budget_mb;
     }
 
-    /// Tells the planner how far behind the clock demand arrives when all is well.
+    /// Sets how far demand normally lags behind the clock.
     pub fn set_delay(&mut self, delay: Duration) {
         self.delay = delay;
     }
@@ -82,22 +82,22 @@ impl Planner {
         self.trackers.by_name.get(function)
     }
 
-    /// The networks, as they have learnt so far.
+    /// The networks, with everything that they have learnt so far.
     pub fn models(&mut self) -> &mut dyn Models {
         self.models.as_mut()
     }
 
-    /// Sets the functions that exist. Those whose policy takes no plans are passed over.
+    /// Sets the functions that exist, ignoring those whose policy takes no plans.
     pub fn set_functions(&mut self, functions: impl IntoIterator<Item = (Arc<str>, Settings)>) {
         let has_floor = |settings: &&Settings| settings.min > 0 || settings.schedule.is_some();
-        self.floored.clear();
-        let noted = functions
+        self.settings_with_floors.clear();
+        let functions = functions
             .into_iter()
-            .inspect(|(_, settings)| self.floored.extend(Some(settings).filter(has_floor).cloned()));
-        self.trackers.set_functions(noted);
+            .inspect(|(_, settings)| self.settings_with_floors.extend(Some(settings).filter(has_floor).cloned()));
+        self.trackers.set_functions(functions);
     }
 
-    /// Takes in one slot, whole or so far. Slots come in order, and a later one closes those before it.
+    /// Records the demand of a whole or partial slot. Slots come in order, and a later slot closes the earlier ones.
     pub fn observe(&mut self, demand: &SlotDemand) {
         self.trackers.observe(demand);
     }
@@ -107,14 +107,15 @@ impl Planner {
         self.trackers.settings.contains_key(function)
     }
 
-    /// Takes in functions that have been shown the same slots as the others, apart from them.
-    pub fn adopt(&mut self, mut newcomers: Trackers) {
-        if newcomers.open.map(|open| open.0) == self.trackers.open.map(|open| open.0) {
-            self.trackers.by_name.append(&mut newcomers.by_name);
+    /// Adds trackers that were fed their history separately. They are dropped unless they have reached the same open
+    /// slot as the planner.
+    pub fn adopt(&mut self, mut new_trackers: Trackers) {
+        if new_trackers.open.map(|open| open.0) == self.trackers.open.map(|open| open.0) {
+            self.trackers.by_name.append(&mut new_trackers.by_name);
         }
     }
 
-    /// When a function's next count is due: just early enough for an instance to be ready.
+    /// The earliest time at which a function's next count is due, which is just in time for an instance to be ready.
     pub fn next_due(&self) -> Time {
         let Some((open, covered)) = self.trackers.open else { return Time::NEVER };
         let planned =
@@ -169,11 +170,11 @@ impl Planner {
                 .zip(&actions)
                 .for_each(|((due, draft), action)| due.2.place_bid(draft, *action));
             let floors = self
-                .floored
+                .settings_with_floors
                 .iter()
                 .map(|one| u64::from(budget::floor(one, self.slots.start(open + 1))) * u64::from(one.memory_mb));
             let left_mb = budget_mb.saturating_sub(floors.sum());
-            // Functions with other start times are due at other moments. Their latest bids stand in for them.
+            // Functions with other start times are due at other moments, so their latest bids are used.
             granted = budget::share(left_mb, &Vec::from_iter(due.iter().map(|due| &due.2.bid).chain(other_bids)));
         }
 
@@ -186,12 +187,12 @@ impl Planner {
             .collect()
     }
 
-    /// In place of [`learn`](Self::learn), for networks that must stay as they are.
+    /// Drops the training samples. Call this in place of [`learn`](Self::learn) if the networks must not change.
     pub fn discard_samples(&mut self) {
         self.trackers.samples.clear();
     }
 
-    /// Teaches the networks what the closed slots showed. Call it once the plans are on their way.
+    /// Trains the networks on the slots that have closed. Call this after the plans have been sent.
     pub fn learn(&mut self) {
         let (mut examples, mut transitions) = (Vec::new(), Vec::new());
         for TrainingSample { example, transition } in self.trackers.samples.drain(..) {

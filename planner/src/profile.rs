@@ -1,12 +1,12 @@
-//! What demand records tell of a function besides its counts.
+//! A function's call duration, burstiness and start time, as estimated from its demand records.
 
 use std::collections::VecDeque;
 
 use preheat_core::{Demand, Duration};
 
 const REMEMBERED_STARTS: usize = 8;
-/// Per active slot, so that rarely called functions keep what is known of them.
-const MEMORY: f64 = 0.9;
+/// The decay factor. It applies only in active slots, so that rarely called functions keep their estimates.
+const DECAY: f64 = 0.9;
 
 #[derive(Default)]
 pub(crate) struct Profile {
@@ -17,31 +17,31 @@ pub(crate) struct Profile {
     /// The peak as a share of the arrivals, in the latest active slots.
     peak_shares: [f32; 8],
     start_times: VecDeque<Duration>,
-    /// Their quartiles, once there are any.
+    /// The quartiles of `start_times`, or `None` before the first start.
     start_time_quartiles: Option<[Duration; 3]>,
     was_active: bool,
-    /// Of the active slots, the share that the next one had no calls after.
+    /// The share of active slots that were followed by a slot without calls.
     followed_by_quiet: f64,
 }
 
 impl Profile {
     pub(crate) fn observe(&mut self, demand: &Demand, slot: Duration) {
         if demand.finished > 0 {
-            self.busy_seconds *= MEMORY;
-            self.finished *= MEMORY;
+            self.busy_seconds *= DECAY;
+            self.finished *= DECAY;
         }
         self.busy_seconds += demand.busy.as_secs_f64();
         self.finished += f64::from(demand.finished);
 
         if std::mem::replace(&mut self.was_active, demand.arrivals > 0) {
-            self.followed_by_quiet = self.followed_by_quiet * MEMORY + f64::from(demand.arrivals == 0) * (1.0 - MEMORY);
+            self.followed_by_quiet = self.followed_by_quiet * DECAY + f64::from(demand.arrivals == 0) * (1.0 - DECAY);
         }
         if demand.arrivals > 0 {
-            self.arrivals = self.arrivals * MEMORY + f64::from(demand.arrivals);
-            self.arrivals_in_bursts = self.arrivals_in_bursts * MEMORY + self.burst(demand, slot);
-            let says_anything = demand.peak > 2 && self.duration() < slot.as_secs_f64();
+            self.arrivals = self.arrivals * DECAY + f64::from(demand.arrivals);
+            self.arrivals_in_bursts = self.arrivals_in_bursts * DECAY + self.burst(demand, slot);
+            let is_informative = demand.peak > 2 && self.duration() < slot.as_secs_f64();
             self.peak_shares.rotate_right(1);
-            self.peak_shares[0] = if says_anything { demand.peak as f32 / demand.arrivals as f32 } else { 0.0 };
+            self.peak_shares[0] = if is_informative { demand.peak as f32 / demand.arrivals as f32 } else { 0.0 };
         }
         if demand.start_time > Duration::ZERO {
             self.start_times.truncate(REMEMBERED_STARTS - 1);
@@ -52,7 +52,7 @@ impl Profile {
         }
     }
 
-    /// The slot's peak, if calls spread at random would hardly have reached it.
+    /// The slot's peak if random arrivals would hardly have reached it, and otherwise zero.
     fn burst(&self, demand: &Demand, slot: Duration) -> f64 {
         let share_of_slot = self.duration() / slot.as_secs_f64();
         let load = f64::from(demand.arrivals) * share_of_slot;
@@ -60,7 +60,8 @@ impl Profile {
         Some(f64::from(demand.peak)).filter(|&peak| peak > by_chance && share_of_slot < 1.0).unwrap_or(0.0)
     }
 
-    /// A peak that comes in every slot counts too, even if chance could explain it once.
+    /// The share of calls that arrive together. A peak that recurs in every slot counts even if chance could explain it
+    /// once.
     pub(crate) fn burstiness(&self) -> f64 {
         let recurring = self.peak_shares.into_iter().fold(1.0, f32::min);
         (self.arrivals_in_bursts / self.arrivals.max(1.0)).max(recurring.into()).min(1.0)
@@ -71,20 +72,22 @@ impl Profile {
         self.followed_by_quiet > 0.4
     }
 
-    /// Seconds per call.
+    /// The mean duration of a call, in seconds.
     pub(crate) fn duration(&self) -> f64 {
         (self.busy_seconds / self.finished.max(1.0)).max(0.001)
     }
 
-    /// The median of recent starts.
+    /// The median of the recent start times.
     pub(crate) fn start_time(&self) -> Duration {
         self.start_time_quartiles()[1]
     }
 
-    /// How long before a slot its instances are started: a slow start, and as much again as starts vary.
+    /// How long before a slot its instances are started. This is the upper quartile of the start times plus their
+    /// interquartile range.
     pub(crate) fn lead(&self) -> Duration {
         let [quick, _, slow] = self.start_time_quartiles();
-        // Capped, or one very slow start would keep the function warm for good, and so never be corrected.
+        // Without the cap, one very slow start would keep the function warm for good, and no new start would correct
+        // it.
         (slow + (slow - quick)).min(quick * 2) + Duration::from_millis(100)
     }
 

@@ -1,7 +1,7 @@
 //! What a slot costs at each warm count, by queueing theory.
 //!
-//! Demand does not depend on the count. So the same arithmetic sizes a forecast, and afterwards prices
-//! every count that was not chosen, which is what lets the DQN learn without exploring on live traffic.
+//! Demand does not depend on the count. So the same model sizes the pool for a forecast, and afterwards prices every
+//! count that was not chosen. That lets the DQN learn without exploring on live traffic.
 
 use preheat_core::{Duration, Prices, Settings, Slots, gigabytes};
 
@@ -9,14 +9,14 @@ use crate::Forecast;
 
 /// Bounds the work for one function, whatever is forecast.
 pub(crate) const MAX_INSTANCES: u32 = 20_000;
-/// Dollars for a late call of a function that gets one call in an active minute. It falls as the function
-/// gets busier: a flat price overspends on busy functions, and a price per late share starves them.
+/// The price in dollars of a late call, for a function with one call per active minute. The price falls as the function
+/// gets busier, because a flat price overspends on busy functions and a price on the share of late calls starves them.
 const LATE_PRICE: f64 = 0.0033;
 const LATE_PRICE_SLOPE: f64 = -0.6;
 
-/// Dollars that a late call is worth, in a slot with this many calls.
+/// The price in dollars of a late call, in a slot with this many calls.
 pub fn late_price(settings: &Settings, slots: Slots, calls: f64) -> f64 {
-    // In proportion to the slot, so that traffic sped up along with it meets the same decisions.
+    // The price scales with the slot length, so that a sped-up replay with shorter slots gets the same decisions.
     let sliding = || LATE_PRICE * slots.length.ratio(Duration::MINUTE) * calls.powf(LATE_PRICE_SLOPE);
     settings.late_cost.unwrap_or_else(sliding)
 }
@@ -28,32 +28,32 @@ pub(crate) struct QueueingModel {
     pub(crate) duration: f64,
     pub(crate) start_time: f64,
     pub(crate) slo: f64,
-    /// Calls per instance; 0 is unlimited.
+    /// The calls that one instance can run at once. Zero means no limit.
     pub(crate) concurrency: u32,
-    /// Earlier calls that will run all through the slot.
+    /// The number of earlier calls that will run throughout the slot.
     pub(crate) carried_over: f64,
-    /// Those of the slot before, the last of which run into this one.
+    /// The calls of the previous slot, the last of which run into this slot.
     pub(crate) calls_before: f64,
     /// The share of a slot's calls that arrive at the same moment, beyond what chance explains.
     pub(crate) burstiness: f64,
-    /// Of one instance for one second.
+    /// The price of one idle instance for one second.
     pub(crate) idle_price: f64,
     pub(crate) late_price: f64,
-    /// Of one start, besides its idle time.
+    /// The price of one start, on top of its idle time.
     pub(crate) start_price: f64,
 }
 
-/// What one warm count leads to.
+/// The result of one warm count in one slot.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Outcome {
     pub(crate) idle_seconds: f64,
     pub(crate) late_calls: f64,
-    /// Those of the guard, which were not planned.
+    /// The unplanned starts that the guard makes.
     pub(crate) starts: f64,
 }
 
 impl QueueingModel {
-    /// For calls that come at random, about `calls` of them in an active slot.
+    /// Creates a model for random arrivals, with about `calls` calls in an active slot.
     pub(crate) fn new(
         settings: &Settings,
         slots: Slots,
@@ -77,7 +77,7 @@ impl QueueingModel {
         }
     }
 
-    /// The idle cost of one instance for the whole slot: the unit that the DQN counts in.
+    /// The idle cost of one instance for the whole slot, which is the unit of the DQN's rewards.
     pub(crate) fn unit(&self) -> f64 {
         self.idle_price * self.slot
     }
@@ -99,19 +99,20 @@ impl QueueingModel {
         f64::from(to.saturating_sub(from)) * (self.start_time * self.idle_price + self.start_price)
     }
 
-    /// Calls running at once, on average.
+    /// The mean number of calls that run at once.
     pub(crate) fn load(&self, calls: f64) -> f64 {
         calls * self.duration.min(self.slot) / self.slot
     }
 
-    /// A count beyond which more instances prevent nothing.
-    pub(crate) fn ample(&self, calls: f64) -> u32 {
+    /// A count beyond which more instances prevent no late calls.
+    pub(crate) fn max_useful_count(&self, calls: f64) -> u32 {
         let load = self.load(calls).max(self.others_load(calls));
         let at_once = (load + 5.0 * load.sqrt() + 1.0).max(calls * self.burstiness).min(calls + self.calls_before);
         self.instances_for(at_once + self.carried_over)
     }
 
-    /// What a call finds running, on average: it never waits for itself, but does for the slot before.
+    /// The mean load that an arriving call finds. It excludes the call itself, and includes calls from the previous
+    /// slot.
     fn others_load(&self, calls: f64) -> f64 {
         let others = (calls - 1.0).max(0.0);
         let spilling = (self.duration / self.slot).min(1.0).powi(2) / 2.0;
@@ -136,7 +137,7 @@ impl QueueingModel {
         outcomes
     }
 
-    /// The outcome of each count in `0..=most`, had there been this many calls.
+    /// The outcome of each count in `0..=most`, for a known number of calls.
     pub(crate) fn realised(&self, calls: f64, most: u32) -> Vec<Outcome> {
         let mut outcomes = vec![Outcome::default(); most as usize + 1];
         self.add(calls, 1.0, &mut outcomes);
@@ -147,7 +148,7 @@ impl QueueingModel {
         let per_instance = if self.concurrency == 0 { f64::INFINITY } else { f64::from(self.concurrency) };
         let busy_instances = (self.load(calls) + self.carried_over) / per_instance;
         let mut queue = Erlang::new(self.others_load(calls));
-        let unprepared = self.late_with_no_instance(calls);
+        let late_without_instance = self.late_with_no_instance(calls);
         let severity = self.severity();
 
         for (count, outcome) in outcomes.iter_mut().enumerate() {
@@ -156,21 +157,24 @@ impl QueueingModel {
             let late_calls = if calls == 0.0 || calls + self.calls_before <= places {
                 0.0
             } else if places < 1.0 {
-                // The guard starts an instance, which then lingers for as long again.
+                // The guard starts an instance, which then stays idle for about one more start time.
                 idle_seconds += 2.0 * self.start_time;
                 outcome.starts += weight;
-                unprepared
+                late_without_instance
             } else {
                 let rounds_within_slo = 1.0 + (self.slo / self.duration).floor();
                 let left_of_burst = calls * self.burstiness - places * rounds_within_slo;
-                (calls * queue.late_share(places, self.slo / self.duration)).max(left_of_burst).min(unprepared)
+                (calls * queue.late_share(places, self.slo / self.duration))
+                    .max(left_of_burst)
+                    .min(late_without_instance)
             };
             outcome.idle_seconds += weight * idle_seconds;
             outcome.late_calls += weight * severity * late_calls;
         }
     }
 
-    /// The first call, and those that come while an instance starts and works off the backlog.
+    /// The late calls with no warm instance: the first call, and those that arrive while an instance starts and clears
+    /// the backlog.
     fn late_with_no_instance(&self, calls: f64) -> f64 {
         let recovery = self.start_time * (1.0 + self.load(calls).min(1.0)) + self.duration;
         let share = (recovery / self.slot).max(self.burstiness).min(1.0);
@@ -187,7 +191,7 @@ struct Erlang {
 
 impl Erlang {
     fn new(load: f64) -> Self {
-        // Far below the load nearly every server is busy, which saves stepping up from zero.
+        // With far fewer servers than the load, nearly all are busy, so the recurrence need not start from zero.
         let servers = (load - 8.0 * load.sqrt()).max(0.0).floor();
         Self { load, servers, blocking: if servers > 0.0 { 1.0 - servers / load } else { 1.0 } }
     }
@@ -207,7 +211,7 @@ impl Erlang {
         }
         let utilisation = self.load / servers;
         let waits = self.blocking / (1.0 - utilisation * (1.0 - self.blocking));
-        // Fitted to calls of even length, whose queues clear faster than Erlang's exponential ones.
+        // The exponent is fitted to calls of equal length, whose queues clear faster than with exponential durations.
         waits * utilisation.powf(1.5 * servers * patience)
     }
 }
@@ -249,7 +253,7 @@ pub(crate) mod tests {
         for (duration, concurrency) in [(0.001, 1), (1.0, 1), (1.0, 10), (1.0, 0), (200.0, 1)] {
             for calls in [0.0, 1.0, 7.0, 5000.0] {
                 let model = QueueingModel { duration, concurrency, ..MODEL };
-                let outcomes = model.realised(calls, model.ample(calls));
+                let outcomes = model.realised(calls, model.max_useful_count(calls));
                 assert!(outcomes.windows(2).all(|pair| pair[1].late_calls <= pair[0].late_calls));
                 assert!(outcomes.last().unwrap().late_calls < 0.05, "{calls} calls of {duration} s");
             }

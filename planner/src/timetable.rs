@@ -4,19 +4,19 @@ use std::collections::VecDeque;
 
 use preheat_core::{Duration, Plan, Slots, Step, Time};
 
-/// A plan outlasts its last slot by one slot, and at least by this, so that a slow pass leaves no hole.
+/// A plan stays valid for one slot after its last slot, and at least this long, so that a slow pass leaves no gap.
 const MIN_GRACE: Duration = Duration::from_secs(3);
 
-/// What has been chosen for one slot.
+/// The count chosen for one slot.
 #[derive(Clone, Copy)]
 pub(crate) struct Booking {
     pub(crate) slot: u64,
     pub(crate) warm: u32,
-    /// Set where the number of calls is as good as certain.
+    /// The number of calls after which the instances may stop. It is set only if that number is almost certain.
     pub(crate) until_calls: Option<u32>,
 }
 
-/// The counts chosen for the present slot and those to come.
+/// The counts chosen for the current slot and the coming slots.
 #[derive(Default)]
 pub(crate) struct Timetable {
     bookings: VecDeque<Booking>,
@@ -35,8 +35,8 @@ impl Timetable {
         while self.bookings.pop_front_if(|booking| booking.slot < slot).is_some() {}
     }
 
-    /// Each count holds from one `lead` before its slot until the next slot begins. Where they overlap
-    /// the largest wins, so an instance is not stopped when its successor would already have to start.
+    /// Builds the plan. Each count holds from one `lead` before its slot until the next slot begins. Where counts
+    /// overlap the largest wins, so an instance is not stopped when its successor would already have to start.
     pub(crate) fn plan(&self, slots: Slots, lead: Duration) -> Plan {
         let begins = |booking: &Booking| slots.start(booking.slot);
         let expires = slots.start(self.last().map_or(0, |booking| booking.slot) + 1) + slots.length.max(MIN_GRACE);

@@ -1,4 +1,4 @@
-//! One function in the scaler: its past, its open decisions, and what is learnt when their slots close.
+//! Tracks one function's history and pending decisions, and makes training samples when their slots close.
 
 use std::collections::VecDeque;
 
@@ -19,14 +19,15 @@ use crate::{
 
 /// The chance of one more call than a forecast whose median and highest quantile agree.
 const OVERRUN_CHANCE: f64 = 0.002;
-/// Of the usual default. Scrapes blur a call over two slots, so preventing its lateness costs about twice as much.
-const BLURRED_LATE_PRICE: f64 = 0.5;
+/// The factor on the default late price when demand is scraped. Scrapes blur a call over two slots, so keeping the call
+/// from being late costs about twice as much.
+const SCRAPED_LATE_PRICE_FACTOR: f64 = 0.5;
 
 pub(crate) struct Tracker {
     pub(crate) settings: Settings,
     slots: Slots,
     history: History,
-    /// The slot after the last closed one, so far.
+    /// The demand so far in the slot after the last closed slot.
     pub(crate) open: Demand,
     pub(crate) profile: Profile,
     scorecard: Scorecard,
@@ -35,11 +36,11 @@ pub(crate) struct Tracker {
     errors: Errors,
     scale_down_delay: ScaleDownDelay,
     hysteresis: Hysteresis,
-    /// Its latest, kept only under a budget.
+    /// The function's latest bid. It is updated only if there is a budget.
     pub(crate) bid: Bid,
 }
 
-/// A decision on its way through a planning pass.
+/// A decision that a planning pass has not committed yet.
 pub(crate) struct Draft {
     slot: u64,
     forecast: Forecast,
@@ -58,11 +59,11 @@ struct Pending {
     warm: u32,
     acted: bool,
     state: State,
-    /// Known once the following slot is decided.
+    /// The state that each action leads to, which is known once the following slot is decided.
     next: Option<[State; ACTIONS]>,
 }
 
-/// How wrong the forecast and the pool model have been lately.
+/// The recent errors of the forecast and the queueing model.
 #[derive(Default)]
 struct Errors {
     last_calls: f64,
@@ -79,7 +80,7 @@ impl Errors {
     }
 }
 
-/// What a closed slot teaches the two networks.
+/// The training data that a closed slot gives the two networks.
 #[derive(Default)]
 pub(crate) struct TrainingSample {
     pub(crate) example: Option<Example>,
@@ -108,23 +109,23 @@ impl Tracker {
         self.settings.mode != Some(Mode::Off)
     }
 
-    /// Whether nothing is left in its history to forecast from.
+    /// Whether the function has been idle for so long that its history holds no calls.
     pub(crate) fn is_dormant(&self) -> bool {
         self.history.quiet_slots > KEPT_SLOTS
     }
 
-    /// Whether its own demand has been unknown since the slot before, with so much of the open one `covered` for
-    /// the others. Its plan then runs out, which holds its pool.
+    /// Whether this function's demand has been unknown since the previous slot. `covered` is how much of the open slot
+    /// has been reported. A stale function's plan expires, and its pool keeps its size.
     pub(crate) fn is_stale(&self, covered: Duration) -> bool {
         self.open.is_gap(covered) && self.history.levels().last() == Some(&Level::GAP)
     }
 
-    /// The share of the open slot in which its own calls were counted.
+    /// The share of the open slot in which this function's calls were counted.
     fn watched_share(&self, covered: Duration) -> f64 {
         (covered - self.open.unwatched).ratio(self.slots.length)
     }
 
-    /// The open slot has ended, and `covered` of it was watched.
+    /// Closes the open slot, of which `covered` was watched.
     pub(crate) fn close(&mut self, slot: u64, covered: Duration) -> TrainingSample {
         let covered = self.watched_share(covered);
         let demand = std::mem::take(&mut self.open);
@@ -138,12 +139,12 @@ impl Tracker {
             return TrainingSample::default();
         }
         let pending = pending.filter(|pending| pending.slot == slot);
-        // Guesses from a function's first few slots were never going to be used, and would count against it for hours.
+        // Decisions from a function's first few slots are never followed, and would spoil its score for hours.
         let scored = pending.as_ref().filter(|_| self.history.levels().len() > MIN_SLOTS * 2 / 3);
         self.scorecard.play(self.slots.start(slot), &demand, &self.profile, scored.map(|pending| &pending.model));
 
         let Some(pending) = pending else { return TrainingSample::default() };
-        let rewards = self.judge(&pending, calls, demand.late);
+        let rewards = self.score_decision(&pending, calls, demand.late);
         TrainingSample {
             example: Example::new(pending.inputs, level).filter(|_| self.settings.policy != PolicySpec::DQN),
             transition: pending.next.map(|next| Transition { state: pending.state, rewards, next }),
@@ -151,7 +152,7 @@ impl Tracker {
     }
 
     /// Scores a decision against what happened, and returns what each action would have earned.
-    fn judge(&mut self, pending: &Pending, calls: f64, late: u32) -> [f32; ACTIONS] {
+    fn score_decision(&mut self, pending: &Pending, calls: f64, late: u32) -> [f32; ACTIONS] {
         let Pending { model, options, warm, .. } = *pending;
         let outcomes = model.realised(calls, options.most().max(warm));
         let planned = outcomes[warm as usize];
@@ -167,9 +168,9 @@ impl Tracker {
         options.realised_rewards(&model, &outcomes, errors.late_bias())
     }
 
-    /// How long before the slot that it is counted in a call may have come. Counters rise when a call has ended,
-    /// and show that at their next scrape.
-    fn earliness(&self) -> Duration {
+    /// How long before its slot a counted call may have arrived. A counter rises only when the call ends, and the rise
+    /// is seen only at the next scrape.
+    fn counting_lag(&self) -> Duration {
         let lag = self.settings.policy.platform_timing().map(|timing| timing.lag).filter(|lag| *lag > Duration::ZERO);
         lag.map_or(Duration::ZERO, |lag| {
             lag + Duration::from_secs_f64(self.profile.duration()).min(self.slots.length * 5)
@@ -177,24 +178,24 @@ impl Tracker {
     }
 
     fn lead(&self) -> Duration {
-        self.profile.lead() + self.earliness()
+        self.profile.lead() + self.counting_lag()
     }
 
     /// How long before a slot its count must be chosen.
-    fn notice(&self) -> Duration {
+    fn decision_lead(&self) -> Duration {
         self.lead() + self.slots.delivery()
     }
 
-    /// When the first slot that has no count yet, and is still to come, must be decided.
+    /// The time at which the next undecided slot must be decided.
     pub(crate) fn next_due(&self, open_slot: u64) -> Time {
         let slot = self.timetable.last().map_or(0, |booking| booking.slot).max(open_slot) + 1;
-        (self.slots.start(slot) - self.notice()).floor(self.slots.report_interval())
+        (self.slots.start(slot) - self.decision_lead()).floor(self.slots.report_interval())
     }
 
     /// The slot to decide now, if one is due.
     pub(crate) fn due_slot(&self, now: Time, open_slot: u64) -> Option<u64> {
         let interval = self.slots.report_interval();
-        let latest = now.floor(interval) + (interval - Duration::from_micros(1)) + self.notice();
+        let latest = now.floor(interval) + (interval - Duration::from_micros(1)) + self.decision_lead();
         (now >= self.next_due(open_slot)).then(|| latest.index(self.slots.length))
     }
 
@@ -211,42 +212,43 @@ impl Tracker {
 
     /// Sizes the baseline, and describes the situation to the DQN.
     pub(crate) fn draft(&self, slot: u64, forecast: Forecast, prices: Prices) -> Draft {
-        let model = self.pool_model(&forecast, prices);
+        let model = self.queueing_model(&forecast, prices);
         let max = self.settings.max.min(MAX_INSTANCES);
-        let (ample, expected_calls) = (model.ample(forecast.calls[3].into()), forecast.expected_calls());
+        let (max_useful_count, expected_calls) =
+            (model.max_useful_count(forecast.calls[3].into()), forecast.expected_calls());
         // Calls that have become shorter need fewer instances at the same rate.
-        let hysteresis = self.hysteresis.floor(slot, expected_calls).min(model.ample(expected_calls));
+        let hysteresis = self.hysteresis.floor(slot, expected_calls).min(model.max_useful_count(expected_calls));
         let min = self
             .settings
             .min
             .max(hysteresis)
             .max(self.scale_down_delay.floor(slot, model.start_price / model.unit()))
             .min(max);
-        let most = ample.max(min).saturating_add_signed(MAX_CORRECTION).min(max);
+        let most = max_useful_count.max(min).saturating_add_signed(MAX_CORRECTION).min(max);
         let costs = model.expected(&forecast, most).into_iter().map(|outcome| model.price(outcome)).collect();
         let choice = Choice { model, min, costs, live: self.open.warm, situation: self.situation(&forecast, &model) };
         let options = choice.options(self.timetable.last().map_or(self.open.warm, |booking| booking.warm));
         Draft { slot, forecast, state: choice.state(&options), choice, options }
     }
 
-    /// What stands in for a forecast where there is none: that the latest load will go on.
+    /// A substitute forecast for the `dqn` policy, which assumes that the latest load continues.
     pub(crate) fn latest_load(&self) -> Forecast {
         Forecast::certain(self.open.arrivals.max(self.errors.last_calls as u32))
     }
 
-    fn pool_model(&self, forecast: &Forecast, prices: Prices) -> QueueingModel {
+    fn queueing_model(&self, forecast: &Forecast, prices: Prices) -> QueueingModel {
         let Self { settings, slots, profile, open, .. } = self;
-        let (start_time, calls) = (profile.start_time() + self.earliness(), forecast.calls_if_active());
+        let (start_time, calls) = (profile.start_time() + self.counting_lag(), forecast.calls_if_active());
         let model = QueueingModel::new(settings, *slots, prices, start_time, profile.duration(), calls);
         let carried_over = f64::from(open.running + open.queue) * (1.0 - model.slot / model.duration).max(0.0);
         let calls_before = self.pending.back().map_or(0.0, |before| before.expected_calls.round());
         let calls_before = calls_before.max(open.arrivals.into());
-        let is_blurred = settings.late_cost.is_none() && self.earliness() > Duration::ZERO;
-        let late_price = model.late_price * if is_blurred { BLURRED_LATE_PRICE } else { 1.0 };
+        let is_scraped = settings.late_cost.is_none() && self.counting_lag() > Duration::ZERO;
+        let late_price = model.late_price * if is_scraped { SCRAPED_LATE_PRICE_FACTOR } else { 1.0 };
         QueueingModel { carried_over, calls_before, late_price, burstiness: profile.burstiness(), ..model }
     }
 
-    /// The number of calls after which a slot's instances may go, if it is sure enough to pay.
+    /// The number of calls after which a slot's instances may stop, if that number is certain enough to save money.
     fn last_call(&self, forecast: &Forecast, model: &QueueingModel) -> Option<u32> {
         let [_, median, _, most] = forecast.calls.map(|calls| calls.round() as u32);
         // After n calls, one more is n + 1 times as likely as before any: each of them could have been the last.
@@ -277,11 +279,11 @@ impl Tracker {
         .map(|value| value.clamp(-4.0, 4.0) as f32)
     }
 
-    /// The baseline, the count that the DQN makes of it, and whether that is to be acted on.
-    fn judgement(&self, draft: &Draft, action: Option<usize>) -> (u32, u32, Verdict) {
+    /// Returns the baseline, the count after the DQN's correction, and the verdict on whether to follow that count.
+    fn decide(&self, draft: &Draft, action: Option<usize>) -> (u32, u32, Verdict) {
         let Draft { forecast, choice, options, .. } = draft;
-        let by_the_mean = self.settings.policy == PolicySpec::LSTM;
-        let baseline = if by_the_mean { choice.carrying(forecast.expected_calls()) } else { options.baseline };
+        let sizes_by_mean = self.settings.policy == PolicySpec::LSTM;
+        let baseline = if sizes_by_mean { choice.count_for_mean(forecast.expected_calls()) } else { options.baseline };
         let warm = action.map_or(baseline, |action| options.counts[action]);
         let missing = self.history.missing();
         let verdict = if missing.slots + missing.active_slots > 0 {
@@ -296,11 +298,11 @@ impl Tracker {
         (baseline, warm, verdict)
     }
 
-    /// Asks the budget for the count that it is about to settle on.
+    /// Bids for the count that this function is about to commit.
     pub(crate) fn place_bid(&mut self, draft: &Draft, action: Option<usize>) {
-        let (_, warm, verdict) = self.judgement(draft, action);
+        let (_, warm, verdict) = self.decide(draft, action);
         let Choice { model, costs, .. } = &draft.choice;
-        // The sliding price would have a busy function give way to a quiet one, and make far more calls late.
+        // The sliding late price would make a busy function give way to a quiet one, and far more calls would be late.
         let weight = if self.settings.late_cost.is_some() {
             1.0
         } else {
@@ -314,8 +316,8 @@ impl Tracker {
         self.bid = Bid::new(&self.settings, free, &costs);
     }
 
-    /// Settles on a count: the baseline or the DQN's correction of it, as far as the budget has `granted` that.
-    /// There is no plan while it falls back.
+    /// Commits the baseline or the DQN's correction of it, limited to what the budget has `granted`. The plan is `None`
+    /// while the function falls back.
     pub(crate) fn commit(
         &mut self,
         draft: Draft,
@@ -325,15 +327,20 @@ impl Tracker {
         open_slot: u64,
         now: Time,
     ) -> (Decision, Option<Plan>) {
-        let (baseline, warm, verdict) = self.judgement(&draft, action);
+        let (baseline, warm, verdict) = self.decide(&draft, action);
         let Draft { slot, forecast, choice, options, state } = draft;
-        let (model, by_the_mean) = (choice.model, self.settings.policy == PolicySpec::LSTM);
-        // The scorecard and the networks are judged by what they wanted.
+        let (model, sizes_by_mean) = (choice.model, self.settings.policy == PolicySpec::LSTM);
+        // The scorecard and the networks are scored on the wanted count, before the budget cuts it.
         let wanted = Some(warm).filter(|warm| verdict.acts() && *warm > granted);
         let shadow = self.settings.mode == Some(Mode::Shadow);
 
-        self.hysteresis.chosen(slot, if by_the_mean { 0 } else { warm }, options.reference, forecast.expected_calls());
-        self.scale_down_delay.wanted(slot, options.reference);
+        self.hysteresis.record(
+            slot,
+            if sizes_by_mean { 0 } else { warm },
+            options.reference,
+            forecast.expected_calls(),
+        );
+        self.scale_down_delay.record(slot, options.reference);
         if let Some(before) = self.pending.back_mut().filter(|before| action.is_some() && before.slot + 1 == slot) {
             before.next = Some(before.options.counts.map(|count| choice.state(&choice.options(count))));
         }
@@ -350,10 +357,10 @@ impl Tracker {
             next: None,
         });
         if self.timetable.last().is_none() {
-            // After a restart this plan replaces one that we know nothing of, so the pool is held until its slot.
+            // After a restart this plan replaces an unknown one, so the pool keeps its size until the decided slot.
             self.timetable.book(Booking { slot: open_slot, warm: self.open.warm, until_calls: None });
         }
-        let last_call = self.last_call(&forecast, &model).filter(|_| !by_the_mean);
+        let last_call = self.last_call(&forecast, &model).filter(|_| !sizes_by_mean);
         let booking = |warm: u32| Booking { slot, warm, until_calls: last_call.filter(|_| warm > 0) };
         self.scorecard.start(&self.settings, self.slots, open_slot);
         self.scorecard.book(booking(warm), &self.settings, self.slots, self.lead(), now + self.slots.delivery());
@@ -365,7 +372,7 @@ impl Tracker {
         let late_price = model.late_price;
         let limit = if wanted.is_some() {
             Some(Limit::Budget)
-        } else if baseline >= self.settings.max && model.ample(expected_calls) > baseline {
+        } else if baseline >= self.settings.max && model.max_useful_count(expected_calls) > baseline {
             Some(Limit::Max)
         } else if baseline == choice.min && baseline > options.reference {
             Some(if baseline == self.settings.min { Limit::Min } else { Limit::Held })

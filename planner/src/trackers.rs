@@ -1,4 +1,4 @@
-//! The functions that are planned for, with what their demand has shown so far.
+//! The trackers of all functions that take plans.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -13,9 +13,9 @@ use crate::tracker::{Tracker, TrainingSample};
 pub struct Trackers {
     slots: Slots,
     pub(crate) settings: HashMap<Arc<str>, Settings>,
-    /// Only functions that have been called lately, in an order that does not depend on the others.
+    /// The trackers of recently called functions. They are sorted by name, so that the order is deterministic.
     pub(crate) by_name: BTreeMap<Arc<str>, Tracker>,
-    /// The latest slot that demand has been seen for, and how much of it.
+    /// The latest slot with a demand report, and how much of that slot the report covered.
     pub(crate) open: Option<(u64, Duration)>,
     pub(crate) samples: Vec<TrainingSample>,
     /// The functions that had unwatched time in the latest report.
@@ -23,7 +23,7 @@ pub struct Trackers {
 }
 
 impl Trackers {
-    /// No functions, and no demand seen yet.
+    /// Creates an empty set of trackers.
     pub fn new(slots: Slots) -> Self {
         Self {
             slots,
@@ -48,20 +48,20 @@ impl Trackers {
         });
     }
 
-    /// Takes in the demand of one slot. Slots come in order, and a later one closes those before it.
+    /// Records the demand of one slot. Slots come in order, and a later slot closes the earlier ones.
     pub fn observe(&mut self, demand: &SlotDemand) {
         let slot = demand.start.index(self.slots.length);
         if let Some((open, covered)) = self.open {
             if slot < open {
                 return;
             }
-            // Slots that nobody reported are gaps. Past a whole history of them, more change nothing.
+            // Unreported slots are gaps. Once they fill the whole history, further gaps change nothing.
             for closing in (open..slot).take(KEPT_SLOTS + 2) {
                 self.close(closing, if closing == open { covered } else { Duration::ZERO });
             }
         }
         self.open = Some((slot, demand.covered));
-        // A gateway whose report comes late may have nothing to say of a function, which takes back its gap.
+        // A late report from a gateway may omit a function, and that cancels the function's gap.
         for name in self.with_gaps.drain(..) {
             self.by_name.entry(name).and_modify(|tracker| tracker.open.unwatched = Duration::ZERO);
         }

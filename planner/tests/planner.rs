@@ -1,4 +1,4 @@
-//! The planner's own rules, under networks that say what the test tells them to.
+//! Tests of the planner's rules, with scripted networks.
 #![allow(clippy::unwrap_used)]
 
 use std::sync::{Arc, Mutex};
@@ -54,14 +54,14 @@ impl Models for Scripted {
     }
 }
 
-struct Rig {
+struct Harness {
     planner: Planner,
     script: Arc<Mutex<Script>>,
     slot: u64,
     start_time: Duration,
 }
 
-impl Rig {
+impl Harness {
     fn new(settings: Settings, chance: f32) -> Self {
         let script = Arc::new(Mutex::new(Script { chance, action: 2, ..Script::default() }));
         let mut planner = Planner::new(SLOTS, Prices::default(), Box::new(Scripted(script.clone())));
@@ -69,7 +69,7 @@ impl Rig {
         Self { planner, script, slot: 0, start_time: Duration::from_secs(15) }
     }
 
-    /// Reports this many slots with so many one-second calls in each, and returns the last advice.
+    /// Reports `slots` slots with `arrivals` one-second calls in each, and returns the last advice.
     fn run(&mut self, slots: u64, arrivals: u32) -> Option<Advice> {
         let busy = Duration::SECOND * arrivals.into();
         let demand = Demand {
@@ -94,11 +94,11 @@ impl Rig {
 
 #[test]
 fn a_function_falls_back_until_it_has_enough_history() {
-    let mut rig = Rig::new(one_at_a_time(), 0.9);
-    assert_eq!(rig.run(100, 0), None, "never called, so it costs nothing");
-    let early = rig.run(20, 1).unwrap();
+    let mut harness = Harness::new(one_at_a_time(), 0.9);
+    assert_eq!(harness.run(100, 0), None, "never called, so it costs nothing");
+    let early = harness.run(20, 1).unwrap();
     assert_eq!((early.decision.verdict, early.plan), (Verdict::TooLittleHistory, None));
-    let later = rig.run(20, 1).unwrap();
+    let later = harness.run(20, 1).unwrap();
     assert_eq!(
         (later.decision.verdict, later.plan.unwrap().at(later.slot_start).0.map(|step| step.warm)),
         (Verdict::Forecast, Some(1))
@@ -109,36 +109,36 @@ fn a_function_falls_back_until_it_has_enough_history() {
 fn an_instance_is_kept_when_it_costs_less_than_the_lateness_that_it_prevents() {
     // 75 idle seconds of 256 MB cost $0.000078.
     for (chance, late_cost, warm) in [(0.05, 0.01, 1), (0.005, 0.01, 0), (0.05, 0.001, 0)] {
-        let mut rig = Rig::new(Settings { late_cost: Some(late_cost), ..one_at_a_time() }, chance);
-        assert_eq!(rig.run(3, 1).unwrap().decision.warm, warm, "{chance} at {late_cost}");
+        let mut harness = Harness::new(Settings { late_cost: Some(late_cost), ..one_at_a_time() }, chance);
+        assert_eq!(harness.run(3, 1).unwrap().decision.warm, warm, "{chance} at {late_cost}");
     }
 }
 
 #[test]
 fn a_count_is_due_one_start_time_ahead_even_if_that_exceeds_a_slot() {
     for (start_time, notice) in [(15, 17), (150, 152)] {
-        let mut rig = Rig::new(one_at_a_time(), 0.9);
-        rig.start_time = Duration::from_secs(start_time);
-        let next_slot = rig.run(40, 1).unwrap().slot_start + SLOTS.length;
-        assert_eq!(next_slot - rig.planner.next_due(), Duration::from_secs(notice));
+        let mut harness = Harness::new(one_at_a_time(), 0.9);
+        harness.start_time = Duration::from_secs(start_time);
+        let next_slot = harness.run(40, 1).unwrap().slot_start + SLOTS.length;
+        assert_eq!(next_slot - harness.planner.next_due(), Duration::from_secs(notice));
     }
 }
 
 #[test]
-fn a_plan_that_loses_to_keep_alive_stands_down_until_it_wins_again() {
-    let mut rig = Rig::new(one_at_a_time(), 0.0);
-    let losing = rig.run(40, 1).unwrap();
+fn a_plan_that_loses_to_keep_alive_is_not_followed_until_it_wins_again() {
+    let mut harness = Harness::new(one_at_a_time(), 0.0);
+    let losing = harness.run(40, 1).unwrap();
     assert_eq!((losing.decision.verdict, losing.plan), (Verdict::LosingToKeepAlive, None));
-    rig.script.lock().unwrap().chance = 1.0;
-    assert_eq!(rig.run(1000, 1).unwrap().decision.verdict, Verdict::Forecast);
+    harness.script.lock().unwrap().chance = 1.0;
+    assert_eq!(harness.run(1000, 1).unwrap().decision.verdict, Verdict::Forecast);
 }
 
 #[test]
-fn mistakes_in_a_functions_first_slots_are_not_held_against_it() {
-    let mut rig = Rig::new(one_at_a_time(), 0.0);
-    rig.run(15, 1);
-    rig.script.lock().unwrap().chance = 1.0;
-    assert_eq!(rig.run(20, 1).unwrap().decision.verdict, Verdict::Forecast);
+fn bad_forecasts_in_a_functions_first_slots_do_not_cause_a_fallback() {
+    let mut harness = Harness::new(one_at_a_time(), 0.0);
+    harness.run(15, 1);
+    harness.script.lock().unwrap().chance = 1.0;
+    assert_eq!(harness.run(20, 1).unwrap().decision.verdict, Verdict::Forecast);
 }
 
 #[test]
@@ -146,18 +146,18 @@ fn a_correction_stays_within_max_and_applies_only_to_hprl_cas() {
     for (policy, max, warm) in
         [(PolicySpec::HPRL_CAS, 20, 3), (PolicySpec::HPRL_CAS, 2, 2), (PolicySpec::FORECAST, 20, 1)]
     {
-        let mut rig = Rig::new(Settings { policy, max, ..one_at_a_time() }, 0.9);
-        rig.script.lock().unwrap().action = 4;
-        let decision = rig.run(5, 1).unwrap().decision;
+        let mut harness = Harness::new(Settings { policy, max, ..one_at_a_time() }, 0.9);
+        harness.script.lock().unwrap().action = 4;
+        let decision = harness.run(5, 1).unwrap().decision;
         assert_eq!((decision.baseline, decision.warm), (1, warm));
     }
 }
 
 #[test]
 fn every_correction_is_priced_afterwards_though_only_one_was_taken() {
-    let mut rig = Rig::new(one_at_a_time(), 0.9);
-    rig.run(10, 1);
-    let transition = rig.script.lock().unwrap().transitions.pop().unwrap();
+    let mut harness = Harness::new(one_at_a_time(), 0.9);
+    harness.run(10, 1);
+    let transition = harness.script.lock().unwrap().transitions.pop().unwrap();
     assert_eq!(transition.state.allowed, [false, true, true, true, true]);
     let [_, none, one, two, three] = transition.rewards;
     assert!(none < -40.0 && one == 0.0 && two == -1.25 && three == -2.5, "{:?}", transition.rewards);
@@ -165,24 +165,24 @@ fn every_correction_is_priced_afterwards_though_only_one_was_taken() {
 }
 
 #[test]
-fn missing_data_yields_no_plan_and_teaches_nothing() {
-    let mut rig = Rig::new(one_at_a_time(), 0.9);
-    rig.run(40, 1);
-    assert_eq!(rig.planner.plan(SLOTS.start(45)), []);
-    rig.slot += 30;
-    assert!(rig.run(5, 1).unwrap().plan.is_some());
-    let examples = &rig.script.lock().unwrap().examples;
+fn missing_data_yields_no_plan_and_no_training_example() {
+    let mut harness = Harness::new(one_at_a_time(), 0.9);
+    harness.run(40, 1);
+    assert_eq!(harness.planner.plan(SLOTS.start(45)), []);
+    harness.slot += 30;
+    assert!(harness.run(5, 1).unwrap().plan.is_some());
+    let examples = &harness.script.lock().unwrap().examples;
     assert!(examples.len() > 35 && examples.iter().all(|example| example.outcome.is_some()));
 }
 
 #[test]
 fn the_first_plan_after_a_restart_holds_the_pool_until_its_slot() {
-    let mut rig = Rig::new(one_at_a_time(), 0.0);
-    let demand = Demand { arrivals: 1, warm: 5, start_time: rig.start_time, ..Demand::default() };
+    let mut harness = Harness::new(one_at_a_time(), 0.0);
+    let demand = Demand { arrivals: 1, warm: 5, start_time: harness.start_time, ..Demand::default() };
     for start in (0..40).map(|slot| SLOTS.start(slot)) {
-        rig.planner.observe(&SlotDemand { start, covered: SLOTS.length, functions: vec![("f".into(), demand)] });
+        harness.planner.observe(&SlotDemand { start, covered: SLOTS.length, functions: vec![("f".into(), demand)] });
     }
-    let advice = rig.planner.plan(rig.planner.next_due()).remove(0);
+    let advice = harness.planner.plan(harness.planner.next_due()).remove(0);
     let plan = advice.plan.unwrap();
     assert_eq!(
         [advice.slot_start - Duration::SECOND, advice.slot_start].map(|time| plan.at(time).0.map(|step| step.warm)),
@@ -192,22 +192,24 @@ fn the_first_plan_after_a_restart_holds_the_pool_until_its_slot() {
 
 #[test]
 fn a_function_that_has_been_quiet_for_days_is_forgotten() {
-    let mut rig = Rig::new(one_at_a_time(), 0.0);
-    rig.run(1, 1);
-    assert!(rig.run(2900, 0).is_some());
-    assert_eq!((rig.run(100, 0), rig.planner.next_due()), (None, Time::NEVER));
+    let mut harness = Harness::new(one_at_a_time(), 0.0);
+    harness.run(1, 1);
+    assert!(harness.run(2900, 0).is_some());
+    assert_eq!((harness.run(100, 0), harness.planner.next_due()), (None, Time::NEVER));
 }
 
 #[test]
-fn a_timers_instance_is_released_after_its_call_unless_lateness_or_starts_are_dear() {
-    let dear = [Settings { late_cost: Some(1.0), ..one_at_a_time() }, Settings { start_cost: 1e-4, ..one_at_a_time() }];
+fn a_timers_instance_is_released_after_its_call_unless_lateness_or_starts_are_expensive() {
+    let expensive =
+        [Settings { late_cost: Some(1.0), ..one_at_a_time() }, Settings { start_cost: 1e-4, ..one_at_a_time() }];
     let cases = [(one_at_a_time(), 4, true), (one_at_a_time(), 0, false)];
-    for (settings, quiet_slots, is_released) in cases.into_iter().chain(dear.map(|settings| (settings, 4, false))) {
-        let mut rig = Rig::new(settings, 0.9);
+    for (settings, quiet_slots, is_released) in cases.into_iter().chain(expensive.map(|settings| (settings, 4, false)))
+    {
+        let mut harness = Harness::new(settings, 0.9);
         let mut advice = None;
         for _ in 0..40 {
-            rig.run(quiet_slots, 0);
-            advice = rig.run(1, 1);
+            harness.run(quiet_slots, 0);
+            advice = harness.run(1, 1);
         }
         let Advice { slot_start, plan, .. } = advice.unwrap();
         assert_eq!(plan.unwrap().at(slot_start).0.unwrap().until_calls, is_released.then_some(1));
@@ -219,16 +221,16 @@ fn the_ablations_go_without_the_forecast_or_without_the_prices() {
     for (policy, warm, examples_are_kept) in
         [(PolicySpec::FORECAST, 1, true), (PolicySpec::LSTM, 0, true), (PolicySpec::DQN, 1, false)]
     {
-        let mut rig = Rig::new(Settings { policy, ..one_at_a_time() }, 0.3);
-        let decision = rig.run(5, 2).unwrap().decision;
-        assert_eq!((decision.warm, !rig.script.lock().unwrap().examples.is_empty()), (warm, examples_are_kept));
+        let mut harness = Harness::new(Settings { policy, ..one_at_a_time() }, 0.3);
+        let decision = harness.run(5, 2).unwrap().decision;
+        assert_eq!((decision.warm, !harness.script.lock().unwrap().examples.is_empty()), (warm, examples_are_kept));
         assert_eq!(decision.forecast == Forecast::certain(2), policy == PolicySpec::DQN);
     }
 }
 
 #[test]
 fn the_estimate_counts_a_first_call_that_comes_before_its_advice_but_no_history() {
-    let Rig { mut planner, .. } = Rig::new(one_at_a_time(), 0.9);
+    let Harness { mut planner, .. } = Harness::new(one_at_a_time(), 0.9);
     planner.set_functions(["f", "g"].map(|name| (name.into(), one_at_a_time())));
     let (mut estimator, mut counted) = (Estimator::new(SLOTS, Prices::default()), Vec::new());
     for (slot, (name, arrivals)) in (0..).zip([("f", 1), ("f", 2), ("g", 3), ("f", 0)]) {
@@ -249,7 +251,7 @@ fn the_estimate_counts_a_first_call_that_comes_before_its_advice_but_no_history(
 
 #[test]
 fn a_function_whose_starts_all_fail_has_no_cost_and_no_saving_until_it_serves_again() {
-    let Rig { mut planner, .. } = Rig::new(one_at_a_time(), 0.9);
+    let Harness { mut planner, .. } = Harness::new(one_at_a_time(), 0.9);
     let mut estimator = Estimator::new(SLOTS, Prices::default());
     let mut counted_slots = |slots: std::ops::Range<u64>, finished: u32| {
         let mut counted = 0;
@@ -273,7 +275,7 @@ fn a_function_whose_starts_all_fail_has_no_cost_and_no_saving_until_it_serves_ag
 
 #[test]
 fn one_functions_gap_stops_only_its_own_plans_and_is_not_learnt_as_zero() {
-    let Rig { mut planner, script, .. } = Rig::new(one_at_a_time(), 0.9);
+    let Harness { mut planner, script, .. } = Harness::new(one_at_a_time(), 0.9);
     planner.set_functions(["f", "g"].map(|name| (name.into(), one_at_a_time())));
     let called = Demand { arrivals: 1, finished: 1, peak: 1, ..Demand::default() };
     let mut planned_after = |slots: std::ops::Range<u64>, of_g: Demand| {

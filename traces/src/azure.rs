@@ -1,10 +1,10 @@
-//! The Azure Functions 2019 format: per day, a file each of invocations, durations and memory.
+//! Reads the Azure Functions 2019 format, which has one file each of invocations, durations and memory per day.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use preheat_core::Duration;
+use preheat_core::{Duration, plural};
 
 use super::pick::Moments;
 use super::table::Table;
@@ -20,19 +20,19 @@ const MEMORY: &str = "averageallocatedmb";
 /// A function's name need only be unique within its app.
 type ByApp<T> = BTreeMap<String, T>;
 
-/// How much is held of the rows that stream past.
+/// Which rows the reader keeps in memory.
 #[derive(Default)]
 pub(super) enum Keep {
     #[default]
     All,
-    /// Only what it takes to pick functions for a second pass.
+    /// Keep only the statistics needed to pick functions for a second pass.
     Moments,
     Named(HashSet<String>),
 }
 
 impl Keep {
     pub(super) fn named(names: &[String]) -> Self {
-        // `APP/NAME` is so called only beside its namesakes, which must therefore be read too.
+        // A function is called `APP/NAME` only if other apps use the same name, so those functions must be read too.
         let with_bare = names.iter().flat_map(|name| [name.as_str(), name.split_once('/').map_or("", |parts| parts.1)]);
         if names.is_empty() { Self::All } else { Self::Named(with_bare.map(str::to_owned).collect()) }
     }
@@ -46,19 +46,19 @@ impl Keep {
     }
 }
 
-/// Minutes count from the start of day 1 until the trace's own start is known.
+/// Reads the dataset's files. Minutes count from the start of day 1 until the trace's own start is known.
 #[derive(Default)]
 pub(super) struct Reader {
     keep: Keep,
     functions: BTreeMap<String, ByApp<Vec<(u32, u32)>>>,
     moments: HashMap<String, ByApp<Moments>>,
-    /// (first minute, minute after the last, file) of each invocations file.
-    stretches: Vec<(u32, u32, String)>,
+    /// The first minute, the minute after the last, and the label of each invocations file.
+    file_ranges: Vec<(u32, u32, String)>,
     durations: HashMap<String, ByApp<BTreeMap<u32, Durations>>>,
-    /// Name → (first minute of the earliest day that lists it, MB).
+    /// For each function, the first minute of the earliest day that lists it, and its memory in MB.
     function_memory: HashMap<String, ByApp<(u32, f64)>>,
     app_memory: HashMap<String, (u32, f64)>,
-    /// Rows of durations without a usable `Average`: those that have a median, and those that have none.
+    /// The numbers of duration rows without a usable `Average`: first those with a median, then those without.
     bad_averages: (u64, u64),
 }
 
@@ -68,7 +68,7 @@ impl Reader {
     }
 
     pub(super) fn has_invocations(&self) -> bool {
-        !self.stretches.is_empty()
+        !self.file_ranges.is_empty()
     }
 
     pub(super) fn read(&mut self, mut table: Table<'_>, file_name: &str) -> Result<()> {
@@ -91,13 +91,13 @@ impl Reader {
         }
         let first_column = minutes.first().map_or(1, |column| column.0);
         let first = day_starts + first_column.max(1) - 1;
-        self.stretches.push((first, first + minutes.len() as u32, table.lines.label.clone()));
+        self.file_ranges.push((first, first + minutes.len() as u32, table.lines.label.clone()));
 
         let mut has_row = table.next_row()?;
-        // Passed over, a minute with a damaged heading would shift or shorten the trace without a word.
+        // Ignoring a minute with a damaged heading would silently shift or shorten the trace.
         let holds_a_number = |column: &usize| has_row && matches!(table.number(*column), Ok(Some(_)));
         if let Some(column) = unknown_neighbours(&table.columns, &minutes).into_iter().find(holds_a_number) {
-            return Err(table.cell_error(column, "it stands among the minutes, but its heading is not a minute"));
+            return Err(table.cell_error(column, "it is next to the minute columns, but its heading is not a minute"));
         }
 
         let (app, mut sums, mut rows) = (table.column(APP), vec![0_u32; minutes.len()], 0);
@@ -145,10 +145,10 @@ impl Reader {
                 Some(millis) if millis > MAX_CALL_MS => Err(table.cell_error(column, "expected at most a day, in ms")),
                 millis => Ok(millis.map(|millis| Duration::from_secs_f64(millis.max(MIN_CALL_MS) / 1000.0))),
             };
-            // The dataset has averages of 0 and below, beside percentiles that are sound.
+            // The dataset has averages of 0 and below in rows whose percentiles are valid.
             let is_positive =
                 |column: usize| table.number(column).map(|millis| millis.is_some_and(|millis| millis > 0.0));
-            let usual = match median {
+            let mean_column = match median {
                 _ if is_positive(average)? => average,
                 Some(median) if is_positive(median)? => {
                     self.bad_averages.0 += 1;
@@ -159,7 +159,7 @@ impl Reader {
                     average
                 }
             };
-            let Some(average) = duration(usual)? else { continue };
+            let Some(average) = duration(mean_column)? else { continue };
             let mut percentiles = Vec::new();
             for &(percent, column) in &percents {
                 percentiles.extend(duration(column)?.map(|duration| (f64::from(percent) / 100.0, duration)));
@@ -187,11 +187,12 @@ impl Reader {
         Ok(())
     }
 
-    /// The first minute and the one after the last, once the files are known to follow each other.
+    /// Checks that the files follow each other, and returns the first minute and the minute after the last.
     fn extent(&mut self) -> Result<(u32, u32)> {
-        self.stretches.sort();
-        let (first, last) = self.stretches.first().zip(self.stretches.last()).context("there are no invocations")?;
-        for ((_, ends, earlier), (begins, _, later)) in self.stretches.iter().zip(&self.stretches[1..]) {
+        self.file_ranges.sort();
+        let (first, last) =
+            self.file_ranges.first().zip(self.file_ranges.last()).context("there are no invocations")?;
+        for ((_, ends, earlier), (begins, _, later)) in self.file_ranges.iter().zip(&self.file_ranges[1..]) {
             ensure!(
                 ends <= begins,
                 "{earlier} and {later} cover the same minutes; days are told apart by d01, d02, … in the name"
@@ -201,7 +202,7 @@ impl Reader {
         Ok((first.0, last.1))
     }
 
-    /// Every function that a pass for [`Keep::Moments`] has met, and the trace's length.
+    /// Returns every function that a pass with [`Keep::Moments`] has seen, and the trace's length in minutes.
     pub(super) fn candidates(mut self) -> Result<(Vec<(String, Moments)>, u32)> {
         let (start, end) = self.extent()?;
         let named = self.moments.iter().flat_map(|(name, by_app)| {
@@ -212,11 +213,13 @@ impl Reader {
 
     pub(super) fn finish(mut self, path: &Path, notes: &mut Vec<String>) -> Result<Trace> {
         for (rows, taken) in [
-            (self.bad_averages.0, "their median"),
-            (self.bad_averages.1, "1 ms, as they have no median above 0 either"),
+            (self.bad_averages.0, "the median"),
+            (self.bad_averages.1, "1 ms because there is no median above 0 either"),
         ] {
             notes.extend(
-                (rows > 0).then(|| format!("{rows} row(s) of durations have no Average above 0: taking {taken}")),
+                (rows > 0).then(|| {
+                    format!("Found {} with no Average above 0, and used {taken}", plural(rows, "duration row"))
+                }),
             );
         }
         let (start, end) = self.extent()?;
@@ -247,7 +250,7 @@ impl Reader {
     }
 }
 
-pub(super) fn is_named_like_one(file_name: &str) -> bool {
+pub(super) fn matches_file_name(file_name: &str) -> bool {
     let has_word = ["invocation", "duration", "memory"].iter().any(|word| file_name.contains(word));
     file_name.contains(".csv") && (has_word || day_in(file_name).is_some())
 }
@@ -258,14 +261,14 @@ pub(super) fn is_header(columns: &[String]) -> bool {
         || (has(MEMORY) && (has(APP) || has(FUNCTION)))
 }
 
-/// (minute, column). R writes "X1" for "1", and a spreadsheet may write "1.0".
+/// Yields the minute and the index of each minute column. R writes "X1" for "1", and a spreadsheet may write "1.0".
 fn minute_columns(columns: &[String]) -> impl Iterator<Item = (u32, usize)> {
     let minute = |name: &str| name.trim_start_matches('x').trim_end_matches(".0").parse().ok();
     let columns = columns.iter().enumerate().filter_map(move |(index, name)| Some((minute(name)?, index)));
     columns.filter(|column| column.0 <= LAST_MINUTE_COLUMN)
 }
 
-/// The columns just before the first minute and just after the last, where a day has room for another.
+/// The unrecognised columns just before the first minute and just after the last, if the day has room for more minutes.
 fn unknown_neighbours(columns: &[String], minutes: &[(u32, usize)]) -> Vec<usize> {
     const KNOWN: [&str; 9] = ["average", "mean", "max", "hash", "trigger", "total", "sum", "invocations", "count"];
     let before = minutes.first().filter(|first| first.0 > 1).and_then(|first| first.1.checked_sub(1));
@@ -286,12 +289,12 @@ fn app_in(table: &Table<'_>, column: Option<usize>) -> String {
     column.map(|column| table.text(column).into_owned()).unwrap_or_default()
 }
 
-/// What a file gives for this app's function, or else for the only function of that name.
+/// The entry for this app's function, or else the entry for the only function of that name.
 fn of_app<'a, T>(by_app: Option<&'a ByApp<T>>, app: &str) -> Option<&'a T> {
     by_app.and_then(|by_app| by_app.get(app).or(by_app.values().next().filter(|_| by_app.len() == 1)))
 }
 
-/// In order of time from `start`, with the rows of a function's several triggers added up.
+/// Sorts the calls, makes their minutes relative to `start`, and adds up the rows of a function's triggers.
 fn merged(mut calls: Vec<(u32, u32)>, start: u32) -> Vec<(u32, u32)> {
     calls.sort_unstable();
     calls.dedup_by(|later, kept| (later.0 == kept.0).then(|| kept.1 = kept.1.saturating_add(later.1)).is_some());
@@ -305,7 +308,7 @@ fn name_in(table: &Table<'_>, column: usize) -> Result<String> {
     if name.is_empty() { Err(table.cell_error(column, "expected a name")) } else { Ok(name.into_owned()) }
 }
 
-/// The 7 of `invocations_per_function_md.anon.d07.csv`.
+/// The day in a file's name, such as 7 for `invocations_per_function_md.anon.d07.csv`.
 fn day_in(file_name: &str) -> Option<u32> {
     let day = |word: &str| word.strip_prefix("day").or(word.strip_prefix('d'))?.parse::<u16>().ok();
     file_name.rsplit(|c: char| !c.is_ascii_alphanumeric()).find_map(day).map(u32::from)

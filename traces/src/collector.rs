@@ -1,4 +1,4 @@
-//! Makes a trace of calls and counts that come with their own times, in any order.
+//! Builds a trace from timestamped calls and counts, which may come in any order.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
@@ -14,25 +14,25 @@ pub(super) const MAX_TRACE_DAYS: i64 = 400;
 /// Times are microseconds on the source's own clock, and minutes are counted from its zero.
 #[derive(Default)]
 pub(super) struct Collector {
-    /// By name, then by app.
+    /// The functions by name, and then by app.
     functions: BTreeMap<String, BTreeMap<String, Collected>>,
-    /// The minutes that the source says it watched. A log says nothing, and is taken to be whole.
+    /// The minutes that the source reports as watched. A log reports none, and is assumed to have no gaps.
     watched: BTreeSet<i64>,
 }
 
 #[derive(Default)]
 pub(super) struct Collected {
     calls: Vec<(i64, Option<Duration>)>,
-    /// They replace a minute's single calls where they are more.
+    /// Counts of calls by minute. A count replaces the minute's single calls if it is larger.
     counts: BTreeMap<i64, f64>,
-    /// Stretches of minutes in which its calls could not be counted. A minute that has some all the same is no gap.
+    /// The ranges of minutes in which calls could not be counted. A minute that still has calls is not a gap.
     missed: Vec<Range<i64>>,
-    /// What else is known of the function.
+    /// The function's other properties, such as its memory and start time.
     pub(super) known: Function,
 }
 
 impl Collected {
-    /// Spreads calls evenly over the minutes of a stretch.
+    /// Spreads calls evenly over the minutes from `from` to `until`.
     pub(super) fn count(&mut self, from: i64, until: i64, calls: f64) {
         for minute in minutes_of(from, until).filter(|_| calls > 0.0) {
             let overlap = until.min((minute + 1) * MINUTE) - from.max(minute * MINUTE);
@@ -40,7 +40,7 @@ impl Collected {
         }
     }
 
-    /// Notes that its calls are not known in this stretch.
+    /// Records that the function's calls from `from` to `until` are unknown.
     pub(super) fn miss(&mut self, from: i64, until: i64) {
         self.missed.push(from.div_euclid(MINUTE)..(until - 1).div_euclid(MINUTE) + 1);
     }
@@ -53,11 +53,11 @@ impl Collected {
         self.calls.sort_unstable();
         let mut counts: BTreeMap<i64, f64> = BTreeMap::new();
         self.calls.iter().for_each(|call| *counts.entry(call.0.div_euclid(MINUTE)).or_default() += 1.0);
-        // Fractions are carried forward, so that a rate of a call in ten minutes is not rounded away.
-        let mut owed = 0.0;
+        // Fractions are carried forward, so that a rate of one call in ten minutes is not rounded away.
+        let mut remainder = 0.0;
         self.counts.retain(|minute, calls| {
-            let whole = (*calls + owed).round();
-            owed += *calls - whole;
+            let whole = (*calls + remainder).round();
+            remainder += *calls - whole;
             *calls = whole;
             whole > counts.get(minute).copied().unwrap_or(0.0)
         });
@@ -68,7 +68,7 @@ impl Collected {
         let missed =
             self.missed.iter().flat_map(|missed| missed.start.max(first_minute)..missed.end.min(last_minute + 1));
         let missed = missed.filter(|minute| !counts.contains_key(minute));
-        let gaps = stretches(BTreeSet::from_iter(missed.map(|minute| (minute - first_minute) as u32)));
+        let gaps = ranges(BTreeSet::from_iter(missed.map(|minute| (minute - first_minute) as u32)));
 
         let durations = self.calls.iter().filter_map(|call| call.1);
         let (sum, timed) = durations.fold((Duration::ZERO, 0), |(sum, count), duration| (sum + duration, count + 1));
@@ -94,7 +94,7 @@ impl Collector {
         self.functions.entry(name.to_owned()).or_default().entry(app.to_owned()).or_default()
     }
 
-    /// Adds one call, which arrived at this many microseconds.
+    /// Adds one call. `arrived` is in microseconds.
     pub(super) fn add_call(&mut self, app: &str, name: &str, arrived: i64, duration: Option<Duration>) {
         self.function(app, name).calls.push((arrived, duration));
     }
@@ -103,13 +103,13 @@ impl Collector {
         self.watched.extend(minutes_of(from, until));
     }
 
-    /// Leaves out the single calls at any other time.
+    /// Drops the single calls that lie outside `times`.
     pub(super) fn retain(&mut self, times: &RangeInclusive<i64>) {
         let functions = self.functions.values_mut().flat_map(BTreeMap::values_mut);
         functions.for_each(|function| function.calls.retain(|call| times.contains(&call.0)));
     }
 
-    /// The trace begins with the minute of its first call, and ends with the last that had one or was watched.
+    /// Builds the trace, from the minute of the first call to the last minute that had a call or was watched.
     pub(super) fn finish(mut self) -> Result<Trace> {
         let minutes = || self.functions.values().flat_map(BTreeMap::values).flat_map(Collected::minutes);
         let first = minutes().min().context("it has no calls")?;
@@ -136,13 +136,13 @@ impl Collector {
     }
 }
 
-fn stretches(minutes: BTreeSet<u32>) -> Vec<Range<u32>> {
-    let mut stretches = Vec::<Range<u32>>::new();
+fn ranges(minutes: BTreeSet<u32>) -> Vec<Range<u32>> {
+    let mut ranges = Vec::<Range<u32>>::new();
     for minute in minutes {
-        let start = stretches.pop_if(|last| last.end == minute).map_or(minute, |last| last.start);
-        stretches.push(start..minute + 1);
+        let start = ranges.pop_if(|last| last.end == minute).map_or(minute, |last| last.start);
+        ranges.push(start..minute + 1);
     }
-    stretches
+    ranges
 }
 
 fn minutes_of(from: i64, until: i64) -> impl Iterator<Item = i64> {

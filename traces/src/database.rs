@@ -1,4 +1,5 @@
-//! Preheat's own database: its rows of calls, and its demand where those are sampled or gone.
+//! Reads a trace from Preheat's database. It uses the call rows, and the demand records where calls were sampled or
+//! pruned.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -50,7 +51,7 @@ async fn collect(store: &Store) -> Result<Collector> {
             for slot in page {
                 let (begins, ends) = (micros(slot.start), micros(slot.start + slots.length));
                 collector.watch(begins, micros(slot.start + slot.covered.max(Duration::from_micros(1))));
-                // Rows are pruned oldest first, so the minute of the oldest may have lost some.
+                // Rows are pruned oldest first, so the minute of the oldest row may be incomplete.
                 let lacks_rows = slot.start < oldest_row.floor(Duration::MINUTE) + Duration::MINUTE;
                 for (name, demand) in slot.functions {
                     if demand.is_gap(slot.covered) {
@@ -67,7 +68,7 @@ async fn collect(store: &Store) -> Result<Collector> {
     }
 
     for (name, (busy, finished)) in work {
-        collector.function("", &name).known.set_usual_duration((finished > 0).then(|| busy / finished));
+        collector.function("", &name).known.set_mean_duration((finished > 0).then(|| busy / finished));
     }
     for function in store.functions().await? {
         let known = &mut collector.function("", &function.name).known;

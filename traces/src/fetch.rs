@@ -41,10 +41,10 @@ enum Dataset {
 pub struct FetchArgs {
     #[arg(ignore_case = true)]
     dataset: Dataset,
-    /// The folder to put it in
+    /// The folder to download into
     #[arg(long, default_value = ".", value_name = "DIR")]
     out: PathBuf,
-    /// Take the same file from a mirror
+    /// Download the same file from this mirror
     #[arg(long, value_name = "URL")]
     url: Option<Url>,
     /// Print JSON
@@ -53,14 +53,14 @@ pub struct FetchArgs {
 }
 
 impl FetchArgs {
-    /// Prints the path of the verified file.
+    /// Downloads and verifies the file, and prints its path.
     pub fn run(&self) -> Result<()> {
         let archive = match self.dataset {
             Dataset::Azure2019 => AZURE_2019,
         };
         let url = self.url.clone().map_or_else(|| Url::parse(archive.url), Ok)?;
         let path = archive.fetch(&url, &self.out)?;
-        eprintln!("Verified. The trace is {}.", archive.credit);
+        eprintln!("Verified. The trace is licensed under {}.", archive.credit);
         eprintln!("Try: preheat replay {} --pick volatile:50 --score-from 7d", path.display());
         let path = path.display().to_string();
         Ok(writeln!(
@@ -72,12 +72,14 @@ impl FetchArgs {
 }
 
 impl Archive {
-    /// The file appears only once it is whole and right, and one that is there is never replaced.
+    /// Downloads the archive. The file appears only after it has been verified, and an existing file is never replaced.
     fn fetch(&self, url: &Url, folder: &Path) -> Result<PathBuf> {
         let path = folder.join(self.file_name);
         if path.exists() {
             let checked = File::open(&path).map_err(Into::into).and_then(|file| self.verify(file, &mut io::sink()));
-            checked.with_context(|| format!("{} is in the way; remove it to download again", path.display()))?;
+            checked.with_context(|| {
+                format!("{} exists but is not the expected file; remove it to download again", path.display())
+            })?;
             return Ok(path);
         }
         let unwritable = || format!("cannot write to {}", folder.display());
@@ -158,7 +160,9 @@ mod tests {
         assert_eq!(ABC.fetch(&serving(500, ""), folder.path()).unwrap(), path);
 
         std::fs::write(&path, "mine").unwrap();
-        assert!(ABC.fetch(&serving(200, "abc"), folder.path()).unwrap_err().to_string().contains("in the way"));
+        assert!(
+            ABC.fetch(&serving(200, "abc"), folder.path()).unwrap_err().to_string().contains("not the expected file")
+        );
         assert_eq!(std::fs::read(&path).unwrap(), b"mine");
     }
 }

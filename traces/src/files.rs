@@ -1,6 +1,6 @@
 //! Finds the files of a trace in a folder or an archive, and unpacks them as streams.
 //!
-//! Formats are told by their first bytes, since files get renamed.
+//! Formats are detected from their first bytes, because files get renamed.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Cursor, Read};
@@ -8,17 +8,17 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-const DEEPEST_FOLDER: usize = 4;
-/// A tar archive names itself this far in.
+const MAX_FOLDER_DEPTH: usize = 4;
+/// The number of bytes needed to see a tar archive's magic string.
 const HEAD_BYTES: u64 = 262;
 
 type Stream<'a> = Box<dyn Read + 'a>;
 
 /// A file that may belong to the trace.
 pub(super) struct Entry<'a> {
-    /// For messages: its path, or its archive's followed by its own.
+    /// The file's path for messages. For a member of an archive, the archive's path comes first.
     pub(super) label: String,
-    /// Whether the user named this very file.
+    /// Whether the user named this file directly.
     pub(super) named: bool,
     pub(super) content: Stream<'a>,
 }
@@ -81,14 +81,14 @@ fn visit_folder(folder: &Path, depth: usize, visitor: &mut dyn FnMut(Entry<'_>) 
         if path.is_file() {
             let content = File::open(&path).and_then(decompress).with_context(|| format!("cannot read {label}"))?;
             visitor(Entry { label, named: false, content })?;
-        } else if path.is_dir() && depth < DEEPEST_FOLDER {
+        } else if path.is_dir() && depth < MAX_FOLDER_DEPTH {
             visit_folder(&path, depth + 1, visitor)?;
         }
     }
     Ok(())
 }
 
-/// What file managers, editors and spreadsheets leave beside a file.
+/// Whether this is a file that a file manager, an editor or a spreadsheet leaves behind.
 fn is_clutter(name: &str) -> bool {
     let is_hidden = name.starts_with('.') && name != "." && name != "..";
     is_hidden || name == "__MACOSX" || name.starts_with("~$") || name.ends_with('~')
@@ -105,7 +105,7 @@ fn decompress<'a>(content: impl Read + 'a) -> io::Result<Stream<'a>> {
     })
 }
 
-/// The first bytes of a stream, and the whole stream again.
+/// Returns the first bytes of a stream, and a stream that still includes them.
 fn peek<'a>(mut content: impl Read + 'a) -> io::Result<(Vec<u8>, Stream<'a>)> {
     let mut head = Vec::new();
     content.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;

@@ -30,76 +30,77 @@ const MINUTES_PER_DAY: u32 = 1440;
 /// No call is taken to be shorter than this.
 pub const MIN_CALL: Duration = Duration::from_millis(1);
 
-/// Functions over a stretch of whole minutes.
+/// The calls of a set of functions over a range of whole minutes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Trace {
-    /// In order of name, so that the order of rows and files changes no result.
+    /// The functions, sorted by name so that the order of rows and files changes no result.
     pub functions: Vec<Function>,
-    /// Its length.
+    /// The length of the trace in minutes.
     pub minutes: u32,
-    /// The minute at which it begins, counted from 1970 if the source has dates.
+    /// The minute at which the trace begins, counted from 1970 if the source has dates.
     pub first_minute: i64,
-    /// Minutes that nobody watched, in order. They have no calls, but are not zero demand.
+    /// The minutes that were not watched, in order. They have no calls, but do not mean zero demand.
     pub gaps: Vec<Range<u32>>,
 }
 
 /// One function's calls.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Function {
-    /// Its `HashFunction`, or what a log calls it.
+    /// The function's `HashFunction`, or its name in a log.
     pub name: Arc<str>,
-    /// (minute from the trace's start, calls) in order of time, without the idle minutes.
+    /// Pairs of a minute from the trace's start and its calls, in order of time. Idle minutes are left out.
     pub calls: Vec<(u32, u32)>,
-    /// (first minute, durations from then on) in order of time. The first also covers what is before it.
+    /// Pairs of a minute and the durations from that minute on, in order of time. The first pair also covers earlier
+    /// minutes.
     pub durations: Vec<(u32, Durations)>,
-    /// As the trace gives it.
+    /// The function's memory, if the trace gives it.
     pub memory_mb: Option<f64>,
     /// Single calls in order of time. A minute has either all of its calls here, or none.
     pub logged: Vec<LoggedCall>,
-    /// As a gateway measured it.
+    /// The start time that a gateway measured.
     pub start_time: Option<Duration>,
-    /// As a gateway was set.
+    /// The concurrency limit that the function was configured with.
     pub concurrency: Option<u32>,
-    /// What a gateway priced its instances at.
+    /// The memory by which a gateway priced the function's instances.
     pub configured_memory_mb: Option<u32>,
-    /// Minutes in which its calls could not be counted though those of others were, in order.
+    /// The minutes in which only this function's calls could not be counted, in order.
     pub gaps: Vec<Range<u32>>,
 }
 
 /// A call whose own time is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LoggedCall {
-    /// From the trace's start.
+    /// The arrival time, counted from the trace's start.
     pub arrived: Time,
-    /// If the log has it.
+    /// The call's duration, if the log has it.
     pub duration: Option<Duration>,
 }
 
 /// How long a function's calls take.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Durations {
-    /// The mean.
+    /// The mean duration.
     pub average: Duration,
-    /// (share of calls, duration that they stay within), rising. It may be empty.
+    /// Pairs of a share of calls and the duration that they stay within, in rising order. The list may be empty.
     pub percentiles: Vec<(f64, Duration)>,
 }
 
 impl Trace {
-    /// When its last minute ends.
+    /// The time at which the last minute ends.
     pub fn end(&self) -> Time {
         minute_start(self.minutes)
     }
 
-    /// The minute of the hour at which it begins, which tells a forecast when timers fire.
+    /// The minute of the hour at which the trace begins, which tells the forecaster when timers fire.
     pub fn first_minute_of_hour(&self) -> u32 {
         self.first_minute.rem_euclid(60) as u32
     }
 
-    /// A stretch of the trace in words: "12 October to 1 November", or "day 9 to day 14" if it has no dates.
+    /// Describes a period as "12 October to 1 November", or as "day 9 to day 14" if the trace has no dates.
     pub fn describe_period(&self, from: Time, until: Time) -> String {
         const YEAR_2000: i64 = 946_684_800;
         let is_short = until - from < Duration::DAY * 3;
-        // A stretch of whole days is named by its last day, and not by the midnight that ends it.
+        // A period of whole days is named by its last day, and not by the midnight that ends it.
         let [from, until] = [from, if is_short { until } else { until - Duration::SECOND }].map(|time| {
             let second = self.first_minute * 60 + time.index(Duration::SECOND).cast_signed();
             let moment = jiff::Timestamp::from_second(second).unwrap_or_default();
@@ -113,7 +114,7 @@ impl Trace {
         format!("{from} to {until}")
     }
 
-    /// Only the minutes in `from..until`, with `from` as the new start.
+    /// Returns only the minutes in `from..until`, with `from` as the new start.
     pub fn cut(&self, from: u32, until: u32) -> Self {
         let until = until.min(self.minutes);
         let [begins, ends] = [from, until].map(minute_start);
@@ -143,7 +144,7 @@ impl Trace {
         }
     }
 
-    /// Whether nobody watched this minute.
+    /// Whether this minute was not watched.
     pub fn is_gap(&self, minute: u32) -> bool {
         is_within(&self.gaps, minute)
     }
@@ -158,18 +159,18 @@ pub fn minute_start(minute: u32) -> Time {
     Time::ZERO + Duration::MINUTE * minute.into()
 }
 
-/// A name need only be unique within its app, and carries the app's only where several use it.
+/// Prefixes a function's name with its app if several apps use that name.
 fn full_name(app: &str, name: &str, apps: usize) -> String {
     if apps > 1 { format!("{app}/{name}") } else { name.to_owned() }
 }
 
 impl Function {
-    /// Whether this minute is one of its own gaps.
+    /// Whether this minute is a gap for this function alone.
     pub fn is_gap(&self, minute: u32) -> bool {
         is_within(&self.gaps, minute)
     }
 
-    fn set_usual_duration(&mut self, duration: Option<Duration>) {
+    fn set_mean_duration(&mut self, duration: Option<Duration>) {
         if let Some(duration) = duration {
             self.durations = vec![(0, Durations { average: duration.max(MIN_CALL), percentiles: Vec::new() })];
         }
@@ -188,7 +189,7 @@ impl Function {
     }
 }
 
-/// A hash that is the same on every machine and in every release, begun with a function's name.
+/// Returns a hasher seeded with a function's name. Its hashes are the same on every machine and in every release.
 pub fn hasher(name: &str) -> fnv::FnvHasher {
     let mut hasher = fnv::FnvHasher::default();
     hasher.write(name.as_bytes());

@@ -1,15 +1,15 @@
-//! Numbers as spreadsheets write them, with an error rather than a guess where two readings differ.
+//! Parses numbers as spreadsheets write them. An ambiguous number is an error.
 
 /// What is known about a cell before it is read.
 #[derive(Clone, Copy)]
 pub(super) struct Notation {
-    /// Only a whole number makes sense.
+    /// Whether the cell must hold a whole number.
     pub(super) whole: bool,
-    /// The file is not split by commas, so it may come from where "1,5" is one and a half.
+    /// Whether "1,5" may mean one and a half, which is so in a file that is not split by commas.
     pub(super) comma_may_be_decimal: bool,
 }
 
-/// Nothing for an empty cell or a usual word for one. An error says what was expected.
+/// Returns `None` for an empty cell or a placeholder such as "n/a". An error says what was expected.
 pub(super) fn parse(text: &str, notation: Notation) -> Result<Option<f64>, &'static str> {
     if ["", "na", "n/a", "#n/a", "nan", "null", "none", "-"].iter().any(|word| text.eq_ignore_ascii_case(word)) {
         return Ok(None);
@@ -53,7 +53,7 @@ mod tests {
     const SEMICOLONS: Notation = Notation { whole: false, comma_may_be_decimal: true };
 
     #[test]
-    fn clear_numbers_are_read_in_any_notation() {
+    fn unambiguous_numbers_are_read_in_any_notation() {
         for (text, notation, value) in [
             ("2613", COMMAS, 2613.0),
             ("2,613", COMMAS, 2613.0),
@@ -71,7 +71,7 @@ mod tests {
     }
 
     #[test]
-    fn unclear_ones_are_refused() {
+    fn ambiguous_or_malformed_numbers_are_refused() {
         assert!(parse("2,613", SEMICOLONS).unwrap_err().contains("two ways"));
         assert!(parse("2.613", Notation { whole: true, ..COMMAS }).is_err());
         for text in ["inf", "1,23,4", "12 ms", "0x10"] {

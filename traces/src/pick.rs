@@ -12,15 +12,15 @@ use super::Trace;
 /// A rule for choosing functions among those that have calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pick {
-    /// So many with the highest peaks between the longest silences.
+    /// This many functions with the highest peaks between the longest silences.
     Volatile(usize),
-    /// So many at random, with this seed.
+    /// This many functions at random, with this seed.
     Sample(usize, u64),
-    /// In order of name, the Kth of every N.
+    /// The Kth of every N functions, in order of name.
     Part(usize, usize),
 }
 
-/// As much of a function's counts as ranking it takes.
+/// The statistics of a function's counts that are needed to rank it.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Moments {
     active_minutes: u64,
@@ -37,8 +37,8 @@ impl Moments {
         moments
     }
 
-    /// The variance of calls per minute over their mean, times the share of minutes without any. The
-    /// coefficient of variation would rank first the functions that were called once.
+    /// The variance of calls per minute divided by their mean, times the share of idle minutes. The coefficient of
+    /// variation is not used, because it would rank functions that were called once highest.
     fn volatility(self, minutes: u32) -> f64 {
         let (minutes, calls) = (f64::from(minutes), self.calls as f64);
         let idle_share = ((minutes - self.active_minutes as f64).max(0.0) + 1.0) / (minutes + 1.0);

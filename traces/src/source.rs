@@ -1,4 +1,4 @@
-//! Tells what kind of source a trace is, and reads the functions that were asked for.
+//! Detects the kind of a trace's source, and reads the functions that were asked for.
 
 use std::io::Read;
 use std::path::Path;
@@ -19,16 +19,16 @@ use super::{Trace, database};
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Reading the trace")]
 pub struct TraceOptions {
-    /// Only some functions: volatile:N, sample:N[,seed=S], or part:K/N for every Nth in order of name
+    /// Read only some functions: volatile:N, sample:N[,seed=S], or part:K/N for every Nth in order of name
     #[arg(long, value_name = "HOW", conflicts_with = "functions")]
     pub pick: Option<Pick>,
-    /// Only this function; repeat it for more
+    /// Read only this function; repeat it for more
     #[arg(long = "function", value_name = "NAME")]
     pub functions: Vec<String>,
-    /// For logs.
+    /// The options for reading logs.
     #[command(flatten)]
     pub log: LogOptions,
-    /// For Prometheus.
+    /// The options for reading from Prometheus.
     #[command(flatten)]
     pub prometheus: PrometheusOptions,
 }
@@ -37,7 +37,7 @@ impl Trace {
     /// Reads a folder, an archive or a file; a `sqlite://` or `postgres://` database; or a Prometheus server.
     ///
     /// `SOURCE@8d` stops at that time, and `SOURCE@1d..8d` also leaves out the start.
-    /// How it was read is said on standard error.
+    /// Notes on how the trace was read are printed to standard error.
     pub fn read(source: impl AsRef<Path>, options: &TraceOptions) -> Result<Self> {
         let mut notes = Vec::new();
         let trace = Self::read_noting(source.as_ref(), options, &mut notes)?;
@@ -45,7 +45,7 @@ impl Trace {
         Ok(trace)
     }
 
-    /// The same, but what the user should know of how it was read is added to `notes`.
+    /// Reads a trace like [`read`](Self::read), but adds the notes to `notes` and does not print them.
     pub fn read_noting(path: &Path, options: &TraceOptions, notes: &mut Vec<String>) -> Result<Self> {
         // A path or a URL may have an @ of its own.
         let is_part = |(_, part): &(&str, &str)| {
@@ -56,8 +56,8 @@ impl Trace {
         };
         let (from, until) = part.split_once("..").unwrap_or(("0s", part));
         let [from, until] = [from, if until.is_empty() { "never" } else { until }].map(|text| {
-            let span: Duration = text.parse().map_err(|expected| anyhow!("in @{part}: {expected}"))?;
-            anyhow::Ok(span.ratio(Duration::MINUTE) as u32)
+            let duration: Duration = text.parse().map_err(|expected| anyhow!("in @{part}: {expected}"))?;
+            anyhow::Ok(duration.ratio(Duration::MINUTE) as u32)
         });
         let (from, until) = (from?, until?);
         let whole = Self::read_whole(Path::new(source), options, notes)?;

@@ -1,4 +1,4 @@
-//! CSV files as people save them: any common encoding, line ending and delimiter, with titles and blank rows.
+//! Reads CSV files in any common encoding, line ending and delimiter. Title lines and blank rows are skipped.
 
 use std::fmt::Display;
 
@@ -13,21 +13,22 @@ const MAX_LINES_BEFORE_HEADER: u64 = 50;
 
 /// A file positioned after its header.
 pub(super) struct Table<'a> {
-    /// In lower case, with only their letters, digits and points.
+    /// The headings in lower case, with only their letters, digits and dots.
     pub(super) columns: Vec<String>,
     pub(super) titles: Vec<String>,
-    /// Logs may be joined end to end. Days may not, as their minutes would add up.
+    /// Whether a repeated header is skipped. Logs may be concatenated, but Azure's days may not, because their minutes
+    /// would be added together.
     pub(super) skips_repeated_header: bool,
     delimiter: u8,
     pub(super) lines: Text<'a>,
     parser: csv_core::Reader,
     row: ByteRecord,
-    /// Whether the line that was looked at last is a row, which has not been given out yet.
+    /// Whether the current line is a row that `next_row` has not returned yet.
     is_row_held: bool,
 }
 
 impl<'a> Table<'a> {
-    /// Looks for a header that `is_header` accepts. Gives nothing for a file without one.
+    /// Looks for a header that `is_header` accepts. Returns `None` if the file has none.
     pub(super) fn open(lines: Text<'a>, is_header: impl Fn(&[String]) -> bool) -> Result<Option<Self>> {
         let mut table = Self {
             columns: Vec::new(),
@@ -54,7 +55,7 @@ impl<'a> Table<'a> {
         Ok(None)
     }
 
-    /// For a file that may lack its header, and then has these columns.
+    /// Opens a file whose header is optional. Without a header, the file has the columns in `header`.
     pub(super) fn open_known(lines: Text<'a>, header: &str) -> Result<Self> {
         let titles = Vec::from_iter(header.split(',').map(String::from));
         let (known, label) = (Vec::from_iter(titles.iter().map(|title| normalise(title))), lines.label.clone());
@@ -70,8 +71,8 @@ impl<'a> Table<'a> {
         Ok(Self { skips_repeated_header: true, ..table })
     }
 
-    /// Of columns that it must have.
-    pub(super) fn places<const N: usize>(&self, titles: [&str; N]) -> Result<[usize; N]> {
+    /// Returns the indices of these columns, or an error if one is missing.
+    pub(super) fn required_columns<const N: usize>(&self, titles: [&str; N]) -> Result<[usize; N]> {
         match titles.iter().find(|title| self.column(&normalise(title)).is_none()) {
             Some(missing) => Err(self.error(format_args!("expected a column {missing:?}"))),
             None => Ok(titles.map(|title| self.column(&normalise(title)).unwrap_or_default())),
@@ -115,7 +116,7 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// Nothing for an empty cell.
+    /// Returns `None` for an empty cell.
     pub(super) fn number(&self, column: usize) -> Result<Option<f64>> {
         self.parse(column, false)
     }
@@ -147,7 +148,7 @@ impl<'a> Table<'a> {
         anyhow!("{}: {cause}", self.place())
     }
 
-    /// The file and the line of the present row.
+    /// The file and the line of the current row.
     pub(super) fn place(&self) -> String {
         format!("{}, line {}", self.lines.label, self.lines.number)
     }
@@ -158,7 +159,7 @@ impl<'a> Table<'a> {
             .with_context(|| format!("{}, line {}: cannot read it", self.lines.label, self.lines.number))
     }
 
-    /// Returns whether the row is whole, rather than inside a quoted cell at the end of the line.
+    /// Splits the line into cells. Returns `false` if the line ends inside a quoted cell.
     fn split(&mut self) -> bool {
         self.row.clear();
         if !self.lines.line.contains(&b'"') {

@@ -1,4 +1,4 @@
-//! Text in any common encoding, by lines that are counted as an editor shows them.
+//! Reads text in any common encoding, and numbers its lines as an editor does.
 
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -8,9 +8,9 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 const MAX_LINES_PER_ROW: u64 = 20;
 const MAX_LINE: usize = 16 << 20;
 
-/// Lines end in LF, CRLF or CR.
+/// A reader of lines that end in LF, CRLF or CR.
 pub(super) struct Text<'a> {
-    /// For messages.
+    /// The file's name in messages.
     pub(super) label: String,
     pub(super) source: BufReader<Box<dyn Read + 'a>>,
     pub(super) line: Vec<u8>,
@@ -22,7 +22,7 @@ pub(super) struct Text<'a> {
 impl<'a> Text<'a> {
     pub(super) fn open(label: &str, content: impl Read + 'a) -> Result<Self> {
         let mut decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(content);
-        // In one piece, so that the buffer shows how the text begins however the stream is chunked.
+        // The start is read in one piece, so that `head` sees all of it however the stream is chunked.
         let mut head = Vec::new();
         decoded.by_ref().take(4096).read_to_end(&mut head).with_context(|| format!("{label}: cannot read it"))?;
         let source = BufReader::with_capacity(1 << 16, Box::new(io::Cursor::new(head).chain(decoded)) as _);

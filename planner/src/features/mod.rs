@@ -1,4 +1,4 @@
-//! What the forecaster reads: the recent slots as a sequence, and the long past as features.
+//! The forecaster's input: the recent slots as a sequence, and the longer history as features.
 //!
 //! Counts are logarithms relative to the function's recent active slots, so one model serves every
 //! function. A change to anything here changes the meaning of stored weights, and needs a new model format.
@@ -7,30 +7,30 @@ mod rhythm;
 
 use crate::history::{KEPT_SLOTS, Level};
 
-/// Steps of the LSTM.
+/// The number of steps in the LSTM's sequence.
 pub const SEQUENCE_STEPS: usize = 8;
-/// Eight slots to a step: the same window as one slot to a step, for a sixth of the work.
+/// Eight slots per step cover the same window as one slot per step, for a sixth of the work.
 const SLOTS_PER_STEP: usize = 8;
-/// Numbers per step of the LSTM.
+/// The number of values in each step of the sequence.
 pub const SEQUENCE_WIDTH: usize = SLOTS_PER_STEP * 2;
-/// Numbers that describe the long past.
+/// The number of features that describe the longer history.
 pub const FEATURES: usize = 126;
 
 const LAGS: [usize; 19] = [5, 10, 12, 15, 20, 30, 45, 59, 60, 61, 120, 180, 240, 360, 720, 1439, 1440, 1441, 2880];
 const WINDOWS: [usize; 5] = [5, 15, 60, 240, 1440];
 const COMMON_PERIODS: [usize; 7] = [2, 3, 5, 10, 15, 30, 60];
 
-/// Everything known of a function when one of its slots is forecast.
+/// Everything that is known about a function when one of its slots is forecast.
 pub struct Past<'a> {
     /// The closed slots, oldest first. The open slot follows the last.
     pub closed: &'a [Level],
-    /// Calls in the open slot so far.
+    /// The calls in the open slot so far.
     pub open_calls: u32,
     /// The share of the open slot that has been watched.
     pub open_share: f32,
-    /// How many slots after the open one the forecast is for; at least 1.
+    /// The number of slots from the open slot to the forecast slot. It is at least 1.
     pub horizon: usize,
-    /// The forecast slot's minute of the hour, where slots are minutes.
+    /// The forecast slot's minute of the hour, or `None` if slots are not minutes.
     pub minute: Option<u32>,
 }
 
@@ -39,14 +39,14 @@ pub struct Past<'a> {
 pub struct Inputs {
     /// The latest closed slots, oldest first, as [`SEQUENCE_STEPS`] steps.
     pub sequence: [f32; SEQUENCE_STEPS * SEQUENCE_WIDTH],
-    /// The long past.
+    /// The features that describe the longer history.
     pub features: [f32; FEATURES],
-    /// The logarithm of the count that the others, and the forecast, are relative to.
+    /// The logarithm of the reference count. All other counts, and the forecast, are relative to it.
     pub scale: f32,
 }
 
 impl Past<'_> {
-    /// The forecaster's input.
+    /// Builds the forecaster's input.
     pub fn inputs(&self) -> Inputs {
         let closed = &self.closed[self.closed.len().saturating_sub(KEPT_SLOTS)..];
         let view = View::new(Past { closed, ..*self });
@@ -89,7 +89,7 @@ impl Row<'_> {
 /// The past as seen from the forecast slot.
 struct View<'a> {
     past: Past<'a>,
-    /// The open slot, scaled up to a whole one. Without a call so far it is unknown, not idle.
+    /// The open slot, scaled up to a whole slot. Until it has a call, it counts as unknown and not as idle.
     open: Level,
     scale: f32,
     spread: f32,
@@ -112,7 +112,7 @@ impl<'a> View<'a> {
         Self { past, open, scale, spread }
     }
 
-    /// The slot this many before the forecast one.
+    /// The slot that lies `lag` slots before the forecast slot.
     fn at(&self, lag: usize) -> Level {
         match lag.checked_sub(self.past.horizon) {
             None => Level::GAP,
@@ -130,7 +130,7 @@ impl<'a> View<'a> {
         (log_calls - self.scale).clamp(-5.0, 5.0)
     }
 
-    /// Active is 1, idle −1 and unknown 0; then the relative count.
+    /// Encodes a slot as its activity (1 for active, −1 for idle, 0 for unknown) and its relative count.
     fn describe(&self, level: Level) -> [f32; 2] {
         match level.log_calls() {
             Some(log_calls) => [1.0, self.relative(log_calls)],
@@ -146,7 +146,7 @@ impl<'a> View<'a> {
         row.put([self.scale / 4.0, (-self.scale).exp(), self.spread]);
     }
 
-    /// Per window: the share of active slots, plainly and as a logit, and their mean and largest count.
+    /// Writes four features per window: the share of active slots, its logit, and their mean and largest count.
     fn windows(&self, row: &mut Row<'_>) {
         let closed = self.past.closed;
         let (mut known, mut active, mut steps, mut most) = (0_u32, 0_u32, 0_u32, 0_u16);
@@ -171,8 +171,8 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The slots one or more periods before the forecast one, moved by `shift`: their share of active
-    /// slots, shrunk while there are few, and their mean relative count.
+    /// Describes the slots that lie whole periods before the forecast slot, moved by `shift`. Returns the share that
+    /// are active, which is shrunk while few are known, and their mean relative count.
     fn phase(&self, period: usize, shift: isize) -> [f32; 2] {
         let (mut known, mut active, mut sum) = (0.0, 0.0, 0.0);
         for repeat in 1..=12 {
@@ -187,7 +187,7 @@ impl<'a> View<'a> {
     }
 }
 
-/// Brings a count of up to a few thousand to about 0–2.
+/// Maps a count of up to a few thousand to about 0–2.
 fn squash(count: usize) -> f32 {
     (count as f32).ln_1p() / 4.0
 }

@@ -43,7 +43,7 @@ pub(super) fn describe(view: &View<'_>, row: &mut Row<'_>) {
     }
 }
 
-/// Latest first.
+/// The most recent runs of active slots, latest first.
 fn latest_runs(view: &View<'_>) -> Vec<Run> {
     let levels = std::iter::once(&view.open).chain(view.past.closed.iter().rev());
     let mut runs: Vec<Run> = Vec::with_capacity(MAX_RUNS);
@@ -58,8 +58,9 @@ fn latest_runs(view: &View<'_>) -> Vec<Run> {
     runs
 }
 
-/// Of the earlier waits that lasted as long as this one has, the share that ended just where the
-/// forecast slot lies, next to it, and near it; then how many there were, and whether the last one did.
+/// Compares the current wait with the earlier waits that lasted at least as long. Returns the shares that ended at the
+/// forecast slot, next to it, near it and just before it, then their number, and whether the last wait ended exactly
+/// there.
 fn due(waits: impl Iterator<Item = usize>, elapsed: usize, horizon: usize) -> [f32; 6] {
     let nearby = (elapsed / 10).max(2);
     let (mut at_risk, mut exact, mut adjacent, mut near, mut just_before, mut last) = (0, 0.0, 0.0, 0.0, 0.0, 0.0);
@@ -76,7 +77,7 @@ fn due(waits: impl Iterator<Item = usize>, elapsed: usize, horizon: usize) -> [f
     [share(exact), share(adjacent), share(near), share(just_before), squash(at_risk), last]
 }
 
-/// The distance between recent runs that most others repeat at, and the share that do.
+/// Finds the period at which the most recent runs repeat best, and the share of runs that repeat at it.
 fn best_period(view: &View<'_>, runs: &[Run]) -> Option<(usize, f32)> {
     let candidates =
         (0..2).flat_map(|from| runs.iter().skip(from + 1).take(6).map(move |run| run.began - runs[from].began));
@@ -86,6 +87,6 @@ fn best_period(view: &View<'_>, runs: &[Run]) -> Option<(usize, f32)> {
             earlier.fold((0.0, 0.0), |(known, repeated), level| (known + 1.0, repeated + f32::from(level.is_active())));
         repeated / (known + 1.0)
     };
-    // Multiples of a period fit as well as it does, so a longer one must do clearly better.
+    // Multiples of a period fit as well as the period itself, so a longer period must fit clearly better.
     candidates.map(|period| (period, fit(period))).reduce(|best, next| if next.1 > best.1 + 0.05 { next } else { best })
 }

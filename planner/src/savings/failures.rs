@@ -1,4 +1,4 @@
-//! Tells from demand records whether a function's instances fail to start. It then has no cost and no saving.
+//! Detects from demand records that a function's instances fail to start. Such a function has no cost and no saving.
 
 use preheat_core::{Demand, Duration, Savings};
 
@@ -8,12 +8,13 @@ pub(super) struct Failures {
     pending: u32,
     is_failing: bool,
     has_had_instance: bool,
-    /// What has been estimated while its first calls wait for a start that may yet fail.
+    /// The savings estimated while the function's first calls wait for a start that may still fail.
     unconfirmed: Option<Savings>,
 }
 
 impl Failures {
-    /// A function is failing from a slot in which calls went unserved and none was served, until it has an instance.
+    /// Returns whether the function is failing. It fails from a slot in which calls were dropped and none was served,
+    /// until it has an instance.
     pub(super) fn observe(&mut self, demand: &Demand) -> bool {
         let offered = self.pending.saturating_add(demand.arrivals);
         let has_instance = demand.finished > 0 || demand.running > 0 || demand.start_time > Duration::ZERO;

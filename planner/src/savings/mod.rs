@@ -18,11 +18,11 @@ pub struct Estimator {
     prices: Prices,
     estimates: BTreeMap<Arc<str>, Estimate>,
     open: Open,
-    /// Until then, the slots are history that is only being read back.
+    /// Whether the planner has given any advice. Earlier slots are only stored history that is being reloaded.
     has_advised: bool,
 }
 
-/// The latest slot, so far.
+/// The demand of the open slot so far.
 #[derive(Default)]
 struct Open {
     start: Time,
@@ -36,18 +36,18 @@ struct Estimate {
 }
 
 impl Estimator {
-    /// It begins with the planner's first advice, so history that is only read back counts for nothing.
+    /// Creates an estimator. It counts from the planner's first advice, so reloaded history adds no savings.
     pub fn new(slots: Slots, prices: Prices) -> Self {
         Self { slots, prices, estimates: BTreeMap::new(), open: Open::default(), has_advised: false }
     }
 
-    /// Begins anew, as the slots since its last may have been counted by another scaler.
+    /// Resets the estimator, because another scaler may have counted the slots since the last one seen here.
     pub fn forget(&mut self) {
         self.estimates.clear();
         self.has_advised = false;
     }
 
-    /// Takes what a planner has just decided, and the time at which that would reach a pool.
+    /// Records a planner's latest advice, which would reach the pool at `arrives`.
     pub fn advise(&mut self, planner: &Planner, advice: &Advice, arrives: Time) {
         let Some(tracker) = planner.tracker(&advice.function) else { return };
         self.has_advised = true;
@@ -58,7 +58,7 @@ impl Estimator {
         );
     }
 
-    /// Takes in one slot, as the planner does. If that closes the one before, returns what was saved in it.
+    /// Records the demand of one slot. If that closes the previous slot, returns the savings in the closed slot.
     pub fn observe(&mut self, planner: &Planner, demand: &SlotDemand) -> Vec<(Arc<str>, Savings)> {
         if demand.start < self.open.start {
             return Vec::new();

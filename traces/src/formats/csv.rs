@@ -8,7 +8,7 @@ use crate::text::Text;
 use crate::{azure, files};
 
 pub(super) const EXPECTED: &str = "expected an Azure Functions 2019 header (HashFunction and minute columns 1, 2, …), \
-    or a log with a column such as timestamp; --time-column names another";
+    or a log with a column such as timestamp; use --time-column for another name";
 
 // The header may follow many lines of titles, so any file is searched for one.
 inventory::submit! { Format { priority: 200, recognises: |_| true, read } }

@@ -1,10 +1,11 @@
-//! JSON Lines, an array of calls, or a saved answer of Prometheus.
+//! Reads JSON Lines, a JSON array of calls, or a saved Prometheus response.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
 
 use anyhow::{Context, Result, anyhow, bail};
+use preheat_core::plural;
 use serde_json::{Deserializer, Map, Value};
 
 use super::{Format, Reader};
@@ -17,7 +18,7 @@ const MAX_VALUE: u64 = 256 << 20;
 /// A file's keys are chosen from this many of its first objects.
 const SAMPLED_OBJECTS: usize = 10_000;
 
-/// Nested keys are joined with points.
+/// An object's values by key. Nested keys are joined with dots.
 type Fields = BTreeMap<String, String>;
 
 inventory::submit! { Format { priority: 100, recognises, read } }
@@ -32,10 +33,10 @@ fn read(text: Text<'_>, reader: &mut Reader<'_>) -> Result<()> {
     let (log, options) = (&mut reader.log, reader.prometheus);
     let Text { label, source, .. } = text;
     log.begin_file(&label)?;
-    let place = Place::default();
+    let position = Position::default();
     let mut calls = Calls { label: &label, log, sample: Vec::new(), keys: None, others: 0 };
-    for value in Deserializer::from_reader(Counted { source, place: &place }).into_iter() {
-        let line = place.take_first_line();
+    for value in Deserializer::from_reader(PositionReader { source, position: &position }).into_iter() {
+        let line = position.take_first_line();
         match value.map_err(|error| anyhow!("{label}, line {line}: it is not JSON: {error}"))? {
             answer if scraped::is_answer(&answer) => {
                 let Log { options: log_options, collector, .. } = &mut *calls.log;
@@ -51,7 +52,7 @@ fn read(text: Text<'_>, reader: &mut Reader<'_>) -> Result<()> {
     calls.finish()
 }
 
-/// An array, or one in a wrapper such as `{"events": […], "nextToken": …}`.
+/// Finds a list of calls, either as a bare array or in a wrapper such as `{"events": […], "nextToken": …}`.
 fn list_in(value: &Value) -> Option<&Vec<Value>> {
     let is_wrapper_key =
         |key: &str| ["events", "records", "data", "items", "logs", "calls"].contains(&&*key.to_lowercase());
@@ -62,11 +63,11 @@ fn list_in(value: &Value) -> Option<&Vec<Value>> {
 struct Calls<'a, 'b> {
     label: &'a str,
     log: &'a mut Log<'b>,
-    /// Objects that wait for the keys to be chosen, with where they stand.
+    /// The objects that wait for the keys to be chosen, each with its position in the file.
     sample: Vec<(Fields, (&'static str, u64))>,
-    /// Those that most objects have come first, and there are so many of them.
+    /// All keys, with those that most objects have first, and the number of those common keys.
     keys: Option<(Vec<String>, usize)>,
-    /// Objects that are not calls, as a server's own messages among its access log.
+    /// The number of objects that are not calls, such as a server's own messages in its access log.
     others: u64,
 }
 
@@ -81,8 +82,8 @@ impl Calls<'_, '_> {
 
     fn flush(&mut self) -> Result<()> {
         for (fields, (unit, number)) in self.choose_keys().map(|()| std::mem::take(&mut self.sample))? {
-            let Some((keys, usual)) = &self.keys else { break };
-            if keys[..*usual].iter().filter(|key| fields.contains_key(*key)).count() * 2 < *usual && *usual > 2 {
+            let Some((keys, common)) = &self.keys else { break };
+            if keys[..*common].iter().filter(|key| fields.contains_key(*key)).count() * 2 < *common && *common > 2 {
                 self.others += 1;
                 continue;
             }
@@ -104,21 +105,23 @@ impl Calls<'_, '_> {
         for (key, value) in self.sample.iter().flat_map(|(fields, _)| fields) {
             seen.entry(key).or_insert((0, value)).0 += 1;
         }
-        let (usual, rare): (Vec<_>, Vec<_>) =
+        let (common, rare): (Vec<_>, Vec<_>) =
             seen.into_iter().partition(|(_, (count, _))| count * 2 >= self.sample.len());
-        let keys: Vec<String> = usual.iter().chain(&rare).map(|(key, _)| (*key).clone()).collect();
-        let example: Vec<String> = usual.iter().map(|(_, (_, value))| (*value).clone()).collect();
+        let keys: Vec<String> = common.iter().chain(&rare).map(|(key, _)| (*key).clone()).collect();
+        let example: Vec<String> = common.iter().map(|(_, (_, value))| (*value).clone()).collect();
         self.log.set_headings(&keys, &example).map_err(|cause| anyhow!("{}, {unit} {number}: {cause}", self.label))?;
-        self.keys = Some((keys, usual.len()));
+        self.keys = Some((keys, common.len()));
         Ok(())
     }
 
     fn finish(mut self) -> Result<()> {
         self.flush()?;
         if self.others > 0 {
-            self.log
-                .notes
-                .insert(format!("{}: passed over {} object(s) with few of the usual keys", self.label, self.others));
+            self.log.notes.insert(format!(
+                "{}: skipped {} with too few of the keys that most objects have",
+                self.label,
+                plural(self.others, "object")
+            ));
         }
         Ok(())
     }
@@ -138,27 +141,27 @@ fn flatten(object: &Map<String, Value>, prefix: &str, fields: &mut Fields) {
 
 /// How far the parser has read.
 #[derive(Default)]
-struct Place {
+struct Position {
     lines_passed: Cell<u64>,
-    /// The line that the present value began on, and its bytes so far.
+    /// The line on which the current value began, and the value's size so far in bytes.
     value: Cell<Option<(u64, u64)>>,
 }
 
-impl Place {
+impl Position {
     fn take_first_line(&self) -> u64 {
         self.value.take().map_or(self.lines_passed.get() + 1, |value| value.0)
     }
 }
 
-/// The parser takes a byte at a time, so this knows where it is.
-struct Counted<'a, R> {
+/// A reader that tracks the parser's position. That works because the parser reads one byte at a time.
+struct PositionReader<'a, R> {
     source: R,
-    place: &'a Place,
+    position: &'a Position,
 }
 
-impl<R: BufRead> Read for Counted<'_, R> {
+impl<R: BufRead> Read for PositionReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (read, Place { lines_passed, value }) = (self.source.read(buffer)?, self.place);
+        let (read, Position { lines_passed, value }) = (self.source.read(buffer)?, self.position);
         for byte in &buffer[..read] {
             let begun = || (!byte.is_ascii_whitespace()).then(|| (lines_passed.get() + 1, 0));
             value.update(|value| value.or_else(begun).map(|(line, bytes)| (line, bytes + 1)));

@@ -29,14 +29,14 @@ struct Format {
 
 inventory::collect!(Format);
 
-/// What the files of one trace have held so far.
+/// The data read so far from the files of one trace.
 pub(crate) struct Reader<'a> {
     /// The daily files of the Azure Functions 2019 dataset. If there are any, they are the trace.
     pub(crate) azure: azure::Reader,
     /// The calls from files of every other format.
     log: Log<'a>,
     prometheus: &'a PrometheusOptions,
-    /// What the current file's content has shown it to be. An error in a file that is neither only skips the file.
+    /// The kind of the current file, judged by its content. An error in a file of neither kind only skips that file.
     file_kind: Option<FileKind>,
     /// The first error in a log. It matters only if the logs turn out to be the trace.
     log_error: Option<anyhow::Error>,
@@ -72,10 +72,10 @@ impl<'a> Reader<'a> {
             let format = formats.min_by_key(|format| format.priority).context("its format is not known")?;
             (format.read)(text, self)
         });
-        let by_name = if azure::is_named_like_one(&name) {
+        let by_name = if azure::matches_file_name(&name) {
             Some(FileKind::Azure)
         } else {
-            (named || log::is_named_like_one(&name)).then_some(FileKind::Log)
+            (named || log::matches_file_name(&name)).then_some(FileKind::Log)
         };
         match (result, self.file_kind.or(by_name)) {
             (Ok(()), _) => {}
@@ -94,7 +94,7 @@ impl<'a> Reader<'a> {
         self.log_error.map_or(Ok(()), Err)?;
         let skipped = self.skipped_files[..self.skipped_files.len().min(MAX_NAMED_FILES)].join(", ");
         if self.log.files.is_empty() {
-            let others = format!(" (skipped: {skipped}; name an archive directly)");
+            let others = format!(" (skipped: {skipped}; to read an archive, give its own path)");
             let others = if skipped.is_empty() { "" } else { &others };
             bail!("{} has no invocations file and no log: {}{others}", path.display(), csv::EXPECTED);
         }

@@ -5,7 +5,7 @@ use super::loggers::Logger;
 use super::time::{self, Unit};
 use crate::table::normalise;
 
-/// The likelier a name is to mean it, the earlier it stands.
+/// Each of these lists has the most likely heading first.
 const STARTS: &str = "starttimestamp starttime start startedat started edgestarttimestamp";
 const ARRIVALS: &str = "arrived arrival arrivaltime arrivedat timestamp time ts datetime receivedat invokedat \
     eventtime createdat timegenerated timeiso8601 timelocal msec unixtime epoch date";
@@ -20,20 +20,20 @@ const COUNTS: &str = "calls count invocations requests callcount invocationcount
 #[derive(Clone, Copy, Default)]
 pub(super) struct Column {
     pub(super) index: usize,
-    /// If its heading ends in one.
+    /// The unit that the heading ends in, if any.
     pub(super) unit: Option<Unit>,
 }
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Columns {
     pub(super) time: Column,
-    /// Where the day has a column of its own.
+    /// The date's column, if the date is separate from the time.
     pub(super) date: Option<usize>,
     /// Whether `time` is when the call ended.
     pub(super) is_end: bool,
-    /// Whether its heading says that `time` is when the call began.
+    /// Whether the heading says that `time` is when the call began.
     pub(super) is_start: bool,
-    /// Where `time` is the call's start, its end.
+    /// The column with the call's end, if `time` is its start.
     pub(super) end: Option<Column>,
     pub(super) function: Option<usize>,
     pub(super) app: Option<usize>,
@@ -42,29 +42,30 @@ pub(super) struct Columns {
 }
 
 impl Columns {
-    /// `example` has a cell for each heading that most rows have. The others can only be durations, unless named.
+    /// Finds the columns. `example` has a cell for each heading that most rows have. A rarer heading is used only for a
+    /// duration or an end time, or if an option names it.
     pub(super) fn find(headings: &[String], example: &[String], options: &LogOptions) -> Result<Self, String> {
-        let usual = &headings[..example.len()];
+        let common = &headings[..example.len()];
         let given = |name: &Option<String>| {
             name.as_ref().map(|name| exactly(headings, name).ok_or(format!("there is no column {name:?}"))).transpose()
         };
         let given_time = given(&options.time_column)?;
         let durations =
             || named(headings, DURATIONS).filter(|column| given_time.is_none_or(|time| time.index != column.index));
-        // An app's own lines may have durations of other things.
+        // An app's own log lines may have durations of other things, so a known logger's duration is preferred.
         let loggers_own = durations().find(|column| Logger::recognise(headings, column.index).is_some());
         let duration = given(&options.duration_column)?.or(loggers_own).or(durations().next());
-        // "time" and "start" are also used for how long, and for where a page begins.
-        let times = || time_columns(usual).filter(|time| duration.is_none_or(|other| other.index != time.index));
+        // "time" can also mean a duration, and "start" can mean the offset of a page.
+        let times = || time_columns(common).filter(|time| duration.is_none_or(|other| other.index != time.index));
         let time = given_time
             .or(times().find(|time| time::is_absolute(&example[time.index])))
             .or(times().next())
-            .ok_or("expected a key such as timestamp; --time-column names another")?;
+            .ok_or("expected a key such as timestamp; use --time-column for another name")?;
 
         let is = |names: &str| named(headings, names).any(|column| column.index == time.index);
-        let index = |names: &str| named(usual, names).next().map(|column| column.index);
+        let index = |names: &str| named(common, names).next().map(|column| column.index);
         let function = given(&options.function_column)?.map(|column| column.index);
-        let function = function.or(index(FUNCTIONS)).or(usual.iter().position(|heading| heading == "name"));
+        let function = function.or(index(FUNCTIONS)).or(common.iter().position(|heading| heading == "name"));
         let is_count = |heading: &String| COUNTS.split(' ').any(|name| name == heading);
         Ok(Self {
             time,
@@ -75,7 +76,7 @@ impl Columns {
             function: function.or(index(APPS)),
             app: index(APPS).filter(|&app| function.is_some_and(|function| function != app)),
             duration,
-            count: given(&options.count_column)?.map(|column| column.index).or(usual.iter().position(is_count)),
+            count: given(&options.count_column)?.map(|column| column.index).or(common.iter().position(is_count)),
         })
     }
 }
@@ -99,7 +100,8 @@ fn exactly(headings: &[String], name: &str) -> Option<Column> {
     Some(Column { index, unit: last_word.into_iter().find_map(|word| word?.parse().ok()) })
 }
 
-/// A heading may end in a unit or "utc". Keys at the top level of a JSON object come before nested ones.
+/// Finds the columns with these names. A heading may end in a unit or "utc". Top-level JSON keys come before nested
+/// keys.
 fn named<'a>(headings: &'a [String], names: &'a str) -> impl Iterator<Item = Column> {
     let matching = move |name: &str, nested: bool| {
         headings.iter().enumerate().find_map(|(index, heading)| {

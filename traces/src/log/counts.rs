@@ -1,4 +1,4 @@
-//! Rows that give a count of calls for a stretch of time, such as an hour.
+//! Rows that give a count of calls for an interval, such as an hour.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hasher;
@@ -13,22 +13,23 @@ use crate::collector::{Collector, MINUTE};
 use crate::hasher;
 
 const DAY: i64 = 1440;
-/// In minutes, the longest first.
-const DEFAULT_INTERVALS: [i64; 12] = [7 * DAY, DAY, 720, 360, 180, 120, 60, 30, 15, 10, 5, 2];
+/// The common intervals in minutes, longest first.
+const COMMON_INTERVALS: [i64; 12] = [7 * DAY, DAY, 720, 360, 180, 120, 60, 30, 15, 10, 5, 2];
 
 pub(super) struct Row {
-    /// Microseconds, on the log's clock.
+    /// The row's time in microseconds, on the log's clock.
     pub(super) stamped: i64,
-    /// Whether that is when its stretch ends.
+    /// Whether the row's time is the end of its interval.
     pub(super) is_end: bool,
-    /// Of its stretch, if the row has both ends.
+    /// The length of the row's interval, if the row has both a start and an end.
     pub(super) length: Option<Duration>,
     pub(super) calls: u64,
-    /// The mean of its calls.
+    /// The mean duration of the row's calls.
     pub(super) duration: Option<Duration>,
 }
 
-/// The rows of each app and function. They are held until all have been read, since only then is their interval known.
+/// The rows of each app and function. They are held until all have been read, because only then is their interval
+/// known.
 #[derive(Default)]
 pub(super) struct Counts(BTreeMap<(String, String), Vec<Row>>);
 
@@ -41,7 +42,7 @@ impl Counts {
         self.0.values_mut().for_each(|rows| rows.retain(|row| times.contains(&row.stamped)));
     }
 
-    /// Spreads each row's calls over its stretch. Returns the interval that was taken for rows without a length.
+    /// Spreads each row's calls over its interval. Returns the interval that was assumed for rows without a length.
     pub(super) fn spread(self, given: Option<Duration>, collector: &mut Collector) -> Result<Option<Duration>> {
         let without_length = self.0.values().flatten().filter(|row| row.length.is_none());
         let times = BTreeSet::from_iter(without_length.map(|row| nearest_minute(row.stamped)));
@@ -49,7 +50,7 @@ impl Counts {
             _ if times.is_empty() => None,
             Some(given) => Some(given),
             None => Some(interval_of(&times).context(
-                "its rows of counts all have one time, so how long they cover is not known: say --count-interval",
+                "all rows of counts have the same time, so their interval is unknown: pass --count-interval",
             )?),
         };
         for ((app, name), rows) in self.0 {
@@ -62,24 +63,25 @@ impl Counts {
                     (false, _) => nearest_minute(stamped),
                     (true, _) => nearest_minute(stamped) - minutes,
                 };
-                // At even distances, the few calls of a quiet hour would look like a timer's, which a forecast foresees.
+                // If they were evenly spaced, the few calls of a quiet hour would look like a timer and be too easy to
+                // forecast.
                 let mut seed = hasher(&name);
                 seed.write(&first.to_le_bytes());
                 let (each, left) = (calls / minutes.unsigned_abs(), calls % minutes.unsigned_abs());
-                let lucky = rand::seq::index::sample(
+                let extra_minutes = rand::seq::index::sample(
                     &mut Pcg64Mcg::seed_from_u64(seed.finish()),
                     minutes as usize,
                     left as usize,
                 );
                 let even = (0..if each > 0 { minutes } else { 0 }).map(|minute| (minute, each));
-                for (minute, calls) in even.chain(lucky.into_iter().map(|minute| (minute as i64, 1))) {
+                for (minute, calls) in even.chain(extra_minutes.into_iter().map(|minute| (minute as i64, 1))) {
                     function.count((first + minute) * MINUTE, (first + minute + 1) * MINUTE, calls as f64);
                 }
                 if let Some(duration) = duration {
                     (work, timed_calls) = (work + duration * calls, timed_calls + calls);
                 }
             }
-            function.known.set_usual_duration((timed_calls > 0).then(|| work / timed_calls));
+            function.known.set_mean_duration((timed_calls > 0).then(|| work / timed_calls));
         }
         Ok(interval.map(|minutes| Duration::MINUTE * minutes.unsigned_abs()))
     }
@@ -89,12 +91,12 @@ fn nearest_minute(micros: i64) -> i64 {
     (micros + MINUTE / 2).div_euclid(MINUTE)
 }
 
-fn whole_minutes(span: Duration) -> i64 {
-    (span.ratio(Duration::MINUTE).round() as i64).max(1)
+fn whole_minutes(duration: Duration) -> i64 {
+    (duration.ratio(Duration::MINUTE).round() as i64).max(1)
 }
 
-/// The longest interval, in minutes, that nine in ten of the distances between these minutes are multiples of. Rows
-/// without calls are often left out, and a few may be off the grid.
+/// Finds the longest interval, in minutes, that divides nine in ten of the distances between these times. Rows without
+/// calls are often left out, and a few rows may be off the grid.
 fn interval_of(times: &BTreeSet<i64>) -> Option<i64> {
     let mut distances = Vec::from_iter(times.iter().zip(times.iter().skip(1)).map(|(before, after)| after - before));
     distances.sort_unstable();
@@ -105,12 +107,12 @@ fn interval_of(times: &BTreeSet<i64>) -> Option<i64> {
             |distance: &&i64| **distance + slack >= *interval && (**distance + slack) % interval <= 2 * slack;
         distances.iter().filter(is_multiple).count() * 10 >= distances.len() * 9
     };
-    let mut usual = DEFAULT_INTERVALS.into_iter().filter(|interval| *interval <= median + slack(*interval));
-    let usual = usual.find(fits).unwrap_or(1);
-    Some(if median > usual + slack(usual) && fits(&median) { median } else { usual })
+    let mut common = COMMON_INTERVALS.into_iter().filter(|interval| *interval <= median + slack(*interval));
+    let common = common.find(fits).unwrap_or(1);
+    Some(if median > common + slack(common) && fits(&median) { median } else { common })
 }
 
-/// By how many minutes a distance may be off. Months differ in length, and so do the days on which the clocks change.
+/// The minutes by which a distance may be off. Months differ in length, and so do days on which the clocks change.
 /// A job that writes the rows may also run a little late.
 fn slack(interval: i64) -> i64 {
     match interval {

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use preheat_core::plural;
+
 use crate::collector::{MAX_TRACE_DAYS, MINUTE};
 
 const HOUR: i64 = 60 * MINUTE;
 const DAY: i64 = 24 * HOUR;
-/// At each end of a log, at most one row in so many can be a stray.
+/// At each end of a log, at most one in this many rows can be a stray.
 const ROWS_PER_STRAY: u64 = 20;
-/// A shorter silence may be a weekend, a holiday, or the wait for a monthly job.
-const MAX_USUAL_SILENCE: i64 = 45 * DAY;
+/// A silence up to this long may be a weekend, a holiday, or the wait for a monthly job.
+const MAX_NORMAL_SILENCE: i64 = 45 * DAY;
 const MAX_NAMED_STRAYS: usize = 5;
 
 /// Times are microseconds on the log's clock.
@@ -28,13 +30,13 @@ struct Hour {
 }
 
 impl Extent {
-    /// Takes a row's time, or says what was expected of it.
+    /// Records a row's time. The error says what was expected if the time is too far from the other rows.
     pub(super) fn add(&mut self, at: i64, place: impl FnOnce() -> String) -> Result<(), String> {
         let ends = [self.hours.first_key_value(), self.hours.last_key_value()];
         if let Some((_, far)) =
             ends.into_iter().flatten().find(|(_, hour)| (at - hour.earliest).abs() >= MAX_TRACE_DAYS * DAY)
         {
-            return Err(format!("expected a time within {MAX_TRACE_DAYS} days of that at {}", far.place));
+            return Err(format!("expected a time within {MAX_TRACE_DAYS} days of the time at {}", far.place));
         }
         let new = || Hour { rows: 0, earliest: at, latest: at, place: place() };
         let hour = self.hours.entry(at.div_euclid(HOUR)).or_insert_with(new);
@@ -42,26 +44,27 @@ impl Extent {
         Ok(())
     }
 
-    /// From the earliest row to the latest.
+    /// The times from the earliest row to the latest.
     pub(super) fn times(&self) -> Option<RangeInclusive<i64>> {
         Some(self.hours.first_key_value()?.1.earliest..=self.hours.last_key_value()?.1.latest)
     }
 
-    /// A sentence that names the rows around a silence of over a day, if that is most of these times.
+    /// Returns a note for the user if a silence of over a day makes up most of `times`. The note names the rows around
+    /// the silence.
     pub(super) fn long_silence(&self, times: &RangeInclusive<i64>) -> Option<String> {
         let hours = Vec::from_iter(self.hours.values().filter(|hour| times.contains(&hour.earliest)));
         let silences = hours.windows(2).map(|pair| (pair[1].earliest - pair[0].latest, &pair[0].place, &pair[1].place));
         let (length, before, after) = silences.max()?;
         (length > DAY && length * 2 > times.end() - times.start()).then(|| {
-            let days = (length + DAY / 2) / DAY;
-            format!("Most of the log is a silence of {days} day(s) between {before} and {after}, which is replayed")
+            let days = plural((length + DAY / 2) / DAY, "day");
+            format!("Most of the log is a silence of {days} between {before} and {after}, which is replayed")
         })
     }
 
-    /// If there are strays: the times of the other rows, and a sentence that names the strays.
+    /// If there are stray rows, returns the time range of the other rows and a note that names the strays.
     ///
-    /// The log is grown from its middle rows outward, for as long as no silence is longer than usual and than all that
-    /// has been taken so far. A stray would add that silence to every policy's bill.
+    /// The range grows outward from the middle rows. It stops at a silence that is longer than both
+    /// `MAX_NORMAL_SILENCE` and the range so far. Keeping a stray row would add that silence to every policy's cost.
     pub(super) fn strays(&self) -> Option<(RangeInclusive<i64>, String)> {
         let hours = Vec::from_iter(self.hours.values());
         let rows: u64 = hours.iter().map(|hour| hour.rows).sum();
@@ -76,7 +79,7 @@ impl Extent {
         let (mut first, mut last) =
             (holding(outer_rows)?, holding(rows.checked_sub(outer_rows + 1).filter(|_| rows > 2)?)?);
         loop {
-            let longest = MAX_USUAL_SILENCE.max(hours[last].latest - hours[first].earliest);
+            let longest = MAX_NORMAL_SILENCE.max(hours[last].latest - hours[first].earliest);
             if first > 0 && hours[first].earliest - hours[first - 1].latest <= longest {
                 first -= 1;
             } else if hours.get(last + 1).is_some_and(|next| next.earliest - hours[last].latest <= longest) {

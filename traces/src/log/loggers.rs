@@ -1,4 +1,4 @@
-//! The programs whose logs can be told by their keys, and the unit in which each writes a bare duration.
+//! The programs whose logs can be recognised by their keys, and the unit in which each writes a bare duration.
 
 use super::time::Unit;
 
@@ -6,13 +6,13 @@ use super::time::Unit;
 pub(super) struct Logger {
     pub(super) name: &'static str,
     pub(super) unit: Unit,
-    /// Whether it also logs lines that are no calls, such as one when a request comes in. Those have no duration.
+    /// Whether the program also logs lines that are not calls, such as when a request comes in. They have no duration.
     pub(super) logs_other_lines: bool,
     /// Whether a line's time is when it was written, which is at the call's end.
     pub(super) stamps_the_end: bool,
-    /// The heading of its duration.
+    /// The heading of the duration column.
     duration: &'static str,
-    /// Its logs have all the headings of one of these groups. Headings are normalised, and `+` joins a group.
+    /// The program's logs have all the headings of one of these groups. Headings are normalised, and `+` joins a group.
     signatures: &'static str,
 }
 
@@ -57,7 +57,7 @@ impl Logger {
         Self { stamps_the_end: true, ..self }
     }
 
-    /// The one that writes these headings, of which the one at `duration` is the duration's.
+    /// Finds the logger that writes these headings. `duration` is the index of the duration's heading.
     pub(super) fn recognise(headings: &[String], duration: usize) -> Option<&'static Self> {
         // A log shipper may have put the whole line under a key of its own.
         let prefix = headings[duration].rfind('.').map_or("", |point| &headings[duration][..=point]);

@@ -1,4 +1,4 @@
-//! Logs with a row for each call, the Azure Functions 2021 format among them.
+//! Reads logs that have a row for each call, including the Azure Functions 2021 format.
 
 mod columns;
 mod counts;
@@ -11,7 +11,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
-use preheat_core::Duration;
+use preheat_core::{Duration, plural};
 
 use self::columns::{Column, Columns};
 use self::counts::{Counts, Row};
@@ -26,57 +26,57 @@ use super::table::{Table, normalise};
 const MAX_ROWS: u64 = 100_000_000;
 /// The longest that a row of counts may cover.
 const MAX_INTERVAL: Duration = Duration::from_secs(32 * 86_400);
-/// The one function of a log that names none.
+/// The function name that is used if a log names no function.
 pub(super) const UNNAMED: &str = "calls";
-/// The years 2000 to 2050, as a spreadsheet counts days, if read as seconds.
+/// The spreadsheet day numbers of the years 2000 to 2050, in microseconds after being misread as seconds.
 const SPREADSHEET_DAYS: std::ops::Range<i64> = 36_526_000_000..54_789_000_000;
 
-/// What a log's headings do not tell.
+/// The options for reading a log whose headings do not say enough.
 #[derive(Args, Clone, Debug, Default)]
 pub struct LogOptions {
-    /// A log's column or key with the time of arrival
+    /// The log's column or key that holds the arrival time
     #[arg(long, value_name = "NAME")]
     pub time_column: Option<String>,
-    /// How its times are written: a pattern such as "%d/%m/%Y %H:%M:%S", or s, ms, us, ns or days for numbers
+    /// The format of the log's times: a pattern such as "%d/%m/%Y %H:%M:%S", or s, ms, us, ns or days for numbers
     #[arg(long, value_name = "FORMAT")]
     pub time_format: Option<TimeFormat>,
-    /// The column, key or Prometheus label with the function's name
+    /// The column, key or Prometheus label that holds the function's name
     #[arg(long, value_name = "NAME")]
     pub function_column: Option<String>,
-    /// The column or key with how long a call took
+    /// The column or key that holds a call's duration
     #[arg(long, value_name = "NAME")]
     pub duration_column: Option<String>,
-    /// The unit of bare durations: s, ms, us or ns [default: as the heading says, or as a known logger writes them]
+    /// The unit of durations that have none: s, ms, us or ns [default: from the heading, or from a recognised logger]
     #[arg(long, value_name = "UNIT")]
     pub duration_unit: Option<Unit>,
-    /// The column or key with how many calls a row stands for
+    /// The column or key that holds the number of calls in a row
     #[arg(long, value_name = "NAME")]
     pub count_column: Option<String>,
-    /// How long each row of a log of counts covers [default: as the rows' times show]
+    /// The time that each row covers in a log of counts [default: inferred from the rows' times]
     #[arg(long, value_name = "DURATION", value_parser = count_interval)]
     pub count_interval: Option<Duration>,
 }
 
 fn count_interval(text: &str) -> Result<Duration, String> {
     Some(text.parse()?)
-        .filter(|span| (Duration::SECOND..=MAX_INTERVAL).contains(span))
+        .filter(|duration| (Duration::SECOND..=MAX_INTERVAL).contains(duration))
         .ok_or_else(|| format!("expected 1s to {MAX_INTERVAL}"))
 }
 
 impl LogOptions {
     pub(super) fn is_header(&self, headings: &[String]) -> bool {
-        // A title such as "Date, 2024-03-01" has a value where a header has none.
+        // A title line such as "Date, 2024-03-01" contains a value, which a header never does.
         let is_value = |heading: &String| heading.split(|c: char| !c.is_numeric()).any(|digits| digits.len() >= 4);
         columns::has_time(headings, self) && !headings.iter().any(is_value)
     }
 }
 
-pub(super) fn is_named_like_one(file_name: &str) -> bool {
+pub(super) fn matches_file_name(file_name: &str) -> bool {
     [".csv", ".tsv", ".json", ".ndjson", ".log"].iter().any(|extension| file_name.contains(extension))
 }
 
-/// A cell that cannot be used, and what was expected of it.
-pub(super) type Fault = (usize, String);
+/// The column of a cell that cannot be used, and what was expected in it.
+pub(super) type CellError = (usize, String);
 
 pub(super) struct Log<'a> {
     pub(super) options: &'a LogOptions,
@@ -86,13 +86,13 @@ pub(super) struct Log<'a> {
     extent: Extent,
     counts: Counts,
     columns: Columns,
-    /// The program that wrote the present file, if it is known, and the column of its `logger` key.
+    /// The program that wrote the current file, if it is known, and the column of its `logger` key.
     logger: Option<(&'static Logger, Option<usize>)>,
-    /// Rows that are no calls.
+    /// The number of rows that are not calls.
     other_rows: u64,
-    /// What the user should know of how it was read.
+    /// Notes for the user on how the log was read.
     pub(super) notes: BTreeSet<String>,
-    /// The sum of the calls' seconds, and their number.
+    /// The total duration in seconds of the calls that have one, and the number of those calls.
     timed: (f64, u64),
 }
 
@@ -102,7 +102,7 @@ impl<'a> Log<'a> {
         Self { options, collector, files, rows: 0, extent, counts, columns, logger: None, other_rows: 0, notes, timed }
     }
 
-    /// A log beside its own compressed copy would count every call twice.
+    /// Registers a file. It fails for a log's own compressed copy, which would count every call twice.
     pub(super) fn begin_file(&mut self, label: &str) -> Result<()> {
         let unpacked = [".gz", ".xz", ".bz2", ".zst"].iter().find_map(|end| label.strip_suffix(end)).unwrap_or(label);
         ensure!(self.files.insert(unpacked.to_owned()), "{label} is a second copy of {unpacked}: remove one");
@@ -123,7 +123,7 @@ impl<'a> Log<'a> {
         Ok(())
     }
 
-    /// For the rows that follow. `example` is a row, as far as the headings go that most rows have.
+    /// Sets the headings for the rows that follow. `example` has a cell for each heading that most rows have.
     pub(super) fn set_headings(&mut self, titles: &[String], example: &[String]) -> Result<(), String> {
         let headings: Vec<String> = titles.iter().map(|title| normalise(title)).collect();
         self.columns = Columns::find(&headings, example, self.options)?;
@@ -133,15 +133,15 @@ impl<'a> Log<'a> {
         let Columns { time, is_end, end, function, duration, count, .. } = self.columns;
         let mut note = match count {
             Some(count) => format!(
-                "A row is {:?} calls, {} {:?}",
+                "Calls are counted in {:?} {} {:?}",
                 titles[count],
                 if is_end { "until" } else { "from" },
                 titles[time.index]
             ),
             None => format!("Calls {} at {:?}", if is_end { "end" } else { "arrive" }, titles[time.index]),
         };
-        note += &function.map_or(", all of one function (see --function-column)".into(), |column| {
-            format!(", by {:?}", titles[column])
+        note += &function.map_or(", belong to one function (see --function-column)".into(), |column| {
+            format!(", belong to the function in {:?}", titles[column])
         });
         self.logger = logger.map(|logger| (logger, headings.iter().position(|heading| heading == "logger")));
         let stated_unit = self.options.duration_unit.or(duration.and_then(|duration| duration.unit));
@@ -165,13 +165,13 @@ impl<'a> Log<'a> {
         Ok(())
     }
 
-    /// `place` gives the row's file and line.
+    /// Reads one row. `place` gives the row's file and line.
     pub(super) fn read_row<S: AsRef<str>>(
         &mut self,
         cell: impl Fn(usize) -> S,
         notation: Notation,
         place: impl FnOnce() -> String,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), CellError> {
         let Columns { time, date, is_end, end, function, app, duration, count, .. } = self.columns;
         if let Some((logger, name)) = self.logger {
             let is_empty = |column: Option<usize>| column.is_some_and(|column| cell(column).as_ref().is_empty());
@@ -189,7 +189,7 @@ impl<'a> Log<'a> {
                 .filter(|_| own.as_ref().len() < 19 && own.as_ref().find(':').is_some_and(|at| at <= 2))
                 .map(|date| format!("{} {}", date.as_ref(), own.as_ref()));
             let text = joined.as_deref().unwrap_or(own.as_ref());
-            // Without a time of day, only a count of calls can be placed.
+            // A date without a time of day is accepted only for a count of calls.
             let format = self.options.time_format.as_ref();
             let midnight = count.filter(|_| column.unit.is_none()).and_then(|_| time::midnight(text, format));
             midnight
@@ -201,7 +201,7 @@ impl<'a> Log<'a> {
             let Some(end) = end.filter(|end| !cell(end.index).as_ref().is_empty()) else { return Ok(None) };
             let micros = u64::try_from(instant(end, date)? - stamped).ok().map(Duration::from_micros);
             let expected = || (end.index, format!("expected a time within {within} after the start"));
-            micros.filter(|span| *span <= longest).map(Some).ok_or_else(expected)
+            micros.filter(|duration| *duration <= longest).map(Some).ok_or_else(expected)
         };
         let took = match duration {
             Some(Column { index, unit }) => {
@@ -224,7 +224,7 @@ impl<'a> Log<'a> {
         }
         let Some(column) = count else {
             self.collector.add_call(app, name, arrived, took);
-            self.note_duration(took, 1);
+            self.record_duration(took, 1);
             return Ok(());
         };
         let calls = number::parse(cell(column).as_ref(), Notation { whole: true, ..notation }).ok().flatten();
@@ -234,24 +234,24 @@ impl<'a> Log<'a> {
         let calls = calls.ok_or((column, "expected a whole number of calls".into()))? as u64;
         let length = until_end(MAX_INTERVAL, "a month")?;
         self.counts.add(app, name, Row { stamped, is_end, length, calls, duration: took });
-        self.note_duration(took, calls);
+        self.record_duration(took, calls);
         Ok(())
     }
 
-    fn note_duration(&mut self, took: Option<Duration>, calls: u64) {
+    fn record_duration(&mut self, took: Option<Duration>, calls: u64) {
         if let Some(took) = took {
             self.timed = (self.timed.0 + took.as_secs_f64() * calls as f64, self.timed.1 + calls);
         }
     }
 
-    /// The calls, and what the user should know of how they were read.
+    /// Returns the calls, and notes for the user on how they were read.
     pub(super) fn finish(mut self) -> Result<(Collector, Vec<String>)> {
         let may_be_days = |times: RangeInclusive<i64>| {
             SPREADSHEET_DAYS.contains(times.start()) && times.end() - times.start() < MINUTE
         };
         ensure!(
             !self.extent.times().is_some_and(may_be_days) || self.options.time_format.is_some(),
-            "the log's times may be seconds, or a spreadsheet's days: say --time-format s or --time-format days"
+            "the log's times may be seconds, or a spreadsheet's days: pass --time-format s or --time-format days"
         );
         let mut notes = Vec::from_iter(self.notes);
         let mut times = self.extent.times();
@@ -267,18 +267,15 @@ impl<'a> Log<'a> {
         }
         if self.other_rows > 0 {
             notes.push(format!(
-                "{} line(s) have no duration or no function, or repeat another, and are not taken for calls",
-                self.other_rows
+                "Skipped {} that had no duration, had no function, or repeated another line",
+                plural(self.other_rows, "line")
             ));
         }
         if let (sum, calls @ 1..) = self.timed {
             notes.push(format!("The mean call takes {:.3} s", sum / calls as f64));
         }
         if self.rows > 0 {
-            notes.push(
-                "The log is taken to have every call from its first to its last, and times without an offset to be UTC"
-                    .into(),
-            );
+            notes.push("The log is assumed to have no gaps, and times without an offset are read as UTC".into());
         }
         Ok((self.collector, notes))
     }

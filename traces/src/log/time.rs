@@ -1,4 +1,4 @@
-//! Times and durations as logs write them, with an error rather than a guess where two readings differ.
+//! Parses times and durations as logs write them. An ambiguous value is an error.
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,7 +11,7 @@ use preheat_core::Duration;
 
 use crate::number::{self, Notation};
 
-/// Those in which the day and the month cannot be mistaken for each other.
+/// The patterns in which the day and the month cannot be mistaken for each other.
 const PATTERNS: [&str; 10] = [
     "%d/%b/%Y:%H:%M:%S%.f %z",
     "%Y-%m-%d %H:%M:%S%.f %z",
@@ -25,10 +25,10 @@ const PATTERNS: [&str; 10] = [
     "%b %d, %Y @ %H:%M:%S%.f",
 ];
 const DATE_PATTERNS: [&str; 6] = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d-%b-%Y", "%d %b %Y", "%b %d, %Y"];
-/// About the year 5000.
+/// The latest accepted time, which is about the year 5000.
 const LATEST_MICROS: f64 = 1e17;
 
-/// So many microseconds.
+/// A unit of time, held as its length in microseconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Unit(f64);
 
@@ -37,7 +37,7 @@ impl Unit {
     pub(super) const MILLISECOND: Self = Self(1e3);
     pub(super) const NANOSECOND: Self = Self(1e-3);
 
-    /// Of a count since 1970, told by its size: 10¹¹ seconds are three thousand years, and as many milliseconds three.
+    /// Infers the unit of a Unix timestamp from its size: 10¹¹ seconds are 3,000 years, and 10¹¹ milliseconds are 3.
     fn of_epoch(number: f64) -> Self {
         let larger_units = [1e11, 1e14, 1e17].iter().filter(|&&size| number >= size).count();
         Self([1e6, 1e3, 1.0, 1e-3][larger_units])
@@ -67,12 +67,12 @@ impl FromStr for Unit {
     }
 }
 
-/// How the user says that times are written.
+/// The value of `--time-format`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum TimeFormat {
-    /// As numbers.
+    /// Times are numbers in this unit.
     Number(Unit),
-    /// As `strftime` would.
+    /// Times follow this `strftime` pattern.
     Pattern(String),
 }
 
@@ -90,12 +90,13 @@ impl FromStr for TimeFormat {
     }
 }
 
-/// Whether a cell reads as a time of day or as a count since 1970.
+/// Whether a cell looks like a time of day or a Unix timestamp.
 pub(super) fn is_absolute(text: &str) -> bool {
     text.contains(':') || text.bytes().take_while(u8::is_ascii_digit).count() >= 10
 }
 
-/// Programs write logs, and group no thousands. Only a comma among small units could still be a spreadsheet's.
+/// Parses a number in a log. Programs do not group thousands, so a comma is a decimal comma. The exception is a unit
+/// below a second, where a spreadsheet may have added the comma.
 fn number(text: &str, unit: Option<Unit>, notation: Notation) -> Result<Option<f64>, &'static str> {
     let is_decimal = text.contains('.') || unit.is_none_or(|unit| unit.0 >= Unit::SECOND.0);
     let plain = text.replace(',', ".").parse().ok().filter(|number: &f64| number.is_finite());
@@ -104,14 +105,15 @@ fn number(text: &str, unit: Option<Unit>, notation: Notation) -> Result<Option<f
         .map_or_else(|| number::parse(text, notation), |n| Ok(Some(n)))
 }
 
-/// Microseconds from the clock's zero. A time without a zone is UTC.
+/// Parses a time into microseconds from the clock's zero. A time without a zone is UTC.
 pub(super) fn instant(
     text: &str,
     format: Option<&TimeFormat>,
     heading_unit: Option<Unit>,
     notation: Notation,
 ) -> Result<i64, String> {
-    const EXPECTED: &str = "expected a time such as 2024-03-01T12:00:00Z, or seconds; --time-format reads others";
+    const EXPECTED: &str =
+        "expected a time such as 2024-03-01T12:00:00Z, or seconds; use --time-format for other formats";
     let unit = match format {
         Some(TimeFormat::Pattern(pattern)) => {
             return by_pattern(pattern, text).ok_or_else(|| format!("expected a date and time like {pattern}"));
@@ -173,14 +175,14 @@ fn in_utc(time: DateTime) -> Option<i64> {
     Offset::UTC.to_timestamp(time).ok().map(Timestamp::as_microsecond)
 }
 
-/// A number in `unit`, or one with a unit of its own. Nothing for an empty cell.
+/// Parses a number in `unit`, or a duration that has its own unit. Returns `None` for an empty cell.
 pub(super) fn duration(text: &str, unit: Option<Unit>, notation: Notation) -> Result<Option<Duration>, String> {
     let digits = text.trim_end_matches(char::is_alphabetic);
     let (digits, unit) = text[digits.len()..].parse().map_or((text, unit), |own| (digits.trim_end(), Some(own)));
     let micros = match number(digits, unit, notation) {
         Ok(None) => return Ok(None),
         Ok(Some(0.0)) => 0.0,
-        Ok(Some(number)) => number * unit.ok_or("its unit cannot be known: say --duration-unit s, ms, us or ns")?.0,
+        Ok(Some(number)) => number * unit.ok_or("its unit is unknown: pass --duration-unit s, ms, us or ns")?.0,
         Err(expected) => {
             let written: SignedDuration = text.trim_start_matches("0 days ").parse().map_err(|_| expected)?;
             written.as_secs_f64() * 1e6

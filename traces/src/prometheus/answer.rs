@@ -1,4 +1,4 @@
-//! What Prometheus answers.
+//! Parses the responses of Prometheus' query API.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,14 +13,14 @@ const REPLICA_LABELS: [&str; 4] = ["prometheus_replica", "receive_replica", "rep
 /// The labels of a series, by name.
 pub type Labels = BTreeMap<String, String>;
 
-/// What a query gets.
+/// The response to a query.
 #[derive(Deserialize)]
 pub struct Answer {
     status: String,
     error: Option<String>,
     data: Option<Data>,
     warnings: Option<Vec<String>>,
-    /// This is how a cluster of VictoriaMetrics says that a node did not answer.
+    /// A VictoriaMetrics cluster sets this if one of its nodes did not answer.
     #[serde(default, rename = "isPartial")]
     is_partial: bool,
 }
@@ -47,26 +47,26 @@ struct Data {
 /// One of the results of a range query.
 #[derive(Deserialize)]
 pub struct Series {
-    /// Its labels.
+    /// The series' labels.
     pub metric: BTreeMap<String, String>,
-    /// (seconds since the epoch, number)
+    /// Pairs of a time in seconds since 1970 and a value.
     #[serde(default)]
     pub values: Vec<(f64, String)>,
 }
 
 impl Answer {
-    /// Those of a range query, or why there are none.
+    /// Returns the series of a range query, or an error if the query failed or the answer is partial.
     pub fn series(self) -> Result<Vec<Series>> {
         let Some(Data { kind, result }) = self.data.filter(|_| self.status == "success") else {
             bail!("the query failed: {}", self.error.unwrap_or(self.status));
         };
-        ensure!(kind == "matrix", "it holds a {kind:?}, not a range: ask /api/v1/query_range");
-        // The query engine's own remarks, such as that a name does not end in `_total`, come with whole answers.
+        ensure!(kind == "matrix", "it holds a {kind:?}, not a range: use /api/v1/query_range");
+        // PromQL's own warnings, such as that a name does not end in `_total`, do not mean that data is missing.
         let warning = self.warnings.into_iter().flatten().find(|warning| !warning.starts_with("PromQL "));
         if let Some(cause) = warning.or(self.is_partial.then(|| "a storage node did not answer".into())) {
             return Err(Partial(cause).into());
         }
-        let found: Vec<Series> = serde_json::from_value(result).context("its series are damaged")?;
+        let found: Vec<Series> = serde_json::from_value(result).context("its series are malformed")?;
         let is_time = |sample: &(f64, String)| (0.0..1e11).contains(&sample.0);
         ensure!(found.iter().flat_map(|series| &series.values).all(is_time), "expected times in seconds since 1970");
         Ok(found)
@@ -74,7 +74,7 @@ impl Answer {
 }
 
 impl Series {
-    /// (microseconds, number), without those that are not numbers: they are missing data.
+    /// Yields each time in microseconds with its value. Values that are not numbers are missing data, and are skipped.
     pub fn samples(&self) -> impl Iterator<Item = (i64, f64)> {
         self.readings().filter_map(|(at, value)| Some((at.as_micros().cast_signed(), value?)))
     }
@@ -90,7 +90,8 @@ fn number(text: &str) -> Option<f64> {
     text.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
-/// Joins the copies that replicas of Prometheus have made of one process's series. At each time the highest counts.
+/// Merges the copies that Prometheus replicas have made of one process's series, keeping the highest value at each
+/// time.
 pub fn by_process(found: Vec<Series>) -> Vec<Series> {
     let mut joined = BTreeMap::<Labels, Vec<(f64, String)>>::new();
     for Series { mut metric, values } in found {

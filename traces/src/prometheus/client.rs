@@ -1,4 +1,4 @@
-//! Asks a server that has Prometheus' query API.
+//! A client for servers that have Prometheus' query API.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -15,7 +15,7 @@ use super::{Answer, Series};
 const TIMEOUT: StdDuration = StdDuration::from_secs(180);
 const MAX_ANSWER_BYTES: u64 = 256 << 20;
 
-/// A server, and how to be let in. Its queries share a connection, so most load balancers give them all to one replica.
+/// A server's address and credentials. Queries share a connection, so most load balancers send them all to one replica.
 #[derive(Clone)]
 pub struct Client {
     url: Url,
@@ -42,14 +42,15 @@ impl Client {
         Self { timeout, ..self }
     }
 
-    /// The values of a query at every `step` from `from` to `until`. An incomplete answer is a [`Partial`](super::Partial) error.
+    /// Evaluates a query at every `step` from `from` to `until`. An incomplete answer is a [`Partial`](super::Partial)
+    /// error.
     pub fn range(&self, query: &str, from: Time, until: Time, step: Duration) -> Result<Vec<Series>> {
         let mut url = self.url.clone();
         let prefix = self.url.path().split("/api/v1/").next().unwrap_or_default();
         url.set_path(&format!("{}/api/v1/query_range", prefix.trim_end_matches('/').trim_end_matches("/api/v1")));
         url.set_query(None);
         let [start, end, step] =
-            [from - Time::ZERO, until - Time::ZERO, step].map(|span| span.as_secs_f64().to_string());
+            [from - Time::ZERO, until - Time::ZERO, step].map(|duration| duration.as_secs_f64().to_string());
         let form = [("query", query), ("start", &start), ("end", &end), ("step", &step)];
         let mut response = self.prepare(self.agent.post(url.as_str())).send_form(form)?;
         // Some proxies in front of Prometheus let only GET through.
@@ -59,7 +60,7 @@ impl Client {
         self.read(response)
     }
 
-    /// The answer at the URL itself, which holds a whole range query.
+    /// Fetches the client's URL as it is, for a URL that already holds a whole range query.
     pub fn get(&self) -> Result<Vec<Series>> {
         self.read(self.prepare(self.agent.get(self.url.as_str())).call()?)
     }

@@ -4,14 +4,15 @@ use std::collections::VecDeque;
 
 use preheat_core::{Duration, Time};
 
-/// A restarted counter has only one scrape's calls, so it seldom comes this near to where it was.
+/// A fall that leaves at least this share of a counter is not a restart. A restarted counter holds only one scrape's
+/// calls, so it is seldom this close to its old value.
 const SMALL_FALL: f64 = 7.0 / 8.0;
 /// Prometheus goes on showing the last sample of a target that it cannot scrape for this long.
 const LOOKBACK: Duration = Duration::from_secs(300);
-/// A new process may well come to a smaller count than this in one leap.
+/// A new process can plausibly reach any count below this between two readings.
 const LARGE_COUNT: f64 = 1000.0;
 
-/// Tells a counter that has restarted from one that a replica of Prometheus has yet to scrape again.
+/// Distinguishes a counter that has restarted from an outdated reading by a Prometheus replica.
 ///
 /// A replica that is behind shows a value that the counter had within the last `skew`. So a fall is a restart only
 /// if it goes below what the counter had reached before that.
@@ -20,31 +21,31 @@ pub struct Counter {
     skew: Duration,
     /// The highest value that is at least `skew` old.
     settled: f64,
-    /// The highs since then, in order.
+    /// The new maximums within the last `skew`, in order.
     recent: VecDeque<(Time, f64)>,
-    /// After a restart, the least that a replica could still show of the old process, and until when.
+    /// After a restart, the lowest value that a replica could still show for the old process, and until when.
     old_process: Option<(f64, Time)>,
-    /// The first of the readings that have all been below the highest.
+    /// The first reading in the current run of readings below the highest value.
     first_low: Option<(Time, f64)>,
 }
 
 impl Counter {
-    /// A counter at zero, whose readings may be out of date by up to `skew`.
+    /// Creates a counter at zero, whose readings may be out of date by up to `skew`.
     pub fn new(skew: Duration) -> Self {
         Self { skew, settled: 0.0, recent: VecDeque::new(), old_process: None, first_low: None }
     }
 
-    /// The most that it has read since it last restarted.
+    /// The highest reading since the counter last restarted.
     pub fn highest(&self) -> f64 {
         self.recent.back().map_or(self.settled, |(_, high)| *high)
     }
 
-    /// Takes the next reading, and returns how much has been counted since the last.
+    /// Records the next reading, and returns the increase since the previous reading.
     pub fn rise(&mut self, at: Time, value: f64) -> f64 {
         while let Some((_, high)) = self.recent.pop_front_if(|(seen, _)| *seen + self.skew <= at) {
             self.settled = high;
         }
-        // If this is the new process after all, its calls are counted when the time is up.
+        // If the reading is from the new process after all, its calls are counted once `old_process` expires.
         if self.is_of_old_process(at, value) {
             return 0.0;
         }
@@ -65,7 +66,7 @@ impl Counter {
         (value - high).max(0.0)
     }
 
-    /// A replica that is stuck can show a large old counter for longer than one that is merely behind.
+    /// Whether a reading is from before the restart. A stuck replica can show a large old value for longer than `skew`.
     fn is_of_old_process(&self, at: Time, value: f64) -> bool {
         let Some((least, until)) = self.old_process else { return false };
         let is_leap =

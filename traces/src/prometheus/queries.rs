@@ -1,4 +1,4 @@
-//! What Prometheus is asked.
+//! The PromQL queries for each platform.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,34 +6,34 @@ use serde::{Deserialize, Serialize};
 /// While any target is scraped, a service without a series has had no calls.
 const ANY_SCRAPE: &str = "max(timestamp(up) and up == 1)";
 
-/// Counters with a `service` label, and a `namespace` if the name needs one. Each series belongs to one process.
+/// Queries for counters with a `service` label, and a `namespace` if needed. Each series belongs to one process.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Queries {
-    /// Calls that have ended.
+    /// The query for the number of calls that have ended.
     pub calls: String,
-    /// The seconds that those took.
+    /// The query for the seconds that those calls took.
     pub busy: Option<String>,
-    /// When the counters were last scraped, in seconds since 1970.
+    /// The query for when the counters were last scraped, in seconds since 1970.
     pub scraped_at: String,
-    /// Where the counters come from the services' own pods: a series for each service whose pods are scraped, and one
-    /// without a `service` if only that some are is known.
+    /// The query for which services are scraped, if the counters come from the services' own pods. It gives a series
+    /// for each such service. A series without a `service` label says only that some pods are scraped.
     pub exporters: Option<String>,
 }
 
-/// Whose metrics they are.
+/// The platform whose metrics are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Preset {
-    /// The queue-proxy's, which see every call once, in the names of all releases.
+    /// The metrics of Knative's queue-proxy, which sees every call once. The metric names of all releases are read.
     Knative,
-    /// The gateway's.
+    /// The metrics of the OpenFaaS gateway.
     Openfaas,
-    /// The controller's.
+    /// The metrics of the ingress-nginx controller.
     IngressNginx,
 }
 
 impl Queries {
-    /// With one's own `calls`, and nothing else.
+    /// Creates the queries for a custom `calls` counter, with no `busy` or `exporters` query.
     pub fn of(calls: String) -> Self {
         Self { calls, busy: None, scraped_at: ANY_SCRAPE.into(), exporters: None }
     }
@@ -79,7 +79,8 @@ fn queue_proxies() -> String {
     format!(r#"{owners} or count(up{{container="queue-proxy"}} == 1)"#)
 }
 
-/// From 1.19 on, only `target_info` says whose a series is. Its pod's name tells two pods at one address apart.
+/// From Knative 1.19 on, only `target_info` names a series' service. The pod's name tells apart two pods at one
+/// address.
 fn knative(part: &str, until_1_18: &str) -> String {
     const OWNER: &str = "kn_service_name, k8s_namespace_name, k8s_pod_name";
     let counter = format!(r#"{{__name__=~"kn_(serving_invocation|queueproxy_app)_duration_seconds_{part}"}}"#);

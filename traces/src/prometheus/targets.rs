@@ -1,4 +1,4 @@
-//! Which of Prometheus' targets could not be scraped. A counter that is missing for that reason is not at rest.
+//! Tracks which Prometheus targets could not be scraped. A counter that is missing for that reason is not idle.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -17,10 +17,10 @@ pub struct Targets {
 }
 
 impl Targets {
-    /// Each target that is down, with a 0, and for each job the number that are up. Those can be too many to list.
+    /// Gives a 0 for each target that is down. Targets that are up can be too many to list, so they are counted by job.
     pub const QUERY: &str = "(up == 0) or count by (job) (up == 1)";
 
-    /// From the answer to [`QUERY`](Self::QUERY).
+    /// Builds the state from the answer to [`QUERY`](Self::QUERY).
     pub fn new(found: &[Series]) -> Self {
         let mut targets = Self::default();
         for series in found {
@@ -35,7 +35,7 @@ impl Targets {
         targets
     }
 
-    /// The target that a series was scraped from, if its labels still tell.
+    /// The target that a series was scraped from, or `None` if the query dropped those labels.
     pub fn of(labels: &BTreeMap<String, String>) -> Option<Target> {
         Some((labels.get("job")?.clone(), labels.get("instance")?.clone()))
     }

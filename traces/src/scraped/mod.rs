@@ -1,4 +1,4 @@
-//! A Prometheus range query, asked of a server or saved in a file.
+//! Reads a trace from a Prometheus range query, either from a server or from a saved response.
 
 mod series;
 mod server;
@@ -23,16 +23,16 @@ use crate::prometheus::{Answer, Client, Preset, Queries, Series, Targets};
 const TOKEN_VARIABLE: &str = "PROMETHEUS_TOKEN";
 const LOGIN_ADVICE: &str = "put USER:PASSWORD@ in the URL or a bearer token in PROMETHEUS_TOKEN, or give a --header";
 
-/// What to ask Prometheus, and what its numbers mean.
+/// The options for reading a trace from Prometheus.
 #[derive(Args, Clone, Debug, Default)]
 pub struct PrometheusOptions {
     /// For a Prometheus URL: knative, openfaas or ingress-nginx; or a counter of calls, or its rate() or increase()
     #[arg(long, value_name = "PROMQL")]
     pub query: Option<String>,
-    /// How far back to ask [default: 7d]
+    /// How much history to query [default: 7d]
     #[arg(long, value_name = "DURATION", requires = "query")]
     pub since: Option<Duration>,
-    /// What Prometheus' numbers are: counter, rate, or the duration that an increase() is over
+    /// The kind of values that the query returns: counter, rate, or the range of an increase(), such as 1m
     #[arg(long, value_name = "KIND")]
     pub values: Option<Values>,
     /// A header to send to Prometheus, such as "X-Scope-OrgID: team"; repeat it for more
@@ -44,14 +44,14 @@ pub struct PrometheusOptions {
 }
 
 impl PrometheusOptions {
-    /// Whether any option is given that only a server has a use for.
+    /// Whether any option is given that applies only to a server.
     pub(super) fn needs_server(&self) -> bool {
         self.query.is_some() || !self.headers.is_empty() || self.ca_file.is_some()
     }
 
     fn client(&self, url: &Url) -> Result<Client> {
         let token = std::env::var(TOKEN_VARIABLE).ok().map(|token| format!("authorization: Bearer {}", token.trim()));
-        // The error quotes nothing, as a header may hold a secret.
+        // The error does not quote the header, because it may hold a secret.
         let header = |text: &String| {
             let (name, value) = text.split_once([':', '=']).map(|(name, value)| (name.trim(), value.trim()))?;
             (name.parse::<HeaderName>().is_ok() && value.parse::<HeaderValue>().is_ok())
@@ -59,7 +59,7 @@ impl PrometheusOptions {
         };
         let headers: Option<Vec<_>> = token.iter().chain(&self.headers).map(header).collect();
         let headers = headers.with_context(|| {
-            format!("expected each --header as \"NAME: VALUE\", and it and {TOKEN_VARIABLE} on one line")
+            format!("each --header must be \"NAME: VALUE\" on one line, and {TOKEN_VARIABLE} must be one line")
         })?;
         Client::new(url.clone(), self.ca_file.as_deref(), headers, LOGIN_ADVICE)
     }
@@ -100,7 +100,7 @@ pub(super) fn query(
                     notes.extend(server.note());
                     return trace;
                 }
-                let [found, scraped, up] = server.ask([query, "count(up == 1)", Targets::QUERY])?;
+                let [found, scraped, up] = server.query([query, "count(up == 1)", Targets::QUERY])?;
                 // A sleeping service may have no series. While anything is scraped, that is zero demand and no gap.
                 scraped.iter().for_each(|scraped| series::watch(scraped, MINUTE, &mut collector));
                 notes.extend(server.note());
@@ -108,16 +108,16 @@ pub(super) fn query(
             }
             (None, Some(query)) => (query, client.get()?, Vec::new()),
             (None, None) => bail!(
-                "--query must say what counts calls: knative, openfaas, ingress-nginx, or a counter such as preheat_calls_total"
+                "--query is required: pass knative, openfaas, ingress-nginx, or a counter such as preheat_calls_total"
             ),
         };
-        ensure!(!found.is_empty(), "{query:?} has no series in that time");
+        ensure!(!found.is_empty(), "{query:?} has no series in the queried period");
         let (count, targets) = (found.len(), targets_behind(&found, up));
         series::collect(found, &targets, options.values.or(Values::of_query(query)), label, &mut collector)?;
         let trace = collector.finish()?;
         if count > 1 && trace.functions.len() == 1 && label.is_none() {
             notes.push(format!(
-                "{count} series are taken for one function: if they are not, give --function-column, or --query knative"
+                "{count} series are counted as one function. To split them, pass --function-column or --query knative"
             ));
         }
         Ok(trace)
@@ -132,14 +132,14 @@ fn targets_behind(found: &[Series], mut up: Vec<Series>) -> Targets {
     Targets::new(&up)
 }
 
-/// With a sidecar's queries, and as it has no limit on concurrency.
+/// Reads a platform's counters with the sidecar's queries. As in the sidecar, concurrency is unlimited.
 fn read_preset(server: &mut Server, preset: Preset) -> Result<Trace> {
     let Queries { calls, busy, scraped_at, .. } = preset.into();
     // A pod may come and go within a minute.
     let [calls, busy] =
         [&calls, busy.as_ref().unwrap_or(&calls)].map(|query| format!("last_over_time(({query})[1m:15s])"));
-    let [calls, busy, scraped, up] = server.ask([&calls, &busy, &scraped_at, Targets::QUERY])?;
-    ensure!(!calls.is_empty(), "it has none of that platform's counters of calls in that time");
+    let [calls, busy, scraped, up] = server.query([&calls, &busy, &scraped_at, Targets::QUERY])?;
+    ensure!(!calls.is_empty(), "it has no call counters from that platform in the queried period");
     let mut collector = Collector::default();
     scraped.iter().for_each(|scraped| series::watch(scraped, MINUTE, &mut collector));
 
@@ -152,7 +152,7 @@ fn read_preset(server: &mut Server, preset: Preset) -> Result<Trace> {
     }
     for ([namespace, service], [calls, seconds]) in totals.into_iter().filter(|(_, totals)| totals[0] > 0.0) {
         let known = &mut collector.function(namespace, service).known;
-        known.set_usual_duration((seconds > 0.0).then(|| Duration::from_secs_f64(seconds / calls)));
+        known.set_mean_duration((seconds > 0.0).then(|| Duration::from_secs_f64(seconds / calls)));
         known.concurrency = Some(0);
     }
     let targets = targets_behind(&calls, up);

@@ -1,4 +1,4 @@
-//! From Prometheus' series to calls per function and minute.
+//! Converts Prometheus series into calls per function and minute.
 
 use std::collections::{BTreeSet, HashMap};
 use std::str::FromStr;
@@ -21,20 +21,20 @@ const FUNCTION_LABELS: [&str; 9] = [
     "app",
     "job",
 ];
-/// Where no other label names a function, a lone one does, unless it is one of these.
+/// If no known label names the function, a series' only label does. These labels are ignored for that purpose.
 const OTHER_LABELS: [&str; 8] =
     ["__name__", "code", "status", "status_code", "response_code", "method", "instance", "pod"];
 const MAX_STEP: i64 = 1440 * MINUTE;
 /// Prometheus itself carries a sample forward for this long.
 const LOOKBACK: i64 = 5 * MINUTE;
-/// The longest usual scrape interval, by which one replica of Prometheus may be behind another.
+/// The longest common scrape interval, which is how far one Prometheus replica may be behind another.
 const REPLICA_SKEW: Duration = Duration::MINUTE;
 /// A new or restarted counter whose value needs more calls a second than this, and several times its largest rise,
 /// did not begin at zero. It is an old process that is seen for the first time, or a sum that has lost a part.
 const MAX_FIRST_RATE: f64 = 100.0;
 const MAX_FIRST_GROWTH: f64 = 4.0;
 
-/// What a sample's number is.
+/// What a sample's value means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Values {
     /// Calls since the process started.
@@ -63,10 +63,12 @@ impl FromStr for Values {
         match text.trim().to_ascii_lowercase().as_str() {
             "counter" => Ok(Self::Counter),
             "rate" => Ok(Self::Per(Duration::SECOND)),
-            range => {
-                (range.parse().ok().filter(|span| (Duration::SECOND..=Duration::DAY).contains(span)).map(Self::Per))
-                    .ok_or_else(|| "expected counter, rate, or a duration such as 1m for increase(…[1m])".into())
-            }
+            range => (range
+                .parse()
+                .ok()
+                .filter(|duration| (Duration::SECOND..=Duration::DAY).contains(duration))
+                .map(Self::Per))
+            .ok_or_else(|| "expected counter, rate, or a duration such as 1m for increase(…[1m])".into()),
         }
     }
 }
@@ -85,7 +87,7 @@ fn function<'a>(series: &'a Series, label: Option<&str>) -> Result<&'a str> {
     let only = others.next().filter(|_| others.next().is_none());
     match label {
         Some(label) => {
-            series.metric.get(label).map(String::as_str).with_context(|| format!("a series has no {label:?}"))
+            series.metric.get(label).map(String::as_str).with_context(|| format!("a series has no label {label:?}"))
         }
         None => {
             Ok(FUNCTION_LABELS.iter().find_map(|name| series.metric.get(*name)).or(only).map_or(UNNAMED, |name| name))
@@ -97,7 +99,7 @@ fn is_counter(series: &Series) -> bool {
     series.metric.get("__name__").is_some_and(|name| name.ends_with("_total") || name.ends_with("_count"))
 }
 
-/// A sample speaks of the step that ends at it. Series of one function add up.
+/// Adds the series to the collector. A sample covers the step that ends at it, and a function's series are summed.
 pub(super) fn collect(
     found: Vec<Series>,
     targets: &Targets,
@@ -108,9 +110,10 @@ pub(super) fn collect(
     let found = &by_process(found);
     ensure!(!found.is_empty(), "it has no series");
     let values = values.or(found.iter().all(is_counter).then_some(Values::Counter));
-    let values = values
-        .context("say what its numbers are: --values counter, --values rate, or --values 1m for increase(…[1m])")?;
-    let usual_step = median_step(found.iter().flat_map(pairs)).unwrap_or(MINUTE);
+    let values = values.context(
+        "the kind of values is unknown: pass --values counter, --values rate, or --values 1m for increase(…[1m])",
+    )?;
+    let default_step = median_step(found.iter().flat_map(pairs)).unwrap_or(MINUTE);
     // A range query has one step, however seldom one of its series has a value.
     let query_step = found.iter().filter_map(|series| median_step(pairs(series))).min();
     let first = found.iter().filter_map(|series| series.samples().next()).map(|sample| sample.0).min();
@@ -120,10 +123,10 @@ pub(super) fn collect(
         let name = function(series, label)?;
         ensure!(series.samples().all(|sample| sample.1 >= 0.0), "{name:?} has a negative number of calls");
         let step = if values == Values::Counter { median_step(pairs(series)) } else { query_step };
-        let step = step.unwrap_or(usual_step);
+        let step = step.unwrap_or(default_step);
         let is_in_order = pairs(series).all(|(before, after)| before.0 < after.0);
         ensure!(is_in_order && step <= MAX_STEP, "expected samples in order, at most a day apart");
-        // What a counter gained during a longer outage has no minute to go to.
+        // A counter's increase over a longer outage cannot be assigned to any minute.
         let is_bridged = |from: i64, until: i64| until - from <= LOOKBACK.max(2 * step);
         let scraped = || pairs(series).filter(|(before, after)| is_bridged(before.0, after.0));
         watch(series, step, collector);
@@ -138,13 +141,13 @@ pub(super) fn collect(
         let no_numbers = series.readings().filter(|(_, value)| value.is_none());
         no_numbers.for_each(|(at, _)| function.miss(micros(at) - step, micros(at)));
         match values {
-            Values::Per(span) => {
-                let share = step as f64 / span.as_micros() as f64;
+            Values::Per(duration) => {
+                let share = step as f64 / duration.as_micros() as f64;
                 series.samples().for_each(|(at, calls)| function.count(at - step, at, calls * share));
             }
             Values::Counter => {
                 let mut counter = Counter::new(REPLICA_SKEW);
-                // Each has its time, its calls, and whether the counter began anew.
+                // Each rise has a time, a number of calls, and whether the counter restarted.
                 let mut before = None;
                 let rises = Vec::from_iter(series.readings().filter_map(|(at, value)| {
                     let calls = counter.rise(at, value?);
@@ -170,8 +173,8 @@ pub(super) fn collect(
     Ok(())
 }
 
-/// A function's calls are missed while one of its targets is down, and while its whole job is, since it may have woken.
-/// `owners` has the apps and names of each target's functions.
+/// Marks a gap for a function while one of its targets is down. It also marks one while the whole job is down, because
+/// the function may have woken. `owners` has the apps and names of each target's functions.
 fn mark_failed_scrapes(targets: &Targets, owners: &HashMap<Target, BTreeSet<(&str, &str)>>, collector: &mut Collector) {
     let mut by_job = HashMap::<_, BTreeSet<_>>::new();
     owners.iter().for_each(|((job, _), functions)| by_job.entry(job).or_default().extend(functions));
@@ -179,7 +182,7 @@ fn mark_failed_scrapes(targets: &Targets, owners: &HashMap<Target, BTreeSet<(&st
         |at: Time| BTreeSet::from_iter(targets.down(at).map(|(job, _)| job).filter(|job| !targets.is_job_up(job, at)));
     for at in targets.failures() {
         let own = targets.down(at).filter_map(|target| owners.get(target)).flatten();
-        // The first scrape of a new pod often fails, so a job counts from its second minute.
+        // The first scrape of a new pod often fails, so a job counts as down only from its second minute.
         let (before, now) = (failing_jobs(at - Duration::MINUTE), failing_jobs(at));
         let of_jobs = now.intersection(&before).filter_map(|job| by_job.get(job)).flatten().copied();
         own.chain(of_jobs).for_each(|(app, name)| collector.function(app, name).miss(micros(at) - MINUTE, micros(at)));

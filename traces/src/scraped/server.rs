@@ -1,35 +1,36 @@
-//! Asks a Prometheus server about many days.
+//! Queries a Prometheus server over many days, one day at a time.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::SystemTime;
 
 use anyhow::{Error, Result};
-use preheat_core::{Duration, Time};
+use preheat_core::{Duration, Time, plural};
 
 use crate::prometheus::{Client, Partial, Series};
 
-/// Prometheus refuses more than 11,000 points a series. A day at a time also bounds an answer's size.
-const ASKED_AT_ONCE: Duration = Duration::DAY;
+/// Prometheus refuses more than 11,000 points per series. Querying a day at a time also bounds an answer's size.
+const MAX_QUERY_RANGE: Duration = Duration::DAY;
 
-/// Every query is about the same minutes.
+/// A server and the time range that all queries to it cover.
 pub(super) struct Server {
     client: Client,
     days: Vec<RangeInclusive<Time>>,
-    /// The latest answer that was partial, and how many were.
+    /// The error of the latest partial answer, and the number of days with a partial answer.
     partial: Option<(Error, usize)>,
 }
 
 impl Server {
     pub(super) fn new(client: Client, since: Duration) -> Self {
         let end = Time::from(SystemTime::now()).floor(Duration::MINUTE);
-        let starts = (0..).map(|day| (end - since).floor(Duration::MINUTE) + (ASKED_AT_ONCE + Duration::MINUTE) * day);
-        let days = starts.take_while(|from| *from <= end).map(|from| from..=(from + ASKED_AT_ONCE).min(end));
+        let starts =
+            (0..).map(|day| (end - since).floor(Duration::MINUTE) + (MAX_QUERY_RANGE + Duration::MINUTE) * day);
+        let days = starts.take_while(|from| *from <= end).map(|from| from..=(from + MAX_QUERY_RANGE).min(end));
         Self { client, days: days.collect(), partial: None }
     }
 
-    /// The answers to these queries, without the days for which any is partial. It fails if that leaves no day.
-    pub(super) fn ask<const N: usize>(&mut self, queries: [&str; N]) -> Result<[Vec<Series>; N]> {
+    /// Runs the queries, leaving out the days for which any answer is partial. It fails if that leaves no day.
+    pub(super) fn query<const N: usize>(&mut self, queries: [&str; N]) -> Result<[Vec<Series>; N]> {
         let mut joined = [(); N].map(|()| BTreeMap::<_, Vec<_>>::new());
         for day in &self.days {
             let ask = |query: &&str| self.client.range(query, *day.start(), *day.end(), Duration::MINUTE);
@@ -53,9 +54,9 @@ impl Server {
         Ok(joined.map(|joined| joined.into_iter().map(|(metric, values)| Series { metric, values }).collect()))
     }
 
-    /// Says which days were left out, if any were.
+    /// Returns a note for the user if any days were left out.
     pub(super) fn note(&self) -> Option<String> {
         let (error, days) = self.partial.as_ref()?;
-        Some(format!("{days} of {} days are left out, as for them {error}", self.days.len()))
+        Some(format!("Left out {days} of {} because {error}", plural(self.days.len(), "day")))
     }
 }

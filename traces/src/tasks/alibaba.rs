@@ -2,44 +2,45 @@
 
 use anyhow::Result;
 
-use super::{Gathered, TASK, Table, Task, Text, named, needed};
+use super::{DEFAULT_TASK, Table, Task, Text, TraceBuilder, required_name, required_number};
 
-/// The trace gives memory only from 0 to 100, which is taken to be 512 GB.
+/// The trace gives memory on a scale from 0 to 100, and 100 is assumed to be 512 GB.
 const BYTES_PER_UNIT: f64 = 5.12e9;
 const VALID_MEMORY: std::ops::RangeInclusive<f64> = 0.0..=100.0;
 
-pub(super) fn machines(text: Text<'_>, gathered: &mut Gathered) -> Result<()> {
+pub(super) fn machines(text: Text<'_>, builder: &mut TraceBuilder) -> Result<()> {
     let columns = "machine_id,time_stamp,failure_domain_1,failure_domain_2,cpu_num,mem_size,status";
     let mut table = Table::open_known(text, columns)?;
-    let [name, cores, memory] = table.places(["machine_id", "cpu_num", "mem_size"])?;
+    let [name, cores, memory] = table.required_columns(["machine_id", "cpu_num", "mem_size"])?;
     while table.next_row()? {
         let memory = table.number(memory)?.filter(|memory| VALID_MEMORY.contains(memory));
         if let Some((cores, memory)) = table.number(cores)?.zip(memory) {
-            gathered.add_machine(&table.text(name), cores, memory * BYTES_PER_UNIT);
+            builder.add_machine(&table.text(name), cores, memory * BYTES_PER_UNIT);
         }
     }
     Ok(())
 }
 
-/// Samples of it are thin and span eight days, so every job is moved by whole windows into the first.
-pub(super) fn tasks(text: Text<'_>, gathered: &mut Gathered) -> Result<()> {
+/// Reads the tasks. Samples of this trace are sparse and span eight days, so every job is moved by whole windows into
+/// the first window.
+pub(super) fn tasks(text: Text<'_>, builder: &mut TraceBuilder) -> Result<()> {
     let columns = "task_name,instance_num,job_name,task_type,status,start_time,end_time,plan_cpu,plan_mem";
     let mut table = Table::open_known(text, columns)?;
     let [copies, job, start, end, cpu, memory] =
-        table.places(["instance_num", "job_name", "start_time", "end_time", "plan_cpu", "plan_mem"])?;
-    gathered.is_folded = true;
+        table.required_columns(["instance_num", "job_name", "start_time", "end_time", "plan_cpu", "plan_mem"])?;
+    builder.is_folded = true;
     while table.next_row()? {
-        let (arrives, memory) = (needed(&table, start)?, table.number(memory)?);
+        let (arrives, memory) = (required_number(&table, start)?, table.number(memory)?);
         let task = Task {
             arrives,
             seconds: table.number(end)?.map_or(0.0, |end| end - arrives),
             copies: table.number(copies)?.unwrap_or(0.0) as u32,
             cores: table.number(cpu)?.unwrap_or(0.0) / 100.0,
             bytes: memory.filter(|memory| VALID_MEMORY.contains(memory)).unwrap_or(-1.0) * BYTES_PER_UNIT,
-            ..TASK
+            ..DEFAULT_TASK
         };
         if arrives > 0.0 {
-            gathered.add(&named(&table, job)?, task)?;
+            builder.add(&required_name(&table, job)?, task)?;
         }
     }
     Ok(())

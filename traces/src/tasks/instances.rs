@@ -1,22 +1,28 @@
-//! The instances of a function replay.
+//! Reads the instances that `preheat replay` exports, as tasks.
 
 use anyhow::Result;
 
-use super::{Gathered, TASK, Table, Task, Text, named, needed};
+use super::{DEFAULT_TASK, Table, Task, Text, TraceBuilder, required_name, required_number};
 
-/// An instance requests CPU in step with its memory, as the papers' nodes have it.
+/// An instance requests CPU in proportion to its memory, at the ratio of the nodes in the papers.
 const BYTES_PER_CORE: f64 = 2e9;
 
-pub(super) fn read(text: Text<'_>, gathered: &mut Gathered) -> Result<()> {
+pub(super) fn read(text: Text<'_>, builder: &mut TraceBuilder) -> Result<()> {
     let mut table = Table::open_known(text, "function,instance,memory_mb,started,ready,stopped")?;
     let [function, instance, memory, started, stopped] =
-        table.places(["function", "instance", "memory_mb", "started", "stopped"])?;
+        table.required_columns(["function", "instance", "memory_mb", "started", "stopped"])?;
     while table.next_row()? {
-        let (arrives, bytes) = (needed(&table, started)?, needed(&table, memory)? * f64::from(1 << 20));
-        let task =
-            Task { arrives, seconds: needed(&table, stopped)? - arrives, cores: bytes / BYTES_PER_CORE, bytes, ..TASK };
-        named(&table, instance)?;
-        gathered.add(&table.text(function), task)?;
+        let (arrives, bytes) =
+            (required_number(&table, started)?, required_number(&table, memory)? * f64::from(1 << 20));
+        let task = Task {
+            arrives,
+            seconds: required_number(&table, stopped)? - arrives,
+            cores: bytes / BYTES_PER_CORE,
+            bytes,
+            ..DEFAULT_TASK
+        };
+        required_name(&table, instance)?;
+        builder.add(&table.text(function), task)?;
     }
     Ok(())
 }

@@ -17,22 +17,22 @@ use super::text::Text;
 
 const MAX_TASKS: usize = 20_000_000;
 
-/// Containers that arrive together, and are alike.
+/// Identical containers that arrive together.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Task {
-    /// When they arrive, in seconds.
+    /// The arrival time in seconds.
     pub arrives: f64,
-    /// How long they run.
+    /// The running time in seconds.
     pub seconds: f64,
-    /// The job that they belong to, counted from 0 in order of name.
+    /// The job that the containers belong to, counted from 0 in order of name.
     pub workload: usize,
     /// How many containers there are.
     pub copies: u32,
-    /// The CPU that each requests.
+    /// The CPU that each container requests.
     pub cores: f64,
-    /// The memory that each requests.
+    /// The memory that each container requests.
     pub bytes: f64,
-    /// Their class of service, if the trace gives one.
+    /// The class of service, if the trace gives one.
     pub qos: Option<Qos>,
 }
 
@@ -48,7 +48,7 @@ pub struct TaskTrace {
 }
 
 #[derive(Default)]
-struct Gathered {
+struct TraceBuilder {
     machines: BTreeMap<String, (f64, f64)>,
     workloads: BTreeMap<String, Vec<Task>>,
     count: usize,
@@ -57,14 +57,14 @@ struct Gathered {
     is_folded: bool,
 }
 
-impl Gathered {
+impl TraceBuilder {
     /// A task that takes no time or requests nothing is left out.
     fn add(&mut self, workload: &str, task: Task) -> Result<()> {
         if task.seconds > 0.0 && task.cores > 0.0 && task.bytes >= 0.0 && task.copies > 0 {
             self.count += 1;
             self.workloads.entry(workload.to_owned()).or_default().push(task);
         }
-        ensure!(self.count <= MAX_TASKS, "the trace has over {MAX_TASKS} tasks: give a part of its files");
+        ensure!(self.count <= MAX_TASKS, "the trace has over {MAX_TASKS} tasks: give fewer of its files");
         Ok(())
     }
 
@@ -78,7 +78,7 @@ impl Gathered {
 impl TaskTrace {
     /// Reads the first `window` of a Google or Alibaba cluster trace, or of an export of `preheat replay`.
     pub fn read(path: &Path, window: Duration) -> Result<Self> {
-        type Reader = fn(Text<'_>, &mut Gathered) -> Result<()>;
+        type Reader = fn(Text<'_>, &mut TraceBuilder) -> Result<()>;
         const READERS: [(&str, &str, Reader); 5] = [
             ("task_events", "Google", google::tasks),
             ("machine_events", "Google", google::machines),
@@ -86,60 +86,62 @@ impl TaskTrace {
             ("machine_meta", "Alibaba", alibaba::machines),
             ("instances", "a replay", instances::read),
         ];
-        let (mut gathered, mut source) = (Gathered::default(), None);
+        let (mut builder, mut source) = (TraceBuilder::default(), None);
         files::visit(path, &mut |entry| {
             let label = entry.label.to_lowercase();
             // Google's files are named only by their folders.
             let name = label.rsplit('/').find(|name| !name.starts_with("part-")).unwrap_or_default();
-            let Some((_, whose, read)) = READERS.iter().find(|reader| name.starts_with(reader.0)) else {
+            let Some((_, origin, read)) = READERS.iter().find(|reader| name.starts_with(reader.0)) else {
                 return Ok(());
             };
-            let first = *source.get_or_insert(*whose);
-            ensure!(first == *whose, "{} has files of both {first} and {whose}: give one trace", path.display());
-            read(Text::open(&entry.label, entry.content)?, &mut gathered)
+            let first = *source.get_or_insert(*origin);
+            ensure!(first == *origin, "{} has files of both {first} and {origin}: give one trace", path.display());
+            read(Text::open(&entry.label, entry.content)?, &mut builder)
         })?;
-        std::mem::take(&mut gathered.google).finish(&mut gathered)?;
+        std::mem::take(&mut builder.google).finish(&mut builder)?;
         let expected = "task_events, batch_task.csv or the instances.csv of `replay --export`";
-        ensure!(gathered.count > 0, "{} holds no tasks: expected {expected}", path.display());
+        ensure!(builder.count > 0, "{} holds no tasks: expected {expected}", path.display());
         ensure!(
-            source == Some("a replay") || !gathered.machines.is_empty(),
+            source == Some("a replay") || !builder.machines.is_empty(),
             "{} holds no machines: expected machine_events or machine_meta.csv beside the tasks",
             path.display()
         );
-        Ok(Self::within(gathered, window.as_secs_f64()))
+        Ok(Self::within(builder, window.as_secs_f64()))
     }
 
-    fn within(gathered: Gathered, window: f64) -> Self {
+    fn within(builder: TraceBuilder, window: f64) -> Self {
         let earliest = |tasks: &Vec<Task>| tasks.iter().map(|task| task.arrives).fold(f64::MAX, f64::min);
-        let first = gathered.workloads.values().map(earliest).fold(f64::MAX, f64::min);
+        let first = builder.workloads.values().map(earliest).fold(f64::MAX, f64::min);
         let mut tasks = Vec::new();
-        for (workload, own) in gathered.workloads.values().enumerate() {
-            let folded = if gathered.is_folded { ((earliest(own) - first) / window).floor() * window } else { 0.0 };
+        for (workload, own) in builder.workloads.values().enumerate() {
+            let folded = if builder.is_folded { ((earliest(own) - first) / window).floor() * window } else { 0.0 };
             let moved = own.iter().map(|task| Task { arrives: task.arrives - first - folded, workload, ..*task });
             let inside = moved.filter(|task| task.arrives < window);
             tasks.extend(inside.map(|task| Task { seconds: task.seconds.min(window - task.arrives), ..task }));
         }
-        // So that the order of rows changes no result.
+        // The sort makes the result independent of the order of rows.
         let order = |task: &Task| {
             [task.arrives, task.workload as f64, task.seconds, task.cores, task.bytes, task.copies.into()]
         };
         tasks.sort_by(|one, other| order(one).partial_cmp(&order(other)).unwrap_or(std::cmp::Ordering::Equal));
         let seconds = tasks.iter().map(|task| task.arrives + task.seconds).fold(0.0, f64::max);
-        Self { machines: gathered.machines.into_values().collect(), tasks, seconds }
+        Self { machines: builder.machines.into_values().collect(), tasks, seconds }
     }
 }
 
-/// A cell that may not be empty.
-fn needed(table: &Table<'_>, column: usize) -> Result<f64> {
+/// Reads a number from a cell that must not be empty.
+fn required_number(table: &Table<'_>, column: usize) -> Result<f64> {
     table.number(column)?.ok_or_else(|| table.cell_error(column, "expected a number"))
 }
 
-/// A row without its name is no task, but such a thing as a spreadsheet's total.
-fn named<'a>(table: &'a Table<'_>, column: usize) -> Result<std::borrow::Cow<'a, str>> {
+/// Reads a name from a cell that must not be empty. A row without a name is not a task, and may be a spreadsheet's
+/// total.
+fn required_name<'a>(table: &'a Table<'_>, column: usize) -> Result<std::borrow::Cow<'a, str>> {
     Some(table.text(column)).filter(|name| !name.is_empty()).ok_or_else(|| table.cell_error(column, "expected a name"))
 }
 
-const TASK: Task = Task { arrives: 0.0, seconds: 0.0, workload: 0, copies: 1, cores: 0.0, bytes: 0.0, qos: None };
+const DEFAULT_TASK: Task =
+    Task { arrives: 0.0, seconds: 0.0, workload: 0, copies: 1, cores: 0.0, bytes: 0.0, qos: None };
 
 #[test]
 fn damaged_files_are_read_or_refused() {

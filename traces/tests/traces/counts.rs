@@ -37,7 +37,7 @@ fn hourly_rows_that_are_stamped_a_little_late_are_still_hourly() {
 }
 
 #[test]
-fn a_date_alone_places_a_count_and_no_single_call() {
+fn a_date_without_a_time_is_accepted_for_a_count_but_not_for_a_single_call() {
     for (first, second) in [("2024-03-01", "2024-03-02"), ("01.03.2024", "02.03.2024"), ("20240301", "20240302")] {
         let rows = format!("date,hits\n{first},1440\n{second},1440\n");
         assert_eq!(calls_by_minute(&rows, "--count-column hits"), [1; 2880], "{first}");
@@ -59,7 +59,7 @@ fn a_start_and_an_end_are_the_rows_interval_and_not_the_duration_of_its_calls() 
 
 #[test]
 fn an_interval_that_the_rows_do_not_show_is_asked_for() {
-    assert!(counted("time,calls\n0,120\n", "").unwrap_err().contains("say --count-interval"));
+    assert!(counted("time,calls\n0,120\n", "").unwrap_err().contains("pass --count-interval"));
     assert_eq!(calls_by_minute("time,calls\n0,120\n", "--count-interval 1h"), [2; 60]);
 }
 

@@ -135,7 +135,7 @@ fn on_real_traces_every_row_of_a_log_is_a_call() {
     }
 }
 
-/// The calls of a log, in milliseconds.
+/// The durations of a log's calls, in milliseconds.
 fn durations(text: &str, arguments: &str) -> Result<Vec<u64>, String> {
     let calls = log(text, arguments)?.functions.remove(0).logged;
     Ok(calls.iter().map(|call| call.duration.unwrap().as_micros() / 1000).collect())
@@ -169,7 +169,7 @@ fn the_line_that_fastify_logs_as_a_request_comes_in_is_not_a_second_call() {
 fn the_unit_of_any_other_bare_duration_is_asked_for() {
     for text in ["time,duration\n0,0\n5,120\n", "{\"ts\":0,\"latency\":0}\n\n{\"ts\":5,\"latency\":120.0}"] {
         let message = durations(text, "").unwrap_err();
-        assert!(message.contains("log, line 3") && message.contains("say --duration-unit"), "{message}");
+        assert!(message.contains("log, line 3") && message.contains("pass --duration-unit"), "{message}");
         assert_eq!(durations(text, "--duration-unit ms"), Ok(vec![1, 120]));
     }
 }
@@ -197,7 +197,7 @@ fn a_logger_that_writes_its_line_when_a_call_ends_has_the_call_arrive_before_tha
 }
 
 #[test]
-fn a_loggers_lines_that_are_no_calls_are_left_out() {
+fn a_loggers_lines_that_are_not_calls_are_left_out() {
     for (call, other) in [
         (
             r#"{"timestamp":"2024-03-01T12:00:50Z","httpRequest":{"latency":"0.12s"}}"#,

@@ -124,7 +124,7 @@ fn a_broken_file_gives_its_name_the_line_and_the_cause() {
         ("2,0,0\n", "2,0", "line 3: expected 7 columns, as in the header, found 6"),
         (",g,", ",,", "line 3: column \"HashFunction\": expected a name"),
         ("1,2,3", "1,2,4", "line 1: expected minute 3 next, found 4"),
-        ("Trigger,1,", "Trigger,#REF!,", "line 2: column \"#REF!\": it stands among the minutes"),
+        ("Trigger,1,", "Trigger,#REF!,", "line 2: column \"#REF!\": it is next to the minute columns"),
         ("http", "\"http", "line 2: a quote is not closed"),
         ("HashFunction", "Name", "calls.csv: expected an Azure Functions 2019 header"),
     ] {
@@ -134,7 +134,7 @@ fn a_broken_file_gives_its_name_the_line_and_the_cause() {
 }
 
 #[test]
-fn a_trace_that_is_not_whole_is_refused() {
+fn an_incomplete_trace_is_refused() {
     let compressed = gzip(CALLS.as_bytes());
     assert!(
         read(&[("invocations.csv.gz", &compressed[..compressed.len() - 9])], "").unwrap_err().contains("cannot read")
@@ -152,7 +152,7 @@ fn a_trace_that_is_not_whole_is_refused() {
 }
 
 #[test]
-fn functions_are_picked_by_volatility_by_lot_in_parts_and_by_name() {
+fn functions_are_picked_by_volatility_at_random_in_parts_and_by_name() {
     let rows = "a,once,0,1,0,0\na,spiky,0,0,90,0\na,steady,500,600,500,600\nb,spiky,9,0,0,9\nb,never,0,0,0,0\n";
     let files = [
         ("invocations.csv", format!("HashApp,HashFunction,1,2,3,4\n{rows}")),
@@ -185,7 +185,7 @@ fn a_part_of_a_trace_begins_where_it_was_cut() {
 }
 
 #[test]
-fn an_average_duration_of_zero_or_less_gives_way_to_the_median() {
+fn an_average_duration_of_zero_or_less_is_replaced_by_the_median() {
     let files = [
         ("invocations.csv", "HashFunction,1\na,1\nb,1\nc,1\nd,1\ne,1\n"),
         ("durations.csv", "HashFunction,Average,percentile_Average_50\na,0,250\nb,-7,250\nc,,250\nd,40,250\ne,0,0\n"),
