@@ -6,8 +6,8 @@ use std::time::SystemTime;
 use preheat_core::{CLOCK_SKEW, Duration, Time};
 use tokio::time::Instant;
 
-/// Plans name absolute times, so this follows the wall clock, but only forwards: a deadline must not
-/// be lost when somebody sets the clock back.
+/// A clock that follows the wall clock, because plans name absolute times. It only moves forwards, because a deadline
+/// must not be lost when somebody sets the wall clock back.
 pub(crate) struct Clock {
     origin: Instant,
     micros_at_origin: AtomicU64,

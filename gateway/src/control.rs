@@ -26,8 +26,8 @@ impl Control {
         Self { state, applying: Arc::default() }
     }
 
-    /// Makes these the functions that exist, without failing a call to any that stays. One with a backend of
-    /// another version is rolled over to it. Unless they are complete, other names get a 503 and not a 404.
+    /// Replaces the set of functions, without failing a call to any function that stays. A function whose backend has a
+    /// new version is rolled over to that version. Unless `is_complete`, an unknown name gets a 503 instead of a 404.
     ///
     /// A function that comes back from another gateway needs a new backend.
     pub fn apply(&self, definitions: Vec<Definition>, config: GatewayConfig, is_complete: bool) {
@@ -81,23 +81,23 @@ impl Control {
             .cloned()
             .collect();
         self.state.replace_routes(Routes::new(all, links, leaving, config, is_complete));
-        // Calls that wait in these find their new routes.
+        // Calls that are queued in the closed pools move to their new routes.
         ending.values().for_each(Function::close);
         self.state.needs_registration.notify_one();
         tokio::spawn(peers::watch_handover(self.state.clone(), held));
     }
 
-    /// Has every function take over the instances that someone else has started.
+    /// Makes every function adopt the instances that something other than this gateway has started.
     pub fn adopt_found(&self) {
         self.state.routes().functions.iter().for_each(Function::adopt_found);
     }
 
-    /// How a function stands, if this gateway has it.
+    /// Returns a function's status, or `None` if this gateway does not own the function.
     pub fn status(&self, name: &str) -> Option<FunctionStatus> {
         self.state.routes().own(name).map(|function| function.summary())
     }
 
-    /// How the functions stand that the other gateways have, as far as those answer.
+    /// Returns the statuses of the functions that other gateways own. A gateway that does not answer is left out.
     pub async fn statuses_elsewhere(&self) -> HashMap<Arc<str>, FunctionStatus> {
         let routes = self.state.routes();
         let Some(peers) = &routes.config.peers else { return HashMap::new() };
@@ -105,7 +105,7 @@ impl Control {
         answers.into_iter().flatten().flat_map(|answer| answer.statuses).collect()
     }
 
-    /// Has a function go to this size, and keep it for its `idle` period. Returns whether it exists.
+    /// Scales a function to `count` instances, which it keeps for its `idle` period. Returns whether it exists.
     pub async fn scale(&self, name: &str, count: u32) -> std::io::Result<bool> {
         let routes = self.state.routes();
         let Some(route) = routes.named(name) else { return Ok(false) };
@@ -118,7 +118,7 @@ impl Control {
         Ok(true)
     }
 
-    /// The last `tail` lines that a function has printed since then, and with `follow` those still to come.
+    /// Streams the last `tail` lines that a function has printed since `since`, and with `follow` also later lines.
     pub fn logs(
         &self,
         name: &str,
@@ -130,7 +130,7 @@ impl Control {
         Some(lines.take_until(self.until_draining()))
     }
 
-    /// Completes when responses without end must stop.
+    /// Completes when the gateway begins to drain, which is when endless responses must stop.
     pub fn until_draining(&self) -> impl Future<Output = ()> + use<> {
         self.state.draining.clone().cancelled_owned()
     }

@@ -31,7 +31,7 @@ impl Endpoints {
         }
     }
 
-    /// The response to a check of the gateway's own health, or `None` if the request is something else.
+    /// Answers a check of the gateway's own health, or returns `None` if the request is something else.
     pub(crate) fn health<B>(&self, request: &Request<B>) -> Option<Response> {
         let routes = self.state.routes();
         Some(match request.uri().path() {

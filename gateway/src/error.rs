@@ -9,7 +9,7 @@ use preheat_storage::Outcome;
 
 use crate::headers::MAX_HOPS;
 
-/// Tells the gateway's own errors from those of a function.
+/// The header that distinguishes the gateway's own errors from those of a function.
 pub(crate) const ERROR_HEADER: HeaderName = HeaderName::from_static("x-preheat-error");
 
 pub(crate) enum CallError {
@@ -39,7 +39,7 @@ pub(crate) enum CallError {
 }
 
 impl CallError {
-    /// With a name from a small set, for the header and for metrics.
+    /// Returns the HTTP status, and a name from a small fixed set for the error header and for metrics.
     pub(crate) fn status(&self) -> (StatusCode, &'static str) {
         let (code, name) = match self {
             Self::BadRequest(_) => (400, "bad-request"),
@@ -96,7 +96,7 @@ impl CallError {
             Self::TooManyConnections => "too many connections".into(),
             Self::Unauthorized => "it needs its token, as `Authorization: Bearer TOKEN`".into(),
             Self::BadSignature => "X-Preheat-Peer is only for gateways with the same peer-key and clock".into(),
-            Self::NoOwner => "the gateways do not agree which of them has it".into(),
+            Self::NoOwner => "the gateways do not agree on which of them owns it".into(),
             Self::RateLimited(_) => "its rate limit is used up".into(),
             Self::Refused(Refusal::QueueFull) => format!("its queue is full (queue = {queue})"),
             Self::Refused(Refusal::QueueDeadline) => {
@@ -108,7 +108,7 @@ impl CallError {
             Self::Broken(cause) => format!("its instance gave no answer: {cause}"),
             Self::SlowCaller => "the request's body did not arrive in time".into(),
             Self::BadUpload => "the request's body broke off".into(),
-            Self::OnlyPost => "an asynchronous call is a POST".into(),
+            Self::OnlyPost => "an asynchronous call must be a POST".into(),
             Self::BadCallback(cause) => format!("X-Callback-Url {cause}"),
             Self::TooLarge { kilobytes } => format!("the body is too large (async.body_kb = {kilobytes})"),
             Self::BacklogFull => "too many asynchronous calls are waiting".into(),
@@ -137,8 +137,8 @@ impl CallError {
     }
 }
 
-/// Hides paths and the names of images, which are in the log and in `status` for those who may know them.
-/// A path may have spaces in it, so one that begins at the root hides the rest of its clause.
+/// Hides paths and image names from callers. Operators can still see them in the log and in `status`. A path may
+/// contain spaces, so an absolute path hides the rest of its clause too.
 fn without_paths(cause: &str) -> String {
     let hide = |clause: &str| {
         let mut words = Vec::new();
@@ -153,7 +153,7 @@ fn without_paths(cause: &str) -> String {
     Vec::from_iter(cause.split(": ").map(hide)).join(": ")
 }
 
-/// gRPC clients show no HTTP body, so the cause goes where they look for it.
+/// Builds a gRPC error. gRPC clients show no HTTP body, so the cause goes in the `grpc-message` header.
 fn grpc(status: StatusCode, message: &str) -> Response {
     let code: u16 = match status.as_u16() {
         408 | 504 => 4,

@@ -24,38 +24,39 @@ use crate::routes::Routes;
 use crate::server::Listeners;
 use crate::state::State;
 
-/// For a backend to kill an instance that has not exited within its `stop_timeout`.
+/// How long a backend gets to kill an instance that has not exited within its `stop_timeout`.
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
-/// Callers wait for this at most. A slower database is dealt with beside the calls.
+/// The longest that start-up waits for the database. A slower database is opened in the background.
 const FIRST_CONTACT_TIMEOUT: StdDuration = StdDuration::from_secs(2);
 const UNLISTING_TIMEOUT: StdDuration = StdDuration::from_secs(10);
-/// For load balancers to hear that this gateway is no longer listed.
+/// How long load balancers get to learn that this gateway is no longer listed.
 const LAME_DUCK: StdDuration = StdDuration::from_secs(5);
-/// For WebSockets to say goodbye.
+/// How long WebSockets get for their closing handshake.
 const CUT_TIMEOUT: StdDuration = StdDuration::from_secs(3);
 
-/// What a gateway is made from. The rest can change while it runs, through its [`Control`].
+/// The settings that are fixed when a gateway starts. The others can change while it runs, through its [`Control`].
 pub struct Setup {
-    /// Where callers reach it.
+    /// The address for plain HTTP.
     pub listen: SocketAddr,
-    /// Where they reach it with TLS.
+    /// The address for HTTPS.
     pub tls_listen: Option<SocketAddr>,
-    /// Where it records calls and demand, and finds plans.
+    /// The database in which the gateway records calls and demand, and finds plans.
     pub store: Store,
-    /// How much it records.
+    /// How much the gateway records.
     pub recording: Recording,
-    /// The slots that demand is counted in.
+    /// The slots in which demand is counted.
     pub slots: Slots,
 }
 
-/// A gateway that has its ports and has looked at its database.
+/// A gateway that has bound its ports and tried to open its database.
 pub struct Gateway {
     listeners: Listeners,
     state: Arc<State>,
 }
 
 impl Gateway {
-    /// Fails on a database that needs a person, but not on one that is only locked or away.
+    /// Binds the ports and opens the database. A permanent database error fails this, but a database that is only
+    /// locked or unavailable does not.
     pub async fn bind(setup: Setup) -> Result<Self> {
         let Setup { listen, tls_listen, store, recording, slots } = setup;
         let listeners = Listeners::bind(listen, tls_listen)?;
@@ -75,12 +76,12 @@ impl Gateway {
         Ok(Self { listeners, state: Arc::new(State::new(context, store)) })
     }
 
-    /// Where callers reach it, and where with TLS.
+    /// Returns the bound addresses for plain HTTP and for HTTPS.
     pub fn addresses(&self) -> Result<(SocketAddr, Option<SocketAddr>)> {
         Ok(self.listeners.addresses()?)
     }
 
-    /// Sets and inspects what it serves.
+    /// Returns a handle that changes and inspects what the gateway serves.
     pub fn control(&self) -> Control {
         Control::new(self.state.clone())
     }
@@ -117,7 +118,7 @@ impl Gateway {
             calls_ended().await;
         };
         if timeout(drain.into(), drained).await.is_err() {
-            tracing::warn!("cutting the calls that have not ended by the drain deadline");
+            tracing::warn!("cancelling the calls that have not ended by the drain deadline");
         }
         state.context.cut_calls.cancel();
         let is_quiet = |function: &Function| function.status().running == 0 && delivering.is_finished();
@@ -132,13 +133,14 @@ impl Gateway {
     }
 }
 
-/// Serves on until the cluster has taken this gateway off its lists, and the others have its functions.
+/// Keeps serving until the cluster has stopped listing this gateway, and the other gateways own its functions.
 async fn leave_peers(state: &State) {
     if state.routes().config.peers.is_some() {
         let is_unlisted = |routes: &Routes| routes.config.peers.as_ref().is_none_or(|peers| !peers.is_listed);
         state.wait_for_routes(UNLISTING_TIMEOUT, is_unlisted).await;
         sleep(LAME_DUCK).await;
-        // Once the listener has closed, the new owners take every instance for free.
+        // Wait for the running calls, because once the listener has closed, the new owners assume that no instance is
+        // in use.
         let leaving = Vec::from_iter(state.routes().leaving.iter().filter(|function| !function.is_link()).cloned());
         let drain = leaving.iter().map(|function| function.drain_timeout()).max().unwrap_or_default();
         let _ = timeout(drain.into(), until_all(&leaving, |function| function.addresses().is_empty())).await;

@@ -30,7 +30,7 @@ pub(crate) const MAX_HOPS: u32 = 9;
 /// The `Host` for a request that has none, which HTTP/1.0 allows.
 pub(crate) const DEFAULT_HOST: &str = "localhost";
 
-/// The items of a header that holds a comma-separated list.
+/// Returns the items of a header that holds a comma-separated list.
 pub(crate) fn tokens(headers: &HeaderMap, name: HeaderName) -> impl DoubleEndedIterator<Item = &[u8]> {
     let lists = headers.get_all(name).into_iter();
     lists.flat_map(|list| list.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
@@ -76,7 +76,7 @@ fn is_valid_host(host: &[u8]) -> bool {
     }) && !host.contains(&b'@')
 }
 
-/// The nearest address that is not a trusted proxy. Anything before it in `X-Forwarded-For` may be made up.
+/// Returns the nearest address that is not a trusted proxy. Earlier entries of `X-Forwarded-For` may be forged.
 pub(crate) fn caller_address(headers: &HeaderMap, client: &Client, config: &GatewayConfig) -> IpAddr {
     let parse = |text: &str| text.parse().ok().or_else(|| Some(text.parse::<SocketAddr>().ok()?.ip()));
     let mut earlier = tokens(headers, FORWARDED_FOR).rev().map_while(|hop| parse(str::from_utf8(hop).ok()?));

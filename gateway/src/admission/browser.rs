@@ -1,4 +1,4 @@
-//! The two requests of a browser that the gateway answers for a function, without waking it.
+//! Answers two kinds of browser request on a function's behalf, without waking the function.
 
 use axum::response::{IntoResponse, Redirect, Response};
 use hyper::header::{self, ACCEPT, HeaderMap, HeaderValue, ORIGIN, VARY};

@@ -26,7 +26,7 @@ const TOKEN_HEADER: &str = "x-preheat-token";
 /// A call is forwarded only once, unless its function changes owner on the way.
 const MAX_FORWARDS: u8 = 4;
 
-/// How a request has named its function.
+/// How a request names its function.
 pub(crate) enum Entry {
     Host,
     /// By a prefix such as `/function/NAME`.
@@ -41,7 +41,7 @@ pub(crate) enum Entry {
 pub(crate) enum Admitted {
     Call(ProxyOptions),
     AsyncCall,
-    /// The gateway has answered in the function's place.
+    /// The gateway has answered on the function's behalf.
     Answered(Box<Response>),
 }
 
@@ -95,7 +95,7 @@ impl Admission {
         if headers::count_hop(request.headers_mut()) > MAX_HOPS {
             return Err(CallError::Loop);
         }
-        // The token is checked before the rate limit, so that strangers cannot use the limit up.
+        // The token is checked first, so that unauthorized callers cannot use up the rate limit.
         if http.token.is_some_and(|token| !take_token(token, request.headers_mut())) {
             return Err(CallError::Unauthorized);
         }
@@ -130,7 +130,7 @@ impl Admission {
     }
 }
 
-/// The path and the query that the instance gets.
+/// Returns the path and the query that the instance gets.
 fn strip_prefix(uri: &Uri, prefix_length: usize) -> Option<Uri> {
     match &uri.path_and_query()?.as_str()[prefix_length..] {
         rest if rest.starts_with('/') || (rest == "*" && prefix_length == 0) => rest.parse().ok(),

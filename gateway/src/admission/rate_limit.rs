@@ -12,21 +12,21 @@ use preheat_core::{Duration, Time};
 use crate::config::RateLimit;
 
 const MAX_RATE_STATES: u64 = 100_000;
-const RATE_STATE_LIFE: StdDuration = StdDuration::from_secs(86_400);
+const RATE_STATE_IDLE_TIMEOUT: StdDuration = StdDuration::from_secs(86_400);
 
-/// For each account, when its calls so far will have been paid off.
-pub(crate) struct RateLimiter(Cache<Account, Arc<AtomicU64>>);
+/// Holds each limit's theoretical arrival time: when the calls so far would have ended if spaced at the allowed rate.
+pub(crate) struct RateLimiter(Cache<LimitKey, Arc<AtomicU64>>);
 
-/// A function or one caller of it, with the limit, so that a debt does not outlast a change of that.
-type Account = (Arc<str>, Option<IpAddr>, [Duration; 2]);
+/// A function, or one caller of it. The limit is part of the key, so that a changed limit starts with a fresh state.
+type LimitKey = (Arc<str>, Option<IpAddr>, [Duration; 2]);
 
 impl RateLimiter {
     pub(crate) fn new() -> Self {
-        let cache = Cache::builder().max_capacity(MAX_RATE_STATES).time_to_idle(RATE_STATE_LIFE);
+        let cache = Cache::builder().max_capacity(MAX_RATE_STATES).time_to_idle(RATE_STATE_IDLE_TIMEOUT);
         Self(cache.eviction_policy(EvictionPolicy::lru()).build())
     }
 
-    /// The generic cell rate algorithm. The error is how long to wait.
+    /// Admits or refuses a call by the generic cell rate algorithm (GCRA). The error is how long the caller must wait.
     pub(super) fn admit(
         &self,
         function: &Arc<str>,
@@ -35,21 +35,21 @@ impl RateLimiter {
         now: Time,
     ) -> Result<(), Duration> {
         let interval = Duration::from_secs_f64(1.0 / limit.per_second);
-        let credit = interval * limit.burst.map_or(limit.per_second.ceil() as u64, u64::from);
-        let paid_off = self.0.get_with(
-            (function.clone(), limit.per_caller.then(|| subscriber(caller)), [interval, credit]),
+        let tolerance = interval * limit.burst.map_or(limit.per_second.ceil() as u64, u64::from);
+        let arrival_time = self.0.get_with(
+            (function.clone(), limit.per_caller.then(|| caller_network(caller)), [interval, tolerance]),
             Arc::default,
         );
         let with_this_call = |micros: u64| Time::from_micros(micros).max(now) + interval;
-        let updated = paid_off.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |micros| {
-            (with_this_call(micros) - now <= credit).then(|| with_this_call(micros).as_micros())
+        let updated = arrival_time.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |micros| {
+            (with_this_call(micros) - now <= tolerance).then(|| with_this_call(micros).as_micros())
         });
-        updated.map(drop).map_err(|micros| with_this_call(micros) - now - credit)
+        updated.map(drop).map_err(|micros| with_this_call(micros) - now - tolerance)
     }
 }
 
-/// Whoever has one IPv6 address has a whole /64 of them.
-fn subscriber(address: IpAddr) -> IpAddr {
+/// Treats an IPv6 /64 as one caller, because whoever has one address in it has all of them.
+fn caller_network(address: IpAddr) -> IpAddr {
     match address {
         IpAddr::V4(_) => address,
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
@@ -57,7 +57,7 @@ fn subscriber(address: IpAddr) -> IpAddr {
 }
 
 #[test]
-fn a_burst_is_let_through_and_then_the_rate() {
+fn a_burst_is_admitted_and_later_calls_are_held_to_the_rate() {
     let (limiter, function) = (RateLimiter::new(), Arc::from("f"));
     let limit = RateLimit { per_second: 10.0, burst: Some(3), per_caller: true };
     let call = |caller: &str, millis| {

@@ -1,4 +1,4 @@
-//! One attempt at a stored call's next step, and what follows from it.
+//! Makes one attempt at a stored call's next step (the function or the callback), and decides what happens next.
 
 use std::sync::Arc;
 use std::time::{Duration as StdDuration, Instant};
@@ -19,8 +19,8 @@ use crate::routes::Routes;
 use crate::state::State;
 use crate::upload::Upload;
 
-/// Marks a failure of the callback alone.
-const CALLBACK: &str = "callback: ";
+/// The prefix of a failure message when only the callback has failed.
+const CALLBACK_PREFIX: &str = "callback: ";
 
 pub(super) enum Next {
     Done,
@@ -31,7 +31,7 @@ pub(super) enum Next {
 struct Answered {
     status: StatusCode,
     headers: HeaderMap,
-    /// Nothing if it was too large to keep.
+    /// `None` if the body was too large to keep.
     body: Option<Vec<u8>>,
 }
 
@@ -43,18 +43,19 @@ pub(super) async fn attempt(call: &mut AsyncCall, state: &Arc<State>, routes: &R
 
 async fn call_function(call: &mut AsyncCall, state: &Arc<State>, routes: &Routes) -> Next {
     let (config, began) = (&routes.config.asynchronous, Instant::now());
-    let Answered { status, mut headers, body } = ask(call, state, routes).await.unwrap_or_else(|error| {
+    let Answered { status, mut headers, body } = send_call(call, state, routes).await.unwrap_or_else(|error| {
         let headers = HeaderMap::from_iter([(ERROR_HEADER, HeaderValue::from_static("undelivered"))]);
         Answered { status: StatusCode::BAD_GATEWAY, headers, body: Some(format!("{error:#}\n").into()) }
     });
-    // A function's own words stay out of the list of dead letters: they may be anything.
-    let ours = body.as_deref().filter(|_| headers.contains_key(ERROR_HEADER)).unwrap_or_default();
-    let usual = Retry::default();
-    let retry = routes.named(&call.function).map_or(&usual, |route| &route.http.retry);
-    // A function's list of statuses is about its own answers.
-    let is_failure = if headers.contains_key(ERROR_HEADER) { &usual } else { retry }.repeats(status);
+    // Only the gateway's own error messages go into a dead letter, because a function's response may contain anything.
+    let gateway_error = body.as_deref().filter(|_| headers.contains_key(ERROR_HEADER)).unwrap_or_default();
+    let default_retry = Retry::default();
+    let retry = routes.named(&call.function).map_or(&default_retry, |route| &route.http.retry);
+    // A function's own list of retryable statuses does not apply to the gateway's errors.
+    let is_failure = if headers.contains_key(ERROR_HEADER) { &default_retry } else { retry }.is_retryable(status);
     call.failure = is_failure.then(|| {
-        let cause: String = String::from_utf8_lossy(ours).chars().filter(|c| !c.is_control()).take(300).collect();
+        let cause: String =
+            String::from_utf8_lossy(gateway_error).chars().filter(|c| !c.is_control()).take(300).collect();
         if cause.is_empty() { format!("it was answered with {status}") } else { cause }
     });
     if let Some(pause) = retry.pause(call.attempts, config).filter(|_| is_failure) {
@@ -64,7 +65,8 @@ async fn call_function(call: &mut AsyncCall, state: &Arc<State>, routes: &Routes
         return if call.failure.is_some() { Next::Dead } else { Next::Done };
     }
     let Some(body) = body else {
-        call.failure = Some(format!("it ran, but its reply is too large to send (async.body_kb = {})", config.body_kb));
+        call.failure =
+            Some(format!("the function ran, but its reply is too large to send (async.body_kb = {})", config.body_kb));
         return Next::Dead;
     };
     for (name, value) in [
@@ -77,12 +79,12 @@ async fn call_function(call: &mut AsyncCall, state: &Arc<State>, routes: &Routes
             headers.insert(name, value);
         }
     }
-    // Stored before it is sent, so that a callback that fails does not run the function again.
+    // The reply is stored before it is sent, so that a failed callback does not run the function again.
     (call.reply, call.attempts) = (Some(Head::message(String::new(), &headers, body)), 0);
     Next::After(Duration::ZERO)
 }
 
-async fn ask(call: &AsyncCall, state: &Arc<State>, routes: &Routes) -> Result<Answered> {
+async fn send_call(call: &AsyncCall, state: &Arc<State>, routes: &Routes) -> Result<Answered> {
     let route = routes.named(&call.function).context("there is no function of that name")?;
     let (target, headers) = Head::read(&call.request)?;
     let mut request = Request::post(target).body(Upload::buffered(call.request.body.clone()))?;
@@ -91,13 +93,13 @@ async fn ask(call: &AsyncCall, state: &Arc<State>, routes: &Routes) -> Result<An
 
     let options = ProxyOptions { caller: None, client_timeout: Duration::FOREVER, forwarding: None };
     let (head, mut reply) = proxy::call(state, route.clone(), request, options).await.into_parts();
-    let (largest, mut body) = (routes.config.asynchronous.body_kb as usize * 1024, Some(Vec::new()));
-    // Nobody is there to hang up on a reply without end.
+    let (max_bytes, mut body) = (routes.config.asynchronous.body_kb as usize * 1024, Some(Vec::new()));
+    // An endless reply needs a deadline here, because there is no caller who could hang up.
     let (began, limit) = (Instant::now(), StdDuration::from(route.settings.response_timeout));
     while let Some(frame) = reply.frame().await {
         ensure!(began.elapsed() < limit, "its reply did not end within its response_timeout");
         let data = frame.map_err(|error| anyhow!("its reply broke off: {error}"))?.into_data().unwrap_or_default();
-        body = body.filter(|body| body.len() + data.len() <= largest);
+        body = body.filter(|body| body.len() + data.len() <= max_bytes);
         body.iter_mut().for_each(|body| body.extend_from_slice(&data));
     }
     Ok(Answered { status: head.status, headers: head.headers, body })
@@ -106,19 +108,19 @@ async fn ask(call: &AsyncCall, state: &Arc<State>, routes: &Routes) -> Result<An
 async fn call_back(call: &mut AsyncCall, config: &AsyncConfig) -> Next {
     let (Some(url), Some(reply)) = (&call.callback, &call.reply) else { return Next::Done };
     let retry = Retry::default();
-    let (failure, may_pass) = match callback::send(url, reply, config).await {
+    let (failure, is_retryable) = match callback::send(url, reply, config).await {
         Ok(status) if status.is_success() => (None, false),
-        Ok(status) => (Some(format!("{CALLBACK}it was answered with {status}")), retry.repeats(status)),
-        Err(error) => (Some(format!("{CALLBACK}{error:#}")), true),
+        Ok(status) => (Some(format!("{CALLBACK_PREFIX}it was answered with {status}")), retry.is_retryable(status)),
+        Err(error) => (Some(format!("{CALLBACK_PREFIX}{error:#}")), true),
     };
-    let function_failed = call.failure.as_ref().is_some_and(|failure| !failure.starts_with(CALLBACK));
+    let function_failed = call.failure.as_ref().is_some_and(|failure| !failure.starts_with(CALLBACK_PREFIX));
     if !function_failed {
         call.failure = failure;
     }
-    if let Some(pause) = retry.pause(call.attempts, config).filter(|_| may_pass) {
+    if let Some(pause) = retry.pause(call.attempts, config).filter(|_| is_retryable) {
         return Next::After(pause);
     }
-    // A dead letter that is revived begins at the step that failed.
+    // When a dead letter is retried, it resumes at the step that failed.
     call.reply.take_if(|_| function_failed);
     if call.failure.is_some() { Next::Dead } else { Next::Done }
 }

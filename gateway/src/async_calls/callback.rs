@@ -1,4 +1,4 @@
-//! Sends a reply to where its caller asked, if the operator allows that host.
+//! Sends a reply to the caller's callback URL, if the operator allows that host.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use crate::config::AsyncConfig;
 const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_URL: usize = 2048;
 
-/// It follows no redirect, which could lead to any host, and takes no proxy from the environment.
+/// The HTTP client follows no redirect, which could lead to any host, and takes no proxy from the environment.
 static AGENT: LazyLock<Agent> = LazyLock::new(|| {
     let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
     let config = Agent::config_builder().tls_config(tls.unversioned_rustls_crypto_provider(crypto_provider()).build());
@@ -25,7 +25,7 @@ static AGENT: LazyLock<Agent> = LazyLock::new(|| {
     config.timeout_global(Some(TIMEOUT)).build().into()
 });
 
-/// The URL as it will be used, or what is wrong with it.
+/// Parses a callback URL and checks that its host is allowed. The error says what is wrong with the URL.
 pub(super) fn allowed(text: &str, config: &AsyncConfig) -> Result<Url, &'static str> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && text.len() <= MAX_URL);
     let url = url.ok_or("is not an http or https URL of at most 2048 characters")?;
@@ -37,7 +37,7 @@ pub(super) fn allowed(text: &str, config: &AsyncConfig) -> Result<Url, &'static 
 }
 
 pub(super) async fn send(url: &str, reply: &Message, config: &AsyncConfig) -> Result<StatusCode> {
-    // The operator may have changed their mind since the call was accepted.
+    // The allowed hosts may have changed since the call was accepted.
     let url = allowed(url, config).map_err(|cause| anyhow!("its URL {cause}"))?;
     let mut request = Request::post(url.as_str()).body(reply.body.clone())?;
     *request.headers_mut() = Head::read(reply)?.1;

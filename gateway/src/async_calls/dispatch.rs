@@ -1,4 +1,4 @@
-//! Leases due calls from the database, has each attempted, and writes down what came of it.
+//! Leases due calls from the database, attempts each one, and stores the results.
 //!
 //! One task does all the writing, so that a renewal cannot overwrite a result.
 
@@ -20,13 +20,13 @@ use crate::config::AsyncConfig;
 use crate::routes::Routes;
 use crate::state::State;
 
-/// How long the calls of a gateway that was killed wait for the next.
+/// If a gateway is killed, its calls wait this long before another gateway can lease them.
 const LEASE: Duration = Duration::from_secs(10);
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: StdDuration = StdDuration::from_millis(250);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
-/// Each holds its body, and perhaps its reply's.
-const MAX_AT_ONCE: usize = 128;
+/// The limit on concurrent attempts. Each attempt holds a request body in memory, and may hold a reply body too.
+const MAX_CONCURRENT_ATTEMPTS: usize = 128;
 
 struct Dispatcher {
     queue: Arc<AsyncQueue>,
@@ -40,7 +40,7 @@ struct Dispatcher {
     expire_at: Time,
 }
 
-/// Returns once the gateway is draining, and the attempts under way have ended or been cut.
+/// Delivers stored calls. Returns once the gateway is draining and the running attempts have ended or been cancelled.
 pub(crate) async fn deliver(queue: Arc<AsyncQueue>) {
     let state = queue.state.clone();
     let _encrypting = AbortOnDropHandle::new(tokio::spawn(encrypt_clear_calls(state.store.clone())));
@@ -54,7 +54,7 @@ pub(crate) async fn deliver(queue: Arc<AsyncQueue>) {
         expire_at: Time::ZERO,
     };
     state.context.cut_calls.run_until_cancelled(dispatcher.run()).await;
-    // These would be due when their leases ran out anyway.
+    // Release the unfinished calls now. If that fails, they become due when their leases expire.
     let unfinished: Vec<_> = dispatcher.leased.into_keys().collect();
     dispatcher.attempts.shutdown().await;
     if !unfinished.is_empty() {
@@ -66,15 +66,16 @@ impl Dispatcher {
     async fn run(&mut self) {
         let state = self.state.clone();
         loop {
-            // The recorder reports a database that is away, and the store one that is damaged.
-            let is_away = self.store_results().await.is_err()
-                || matches!(state.draining.run_until_cancelled(self.take_more()).await, Some(Err(_)));
-            if state.draining.is_cancelled() && (self.leased.is_empty() || (is_away && self.attempts.is_empty())) {
+            // Errors are not logged here: the recorder reports an unavailable database, and the store a damaged one.
+            let is_unavailable = self.store_results().await.is_err()
+                || matches!(state.draining.run_until_cancelled(self.lease_due_calls()).await, Some(Err(_)));
+            if state.draining.is_cancelled() && (self.leased.is_empty() || (is_unavailable && self.attempts.is_empty()))
+            {
                 return;
             }
             tokio::select! {
                 Some(ended) = self.attempts.join_next() => self.ended.extend(ended),
-                () = self.queue.stored.notified(), if !is_away => {}
+                () = self.queue.stored.notified(), if !is_unavailable => {}
                 () = state.draining.cancelled(), if self.leased.is_empty() => {}
                 () = sleep(POLL_INTERVAL) => {}
             }
@@ -100,7 +101,11 @@ impl Dispatcher {
                     store.reschedule_async_call(call, None).await?;
                     counters.async_dead.fetch_add(1, Relaxed);
                     let cause = call.failure.as_deref().unwrap_or_default();
-                    tracing::warn!("a call of {} has become the dead letter {}: {cause}", call.function, call.id);
+                    tracing::warn!(
+                        "gave up on an asynchronous call of {} (dead letter {}): {cause}",
+                        call.function,
+                        call.id
+                    );
                 }
             }
             self.leased.remove(&call.id);
@@ -109,7 +114,7 @@ impl Dispatcher {
         Ok(())
     }
 
-    async fn take_more(&mut self) -> Result<()> {
+    async fn lease_due_calls(&mut self) -> Result<()> {
         let (state, routes) = (self.state.clone(), self.state.routes());
         if !routes.is_complete {
             return Ok(());
@@ -121,7 +126,7 @@ impl Dispatcher {
             self.expire_at = if has_expired_some { now } else { now + EXPIRY_INTERVAL };
         }
         let mut functions = state.store.functions_with_async_calls(now).await?;
-        // When there is not room for all, none is always last.
+        // Shuffle, so that the same function is not always left out when there is not room for all.
         rand::seq::SliceRandom::shuffle(&mut functions[..], &mut rand::rng());
         for function in functions {
             let room = self.room_for(&function, &routes);
@@ -131,7 +136,7 @@ impl Dispatcher {
             for mut call in
                 state.store.lease_async_calls(&function, now, state.context.clock.now() + LEASE, room).await?
             {
-                // Its lease may have run out during an outage.
+                // The call may already be running here, if its lease expired during a database outage.
                 if self.leased.insert(call.id, function.clone()).is_none() {
                     let (state, routes) = (state.clone(), routes.clone());
                     self.attempts.spawn(async move {
@@ -144,12 +149,13 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// No more than the function can run at its `max`, or they would spend their attempts in its queue.
+    /// Returns how many more calls of a function may be leased. Calls beyond what the function can run at its `max`
+    /// would use up their attempts while waiting in its queue.
     fn room_for(&self, function: &str, routes: &Routes) -> u32 {
         let settings = routes.named(function).map(|route| &route.settings).filter(|settings| settings.concurrency > 0);
         let capacity = settings.map_or(u32::MAX, |settings| settings.concurrency.saturating_mul(settings.max));
-        let under_way = self.leased.values().filter(|leased| *leased == function).count() as u32;
-        let overall = MAX_AT_ONCE.saturating_sub(self.leased.len()) as u32;
-        capacity.min(routes.config.asynchronous.parallel).saturating_sub(under_way).min(overall)
+        let running = self.leased.values().filter(|leased| *leased == function).count() as u32;
+        let overall = MAX_CONCURRENT_ATTEMPTS.saturating_sub(self.leased.len()) as u32;
+        capacity.min(routes.config.asynchronous.parallel).saturating_sub(running).min(overall)
     }
 }

@@ -15,7 +15,7 @@ pub(super) struct Head {
 
 impl Head {
     pub(super) fn message(target: String, headers: &HeaderMap, body: Vec<u8>) -> Message {
-        // The body is whole now, however it came.
+        // The stored body is complete, so the headers about its transfer are dropped.
         let is_kept = |name: &HeaderName| {
             !["content-length", "transfer-encoding", "expect", "trailer", "connection", "upgrade"]
                 .contains(&name.as_str())
@@ -26,7 +26,7 @@ impl Head {
         Message { head: serde_json::json!(Self { target, headers: headers.collect() }).to_string(), body }
     }
 
-    /// The target and the headers.
+    /// Returns the target and the headers of a stored message.
     pub(super) fn read(message: &Message) -> anyhow::Result<(String, HeaderMap)> {
         let Self { target, headers } = serde_json::from_str(&message.head)?;
         let header = |(name, value): (String, String)| {

@@ -1,4 +1,4 @@
-//! Takes an asynchronous call, and answers 202 only once it is on the database's disk.
+//! Accepts an asynchronous call, and answers 202 only once the database has committed it.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -23,7 +23,7 @@ use crate::upload::Upload;
 
 const MAX_UNSTORED_CALLS: usize = 1024;
 const MAX_UNSTORED_BYTES: usize = 64 << 20;
-/// Calls that come while one commit is under way share the next.
+/// Calls that arrive during one commit share the next commit.
 const CALLS_PER_COMMIT: usize = 256;
 
 pub(crate) struct AsyncQueue {
@@ -95,14 +95,15 @@ impl AsyncQueue {
     pub(crate) async fn store_accepted(self: Arc<Self>) {
         let (state, mut waiting) = (&self.state, Vec::new());
         let mut receiver = self.receiver.lock().await;
-        // The last bits keep two gateways apart.
-        let (mut last_micros, mark) = (0, rand::random_range(0..1024));
+        // The low 10 bits of an id are random for each gateway, so that the ids of two gateways are unlikely to
+        // collide.
+        let (mut last_micros, gateway_bits) = (0, rand::random_range(0..1024));
         while receiver.recv_many(&mut waiting, CALLS_PER_COMMIT).await > 0 {
             let (mut calls, callers): (Vec<_>, Vec<_>) =
                 waiting.drain(..).map(|Unstored { call, answer, _room }| (call, (answer, _room))).unzip();
             for call in &mut calls {
                 last_micros = call.accepted.as_micros().cast_signed().max(last_micros + 1);
-                call.id = last_micros << 10 | mark;
+                call.id = last_micros << 10 | gateway_bits;
             }
             let stored = state.store.add_async_calls(&calls, state.routes().config.asynchronous.backlog).await;
             for (index, (answer, _room)) in callers.into_iter().enumerate() {

@@ -1,4 +1,4 @@
-//! Gathers every pool's demand and status for the recorder, several times a slot.
+//! Collects every pool's demand and status for the recorder, several times per slot.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -11,42 +11,42 @@ use crate::config::Peers;
 use crate::function::Context;
 use crate::state::State;
 
-/// Calls get their turn after so many.
-const FUNCTIONS_AT_ONCE: usize = 128;
-/// Every busy function's status changes all the time. Beyond this many, they take turns.
+/// A report yields to calls after each batch of this many functions.
+const FUNCTIONS_PER_BATCH: usize = 128;
+/// The status of a busy function changes all the time. If more than this many have changed, they take turns.
 const STATUSES_PER_REPORT: usize = 200;
-/// With more functions in it, the open slot is written less often.
+/// When there are more demand records than this, the open slot is written less often.
 const RECORDS_PER_REPORT: usize = 2000;
-/// After a longer pause the machine was asleep or frozen. Nobody was watching, so that time is a gap.
+/// A longer pause means that the machine was asleep or frozen. Demand was not observed, so that time is a gap.
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Reporter {
     state: Arc<State>,
-    through: Time,
+    reported_until: Time,
     recorded: Time,
-    /// By their start. A pool may be a slot ahead of a report that straddles a boundary.
-    unfinished: BTreeMap<Time, Gathered>,
-    /// The function whose status has the next turn.
+    /// The open slots by start time. A pool may be a slot ahead of a report that straddles a slot boundary.
+    open_slots: BTreeMap<Time, OpenSlot>,
+    /// The index of the function whose status is reported next.
     next_status: usize,
 }
 
 #[derive(Default)]
-struct Gathered {
+struct OpenSlot {
     covered: Duration,
     functions: HashMap<Arc<str>, Demand>,
 }
 
 impl Reporter {
     pub(crate) fn new(state: Arc<State>) -> Self {
-        let through = state.context.clock.now();
-        Self { state, through, recorded: through, unfinished: BTreeMap::new(), next_status: 0 }
+        let reported_until = state.context.clock.now();
+        Self { state, reported_until, recorded: reported_until, open_slots: BTreeMap::new(), next_status: 0 }
     }
 
-    /// Reports once more when it is stopped.
+    /// Reports at every interval until `stop` is cancelled, and then one last time.
     pub(crate) async fn run(mut self, stop: CancellationToken) {
         let (state, interval) = (self.state.clone(), self.state.context.slots.report_interval());
         while stop
-            .run_until_cancelled(state.context.clock.sleep_until(self.through.floor(interval) + interval))
+            .run_until_cancelled(state.context.clock.sleep_until(self.reported_until.floor(interval) + interval))
             .await
             .is_some()
         {
@@ -67,13 +67,13 @@ impl Reporter {
         for (done, index) in (first..routes.functions.len()).chain(0..first).enumerate() {
             let function = &routes.functions[index];
             let take = |(start, demand): (Time, Demand)| {
-                self.unfinished.entry(start).or_default().functions.insert(function.name.clone(), demand);
+                self.open_slots.entry(start).or_default().functions.insert(function.name.clone(), demand);
             };
             if let Some(status) = function.report(now, is_registered && statuses > 0, take) {
                 recorder.record_status(function.name.clone(), status);
                 (statuses, self.next_status) = (statuses - 1, index + 1);
             }
-            if (done + 1) % FUNCTIONS_AT_ONCE == 0 {
+            if (done + 1) % FUNCTIONS_PER_BATCH == 0 {
                 tokio::task::yield_now().await;
             }
         }
@@ -84,25 +84,26 @@ impl Reporter {
         let share = routes.config.peers.as_ref().map(Peers::share);
         let gateways = share.as_ref().map_or(Some(1), |share| share.as_ref().map(|share| share.owners.len() as u32));
         share.flatten().into_iter().for_each(|share| recorder.set_share(share));
-        let watched_from = if now - self.through > MAX_PAUSE || gateways.is_none() { now } else { self.through };
-        for start in (watched_from.index(slots.length)..=now.index(slots.length)).map(|slot| slots.start(slot)) {
-            self.unfinished.entry(start).or_default().covered +=
-                (now.min(start + slots.length) - watched_from.max(start)) / gateways.unwrap_or(1).into();
+        let observed_from =
+            if now - self.reported_until > MAX_PAUSE || gateways.is_none() { now } else { self.reported_until };
+        for start in (observed_from.index(slots.length)..=now.index(slots.length)).map(|slot| slots.start(slot)) {
+            self.open_slots.entry(start).or_default().covered +=
+                (now.min(start + slots.length) - observed_from.max(start)) / gateways.unwrap_or(1).into();
         }
-        self.through = now;
+        self.reported_until = now;
 
-        let records = self.unfinished.values().map(|slot| slot.functions.len()).sum::<usize>();
+        let records = self.open_slots.values().map(|slot| slot.functions.len()).sum::<usize>();
         let pause =
             (slots.report_interval() * (records / RECORDS_PER_REPORT) as u64).min(slots.longest_report_interval());
-        if now < self.recorded + pause && self.unfinished.len() == 1 && !self.state.draining.is_cancelled() {
+        if now < self.recorded + pause && self.open_slots.len() == 1 && !self.state.draining.is_cancelled() {
             return;
         }
         self.recorded = now;
-        recorder.record_demand(self.unfinished.range(..=now).map(|(&start, slot)| SlotDemand {
+        recorder.record_demand(self.open_slots.range(..=now).map(|(&start, slot)| SlotDemand {
             start,
             covered: slot.covered,
             functions: slot.functions.iter().map(|(name, demand)| (name.clone(), *demand)).collect(),
         }));
-        self.unfinished.retain(|&start, _| start + slots.length > now);
+        self.open_slots.retain(|&start, _| start + slots.length > now);
     }
 }

@@ -1,4 +1,4 @@
-//! The gateway's side of the database. It runs beside the calls, and none of them waits for it.
+//! The gateway's background work with the database. No call waits for it.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -15,20 +15,22 @@ const REGISTRATION_CHECK: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const CHECKPOINT_CHECK: Duration = Duration::from_secs(5);
 
-/// Registers the functions once all are known and the database answers, after each change, and again if
-/// another gateway has replaced them with its own.
+/// Registers the functions once all are known and the database answers. Registers them again after each change, and
+/// whenever another gateway has replaced them with its own.
 pub(crate) async fn stay_registered(state: Arc<State>) {
     let (mut ours, mut known) = (None, HashSet::new());
     loop {
         let pause = if ours.is_some() { REGISTRATION_CHECK } else { RETRY_INTERVAL };
         if timeout(pause, state.needs_registration.notified()).await.is_err() && ours.is_some() {
             let stored = state.store.functions_registered().await.unwrap_or(ours);
-            // Gateways that know of each other all register the same.
+            // Gateways that are configured as peers all register the same functions.
             if stored == ours || state.routes().all.is_empty() || state.routes().config.peers.is_some() {
                 continue;
             }
             let database = state.store.database();
-            tracing::warn!("another gateway has used {database}, which upsets pre-warming; give each its own");
+            tracing::warn!(
+                "another gateway has used {database}, which disrupts pre-warming; give each its own database"
+            );
         }
         if state.routes().is_complete {
             ours = register(&state, &mut known).await.ok();
@@ -36,8 +38,8 @@ pub(crate) async fn stay_registered(state: Arc<State>) {
     }
 }
 
-/// Tells the scaler which functions exist, and gives those that are not `known` yet what an earlier run
-/// measured and learnt. Returns the time that marks the registration as ours.
+/// Tells the scaler which functions exist. A function that is not in `known` gets the measurements and the Q-table of
+/// an earlier run. Returns the registration's time, which identifies it as this gateway's.
 async fn register(state: &State, known: &mut HashSet<Arc<str>>) -> Result<Time> {
     let (now, routes) = (state.context.clock.now(), state.routes());
     let settings: Vec<_> = routes.all.iter().map(|route| (route.name.clone(), route.settings.clone())).collect();
@@ -52,15 +54,15 @@ async fn register(state: &State, known: &mut HashSet<Arc<str>>) -> Result<Time> 
     Ok(now)
 }
 
-/// Hands each new plan to its pool, beginning with those stored before this run.
+/// Passes each new plan to its pool, beginning with the plans that were stored before this run.
 pub(crate) async fn follow_plans(state: Arc<State>) {
     let mut latest = Time::ZERO;
     loop {
         let routes = state.routes();
-        // The recorder reports a database that is away. Without plans, pools fall back by themselves.
+        // The recorder reports an unavailable database. Without plans, the pools fall back to their own scaling.
         let plans = state.store.plans(latest).await.unwrap_or_default();
         for (made, name, plan) in plans.into_iter().filter(|plan| plan.0 <= state.context.clock.now() + CLOCK_SKEW) {
-            // A function that is not known yet must still find its plan.
+            // Until all functions are known, the same plans are read again, so that no function misses its plan.
             if routes.is_complete {
                 latest = latest.max(made);
             }

@@ -1,4 +1,4 @@
-//! Writes what has been recorded, on a thread that gives way to calls. SQLite's threads inherit that.
+//! Writes the recorder's buffer to the database on a low-priority thread. SQLite's threads inherit that priority.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::state::State;
 
-/// On a full core it still gets a tenth, which is twice what it needs.
+/// On a saturated core the thread still gets a tenth of the time, which is twice what it needs.
 const NICENESS: i32 = 10;
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,14 +29,16 @@ impl Writer {
             let _ = rustix::process::nice(NICENESS);
             match Builder::new_current_thread().enable_all().build() {
                 Ok(runtime) => runtime.block_on(write(&state, stop)),
-                Err(error) => tracing::error!("nothing can be recorded: {error}"),
+                Err(error) => {
+                    tracing::error!("cannot start the database writer, so no calls or demand are recorded: {error}")
+                }
             }
             drop(finishing);
         });
         writer
     }
 
-    /// Writes what is buffered.
+    /// Writes what is buffered, and waits for the thread to end.
     pub(crate) async fn finish(self) {
         drop(self.stop);
         let _ = self.finished.await;
@@ -57,7 +59,7 @@ async fn write(state: &State, stop: CancellationToken) {
     };
     stop.run_until_cancelled(after_each_report).await;
     if !matches!(timeout(FLUSH_TIMEOUT, recorder.flush(clock.now())).await, Ok(Ok(()))) {
-        tracing::warn!("{} is not taking writes, so what was buffered is lost", store.database());
+        tracing::warn!("{} is not taking writes, so the buffered records are lost", store.database());
     }
     let _ = timeout(CLOSE_TIMEOUT, recorder.close()).await;
 }

@@ -4,7 +4,7 @@ use ring::digest::{SHA256, digest};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// The SHA-256 of a token. Comparing hashes tells nothing of the token, however long it takes.
+/// The SHA-256 of a token. Hashes are compared, so the time that a comparison takes reveals nothing about the token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct TokenHash([u8; 32]);
@@ -27,13 +27,13 @@ impl TryFrom<String> for TokenHash {
     }
 }
 
-/// How fast calls may come.
+/// A limit on the rate of calls.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table, such as { per_second = 100 }")]
 pub struct RateLimit {
-    /// In the long run.
+    /// The sustained number of calls per second.
     pub per_second: f64,
-    /// At once, after a pause. By default a second's worth.
+    /// The number of calls that may arrive at once after a pause. The default is one second's worth.
     pub burst: Option<u32>,
     /// Whether each caller's address has a limit of its own.
     #[serde(default)]
@@ -41,7 +41,7 @@ pub struct RateLimit {
 }
 
 impl RateLimit {
-    /// What was expected, if it cannot be used.
+    /// Checks that the values are in range. The error says what was expected.
     pub(super) fn check(&self) -> Result<(), &'static str> {
         let holds = (0.0001..=1_000_000.0).contains(&self.per_second) && self.burst != Some(0);
         if holds { Ok(()) } else { Err("expected 0.0001 to 1000000 calls a second, and a burst of at least 1") }

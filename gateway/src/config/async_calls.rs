@@ -8,22 +8,22 @@ use url::Url;
 
 const MAX_PAUSE: Duration = Duration::from_secs(300);
 
-/// How calls are kept for later.
+/// How asynchronous calls are stored and delivered.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct AsyncConfig {
-    /// Where replies may be sent.
+    /// The hosts that callbacks may be sent to.
     #[schemars(with = "Vec<String>")]
     pub callback_hosts: Vec<CallbackHost>,
     /// The largest body of a call, and of a reply that goes to a callback.
     pub body_kb: u32,
-    /// Calls that may wait for one function, and dead letters that are kept of it.
+    /// The most calls that may wait for one function, and the most dead letters that are kept for it.
     pub backlog: u32,
-    /// Calls of one function that are delivered at once.
+    /// The most calls of one function that are delivered at once.
     pub parallel: u32,
-    /// How often a call is tried, and then its callback.
+    /// The most attempts at a call. Its callback gets the same number.
     pub attempts: u32,
-    /// The pause after the first failure. Each later one is twice as long.
+    /// The pause after the first failure. Each later pause is twice as long as the one before.
     pub first_pause: Duration,
     /// How long a dead letter is kept.
     pub keep_dead: Duration,
@@ -43,36 +43,37 @@ impl Default for AsyncConfig {
     }
 }
 
-/// One function's own rules. What is `None` follows [`AsyncConfig`].
+/// One function's retry policy. A field that is `None` takes its value from [`AsyncConfig`] or the built-in default.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Retry {
-    /// How often a call is tried.
+    /// The most attempts at a call.
     pub attempts: Option<u32>,
-    /// The statuses that are tried again.
+    /// The response statuses that cause a retry.
     pub statuses: Option<Vec<u16>>,
-    /// The pause after the first failure. Each later one is twice as long.
+    /// The pause after the first failure. Each later pause is twice as long as the one before.
     pub first_pause: Option<Duration>,
-    /// Where that doubling ends.
+    /// The upper limit on the pause.
     pub longest_pause: Option<Duration>,
 }
 
 impl Retry {
-    pub(crate) fn repeats(&self, status: StatusCode) -> bool {
+    pub(crate) fn is_retryable(&self, status: StatusCode) -> bool {
         self.statuses.as_deref().unwrap_or(&[408, 429, 500, 502, 503, 504]).contains(&status.as_u16())
     }
 
-    /// The pause after this many failed attempts, or `None` if that was the last. It is up to a quarter longer by
-    /// chance, so that calls that failed together do not come back together.
-    pub(crate) fn pause(&self, attempts: u32, rules: &AsyncConfig) -> Option<Duration> {
-        let first = self.first_pause.unwrap_or(rules.first_pause);
+    /// Returns the pause after this many failed attempts, or `None` if no attempt is left. Up to 25% of jitter is
+    /// added, so that calls that failed together are not retried together.
+    pub(crate) fn pause(&self, attempts: u32, config: &AsyncConfig) -> Option<Duration> {
+        let first = self.first_pause.unwrap_or(config.first_pause);
         let pause = (first * (1 << (attempts - 1).min(32))).min(self.longest_pause.unwrap_or(MAX_PAUSE.max(first)));
         let pause =
             (pause + pause / 100 * rand::random_range(0..25)).min(self.longest_pause.unwrap_or(Duration::FOREVER));
-        (attempts < self.attempts.unwrap_or(rules.attempts)).then_some(pause)
+        (attempts < self.attempts.unwrap_or(config.attempts)).then_some(pause)
     }
 }
 
-/// `hooks.example`, `*.example` or `10.0.0.7:9000`. Without a port, only those of HTTP and HTTPS.
+/// A host that callbacks may go to, such as `hooks.example`, `*.example` or `10.0.0.7:9000`. Without a port, only the
+/// default ports of HTTP and HTTPS are allowed.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct CallbackHost {

@@ -12,18 +12,18 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::sign::CertifiedKey;
 
-/// Two PEM files, or one that holds both.
+/// A certificate and its key, as two PEM files or as one file that holds both.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `certificate` and `key`")]
 pub struct CertificateFiles {
     /// The certificate, followed by its chain.
     pub certificate: PathBuf,
-    /// Its private key.
+    /// The certificate's private key.
     pub key: PathBuf,
 }
 
 impl CertificateFiles {
-    /// Whether they can be read, and belong together.
+    /// Checks that the files can be read, and that the key belongs to the certificate.
     pub fn check(&self) -> Result<()> {
         self.parse(&self.read()?).map(drop)
     }

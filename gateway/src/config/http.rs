@@ -33,7 +33,7 @@ pub struct HttpConfig {
     /// The SHA-256 of the token that callers must send.
     #[schemars(rename = "token_sha256", with = "Option<String>")]
     pub token: Option<TokenHash>,
-    /// How fast calls may come.
+    /// A limit on the rate of calls.
     pub rate_limit: Option<RateLimit>,
 
     // The fields below are not keys. Preheat derives them from how the function was defined.
@@ -79,7 +79,7 @@ impl HttpConfig {
     }
 }
 
-/// What an instance speaks.
+/// The version of HTTP that an instance speaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
@@ -88,7 +88,7 @@ pub enum Protocol {
     Auto,
     /// Only HTTP/1.1.
     Http1,
-    /// HTTP/2 without TLS, except for upgrades, which it cannot carry.
+    /// HTTP/2 without TLS. Upgrade requests still use HTTP/1.1, because HTTP/2 cannot carry them.
     H2c,
 }
 
@@ -96,16 +96,16 @@ pub enum Protocol {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = r#"a table, such as { path = "/warm" }"#)]
 pub struct WarmUp {
-    /// Where it goes.
+    /// The path of the request.
     #[schemars(with = "String")]
     pub path: RequestPath,
-    /// With one it is a POST, and without one a GET.
+    /// The body of the request. The request is a POST if it has a body, and a GET otherwise.
     pub body: Option<String>,
-    /// Of the body. By default JSON.
+    /// The content type of the body. The default is `application/json`.
     pub content_type: Option<String>,
 }
 
-/// A path that begins with `/`, and perhaps a query.
+/// A path that begins with `/`, with an optional query.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct RequestPath(pub(crate) PathAndQuery);
@@ -130,12 +130,12 @@ pub struct RemoteTarget {
 }
 
 impl RemoteTarget {
-    /// `host:port`.
+    /// Returns the address as `host:port`.
     pub fn address(&self) -> String {
         format!("{}:{}", self.authority.host(), self.authority.port_u16().unwrap_or(80))
     }
 
-    /// What every call's path begins with.
+    /// Returns the prefix of every call's path.
     pub fn base_path(&self) -> &str {
         &self.base_path
     }
@@ -158,13 +158,13 @@ impl TryFrom<String> for RemoteTarget {
     }
 }
 
-/// `shop.example` or `*.shop.example`, in lower case.
+/// A host name in lower case, such as `shop.example` or `*.shop.example`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "String")]
 pub struct HostName(pub(crate) String);
 
 impl HostName {
-    /// A name that it matches.
+    /// Returns a concrete name that matches this one, with `www` in place of a wildcard.
     pub(crate) fn example(&self) -> String {
         self.0.replace('*', "www")
     }

@@ -1,4 +1,4 @@
-//! What the gateway is told: its own settings, and those of each function. All of it can change while it runs.
+//! The gateway's own settings, and those of each function. All of them can change while the gateway runs.
 
 mod access;
 mod async_calls;
@@ -21,59 +21,60 @@ pub use self::certificates::CertificateFiles;
 pub use self::http::{HostName, HttpConfig, Protocol, RemoteTarget, RequestPath, WarmUp};
 pub use self::peers::{Member, Peers};
 
-/// The one namespace of OpenFaaS that there is. Its tools append it to a function's name.
+/// The only OpenFaaS namespace that Preheat has. OpenFaaS tools append it to a function's name.
 pub const NAMESPACE: &str = "openfaas-fn";
 
-/// A name without the [`NAMESPACE`] that may follow it.
+/// Removes the [`NAMESPACE`] suffix from a function's name, if it has one.
 pub fn without_namespace(name: &str) -> &str {
     name.strip_suffix(NAMESPACE).and_then(|name| name.strip_suffix('.')).unwrap_or(name)
 }
 
-/// A function, whole.
+/// The complete definition of a function.
 #[derive(Clone)]
 pub struct Definition {
-    /// Its name.
+    /// The function's name.
     pub name: Arc<str>,
-    /// How its pool behaves.
+    /// The settings of the function's pool.
     pub settings: Settings,
-    /// How its calls get to it.
+    /// How calls reach the function.
     pub http: Arc<HttpConfig>,
-    /// What runs it.
+    /// The backend that runs the function's instances.
     pub backend: Arc<dyn Backend>,
 }
 
 /// The gateway's own settings.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct GatewayConfig {
-    /// Whose word on the caller is taken.
+    /// The proxies whose forwarding headers, such as `X-Forwarded-For`, are trusted.
     pub trusted_proxies: Vec<IpNet>,
-    /// What a caller may take up.
+    /// The limits on callers' connections and requests.
     pub limits: Limits,
-    /// How calls are kept for later.
+    /// How asynchronous calls are stored and delivered.
     pub asynchronous: AsyncConfig,
-    /// For TLS. The first also serves names that none is for.
+    /// The TLS certificates. The first is also used for names that no certificate matches.
     pub certificates: Vec<CertificateFiles>,
     /// The cap on the memory of all instances that are warm without a call.
     pub budget_mb: Option<u64>,
-    /// Where there can be several gateways.
+    /// The gateways of the cluster, or `None` if this gateway runs alone.
     pub peers: Option<Peers>,
 }
 
-/// What a caller may take up.
+/// The limits on callers' connections and requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Limits {
-    /// Callers' connections at once.
+    /// The most connections from callers that may be open at once.
     pub connections: u32,
-    /// The request line and headers together.
+    /// The largest size of the request line and the headers together.
     pub header_kb: u32,
-    /// How long a caller may take over its headers, pause in an upload, or read nothing.
+    /// How long a caller may take to send its headers, pause in an upload, or read nothing.
     pub client_timeout: Duration,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        // An unused connection is kept as long: more than a load balancer's usual minute, so that it closes first.
+        // An idle connection is also kept for `client_timeout`. That is longer than a load balancer's usual minute, so
+        // that the load balancer closes the connection first.
         Self { connections: 10_000, header_kb: 64, client_timeout: Duration::from_secs(75) }
     }
 }

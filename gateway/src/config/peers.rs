@@ -8,32 +8,32 @@ use preheat_storage::{Share, ownership_weight};
 /// The gateways as this one sees them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Peers {
-    /// Our own name.
+    /// The name of this gateway.
     pub me: String,
-    /// Those that functions are shared out among. With none, we serve all.
+    /// The gateways that the functions are divided among. If there are none, this gateway serves all functions.
     pub owners: Vec<Member>,
-    /// Every one that may have calls running: those that are starting or leaving too.
+    /// Every gateway that may have calls running, including those that are starting or leaving.
     pub all: Vec<Member>,
-    /// Whether callers are being sent to us.
+    /// Whether the cluster sends callers to this gateway.
     pub is_listed: bool,
-    /// It rises with each change, so that of two views the later is known.
+    /// A number that rises with each change, and so tells which of two views is newer.
     pub epoch: u64,
-    /// What they know each other by.
+    /// The shared key with which the gateways authenticate each other.
     pub key: Secret,
 }
 
 /// One gateway.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Member {
-    /// No other has it.
+    /// The gateway's unique name.
     pub name: String,
-    /// Its plain listener.
+    /// The address of the gateway's plain HTTP listener.
     pub address: SocketAddr,
 }
 
 impl Peers {
-    /// The gateway that has this function, unless we do. By rendezvous hashing, so that one that comes or goes moves
-    /// only its own share.
+    /// Returns the gateway that owns a function, or `None` if this gateway does. Owners are chosen by rendezvous
+    /// hashing, so a gateway that joins or leaves moves only its own share of the functions.
     pub fn other_owner(&self, function: &str) -> Option<&Member> {
         let weight = |member: &&Member| ownership_weight(&member.name, function);
         self.owners.iter().max_by_key(weight).filter(|owner| owner.name != self.me)
@@ -43,7 +43,7 @@ impl Peers {
         self.all.iter().filter(|member| member.name != self.me)
     }
 
-    /// Our share in the watching of demand, if we have one.
+    /// Returns this gateway's share in recording demand, or `None` if it is not one of the owners.
     pub(crate) fn share(&self) -> Option<Share> {
         let owners = Vec::from_iter(self.owners.iter().map(|owner| owner.name.clone()));
         owners.contains(&self.me).then(|| Share { gateway: self.me.clone(), owners })

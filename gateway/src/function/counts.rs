@@ -1,9 +1,9 @@
-//! What is counted of a function's calls. It lives under the lock that a call takes anyway.
+//! The counters of a function's calls. They are kept under the lock that a call takes anyway.
 
 use preheat_core::Duration;
 use preheat_storage::Call;
 
-/// Upper bounds in milliseconds. They include Prometheus's default ones, which OpenFaaS uses.
+/// The upper bounds of the buckets in milliseconds. They include Prometheus's default bounds, which OpenFaaS uses.
 pub(crate) const BOUNDS: [u64; 15] =
     [1, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 15_000, 60_000, 300_000];
 
@@ -21,7 +21,7 @@ pub(crate) struct Counts {
 #[derive(Clone, Default)]
 pub(crate) struct Histogram {
     pub(crate) sum: Duration,
-    /// Not cumulative. The last has no bound.
+    /// The counts are not cumulative. The last bucket has no upper bound.
     pub(crate) buckets: [u64; BOUNDS.len() + 1],
 }
 
@@ -50,9 +50,9 @@ impl Counts {
 }
 
 impl Histogram {
-    fn record(&mut self, span: Duration) {
-        self.sum += span;
-        self.buckets[BOUNDS.iter().take_while(|&&bound| span > Duration::from_millis(bound)).count()] += 1;
+    fn record(&mut self, duration: Duration) {
+        self.sum += duration;
+        self.buckets[BOUNDS.iter().take_while(|&&bound| duration > Duration::from_millis(bound)).count()] += 1;
     }
 
     pub(crate) fn count(&self) -> u64 {

@@ -1,5 +1,5 @@
-//! Keeps a concurrency limit while a function changes hands: an instance gets no call from its new pool until
-//! the calls of its old one have ended.
+//! Upholds a concurrency limit while a function changes owner: an instance gets no call from its new pool until the
+//! calls from its old pool have ended.
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-/// What the earlier owners still hold. It is over when its sender has gone.
+/// Watches what the previous owners still use. The handover is over once the sender has been dropped.
 #[derive(Clone)]
 pub(crate) struct Handover(watch::Receiver<Held>);
 

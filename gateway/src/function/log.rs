@@ -11,54 +11,54 @@ use tokio::sync::Notify;
 const MAX_LINES: usize = 1000;
 const MAX_BYTES: usize = 256 << 10;
 
-/// What an instance printed.
+/// A line that an instance printed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LogLine {
-    /// When the gateway read it.
+    /// When the gateway read the line.
     pub time: Time,
     /// The instance's number.
     pub instance: u32,
-    /// Without control characters or secrets.
+    /// The text of the line, without control characters or secrets.
     pub text: String,
 }
 
 #[derive(Default)]
 pub(crate) struct Log {
-    kept: Mutex<Kept>,
+    buffer: Mutex<Buffer>,
     changed: Notify,
 }
 
 #[derive(Default)]
-struct Kept {
+struct Buffer {
     lines: VecDeque<LogLine>,
     bytes: usize,
-    forgotten: usize,
+    dropped: usize,
     is_closed: bool,
 }
 
 impl Log {
     pub(super) fn push(&self, line: LogLine) {
-        let mut kept = self.kept.lock();
-        kept.bytes += line.text.len();
-        kept.lines.push_back(line);
-        while kept.lines.len() > MAX_LINES || kept.bytes > MAX_BYTES {
-            kept.bytes -= kept.lines.pop_front().map_or(0, |oldest| oldest.text.len());
-            kept.forgotten += 1;
+        let mut buffer = self.buffer.lock();
+        buffer.bytes += line.text.len();
+        buffer.lines.push_back(line);
+        while buffer.lines.len() > MAX_LINES || buffer.bytes > MAX_BYTES {
+            buffer.bytes -= buffer.lines.pop_front().map_or(0, |oldest| oldest.text.len());
+            buffer.dropped += 1;
         }
         self.changed.notify_waiters();
     }
 
     pub(super) fn close(&self) {
-        self.kept.lock().is_closed = true;
+        self.buffer.lock().is_closed = true;
         self.changed.notify_waiters();
     }
 
-    /// A reader that falls behind skips what has been forgotten.
+    /// Streams the selected lines. A reader that falls behind skips the lines that have been dropped.
     pub(crate) fn read(self: Arc<Self>, since: Time, tail: usize, follow: bool) -> impl Stream<Item = LogLine> {
         let (first, end) = {
-            let Kept { lines, forgotten, .. } = &*self.kept.lock();
+            let Buffer { lines, dropped, .. } = &*self.buffer.lock();
             let skipped = lines.partition_point(|line| line.time < since).max(lines.len().saturating_sub(tail));
-            (forgotten + skipped, if follow { usize::MAX } else { forgotten + lines.len() })
+            (dropped + skipped, if follow { usize::MAX } else { dropped + lines.len() })
         };
         stream::unfold((self, first), move |(log, next)| async move {
             let (line, number) = log.line_from(next, end).await?;
@@ -70,12 +70,12 @@ impl Log {
         loop {
             let changed = self.changed.notified();
             {
-                let kept = self.kept.lock();
-                let number = next.max(kept.forgotten);
-                match kept.lines.get(number - kept.forgotten) {
+                let buffer = self.buffer.lock();
+                let number = next.max(buffer.dropped);
+                match buffer.lines.get(number - buffer.dropped) {
                     _ if number >= end => return None,
                     Some(line) => return Some((line.clone(), number)),
-                    None if kept.is_closed => return None,
+                    None if buffer.is_closed => return None,
                     None => {}
                 }
             }

@@ -46,7 +46,7 @@ pub(crate) struct Context {
 pub struct FunctionStatus {
     /// The state of its pool.
     pub pool: PoolStatus,
-    /// How many of its calls have ended since this gateway took it on.
+    /// The number of its calls that have ended since this gateway became its owner.
     pub calls: u64,
 }
 
@@ -61,7 +61,7 @@ pub(crate) struct Function {
 
 pub(crate) enum Role {
     Own(Handover),
-    /// Its one instance is another gateway, which records the calls.
+    /// The pool's only instance is another gateway, which records the calls.
     Link,
 }
 
@@ -69,14 +69,14 @@ type Version = (Arc<dyn Backend>, Arc<HttpConfig>);
 
 struct Inner {
     pool: Pool<Waiter>,
-    /// When the timer will fire. It is disturbed only for an earlier time, so a warm call wakes no task.
+    /// When the timer will fire. The timer is reset only for an earlier time, so a warm call wakes no task.
     timer_set_for: Time,
-    /// Of every instance that has had an address and is not gone.
+    /// Every instance that has had an address and is not gone.
     instances: BTreeMap<InstanceId, Arc<Instance>>,
     counts: Counts,
-    /// That of the newest version.
+    /// The backend of the newest version.
     backend: Arc<dyn Backend>,
-    /// What the pool rolls back to.
+    /// The version that the pool rolls back to.
     last_good: Option<Version>,
     /// The instances of earlier versions.
     outdated: BTreeMap<InstanceId, Version>,
@@ -87,7 +87,7 @@ struct Inner {
 }
 
 impl Inner {
-    /// The one instance of a `url` is only a stand-in, and takes none.
+    /// The only instance of a `url` function is a placeholder, and takes no memory.
     fn warm_mb(&self) -> u64 {
         if self.http.remote.is_some() { 0 } else { self.pool.warm_mb() }
     }
@@ -104,7 +104,7 @@ pub(crate) struct Snapshot {
 }
 
 impl Function {
-    /// Adopts what its backend finds running, before it starts anything.
+    /// Creates a function's pool, which adopts the instances that the backend finds running before it starts any.
     pub(crate) fn start(definition: &Definition, role: Role, context: Arc<Context>) -> Arc<Self> {
         let Definition { name, settings, http, backend } = definition.clone();
         let survivors = backend.survivors();
@@ -126,12 +126,12 @@ impl Function {
         let function = Arc::new(Self { name, context, log: Arc::default(), role, state, timer: Notify::new() });
         function.update(|state, _| {
             for (id, survivor) in adopted.into_iter().zip(survivors) {
-                tracing::info!("{}#{id} is {}, which was running", function.name, survivor.name);
+                tracing::info!("{}#{id} is adopted from {}, which was already running", function.name, survivor.name);
                 state.backend.adopt(id, survivor, function.clone());
             }
             state.backend.attach(state.pool.settings().drain_timeout, function.clone());
         });
-        tokio::spawn(function.clone().keep_time());
+        tokio::spawn(function.clone().run_timer());
         function
     }
 
@@ -139,7 +139,7 @@ impl Function {
         matches!(self.role, Role::Link)
     }
 
-    /// Whether this pool can go on under a definition.
+    /// Whether this pool can be kept when the function changes to `definition`.
     pub(crate) fn can_become(&self, definition: &Definition) -> bool {
         let backend = &self.state.lock().backend;
         Arc::ptr_eq(backend, &definition.backend)
@@ -169,20 +169,20 @@ impl Function {
         self.clone()
     }
 
-    /// Takes over the instances that someone else has started.
+    /// Adopts the instances that something other than this gateway has started.
     pub(crate) fn adopt_found(self: &Arc<Self>) {
         self.update(|state, now| {
             for found in if state.pool.can_adopt(now) { state.backend.started_by_others() } else { Vec::new() } {
                 let id = state.pool.adopt(now, found.is_current);
-                tracing::info!("{}#{id} is {}, which was running", self.name, found.name);
+                tracing::info!("{}#{id} is adopted from {}, which was already running", self.name, found.name);
                 state.current.push(id);
                 state.backend.adopt(id, found, self.clone());
             }
         });
     }
 
-    /// Ticks the pool whenever it asks, until it is over.
-    async fn keep_time(self: Arc<Self>) {
+    /// Ticks the pool at the times that it asks for, until the pool has terminated.
+    async fn run_timer(self: Arc<Self>) {
         let tick = |state: &mut Inner, now: Time| {
             state.pool.tick(now);
             state.timer_set_for = state.pool.wake_at();
@@ -197,7 +197,7 @@ impl Function {
         self.log.close();
     }
 
-    /// Has the timer look at the clock again.
+    /// Makes the timer task check the clock again.
     pub(crate) fn wake(&self) {
         self.timer.notify_one();
     }
@@ -246,7 +246,7 @@ impl Function {
         self.state.lock().backend.outlives_gateway()
     }
 
-    /// Takes over what is stored of it, and has its status written again.
+    /// Restores the stored measurements and Q-table after a registration, and has the status written again.
     pub(crate) fn registered(&self, stored: Option<PoolStatus>) {
         let mut state = self.state.lock();
         stored.into_iter().for_each(|earlier| state.pool.remember(earlier.measured, earlier.q_table));
@@ -283,7 +283,7 @@ impl Function {
         self.state.lock().counts.count_error(name);
     }
 
-    /// Hands over its demand, and its status if that is wanted and has changed.
+    /// Passes the function's demand to `take`. Returns its status if `wants_status` is set and the status has changed.
     pub(crate) fn report(&self, now: Time, wants_status: bool, take: impl FnMut((Time, Demand))) -> Option<PoolStatus> {
         let mut state = self.state.lock();
         state.instances.values().for_each(|instance| instance.close_stale_connections());
@@ -293,7 +293,7 @@ impl Function {
         Some(state.reported.insert(status).clone())
     }
 
-    /// Gives the pool an event, and does what it then asks for.
+    /// Applies an event to the pool, and carries out the actions that the pool then asks for.
     fn update<T>(self: &Arc<Self>, event: impl FnOnce(&mut Inner, Time) -> T) -> T {
         let mut state = self.state.lock();
         let result = event(&mut state, self.context.clock.now());
@@ -311,7 +311,7 @@ impl Function {
             }
         }
         if !resize.start.is_empty() || !resize.victims.is_empty() {
-            // Under the lock, so that no stop overtakes its start.
+            // This happens under the lock, so that an instance's stop cannot overtake its start.
             self.resize(&mut state, resize);
         }
         if state.pool.wake_at() < state.timer_set_for || state.pool.is_terminated() {
@@ -320,7 +320,7 @@ impl Function {
         }
         drop(state);
 
-        // Outside it, because the permit of a caller that has just left is dropped here.
+        // Answers are sent outside the lock, because dropping the permit of a caller that has just left takes the lock.
         for (waiter, answer) in answers {
             let _ = waiter.send(answer);
         }

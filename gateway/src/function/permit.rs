@@ -23,9 +23,9 @@ pub(crate) struct Permit {
 #[derive(Clone, Copy)]
 pub(crate) enum Ending {
     Answered,
-    /// It tells nothing, as when its caller left first.
+    /// The end tells nothing about the instance, for example because the caller left first.
     Abandoned,
-    /// The instance closed the connection before its answer was whole.
+    /// The instance closed the connection before its response was complete.
     Failed,
     TimedOut,
 }
@@ -37,9 +37,9 @@ struct Queued<'a> {
 }
 
 impl Function {
-    /// Gets a call an instance. `bounced` is its permit for one that refused the connection.
-    pub(crate) async fn admit(self: &Arc<Self>, bounced: Option<Permit>) -> Answer {
-        let bounced = bounced.and_then(|mut permit| Some((permit.lease.take()?, permit.instance.clone())));
+    /// Waits for a place on an instance. `refused` is the call's permit for an instance that refused the connection.
+    pub(crate) async fn admit(self: &Arc<Self>, refused: Option<Permit>) -> Answer {
+        let refused = refused.and_then(|mut permit| Some((permit.lease.take()?, permit.instance.clone())));
         let mut answer = None;
         let waiter = || {
             let (sender, receiver) = oneshot::channel();
@@ -47,7 +47,7 @@ impl Function {
             sender
         };
         let admitted = self.update(|state, now| {
-            let admission = match bounced {
+            let admission = match refused {
                 None => {
                     state.counts.arrived += 1;
                     state.pool.arrive(now, waiter)
@@ -106,7 +106,7 @@ impl Permit {
         self.lease.as_ref()
     }
 
-    /// For [`Function::end_call`].
+    /// Takes the lease out, to be passed to [`Function::end_call`].
     pub(crate) fn take_lease(&mut self) -> Option<Lease> {
         self.lease.take()
     }

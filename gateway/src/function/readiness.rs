@@ -1,4 +1,4 @@
-//! What an instance with an address must still do before it gets calls. The start deadline ends any wait.
+//! The checks that an instance with an address must pass before it gets calls. The start deadline ends any wait.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +21,7 @@ const MAX_PAUSE: Duration = Duration::from_millis(250);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const WARM_UP_PAUSE: Duration = Duration::from_millis(250);
 
-/// For a new instance.
+/// Tells the pool that a new instance is ready, after any handover, readiness probe and warm-up request.
 pub(super) fn announce(function: Arc<Function>, id: InstanceId, instance: Arc<Instance>) {
     let (name, address) = (function.name.clone(), instance.address);
     let handover = if let Role::Own(handover) = &function.role { Some(handover.clone()) } else { None };
@@ -39,7 +39,7 @@ pub(super) fn announce(function: Arc<Function>, id: InstanceId, instance: Arc<In
         }
         until_ready(&function, &instance).await;
         if let Some(warm_up) = &instance.http.warm_up
-            && let status = warm(&function, &instance, warm_up).await
+            && let status = send_warm_up(&function, &instance, warm_up).await
             && status.is_client_error()
         {
             tracing::warn!("{name}#{id} answered its warm-up request with {status}");
@@ -48,7 +48,7 @@ pub(super) fn announce(function: Arc<Function>, id: InstanceId, instance: Arc<In
     }));
 }
 
-/// For one that refused a connection.
+/// Tells the pool that an instance which refused a connection is ready again, once it accepts and passes its probe.
 pub(super) async fn recover(function: Arc<Function>, id: InstanceId, instance: Arc<Instance>) {
     let recovered = async {
         until_accepting(instance.address).await;
@@ -63,36 +63,36 @@ async fn until_ready(function: &Function, instance: &Instance) {
     let Some(path) = &instance.http.ready_path else { return };
     let began = Instant::now();
     loop {
-        match timeout(PROBE_TIMEOUT, ask(instance, path, None)).await.ok().flatten() {
+        match timeout(PROBE_TIMEOUT, probe(instance, path, None)).await.ok().flatten() {
             Some(status) if status.as_u16() < 400 => return,
             Some(status) if instance.http.ready_path_is_optional && status.is_client_error() => return,
-            status => note_failure(function, status),
+            status => record_failure(function, status),
         }
         sleep((began.elapsed() / 20).clamp(MIN_PAUSE, MAX_PAUSE)).await;
     }
 }
 
-/// Repeated while the instance fails it, as a model server does until it has loaded.
-async fn warm(function: &Function, instance: &Instance, warm_up: &WarmUp) -> StatusCode {
+/// Sends the warm-up request, and repeats it while it fails. A model server fails it until the model has loaded.
+async fn send_warm_up(function: &Function, instance: &Instance, warm_up: &WarmUp) -> StatusCode {
     let content_type = warm_up.content_type.as_deref().unwrap_or("application/json");
     loop {
-        match ask(instance, &warm_up.path, warm_up.body.as_deref().map(|body| (content_type, body))).await {
+        match probe(instance, &warm_up.path, warm_up.body.as_deref().map(|body| (content_type, body))).await {
             Some(status) if !status.is_server_error() => return status,
-            status => note_failure(function, status),
+            status => record_failure(function, status),
         }
         sleep(WARM_UP_PAUSE).await;
     }
 }
 
-fn note_failure(function: &Function, status: Option<StatusCode>) {
+fn record_failure(function: &Function, status: Option<StatusCode>) {
     status.into_iter().for_each(|status| function.state.lock().pool.probe_failed(status.as_u16()));
 }
 
 /// Many apps refuse every `Host` but their own, so the function's hosts are tried in turn until one is not refused.
-async fn ask(instance: &Instance, path: &RequestPath, body: Option<(&str, &str)>) -> Option<StatusCode> {
+async fn probe(instance: &Instance, path: &RequestPath, body: Option<(&str, &str)>) -> Option<StatusCode> {
     let mut first_refusal = None;
     for host in instance.http.hosts.iter().map(HostName::example).chain([DEFAULT_HOST.to_owned()]) {
-        match ask_as(&host, instance, path, body).await? {
+        match probe_with_host(&host, instance, path, body).await? {
             status if status.is_client_error() => first_refusal = first_refusal.or(Some(status)),
             status => return Some(status),
         }
@@ -100,7 +100,12 @@ async fn ask(instance: &Instance, path: &RequestPath, body: Option<(&str, &str)>
     first_refusal
 }
 
-async fn ask_as(host: &str, instance: &Instance, path: &RequestPath, body: Option<(&str, &str)>) -> Option<StatusCode> {
+async fn probe_with_host(
+    host: &str,
+    instance: &Instance,
+    path: &RequestPath,
+    body: Option<(&str, &str)>,
+) -> Option<StatusCode> {
     let request = Request::get(path.0.clone()).version(instance.version_for(false, false));
     let request = request.header(HOST, host).header(USER_AGENT, "preheat-probe");
     let request = match body {

@@ -34,7 +34,7 @@ pub(super) struct Connection {
 }
 
 pub(super) enum Http1Error {
-    /// The connection had closed before anything was written, so here is the body back.
+    /// The connection had closed before anything was written, so the body is returned unused.
     Unsent(Upload),
     /// The connection closed without a single byte of response.
     NoResponse,
@@ -59,7 +59,7 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Whether it can take a request, as far as hyper has noticed.
+    /// Whether the connection can take a request, as far as hyper has noticed.
     pub(super) fn is_ready(&self) -> bool {
         self.sender.is_ready()
     }
@@ -69,8 +69,8 @@ impl Connection {
         self.is_ready() && self.socket.upgrade().is_some_and(|socket| socket.is_quiet())
     }
 
-    /// Has the connection end with a reset after its orderly shutdown. Otherwise our port would be held for a minute,
-    /// and a few hundred calls a second would use up all ports.
+    /// Makes the connection end with a reset after its orderly shutdown. Otherwise the local port would be held for a
+    /// minute, and a few hundred calls a second would use up all ports.
     pub(super) fn reset_on_close(&self) {
         if let Some(socket) = self.socket.upgrade() {
             let _ = sockopt::set_socket_linger(&*socket.stream.lock(), Some(Duration::ZERO));
@@ -81,7 +81,7 @@ impl Connection {
         self.reset_on_close();
     }
 
-    /// Lets an upload go on that the instance has not waited for, unless the instance stops reading it.
+    /// Lets an upload continue after an early response, unless the instance stops reading it.
     pub(super) fn finish_upload(self) {
         if let Some(socket) = self.socket.upgrade() {
             let _ = sockopt::set_tcp_user_timeout(&*socket.stream.lock(), STALL_TIMEOUT_MILLIS);

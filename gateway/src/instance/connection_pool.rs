@@ -19,7 +19,8 @@ use super::connection::Connection;
 use crate::client::CallerId;
 use crate::upload::Upload;
 
-/// Shorter than any common server's keep-alive. A POST that is sent just as the server closes cannot be repeated.
+/// This is shorter than any common server's keep-alive, because a POST that is sent just as the server closes the
+/// connection cannot be retried.
 const MAX_IDLE: Duration = Duration::from_secs(1);
 /// How long a call waits for a new connection's first reply before an older connection is closed for it.
 const MIN_TURN: Duration = Duration::from_millis(20);
@@ -27,14 +28,14 @@ const MAX_TURN: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(super) struct ConnectionPool {
-    /// The most recently used last.
+    /// The idle connections, with the most recently used one last.
     idle: Mutex<Vec<Idle>>,
     pub(super) http2: tokio::sync::Mutex<Option<http2::SendRequest<Upload>>>,
     /// Set when a call got no answer, until the server has shown that it is not dying.
     pub(super) needs_probe: AtomicBool,
     /// Set once the server has kept two connections open that it had answered on.
     is_concurrent: AtomicBool,
-    /// Set to have the next connection that comes back closed.
+    /// Set when the next connection that is returned must be closed.
     must_close_next: AtomicBool,
 }
 
@@ -57,7 +58,7 @@ struct Idle {
 pub(crate) struct RemotePools(Mutex<HashMap<SocketAddr, Weak<ConnectionPool>>>);
 
 impl ConnectionPool {
-    /// An idle connection that this caller may use, and that the server has not closed.
+    /// Takes an idle connection that this caller may use, and that the server has not closed.
     pub(super) fn take(&self, caller: Option<CallerId>, may_retry: bool) -> Option<(Connection, Reuse)> {
         let mut idle = self.idle.lock();
         let is_usable = if may_retry { Connection::is_ready } else { Connection::is_surely_ready };

@@ -32,7 +32,7 @@ pub(crate) use self::connection_pool::RemotePools;
 
 /// Limits what is buffered for a slow caller, and the size of a response's headers.
 const BUFFER_SIZE: usize = 128 << 10;
-/// It is this wide so that the stream of one slow caller cannot hold up the others.
+/// The window is this large so that the stream of one slow caller cannot hold up the others.
 const HTTP2_CONNECTION_WINDOW: u32 = 1 << 30;
 
 pub(crate) struct Instance {
@@ -47,7 +47,7 @@ pub(crate) struct Instance {
 
 /// What the instance needs to know about the origin of a call.
 pub(crate) struct Caller<'a> {
-    /// `None` if the caller's connection carries the calls of many, as that of a proxy does.
+    /// `None` if the caller's connection carries the calls of many callers, as a proxy's connection does.
     pub(crate) id: Option<CallerId>,
     pub(crate) has_left: &'a AtomicBool,
     /// Whether the call has already been sent a second time.
@@ -150,7 +150,7 @@ impl Instance {
         caller.filter(|_| takes_body && self.http.remote.is_none()).map_or(Reuse::Nobody, Reuse::Only)
     }
 
-    /// The request as this instance must get it. The head is copied, since hyper keeps it and a retry needs it again.
+    /// Builds the request for this instance. The head is copied, since hyper keeps it and a retry needs it again.
     fn request(&self, head: &Parts, body: Upload) -> Result<Request<Upload>, SendError> {
         let (mut head, bad_path) = (head.clone(), || SendError::Failed(CallError::BadPath));
         if let Some(remote) = &self.http.remote {
@@ -196,7 +196,7 @@ impl Instance {
         }
     }
 
-    /// The instance has broken off a call, so it may be dying. It is probed before it gets another.
+    /// Has the instance probed before it gets another call. It has broken off a call, so it may be dying.
     pub(crate) fn require_probe(&self) {
         self.connections.needs_probe.store(true, Relaxed);
         self.connections.close_idle();
@@ -262,7 +262,8 @@ fn spoils_connection(method: &Method, has_body: bool, response: &Response<Incomi
     is_refused || may_send_more || has_two_lengths || *method == Method::CONNECT
 }
 
-/// Any other error, such as running out of file descriptors, is the gateway's own. Another instance would not help.
+/// Returns `Unsent` if the instance was unreachable. Any other error, such as running out of file descriptors, is the
+/// gateway's own, and another instance would not help.
 fn connect_error(error: &io::Error, body: Upload) -> SendError {
     use ErrorKind::{ConnectionRefused, ConnectionReset, HostUnreachable, NetworkUnreachable, TimedOut};
     match error.kind() {

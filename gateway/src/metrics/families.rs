@@ -36,10 +36,10 @@ pub(super) static FAMILIES: &[Family] = &[
     counter("preheat_call_errors_total", "Calls that the gateway itself refused, failed or cut", |f, out| {
         f.counts.errors.iter().for_each(|(reason, count)| out.labelled("reason", reason, count))
     }),
-    histogram("preheat_call_duration_seconds", "From a call's arrival to its last byte", |f, out| {
+    histogram("preheat_call_duration_seconds", "Time from a call's arrival to its last byte", |f, out| {
         out.histogram(None, &f.counts.durations())
     }),
-    histogram("preheat_call_wait_seconds", "From a call's arrival until it got an instance", |f, out| {
+    histogram("preheat_call_wait_seconds", "Time from a call's arrival until it got an instance", |f, out| {
         out.histogram(None, &f.counts.waits)
     }),
     counter("preheat_late_calls_total", "Calls that waited longer than the function's slo", |f, out| {
@@ -61,7 +61,7 @@ pub(super) static FAMILIES: &[Family] = &[
     gauge("preheat_rolled_back", "1 while the last good version serves in place of a bad new one", |f, out| {
         out.plain(u8::from(f.status.rollback.is_some()))
     }),
-    gauge("preheat_running_calls", "Calls on instances", |f, out| out.plain(f.status.running)),
+    gauge("preheat_running_calls", "Calls that are running on instances", |f, out| out.plain(f.status.running)),
     gauge("preheat_waiting_calls", "Calls in the queue", |f, out| out.plain(f.status.waiting)),
     gauge("preheat_plan_in_force", "1 while the scaler's plan has not expired", |f, out| {
         out.plain(u8::from(f.status.planned))
@@ -69,15 +69,15 @@ pub(super) static FAMILIES: &[Family] = &[
     gauge("preheat_starts_failing", "1 while the function's starts fail", |f, out| {
         out.plain(u8::from(f.status.failure.is_some()))
     }),
-    counter("preheat_idle_gb_seconds_total", "Memory times the time that instances served no call", |f, out| {
+    counter("preheat_idle_gb_seconds_total", "GB-seconds of memory held by instances while idle", |f, out| {
         out.plain(f.usage.idle.as_secs_f64() * gigabytes(f.memory_mb))
     }),
-    counter("preheat_busy_gb_seconds_total", "Memory times the time that instances served a call", |f, out| {
+    counter("preheat_busy_gb_seconds_total", "GB-seconds of memory held by instances while serving calls", |f, out| {
         out.plain(f.usage.busy.as_secs_f64() * gigabytes(f.memory_mb))
     }),
     counter("gateway_function_invocation_started", "Calls that have arrived", |f, out| out.plain(f.counts.arrived)),
     counter("gateway_function_invocation_total", "Calls that have ended", calls_by_status),
-    histogram("gateway_functions_seconds", "From a call's arrival to its last byte", durations_by_status),
+    histogram("gateway_functions_seconds", "Time from a call's arrival to its last byte", durations_by_status),
     gauge("gateway_service_count", "Instances that are starting or ready", |f, out| {
         out.plain(f.status.instances.warm())
     }),

@@ -1,4 +1,4 @@
-//! `/metrics`.
+//! Serves `/metrics`.
 //!
 //! The metrics of each function do not go through a `metrics` recorder. A recorder cannot drop the series of a removed
 //! function, has no fractional counters, and copies every series for a scrape, which is 50 MB of text for 10,000
@@ -71,7 +71,7 @@ fn record_totals(state: &State) {
         let calls = counts.iter().map(Counts::ended).sum();
         counter("preheat_forwarded_calls_total", "Calls forwarded to the gateways that still exist", &[], calls);
         let errors = counts.iter().flat_map(|counts| &counts.errors).map(|(_, count)| count).sum();
-        counter("preheat_forwarding_errors_total", "Calls for those gateways that failed here", &[], errors);
+        counter("preheat_forwarding_errors_total", "Calls for other gateways that failed at this gateway", &[], errors);
     }
     for (event, count) in
         [("accepted", &counters.async_accepted), ("done", &counters.async_done), ("dead", &counters.async_dead)]

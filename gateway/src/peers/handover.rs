@@ -13,25 +13,26 @@ use crate::function::Held;
 use crate::state::State;
 
 const INTERVAL: Duration = Duration::from_millis(50);
-/// After this, a gateway that is silent or will not let go is taken to be cut off, and the limit may be exceeded.
+/// After this time, a gateway that is silent or still claims a function is assumed to be cut off. The concurrency limit
+/// may then be exceeded.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Asks every gateway, this one included, until none holds anything of these functions.
+/// Polls every gateway, including this one, until no previous owner holds these functions or their instances.
 pub(crate) async fn watch_handover(state: Arc<State>, held: watch::Sender<Held>) {
     let (names, began) = (held.borrow().functions.clone(), Instant::now());
-    let question = PeerRequest::Holding(names.iter().cloned().collect());
+    let request = PeerRequest::Holding(names.iter().cloned().collect());
     while !names.is_empty() {
-        let (routes, is_patient) = (state.routes(), began.elapsed() < TIMEOUT);
+        let (routes, is_within_timeout) = (state.routes(), began.elapsed() < TIMEOUT);
         let mut found = Held { functions: HashSet::new(), instances: routes.draining().into_iter().collect() };
         let asking =
-            routes.config.peers.iter().flat_map(|peers| peers.others().map(|other| ask(peers, other, &question)));
+            routes.config.peers.iter().flat_map(|peers| peers.others().map(|other| ask(peers, other, &request)));
         for answer in join_all(asking).await {
             match answer {
                 Ok(answer) => {
-                    found.functions.extend(answer.owned.into_iter().filter(|_| is_patient));
+                    found.functions.extend(answer.owned.into_iter().filter(|_| is_within_timeout));
                     found.instances.extend(answer.draining);
                 }
-                Err(error) if is_patient && error.kind() != ErrorKind::ConnectionRefused => {
+                Err(error) if is_within_timeout && error.kind() != ErrorKind::ConnectionRefused => {
                     found.functions.clone_from(&names)
                 }
                 Err(_) => {}

@@ -1,4 +1,5 @@
-//! Several gateways. Each function has one owner, which holds its queue and drives its pool; the others forward to it.
+//! Cooperation between gateways. Each function has one owner, which holds its queue and drives its pool. The other
+//! gateways forward the function's calls to that owner.
 
 mod handover;
 mod rpc;
@@ -15,7 +16,8 @@ pub(crate) use self::rpc::{PeerRequest, answer, ask};
 pub(crate) use self::signature::{Forwarding, PEER_HEADER};
 
 impl Member {
-    /// Forwarding is a call to a pool of one, so a gateway that refuses connections makes calls wait and not fail.
+    /// Defines a pool whose only instance is this gateway. Calls are forwarded through that pool, so they wait instead
+    /// of failing while the gateway refuses connections.
     pub(crate) fn link(&self) -> Definition {
         let settings = Settings {
             policy: PolicySpec::KEEP_ALIVE,
@@ -31,7 +33,8 @@ impl Member {
     }
 }
 
-/// The owner keeps the deadlines. Ours are only for an owner that has gone silent.
+/// Extends the timeouts for forwarded calls. The owner enforces the real deadlines, and these only catch an owner that
+/// has gone silent.
 pub(crate) fn forwarded(settings: Settings) -> Settings {
     let Settings { start_timeout, queue_timeout, response_timeout, stream_timeout, .. } = settings;
     let margin = Duration::from_secs(15);

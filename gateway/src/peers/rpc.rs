@@ -1,4 +1,4 @@
-//! What gateways ask each other, besides calls.
+//! The requests that gateways send to each other, apart from forwarded calls.
 
 use std::collections::HashMap;
 use std::io;
@@ -27,10 +27,10 @@ use crate::upload::Upload;
 const TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_BYTES: usize = 32 << 20;
 
-/// Gateways of two releases meet in a rolling update, so these can only be added to.
+/// Gateways of two releases meet in a rolling update, so variants may be added, but never changed or removed.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum PeerRequest {
-    /// Which of these functions' instances may it still send calls to?
+    /// Asks which of these functions the peer still owns, and which instances it still has calls on.
     Holding(Vec<Arc<str>>),
     #[serde(rename = "Standings")]
     Statuses,
@@ -40,7 +40,7 @@ pub(crate) enum PeerRequest {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct PeerResponse {
-    /// Those that it takes for its own.
+    /// The requested functions that the peer believes it owns.
     pub(crate) owned: Vec<Arc<str>>,
     pub(crate) draining: Vec<(Arc<str>, SocketAddr)>,
     #[serde(rename = "standings")]

@@ -18,9 +18,9 @@ pub(crate) struct Forwarding {
     pub(crate) function: String,
     /// The epoch of the sender's list of gateways.
     pub(crate) epoch: u64,
-    /// Whom the call is to be counted against, until its owner has applied the rate limit.
+    /// The address that the call counts against. It is set until the function's owner has applied the rate limit.
     pub(crate) caller: Option<IpAddr>,
-    /// How often it has been forwarded.
+    /// How many times the request has been forwarded.
     pub(crate) hops: u8,
 }
 

@@ -116,7 +116,7 @@ impl Call {
                 self.update_peer_header();
             }
             caller.id = if is_link { Some(CallerId::GATEWAY) } else { self.options.caller };
-            // An HTTP/2 handler is told that its caller has left, and stops. So does another gateway.
+            // An HTTP/2 handler is told that its caller has left, and stops. Another gateway does the same.
             detachment.is_allowed.store(self.head.version != Version::HTTP_2 && !is_link, Relaxed);
             let sent = self.send_with_timeouts(&instance, body, &mut caller).await;
             detachment.is_allowed.store(false, Relaxed);
@@ -173,7 +173,7 @@ impl Call {
         }
     }
 
-    /// The function's new route, if another gateway or a new pool has taken it over while the call waited.
+    /// Returns the function's new route, if another gateway or a new pool has taken it over while the call waited.
     fn new_route(&self) -> Option<Arc<Route>> {
         let (routes, old) = (self.state.routes(), &self.record.route);
         routes.named(&old.name).filter(|route| !Arc::ptr_eq(&route.function, &old.function)).cloned()
@@ -204,7 +204,8 @@ impl Call {
         match self.upgrade.filter(|_| is_switching) {
             Some(caller) => {
                 let is_websocket = headers::has_token(response.headers(), UPGRADE, "websocket");
-                // It has its own task, so that it can still close a WebSocket properly when the connections are cut.
+                // The tunnel has its own task, so that it can still close a WebSocket properly when the connections are
+                // cut.
                 tokio::spawn(tunnel::run(caller, hyper::upgrade::on(&mut response), is_websocket, self.record));
                 response.map(|_| Body::empty())
             }

@@ -1,4 +1,4 @@
-//! One call from its arrival to its last byte. However it ends, it is counted and recorded once.
+//! Tracks one call from its arrival to its last byte. However the call ends, it is counted and recorded once.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,7 +9,7 @@ use preheat_storage::{Call, Outcome};
 use crate::function::{Ending, Permit};
 use crate::routes::Route;
 
-/// What nginx logs when a caller leaves before there is an answer.
+/// The status that nginx logs when a caller leaves before there is a response.
 const CALLER_LEFT: u16 = 499;
 
 pub(super) struct CallRecord {
@@ -44,13 +44,14 @@ impl CallRecord {
         *self = Self::new(route);
     }
 
-    /// Its instance has sent the head of a reply.
+    /// Records that the instance has sent the head of a response.
     pub(super) fn begin_response(&mut self) {
         (self.ending, self.has_response) = (Ending::Answered, true);
         self.permit.as_ref().inspect(|permit| _ = permit.instance.open_responses.fetch_add(1, Relaxed));
     }
 
-    /// Its instance has sent no reply in time. One that is still streaming to other callers is not hung.
+    /// Records that the instance did not respond in time. It does not count as hung if it is streaming to other
+    /// callers.
     pub(super) fn time_out(&mut self) {
         let is_streaming = self.permit.as_ref().is_some_and(|permit| permit.instance.open_responses.load(Relaxed) > 0);
         self.ending = if is_streaming { Ending::Abandoned } else { Ending::TimedOut };

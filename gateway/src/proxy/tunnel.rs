@@ -36,7 +36,7 @@ pub(super) async fn run(caller: OnUpgrade, instance: OnUpgrade, is_websocket: bo
         timeout(HALF_OPEN_TIMEOUT, async { if has_caller_ended { down.copy().await } else { up.copy().await } }).await?
     };
     let is_cut = tokio::select! {
-        // An instance that is told to stop may hang up at once, and that is no reason to skip the goodbye.
+        // An instance that is told to stop may hang up at once, and the caller must still get a Close frame.
         biased;
         () = permit.instance.retired.cancelled() => true,
         () = function.context.cut_calls.cancelled() => true,
@@ -47,13 +47,13 @@ pub(super) async fn run(caller: OnUpgrade, instance: OnUpgrade, is_websocket: bo
         _ = carried => false,
     };
     if is_cut && is_websocket {
-        let goodbyes = async { tokio::join!(up.close(CLOSE_TO_INSTANCE), down.close(CLOSE_TO_CALLER)) };
-        let _ = timeout(CLOSE_TIMEOUT, goodbyes).await;
+        let closing = async { tokio::join!(up.close(CLOSE_TO_INSTANCE), down.close(CLOSE_TO_CALLER)) };
+        let _ = timeout(CLOSE_TIMEOUT, closing).await;
     }
     call.outcome = if is_cut && !is_websocket { Outcome::Failed } else { Outcome::Served };
 }
 
-/// One direction. It can be interrupted at any point without losing a byte.
+/// One direction of a tunnel. It can be interrupted at any point without losing a byte.
 struct Pipe<'a, R, W> {
     from: BufReader<R>,
     to: W,
@@ -71,26 +71,26 @@ impl<'a, R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Pipe<'a, R, W> {
         self.to.shutdown().await
     }
 
-    /// Returns whether there was anything left to pass on.
-    async fn pass(&mut self, most: usize) -> io::Result<bool> {
+    /// Copies up to `max_bytes`, and returns whether there was anything left to copy.
+    async fn pass(&mut self, max_bytes: usize) -> io::Result<bool> {
         self.to.flush().await?;
         let read = self.from.fill_buf().await?;
         if read.is_empty() {
             return Ok(false);
         }
-        let written = self.to.write(&read[..most.min(read.len())]).await?;
+        let written = self.to.write(&read[..max_bytes.min(read.len())]).await?;
         self.frames.pass(&read[..written]);
         self.from.consume(written);
         self.progress.record_activity();
         Ok(written > 0)
     }
 
-    /// Ends the frame under way, says goodbye, and waits for the answer to the other direction's goodbye.
-    async fn close(&mut self, goodbye: &[u8]) -> io::Result<()> {
+    /// Finishes the current frame, sends `close_frame`, and waits for the reply to the other direction's Close frame.
+    async fn close(&mut self, close_frame: &[u8]) -> io::Result<()> {
         while self.frames.left() > 0 && self.pass(self.frames.left()).await? {}
         if self.frames.left() == 0 && !self.frames.has_closed {
             // One side may be gone, and the other's answer must still be read.
-            let _ = self.to.write_all(goodbye).await;
+            let _ = self.to.write_all(close_frame).await;
         }
         let _ = self.to.flush().await;
         while !self.frames.has_closed

@@ -1,21 +1,21 @@
-//! Follows where WebSocket frames begin and end (RFC 6455, section 5.2), so that one can be put between two.
+//! Tracks the boundaries of WebSocket frames (RFC 6455, section 5.2), so that a Close frame can be put between two.
 
 const CLOSE: u8 = 8;
-/// Close with 1001, "going away", as a server sends it.
+/// A Close frame with code 1001, "going away", as a server sends it.
 pub(super) const CLOSE_TO_CALLER: &[u8] = &[0x88, 2, 0x03, 0xe9];
-/// The same from a client, which must mask it. A mask of zeros changes nothing.
+/// The same Close frame as a client sends it. A client must mask its frames, and a mask of zeros changes nothing.
 pub(super) const CLOSE_TO_INSTANCE: &[u8] = &[0x88, 0x82, 0, 0, 0, 0, 0x03, 0xe9];
 
 #[derive(Default)]
 pub(super) struct Frames {
-    /// As much of a frame's head as has passed, if not all.
+    /// The bytes of the current frame's head, while that head is incomplete.
     head: Vec<u8>,
     payload_left: u64,
     pub(super) has_closed: bool,
 }
 
 impl Frames {
-    /// How many more bytes surely belong to the frame under way. Between frames, none.
+    /// Returns how many more bytes certainly belong to the current frame, which is 0 between frames.
     pub(super) fn left(&self) -> usize {
         usize::try_from(self.payload_left).unwrap_or(usize::MAX).max(usize::from(!self.head.is_empty()))
     }
@@ -39,7 +39,7 @@ impl Frames {
     }
 }
 
-/// Once the head is whole.
+/// Returns the payload length of a frame, or `None` if its head is incomplete.
 fn payload_length(head: &[u8]) -> Option<u64> {
     let (is_masked, short) = head.get(1).map(|byte| (byte & 0x80 != 0, byte & 0x7f))?;
     let long = head.get(2..2 + [2, 8].get(usize::from(short).wrapping_sub(126)).unwrap_or(&0))?;

@@ -1,4 +1,4 @@
-//! Which function a name or a host stands for. A table is never changed, only replaced.
+//! Maps names and hosts to functions. A routing table is never changed, only replaced.
 
 mod remote_paths;
 
@@ -17,29 +17,29 @@ use crate::function::{Function, FunctionStatus};
 
 #[derive(Default)]
 pub(crate) struct Routes {
-    /// In order of name.
+    /// All routes, sorted by name.
     pub(crate) all: Vec<Arc<Route>>,
-    /// Those that this gateway has, in the same order.
+    /// The functions that this gateway owns, sorted by name.
     pub(crate) functions: Vec<Arc<Function>>,
-    /// To the gateways that have the others.
+    /// The links to the gateways that own the other functions.
     pub(crate) links: HashMap<Member, Arc<Function>>,
     by_name: HashMap<Arc<str>, Arc<Route>>,
     by_host: HashMap<String, Arc<Route>>,
     pub(crate) protected_paths: ProtectedPaths,
-    /// Removed, with instances or calls that may not have ended.
+    /// Pools that have been removed, but may still have instances or calls.
     pub(crate) leaving: Vec<Arc<Function>>,
-    /// Until then a name that is not listed may still exist.
+    /// Whether all functions are known. Until they are, a name that is not listed may still exist.
     pub(crate) is_complete: bool,
     pub(crate) config: GatewayConfig,
 }
 
 pub(crate) struct Route {
     pub(crate) name: Arc<str>,
-    /// Its pool, or the link to the gateway that has that.
+    /// The function's pool, or the link to the gateway that owns the function.
     pub(crate) function: Arc<Function>,
     pub(crate) settings: Settings,
     pub(crate) http: Arc<HttpConfig>,
-    /// `/function/NAME`.
+    /// The path prefix, `/function/NAME`.
     pub(crate) prefix: HeaderValue,
 }
 
@@ -68,7 +68,7 @@ impl Routes {
         Self { all, functions, links, by_name, by_host, protected_paths, leaving, is_complete, config }
     }
 
-    /// Links too.
+    /// Returns the pools of this gateway's own functions and of its links.
     pub(crate) fn pools(&self) -> impl Iterator<Item = &Arc<Function>> {
         self.functions.iter().chain(self.links.values())
     }
@@ -81,7 +81,7 @@ impl Routes {
         self.functions.iter().map(|function| (function.name.clone(), function.summary())).collect()
     }
 
-    /// The instances that pools which have been closed still have calls on.
+    /// Returns the instances on which closed pools still have calls.
     pub(crate) fn draining(&self) -> Vec<(Arc<str>, SocketAddr)> {
         let of = |function: &Arc<Function>| {
             Vec::from_iter(function.addresses().into_iter().map(|address| (function.name.clone(), address)))
@@ -93,7 +93,7 @@ impl Routes {
         self.by_name.get(without_namespace(name))
     }
 
-    /// An exact name comes before a wildcard, which stands for one label.
+    /// Finds the route for the `Host` header. An exact name wins over a wildcard, which matches one label.
     pub(crate) fn hosted(&self, headers: &HeaderMap) -> Option<&Arc<Route>> {
         let authority = if self.by_host.is_empty() { None } else { headers.get(HOST)?.to_str().ok() }?;
         let host = authority.split(':').next()?.trim_end_matches('.').to_ascii_lowercase();

@@ -56,7 +56,7 @@ impl ProtectedPaths {
     }
 }
 
-/// All names for this machine count as one.
+/// Returns the service's `host:port`, with every loopback or unspecified address written as `localhost`.
 fn address(remote: &RemoteTarget) -> String {
     let address = remote.address().to_ascii_lowercase();
     let Some((host, port)) = address.rsplit_once(':') else { return address };
@@ -65,7 +65,7 @@ fn address(remote: &RemoteTarget) -> String {
     format!("{}:{port}", if is_local { "localhost" } else { host })
 }
 
-/// Decoded, in lower case, and without parameters, blanks, or segments that lead nowhere.
+/// Splits a path into decoded, lower-case segments, without parameters, blanks, empty segments or `.` segments.
 fn segments(path: &str) -> Segments {
     let decoded = (0..MAX_DECODINGS).fold(path.as_bytes().to_vec(), |path, _| percent_decode(&path).collect());
     let plain = |segment: &[u8]| {

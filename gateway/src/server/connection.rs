@@ -48,7 +48,7 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    /// It counts as open from now on, and not only once its task runs.
+    /// The connection counts as open from now on, and not only once its task runs.
     pub(super) fn new(router: Arc<Router>, descriptors: Arc<Descriptors>, client: Client, limits: Limits) -> Arc<Self> {
         let (close_options, http2_calls) = (CloseOptions::new(router.state.clone()), Arc::new(()));
         let (requests, is_http1) = Default::default();
@@ -172,7 +172,7 @@ impl Connection {
     }
 }
 
-/// The bytes of a request's target and header lines.
+/// Returns the size in bytes of a request's target and header lines.
 fn head_size(request: &Request<Upload>) -> usize {
     let lines = request.headers().iter().map(|(name, value)| name.as_str().len() + ": \r\n".len() + value.len());
     request.uri().path_and_query().map_or(0, |target| target.as_str().len()) + lines.sum::<usize>()

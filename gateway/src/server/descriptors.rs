@@ -8,20 +8,21 @@ use rustix::process::{Resource, getrlimit};
 use crate::config::Limits;
 use crate::state::State;
 
-/// For the database, the listeners, and the connections that are being refused.
+/// The descriptors kept for the database, the listeners, and the connections that are being refused.
 const RESERVED: u64 = 96;
-/// Instances take four each. They get a quarter of the limit, up to this.
+/// Each instance takes four descriptors. Instances get a quarter of the process's limit, up to this number.
 const MAX_FOR_INSTANCES: u64 = 8192;
 
 pub(super) struct Descriptors {
     state: Arc<State>,
-    /// What is left for callers. Each connection counts twice, since its call needs one to an instance.
+    /// The descriptors left for callers. Each connection counts twice, since its call needs a connection to an
+    /// instance.
     for_callers: u64,
     /// Calls that run beside another on one HTTP/2 connection, each of which may need a descriptor too.
     extra_calls: AtomicU64,
 }
 
-/// The descriptor of one such call.
+/// The descriptor reserved for an extra call on an HTTP/2 connection.
 pub(super) struct ExtraCall(Arc<Descriptors>);
 
 impl Descriptors {
@@ -31,7 +32,7 @@ impl Descriptors {
         Self { state, for_callers, extra_calls: 0.into() }
     }
 
-    /// The connections that callers may have open now.
+    /// Returns how many connections callers may have open now.
     pub(super) fn max_connections(&self, limits: Limits) -> u64 {
         (self.for_callers.saturating_sub(self.extra_calls.load(Relaxed)) / 2).min(limits.connections.into())
     }

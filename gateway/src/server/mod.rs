@@ -1,4 +1,4 @@
-//! The functions' listeners: taking connections, refusing too many, and draining.
+//! The gateway's listeners, which accept connections, refuse those over the limit, and drain at shutdown.
 
 mod connection;
 mod descriptors;
@@ -95,7 +95,7 @@ async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, router: &Arc<Ro
         };
         match accepted {
             Ok(accepted) => take(&mut connections, accepted).await,
-            // Most likely out of file descriptors, which ending calls will free.
+            // The process is most likely out of file descriptors, which calls will free as they end.
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
                 sleep(Duration::from_millis(100)).await;
@@ -103,7 +103,7 @@ async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, router: &Arc<Ro
         }
     }
 
-    // These callers think that they are connected.
+    // Serve the connections in the accept queue too, since their callers believe that they are connected.
     while let Some(Ok(accepted)) = tokio::task::unconstrained(listener.accept()).now_or_never() {
         take(&mut connections, accepted).await;
     }

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::error::CallError;
 use crate::router::Router;
 
-/// So many wait for their request at once. The oldest makes way for a further one.
+/// At most this many connections wait for their request at once. The oldest makes way for a new one.
 const MAX_WAITING: usize = 32;
 const REQUEST_TIMEOUT: Duration = Duration::from_millis(250);
 

@@ -12,7 +12,7 @@ use hyper::body::Body as _;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-/// `guard` is held until the body has been passed on or given up.
+/// Ends a body if the caller reads nothing for `limit`. `guard` is held until the body has been sent or abandoned.
 pub(super) fn with_read_timeout(mut body: Body, limit: Duration, guard: impl Send + 'static) -> Body {
     if body.is_end_stream() {
         return body;
@@ -32,7 +32,7 @@ pub(super) fn with_read_timeout(mut body: Body, limit: Duration, guard: impl Sen
             }
         }
     });
-    // The end is sent as a message, so that a relay that gave up is not taken for it.
+    // The end of the body is sent as a message, so that a relay that gave up is not mistaken for a complete body.
     let gave_up = || Some(Err(axum::Error::new("the caller read nothing for its client_timeout")));
     let relayed = stream::poll_fn(move |context| relayed.poll_recv(context).map(|frame| frame.unwrap_or_else(gave_up)));
     Body::new(StreamBody::new(relayed))

@@ -1,4 +1,4 @@
-//! Certificates: read from files, chosen by name, and read again when the files change.
+//! Reads TLS certificates from files, chooses one by server name, and reloads them when the files change.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use tokio_rustls::rustls::sign::CertifiedKey;
 use crate::config::CertificateFiles;
 use crate::state::State;
 
-/// The content is compared, so that a swapped link or an old date hides nothing.
+/// The contents of the files are compared, so that a swapped symlink or an old modification time hides no change.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
@@ -31,9 +31,10 @@ impl Certificates {
         TlsAcceptor::from(Arc::new(config))
     }
 
-    /// Never returns. Files that cannot be used, as in the middle of a renewal, leave the earlier ones in force.
+    /// Reloads the certificates, and never returns. If the files are unusable, as in the middle of a renewal, the
+    /// earlier certificates stay in use.
     pub(super) async fn follow(&self, state: &State) {
-        let (mut seen, mut trouble) = (Vec::new(), None);
+        let (mut seen, mut last_error) = (Vec::new(), None);
         loop {
             let files = state.routes().config.certificates.clone();
             let loaded = files.iter().map(CertificateFiles::read).collect::<Result<Vec<_>>>().and_then(|contents| {
@@ -42,16 +43,16 @@ impl Certificates {
                     let pairs = files.iter().zip(&contents).map(|(files, content)| files.parse(content));
                     *self.0.write() = pairs.collect::<Result<_>>()?;
                     if !std::mem::replace(&mut seen, contents).is_empty() {
-                        tracing::info!("the certificates have been read again");
+                        tracing::info!("reloaded the TLS certificates");
                     }
                 }
                 Ok(())
             });
             let cause = loaded.err().map(|error| format!("{error:#}"));
-            if let Some(cause) = cause.as_ref().filter(|_| cause != trouble) {
+            if let Some(cause) = cause.as_ref().filter(|_| cause != last_error) {
                 tracing::warn!("{cause}; the earlier certificates stay in use");
             }
-            trouble = cause;
+            last_error = cause;
             tokio::time::sleep(CHECK_INTERVAL).await;
         }
     }

@@ -133,7 +133,8 @@ impl Streamed {
 }
 
 impl Drop for Streamed {
-    /// Many clients send their whole body before they read the response. If nobody read it, they would see only a reset.
+    /// Discards the unread body. Many clients send their whole body before they read the response, and would otherwise
+    /// see only a reset.
     fn drop(&mut self) {
         if let Some(rest) = self.rest.take().filter(|_| !self.awaits_continue)
             && let Ok(runtime) = Handle::try_current()

@@ -28,14 +28,14 @@ fn scripted(statuses: &'static [u16]) -> (Router, Requests) {
     (app, requests)
 }
 
-struct Scene {
+struct Fixture {
     rig: Rig,
     callback: String,
     calls: Requests,
     callbacks: Requests,
 }
 
-impl Scene {
+impl Fixture {
     async fn new(function: &'static [u16], callback: &'static [u16]) -> Self {
         let ((app, calls), (receiver, callbacks)) = (scripted(function), scripted(callback));
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -62,7 +62,7 @@ impl Scene {
         exchange(self.rig.address, request.header("x-odd", &b"\xff"[..]).body("order".into()).unwrap()).await
     }
 
-    /// How often the function and the callback have been called by then.
+    /// Waits for the event, and returns how many times the function and the callback have been called.
     async fn until(&self, event: &str) -> (usize, usize) {
         let series = format!(r#"preheat_async_calls_total{{event="{event}"}}"#);
         eventually(event, async || self.rig.metric(&series).await == 1.0).await;
@@ -72,12 +72,12 @@ impl Scene {
 
 #[tokio::test]
 async fn a_call_is_retried_with_growing_pauses_and_a_failing_callback_does_not_run_it_again() {
-    let scene = Scene::new(&[503, 500], &[502]).await;
-    let accepted = scene.call().await;
+    let fixture = Fixture::new(&[503, 500], &[502]).await;
+    let accepted = fixture.call().await;
     assert_eq!((accepted.status, &*accepted.body), (202, ""));
-    assert_eq!(scene.until("done").await, (3, 2));
+    assert_eq!(fixture.until("done").await, (3, 2));
 
-    let (calls, (_, reply, headers)) = (scene.calls.lock().clone(), scene.callbacks.lock().remove(1));
+    let (calls, (_, reply, headers)) = (fixture.calls.lock().clone(), fixture.callbacks.lock().remove(1));
     assert!(
         calls[1].0 - calls[0].0 >= StdDuration::from_millis(300)
             && calls[2].0 - calls[1].0 >= StdDuration::from_millis(600)
@@ -89,27 +89,27 @@ async fn a_call_is_retried_with_growing_pauses_and_a_failing_callback_does_not_r
 }
 
 #[tokio::test]
-async fn a_dead_letter_is_reported_and_when_revived_begins_at_the_step_that_failed() {
+async fn a_dead_letter_is_reported_and_its_retry_resumes_at_the_failed_step() {
     for (function, callback, cause, before, after) in [
         (&[500, 500, 500][..], &[][..], "it was answered with 500", (3, 1), (4, 2)),
         (&[404], &[307], "callback: it was answered with 307", (1, 1), (1, 2)),
     ] {
-        let scene = Scene::new(function, callback).await;
-        scene.call().await;
-        assert_eq!(scene.until("dead").await, before);
-        assert_eq!(scene.callbacks.lock()[0].2["x-function-status"], function[0].to_string());
-        let dead = scene.rig.store.dead_letters(0, 9).await.unwrap().remove(0);
+        let fixture = Fixture::new(function, callback).await;
+        fixture.call().await;
+        assert_eq!(fixture.until("dead").await, before);
+        assert_eq!(fixture.callbacks.lock()[0].2["x-function-status"], function[0].to_string());
+        let dead = fixture.rig.store.dead_letters(0, 9).await.unwrap().remove(0);
         assert!(dead.failure.starts_with(cause), "{dead:?}");
-        scene.rig.store.revive_dead_letter(dead.id).await.unwrap();
-        assert_eq!(scene.until("done").await, after);
+        fixture.rig.store.revive_dead_letter(dead.id).await.unwrap();
+        assert_eq!(fixture.until("done").await, after);
     }
 }
 
 #[tokio::test]
-async fn what_cannot_be_taken_is_refused_and_leaves_no_row() {
+async fn invalid_or_excess_async_calls_are_refused_and_not_stored() {
     let asynchronous = AsyncConfig { body_kb: 1, backlog: 2, parallel: 1, ..AsyncConfig::default() };
-    let rules = GatewayConfig { asynchronous, ..GatewayConfig::default() };
-    let rig = Rig::with(echo_after(3_600_000), Settings::default(), HttpConfig::default(), rules).await;
+    let config = GatewayConfig { asynchronous, ..GatewayConfig::default() };
+    let rig = Rig::with(echo_after(3_600_000), Settings::default(), HttpConfig::default(), config).await;
     let post = || Request::post("/async-function/f0");
     let in_pieces =
         Body::from_stream(futures_util::stream::iter([Ok::<_, String>("a".repeat(600)), Ok("a".repeat(600))]));

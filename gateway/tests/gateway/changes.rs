@@ -58,10 +58,10 @@ async fn a_removed_function_ends_its_calls_and_leaves_nothing_behind() {
 }
 
 #[tokio::test]
-async fn while_not_all_functions_are_known_none_is_denied_or_forgotten() {
+async fn before_all_functions_are_known_a_missing_one_gets_not_loaded_and_keeps_its_plan() {
     let rig = Rig::empty().await;
     rig.store.register_functions(preheat_core::Time::ZERO, &[("f0".into(), Settings::default())]).await.unwrap();
-    rig.advise(1).await;
+    rig.publish_plan(1).await;
     rig.control.apply(vec![rig.define(1, Script::default(), 0)], GatewayConfig::default(), false);
     assert_eq!(get(rig.address, "/function/f0").await.headers["x-preheat-error"], "not-loaded");
     sleep(Duration::from_millis(1500)).await;
@@ -71,9 +71,10 @@ async fn while_not_all_functions_are_known_none_is_denied_or_forgotten() {
 
 #[tokio::test]
 async fn an_instance_is_spoken_to_in_the_protocol_of_its_own_version() {
-    let rig = Rig::new(1, Settings::default(), Script { app: mirror(), ..Script::default() }).await.on_paused_clock();
+    let rig =
+        Rig::new(1, Settings::default(), Script { app: echo_head(), ..Script::default() }).await.on_paused_clock();
     get(rig.address, "/function/f0").await;
-    let slow = rig.define(0, Script { app: mirror(), start_time: Duration::from_secs(2), ..Script::default() }, 1);
+    let slow = rig.define(0, Script { app: echo_head(), start_time: Duration::from_secs(2), ..Script::default() }, 1);
     let http = HttpConfig { protocol: Protocol::H2c, ..HttpConfig::default() }.into();
     rig.control.apply(vec![Definition { http, ..slow }], GatewayConfig::default(), true);
     assert!(get(rig.address, "/function/f0").await.body.starts_with("HTTP/1.1"));

@@ -1,4 +1,4 @@
-//! Where HTTP/1.1 messages end, on both sides.
+//! Where HTTP/1.1 messages end, between caller and gateway and between gateway and instance.
 
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -25,7 +25,7 @@ async fn read_until(stream: &mut TcpStream, end: &str) -> String {
 
 #[tokio::test]
 async fn a_request_with_a_length_and_chunks_is_read_as_chunked_and_nothing_after_it_is_served() {
-    let rig = Rig::with(mirror(), Settings::default(), HttpConfig::default(), GatewayConfig::default()).await;
+    let rig = Rig::with(echo_head(), Settings::default(), HttpConfig::default(), GatewayConfig::default()).await;
     let request = format!("{POST}Content-Length: 4\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n{POST}\r\n");
     let reply = raw(rig.address, &request).await;
     let (_, seen_by_instance) = reply.split_once("\r\n\r\n").unwrap();
@@ -66,7 +66,7 @@ async fn pipelined_requests_are_answered_in_order_even_past_a_body_that_nobody_r
 }
 
 #[tokio::test]
-async fn a_caller_that_expects_it_is_told_to_continue_only_if_its_body_is_wanted() {
+async fn a_caller_gets_100_continue_only_if_its_body_is_wanted() {
     let (rig, expect) = (echoing().await, "Expect: 100-continue\r\nContent-Length: 4\r\n\r\n");
     let mut caller = TcpStream::connect(rig.address).await.unwrap();
     caller.write_all(format!("{POST}{expect}").as_bytes()).await.unwrap();
@@ -104,7 +104,7 @@ async fn every_way_that_an_instance_ends_a_reply_reaches_the_caller() {
             200,
             "sum: 1\r\n\r\n",
         ),
-        // A reply that breaks off must not look whole.
+        // A reply that breaks off must not look complete.
         ("1.1", "200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n", 200, "\r\n\r\n2\r\nok\r\n"),
         ("1.1", "200 OK\r\nContent-Length: x\r\n\r\n", 502, "content-length parsed\n"),
     ] {

@@ -16,13 +16,13 @@ async fn post(rig: &Rig, path: &str, headers: &[(&str, &str)]) -> Reply {
 }
 
 #[tokio::test]
-async fn without_its_token_a_function_is_not_woken_and_with_it_does_not_see_it() {
+async fn a_call_without_the_token_wakes_nothing_and_the_token_is_not_passed_on() {
     let http = HttpConfig {
         token: Some(TokenHash::of(b"sesame")),
         hosts: vec![parsed("shop.example")],
         ..HttpConfig::default()
     };
-    let rig = Rig::with(mirror(), Settings::default(), http, GatewayConfig::default()).await;
+    let rig = Rig::with(echo_head(), Settings::default(), http, GatewayConfig::default()).await;
     for path in ["/function/f0", "/function/f0.openfaas-fn/", "/async-function/f0"] {
         for header in
             [("accept", "*/*"), ("host", "shop.example"), ("authorization", "Bearer sesam"), ("x-preheat-token", "")]
@@ -43,9 +43,10 @@ async fn without_its_token_a_function_is_not_woken_and_with_it_does_not_see_it()
 async fn a_rate_limit_tells_callers_apart_only_by_what_a_trusted_proxy_says() {
     for (trusted, last_status) in [("127.0.0.1/32", 200), ("10.0.0.0/8", 429)] {
         let rate_limit = Some(RateLimit { per_second: 0.01, burst: Some(2), per_caller: true });
-        let rules = GatewayConfig { trusted_proxies: vec![trusted.parse().unwrap()], ..GatewayConfig::default() };
+        let config = GatewayConfig { trusted_proxies: vec![trusted.parse().unwrap()], ..GatewayConfig::default() };
         let rig =
-            Rig::with(mirror(), Settings::default(), HttpConfig { rate_limit, ..HttpConfig::default() }, rules).await;
+            Rig::with(echo_head(), Settings::default(), HttpConfig { rate_limit, ..HttpConfig::default() }, config)
+                .await;
         let from = async |chain| post(&rig, "/function/f0", &[("x-forwarded-for", chain)]).await;
         assert_eq!([from("192.0.2.1").await.status, from("192.0.2.1").await.status], [200; 2]);
         let refused = from("198.51.100.1, 192.0.2.1").await;
@@ -57,11 +58,11 @@ async fn a_rate_limit_tells_callers_apart_only_by_what_a_trusted_proxy_says() {
 
 #[tokio::test]
 async fn headers_and_connections_beyond_their_limits_are_refused() {
-    let rules = GatewayConfig {
+    let config = GatewayConfig {
         limits: Limits { connections: 3, header_kb: 2, ..Limits::default() },
         ..GatewayConfig::default()
     };
-    let rig = Rig::with(mirror(), Settings::default(), HttpConfig::default(), rules).await;
+    let rig = Rig::with(echo_head(), Settings::default(), HttpConfig::default(), config).await;
     for (size, status) in [(1900, 200), (2100, 431)] {
         assert_eq!(post(&rig, "/function/f0", &[("cookie", &"a".repeat(size))]).await.status, status);
     }

@@ -12,8 +12,8 @@ use crate::rig::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn calls_without_a_limit_are_spread_evenly() {
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
+    let hard_limit = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: hard_limit, maximum: hard_limit }).unwrap();
     let answer = CancellationToken::new();
     let answered = answer.clone();
     let app = axum::Router::new().fallback(move || answered.clone().cancelled_owned());

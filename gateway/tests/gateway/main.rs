@@ -1,4 +1,4 @@
-//! A real gateway on real sockets, before instances that run inside the test and misbehave on request.
+//! Tests of a real gateway on real sockets, in front of instances that run inside the test and misbehave on request.
 #![allow(clippy::unwrap_used)]
 
 mod async_calls;

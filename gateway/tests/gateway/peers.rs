@@ -1,4 +1,4 @@
-//! Two gateways that are told of each other.
+//! Two gateways that are configured as peers.
 
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -11,8 +11,8 @@ use tokio::net::TcpStream;
 
 use crate::rig::*;
 
-/// Tells one of them which is the only owner.
-fn tell(rigs: &[Rig; 2], me: usize, owner: usize, epoch: u64, function: Definition) {
+/// Configures gateway `me` with the function, and with gateway `owner` as the only owner.
+fn configure(rigs: &[Rig; 2], me: usize, owner: usize, epoch: u64, function: Definition) {
     let all = Vec::from_iter((0..2).map(|at| Member { name: at.to_string(), address: rigs[at].address }));
     let (owners, key) = (vec![all[owner].clone()], Secret::new(b"key"));
     let peers = Some(Peers { me: me.to_string(), owners, all, is_listed: true, epoch, key });
@@ -25,12 +25,12 @@ async fn a_forwarded_call_is_checked_once_and_arrives_as_a_direct_one_would() {
     let rate_limit = Some(RateLimit { per_second: 0.001, burst: Some(3), per_caller: true });
     for me in 0..2 {
         let http = HttpConfig { token: Some(TokenHash::of(b"t")), rate_limit, ..HttpConfig::default() }.into();
-        tell(
+        configure(
             &rigs,
             me,
             1,
             1,
-            Definition { http, ..rigs[me].define(0, Script { app: mirror(), ..Script::default() }, 0) },
+            Definition { http, ..rigs[me].define(0, Script { app: echo_head(), ..Script::default() }, 0) },
         );
     }
     let request = || Request::get("http://shop/function/f0/a?b").header("authorization", "Bearer t");
@@ -55,18 +55,19 @@ async fn waiting_calls_follow_a_function_to_an_owner_that_has_not_heard_of_it_ye
         settings: Settings { max: 1, ..one_at_a_time() },
         ..rigs[me].define(0, Script { app: echo_after(300), ..Script::default() }, 0)
     };
-    (0..2).for_each(|me| tell(&rigs, me, 0, 1, function(me)));
+    (0..2).for_each(|me| configure(&rigs, me, 0, 1, function(me)));
     let call = |at: usize| {
         tokio::spawn(exchange(rigs[at % 2].address, Request::post("/function/f0").body(at.to_string().into()).unwrap()))
     };
     let calls = Vec::from_iter((0..4).map(call));
-    let is_queued =
-        async || rigs[0].control.status("f0").is_some_and(|has| has.pool.running == 1 && has.pool.waiting >= 2);
+    let is_queued = async || {
+        rigs[0].control.status("f0").is_some_and(|status| status.pool.running == 1 && status.pool.waiting >= 2)
+    };
     eventually("a queue", is_queued).await;
 
-    tell(&rigs, 0, 1, 2, function(0));
+    configure(&rigs, 0, 1, 2, function(0));
     tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-    tell(&rigs, 1, 1, 2, function(1));
+    configure(&rigs, 1, 1, 2, function(1));
     for (at, call) in calls.into_iter().enumerate() {
         assert_eq!(call.await.unwrap().body, at.to_string());
     }

@@ -1,4 +1,4 @@
-//! What passes through, in both directions.
+//! What the proxy passes on in requests and in responses.
 
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::SeqCst;
@@ -30,7 +30,7 @@ async fn the_path_after_the_name_and_the_query_arrive_as_sent() {
 }
 
 #[tokio::test]
-async fn end_to_end_headers_pass_and_the_others_do_not() {
+async fn end_to_end_headers_pass_and_hop_by_hop_headers_do_not() {
     let app = Router::new().fallback(async |request: Request| {
         (StatusCode::IM_A_TEAPOT, [("x-answer", "42"), ("keep-alive", "timeout=5")], format!("{:?}", request.headers()))
     });
@@ -110,7 +110,7 @@ async fn metrics_describe_each_function_and_no_unknown_one() {
 }
 
 #[tokio::test]
-async fn a_remote_service_gets_the_very_bytes_of_the_headers_with_their_trace_context() {
+async fn a_remote_service_gets_headers_and_trace_context_byte_for_byte() {
     let service = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (rig, address) = (Rig::empty().await, service.local_addr().unwrap().to_string());
     let backends = preheat_backends::Backends::new(String::new(), Default::default());
@@ -147,8 +147,8 @@ async fn forwarded_headers_are_kept_only_from_a_trusted_proxy() {
         ("127.0.0.0/8", "https", "192.0.2.1, 192.0.2.2, 127.0.0.1", "shop.example"),
         ("10.0.0.0/8", "http", "127.0.0.1", "inner"),
     ] {
-        let rules = GatewayConfig { trusted_proxies: vec![trusted.parse().unwrap()], ..GatewayConfig::default() };
-        let rig = Rig::with(mirror(), Settings::default(), HttpConfig::default(), rules).await;
+        let config = GatewayConfig { trusted_proxies: vec![trusted.parse().unwrap()], ..GatewayConfig::default() };
+        let rig = Rig::with(echo_head(), Settings::default(), HttpConfig::default(), config).await;
         let request = (Request::get("/function/f0").header("host", "inner").header("forwarded", "for=192.0.2.1"))
             .header("x-forwarded-proto", "https")
             .header("x-forwarded-host", "shop.example")
@@ -166,25 +166,25 @@ async fn forwarded_headers_are_kept_only_from_a_trusted_proxy() {
 #[tokio::test]
 async fn a_host_name_gives_a_function_every_path() {
     let http = HttpConfig { hosts: vec![parsed("Shop.example"), parsed("*.apps.example")], ..HttpConfig::default() };
-    let rig = Rig::with(mirror(), Settings::default(), http, GatewayConfig::default()).await;
-    for (host, is_its) in
+    let rig = Rig::with(echo_head(), Settings::default(), http, GatewayConfig::default()).await;
+    for (host, is_match) in
         [("SHOP.example.:8080", true), ("a.apps.example", true), ("apps.example", false), ("[::1]:80", false)]
     {
         for path in ["/metrics", "/system/functions", "//a?b"] {
             let reply =
                 exchange(rig.address, Request::get(path).header("host", host).body(Body::empty()).unwrap()).await;
-            assert_eq!(reply.body.starts_with(&format!("HTTP/1.1 {path} ")), is_its, "{host}{path}");
+            assert_eq!(reply.body.starts_with(&format!("HTTP/1.1 {path} ")), is_match, "{host}{path}");
             assert!(!reply.body.contains("x-forwarded-prefix"));
         }
     }
 }
 
 #[tokio::test]
-async fn either_http_version_reaches_an_instance_of_either() {
+async fn http1_and_http2_callers_reach_http1_and_http2_instances() {
     for (protocol, start) in [(Protocol::Auto, "HTTP/1.1 /a?b "), (Protocol::H2c, "HTTP/2.0 http://shop.example/a?b ")]
     {
         let rig = Rig::with(
-            mirror(),
+            echo_head(),
             Settings::default(),
             HttpConfig { protocol, ..HttpConfig::default() },
             GatewayConfig::default(),
@@ -206,7 +206,7 @@ async fn either_http_version_reaches_an_instance_of_either() {
 
 #[tokio::test]
 async fn over_http2_no_reply_to_head_has_a_body() {
-    let rig = serving(mirror()).await;
+    let rig = serving(echo_head()).await;
     let mut caller = http2_over(TcpStream::connect(rig.address).await.unwrap()).await;
     for (path, status) in [("healthz", 200), ("function/f0", 200), ("function/nobody", 404)] {
         let request = Request::head(format!("http://x/{path}")).body(Body::empty()).unwrap();

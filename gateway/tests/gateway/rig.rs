@@ -34,8 +34,8 @@ pub(crate) const SLOTS: Slots = Slots { length: Duration::SECOND };
 pub(crate) struct Script {
     pub(crate) app: Router,
     pub(crate) start_time: StdDuration,
-    /// It is announced ready, but refuses connections for this long.
-    pub(crate) deaf_for: StdDuration,
+    /// The instance is announced as ready, but refuses connections for this long.
+    pub(crate) refuses_for: StdDuration,
 }
 
 #[derive(Default)]
@@ -81,24 +81,24 @@ async fn instance(
         counts.calls_after_stop.fetch_add(stopped.is_cancelled().into(), SeqCst);
         next.run(request).map(move |response| ([("x-instance", id.to_string())], response))
     }));
-    let life = async {
+    let serving = async {
         sleep(script.start_time).await;
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
         let address = socket.local_addr().unwrap();
-        if !script.deaf_for.is_zero() {
+        if !script.refuses_for.is_zero() {
             observer.clone().ready(id, address);
-            sleep(script.deaf_for).await;
+            sleep(script.refuses_for).await;
         }
         let listener = socket.listen(1024).unwrap();
-        if script.deaf_for.is_zero() {
+        if script.refuses_for.is_zero() {
             observer.clone().ready(id, address);
         }
         axum::serve(listener.tap_io(|stream| stream.set_nodelay(true).unwrap()), app).await
     };
-    // It goes on listening for a moment, so that a call sent too late is seen rather than retried.
+    // The instance keeps listening for a moment, so that a call sent too late is counted rather than retried.
     tokio::select! {
-        _ = life => {}
+        _ = serving => {}
         () = async { stop.cancelled().await; sleep(StdDuration::from_millis(20)).await } => {}
     }
     seen.instances.fetch_sub(1, SeqCst);
@@ -127,10 +127,10 @@ impl Rig {
     }
 
     /// Serves `f0`.
-    pub(crate) async fn with(app: Router, settings: Settings, http: HttpConfig, rules: GatewayConfig) -> Self {
+    pub(crate) async fn with(app: Router, settings: Settings, http: HttpConfig, config: GatewayConfig) -> Self {
         let rig = Self::empty().await;
         let plain = rig.define(0, Script { app, start_time: StdDuration::from_millis(50), ..Script::default() }, 0);
-        rig.control.apply(vec![Definition { settings, http: http.into(), ..plain }], rules, true);
+        rig.control.apply(vec![Definition { settings, http: http.into(), ..plain }], config, true);
         rig
     }
 
@@ -169,7 +169,7 @@ impl Rig {
     }
 
     /// Stores a plan for `f0` as a scaler would.
-    pub(crate) async fn advise(&self, warm: u32) {
+    pub(crate) async fn publish_plan(&self, warm: u32) {
         let now = Time::from(std::time::SystemTime::now());
         let steps = vec![Step { from: now, warm, until_calls: None }];
         self.store.publish(now, &[("f0".into(), Plan { steps, expires: now + Duration::DAY })], &[]).await.unwrap();
@@ -229,7 +229,7 @@ pub(crate) async fn http2_over(
     sender
 }
 
-/// All that comes back until the gateway closes the connection.
+/// Sends raw bytes, and returns all that comes back until the gateway closes the connection.
 pub(crate) async fn raw(address: SocketAddr, request: &str) -> String {
     let (mut caller, mut reply) = (TcpStream::connect(address).await.unwrap(), Vec::new());
     let _ = caller.write_all(request.as_bytes()).await;
@@ -237,18 +237,18 @@ pub(crate) async fn raw(address: SocketAddr, request: &str) -> String {
     String::from_utf8(reply).unwrap()
 }
 
-/// For the types that a config file gives as text.
+/// Parses a value of a type that a config file gives as text.
 pub(crate) fn parsed<T: TryFrom<String, Error: std::fmt::Debug>>(text: &str) -> T {
     text.to_owned().try_into().unwrap()
 }
 
 /// Answers with the request's version, target and headers.
-pub(crate) fn mirror() -> Router {
+pub(crate) fn echo_head() -> Router {
     Router::new()
         .fallback(async |request: Request| format!("{:?} {} {:?}", request.version(), request.uri(), request.headers()))
 }
 
-/// Dropping the connection is the caller leaving.
+/// Sends a call and reads nothing. Drop the returned connection to make the caller leave.
 pub(crate) async fn call_without_reading(address: SocketAddr) -> TcpStream {
     let mut caller = TcpStream::connect(address).await.unwrap();
     caller.write_all(b"GET /function/f0 HTTP/1.1\r\nHost: x\r\n\r\n").await.unwrap();

@@ -1,4 +1,4 @@
-//! Bodies that take their time, and callers who do.
+//! Slow bodies and slow callers.
 
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::SeqCst;
@@ -17,7 +17,7 @@ use tokio::time::sleep;
 
 use crate::rig::*;
 
-fn impatient() -> GatewayConfig {
+fn short_client_timeout() -> GatewayConfig {
     GatewayConfig {
         limits: Limits { client_timeout: Duration::SECOND, ..Limits::default() },
         ..GatewayConfig::default()
@@ -25,7 +25,7 @@ fn impatient() -> GatewayConfig {
 }
 
 #[tokio::test]
-async fn events_and_chunks_arrive_piece_by_piece_whatever_is_accepted() {
+async fn streamed_responses_are_not_buffered_for_any_accept_header() {
     // The instance makes each piece only once the caller has the one before.
     static ASKED: Semaphore = Semaphore::const_new(0);
     let app = Router::new().fallback(async |request: Request| {
@@ -85,7 +85,9 @@ async fn a_reply_is_cut_once_both_directions_have_been_silent_for_the_stream_tim
 
 #[tokio::test]
 async fn a_caller_who_stalls_is_cut_off_and_its_instance_is_not_blamed() {
-    let rig = Rig::with(echo_after(0), Settings::default(), HttpConfig::default(), impatient()).await.on_paused_clock();
+    let rig = Rig::with(echo_after(0), Settings::default(), HttpConfig::default(), short_client_timeout())
+        .await
+        .on_paused_clock();
     assert_eq!(raw(rig.address, "").await, "");
     assert!(!raw(rig.address, "GET /function/f0 HTTP/1.1\r\nHost:").await.contains("200"));
     let reply = raw(rig.address, "POST /function/f0 HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\npart").await;
@@ -96,7 +98,9 @@ async fn a_caller_who_stalls_is_cut_off_and_its_instance_is_not_blamed() {
 #[tokio::test]
 async fn a_caller_who_reads_nothing_loses_its_instance_in_either_http_version() {
     let endless = async || Body::from_stream(stream::repeat(Ok::<_, Infallible>(Bytes::from_static(&[0; 1 << 16]))));
-    let rig = Rig::with(Router::new().fallback(endless), Settings::default(), HttpConfig::default(), impatient()).await;
+    let rig =
+        Rig::with(Router::new().fallback(endless), Settings::default(), HttpConfig::default(), short_client_timeout())
+            .await;
     let _http1 = call_without_reading(rig.address).await;
     let mut http2 = http2_over(TcpStream::connect(rig.address).await.unwrap()).await;
     let unread = http2.send_request(Request::get("http://x/function/f0").body(Body::empty()).unwrap()).await.unwrap();
@@ -131,7 +135,8 @@ async fn a_get_keeps_a_body_of_unknown_length() {
 #[tokio::test]
 async fn an_upload_that_stalls_after_an_early_answer_is_cut_off() {
     let app = Router::new().fallback(async |request: Request| drop(tokio::spawn(request.into_body().collect())));
-    let rig = Rig::with(app, Settings::default(), HttpConfig::default(), impatient()).await.on_paused_clock();
+    let rig =
+        Rig::with(app, Settings::default(), HttpConfig::default(), short_client_timeout()).await.on_paused_clock();
     let reply = raw(rig.address, "POST /function/f0 HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\npart").await;
     assert!(reply.starts_with("HTTP/1.1 200"), "{reply}");
 }

@@ -38,11 +38,11 @@ async fn certificates_are_chosen_by_name_and_renewed_without_a_gap() {
         std::fs::write(path("key"), key.signing_key.serialize_pem()).unwrap();
         CertificateFiles { certificate: path("crt"), key: path("key") }
     };
-    let rules = GatewayConfig {
+    let config = GatewayConfig {
         certificates: vec![save("shop", &shop, &shop), save("wild", &wild, &wild)],
         ..GatewayConfig::default()
     };
-    rig.control.apply(vec![rig.define(0, Script { app: mirror(), ..Script::default() }, 0)], rules, true);
+    rig.control.apply(vec![rig.define(0, Script { app: echo_head(), ..Script::default() }, 0)], config, true);
     eventually("the certificates", async || connect_tls(&rig, "a.apps.example", &wild, "h2").await.is_some()).await;
 
     let mut http2 = http2_over(connect_tls(&rig, "shop.example", &shop, "h2").await.unwrap()).await;

@@ -1,4 +1,4 @@
-//! Waking and retiring, with the faults that users of other platforms have met.
+//! Starting and stopping instances, including the faults that users of other platforms have met.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration as StdDuration;
@@ -18,7 +18,7 @@ fn quick() -> Script {
 
 #[tokio::test]
 async fn a_post_to_an_instance_that_is_not_really_ready_runs_exactly_once() {
-    let rig = Rig::new(1, Settings::default(), Script { deaf_for: StdDuration::from_secs(2), ..quick() })
+    let rig = Rig::new(1, Settings::default(), Script { refuses_for: StdDuration::from_secs(2), ..quick() })
         .await
         .on_paused_clock();
     let reply = exchange(rig.address, Request::post("/function/f0/").body(Body::from("order")).unwrap()).await;
@@ -38,7 +38,7 @@ async fn each_default_deadline_gives_a_504_that_names_it_and_comes_on_time() {
     let hour = StdDuration::from_secs(3600);
     for (script, seconds, named) in [
         (Script { start_time: hour, ..quick() }, 60, "start deadline (start_timeout = 1m)"),
-        (Script { deaf_for: hour, ..quick() }, 60, "start deadline"),
+        (Script { refuses_for: hour, ..quick() }, 60, "start deadline"),
         (Script { app: echo_after(3_600_000), ..quick() }, 300, "response deadline (response_timeout = 5m)"),
     ] {
         let (rig, began) = (Rig::new(1, Settings::default(), script).await.on_paused_clock(), Instant::now());
@@ -60,7 +60,7 @@ async fn an_unused_instance_is_stopped_after_ten_minutes_and_not_before() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_pool_that_swings_under_load_fails_no_call() {
+async fn scaling_up_and_down_under_load_fails_no_call() {
     let settings = Settings { linger: Some(Duration::ZERO), ..Settings::default() };
     let rig =
         Rig::new(1, settings, Script { app: echo_after(2), start_time: StdDuration::from_millis(5), ..quick() }).await;
@@ -76,9 +76,9 @@ async fn a_pool_that_swings_under_load_fails_no_call() {
         });
     }
     for _ in 0..20 {
-        rig.advise(10).await;
+        rig.publish_plan(10).await;
         eventually("ten instances", async || rig.seen.instances.load(SeqCst) >= 10).await;
-        rig.advise(1).await;
+        rig.publish_plan(1).await;
         eventually("no more instances than callers", async || rig.seen.instances.load(SeqCst) <= 4).await;
     }
     done.cancel();
@@ -150,7 +150,7 @@ async fn a_handler_that_stops_with_its_caller_frees_its_place_and_the_call_count
 #[tokio::test]
 async fn a_stored_plan_warms_an_instance_and_lets_it_go() {
     let rig = Rig::new(1, Settings::default(), quick()).await;
-    rig.advise(1).await;
+    rig.publish_plan(1).await;
     eventually("a ready instance", async || {
         rig.metric(r#"preheat_instances{function="f0",state="ready"}"#).await == 1.0
     })
@@ -158,7 +158,7 @@ async fn a_stored_plan_warms_an_instance_and_lets_it_go() {
     assert_eq!(get(rig.address, "/function/f0").await.status, 200);
     assert_eq!(rig.metric(r#"preheat_cold_starts_total{function="f0"}"#).await, 0.0);
     assert_eq!(rig.metric(r#"preheat_plan_in_force{function="f0"}"#).await, 1.0);
-    rig.advise(0).await;
+    rig.publish_plan(0).await;
     eventually("zero, long before `idle`", async || rig.seen.instances.load(SeqCst) == 0).await;
     assert!(rig.metric(r#"preheat_idle_gb_seconds_total{function="f0"}"#).await > 0.0);
 }

@@ -28,7 +28,8 @@ fn closing(code: u16) -> Message {
     Message::Close(Some(CloseFrame { code: code.into(), reason: "".into() }))
 }
 
-/// Answers each message with its version, but `close` with a close and `flood` with messages without end.
+/// Deploys a WebSocket app that answers each message with its version. It answers `close` with a Close frame, and
+/// `flood` with an endless stream of messages.
 fn deploy(rig: &Rig, version: u64, settings: Settings, codes: &Codes) {
     let codes = codes.clone();
     let app = Router::new().fallback(async move |mut request: Request| {
@@ -63,7 +64,7 @@ async fn ask(socket: &mut Socket, text: &str) -> Message {
     socket.next().await.unwrap().unwrap()
 }
 
-/// It must end with a whole closing handshake, and with no broken frame before that.
+/// Returns the socket's last message. Panics on a broken frame or an incomplete closing handshake.
 async fn close_code(socket: Socket) -> Message {
     socket.map(Result::unwrap).fold(None, async |_, message| Some(message)).await.unwrap()
 }
@@ -100,7 +101,7 @@ async fn a_redeploy_sends_new_sockets_to_the_new_version_and_closes_old_ones_at_
     ask(&mut flooded, "flood").await;
     assert_eq!(tokio::join!(close_code(quiet), close_code(flooded)), (closing(1001), closing(1001)));
     assert!(redeployed.elapsed() >= StdDuration::from_secs(2));
-    eventually("the goodbye at the instance", async || *codes.lock() == [1001]).await;
+    eventually("the Close frame at the instance", async || *codes.lock() == [1001]).await;
 }
 
 #[tokio::test]
