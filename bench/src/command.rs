@@ -81,7 +81,7 @@ impl ReplayArgs {
         model.defaults.check()?;
         self.report.as_deref().map(report::check_path).transpose()?;
         let mut notes = Vec::new();
-        let trace = Trace::read_noting(&self.trace, &self.trace_options, &mut notes)?;
+        let trace = Trace::read_with_notes(&self.trace, &self.trace_options, &mut notes)?;
         let (score_from, length) = (Time::ZERO + self.score_from, trace.end() - Time::ZERO);
         ensure!(score_from < trace.end(), "--score-from {} leaves nothing of a trace of {length}", self.score_from);
         notes.extend(assumptions::about_the_trace(&trace, &model));

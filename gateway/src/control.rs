@@ -88,8 +88,8 @@ impl Control {
     }
 
     /// Makes every function adopt the instances that something other than this gateway has started.
-    pub fn adopt_found(&self) {
-        self.state.routes().functions.iter().for_each(Function::adopt_found);
+    pub fn adopt_external_instances(&self) {
+        self.state.routes().functions.iter().for_each(Function::adopt_external_instances);
     }
 
     /// Returns a function's status, or `None` if this gateway does not own the function.
@@ -98,7 +98,7 @@ impl Control {
     }
 
     /// Returns the statuses of the functions that other gateways own. A gateway that does not answer is left out.
-    pub async fn statuses_elsewhere(&self) -> HashMap<Arc<str>, FunctionStatus> {
+    pub async fn peer_statuses(&self) -> HashMap<Arc<str>, FunctionStatus> {
         let routes = self.state.routes();
         let Some(peers) = &routes.config.peers else { return HashMap::new() };
         let answers = join_all(routes.links.keys().map(|owner| peers::ask(peers, owner, &PeerRequest::Statuses))).await;

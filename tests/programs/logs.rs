@@ -34,7 +34,7 @@ fn envoys_and_pinos_durations_are_milliseconds() {
 fn a_duration_whose_unit_cannot_be_known_is_asked_about() {
     let log = format!("time,duration\n{}", lines(|at| format!("{at},120")));
     let output = replayed(&log, "");
-    assert!(!output.status.success() && text(&output.stderr).contains("say --duration-unit"), "{output:?}");
+    assert!(!output.status.success() && text(&output.stderr).contains("pass --duration-unit"), "{output:?}");
     assert_eq!(cost(&replayed(&log, "--duration-unit ms")), cost(&replayed(&log.replace("ion", "ion_ms"), "")));
 }
 
@@ -54,7 +54,7 @@ fn a_stray_row_is_named_and_adds_nothing_to_the_cost() {
     assert!(text(&with_stray.stderr).contains("line 302, 365 days after the rest"), "{with_stray:?}");
     assert_eq!(cost(&with_stray), cost(&replayed(&log, "")));
     let after_a_pause = replayed(&format!("{log}{}\n", (NOON + 30 * 86_400) * 1000), "");
-    assert!(text(&after_a_pause.stderr).contains("a silence of 30 day(s)"), "{after_a_pause:?}");
+    assert!(text(&after_a_pause.stderr).contains("a silence of 30 days"), "{after_a_pause:?}");
 }
 
 #[test]

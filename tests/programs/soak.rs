@@ -46,7 +46,7 @@ fn keep_calling(gateway: &Running, route: &str, caller: usize, pause: Duration, 
     (0..).take_while(|_| Instant::now() < until).map(call).collect()
 }
 
-fn wreak(site: &Site, up: &Running, postgres: &PostgresServer, until: Instant) -> Chaos {
+fn inject_faults(site: &Site, up: &Running, postgres: &PostgresServer, until: Instant) -> Chaos {
     let mut chaos = Chaos::default();
     while Instant::now() < until {
         let kill_instance = |chaos: &mut Chaos| {
@@ -89,7 +89,7 @@ fn soak_on_postgres() {
             (0..CALLERS).map(|caller| scope.spawn(move || keep_calling(up, "function", caller, PAUSE / 200, until))),
         );
         let async_caller = scope.spawn(|| keep_calling(up, "async-function", CALLERS, PAUSE / 50, until));
-        let chaos = wreak(&site, up, &postgres, until);
+        let chaos = inject_faults(&site, up, &postgres, until);
         (
             Vec::from_iter(callers.into_iter().flat_map(|caller| caller.join().unwrap())),
             async_caller.join().unwrap(),

@@ -40,13 +40,13 @@ impl Trace {
     /// Notes on how the trace was read are printed to standard error.
     pub fn read(source: impl AsRef<Path>, options: &TraceOptions) -> Result<Self> {
         let mut notes = Vec::new();
-        let trace = Self::read_noting(source.as_ref(), options, &mut notes)?;
+        let trace = Self::read_with_notes(source.as_ref(), options, &mut notes)?;
         notes.iter().for_each(|note| eprintln!("{note}"));
         Ok(trace)
     }
 
     /// Reads a trace like [`read`](Self::read), but adds the notes to `notes` and does not print them.
-    pub fn read_noting(path: &Path, options: &TraceOptions, notes: &mut Vec<String>) -> Result<Self> {
+    pub fn read_with_notes(path: &Path, options: &TraceOptions, notes: &mut Vec<String>) -> Result<Self> {
         // A path or a URL may have an @ of its own.
         let is_part = |(_, part): &(&str, &str)| {
             !path.exists() && part.starts_with(char::is_numeric) && !part.contains(['/', ':'])

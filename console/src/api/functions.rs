@@ -47,7 +47,7 @@ pub(super) async fn describe(State(console): State<Console>, Path(name): Path<St
 
 /// Lists the functions by name. The command and environment of a function from the config file are not shown.
 async fn functions(console: &Console, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Function>> {
-    let elsewhere = console.control.statuses_elsewhere().await;
+    let elsewhere = console.control.peer_statuses().await;
     let (contents, mut all) = (console.catalog.contents().await?, BTreeMap::new());
     for (name, found) in contents.found.iter().filter(|(name, _)| is_wanted(name)) {
         all.insert(&**name, (found.workload.image.clone(), Map::new()));
@@ -102,7 +102,7 @@ async fn put(console: Console, existing: Existing, body: Bytes) -> Result<Status
 async fn wake(console: &Console, name: &str) {
     let current = match console.control.status(name) {
         Some(current) => Some(current),
-        None => console.control.statuses_elsewhere().await.remove(name),
+        None => console.control.peer_statuses().await.remove(name),
     };
     if current.is_some_and(|status| status.pool.instances.warm() == 0)
         && let Err(error) = console.control.scale(name, 1).await

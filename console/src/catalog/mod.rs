@@ -122,7 +122,7 @@ impl Catalog {
         loop {
             if Instant::now() >= survey_at && self.uses_docker().await {
                 self.backends.scan_docker().await;
-                self.control.adopt_found();
+                self.control.adopt_external_instances();
                 survey_at = Instant::now() + SURVEY_INTERVAL;
             }
             if self.contents().await.is_ok_and(|contents| !contents.is_in_doubt) {

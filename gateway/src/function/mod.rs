@@ -170,7 +170,7 @@ impl Function {
     }
 
     /// Adopts the instances that something other than this gateway has started.
-    pub(crate) fn adopt_found(self: &Arc<Self>) {
+    pub(crate) fn adopt_external_instances(self: &Arc<Self>) {
         self.update(|state, now| {
             for found in if state.pool.can_adopt(now) { state.backend.started_by_others() } else { Vec::new() } {
                 let id = state.pool.adopt(now, found.is_current);

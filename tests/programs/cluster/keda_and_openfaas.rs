@@ -173,7 +173,7 @@ fn a_sidecar_raises_an_openfaas_function_that_has_opted_in_and_lowers_it_again()
 }
 
 /// Calls the function `front` on a timer, until its floor has been up before a call and down after it.
-pub(super) fn assert_calls_are_foreseen(gateway: &Running, floor: impl Fn() -> u64) {
+pub(super) fn assert_calls_are_forecast(gateway: &Running, floor: impl Fn() -> u64) {
     const PERIOD: Duration = Duration::from_secs(12);
     until_phase(seconds().ceil() + 0.5);
     let (began, mut seen) = (Instant::now(), Vec::new());
@@ -200,5 +200,5 @@ fn in_front_of_openfaas_our_gateway_counts_the_calls_and_the_scaler_raises_the_r
         provider_site.path("preheat.state/admin-password").display()
     );
     let (site, admin) = (Site::new(SQLITE, &tables), Admin::of(&provider_site, &provider));
-    assert_calls_are_foreseen(&site.start("up"), || admin.get("function/web")["replicas"].as_u64().unwrap());
+    assert_calls_are_forecast(&site.start("up"), || admin.get("function/web")["replicas"].as_u64().unwrap());
 }

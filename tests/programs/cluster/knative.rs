@@ -272,7 +272,7 @@ fn in_front_of_knative_our_gateway_counts_the_calls_and_the_scaler_sets_the_floo
     );
     let site = Site::new(SQLITE, &tables);
     let gateway = site.start("up");
-    super::keda_and_openfaas::assert_calls_are_foreseen(&gateway, || min_scale(&namespace, REVISIONS, "shop-2"));
+    super::keda_and_openfaas::assert_calls_are_forecast(&gateway, || min_scale(&namespace, REVISIONS, "shop-2"));
     sleep(Duration::from_secs(2));
     assert!(site.number("SELECT COUNT(*) FROM invocations WHERE function = 'front'") >= 4);
 }
