@@ -1,6 +1,5 @@
 //! Finds and runs `preheat-ml`, the part of Preheat that needs libtorch.
 
-use std::fmt;
 use std::io::{ErrorKind, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -14,16 +13,11 @@ const NAME: &str = "preheat-ml";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The `preheat-ml` binary next to this one. It has been checked to start and to be from the same release.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Display)]
+#[display("{}", path.display())]
 pub(crate) struct Ml {
     path: PathBuf,
     logs_json: bool,
-}
-
-impl fmt::Display for Ml {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.path.display().fmt(f)
-    }
 }
 
 impl Ml {

@@ -56,6 +56,6 @@ pub(crate) fn folder_name(config: &Path, database: Option<&Database>) -> String 
     let label = label.chars().filter(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_')).take(MAX_NAME_LENGTH);
     let database = database.map(|database| format!("\n{database}")).unwrap_or_default();
     let hash = Sha256::digest([config.as_os_str().as_encoded_bytes(), database.as_bytes()].concat());
-    let hash = String::from_iter(hash[..8].iter().map(|byte| format!("{byte:02x}")));
+    let hash = hex::encode(&hash[..8]);
     format!("{}-{hash}", String::from_iter(label)).trim_start_matches('-').to_owned()
 }

@@ -1,10 +1,10 @@
 //! A value that must not be shown.
 
-use std::fmt;
 use std::sync::Arc;
 
 /// Bytes that print as a placeholder.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, derive_more::Debug)]
+#[debug("[secret]")]
 pub struct Secret(Arc<[u8]>);
 
 impl Secret {
@@ -38,11 +38,5 @@ impl Secret {
     /// Returns the secret as text, without the byte-order mark and the trailing line breaks that editors add.
     pub fn expose_text(&self) -> String {
         String::from_utf8_lossy(&self.0).trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("[secret]")
     }
 }

@@ -45,27 +45,23 @@ pub(crate) trait Runner: Send + Sync + 'static {
 pub(crate) struct Tasks<R> {
     version: u64,
     stop_timeout: Arc<Mutex<Duration>>,
-    shared: Arc<Shared<R>>,
-}
-
-struct Shared<R> {
-    runner: R,
-    stops: Mutex<HashMap<InstanceId, CancellationToken>>,
+    runner: Arc<R>,
+    stops: Arc<Mutex<HashMap<InstanceId, CancellationToken>>>,
 }
 
 impl<R: Runner> Tasks<R> {
     pub(crate) fn backend(runner: R, version: u64) -> Arc<dyn Backend> {
         let stop_timeout = Arc::new(Settings::default().stop_timeout.into());
-        Arc::new(Self { version, stop_timeout, shared: Arc::new(Shared { runner, stops: Mutex::default() }) })
+        Arc::new(Self { version, stop_timeout, runner: Arc::new(runner), stops: Arc::default() })
     }
 
     fn begin(&self, id: InstanceId, survivor: Option<String>, observer: Arc<dyn Observer>) {
-        let stop = self.shared.stops.lock().entry(id).or_default().clone();
+        let stop = self.stops.lock().entry(id).or_default().clone();
         let instance = InstanceContext { id, survivor, stop, observer, stop_timeout: self.stop_timeout.clone() };
-        let shared = self.shared.clone();
+        let (runner, stops) = (self.runner.clone(), self.stops.clone());
         tokio::spawn(async move {
-            let ended = shared.runner.run(&instance).await;
-            shared.stops.lock().remove(&id);
+            let ended = runner.run(&instance).await;
+            stops.lock().remove(&id);
             instance.observer.gone(id, ended.unwrap_or_else(|error| Exit::Other(format!("{error:#}"))));
         });
     }
@@ -75,7 +71,7 @@ impl<R: Runner> Backend for Tasks<R> {
     fn resize(&self, resize: Resize, observer: Arc<dyn Observer>) {
         *self.stop_timeout.lock() = resize.stop_timeout;
         resize.start.into_iter().for_each(|id| self.begin(id, None, observer.clone()));
-        let stops = self.shared.stops.lock();
+        let stops = self.stops.lock();
         resize.victims.iter().filter_map(|id| stops.get(id)).for_each(CancellationToken::cancel);
     }
 
@@ -84,15 +80,15 @@ impl<R: Runner> Backend for Tasks<R> {
     }
 
     fn survivors(&self) -> Vec<Survivor> {
-        self.shared.runner.survivors()
+        self.runner.survivors()
     }
 
     fn started_by_others(&self) -> Vec<Survivor> {
-        self.shared.runner.survivors()
+        self.runner.survivors()
     }
 
     fn superseded(&self) {
-        self.shared.runner.superseded();
+        self.runner.superseded();
     }
 
     fn adopt(&self, id: InstanceId, survivor: Survivor, observer: Arc<dyn Observer>) {
@@ -100,6 +96,6 @@ impl<R: Runner> Backend for Tasks<R> {
     }
 
     fn outlives_gateway(&self) -> bool {
-        self.shared.runner.outlives_gateway()
+        self.runner.outlives_gateway()
     }
 }

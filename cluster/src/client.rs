@@ -1,7 +1,6 @@
 //! Single requests to the API server, each within a deadline.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -54,20 +53,13 @@ pub struct Cluster {
 }
 
 /// Why a request failed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
 pub struct Error {
     /// The HTTP status, if the server answered.
     pub status: Option<u16>,
     pub(crate) message: String,
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Error {}
 
 impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {

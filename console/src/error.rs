@@ -6,7 +6,8 @@ use axum::response::{IntoResponse, Response};
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 /// Why a request is refused, with the cause.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
 pub enum Error {
     /// The request is invalid.
     Invalid(String),
@@ -18,18 +19,9 @@ pub enum Error {
     Unavailable(String),
 }
 
-impl std::error::Error for Error {}
-
 impl Error {
     pub(crate) fn no_function(name: &str) -> Self {
         Self::Missing(format!("there is no function {name:.80?}"))
-    }
-}
-
-impl std::fmt::Display for Error {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (Self::Invalid(cause) | Self::Missing(cause) | Self::Conflict(cause) | Self::Unavailable(cause)) = self;
-        f.write_str(cause)
     }
 }
 

@@ -26,7 +26,6 @@ use crate::catalog::Catalog;
 use crate::cluster::InCluster;
 use crate::credentials::Credentials;
 use crate::state_folder::StateFolder;
-use crate::vault::Vault;
 
 pub use cluster::ClusterOptions;
 pub use credentials::password_file;
@@ -70,11 +69,11 @@ impl Console {
             .inspect_err(|error| tracing::warn!("the management API is closed: {error:#}"))
             .ok();
         let warn = |error: anyhow::Error| tracing::warn!("stored secrets cannot be used: {error:#}");
-        let vault = cluster.is_none().then(|| Vault::open(&folder).map_err(warn).ok()).flatten();
+        let cipher = cluster.is_none().then(|| vault::secrets_cipher(&folder).map_err(warn).ok()).flatten();
         let owner = folder.identity().unwrap_or_else(|_| store.database().to_string());
         let backends = Backends::new(owner, configured.docker.clone());
         let backends = backends.in_cluster(cluster.as_ref().map(|cluster| cluster.kubernetes.clone()));
-        let catalog = Catalog::start(configured, backends, vault, cluster, control.clone(), store.clone()).await;
+        let catalog = Catalog::start(configured, backends, cipher, cluster, control.clone(), store.clone()).await;
         Ok(Self { catalog, credentials: credentials.map(Arc::new), control, store })
     }
 

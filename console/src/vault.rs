@@ -5,30 +5,18 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use preheat_backends::Secret;
 use preheat_storage::Cipher;
 use ring::hmac;
 
 use crate::state_folder::StateFolder;
 
 const KEY_FILE: &str = "secrets-key";
-const PEER_KEY_FILE: &str = "peer-key";
+pub(crate) const PEER_KEY_FILE: &str = "peer-key";
 
-pub(crate) struct Vault(Cipher);
-
-impl Vault {
-    pub(crate) fn open(folder: &StateFolder) -> Result<Self> {
-        let key = decode(folder, &folder.read_or_write(KEY_FILE, generate)?)?;
-        Cipher::new([key]).map(Self).context("the key cannot be used")
-    }
-
-    pub(crate) fn seal(&self, name: &str, secret: &Secret) -> Option<Vec<u8>> {
-        self.0.seal(name, secret.expose().to_vec())
-    }
-
-    pub(crate) fn unseal(&self, name: &str, sealed: &[u8]) -> Option<Secret> {
-        self.0.unseal(name, sealed).map(|bytes| Secret::new(&bytes))
-    }
+/// Returns the cipher for stored secrets, and generates its key if there is none yet.
+pub(crate) fn secrets_cipher(folder: &StateFolder) -> Result<Cipher> {
+    let key = decode(folder, &folder.read_or_write(KEY_FILE, generate_key)?)?;
+    Cipher::new([key]).context("the key cannot be used")
 }
 
 /// Returns a gateway's cipher for asynchronous calls, and generates its key if there is none yet.
@@ -37,7 +25,7 @@ impl Vault {
 /// `peer-key` that they all have. Either key decrypts, so that one gateway can become several, and back.
 pub fn gateway_cipher(state_folder: &Path, has_peers: bool) -> Result<Cipher> {
     let folder = StateFolder::new(state_folder.into());
-    let made = folder.read_or_write(if has_peers { PEER_KEY_FILE } else { KEY_FILE }, generate);
+    let made = folder.read_or_write(if has_peers { PEER_KEY_FILE } else { KEY_FILE }, generate_key);
     match stored_cipher(state_folder, has_peers)? {
         Some(cipher) => Ok(cipher),
         None => made.and(Err(anyhow::anyhow!("{} holds no key", state_folder.display()))),
@@ -55,7 +43,7 @@ pub fn stored_cipher(state_folder: &Path, has_peers: bool) -> Result<Option<Ciph
     Ok(Cipher::new(if has_peers { [shared, own] } else { [own, shared] }.into_iter().flatten()))
 }
 
-fn generate() -> String {
+pub(crate) fn generate_key() -> String {
     BASE64_STANDARD.encode(rand::random::<[u8; 32]>())
 }
 

@@ -49,8 +49,9 @@ pub struct StoredCall {
     pub duration: Option<Duration>,
 }
 
-/// How a call ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// How a call ended. The `outcome` column holds its name in lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Outcome {
     /// The function's whole response was forwarded, whatever its status.
     Served,
@@ -60,18 +61,6 @@ pub enum Outcome {
     Failed,
     /// The caller disconnected.
     Abandoned,
-}
-
-impl Outcome {
-    /// Returns the name that is stored in the `outcome` column.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Served => "served",
-            Self::Refused => "refused",
-            Self::Failed => "failed",
-            Self::Abandoned => "abandoned",
-        }
-    }
 }
 
 impl Store {
@@ -95,7 +84,6 @@ impl Store {
         const LATEST: &str = "SELECT arrived_us, wait_us, duration_us, status, outcome, cold_start, \
             COALESCE(instance, -1) FROM invocations \
             WHERE id > (SELECT MAX(id) FROM invocations) - 200000 AND function = $1 ORDER BY id DESC LIMIT $2";
-        let outcomes = [Outcome::Served, Outcome::Refused, Outcome::Abandoned];
         let decode =
             |(arrived, wait, duration, status, outcome, cold, instance): (_, _, _, i64, String, i64, i64)| Call {
                 function: function.into(),
@@ -103,7 +91,7 @@ impl Store {
                 wait: to_duration(wait),
                 duration: to_duration(duration),
                 status: status.try_into().unwrap_or_default(),
-                outcome: outcomes.into_iter().find(|known| known.name() == outcome).unwrap_or(Outcome::Failed),
+                outcome: outcome.parse().unwrap_or(Outcome::Failed),
                 cold_start: cold != 0,
                 instance: instance.try_into().ok(),
             };
@@ -133,7 +121,7 @@ impl Store {
                             .bind(duration_micros(call.wait))
                             .bind(duration_micros(call.duration))
                             .bind(i64::from(call.status))
-                            .bind(call.outcome.name())
+                            .bind(<&str>::from(call.outcome))
                             .bind(i64::from(call.cold_start))
                             .bind(call.instance.map(i64::from))
                     })

@@ -1,6 +1,5 @@
 //! The text file that is left behind when state is moved.
 
-use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -10,6 +9,8 @@ const HEADING: &str =
 const MAX_LENGTH: u64 = 16 << 10;
 
 /// A note left at the old path of a database or a state folder.
+#[derive(derive_more::Display)]
+#[display("{HEADING}\nMoved to: {}\nConfig: {}\n", moved_to.display(), config.display())]
 pub struct MoveNote {
     /// The config file that the state belongs to.
     pub config: PathBuf,
@@ -25,11 +26,5 @@ impl MoveNote {
         path.is_file().then(|| File::open(path))?.ok()?.take(MAX_LENGTH).read_to_string(&mut text).ok()?;
         let (moved_to, config) = text.strip_prefix(HEADING)?.strip_prefix("\nMoved to: ")?.split_once("\nConfig: ")?;
         Some(Self { config: config.strip_suffix('\n')?.into(), moved_to: moved_to.into() })
-    }
-}
-
-impl fmt::Display for MoveNote {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{HEADING}\nMoved to: {}\nConfig: {}", self.moved_to.display(), self.config.display())
     }
 }

@@ -21,7 +21,7 @@ const VERSION_LABEL: &str = "preheat.version";
 const MAX_CONFINED_PROCESSES: i64 = 4096;
 
 /// The settings from which a function's containers are created.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Image {
     /// The name of the image.
     pub name: ImageName,
@@ -71,28 +71,6 @@ pub enum Gpus {
 impl Image {
     /// The lowest memory limit that Docker accepts.
     pub const MIN_MEMORY_MB: u32 = 6;
-
-    /// Returns settings that run the image as it is, with no additions and no limits.
-    pub fn plain(name: ImageName) -> Self {
-        Self {
-            name,
-            port: None,
-            sets_port_env: false,
-            entrypoint: None,
-            args: None,
-            env: BTreeMap::new(),
-            secret_env: BTreeMap::new(),
-            secret_files: BTreeMap::new(),
-            memory_mb: None,
-            millicpus: None,
-            shm_mb: None,
-            volumes: Vec::new(),
-            networks: Vec::new(),
-            gpus: None,
-            read_only: false,
-            confined: false,
-        }
-    }
 
     fn host_config(&self) -> HostConfig {
         let bytes = |megabytes: u32| i64::from(megabytes) << 20;

@@ -1,6 +1,5 @@
 //! The name of an image.
 
-use std::fmt;
 use std::str::FromStr;
 
 use serde::Deserialize;
@@ -9,8 +8,8 @@ const MAX_LENGTH: usize = 400;
 const DEFAULT_REGISTRY: &str = "docker.io";
 
 /// An image name of the form `[REGISTRY/]NAME[:TAG][@DIGEST]`. It is validated because it becomes part of a path in the
-/// engine's API.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+/// engine's API. The default is empty, and exists only so that `Image` can derive `Default`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, derive_more::Display)]
 #[serde(try_from = "String")]
 pub struct ImageName(String);
 
@@ -52,12 +51,6 @@ impl TryFrom<String> for ImageName {
 
     fn try_from(text: String) -> Result<Self, String> {
         text.parse()
-    }
-}
-
-impl fmt::Display for ImageName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

@@ -9,7 +9,7 @@ use preheat_cluster::{Key, Object, ResourceExt};
 pub(super) const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
 /// A pod that has an address.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Pod {
     /// The pod's name.
     pub name: String,
@@ -100,9 +100,7 @@ pub(super) fn pods<'a>(slices: impl Iterator<Item = &'a Slice>, port: Option<&st
             |(name, address, is_ready): (String, IpAddr, bool)| Pod { name, address: (address, port).into(), is_ready };
         pods.extend(slice.endpoints.iter().cloned().map(pod));
     }
-    pods.sort_by(|one, other| {
-        (&one.name, one.address, one.is_ready).cmp(&(&other.name, other.address, other.is_ready))
-    });
+    pods.sort();
     pods.dedup_by(|later, earlier| later.name == earlier.name);
     (!has_any || !pods.is_empty()).then_some(pods)
 }

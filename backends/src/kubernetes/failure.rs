@@ -1,9 +1,11 @@
 //! Finds out why a Deployment's pods fail to start, in the cases where waiting will not help.
 
+use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::core::v1::{ContainerState, Pod};
-use preheat_cluster::{Cluster, Object, ResourceExt};
+use preheat_cluster::{Cluster, Object, ResourceExt, count};
 
-use super::{Workload, rollout};
+use super::Workload;
+use super::rollout::REVISION;
 
 const FATAL_REASONS: [&str; 8] = [
     "CrashLoopBackOff",
@@ -29,13 +31,6 @@ pub(super) struct Inspection {
     pub(super) fallback: Option<String>,
 }
 
-impl Inspection {
-    /// Returns an inspection in which all `count` pods fail for the same cause.
-    pub(super) fn all_failing(cause: String, count: u32) -> Self {
-        Self { causes: vec![cause; count as usize], ..Self::default() }
-    }
-}
-
 /// Inspects a Deployment's pods, and falls back to the good revision if none of them is viable.
 pub(super) async fn inspect(cluster: Cluster, workload: Workload, good_revision: Option<String>) -> Inspection {
     let Ok(pods) = workload.pods(&cluster).await else { return Inspection::default() };
@@ -51,12 +46,26 @@ pub(super) async fn inspect(cluster: Cluster, workload: Workload, good_revision:
         causes.extend(std::iter::repeat_n(format!("Kubernetes refuses its pod: {refusal}"), missing));
     }
     let fallback = match good_revision.filter(|_| viable == 0 && !causes.is_empty()) {
-        Some(revision) => {
-            rollout::fall_back(&cluster, &workload.subject.key, &workload.selector, &workload.rollout, &revision).await
-        }
+        Some(revision) => fall_back(&cluster, &workload, &revision).await,
         None => None,
     };
     Inspection { causes, viable: viable + usize::from(fallback.is_some()), has_failing_pod, fallback }
+}
+
+/// Gives the ReplicaSet of an older, good revision one pod, and returns its name if it did. That puts the Deployment
+/// in the middle of a rollout, which Kubernetes ends as usual once the newest version is ready.
+async fn fall_back(cluster: &Cluster, workload: &Workload, good_revision: &str) -> Option<String> {
+    let (deployment, rollout) = (&workload.subject.key, &workload.rollout);
+    if !rollout.allows_overlap || rollout.revision.as_deref() == Some(good_revision) {
+        return None;
+    }
+    let sets = cluster.within(&deployment.namespace).list::<ReplicaSet>(&workload.selector).await.ok()?;
+    let set = sets.into_iter().find(|set| {
+        set.controller() == Some(("Deployment", &deployment.name))
+            && set.annotations().get(REVISION).is_some_and(|revision| revision == good_revision)
+            && count(set.spec.as_ref().and_then(|spec| spec.replicas)) == 0
+    })?;
+    cluster.scale::<ReplicaSet>(&set.key(), 1).await.ok().map(|_| set.name_any())
 }
 
 fn cause(pod: &Pod) -> Option<String> {

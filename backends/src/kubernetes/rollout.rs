@@ -3,21 +3,21 @@
 //! From zero, Kubernetes starts only the newest ReplicaSet. So a Deployment is not scaled to zero during a rollout, and
 //! if it gets a bad version while at zero, its last good ReplicaSet is started again.
 
-use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
-use preheat_cluster::{Cluster, Key, Object, ResourceExt, count};
+use k8s_openapi::api::apps::v1::Deployment;
+use preheat_cluster::{ResourceExt, count};
 
-const REVISION: &str = "deployment.kubernetes.io/revision";
+pub(super) const REVISION: &str = "deployment.kubernetes.io/revision";
 
 /// The progress of a Deployment's rollout of its newest version.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Rollout {
-    revision: Option<String>,
+    pub(super) revision: Option<String>,
     /// Whether the Deployment has ready pods but may still need those of an older version.
     pub(super) is_unfinished: bool,
     /// Whether only the newest version is running, and it is ready.
     is_proven: bool,
     /// Whether two versions may run at once, which the `Recreate` strategy forbids.
-    allows_overlap: bool,
+    pub(super) allows_overlap: bool,
 }
 
 impl Rollout {
@@ -39,26 +39,4 @@ impl Rollout {
     pub(super) fn good_revision(&self) -> Option<&String> {
         self.revision.as_ref().filter(|_| self.is_proven)
     }
-}
-
-/// Gives the ReplicaSet of an older, good revision one pod, and returns its name if it did. That puts the Deployment
-/// in the middle of a rollout, which Kubernetes ends as usual once the newest version is ready.
-pub(super) async fn fall_back(
-    cluster: &Cluster,
-    deployment: &Key,
-    selector: &str,
-    rollout: &Rollout,
-    good_revision: &str,
-) -> Option<String> {
-    let Rollout { revision, allows_overlap, .. } = rollout;
-    if !allows_overlap || revision.as_deref() == Some(good_revision) {
-        return None;
-    }
-    let sets = cluster.within(&deployment.namespace).list::<ReplicaSet>(selector).await.ok()?;
-    let set = sets.into_iter().find(|set| {
-        set.controller() == Some(("Deployment", &deployment.name))
-            && set.annotations().get(REVISION).is_some_and(|revision| revision == good_revision)
-            && count(set.spec.as_ref().and_then(|spec| spec.replicas)) == 0
-    })?;
-    cluster.scale::<ReplicaSet>(&set.key(), 1).await.ok().map(|_| set.name_any())
 }

@@ -77,7 +77,7 @@ impl Catalog {
         if existing == Existing::Refused && contents.secrets.len() >= MAX_SECRETS {
             return Err(Error::Invalid(format!("at most {MAX_SECRETS} secrets can be stored")));
         }
-        let sealed = self.vault.as_ref().and_then(|vault| vault.seal(&name, &secret));
+        let sealed = self.cipher.as_ref().and_then(|cipher| cipher.seal(&name, secret.expose().to_vec()));
         let sealed = sealed
             .ok_or_else(|| Error::Unavailable("there is no key in `state_folder` to encrypt the secret with".into()))?;
         contents.check_write(self.store.put_secret(&name, &sealed).await)?;

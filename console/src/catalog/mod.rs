@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use preheat_backends::{Backend, Backends};
+use preheat_backends::{Backend, Backends, Secret};
 use preheat_gateway::{Control, Definition, GatewayConfig};
-use preheat_storage::Store;
+use preheat_storage::{Cipher, Store};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -17,7 +17,6 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::cluster::{Found, InCluster};
 use crate::deployment::{Deployed, Secrets};
 use crate::error::{Error, Result};
-use crate::vault::Vault;
 use crate::{FunctionSpec, ServingConfig};
 
 const FIRST_LOAD_TIMEOUT: Duration = Duration::from_secs(2);
@@ -31,7 +30,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 pub(crate) struct Catalog {
     contents: Mutex<Contents>,
     backends: Backends,
-    vault: Option<Vault>,
+    cipher: Option<Cipher>,
     pub(crate) cluster: Option<InCluster>,
     control: Control,
     store: Store,
@@ -76,13 +75,13 @@ impl Catalog {
     pub(crate) async fn start(
         configured: ServingConfig,
         backends: Backends,
-        vault: Option<Vault>,
+        cipher: Option<Cipher>,
         cluster: Option<InCluster>,
         control: Control,
         store: Store,
     ) -> Arc<Self> {
         let contents = Mutex::new(Contents { configured, ..Contents::default() });
-        let catalog = Arc::new(Self { contents, backends, vault, cluster, control, store });
+        let catalog = Arc::new(Self { contents, backends, cipher, cluster, control, store });
         let mut contents = catalog.contents.lock().await;
         if catalog.store.is_open() && catalog.cluster.is_none() {
             let _ = timeout(FIRST_LOAD_TIMEOUT, catalog.load(&mut contents)).await;
@@ -154,8 +153,8 @@ impl Catalog {
     async fn load(&self, contents: &mut Contents) -> Result<()> {
         let (deployments, secrets) = (self.store.deployments().await?, self.store.secrets().await?);
         let unseal = |(name, sealed): (String, Vec<u8>)| {
-            let secret = self.vault.as_ref().and_then(|vault| vault.unseal(&name, &sealed));
-            (name, secret)
+            let bytes = self.cipher.as_ref().and_then(|cipher| cipher.unseal(&name, &sealed));
+            (name, bytes.as_deref().map(Secret::new))
         };
         contents.secrets = secrets.into_iter().map(unseal).collect();
         contents.deployed.clear();

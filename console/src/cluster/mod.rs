@@ -8,18 +8,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
 use preheat_backends::{Kubernetes, Pod, Secret};
 use preheat_cluster::{Access, Cluster};
 use preheat_gateway::{HostName, Member, Peers};
 
 use crate::state_folder::StateFolder;
+use crate::vault::{PEER_KEY_FILE, generate_key};
 
 pub(crate) use self::annotated::Found;
 
-const PEER_KEY_FILE: &str = "peer-key";
 const MIN_PEER_KEY: usize = 16;
 
 /// How a gateway uses Kubernetes.
@@ -55,8 +53,7 @@ impl InCluster {
                 "`kubernetes.deploy_to` is {namespace}, which is not among `namespaces`"
             );
         }
-        let generate = || BASE64_STANDARD.encode(rand::random::<[u8; 32]>());
-        let key = gateways.as_ref().map(|_| folder.read_or_write(PEER_KEY_FILE, generate)).transpose()?;
+        let key = gateways.as_ref().map(|_| folder.read_or_write(PEER_KEY_FILE, generate_key)).transpose()?;
         let is_long = key.as_ref().is_none_or(|key| key.len() >= MIN_PEER_KEY);
         ensure!(is_long, "{} must hold at least {MIN_PEER_KEY} characters", folder.path(PEER_KEY_FILE).display());
         Ok(Self {

@@ -176,7 +176,7 @@ async fn calls(State(dashboard): State<Dashboard>, Path(name): Path<String>) -> 
         wait_seconds: call.wait.as_secs_f64(),
         duration_seconds: call.duration.as_secs_f64(),
         status: call.status,
-        outcome: call.outcome.name(),
+        outcome: call.outcome.into(),
         cold_start: call.cold_start,
         instance: call.instance,
     };

@@ -173,6 +173,7 @@ impl Deployment {
             )));
         }
         Ok(Image {
+            name,
             port: Some(self.variable("port")?.unwrap_or(WATCHDOG_PORT)),
             env,
             secret_files: self.secrets.iter().map(secret).collect::<Result<_>>()?,
@@ -180,7 +181,7 @@ impl Deployment {
             millicpus: quantity::millicpus(self.limits.as_ref(), "limits")?,
             read_only: self.read_only_root_filesystem,
             confined: true,
-            ..Image::plain(name)
+            ..Image::default()
         })
     }
 

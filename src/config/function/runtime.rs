@@ -125,6 +125,7 @@ impl Tables<'_> {
             .map_err(|expected| self.error("networks", expected))?;
         let volumes = self.get(|table| &table.volumes).unwrap_or_default();
         Ok(Image {
+            name,
             port: self.get(|table| &table.port).map(u16::from),
             sets_port_env: true,
             entrypoint: self.get(|table| &table.entrypoint),
@@ -139,7 +140,7 @@ impl Tables<'_> {
             networks,
             gpus: self.gpus()?,
             read_only: self.get(|table| &table.read_only).unwrap_or(false),
-            ..Image::plain(name)
+            ..Image::default()
         })
     }
 

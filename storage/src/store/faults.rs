@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
 use crate::{Error, Store};
 
 const REPEAT_INTERVAL: Duration = Duration::from_secs(60);
@@ -12,10 +10,7 @@ const REPEAT_INTERVAL: Duration = Duration::from_secs(60);
 const DAMAGE_WINDOW: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
-pub(crate) struct Faults(Mutex<State>);
-
-#[derive(Default)]
-struct State {
+pub(crate) struct Faults {
     errors: u64,
     last_damage: Option<Instant>,
     /// When each recent message was logged.
@@ -34,7 +29,7 @@ pub struct StoreHealth {
 impl Store {
     /// Returns a summary of the store's failures.
     pub fn health(&self) -> StoreHealth {
-        let state = self.faults.0.lock();
+        let state = self.faults.lock();
         let is_damaged = state.last_damage.is_some_and(|time| time.elapsed() < DAMAGE_WINDOW);
         StoreHealth { errors: state.errors, is_damaged }
     }
@@ -42,7 +37,7 @@ impl Store {
     /// Counts an error, and logs each distinct message at most once a minute. Outages are not logged here, because
     /// callers retry and report them.
     pub fn report(&self, error: &Error) {
-        let mut state = self.faults.0.lock();
+        let mut state = self.faults.lock();
         state.errors += 1;
         if error.is_damage() {
             state.last_damage = Some(Instant::now());

@@ -7,6 +7,7 @@ mod postgres;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
 use sqlx::{AnyConnection, AnyPool, ConnectOptions, Connection, Executor};
 use tokio::signal::unix::{SignalKind, signal};
@@ -47,7 +48,7 @@ pub struct Store {
     opened: Arc<OnceCell<Option<FileId>>>,
     pub(crate) claim: Option<Arc<Claim>>,
     pub(crate) cipher: Option<Cipher>,
-    pub(crate) faults: Arc<Faults>,
+    pub(crate) faults: Arc<Mutex<Faults>>,
     /// Identifies this run in the rows that it writes, so that a restart within a slot loses no demand.
     pub(crate) writer: i64,
 }

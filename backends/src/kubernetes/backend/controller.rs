@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration as StdDuration, SystemTime};
 
-use futures_util::future::{BoxFuture, Fuse, FusedFuture, try_join_all};
+use futures_util::future::{BoxFuture, Fuse, FusedFuture, ready, try_join_all};
 use futures_util::{FutureExt, TryFutureExt};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1 as core;
@@ -181,7 +181,7 @@ impl DeploymentController {
             let write_refusal = self.write_refusal.clone().filter(|_| self.replicas.known == 0);
             self.inspecting = match listed.err().or(write_refusal) {
                 None => failure::inspect(cluster, workload, good_revision.filter(|_| !self.has_fallen_back)).boxed(),
-                Some(cause) => std::future::ready(Inspection::all_failing(cause, wanted)).boxed(),
+                Some(cause) => ready(Inspection { causes: vec![cause; wanted as usize], ..Default::default() }).boxed(),
             }
             .fuse();
         }
