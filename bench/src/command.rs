@@ -13,7 +13,7 @@ use preheat_traces::{Trace, TraceOptions};
 use url::Url;
 
 use crate::report::{self, Report};
-use crate::summary::{PolicyResult, Summary};
+use crate::summary::{PolicyResult, Summary, named_policy};
 use crate::{Outcome, Replay, ReplayModel, assumptions, live, sweep};
 
 /// A function that creates fresh networks.
@@ -25,7 +25,7 @@ pub struct ReplayArgs {
     /// The trace to replay: Azure Functions files or a log of calls (as a folder, an archive or a file), a Preheat
     /// database, or the URL of a Prometheus server. Use TRACE@8d or TRACE@1d..8d to replay part of it
     trace: PathBuf,
-    #[arg(long = "policy", value_name = "P", value_parser = named_policy, help = policy_help())]
+    #[arg(long = "policy", value_name = "P", value_parser = named_policy::<PolicySpec>, help = policy_help())]
     #[arg(default_values = ["hprl-cas", "kpa:delay=5m", "keep-alive:idle=10m"])]
     policies: Vec<(String, PolicySpec)>,
     /// Also replay every rival policy, each with a range of settings
@@ -171,8 +171,4 @@ impl ReplayArgs {
 fn policy_help() -> String {
     let names = Vec::from_iter(PolicySpec::all().map(PolicySpec::name)).join(", ");
     format!("The policy to replay, with any options after a colon. Repeat this to compare several. One of: {names}")
-}
-
-fn named_policy(text: &str) -> Result<(String, PolicySpec), String> {
-    Ok((text.to_owned(), text.parse()?))
 }

@@ -1,5 +1,7 @@
 //! A replay's results, as a text table or as JSON.
 
+use std::str::FromStr;
+
 use comfy_table::{CellAlignment, Table, presets};
 use preheat_core::{PolicySpec, dollars, plural};
 use serde::Serialize;
@@ -82,6 +84,11 @@ impl PolicyResult {
             format!("{:.3}", 100.0 * late_calls as f64 / calls.max(1) as f64),
         ]
     }
+}
+
+/// Parses a policy, and keeps its text as its name.
+pub(crate) fn named_policy<P: FromStr<Err = String>>(text: &str) -> Result<(String, P), String> {
+    Ok((text.to_owned(), text.parse()?))
 }
 
 pub(crate) fn grouped(count: u64) -> String {

@@ -1,7 +1,6 @@
 //! The exact record of which containers are on which nodes, and the hard limits that no score can override.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 
 use crate::{Amounts, Container, ContainerId, Level, Node, Qos, Resource};
@@ -10,21 +9,28 @@ use crate::{Amounts, Container, ContainerId, Level, Node, Qos, Resource};
 pub type NodeId = usize;
 
 /// Why a container may not go to a node.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub enum Refusal {
     /// The image is not on the allowlist, so no node may run the container.
+    #[display("the image {_0:.200} is not allowed")]
     ForbiddenImage(String),
     /// The container is already on the named node.
+    #[display("the container has already been placed on {_0}")]
     Duplicate(Arc<str>),
     /// The node is down or unknown.
+    #[display("the node is down or not known yet")]
     Closed,
     /// The node's trust is below the clearance that the container needs.
+    #[display("the node's trust is below the clearance of {_0}")]
     Untrusted(Level),
     /// The node would be too small even if it were empty.
+    #[display("the node has less {} than is requested", _0.name())]
     TooSmall(Resource),
     /// The node has too little of this resource left.
+    #[display("the node has too little {} left", _0.name())]
     Full(Resource),
     /// The node already has its maximum number of containers.
+    #[display("the node already has its maximum number of containers")]
     NoSlot,
 }
 
@@ -32,20 +38,6 @@ impl Refusal {
     /// Whether waiting, or removing other containers, can help.
     pub fn is_resolvable(&self) -> bool {
         matches!(self, Self::Closed | Self::Full(_) | Self::NoSlot)
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::ForbiddenImage(image) => write!(f, "the image {image:.200} is not allowed"),
-            Self::Duplicate(node) => write!(f, "the container has already been placed on {node}"),
-            Self::Closed => f.write_str("the node is down or not known yet"),
-            Self::Untrusted(clearance) => write!(f, "the node's trust is below the clearance of {clearance}"),
-            Self::TooSmall(resource) => write!(f, "the node has less {} than is requested", resource.name()),
-            Self::Full(resource) => write!(f, "the node has too little {} left", resource.name()),
-            Self::NoSlot => f.write_str("the node already has its maximum number of containers"),
-        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! Nodes, containers and the units of their resources.
 
-use std::fmt;
 use std::hash::Hasher;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -86,7 +85,7 @@ impl FromStr for Qos {
 }
 
 /// A node's trust, or the trust that a container needs, from 1 to 4.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 pub struct Level(u8);
 
 impl Level {
@@ -109,12 +108,6 @@ impl FromStr for Level {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         text.parse().ok().filter(|level| (1..=4).contains(level)).map(Self).ok_or("expected 1, 2, 3 or 4")
-    }
-}
-
-impl fmt::Display for Level {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 

@@ -217,7 +217,7 @@ fn the_placer_learns_to_avoid_filling_a_node_that_slowed_down_when_full() {
             placer.report(node, &using(node as u64, millicores as f32));
             let mut fuller = placer.clone();
             fuller.place(container(9, 100), node).unwrap();
-            let (account, usage) = (&fuller.ledger().accounts()[node], fuller.load(node).map(|share| 4000.0 * share));
+            let (account, usage) = (&fuller.ledger.accounts()[node], fuller.load(node).map(|share| 4000.0 * share));
             (0..50).for_each(|_| {
                 _ = learner.observe(Observation { account, usage, slowdown, has_placement: true, has_migration: false })
             });

@@ -81,22 +81,18 @@ impl Federation {
     fn sync(&mut self, peer: &Peer, Offer { cluster, node, version, deltas }: Offer) -> Result<Synced, Status> {
         let is_reading = node.is_empty() && deltas.is_empty();
         let allowed = peer.must_be(if is_reading { Role::Placer(&cluster) } else { Role::Agent(&cluster) });
-        allowed.inspect_err(|_| count_offer("denied".into()))?;
+        allowed.inspect_err(|_| count_offer("denied"))?;
         let mut rejection = String::new();
         if !deltas.is_empty() {
             let agent = key_of(&format!("{}/{node}", cluster.to_ascii_lowercase()));
-            let outcome = match self.aggregator.offer(
-                agent,
-                version.unwrap_or(u64::MAX),
-                &Vec::from_iter(deltas.into_iter().map(Into::into)),
-            ) {
-                Ok(was_clipped) => (if was_clipped { "clipped" } else { "taken" }).to_owned(),
+            let deltas = Vec::from_iter(deltas.into_iter().map(Into::into));
+            match self.aggregator.offer(agent, version.unwrap_or(u64::MAX), &deltas) {
+                Ok(was_clipped) => count_offer(if was_clipped { "clipped" } else { "taken" }),
                 Err(cause) => {
                     rejection = cause.to_string();
-                    rejection.clone()
+                    count_offer(&rejection);
                 }
-            };
-            count_offer(outcome);
+            }
         }
         let is_current = version == Some(self.aggregator.table().version);
         Ok(Synced { table: if is_current { String::new() } else { self.json.clone() }, rejection })
@@ -109,6 +105,6 @@ impl Federation {
     }
 }
 
-fn count_offer(outcome: String) {
-    counter!("preheat_aggregator_offers_total", "outcome" => outcome).increment(1);
+fn count_offer(outcome: &str) {
+    counter!("preheat_aggregator_offers_total", "outcome" => outcome.to_owned()).increment(1);
 }

@@ -1,6 +1,6 @@
 //! Reads the metrics that a gateway reports for some of its functions.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -17,16 +17,8 @@ pub(super) struct MetricsReader<'a> {
     pub(super) names: &'a [String],
 }
 
-/// The totals since the gateway started.
-#[derive(Default)]
-pub(super) struct Reading {
-    pub(super) idle_gb_seconds: f64,
-    pub(super) busy_gb_seconds: f64,
-    pub(super) starts: f64,
-    pub(super) cold_starts: f64,
-    pub(super) late_calls: f64,
-    pub(super) wait_seconds: f64,
-}
+/// Each metric's total since the gateway started, summed over the functions.
+pub(super) type Reading = HashMap<String, f64>;
 
 impl MetricsReader<'_> {
     pub(super) async fn read(&self) -> Result<Reading> {
@@ -36,15 +28,7 @@ impl MetricsReader<'_> {
         let (mut reading, mut served) = (Reading::default(), HashSet::new());
         for (metric, function, value) in page.lines().filter_map(sample).filter(|sample| wanted.contains(sample.1)) {
             served.insert(function);
-            match metric {
-                "preheat_idle_gb_seconds_total" => reading.idle_gb_seconds += value,
-                "preheat_busy_gb_seconds_total" => reading.busy_gb_seconds += value,
-                "preheat_starts_total" => reading.starts += value,
-                "preheat_cold_starts_total" => reading.cold_starts += value,
-                "preheat_late_calls_total" => reading.late_calls += value,
-                "preheat_call_wait_seconds_sum" => reading.wait_seconds += value,
-                _ => {}
-            }
+            *reading.entry(metric.to_owned()).or_default() += value;
         }
         if let Some(missing) = self.names.iter().find(|name| !served.contains(name.as_str())) {
             bail!("{} does not serve {missing}; `preheat trace config TRACE` prints a config that does", self.gateway);

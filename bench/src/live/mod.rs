@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use url::Url;
 
-use self::metrics::MetricsReader;
+use self::metrics::{MetricsReader, Reading};
 use crate::replay::Arrivals;
 use crate::{Figures, Replay, gateway_config};
 
@@ -74,15 +74,20 @@ pub(crate) async fn play(url: &Url, replay: &Replay<'_>) -> Result<Figures> {
     let settled = metrics.read().await?;
 
     let (prices, speed) = (model.prices(), f64::from(model.speed));
-    let idle_usd = (last.idle_gb_seconds - first.idle_gb_seconds) * speed * prices.idle;
-    ensure!(settled.starts >= first.starts && idle_usd >= 0.0, "the gateway was restarted during the run");
+    let total = |reading: &Reading, metric: &str| reading.get(metric).copied().unwrap_or(0.0);
+    let rise = |later: &Reading, metric: &str| total(later, metric) - total(&first, metric);
+    let idle_usd = rise(&last, "preheat_idle_gb_seconds_total") * speed * prices.idle;
+    ensure!(
+        rise(&settled, "preheat_starts_total") >= 0.0 && idle_usd >= 0.0,
+        "the gateway was restarted during the run"
+    );
     Ok(Figures {
         idle_usd,
-        cost_usd: idle_usd + (last.busy_gb_seconds - first.busy_gb_seconds) * speed * prices.busy,
-        starts: (last.starts - first.starts) as u64,
-        cold_starts: (settled.cold_starts - first.cold_starts) as u64,
-        late_calls: (settled.late_calls - first.late_calls) as u64,
-        wait_seconds: (settled.wait_seconds - first.wait_seconds) * speed,
+        cost_usd: idle_usd + rise(&last, "preheat_busy_gb_seconds_total") * speed * prices.busy,
+        starts: rise(&last, "preheat_starts_total") as u64,
+        cold_starts: rise(&settled, "preheat_cold_starts_total") as u64,
+        late_calls: rise(&settled, "preheat_late_calls_total") as u64,
+        wait_seconds: rise(&settled, "preheat_call_wait_seconds_sum") * speed,
         ..sent
     })
 }

@@ -17,6 +17,7 @@ use super::training::{self, LoadForecasterLoader, Trained};
 use super::world::{Scenario, World};
 use super::{engine, papers, traced};
 use crate::report;
+use crate::summary::named_policy;
 
 const DEFAULT_POLICIES: [&str; 8] =
     ["f-q-lito", "q-lito", "spread", "binpack", "best-fit", "first-fit", "random", "deeprm"];
@@ -45,7 +46,7 @@ pub struct SimulateArgs {
     #[arg(long, ignore_case = true)]
     scenario: Option<Scenario>,
     /// A policy to run, such as spread or f-q-lito:energy=0. Repeat the option to compare several [default: all]
-    #[arg(long = "policy", value_parser = named, value_name = "POLICY")]
+    #[arg(long = "policy", value_parser = named_policy::<Spec>, value_name = "POLICY")]
     policies: Vec<(String, Spec)>,
     /// The first seed [default: 0]
     #[arg(long, value_name = "N")]
@@ -137,7 +138,7 @@ impl SimulateArgs {
     }
 
     fn all_policies(&self) -> Vec<(String, Spec)> {
-        let defaults = DEFAULT_POLICIES.into_iter().filter(|_| self.policies.is_empty()).flat_map(named);
+        let defaults = DEFAULT_POLICIES.into_iter().filter(|_| self.policies.is_empty()).flat_map(named_policy::<Spec>);
         self.policies.iter().cloned().chain(defaults).collect()
     }
 
@@ -164,8 +165,4 @@ impl SimulateArgs {
         let text = if self.json { serde_json::to_string_pretty(&explanation)? } else { explanation.to_string() };
         Ok(writeln!(std::io::stdout(), "{text}")?)
     }
-}
-
-fn named(text: &str) -> Result<(String, Spec), String> {
-    Ok((text.to_owned(), text.parse()?))
 }

@@ -8,7 +8,7 @@ use preheat_placement::{AllowedImages, Container, ContainerId, Migration, NodeId
 
 use super::figures::{Figures, Tally};
 use super::physics::{self, QUEUE_TIMEOUT_SECONDS, ROUND, SLEEP_AFTER_SECONDS, START_SECONDS, WAKING_SECONDS};
-use super::schedulers::{JobOutcome, NodeObservation, Scheduler};
+use super::schedulers::{NodeObservation, Scheduler};
 use super::world::{ALLOWED_IMAGE, World};
 
 /// A container's ID is its job's number, plus this amount for each migration.
@@ -185,7 +185,7 @@ impl Engine<'_> {
         }
 
         let mut residents = std::mem::take(&mut machine.residents);
-        let requested = self.placer.ledger().accounts()[number].requested[0].max(1) as f32;
+        let requested = self.placer.ledger.accounts()[number].requested[0].max(1) as f32;
         residents.retain(|resident| {
             let (job, progress) = (&self.world.jobs[resident.job], &mut self.progress[resident.job]);
             progress.joules += watts * job.container.request[0] as f32 / requested;
@@ -226,7 +226,7 @@ impl Engine<'_> {
         self.progress[number].is_over = true;
         let watts_per_core =
             self.progress[number].joules / job.work.max(1.0) / job.container.request[0].max(1) as f32 * 1e3;
-        self.scheduler.ended(job.container.id, JobOutcome { is_late, watts_per_core });
+        self.scheduler.ended(job.container.id, is_late, watts_per_core);
         if !job.is_forbidden() {
             self.tally.completed += u32::from(finished.is_some());
             self.tally.in_time += u32::from(!is_late);
@@ -283,7 +283,7 @@ impl Engine<'_> {
 /// Computes the papers' objective: the distance of requested shares from the cluster's mean, averaged over nodes and
 /// resources. Nodes with more urgent containers count less.
 fn imbalance(placer: &Placer) -> f64 {
-    let accounts = placer.ledger().accounts();
+    let accounts = placer.ledger.accounts();
     let shares = Vec::from_iter(accounts.iter().map(|one| one.node.shares(one.requested.map(|amount| amount as f32))));
     let means: [f32; 4] =
         std::array::from_fn(|kind| shares.iter().map(|one| one[kind]).sum::<f32>() / shares.len() as f32);

@@ -1,6 +1,5 @@
 //! Writes every call and instance of a replay as CSV, while it runs.
 
-use std::fmt::{self, Display};
 use std::fs::{self, File};
 use std::hash::Hasher;
 use std::io::{self, BufWriter, Write};
@@ -11,22 +10,15 @@ use preheat_traces::hasher;
 
 #[derive(Default)]
 pub(super) struct Rows {
-    pub(super) calls: Vec<CallRow>,
-    pub(super) instances: Vec<InstanceRow>,
+    pub(super) calls: Vec<Row>,
+    pub(super) instances: Vec<Row>,
 }
 
-pub(super) struct CallRow {
-    pub(super) arrived: Time,
-    pub(super) dispatched: Time,
-    pub(super) finished: Time,
+/// A call's or an instance's row.
+pub(super) struct Row {
     pub(super) instance: InstanceId,
-}
-
-pub(super) struct InstanceRow {
-    pub(super) id: InstanceId,
-    pub(super) started: Time,
-    pub(super) ready: Time,
-    pub(super) stopped: Time,
+    /// The times, in the order of the file's columns.
+    pub(super) times: [Time; 3],
 }
 
 pub(super) struct Export {
@@ -60,13 +52,13 @@ impl Export {
         // The hash makes instance ids unique across functions, and independent of which other functions the trace
         // holds.
         let pool = format!("i{:012x}", hasher(name).finish() & 0xffff_ffff_ffff);
-        for CallRow { arrived, dispatched, finished, instance } in rows.calls.drain(..) {
-            let [arrived, dispatched, finished] = [arrived, dispatched, finished].map(Seconds);
+        for Row { instance, times } in rows.calls.drain(..) {
+            let [arrived, dispatched, finished] = times.map(Seconds);
             writeln!(self.calls, "{function},{arrived},{dispatched},{finished},{pool}-{instance}")?;
         }
-        for InstanceRow { id, started, ready, stopped } in rows.instances.drain(..) {
-            let [started, ready, stopped] = [started, ready, stopped].map(Seconds);
-            writeln!(self.instances, "{function},{pool}-{id},{memory_mb},{started},{ready},{stopped}")?;
+        for Row { instance, times } in rows.instances.drain(..) {
+            let [started, ready, stopped] = times.map(Seconds);
+            writeln!(self.instances, "{function},{pool}-{instance},{memory_mb},{started},{ready},{stopped}")?;
         }
         Ok(())
     }
@@ -92,13 +84,9 @@ impl Export {
     }
 }
 
+#[derive(derive_more::Display)]
+#[display("{}.{:06}", _0.as_micros() / 1_000_000, _0.as_micros() % 1_000_000)]
 struct Seconds(Time);
-
-impl Display for Seconds {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{:06}", self.0.as_micros() / 1_000_000, self.0.as_micros() % 1_000_000)
-    }
-}
 
 /// Escapes a name as one CSV cell that a spreadsheet will not run as a formula.
 fn as_text(name: &str) -> String {

@@ -1,7 +1,5 @@
 //! Turns a function's settings into flags of the replay: the key `queue_timeout` becomes `--queue-timeout`.
 
-use std::ops::Deref;
-
 use clap::error::ErrorKind;
 use clap::{Arg, ArgMatches, Args, Command, Error, FromArgMatches};
 use preheat_core::{Duration, Settings};
@@ -20,7 +18,7 @@ const KEYS: &[(&str, &str)] = &[
 ];
 
 /// The settings that every function of a replay starts from.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Deref)]
 pub struct SettingFlags(pub Settings);
 
 impl Default for SettingFlags {
@@ -46,14 +44,6 @@ impl SettingFlags {
     pub(crate) fn check(&self) -> anyhow::Result<()> {
         let checked = Settings { max: self.max.min(Settings::MAX_INSTANCES), ..self.0.clone() }.check();
         checked.map_err(|(key, expected)| anyhow::anyhow!("--{}: {expected}", flag(key)))
-    }
-}
-
-impl Deref for SettingFlags {
-    type Target = Settings;
-
-    fn deref(&self) -> &Settings {
-        &self.0
     }
 }
 

@@ -9,8 +9,9 @@ use preheat_core::{
 use preheat_planner::oracle_plan;
 use preheat_traces::{Function, hasher};
 
+use super::Replay;
 use super::arrivals::Arrivals;
-use super::export::{CallRow, InstanceRow, Rows};
+use super::export::{Row, Rows};
 use super::figures::FunctionOutcome;
 use super::model::ReplayModel;
 use super::scrapes::Scrapes;
@@ -43,13 +44,8 @@ pub(super) struct Record<'a> {
 }
 
 impl<'a> FunctionReplay<'a> {
-    pub(super) fn new(
-        model: &'a ReplayModel,
-        function: &'a Function,
-        policy: PolicySpec,
-        edges: &'a [Time],
-        keeps_rows: bool,
-    ) -> Self {
+    pub(super) fn new(replay: &Replay<'a>, index: usize, policy: PolicySpec, edges: &'a [Time]) -> Self {
+        let (model, function) = (replay.model, &replay.trace.functions[index]);
         let (settings, start_time) = (model.settings(function, policy), model.start_time_of(function));
         let slots = if policy.needs_scaler() || policy == PolicySpec::ORACLE { model.slots() } else { ONE_SLOT };
         let mut simulator = Simulator::new(Time::ZERO, settings.clone(), slots, start_time);
@@ -64,7 +60,7 @@ impl<'a> FunctionReplay<'a> {
             scrapes: policy.platform_timing().map(|timing| Scrapes::new(model.sped_up(timing.lag), seed, start_time)),
             tally: Tally::new(settings.clone(), model.slots(), edges),
             max_instances: 0,
-            rows: keeps_rows.then(Rows::default),
+            rows: replay.export.is_some().then(Rows::default),
             started: HashMap::new(),
             start_time,
         };
@@ -134,7 +130,7 @@ impl Scenario for Record<'_> {
             Event::Dispatched(lease @ &Lease { arrived, dispatched, instance, .. }, finished) => {
                 self.tally.dispatched(lease);
                 if let Some(rows) = &mut self.rows {
-                    rows.calls.push(CallRow { arrived, dispatched, finished, instance });
+                    rows.calls.push(Row { instance, times: [arrived, dispatched, finished] });
                 }
             }
             Event::Finished(lease) => {
@@ -149,7 +145,7 @@ impl Scenario for Record<'_> {
             }
             Event::Stopped(id) => {
                 if let (Some(rows), Some(started)) = (&mut self.rows, self.started.remove(&id)) {
-                    rows.instances.push(InstanceRow { id, started, ready: started + self.start_time, stopped: now });
+                    rows.instances.push(Row { instance: id, times: [started, started + self.start_time, now] });
                 }
             }
         }

@@ -72,15 +72,7 @@ impl<'a> Replay<'a> {
         let sped_up = |edges: &Vec<Time>| Vec::from_iter(edges.iter().map(|&edge| self.model.sped_up_time(edge)));
         let sped_up = Vec::from_iter(edges.iter().map(sped_up));
         let end = self.model.sped_up_time(self.trace.end());
-        let replay = |index: usize| {
-            FunctionReplay::new(
-                self.model,
-                &self.trace.functions[index],
-                policy,
-                &sped_up[index],
-                self.export.is_some(),
-            )
-        };
+        let replay = |index: usize| FunctionReplay::new(self, index, policy, &sped_up[index]);
         let mut total = Figures::default();
 
         let mut functions: Vec<FunctionOutcome> =
@@ -151,13 +143,6 @@ impl Run<'_> {
             export.finish(tables).with_context(|| self.replay.export_error())?;
         }
         Ok(outcomes)
-    }
-
-    fn enforce_budget(&mut self, until: Time) {
-        let model = self.replay.model;
-        if let Some(budget_mb) = model.warm_budget_mb {
-            budget::run_within(budget_mb, &mut self.replays, self.now, until, model.slots().report_interval());
-        }
     }
 
     /// Records that every function has advanced to `now`: updates the progress bar and writes any export rows.

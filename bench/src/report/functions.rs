@@ -10,13 +10,10 @@ const MAX_LISTED: usize = 8;
 const MAX_CHARTED: usize = 3;
 
 impl Report<'_> {
-    /// Returns a function's cost plus the price of its late calls, under the first policy and under the baseline.
-    fn total_usd(&self, index: usize) -> [f64; 2] {
-        self.outcomes.map(|outcome| outcome.functions[index].figures.total_usd())
-    }
-
+    /// Returns how much less a function's cost plus the price of its late calls is under the first policy than under
+    /// the baseline.
     fn gain(&self, index: usize) -> f64 {
-        let [ours, baseline] = self.total_usd(index);
+        let [ours, baseline] = self.outcomes.map(|outcome| outcome.functions[index].figures.total_usd());
         baseline - ours
     }
 

@@ -1,7 +1,6 @@
 //! Averages the agents' deltas in rounds. A round never waits for a slow agent.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -30,7 +29,8 @@ pub enum Averaging {
 }
 
 /// The reason why all of an agent's deltas were rejected.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 pub enum Rejection {
     /// The deltas refer to a table version that is too old or does not exist.
     Stale,
@@ -41,13 +41,8 @@ pub enum Rejection {
     /// An entry is out of range, out of order or repeated, or has no visits.
     Malformed,
     /// The aggregator already tracks the maximum number of agents.
+    #[strum(to_string = "crowded")]
     TooManyAgents,
-}
-
-impl fmt::Display for Rejection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["stale", "repeated", "not_finite", "malformed", "crowded"][*self as usize])
-    }
 }
 
 /// The owner of the Q-table that all agents share.

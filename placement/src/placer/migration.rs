@@ -1,7 +1,6 @@
 //! Chooses the containers to move off nodes that are forecast to be overloaded, or that could sleep without them.
 
 use std::collections::HashMap;
-use std::fmt;
 
 use rand::RngExt;
 
@@ -30,9 +29,10 @@ pub struct Migration {
 }
 
 /// The reason why a container should leave its node.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, derive_more::Display)]
 pub enum Cause {
     /// The node is forecast to run short of a resource.
+    #[display("whose {} is at {:.0}% and is forecast to reach {:.0}%", resource.name(), 100.0 * now, 100.0 * forecast)]
     Overload {
         /// The resource with the highest forecast load.
         resource: Resource,
@@ -42,24 +42,8 @@ pub enum Cause {
         forecast: f32,
     },
     /// The node is nearly empty, and could sleep if its containers moved.
+    #[display("which is nearly empty")]
     Underused,
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Overload { resource, now, forecast } => {
-                write!(
-                    f,
-                    "whose {} is at {:.0}% and is forecast to reach {:.0}%",
-                    resource.name(),
-                    100.0 * now,
-                    100.0 * forecast
-                )
-            }
-            Self::Underused => f.write_str("which is nearly empty"),
-        }
-    }
 }
 
 #[derive(Clone, Default)]

@@ -88,11 +88,6 @@ impl Placer {
         }
     }
 
-    /// Returns the record of which containers are on each node.
-    pub fn ledger(&self) -> &Ledger {
-        &self.ledger
-    }
-
     /// Returns the current estimate of a node's real load.
     pub fn load(&self, node: NodeId) -> Shares {
         self.loads.nodes[node].now

@@ -16,6 +16,7 @@ use super::Shared;
 use crate::explain::ANNOTATION;
 use crate::objects::Pod;
 
+const STILL_LOADING: &str = "the placer is still loading the cluster's nodes, pods and Deployments";
 const MAX_REQUEST: usize = 64 << 20;
 /// The chosen node gets 10 points and the others at most 9. A node loses one more point for each gap of this size
 /// between its score and the best score.
@@ -69,7 +70,7 @@ impl ExtenderArgs {
         let object = serde_json::from_value(self.pod.take()).map_err(|error| format!("expected a Pod: {error}"))?;
         let pod = Pod::read(&object).filter(|pod| pod.scheduler == shared.config.scheduler);
         if pod.is_some() && !shared.is_listed() {
-            return Err("the placer is still loading the cluster's nodes, pods and Deployments".into());
+            return Err(STILL_LOADING.into());
         }
         Ok(pod)
     }
@@ -173,9 +174,7 @@ async fn try_to_bind(
     let (is_ours, mut annotations) = (pod.scheduler == shared.config.scheduler, BTreeMap::new());
     if is_ours {
         if !shared.is_listed() || pod.setting_error.is_some() {
-            return Err(pod
-                .setting_error
-                .unwrap_or("the placer is still loading the cluster's nodes, pods and Deployments".into()));
+            return Err(pod.setting_error.unwrap_or(STILL_LOADING.into()));
         }
         let mut view = shared.view.lock();
         let place = view.placer.ledger.find(node).ok_or(Refusal::Closed.to_string())?;

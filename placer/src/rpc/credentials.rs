@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use preheat_common::http::crypto_provider;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio_rustls::rustls::client::verify_server_name;
-use tokio_rustls::rustls::crypto::CryptoProvider;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::server::{ParsedCertificate, WebPkiClientVerifier};
@@ -75,10 +75,10 @@ impl Credentials {
 
     pub(crate) fn server(&self, is_mutual: bool) -> Result<ServerConfig> {
         let clients = match is_mutual {
-            true => WebPkiClientVerifier::builder_with_provider(self.authority()?.into(), provider()).build()?,
+            true => WebPkiClientVerifier::builder_with_provider(self.authority()?.into(), crypto_provider()).build()?,
             false => WebPkiClientVerifier::no_client_auth(),
         };
-        let builder = ServerConfig::builder_with_provider(provider())
+        let builder = ServerConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(clients);
         let config = builder.with_single_cert(certificates(&self.certificate)?, self.private_key()?);
@@ -88,7 +88,7 @@ impl Credentials {
     }
 
     pub(super) fn client(&self) -> Result<ClientConfig> {
-        let builder = ClientConfig::builder_with_provider(provider())
+        let builder = ClientConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(self.authority()?);
         let mut config = builder.with_client_auth_cert(certificates(&self.certificate)?, self.private_key()?)?;
@@ -106,11 +106,6 @@ impl Credentials {
         let key = PrivateKeyDer::from_pem_slice(&read(&self.key)?).ok();
         key.with_context(|| format!("{} holds no private key in PEM form without a passphrase", self.key.display()))
     }
-}
-
-#[expect(deprecated, reason = "the database driver brings ring, and a second provider only slows the build")]
-fn provider() -> Arc<CryptoProvider> {
-    Arc::new(tokio_rustls::rustls::crypto::ring::default_provider())
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {

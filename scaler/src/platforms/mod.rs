@@ -15,3 +15,8 @@ const OPT_IN_LABEL: &str = "com.preheat.enabled";
 fn preheat_settings(annotations: &BTreeMap<String, String>) -> impl Iterator<Item = (&str, &String)> {
     annotations.iter().filter_map(|(key, text)| Some((key.strip_prefix(PREFIX)?, text)))
 }
+
+/// Parses a finite number above zero.
+fn number(text: Option<&str>) -> Option<f64> {
+    text?.parse().ok().filter(|number: &f64| number.is_finite() && *number > 0.0)
+}

@@ -8,7 +8,7 @@ use rand::seq::IteratorRandom;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use super::{JobOutcome, Scheduler, possible_nodes};
+use super::{Scheduler, possible_nodes};
 
 const INPUTS: usize = 12;
 const HIDDEN: usize = 20;
@@ -100,7 +100,7 @@ impl Scheduler for Gradient {
         Some(nodes[drawn])
     }
 
-    fn ended(&mut self, job: ContainerId, JobOutcome { is_late, watts_per_core }: JobOutcome) {
+    fn ended(&mut self, job: ContainerId, is_late: bool, watts_per_core: f32) {
         let reward = -LATE_COST * f32::from(is_late) - (watts_per_core / DEFAULT_WATTS_PER_CORE).min(LATE_COST + 1.0);
         self.batch.extend(self.gradients.remove(&job).map(|gradient| (gradient, reward)));
         if self.batch.len() == BATCH {
@@ -110,7 +110,7 @@ impl Scheduler for Gradient {
 }
 
 fn inputs(placer: &Placer, container: &Container, nodes: &[NodeId]) -> Vec<Inputs> {
-    let accounts = placer.ledger().accounts();
+    let accounts = placer.ledger.accounts();
     let per_core = |node: NodeId, Power { peak, .. }| peak / accounts[node].node.capacity[0].max(1) as f32;
     let mean_per_core =
         nodes.iter().map(|node| per_core(*node, accounts[*node].node.power)).sum::<f32>() / nodes.len() as f32;

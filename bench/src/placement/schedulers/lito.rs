@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use preheat_placement::{
     Aggregator, Container, ContainerId, Explanation, Learner, LoadForecaster, NodeId, Observation, Placer, Table,
+    Tuning,
 };
 
 use super::{LitoSpec, NodeObservation, Scheduler};
 
+#[derive(Default)]
 pub(in crate::placement) struct Lito {
-    spec: LitoSpec,
+    tuning: Tuning,
+    checks_images: bool,
     seed: u64,
     /// One Q-table if learning is federated, or else one per node. If there are more nodes than tables, the tables are
     /// reused in turn.
@@ -26,25 +29,13 @@ pub(in crate::placement) struct Lito {
 
 impl Lito {
     pub(in crate::placement) fn new(
-        spec: LitoSpec,
+        LitoSpec { tuning, averaging, checks_images }: LitoSpec,
         tables: Vec<Arc<Table>>,
         forecaster: Option<Box<dyn LoadForecaster>>,
         seed: u64,
     ) -> Self {
-        let aggregator = spec.averaging.map(|averaging| Aggregator::new(Table::clone(&tables[0]), averaging));
-        let (learners, rewards) = Default::default();
-        Self {
-            spec,
-            seed,
-            tables,
-            is_frozen: false,
-            watched: None,
-            learners,
-            aggregator,
-            forecaster,
-            rounds: 0,
-            rewards,
-        }
+        let aggregator = averaging.map(|averaging| Aggregator::new(Table::clone(&tables[0]), averaging));
+        Self { tuning, checks_images, seed, tables, aggregator, forecaster, ..Self::default() }
     }
 
     /// Returns the mean reward over all rounds and all nodes that had containers.
@@ -74,17 +65,17 @@ impl Scheduler for Lito {
             .iter_mut()
             .zip(self.tables.iter().cycle())
             .for_each(|(learner, table)| learner.adopt(table.clone()));
-        let mut placer = Placer::new(self.spec.tuning, self.seed);
+        let mut placer = Placer::new(self.tuning, self.seed);
         placer.tables.clone_from(&self.tables);
         placer
     }
 
     fn checks_images(&self) -> bool {
-        self.spec.checks_images
+        self.checks_images
     }
 
     fn choose(&mut self, placer: &mut Placer, container: &Container, except: Option<NodeId>) -> Option<NodeId> {
-        let nodes = (0..placer.ledger().accounts().len()).filter(|node| Some(*node) != except);
+        let nodes = (0..placer.ledger.accounts().len()).filter(|node| Some(*node) != except);
         let ranking = placer.rank(container, nodes).ok()?;
         if let Some((_, explanation @ None)) = self.watched.as_mut().filter(|watched| watched.0 == container.id) {
             *explanation = placer.explain(&ranking, ranking.chosen?);
@@ -94,7 +85,7 @@ impl Scheduler for Lito {
 
     fn learn(&mut self, placer: &mut Placer, nodes: &[NodeObservation]) {
         placer.close_round(self.forecaster.as_deref_mut());
-        for ((learner, account), observation) in self.learners.iter_mut().zip(placer.ledger().accounts()).zip(nodes) {
+        for ((learner, account), observation) in self.learners.iter_mut().zip(placer.ledger.accounts()).zip(nodes) {
             let &NodeObservation { usage, slowdown, has_placement, has_migration } = observation;
             if let Some(reward) =
                 learner.observe(Observation { account, usage, slowdown, has_placement, has_migration })

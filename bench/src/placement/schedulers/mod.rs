@@ -21,13 +21,6 @@ pub(super) struct NodeObservation {
     pub(super) has_migration: bool,
 }
 
-/// The outcome of a job that has finished or been dropped.
-#[derive(Clone, Copy)]
-pub(super) struct JobOutcome {
-    pub(super) is_late: bool,
-    pub(super) watts_per_core: f32,
-}
-
 pub(super) trait Scheduler {
     /// Creates the placer for a run on the given number of nodes.
     fn begin(&mut self, _nodes: usize) -> Placer {
@@ -44,10 +37,11 @@ pub(super) trait Scheduler {
     /// Learns from a round of reports. The engine calls this after each round.
     fn learn(&mut self, _placer: &mut Placer, _nodes: &[NodeObservation]) {}
 
-    fn ended(&mut self, _job: ContainerId, _outcome: JobOutcome) {}
+    /// Learns from a job that has finished or been dropped.
+    fn ended(&mut self, _job: ContainerId, _is_late: bool, _watts_per_core: f32) {}
 }
 
 fn possible_nodes<'a>(placer: &'a Placer, container: &'a Container) -> impl Iterator<Item = NodeId> + 'a {
-    let accounts = placer.ledger().accounts().iter().enumerate();
+    let accounts = placer.ledger.accounts().iter().enumerate();
     accounts.filter(|(_, account)| account.admit(container).is_ok()).map(|(node, _)| node)
 }

@@ -6,7 +6,8 @@ use rand_pcg::Pcg64Mcg;
 
 use super::{Scheduler, possible_nodes};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
 pub(in crate::placement) enum Rule {
     Random,
     FirstFit,
@@ -29,7 +30,7 @@ impl RuleBased {
 impl Scheduler for RuleBased {
     fn choose(&mut self, placer: &mut Placer, container: &Container, _: Option<NodeId>) -> Option<NodeId> {
         let scored = possible_nodes(placer, container).map(|node| {
-            let account = &placer.ledger().accounts()[node];
+            let account = &placer.ledger.accounts()[node];
             let requested = account.node.shares(account.requested_with(container).map(|amount| amount as f32));
             let score = match self.0 {
                 Rule::Random => 0.0,

@@ -6,6 +6,8 @@ use preheat_placement::{Averaging, Tuning};
 
 use super::rules::Rule;
 
+const UNKNOWN_NAME: &str = "expected f-q-lito, q-lito, spread, binpack, best-fit, first-fit, random or deeprm";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::placement) enum Spec {
     Lito(LitoSpec),
@@ -31,13 +33,8 @@ impl FromStr for Spec {
         let mut spec = match name.trim() {
             "f-q-lito" => lito(Some(Averaging::default())),
             "q-lito" => lito(None),
-            "spread" => Self::RuleBased(Rule::Spread),
-            "binpack" => Self::RuleBased(Rule::Binpack),
-            "best-fit" => Self::RuleBased(Rule::BestFit),
-            "first-fit" => Self::RuleBased(Rule::FirstFit),
-            "random" => Self::RuleBased(Rule::Random),
             "deeprm" => Self::Gradient,
-            _ => return Err("expected f-q-lito, q-lito, spread, binpack, best-fit, first-fit, random or deeprm".into()),
+            rule => Self::RuleBased(rule.parse().map_err(|_| UNKNOWN_NAME)?),
         };
         for setting in settings.split(',').filter(|setting| !setting.trim().is_empty()) {
             let Self::Lito(lito) = &mut spec else { return Err(format!("{name} has no settings")) };

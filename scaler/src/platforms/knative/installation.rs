@@ -8,6 +8,7 @@ use preheat_core::Duration;
 use super::Annotations;
 use super::objects::FloorTarget;
 use crate::KnativeOptions;
+use crate::platforms::number;
 
 /// From this release on, a Revision's annotations reach its PodAutoscaler. In earlier releases, changing them restarts
 /// the Revision's pods.
@@ -148,10 +149,6 @@ impl<'a> Scaling<'a> {
         let zero = self.is_zero_disabled().then_some("enable-scale-to-zero");
         (self.min() > 0).then_some("min-scale").into_iter().chain(zero).chain(delays).map(describe).collect()
     }
-}
-
-fn number(text: Option<&str>) -> Option<f64> {
-    text?.parse().ok().filter(|number: &f64| number.is_finite() && *number > 0.0)
 }
 
 #[test]

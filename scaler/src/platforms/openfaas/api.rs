@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use crate::OpenFaasOptions;
+use crate::platforms::number;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const EDITION_LIMIT_HINT: &str =
@@ -50,11 +51,8 @@ impl FunctionStatus {
     /// utilization as a percentage.
     pub(super) fn capacity(&self) -> Option<(u32, f64)> {
         self.scale_label("type").filter(|kind| ["capacity", "queue"].contains(&&*kind.to_ascii_lowercase()))?;
-        let number = |name: &str| {
-            self.scale_label(name)?.parse().ok().filter(|number: &f64| number.is_finite() && *number > 0.0)
-        };
-        let target = number("target").unwrap_or(DEFAULT_TARGET).max(1.0);
-        Some((target as u32, number("target-proportion").unwrap_or(DEFAULT_PROPORTION) * 100.0))
+        let target = number(self.scale_label("target")).unwrap_or(DEFAULT_TARGET).max(1.0);
+        Some((target as u32, number(self.scale_label("target-proportion")).unwrap_or(DEFAULT_PROPORTION) * 100.0))
     }
 }
 

@@ -43,6 +43,7 @@ impl Gap {
 }
 
 /// The counters of one query, and their last values.
+#[derive(Default)]
 pub(super) struct Counters {
     /// The longest time until a call shows in Prometheus.
     lag: Duration,
@@ -76,13 +77,7 @@ pub(super) struct Rise {
 
 impl Counters {
     pub(super) fn new(lag: Duration) -> Self {
-        Self {
-            lag,
-            series: HashMap::new(),
-            rates: HashMap::new(),
-            failing_jobs: HashMap::new(),
-            interrupted: HashSet::new(),
-        }
+        Self { lag, ..Self::default() }
     }
 
     /// Returns one [`Rise`] for each step. `ends` holds the times at which the steps end.
