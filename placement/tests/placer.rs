@@ -223,7 +223,7 @@ fn the_placer_learns_to_avoid_filling_a_node_that_slowed_down_when_full() {
             });
         }
         learner.keep_deltas();
-        placer.tables = vec![learner.base().clone()];
+        placer.tables = vec![learner.base.clone()];
         placer.rank(&container(9, 100), 0..2).unwrap().chosen
     };
     assert_eq!([choice(0.0), choice(0.2)], [Some(0), Some(1)]);

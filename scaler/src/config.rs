@@ -82,11 +82,6 @@ impl ScalerConfig {
     /// The environment variable that carries this config.
     pub const VARIABLE: &str = "PREHEAT_SCALER_JOB";
 
-    /// Returns how to connect to Kubernetes, or `None` if the scaler does not need it.
-    pub(crate) fn cluster(&self) -> Option<&Access> {
-        (self.lease.is_some() || self.floors.knative.is_some()).then_some(&self.access)
-    }
-
     /// Returns the name that distinguishes this installation's floors from those of another installation.
     pub(crate) fn owner(&self, cluster: &Cluster) -> String {
         self.lease.as_ref().map_or("preheat".into(), |lease| format!("{}/{lease}", cluster.own_namespace()))

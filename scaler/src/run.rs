@@ -31,7 +31,8 @@ pub async fn serve(
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let store = Store::new(Database::parse(&config.database, Path::new("/")).map_err(Error::msg)?)?;
-    let cluster = OptionFuture::from(config.cluster().map(Cluster::new)).await.transpose()?;
+    let needs_cluster = config.lease.is_some() || config.floors.knative.is_some();
+    let cluster = if needs_cluster { Some(Cluster::new(&config.access).await?) } else { None };
     let knative_lag = raise_lag_for_pushes(&mut config, cluster.as_ref()).await;
     let (slots, lag) = (Slots { length: config.slot }, config.prometheus.as_ref().map(|prometheus| prometheus.lag));
     let registry = Arc::new(ServiceRegistry::new(slots, config.floors.clone(), lag, wall_clock()));

@@ -145,7 +145,8 @@ impl Engine<'_> {
         (machine.observation.has_placement, machine.sleeps_from) = (true, f64::MAX);
         self.progress[job].containers += 1;
         if std::mem::take(&mut self.progress[job].is_displaced) {
-            self.tally.recovery_seconds = self.tally.recovery_seconds.max(up - self.progress[job].waits_since);
+            self.tally.figures.recovery_seconds =
+                self.tally.figures.recovery_seconds.max(up - self.progress[job].waits_since);
         }
 
         let limits = &self.world.nodes[node];
@@ -154,7 +155,7 @@ impl Engine<'_> {
         let is_over = (0..4).any(|kind| requested(kind) > limits.capacity[kind])
             || machine.residents.len() > limits.slots as usize;
         let is_invalid = jobs[job].is_forbidden() || jobs[job].container.clearance > limits.trust || machine.has_failed;
-        self.tally.violations += u32::from(is_over || is_invalid);
+        self.tally.figures.violations += f64::from(is_over || is_invalid);
         Some(up)
     }
 
@@ -275,7 +276,7 @@ impl Engine<'_> {
         let up = self.start(job, successor, node, pause)?;
         self.machines[from].residents.iter_mut().find(|resident| resident.id == id)?.leaves = up;
         self.machines[from].observation.has_migration = true;
-        self.tally.migrations += 1;
+        self.tally.figures.migrations += 1.0;
         Some(())
     }
 }

@@ -47,11 +47,12 @@ impl Figures {
 /// The counters that the engine updates during a run.
 #[derive(Default)]
 pub(super) struct Tally {
+    /// The migrations, the violations and the recovery time, which are reported as they are.
+    pub(super) figures: Figures,
     pub(super) allowed: u32,
     pub(super) completed: u32,
     pub(super) in_time: u32,
     pub(super) joules: f64,
-    pub(super) migrations: u32,
     pub(super) decisions: Vec<Duration>,
     /// For each workload, the sum of its jobs' speeds (work divided by elapsed time) and the number of its jobs.
     pub(super) speeds: Vec<(f64, u32)>,
@@ -59,8 +60,6 @@ pub(super) struct Tally {
     pub(super) rounds: u32,
     pub(super) invalid: u32,
     pub(super) blocked: u32,
-    pub(super) violations: u32,
-    pub(super) recovery_seconds: f64,
 }
 
 impl Tally {
@@ -75,13 +74,11 @@ impl Tally {
             completed_share: share(self.completed, self.allowed),
             sla_share: share(self.in_time, self.allowed),
             energy_kwh: self.joules / 3.6e6,
-            migrations: self.migrations.into(),
             decision_p95_ms: slow.as_secs_f64() * 1e3,
             fairness: if squares > 0.0 { speeds.iter().sum::<f64>().powi(2) / squares } else { 1.0 },
             imbalance: self.imbalance / f64::from(self.rounds.max(1)),
             blocked_share: share(self.blocked, self.invalid),
-            violations: self.violations.into(),
-            recovery_seconds: self.recovery_seconds,
+            ..self.figures
         }
     }
 }

@@ -32,7 +32,8 @@ pub struct Observation<'a> {
 /// The Q-learner of one node.
 #[derive(Clone, Debug, Default)]
 pub struct Learner {
-    base: Arc<Table>,
+    /// The table to which the deltas are relative. If it is replaced, deltas that have not been taken are kept.
+    pub base: Arc<Table>,
     /// The changes made since [`Self::take_deltas`] was last called.
     deltas: BTreeMap<usize, Delta>,
     /// The previous state, and whether a placement caused it.
@@ -40,16 +41,6 @@ pub struct Learner {
 }
 
 impl Learner {
-    /// Makes `table` the base table. Deltas that have not been taken are kept.
-    pub fn adopt(&mut self, table: Arc<Table>) {
-        self.base = table;
-    }
-
-    /// Returns the table to which the deltas are relative.
-    pub fn base(&self) -> &Arc<Table> {
-        &self.base
-    }
-
     /// Learns from a round and returns its reward, or `None` if the node holds nothing but daemons.
     pub fn observe(&mut self, observation: Observation<'_>) -> Option<f32> {
         let (last, Account { node, highest_qos, .. }) = (self.last.take(), observation.account);

@@ -42,7 +42,7 @@ pub async fn run_agent(config: PlacerConfig, node: String) -> Result<()> {
         (agent.clone(), rpc::agent_routes(Service { agent: agent.clone(), cluster: config.cluster.clone() }));
     let listener = http::bind(config.agent_listen, "placers").await?;
     let metrics =
-        move || metrics::gauge!("preheat_agent_table_version").set(counted.lock().learner.base().version as f64);
+        move || metrics::gauge!("preheat_agent_table_version").set(counted.lock().learner.base.version as f64);
     http::serve_health(config.listen, || true, metrics).await?;
 
     let measuring = async {
@@ -110,7 +110,7 @@ async fn federate(agent: &Mutex<Agent>, config: &PlacerConfig, node: &str, crede
         ticks.tick().await;
         let offer = {
             let mut agent = agent.lock();
-            let version = agent.is_federated.then(|| agent.learner.base().version);
+            let version = agent.is_federated.then(|| agent.learner.base.version);
             let deltas = if may_send { agent.learner.take_deltas() } else { Vec::new() };
             Offer {
                 cluster: config.cluster.clone(),
@@ -132,7 +132,7 @@ async fn federate(agent: &Mutex<Agent>, config: &PlacerConfig, node: &str, crede
             if !std::mem::replace(&mut agent.is_federated, true) {
                 agent.learner.take_deltas();
             }
-            agent.learner.adopt(table.into());
+            agent.learner.base = table.into();
             may_send = true;
         }
     }

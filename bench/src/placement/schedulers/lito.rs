@@ -46,14 +46,14 @@ impl Lito {
     fn share(&mut self) {
         let Some(aggregator) = &mut self.aggregator else {
             self.learners.iter_mut().for_each(Learner::keep_deltas);
-            return self.tables = self.learners.iter().map(|learner| learner.base().clone()).collect();
+            return self.tables = self.learners.iter().map(|learner| learner.base.clone()).collect();
         };
         for (learner, agent) in self.learners.iter_mut().zip(0..) {
-            let offered = aggregator.offer(agent, learner.base().version, &learner.take_deltas());
+            let offered = aggregator.offer(agent, learner.base.version, &learner.take_deltas());
             offered.expect("a learner's deltas are valid, and its table is the latest");
         }
         aggregator.close_round();
-        self.learners.iter_mut().for_each(|learner| learner.adopt(aggregator.table().clone()));
+        self.learners.iter_mut().for_each(|learner| learner.base = aggregator.table().clone());
         self.tables = vec![aggregator.table().clone()];
     }
 }
@@ -64,7 +64,7 @@ impl Scheduler for Lito {
         self.learners
             .iter_mut()
             .zip(self.tables.iter().cycle())
-            .for_each(|(learner, table)| learner.adopt(table.clone()));
+            .for_each(|(learner, table)| learner.base = table.clone());
         let mut placer = Placer::new(self.tuning, self.seed);
         placer.tables.clone_from(&self.tables);
         placer
