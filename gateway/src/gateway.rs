@@ -101,7 +101,7 @@ impl Gateway {
         let reporting = tokio::spawn(reporter.run(stopped.clone()));
         let writer = Writer::start(state.clone());
         let mut delivering = tokio::spawn(async_calls::deliver(async_queue.clone()));
-        let mut serving = tokio::spawn(listeners.serve(Arc::new(Router::new(state.clone(), async_queue, system))));
+        let mut serving = listeners.spawn(Arc::new(Router::new(state.clone(), async_queue, system)));
 
         stop.await;
         state.is_leaving.store(true, Ordering::Relaxed);

@@ -7,25 +7,25 @@ mod slow_reader;
 mod socket;
 mod tls;
 
-use std::io;
-use std::net::SocketAddr;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::{io};
+use std::net::{SocketAddr};
+use std::sync::{Arc};
+use std::sync::atomic::Ordering::{Relaxed};
+use std::time::{Duration};
 
 use anyhow::{Context, Result};
-use futures_util::FutureExt;
+use futures_util::{FutureExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::task::JoinSet;
-use tokio::time::sleep;
-use tokio_rustls::TlsAcceptor;
+use tokio::task::{JoinSet, JoinHandle};
+use tokio::time::{sleep};
+use tokio_rustls::{TlsAcceptor};
 
-use self::connection::Connection;
-use self::descriptors::Descriptors;
-use self::overflow::Overflow;
-use self::tls::Certificates;
-use crate::client::Client;
-use crate::router::Router;
+use self::connection::{Connection};
+use self::descriptors::{Descriptors};
+use self::overflow::{Overflow};
+use self::tls::{Certificates};
+use crate::client::{Client};
+use crate::router::{Router};
 
 const BACKLOG: u32 = 4096;
 
@@ -44,8 +44,17 @@ impl Listeners {
         Ok((self.plain.local_addr()?, self.tls.as_ref().map(TcpListener::local_addr).transpose()?))
     }
 
+    /// Serves callers in a new task.
+    ///
+    /// An `async fn` is compiled in the crate that polls it. This function is neither async nor inlined, so that all
+    /// of the request path is compiled here, with this crate's optimisation settings.
+    #[inline(never)]
+    pub(crate) fn spawn(self, router: Arc<Router>) -> JoinHandle<()> {
+        tokio::spawn(self.serve(router))
+    }
+
     /// Returns once the gateway is draining and every connection has ended, or been cut.
-    pub(crate) async fn serve(self, router: Arc<Router>) {
+    async fn serve(self, router: Arc<Router>) {
         let descriptors = Arc::new(Descriptors::of_this_process(router.state.clone()));
         let secure = async {
             let Some(listener) = self.tls else { return };
