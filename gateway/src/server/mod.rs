@@ -7,25 +7,25 @@ mod slow_reader;
 mod socket;
 mod tls;
 
-use std::{io};
-use std::net::{SocketAddr};
-use std::sync::{Arc};
-use std::sync::atomic::Ordering::{Relaxed};
-use std::time::{Duration};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures_util::{FutureExt};
+use futures_util::FutureExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::task::{JoinSet, JoinHandle};
-use tokio::time::{sleep};
-use tokio_rustls::{TlsAcceptor};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::sleep;
+use tokio_rustls::TlsAcceptor;
 
-use self::connection::{Connection};
-use self::descriptors::{Descriptors};
-use self::overflow::{Overflow};
-use self::tls::{Certificates};
-use crate::client::{Client};
-use crate::router::{Router};
+use self::connection::Connection;
+use self::descriptors::Descriptors;
+use self::overflow::Overflow;
+use self::tls::Certificates;
+use crate::client::Client;
+use crate::router::Router;
 
 const BACKLOG: u32 = 4096;
 
