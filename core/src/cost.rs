@@ -1,7 +1,6 @@
 //! What instance time costs.
 
-use std::ops::Sub;
-
+use derive_more::Sub;
 use serde::{Deserialize, Serialize};
 
 use crate::Duration;
@@ -31,19 +30,12 @@ impl Prices {
 }
 
 /// Instance time, summed over the instances of a pool.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Sub)]
 pub struct Usage {
     /// The time spent serving at least one call.
     pub busy: Duration,
     /// The time spent starting, waiting for a call, or stopping.
     pub idle: Duration,
-}
-
-impl Sub for Usage {
-    type Output = Self;
-    fn sub(self, earlier: Self) -> Self {
-        Self { busy: self.busy - earlier.busy, idle: self.idle - earlier.idle }
-    }
 }
 
 /// Converts megabytes to the gigabytes that prices refer to. 1 GB is 1024 MB.

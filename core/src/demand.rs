@@ -11,6 +11,12 @@ pub struct Slots {
     pub length: Duration,
 }
 
+impl Default for Slots {
+    fn default() -> Self {
+        Self { length: Duration::MINUTE }
+    }
+}
+
 impl Slots {
     /// How often a gateway writes demand records, including that of the current slot.
     pub fn report_interval(self) -> Duration {

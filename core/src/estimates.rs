@@ -28,7 +28,7 @@ pub(crate) struct Estimates {
     in_previous_window: u32,
     /// The mean number of calls per window, over about a minute before the current and the previous window.
     baseline_per_window: f64,
-    running: u32,
+    pub(crate) running: u32,
     dispatch_times_sum: u128,
 }
 
@@ -76,11 +76,6 @@ impl Estimates {
 
     pub(crate) fn start_took(&mut self, start_time: Duration) {
         self.measured.start_time = Some(moving_average(self.measured.start_time, start_time, 4));
-    }
-
-    /// The number of calls that are running on instances.
-    pub(crate) fn running(&self) -> u32 {
-        self.running
     }
 
     /// The calls per second over a sliding window, minus `deviations` standard deviations of Poisson noise.

@@ -20,7 +20,7 @@ pub struct Savings {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Saving {
     /// When counting began.
-    #[serde(with = "crate::time::rfc3339")]
+    #[serde(with = "serde_with::As::<serde_with::DisplayFromStr>")]
     #[schema(value_type = String, format = DateTime)]
     pub since: Time,
     /// Calls that arrived.
@@ -32,7 +32,7 @@ pub struct Saving {
 }
 
 /// What a pool cost, and how much its calls waited.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema, derive_more::AddAssign)]
 pub struct Tally {
     /// The cost of busy and idle instance time, in dollars.
     pub cost_usd: f64,
@@ -70,15 +70,5 @@ impl AddAssign for Savings {
                 (own, other) => *own = own.or(other),
             }
         }
-    }
-}
-
-impl AddAssign for Tally {
-    fn add_assign(&mut self, other: Self) {
-        self.cost_usd += other.cost_usd;
-        self.idle_usd += other.idle_usd;
-        self.cold_starts += other.cold_starts;
-        self.late_calls += other.late_calls;
-        self.wait_seconds += other.wait_seconds;
     }
 }

@@ -9,7 +9,8 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, ToSpan};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde_with::SerializeDisplay;
 
 use crate::{Duration, Time};
 
@@ -18,8 +19,8 @@ const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday",
 const MINUTES_PER_DAY: u16 = 24 * 60;
 
 /// A list of windows such as `Mon-Fri 06:00-22:00 Europe/Berlin min=2`, separated by `;`. It is cheap to clone.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "RawSchedule", into = "String")]
+#[derive(Clone, Debug, PartialEq, SerializeDisplay, Deserialize)]
+#[serde(try_from = "RawSchedule")]
 pub struct Schedule(Arc<[Window]>);
 
 #[derive(Debug, PartialEq)]
@@ -147,12 +148,6 @@ impl TryFrom<RawSchedule> for Schedule {
             RawSchedule::Text(text) => text.parse(),
             RawSchedule::List(windows) => windows.join(";").parse(),
         }
-    }
-}
-
-impl From<Schedule> for String {
-    fn from(schedule: Schedule) -> Self {
-        schedule.to_string()
     }
 }
 

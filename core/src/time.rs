@@ -6,9 +6,11 @@ use std::ops::{Add, AddAssign, Div, Mul, Sub};
 use std::str::FromStr;
 use std::time::{Duration as StdDuration, SystemTime, UNIX_EPOCH};
 
+use derive_more::Display;
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_with::SerializeDisplay;
 
 const MICROS_PER_SECOND: u64 = 1_000_000;
 
@@ -16,8 +18,10 @@ const MICROS_PER_SECOND: u64 = 1_000_000;
 /// written by a wrong clock, and is ignored.
 pub const CLOCK_SKEW: Duration = Duration::from_secs(10);
 
-/// An instant: microseconds since the Unix epoch in a gateway, or since the start of a trace.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// An instant: microseconds since the Unix epoch in a gateway, or since the start of a trace. It is displayed in
+/// RFC 3339 format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
+#[display("{}", Timestamp::from(*self))]
 pub struct Time(u64);
 
 impl Time {
@@ -65,13 +69,6 @@ impl From<Time> for Timestamp {
     }
 }
 
-impl fmt::Display for Time {
-    /// Writes the instant in RFC 3339 format.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Timestamp::from(*self).fmt(f)
-    }
-}
-
 impl FromStr for Time {
     type Err = &'static str;
 
@@ -81,20 +78,8 @@ impl FromStr for Time {
     }
 }
 
-pub(crate) mod rfc3339 {
-    use super::*;
-
-    pub(crate) fn serialize<S: Serializer>(time: &Time, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(time)
-    }
-
-    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Time, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
-    }
-}
-
 /// A length of time, written as `500ms`, `30s`, `1h30m`, `8d` or `never`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema, SerializeDisplay)]
 pub struct Duration(#[schemars(with = "String")] u64);
 
 impl Duration {
@@ -244,12 +229,6 @@ impl fmt::Display for Duration {
             Some((size, unit)) => write!(f, "{}{unit}", self.0 / size),
             None => write!(f, "{}us", self.0),
         }
-    }
-}
-
-impl Serialize for Duration {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }
 

@@ -108,8 +108,7 @@ impl Dqn {
         // Clearly bad actions have the largest errors and matter least, so they get less weight.
         let relevance = states.penalty.eq(0.0).to_kind(Kind::Float) / (states.expected.square() + 1.0);
         let loss = ((self.online.values(&states) - targets).square() * relevance).mean(Kind::Float);
-        self.optimiser.set_lr(learning_rate);
-        let loss = tensors::optimiser_step(&mut self.optimiser, &loss);
+        let loss = tensors::optimiser_step(&mut self.optimiser, &loss, learning_rate);
         tensors::blend(&self.target.weights, &self.online.weights, TARGET_UPDATE);
         loss
     }

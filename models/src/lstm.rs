@@ -90,7 +90,6 @@ impl Lstm {
         // Without this weighting the tail quantiles, which determine a pool's size, would barely be trained.
         let balance = (&quantiles * (1.0_f64 - &quantiles)).rsqrt();
         let loss = chance_loss + (pinball * balance * active).mean(Kind::Float);
-        self.optimiser.set_lr(learning_rate);
-        tensors::optimiser_step(&mut self.optimiser, &loss)
+        tensors::optimiser_step(&mut self.optimiser, &loss, learning_rate)
     }
 }

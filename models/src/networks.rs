@@ -18,8 +18,6 @@ use crate::{checkpoint, device};
 
 const SHIPPED: &[u8] = include_bytes!("../weights.safetensors");
 const MAX_FILE: u64 = 16 << 20;
-const REPLAY_CAPACITY: usize = 50_000;
-const BATCH: usize = 256;
 const LSTM_RATE: f64 = 1e-4;
 const DQN_RATE: f64 = 1e-4;
 /// The share by which each training step pulls the weights back to the starting weights. Otherwise months of one kind
@@ -71,8 +69,8 @@ impl Networks {
             origin: None,
             calendar_slot: Duration::MINUTE,
             anchor: Weights::new(),
-            examples: ReplayBuffer::new(REPLAY_CAPACITY, 4 * BATCH),
-            transitions: ReplayBuffer::new(REPLAY_CAPACITY, 4 * BATCH),
+            examples: ReplayBuffer::new(),
+            transitions: ReplayBuffer::new(),
         };
         networks.anchor = tensors::snapshot(&networks.weights());
         Ok(networks)
@@ -125,7 +123,7 @@ impl Forecaster for Networks {
     fn learn(&mut self, examples: Vec<Example>) {
         if self.examples.push(examples) {
             device::use_one_thread();
-            self.lstm.train(&self.examples.batch(BATCH, &mut self.random), LSTM_RATE);
+            self.lstm.train(&self.examples.batch(&mut self.random), LSTM_RATE);
             tensors::blend(&self.lstm.weights, &self.anchor, ANCHOR);
         }
     }
@@ -138,7 +136,7 @@ impl Corrector for Networks {
 
     fn learn(&mut self, transitions: Vec<Transition>) {
         if self.transitions.push(transitions) {
-            self.dqn.train(&self.transitions.batch(BATCH, &mut self.dqn_random), DQN_RATE);
+            self.dqn.train(&self.transitions.batch(&mut self.dqn_random), DQN_RATE);
             tensors::blend(&self.dqn.online.weights, &self.anchor, ANCHOR);
         }
     }

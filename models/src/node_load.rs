@@ -93,8 +93,7 @@ impl NodeLoad {
         let examples = std::mem::take(&mut self.examples);
         let rises = matrix(examples.iter().map(|example| [example.1]), Device::Cpu) * SCALE;
         let loss = self.forward(examples.iter().map(|example| example.0)).smooth_l1_loss(&rises, Reduction::Mean, 1.0);
-        self.optimiser.set_lr(rate);
-        tensors::optimiser_step(&mut self.optimiser, &loss);
+        tensors::optimiser_step(&mut self.optimiser, &loss, rate);
     }
 }
 

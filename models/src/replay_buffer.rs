@@ -3,6 +3,9 @@
 use rand::RngExt;
 use rand_pcg::Pcg64Mcg;
 
+const CAPACITY: usize = 50_000;
+const BATCH: usize = 256;
+const SAMPLES_PER_STEP: usize = 4 * BATCH;
 /// With fewer samples than this, a batch would repeat the same few samples.
 const MIN_SAMPLES: usize = 64;
 /// A small installation produces few samples, so a step is also due after this many rounds.
@@ -11,16 +14,14 @@ const MAX_ROUNDS_BETWEEN_STEPS: usize = 8;
 /// Keeps the latest samples, up to a fixed number.
 pub(crate) struct ReplayBuffer<T> {
     samples: Vec<T>,
-    capacity: usize,
     next: usize,
-    samples_per_step: usize,
     fresh_samples: usize,
     rounds: usize,
 }
 
 impl<T> ReplayBuffer<T> {
-    pub(crate) fn new(capacity: usize, samples_per_step: usize) -> Self {
-        Self { samples: Vec::new(), capacity, next: 0, samples_per_step, fresh_samples: 0, rounds: 0 }
+    pub(crate) fn new() -> Self {
+        Self { samples: Vec::new(), next: 0, fresh_samples: 0, rounds: 0 }
     }
 
     /// Adds one round of samples, and returns whether a training step is due.
@@ -32,9 +33,9 @@ impl<T> ReplayBuffer<T> {
                 Some(oldest) => *oldest = sample,
                 None => self.samples.push(sample),
             }
-            self.next = (self.next + 1) % self.capacity;
+            self.next = (self.next + 1) % CAPACITY;
         }
-        let is_due = self.fresh_samples >= self.samples_per_step || self.rounds >= MAX_ROUNDS_BETWEEN_STEPS;
+        let is_due = self.fresh_samples >= SAMPLES_PER_STEP || self.rounds >= MAX_ROUNDS_BETWEEN_STEPS;
         let is_due = is_due && self.samples.len() >= MIN_SAMPLES;
         if is_due {
             (self.fresh_samples, self.rounds) = (0, 0);
@@ -43,11 +44,11 @@ impl<T> ReplayBuffer<T> {
     }
 
     pub(crate) fn clear(&mut self) {
-        *self = Self::new(self.capacity, self.samples_per_step);
+        *self = Self::new();
     }
 
-    pub(crate) fn batch(&self, size: usize, random: &mut Pcg64Mcg) -> Vec<&T> {
-        sample_batch(&self.samples, size, random)
+    pub(crate) fn batch(&self, random: &mut Pcg64Mcg) -> Vec<&T> {
+        sample_batch(&self.samples, BATCH, random)
     }
 }
 

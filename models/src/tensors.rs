@@ -51,7 +51,8 @@ pub(crate) fn randomise(weights: &Weights, random: &mut Pcg64Mcg) {
 }
 
 /// Takes one optimiser step, unless the loss is not finite: a single bad batch would ruin the weights permanently.
-pub(crate) fn optimiser_step(optimiser: &mut nn::Optimizer, loss: &Tensor) -> f64 {
+pub(crate) fn optimiser_step(optimiser: &mut nn::Optimizer, loss: &Tensor, learning_rate: f64) -> f64 {
+    optimiser.set_lr(learning_rate);
     let value = loss.double_value(&[]);
     if value.is_finite() {
         optimiser.backward_step_clip(loss, 1.0);

@@ -53,8 +53,9 @@ pub enum Limit {
 }
 
 /// Why a function follows a count, or falls back to keep-alive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Verdict {
     /// The function follows the baseline.
     Forecast,
@@ -69,12 +70,7 @@ pub enum Verdict {
 impl Verdict {
     /// The name under which the verdict is stored.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Forecast => "forecast",
-            Self::Corrected => "corrected",
-            Self::TooLittleHistory => "too-little-history",
-            Self::LosingToKeepAlive => "losing-to-keep-alive",
-        }
+        self.into()
     }
 
     /// Whether a plan is published, as opposed to falling back.

@@ -49,7 +49,7 @@ impl Level {
 /// Closed slots, oldest first.
 #[derive(Default)]
 pub(crate) struct History {
-    levels: Vec<Level>,
+    pub(crate) levels: Vec<Level>,
     /// The number of active slots since the function was first seen.
     active_slots: u32,
     /// The number of slots since the last call, including gaps.
@@ -79,10 +79,6 @@ impl History {
             active_slots: MIN_ACTIVE_SLOTS.saturating_sub(self.active_slots),
             unwatched_slots: recent.filter(|level| !level.is_known()).count() as u32,
         }
-    }
-
-    pub(crate) fn levels(&self) -> &[Level] {
-        &self.levels
     }
 }
 

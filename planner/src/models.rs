@@ -5,14 +5,14 @@ use std::str::FromStr;
 
 use preheat_core::Duration;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde_with::DeserializeFromStr;
 
 use crate::{Corrector, Forecaster};
 
 /// Where the networks run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase", try_from = "String")]
-#[schemars(!try_from)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, DeserializeFromStr, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum Device {
     /// Use a GPU if there is one.
     #[default]
@@ -33,13 +33,6 @@ impl FromStr for Device {
             "cuda" => Ok(Self::Cuda),
             _ => Err(format!("expected auto, cpu or cuda, found {text:?}")),
         }
-    }
-}
-
-impl TryFrom<String> for Device {
-    type Error = String;
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
     }
 }
 

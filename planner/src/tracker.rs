@@ -23,6 +23,7 @@ const OVERRUN_CHANCE: f64 = 0.002;
 /// from being late costs about twice as much.
 const SCRAPED_LATE_PRICE_FACTOR: f64 = 0.5;
 
+#[derive(Default)]
 pub(crate) struct Tracker {
     pub(crate) settings: Settings,
     slots: Slots,
@@ -89,20 +90,7 @@ pub(crate) struct TrainingSample {
 
 impl Tracker {
     pub(crate) fn new(settings: Settings, slots: Slots) -> Self {
-        Self {
-            settings,
-            slots,
-            history: History::default(),
-            open: Demand::default(),
-            profile: Profile::default(),
-            scorecard: Scorecard::default(),
-            timetable: Timetable::default(),
-            pending: VecDeque::new(),
-            errors: Errors::default(),
-            scale_down_delay: ScaleDownDelay::default(),
-            hysteresis: Hysteresis::default(),
-            bid: Bid::default(),
-        }
+        Self { settings, slots, ..Self::default() }
     }
 
     pub(crate) fn is_planned_for(&self) -> bool {
@@ -117,7 +105,7 @@ impl Tracker {
     /// Whether this function's demand has been unknown since the previous slot. `covered` is how much of the open slot
     /// has been reported. A stale function's plan expires, and its pool keeps its size.
     pub(crate) fn is_stale(&self, covered: Duration) -> bool {
-        self.open.is_gap(covered) && self.history.levels().last() == Some(&Level::GAP)
+        self.open.is_gap(covered) && self.history.levels.last() == Some(&Level::GAP)
     }
 
     /// The share of the open slot in which this function's calls were counted.
@@ -140,7 +128,7 @@ impl Tracker {
         }
         let pending = pending.filter(|pending| pending.slot == slot);
         // Decisions from a function's first few slots are never followed, and would spoil its score for hours.
-        let scored = pending.as_ref().filter(|_| self.history.levels().len() > MIN_SLOTS * 2 / 3);
+        let scored = pending.as_ref().filter(|_| self.history.levels.len() > MIN_SLOTS * 2 / 3);
         self.scorecard.play(self.slots.start(slot), &demand, &self.profile, scored.map(|pending| &pending.model));
 
         let Some(pending) = pending else { return TrainingSample::default() };
@@ -201,7 +189,7 @@ impl Tracker {
 
     pub(crate) fn inputs(&self, slot: u64, open_slot: u64, covered: Duration, first_minute: Option<u32>) -> Inputs {
         Past {
-            closed: self.history.levels(),
+            closed: &self.history.levels,
             open_calls: self.open.arrivals,
             open_share: self.watched_share(covered).min(1.0) as f32,
             horizon: (slot - open_slot) as usize,

@@ -10,6 +10,7 @@ use crate::history::KEPT_SLOTS;
 use crate::tracker::{Tracker, TrainingSample};
 
 /// A tracker for each function that has been called lately.
+#[derive(Default)]
 pub struct Trackers {
     slots: Slots,
     pub(crate) settings: HashMap<Arc<str>, Settings>,
@@ -25,14 +26,7 @@ pub struct Trackers {
 impl Trackers {
     /// Creates an empty set of trackers.
     pub fn new(slots: Slots) -> Self {
-        Self {
-            slots,
-            settings: HashMap::new(),
-            by_name: BTreeMap::new(),
-            open: None,
-            samples: Vec::new(),
-            with_gaps: Vec::new(),
-        }
+        Self { slots, ..Self::default() }
     }
 
     /// Whether there is no function that takes plans.

@@ -107,7 +107,7 @@ impl Reader {
                 *count = table.count(column, MAX_CALLS_PER_MINUTE)?;
             }
             let is_total = rows > 0 && is_named_total(&table.text(function)) && counts == sums;
-            let (name, app) = (name_in(table, function), app_in(table, app));
+            let (name, app) = (table.required_name(function), app_in(table, app));
             has_row = table.next_row()?;
             if is_total && !has_row {
                 break;
@@ -164,8 +164,8 @@ impl Reader {
             for &(percent, column) in &percents {
                 percentiles.extend(duration(column)?.map(|duration| (f64::from(percent) / 100.0, duration)));
             }
-            let days =
-                self.durations.entry(name_in(table, function)?).or_default().entry(app_in(table, app)).or_default();
+            let name = table.required_name(function)?;
+            let days = self.durations.entry(name).or_default().entry(app_in(table, app)).or_default();
             days.entry(day_starts).or_insert(Durations { average, percentiles });
         }
         Ok(())
@@ -175,7 +175,7 @@ impl Reader {
         let (function, app) = (table.column(FUNCTION), table.column(APP));
         while table.next_row()? {
             let Some(megabytes) = table.number(megabytes)? else { continue };
-            let (name, listed) = (name_in(table, owner)?, (day_starts, megabytes));
+            let (name, listed) = (table.required_name(owner)?, (day_starts, megabytes));
             let known = match function {
                 Some(_) => self.function_memory.entry(name).or_default().entry(app_in(table, app)).or_insert(listed),
                 None => self.app_memory.entry(name).or_insert(listed),
@@ -216,11 +216,9 @@ impl Reader {
             (self.bad_averages.0, "the median"),
             (self.bad_averages.1, "1 ms because there is no median above 0 either"),
         ] {
-            notes.extend(
-                (rows > 0).then(|| {
-                    format!("Found {} with no Average above 0, and used {taken}", plural(rows, "duration row"))
-                }),
-            );
+            if rows > 0 {
+                notes.push(format!("Found {} with no Average above 0, and used {taken}", plural(rows, "duration row")));
+            }
         }
         let (start, end) = self.extent()?;
         let mut functions = Vec::with_capacity(self.functions.len());
@@ -301,11 +299,6 @@ fn merged(mut calls: Vec<(u32, u32)>, start: u32) -> Vec<(u32, u32)> {
     calls.iter_mut().for_each(|call| call.0 -= start);
     calls.shrink_to_fit();
     calls
-}
-
-fn name_in(table: &Table<'_>, column: usize) -> Result<String> {
-    let name = table.text(column);
-    if name.is_empty() { Err(table.cell_error(column, "expected a name")) } else { Ok(name.into_owned()) }
 }
 
 /// The day in a file's name, such as 7 for `invocations_per_function_md.anon.d07.csv`.

@@ -6,7 +6,7 @@ use std::ops::{Range, RangeInclusive};
 use anyhow::{Context, Result, ensure};
 use preheat_core::{Duration, Time};
 
-use super::{Durations, Function, LoggedCall, MAX_CALLS_PER_MINUTE, MIN_CALL, Trace, full_name};
+use super::{Function, LoggedCall, MAX_CALLS_PER_MINUTE, MIN_CALL, Trace, full_name};
 
 pub(super) const MINUTE: i64 = 60_000_000;
 pub(super) const MAX_TRACE_DAYS: i64 = 400;
@@ -72,7 +72,7 @@ impl Collected {
 
         let durations = self.calls.iter().filter_map(|call| call.1);
         let (sum, timed) = durations.fold((Duration::ZERO, 0), |(sum, count), duration| (sum + duration, count + 1));
-        let mean = (timed > 0).then(|| Durations { average: (sum / timed).max(MIN_CALL), percentiles: Vec::new() });
+        self.known.set_mean_duration((timed > 0).then(|| sum / timed));
         let logged = self.calls.into_iter().filter(|call| !self.counts.contains_key(&call.0.div_euclid(MINUTE)));
         let logged = logged.map(|(at, duration)| LoggedCall {
             arrived: Time::from_micros((at - first_minute * MINUTE).unsigned_abs()),
@@ -82,7 +82,6 @@ impl Collected {
             name: name.into(),
             calls: counts.into_iter().map(|(minute, calls)| ((minute - first_minute) as u32, calls as u32)).collect(),
             logged: logged.collect(),
-            durations: mean.map_or(self.known.durations, |mean| vec![(0, mean)]),
             gaps,
             ..self.known
         })
@@ -143,6 +142,10 @@ fn ranges(minutes: BTreeSet<u32>) -> Vec<Range<u32>> {
         ranges.push(start..minute + 1);
     }
     ranges
+}
+
+pub(super) fn micros(time: Time) -> i64 {
+    time.as_micros().cast_signed()
 }
 
 fn minutes_of(from: i64, until: i64) -> impl Iterator<Item = i64> {

@@ -9,7 +9,7 @@ use preheat_core::{Duration, Time};
 use preheat_storage::{Database, Store};
 
 use super::Trace;
-use super::collector::Collector;
+use super::collector::{Collector, micros};
 
 const CALLS_PER_READ: u32 = 50_000;
 const SLOTS_PER_READ: u32 = 256;
@@ -27,7 +27,6 @@ pub(super) async fn read(database: Database) -> Result<Trace> {
 
 async fn collect(store: &Store) -> Result<Collector> {
     store.open().await?;
-    let micros = |time: Time| time.as_micros().cast_signed();
     let mut collector = Collector::default();
     let (mut after, mut oldest_row) = (0, Time::NEVER);
     loop {

@@ -1,10 +1,10 @@
 //! Chooses some of a trace's functions.
 
 use std::collections::HashSet;
-use std::ops::AddAssign;
 use std::str::FromStr;
 
 use anyhow::{Result, bail, ensure};
+use derive_more::{Add, AddAssign, Sum};
 use sha2::{Digest, Sha256};
 
 use super::Trace;
@@ -21,7 +21,7 @@ pub enum Pick {
 }
 
 /// The statistics of a function's counts that are needed to rank it.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Add, AddAssign, Sum)]
 pub(super) struct Moments {
     active_minutes: u64,
     calls: u64,
@@ -30,11 +30,8 @@ pub(super) struct Moments {
 
 impl Moments {
     pub(super) fn of(counts: impl Iterator<Item = u32>) -> Self {
-        let mut moments = Self::default();
-        for count in counts.filter(|count| *count > 0) {
-            moments += Self { active_minutes: 1, calls: count.into(), squares: u128::from(count).pow(2) };
-        }
-        moments
+        let of_minute = |count: u32| Self { active_minutes: 1, calls: count.into(), squares: u128::from(count).pow(2) };
+        counts.filter(|count| *count > 0).map(of_minute).sum()
     }
 
     /// The variance of calls per minute divided by their mean, times the share of idle minutes. The coefficient of
@@ -43,14 +40,6 @@ impl Moments {
         let (minutes, calls) = (f64::from(minutes), self.calls as f64);
         let idle_share = ((minutes - self.active_minutes as f64).max(0.0) + 1.0) / (minutes + 1.0);
         (self.squares as f64 / calls - calls / minutes) * idle_share
-    }
-}
-
-impl AddAssign for Moments {
-    fn add_assign(&mut self, other: Self) {
-        self.active_minutes += other.active_minutes;
-        self.calls += other.calls;
-        self.squares += other.squares;
     }
 }
 

@@ -116,6 +116,12 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// Reads a name from a cell that must not be empty.
+    pub(super) fn required_name(&self, column: usize) -> Result<String> {
+        let name = self.text(column);
+        if name.is_empty() { Err(self.cell_error(column, "expected a name")) } else { Ok(name.into_owned()) }
+    }
+
     /// Returns `None` for an empty cell.
     pub(super) fn number(&self, column: usize) -> Result<Option<f64>> {
         self.parse(column, false)
@@ -154,9 +160,7 @@ impl<'a> Table<'a> {
     }
 
     fn next_line(&mut self) -> Result<bool> {
-        self.lines
-            .advance()
-            .with_context(|| format!("{}, line {}: cannot read it", self.lines.label, self.lines.number))
+        self.lines.advance().with_context(|| format!("{}: cannot read it", self.place()))
     }
 
     /// Splits the line into cells. Returns `false` if the line ends inside a quoted cell.

@@ -22,8 +22,8 @@ impl PolicySpec {
 
 /// Starts instances for the waiting calls that no free or starting instance can take, and keeps each
 /// unused instance for `idle`.
-struct KeepAlive {
-    idle: Duration,
+pub(super) struct KeepAlive {
+    pub(super) idle: Duration,
 }
 
 impl Policy for KeepAlive {

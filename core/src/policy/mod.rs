@@ -9,8 +9,6 @@ mod planned;
 mod spec;
 mod threshold;
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use crate::estimates::Estimates;
@@ -105,8 +103,9 @@ pub enum ScaleDown {
 }
 
 /// Why a pool has its target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Reason {
     /// The target covers the running calls, and unused instances stay until their keep-alive ends.
     KeepAlive,
@@ -142,11 +141,4 @@ pub enum Reason {
     Max,
     /// The pool is shutting down.
     Closed,
-}
-
-impl fmt::Display for Reason {
-    /// Writes the reason's serialised name.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }

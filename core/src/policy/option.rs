@@ -9,10 +9,11 @@ pub(super) struct PolicyOption {
     pub(super) key: &'static str,
     pub(super) default: Option<f64>,
     unit: Unit,
-    range: RangeInclusive<f64>,
+    pub(super) range: RangeInclusive<f64>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, strum::Display)]
+#[strum(serialize_all = "UPPERCASE")]
 enum Unit {
     Duration,
     Percent,
@@ -57,17 +58,8 @@ impl PolicyOption {
         }
     }
 
-    pub(super) fn clamp(&self, value: f64) -> f64 {
-        value.clamp(*self.range.start(), *self.range.end())
-    }
-
     /// How the option appears in an error message, such as `delay=DURATION`.
     pub(super) fn usage(&self) -> String {
-        let placeholder = match self.unit {
-            Unit::Duration => "DURATION",
-            Unit::Percent => "PERCENT",
-            Unit::Number => "NUMBER",
-        };
-        format!("{}={placeholder}", self.key)
+        format!("{}={}", self.key, self.unit)
     }
 }

@@ -5,7 +5,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::Policy;
 use super::option::PolicyOption;
@@ -45,20 +45,13 @@ impl PolicyKind {
             measures_utilisation: false,
         }
     }
-
-    /// Every policy, in order of name.
-    pub(super) fn all() -> Vec<&'static Self> {
-        let mut all = Vec::from_iter(inventory::iter::<Self>);
-        all.sort_by_key(|kind| kind.name);
-        all
-    }
 }
 
 inventory::collect!(PolicyKind);
 
 /// A policy and the values of its options.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, derive_more::Debug, SerializeDisplay, DeserializeFromStr)]
+#[debug("{}", self)]
 pub struct PolicySpec {
     kind: &'static PolicyKind,
     /// The values that differ from their defaults, in the order of the policy's options.
@@ -72,7 +65,9 @@ impl PolicySpec {
 
     /// Every policy with its default options, in order of name.
     pub fn all() -> impl Iterator<Item = Self> {
-        PolicyKind::all().into_iter().map(Self::new)
+        let mut kinds = Vec::from_iter(inventory::iter::<PolicyKind>);
+        kinds.sort_by_key(|kind| kind.name);
+        kinds.into_iter().map(Self::new)
     }
 
     /// The policy's name, without options.
@@ -116,7 +111,8 @@ impl PolicySpec {
     pub(super) fn with(mut self, key: &str, value: f64) -> Self {
         if let Some(index) = self.index_of(key) {
             let option = &self.kind.options[index];
-            self.values[index] = Some(option.clamp(value)).filter(|value| Some(*value) != option.default);
+            let value = value.clamp(*option.range.start(), *option.range.end());
+            self.values[index] = Some(value).filter(|value| Some(*value) != option.default);
         }
         self
     }
@@ -170,28 +166,9 @@ impl fmt::Display for PolicySpec {
     }
 }
 
-impl fmt::Debug for PolicySpec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
 impl PartialEq for PolicySpec {
     fn eq(&self, other: &Self) -> bool {
         (self.name(), self.values) == (other.name(), other.values)
-    }
-}
-
-impl TryFrom<String> for PolicySpec {
-    type Error = String;
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<PolicySpec> for String {
-    fn from(spec: PolicySpec) -> Self {
-        spec.to_string()
     }
 }
 

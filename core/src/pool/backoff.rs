@@ -1,7 +1,6 @@
 //! Delays further starts of a function whose instances fail to start.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::{Duration, Time};
@@ -10,12 +9,14 @@ const INITIAL_DELAY: Duration = Duration::from_millis(100);
 const MAX_DELAY: Duration = Duration::from_secs(10);
 
 /// How an instance ended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum Exit {
     /// The instance exited with this code.
+    #[display("exit code {_0}")]
     Code(i32),
     /// The instance was killed by this signal.
+    #[display("killed by signal {_0}")]
     Signal(i32),
     /// The instance ended in some other way. For example, it could not be launched.
     Other(String),
@@ -24,14 +25,17 @@ pub enum Exit {
 }
 
 /// Why a start gave no usable instance.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum StartFailure {
     /// The instance ended before it had served a call.
+    #[display("failed to start: {_0}")]
     Ended(Exit),
     /// The instance was not ready within this `start_timeout`.
+    #[display("not ready by the start deadline (start_timeout = {_0})")]
     Deadline(Duration),
     /// The instance accepted connections, but did not pass its `ready_path` or `warm_up` within `start_timeout`.
+    #[display("{}; its last answer to `ready_path` or `warm_up` was {status}", Self::Deadline(*limit))]
     Probe {
         /// The `start_timeout`.
         limit: Duration,
@@ -39,8 +43,10 @@ pub enum StartFailure {
         status: u16,
     },
     /// An instance of a new version ended after it had been given calls.
+    #[display("crashed soon after it started: {_0}")]
     Crashed(Exit),
     /// A new version failed its first calls without any answer.
+    #[display("failed its first calls without an answer")]
     NoAnswer,
 }
 
@@ -48,30 +54,6 @@ impl StartFailure {
     /// Whether `start_timeout` ran out.
     pub fn is_timeout(&self) -> bool {
         matches!(self, Self::Deadline(_) | Self::Probe { .. })
-    }
-}
-
-impl fmt::Display for Exit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Code(code) => write!(f, "exit code {code}"),
-            Self::Signal(signal) => write!(f, "killed by signal {signal}"),
-            Self::Other(cause) | Self::NotStopped(cause) => f.write_str(cause),
-        }
-    }
-}
-
-impl fmt::Display for StartFailure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Ended(exit) => write!(f, "failed to start: {exit}"),
-            Self::Deadline(limit) => write!(f, "not ready by the start deadline (start_timeout = {limit})"),
-            Self::Probe { limit, status } => {
-                write!(f, "{}; its last answer to `ready_path` or `warm_up` was {status}", Self::Deadline(*limit))
-            }
-            Self::Crashed(exit) => write!(f, "crashed soon after it started: {exit}"),
-            Self::NoAnswer => f.write_str("failed its first calls without an answer"),
-        }
     }
 }
 

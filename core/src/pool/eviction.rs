@@ -7,7 +7,7 @@ use crate::{Decision, EvictionCandidate, Reason, ScaleDown, Time};
 impl<C> Pool<C> {
     /// The memory of the starting and ready instances that are not needed for a running or waiting call.
     pub fn warm_mb(&self) -> u64 {
-        let needed = self.instances.busy_ready() + self.settings.instances_for(self.waiting());
+        let needed = self.instances.busy_ready + self.settings.instances_for(self.waiting());
         u64::from(self.warm().saturating_sub(needed)) * u64::from(self.settings.memory_mb)
     }
 
@@ -47,10 +47,10 @@ impl<C> Pool<C> {
             return;
         }
         if !self.queue.is_empty() {
-            let usable = self.settings.instances_for(self.estimates.running() + self.waiting());
+            let usable = self.settings.instances_for(self.estimates.running + self.waiting());
             self.budget_cap.count = self.budget_cap.count.max(usable.min(decision.target));
         }
-        let cap = self.budget_cap.count.max(self.instances.busy_ready());
+        let cap = self.budget_cap.count.max(self.instances.busy_ready);
         if decision.target > cap {
             (decision.target, decision.reason) = (cap, Reason::Budget);
             decision.wake_at = decision.wake_at.min(self.budget_cap.until);

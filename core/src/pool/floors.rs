@@ -42,7 +42,7 @@ impl Floors {
         }
         if settings.has_load_target() {
             let by_rate = settings.target_rps.map_or(0.0, |target| estimates.arrival_rate(now, 0.0) / target);
-            let by_calls = settings.concurrency_target().map_or(0.0, |target| f64::from(estimates.running()) / target);
+            let by_calls = settings.concurrency_target().map_or(0.0, |target| f64::from(estimates.running) / target);
             let count = by_rate.max(by_calls).ceil() as u32;
             // The policy decides whether there is a first instance.
             if count > 1 && (count >= self.load_target.count || now >= self.load_target.until) {

@@ -1,13 +1,13 @@
 //! The instances of a pool: their states, their counts, and which one takes the next call.
 
 use std::collections::VecDeque;
-use std::fmt;
 
 use super::state::{InstanceCounts, InstanceState};
 use crate::{Duration, Time};
 
 /// Identifies an instance within its pool. An id is never reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("{serial}")]
 pub struct InstanceId {
     serial: u32,
     index: u32,
@@ -17,12 +17,6 @@ impl InstanceId {
     /// The instance's number. A pool numbers its instances from 1.
     pub fn number(self) -> u32 {
         self.serial
-    }
-}
-
-impl fmt::Display for InstanceId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serial.fmt(f)
     }
 }
 
@@ -45,6 +39,7 @@ pub(super) struct Instance {
     pub(super) adopted: bool,
 }
 
+#[derive(Default)]
 pub(super) struct Instances {
     concurrency: u32,
     entries: Vec<Option<Instance>>,
@@ -58,40 +53,20 @@ pub(super) struct Instances {
     starting_since: u64,
     draining: VecDeque<InstanceId>,
     pub(super) counts: InstanceCounts,
-    busy_ready: u32,
-    busy: u32,
+    pub(super) busy_ready: u32,
+    /// The number of instances, in any state, that have a call.
+    pub(super) busy: u32,
 }
 
 impl Instances {
     pub(super) fn new(concurrency: u32) -> Self {
-        Self {
-            concurrency,
-            entries: Vec::new(),
-            vacant: Vec::new(),
-            last_serial: 0,
-            free: VecDeque::new(),
-            starting: VecDeque::new(),
-            starting_since: 0,
-            draining: VecDeque::new(),
-            counts: InstanceCounts::default(),
-            busy_ready: 0,
-            busy: 0,
-        }
+        Self { concurrency, ..Self::default() }
     }
 
     /// The number of instances in any state.
     #[inline]
     pub(super) fn total(&self) -> u32 {
         (self.entries.len() - self.vacant.len()) as u32
-    }
-
-    /// The number of instances, in any state, that have a call.
-    pub(super) fn busy(&self) -> u32 {
-        self.busy
-    }
-
-    pub(super) fn busy_ready(&self) -> u32 {
-        self.busy_ready
     }
 
     #[inline]

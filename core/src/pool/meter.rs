@@ -17,6 +17,7 @@ pub(super) struct Levels {
     pub(super) busy_instances: u32,
 }
 
+#[derive(Default)]
 pub(super) struct Meter {
     slot: Duration,
     slot_ends: Time,
@@ -35,18 +36,7 @@ pub(super) struct Meter {
 
 impl Meter {
     pub(super) fn new(now: Time, slot: Duration) -> Self {
-        Self {
-            slot,
-            slot_ends: now.floor(slot) + slot,
-            counted_until: now,
-            levels: Levels::default(),
-            open: Demand::default(),
-            open_was_reported: false,
-            closed: Vec::new(),
-            overlapping: VecDeque::new(),
-            usage: Usage::default(),
-            unused_starts: 0,
-        }
+        Self { slot, slot_ends: now.floor(slot) + slot, counted_until: now, ..Self::default() }
     }
 
     /// Accounts for the time up to `now` at the present levels, closing the slots that it passes.
@@ -79,9 +69,7 @@ impl Meter {
 
     #[inline]
     pub(super) fn arrived(&mut self, now: Time, mean_duration: Duration) {
-        while self.overlapping.front().is_some_and(|&at| at + mean_duration <= now) {
-            self.overlapping.pop_front();
-        }
+        while self.overlapping.pop_front_if(|at| *at + mean_duration <= now).is_some() {}
         if self.overlapping.len() < MAX_OVERLAPPING {
             self.overlapping.push_back(now);
         }

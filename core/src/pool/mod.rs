@@ -296,7 +296,7 @@ impl<C> Pool<C> {
 
     /// Whether the pool has been closed, and its last instance and call have ended.
     pub fn is_terminated(&self) -> bool {
-        self.closed && self.instances.total() == 0 && self.estimates.running() == 0
+        self.closed && self.instances.total() == 0 && self.estimates.running == 0
     }
 
     /// The pool's current settings.
@@ -318,7 +318,7 @@ impl<C> Pool<C> {
     pub fn status(&self) -> PoolStatus {
         PoolStatus {
             instances: self.instances.counts,
-            running: self.estimates.running(),
+            running: self.estimates.running,
             waiting: self.queue.len() as u32,
             warm_mb: self.warm_mb(),
             target: self.target,
@@ -359,18 +359,14 @@ impl<C> Pool<C> {
         self.expire_instances();
         self.serve_queue();
         self.resize();
-        self.schedule_deadlines();
+        let deadlines = [self.queue_deadline(), self.start_deadline(), self.drain_deadline()];
+        self.wake_at = deadlines.into_iter().fold(self.wake_at, Time::min);
         self.meter.levels = meter::Levels {
-            running: self.estimates.running(),
+            running: self.estimates.running,
             waiting: self.queue.len() as u32,
             warm: self.instances.counts.warm(),
             instances: self.instances.total(),
-            busy_instances: self.instances.busy(),
+            busy_instances: self.instances.busy,
         };
-    }
-
-    fn schedule_deadlines(&mut self) {
-        let deadlines = [self.queue_deadline(), self.start_deadline(), self.drain_deadline()];
-        self.wake_at = deadlines.into_iter().fold(self.wake_at, Time::min);
     }
 }

@@ -1,7 +1,6 @@
 //! Parses the responses of Prometheus' query API.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
 use preheat_core::{Duration, Time};
@@ -26,16 +25,9 @@ pub struct Answer {
 }
 
 /// The error for an answer that lacks some of its data, with what the server said about that.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("its answer is partial: {:.300}", .0.replace(char::is_control, " "))]
 pub struct Partial(String);
-
-impl fmt::Display for Partial {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "its answer is partial: {:.300}", self.0.replace(char::is_control, " "))
-    }
-}
-
-impl std::error::Error for Partial {}
 
 #[derive(Deserialize)]
 struct Data {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, ensure};
 use preheat_core::{Duration, Time};
 
-use crate::collector::{Collector, MAX_TRACE_DAYS, MINUTE};
+use crate::collector::{Collector, MAX_TRACE_DAYS, MINUTE, micros};
 use crate::log::UNNAMED;
 use crate::prometheus::{Counter, Series, Target, Targets, by_process};
 
@@ -187,10 +187,6 @@ fn mark_failed_scrapes(targets: &Targets, owners: &HashMap<Target, BTreeSet<(&st
         let of_jobs = now.intersection(&before).filter_map(|job| by_job.get(job)).flatten().copied();
         own.chain(of_jobs).for_each(|(app, name)| collector.function(app, name).miss(micros(at) - MINUTE, micros(at)));
     }
-}
-
-fn micros(time: Time) -> i64 {
-    time.as_micros().cast_signed()
 }
 
 fn median_step(pairs: impl Iterator<Item = ((i64, f64), (i64, f64))>) -> Option<i64> {

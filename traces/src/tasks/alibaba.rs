@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{DEFAULT_TASK, Table, Task, Text, TraceBuilder, required_name, required_number};
+use super::{DEFAULT_TASK, Table, Task, Text, TraceBuilder, required_number};
 
 /// The trace gives memory on a scale from 0 to 100, and 100 is assumed to be 512 GB.
 const BYTES_PER_UNIT: f64 = 5.12e9;
@@ -40,7 +40,8 @@ pub(super) fn tasks(text: Text<'_>, builder: &mut TraceBuilder) -> Result<()> {
             ..DEFAULT_TASK
         };
         if arrives > 0.0 {
-            builder.add(&required_name(&table, job)?, task)?;
+            // A row without a name is not a task, and may be a spreadsheet's total.
+            builder.add(&table.required_name(job)?, task)?;
         }
     }
     Ok(())

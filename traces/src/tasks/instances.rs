@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{DEFAULT_TASK, Table, Task, Text, TraceBuilder, required_name, required_number};
+use super::{DEFAULT_TASK, Table, Task, Text, TraceBuilder, required_number};
 
 /// An instance requests CPU in proportion to its memory, at the ratio of the nodes in the papers.
 const BYTES_PER_CORE: f64 = 2e9;
@@ -21,7 +21,8 @@ pub(super) fn read(text: Text<'_>, builder: &mut TraceBuilder) -> Result<()> {
             bytes,
             ..DEFAULT_TASK
         };
-        required_name(&table, instance)?;
+        // A row without a name is not a task, and may be a spreadsheet's total.
+        table.required_name(instance)?;
         builder.add(&table.text(function), task)?;
     }
     Ok(())

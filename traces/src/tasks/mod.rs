@@ -134,12 +134,6 @@ fn required_number(table: &Table<'_>, column: usize) -> Result<f64> {
     table.number(column)?.ok_or_else(|| table.cell_error(column, "expected a number"))
 }
 
-/// Reads a name from a cell that must not be empty. A row without a name is not a task, and may be a spreadsheet's
-/// total.
-fn required_name<'a>(table: &'a Table<'_>, column: usize) -> Result<std::borrow::Cow<'a, str>> {
-    Some(table.text(column)).filter(|name| !name.is_empty()).ok_or_else(|| table.cell_error(column, "expected a name"))
-}
-
 const DEFAULT_TASK: Task =
     Task { arrives: 0.0, seconds: 0.0, workload: 0, copies: 1, cores: 0.0, bytes: 0.0, qos: None };
 

@@ -7,6 +7,7 @@ mod idle_times;
 
 use self::idle_times::{IdleTimes, Window};
 use super::PolicySpec;
+use super::keep_alive::KeepAlive;
 use super::option::PolicyOption;
 use super::spec::PolicyKind;
 use crate::{Decision, Duration, Load, Policy, Reason, ScaleDown, Time};
@@ -61,14 +62,7 @@ impl Histogram {
 
 impl Policy for Histogram {
     fn decide(&mut self, now: Time, load: &Load<'_>) -> Decision {
-        let in_flight = load.running + load.waiting;
-        let keep_alive = |window: Window| Decision {
-            target: load.settings.instances_for(in_flight),
-            surplus: ScaleDown::AfterIdle(window.until),
-            reason: if load.waiting > 0 { Reason::Backlog } else { Reason::KeepAlive },
-            wake_at: Time::NEVER,
-        };
-        if in_flight > 0 {
+        if load.running + load.waiting > 0 {
             if let Some(since) = self.idle_since.take() {
                 self.idle_times.record(now - since);
                 self.peak = 0;
@@ -77,14 +71,14 @@ impl Policy for Histogram {
             // A function that is never idle has no histogram, and must not keep every extra instance for hours.
             let is_loaded_anyway = load.ready > 1 && self.window.is_fallback;
             let until = if is_loaded_anyway { self.window.until.min(load.settings.idle) } else { self.window.until };
-            return keep_alive(Window { until, ..self.window });
+            return KeepAlive { idle: until }.decide(now, load);
         }
         if self.idle_since.is_none() && self.peak > 0 {
             (self.idle_since, self.window) = (Some(now), self.idle_times.window());
         }
         // The function must be ready when the window opens. If a start takes longer than that, it stays loaded.
         let Some(since) = self.idle_since.filter(|_| self.window.from > load.start_time) else {
-            return keep_alive(self.window);
+            return KeepAlive { idle: self.window.until }.decide(now, load);
         };
         let (starts, ends) = (since + (self.window.from - load.start_time), since + self.window.until);
         let (target, wake_at) = match now {

@@ -43,6 +43,7 @@ struct Kpa {
 }
 
 /// Records the time-weighted mean of calls in flight, including queued calls, once a second.
+#[derive(Default)]
 struct Samples {
     stable: Window,
     panic: Window,
@@ -65,11 +66,7 @@ impl Kpa {
         let samples = Samples {
             stable: Window::new(seconds as usize),
             panic: Window::new((seconds / 10.0).round() as usize),
-            counted_until: Time::ZERO,
-            in_flight: 0,
-            has_pods: false,
-            call_micros: 0,
-            reported_early: 0,
+            ..Samples::default()
         };
         Self { tuning, rule: None, samples, wanted: 0, next_tick: Time::ZERO, active_since: None }
     }

@@ -71,13 +71,9 @@ impl Rule {
     fn delay(&mut self, now: Time, wanted: u32) -> u32 {
         let tick = now.index(TICK);
         let ticks = self.tuning.delay.as_micros().div_ceil(TICK.as_micros());
-        while self.delayed.back().is_some_and(|&(_, count)| count <= wanted) {
-            self.delayed.pop_back();
-        }
+        while self.delayed.pop_back_if(|&mut (_, count)| count <= wanted).is_some() {}
         self.delayed.push_back((tick, wanted));
-        while self.delayed.front().is_some_and(|&(at, _)| tick - at >= ticks) {
-            self.delayed.pop_front();
-        }
+        while self.delayed.pop_front_if(|&mut (at, _)| tick - at >= ticks).is_some() {}
         self.delayed.front().map_or(wanted, |&(_, count)| count)
     }
 }

@@ -1,6 +1,7 @@
 //! The KPA's sliding average over one-second buckets.
 
 /// Samples are in millionths of a call, so the running total is exact.
+#[derive(Default)]
 pub(super) struct Window {
     buckets: Vec<u64>,
     total: u64,

@@ -1,7 +1,6 @@
 //! The Q-table. The five actions move a threshold by −2 to +2 times `PERCENT_STEP`. An action's value is stored under
 //! the threshold that it leads to, so the paper's five columns are a sliding window over a row.
 
-use std::fmt;
 use std::ops::RangeInclusive;
 
 use rand::RngExt;
@@ -57,8 +56,9 @@ pub struct QCell {
 }
 
 /// What a threshold does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Bound {
     /// An HPA keeps utilisation near this threshold.
     Target,
@@ -66,16 +66,6 @@ pub enum Bound {
     Upper,
     /// An instance is removed when utilisation is below this threshold.
     Lower,
-}
-
-impl fmt::Display for Bound {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Target => "target",
-            Self::Upper => "upper",
-            Self::Lower => "lower",
-        })
-    }
 }
 
 impl QTable {
