@@ -68,7 +68,7 @@ impl Mover<'_> {
             for owner in moving {
                 log_failure(&owner, self.step(&owner).await);
             }
-            if last_check.elapsed() >= self.shared.config.interval.into() {
+            if self.shared.config.interval <= last_check.elapsed().into() {
                 last_check = Instant::now();
                 for (owner, pod, migration, node) in self.wanted() {
                     log_failure(&owner, self.begin(&owner, &pod, &node, migration).await);

@@ -20,8 +20,8 @@ use crate::{Call, Result, Share, Store};
 /// Keeps each transaction short, so that demand never waits long behind rows.
 const ROWS_PER_WRITE: usize = 5000;
 /// Each second's rows are written in chunks with pauses in between, so that calls on the same core do not queue up.
-const CHUNKS_PER_SECOND: usize = 125;
-const MIN_CHUNK_ROWS: usize = 80;
+const CHUNKS_PER_SECOND: usize = 160;
+const MIN_CHUNK_ROWS: usize = 64;
 const CHUNK_PAUSE: StdDuration = StdDuration::from_millis(3);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(10);
 
