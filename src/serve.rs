@@ -152,7 +152,7 @@ impl<'a> Reloadable<'a> {
         if config != *self.config {
             tracing::warn!(
                 "some changes need a restart: the listeners, database, state_folder, log_format, [recording], \
-                [kubernetes] and the scaler's tables (except its mode) keep their values until a restart"
+                [kubernetes], [placer] and the scaler's tables (except its mode) keep their values until a restart"
             );
         }
         self.dashboard.iter().for_each(|dashboard| dashboard.reconfigure(controls));

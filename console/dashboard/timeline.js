@@ -114,6 +114,9 @@ export function timelineSection(name, refresh) {
   async function load(signal) {
     const range = ranges.querySelector(":checked").value;
     ({ slots, slot_seconds: slotSeconds } = await get(`${path}/timeline`, signal, { slots: range }));
+    for (const radio of ranges.querySelectorAll("input")) {
+      radio.nextElementSibling.textContent = duration(radio.value * slotSeconds);
+    }
     draw();
     // The slot may have ended since it was selected.
     if (selected) await explain();
@@ -138,7 +141,7 @@ export function timelineSection(name, refresh) {
 /** @type {(slots: number) => HTMLElement} */
 function rangeChoice(slots) {
   const radio = html("input", { type: "radio", name: "range", value: slots, checked: slots === RANGES[0] });
-  return html("label", {}, radio, counted(slots, "slot"));
+  return html("label", {}, radio, html("span"));
 }
 
 /** @type {(key: string, index: number, length: number) => number|undefined} */

@@ -43,6 +43,7 @@ impl StateFolder {
             return Ok(text);
         }
         // If two programs start at once, the second must not replace a key that the first already uses.
+        // Some network file systems cannot lock a folder, and a folder that cannot be created is reported by `write`.
         let folder = self.create().and_then(|()| File::open(&self.0));
         let _lock = folder.inspect(|folder| drop(folder.lock()));
         if let Some(text) = self.read(name)? {

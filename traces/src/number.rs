@@ -1,5 +1,9 @@
 //! Parses numbers as spreadsheets write them. An ambiguous number is an error.
 
+/// The error for a number such as "2,613", whose comma may be a decimal mark or a thousands separator.
+pub(super) const AMBIGUOUS: &str =
+    "expected a number without thousands separators, as this one can be read in two ways";
+
 /// What is known about a cell before it is read.
 #[derive(Clone, Copy)]
 pub(super) struct Notation {
@@ -20,7 +24,7 @@ pub(super) fn parse(text: &str, notation: Notation) -> Result<Option<f64>, &'sta
     let with_comma = || read(text, ',', '.').filter(sensible);
     match with_point {
         Some(value) if notation.comma_may_be_decimal && with_comma().is_some_and(|other| other != value) => {
-            Err("expected a number without thousands separators, as this one can be read in two ways")
+            Err(AMBIGUOUS)
         }
         Some(value) => Ok(Some(value)),
         None if notation.whole && !notation.comma_may_be_decimal => Err("expected a whole number"),

@@ -30,9 +30,8 @@ impl Catalog {
             let configured = ServingConfig { functions: Vec::new(), ..contents.configured.clone() };
             drop(contents);
             cluster.deploy(&deployment, existing, &configured).await?;
-            return self
-                .wait_until(|contents| contents.all_deployed().any(|found| found.deployment == deployment))
-                .await;
+            self.wait_until(|contents| contents.all_deployed().any(|found| found.deployment == deployment)).await;
+            return Ok(());
         }
         existing.check(created.is_some(), "function", &name)?;
         let deployed = Deployed { deployment, created: created.unwrap_or(now), deployed: now };
@@ -56,7 +55,8 @@ impl Catalog {
             refuse_if_from_elsewhere(&contents, &name)?;
             drop(contents);
             cluster.remove(&name).await?;
-            return self.wait_until(|contents| !contents.found.contains_key(&name)).await;
+            self.wait_until(|contents| !contents.found.contains_key(&name)).await;
+            return Ok(());
         }
         if !contents.deployed.contains_key(&name) {
             return refuse_if_from_elsewhere(&contents, &name).and(Err(Error::no_function(&name)));
@@ -113,15 +113,15 @@ impl Catalog {
         }
     }
 
-    /// Waits until the watch has seen a change, so that the client can use the change at once.
-    async fn wait_until(&self, condition: impl Fn(&Contents) -> bool) -> Result<()> {
+    /// Waits until the watch has seen a change, so that the client can use the change at once. A timeout is not an
+    /// error, because the API server has already accepted the change.
+    async fn wait_until(&self, condition: impl Fn(&Contents) -> bool) {
         let waiting = async {
             while !condition(&*self.contents.lock().await) {
                 sleep(Duration::from_millis(20)).await;
             }
         };
         let _ = timeout(WATCH_TIMEOUT, waiting).await;
-        Ok(())
     }
 }
 

@@ -101,7 +101,8 @@ impl Agent {
 }
 
 /// Exchanges deltas and tables with the aggregator, and never returns. Deltas are sent once for each version of the
-/// table, and accumulate while the aggregator is unreachable.
+/// table, and accumulate while the aggregator is unreachable. A batch whose reply is lost is not sent again, because
+/// the aggregator may already have applied it.
 async fn federate(agent: &Mutex<Agent>, config: &PlacerConfig, node: &str, credentials: &Credentials) {
     let Some(address) = &config.aggregator else { return std::future::pending().await };
     let mut client = Client::new(address.clone(), Role::Aggregator, credentials);

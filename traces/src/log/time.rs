@@ -136,7 +136,7 @@ pub(super) fn instant(
         return Err("expected a time with all its digits".into());
     }
     let number = match number(text, unit, notation) {
-        Err(ambiguous) if ambiguous.contains("two ways") => return Err(ambiguous.into()),
+        Err(number::AMBIGUOUS) => return Err(number::AMBIGUOUS.into()),
         parsed => parsed.ok().flatten().ok_or(EXPECTED)?,
     };
     let micros = number * unit.unwrap_or(Unit::of_epoch(number)).0;
