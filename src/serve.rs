@@ -134,7 +134,7 @@ impl<'a> Reloadable<'a> {
         let has_dashboard = console.is_some() || config.is_sidecar();
         let placer = config.has_placer.then(|| (config.placer.access.clone(), config.placer.scheduler.clone()));
         let (listen, state_folder) = (config.admin_listen, config.state_folder.clone());
-        let setup = DashboardSetup { listen, state_folder, insight: config.insight(store), console, placer };
+        let setup = DashboardSetup { listen, state_folder, inspector: config.inspector(store), console, placer };
         let dashboard = match has_dashboard.then(|| Dashboard::start(setup)).transpose() {
             Err(error) if listen.is_none() => {
                 tracing::warn!("there is no dashboard: {error:#}");

@@ -45,10 +45,10 @@ pub(crate) fn about_the_trace(trace: &Trace, model: &ReplayModel) -> Vec<String>
          The replay leaves those minutes empty, and the scaler does not learn from them"
             .into(),
     );
-    let unwatched: usize = trace.gaps.iter().map(ExactSizeIterator::len).sum();
-    if unwatched > 0 {
+    let gap_minutes: usize = trace.gaps.iter().map(ExactSizeIterator::len).sum();
+    if gap_minutes > 0 {
         sentences.push(format!(
-            "The trace has no data for {unwatched} of its {} minutes. \
+            "The trace has no data for {gap_minutes} of its {} minutes. \
              The replay leaves those minutes empty, and the scaler does not learn from them",
             trace.minutes
         ));

@@ -13,7 +13,7 @@ use crate::Time;
 pub struct EvictionCandidate {
     pub(crate) priority: i32,
     /// Whether the pool would fall below its target without this instance.
-    pub is_wanted: bool,
+    pub is_within_target: bool,
     pub(crate) last_used: Time,
     pub(crate) memory_mb: u32,
 }

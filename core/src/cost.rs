@@ -10,7 +10,7 @@ use crate::Duration;
 pub struct Prices {
     /// The price while an instance serves at least one call.
     pub busy: f64,
-    /// The price for the rest of an instance's life, from its start to its stop.
+    /// The price while an instance is starting, idle or stopping.
     pub idle: f64,
 }
 
@@ -23,7 +23,7 @@ impl Default for Prices {
 
 impl Prices {
     /// Returns the total cost and the idle cost of `usage` in dollars, for instances of `memory_mb` each.
-    pub fn of(self, usage: Usage, memory_mb: u32) -> (f64, f64) {
+    pub fn total_and_idle_cost(self, usage: InstanceTime, memory_mb: u32) -> (f64, f64) {
         let idle = usage.idle.as_secs_f64() * gigabytes(memory_mb) * self.idle;
         (idle + usage.busy.as_secs_f64() * gigabytes(memory_mb) * self.busy, idle)
     }
@@ -31,7 +31,7 @@ impl Prices {
 
 /// Instance time, summed over the instances of a pool.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Sub)]
-pub struct Usage {
+pub struct InstanceTime {
     /// The time spent serving at least one call.
     pub busy: Duration,
     /// The time spent starting, waiting for a call, or stopping.

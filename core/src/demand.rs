@@ -64,7 +64,7 @@ pub struct Demand {
     /// The duration of the longest start that ended in the slot, or zero if none did.
     pub start_time: Duration,
     /// The part of the slot's covered time in which this function's calls could not be counted.
-    pub unwatched: Duration,
+    pub gap_time: Duration,
 }
 
 impl Demand {
@@ -76,7 +76,7 @@ impl Demand {
 
     /// Whether this function's calls went uncounted for more than half of the slot's `covered` time.
     pub fn is_gap(&self, covered: Duration) -> bool {
-        self.unwatched * 2 > covered
+        self.gap_time * 2 > covered
     }
 }
 

@@ -13,7 +13,7 @@ const RATE_WINDOW: Duration = Duration::from_secs(4);
 
 /// What a pool has measured. A gateway stores it, so that a restart does not begin with guesses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Measured {
+pub struct Measurements {
     /// The mean duration of recent calls.
     pub duration: Option<Duration>,
     /// The mean duration of recent starts.
@@ -22,7 +22,7 @@ pub struct Measured {
 
 #[derive(Default)]
 pub(crate) struct Estimates {
-    pub(crate) measured: Measured,
+    pub(crate) measured: Measurements,
     window_start: Time,
     in_window: u32,
     in_previous_window: u32,

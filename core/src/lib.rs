@@ -19,9 +19,9 @@ mod simulator;
 mod time;
 
 pub use budget::{EvictionCandidate, evict_excess};
-pub use cost::{Prices, Usage, dollars, gigabytes};
+pub use cost::{InstanceTime, Prices, dollars, gigabytes};
 pub use demand::{Demand, SlotDemand, Slots};
-pub use estimates::Measured;
+pub use estimates::Measurements;
 pub use mode::Mode;
 pub use plan::{Plan, Step};
 pub use plural::plural;

@@ -122,8 +122,9 @@ impl Settings {
     /// The highest allowed `max`, which is the number of ports that the process backend can assign.
     pub const MAX_INSTANCES: u32 = 10_000;
 
-    /// The `target_concurrency` of a pool whose one instance stands for a whole service, and takes any number of calls.
-    pub const ANY_CONCURRENCY: Option<f64> = Some(u32::MAX as f64);
+    /// The `target_concurrency` of a `url` function or a peer gateway. Its one instance is a whole service, which
+    /// takes any number of calls.
+    pub const UNLIMITED_CONCURRENCY: Option<f64> = Some(u32::MAX as f64);
 
     /// Whether users can set this key.
     pub fn has_key(key: &str) -> bool {

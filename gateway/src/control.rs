@@ -46,7 +46,7 @@ impl Control {
             is_shared && owner.is_none() && definition.settings.concurrency > 0 && staying(definition).is_none()
         };
         let (held, handover) =
-            Handover::of(definitions.iter().zip(&owners).filter(may_be_held).map(|pair| pair.0.name.clone()));
+            Handover::channel(definitions.iter().zip(&owners).filter(may_be_held).map(|pair| pair.0.name.clone()));
 
         let mut ending: HashMap<_, _> =
             before.pools().map(|function| (function.name.clone(), function.clone())).collect();

@@ -107,7 +107,7 @@ impl CallError {
             Self::ResponseDeadline(limit) => format!("no answer by the response deadline (response_timeout = {limit})"),
             Self::Broken(cause) => format!("its instance gave no answer: {cause}"),
             Self::SlowCaller => "the request's body did not arrive in time".into(),
-            Self::BadUpload => "the request's body broke off".into(),
+            Self::BadUpload => "the request's body was interrupted".into(),
             Self::OnlyPost => "an asynchronous call must be a POST".into(),
             Self::BadCallback(cause) => format!("X-Callback-Url {cause}"),
             Self::TooLarge { kilobytes } => format!("the body is too large (async.body_kb = {kilobytes})"),

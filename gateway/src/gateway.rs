@@ -7,7 +7,7 @@ use std::time::Duration as StdDuration;
 
 use anyhow::{Context as _, Result};
 use preheat_core::{Duration, Slots};
-use preheat_storage::{Recorder, Recording, Store};
+use preheat_storage::{Recorder, RecordingConfig, Store};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -43,7 +43,7 @@ pub struct Setup {
     /// The database in which the gateway records calls and demand, and finds plans.
     pub store: Store,
     /// How much the gateway records.
-    pub recording: Recording,
+    pub recording: RecordingConfig,
     /// The slots in which demand is counted.
     pub slots: Slots,
 }

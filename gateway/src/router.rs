@@ -6,12 +6,12 @@ use std::time::Duration;
 use axum::response::Response;
 use hyper::Request;
 
-use crate::admission::{Admission, Admitted, Entry};
+use crate::admission::{Admission, Entry, Outcome};
 use crate::async_calls::AsyncQueue;
 use crate::client::Client;
 use crate::endpoints::Endpoints;
 use crate::error::CallError;
-use crate::peers::{self, Forwarding, PEER_HEADER};
+use crate::peers::{self, ForwardedRequest, PEER_HEADER};
 use crate::routes::{Route, Routes};
 use crate::state::State;
 use crate::upload::Upload;
@@ -53,9 +53,9 @@ impl Router {
         };
         let admitted = self.admission.check(&self.state.routes(), &route, entry, client, &mut request);
         match admitted {
-            Ok(Admitted::Call(options)) => proxy::call(&self.state, route, request, options).await,
-            Ok(Admitted::AsyncCall) => Box::pin(self.async_queue.accept(&route, request)).await,
-            Ok(Admitted::Answered(response)) => *response,
+            Ok(Outcome::Call(options)) => proxy::call(&self.state, route, request, options).await,
+            Ok(Outcome::AsyncCall) => Box::pin(self.async_queue.accept(&route, request)).await,
+            Ok(Outcome::Answered(response)) => *response,
             Err(error) => route.error_response(&error, headers::is_grpc(request.headers())),
         }
     }
@@ -84,7 +84,7 @@ impl Router {
         Ok(Destination::Function(named(&routes, name)?, entry))
     }
 
-    async fn find_forwarded(&self, forwarding: Forwarding) -> Result<Destination, CallError> {
+    async fn find_forwarded(&self, forwarding: ForwardedRequest) -> Result<Destination, CallError> {
         if forwarding.function.is_empty() {
             return Ok(Destination::Peer);
         }

@@ -20,7 +20,7 @@ const MAX_LOG_CALLS: f32 = 21.0;
 pub(crate) struct Lstm {
     pub(crate) weights: Weights,
     /// Whether the LSTM layer is used. If not, the same network runs on the features alone.
-    pub(crate) reads_sequence: bool,
+    pub(crate) is_recurrent: bool,
     device: Device,
     recurrent: nn::LSTM,
     features: nn::Linear,
@@ -37,7 +37,7 @@ impl Lstm {
         // On a GPU this moves the weights into one block, which autograd must not see.
         let recurrent = || nn::lstm(&root / "recurrent", SEQUENCE_WIDTH as i64, HIDDEN_UNITS, Default::default());
         Ok(Self {
-            reads_sequence: true,
+            is_recurrent: true,
             device,
             recurrent: tch::no_grad(recurrent),
             features: linear("features", FEATURES as i64, FEATURE_UNITS),
@@ -51,7 +51,7 @@ impl Lstm {
     /// Returns, for each input, the logit of any call, followed by the quantiles of the log call count relative to the
     /// input's scale.
     fn forward(&self, inputs: &[&Inputs]) -> Tensor {
-        let memory = if self.reads_sequence {
+        let memory = if self.is_recurrent {
             let sequence = matrix(inputs.iter().map(|inputs| inputs.sequence), self.device);
             let (_, state) = self.recurrent.seq(&sequence.view([-1, SEQUENCE_STEPS as i64, SEQUENCE_WIDTH as i64]));
             state.h().squeeze_dim(0)

@@ -16,13 +16,13 @@ use crate::replay_buffer::ReplayBuffer;
 use crate::tensors::{self, Weights};
 use crate::{checkpoint, device};
 
-const SHIPPED: &[u8] = include_bytes!("../weights.safetensors");
-const MAX_FILE: u64 = 16 << 20;
-const LSTM_RATE: f64 = 1e-4;
-const DQN_RATE: f64 = 1e-4;
-/// The share by which each training step pulls the weights back to the starting weights. Otherwise months of one kind
-/// of traffic would erase what a function of another kind needs on its first day.
-const ANCHOR: f64 = 1e-3;
+const SHIPPED_WEIGHTS: &[u8] = include_bytes!("../weights.safetensors");
+const MAX_WEIGHTS_BYTES: u64 = 16 << 20;
+const LSTM_LEARNING_RATE: f64 = 1e-4;
+const DQN_LEARNING_RATE: f64 = 1e-4;
+/// Each training step moves the weights this fraction of the way back to the starting weights. This limits catastrophic
+/// forgetting, so that a new function with different traffic still gets good forecasts.
+const DECAY_TO_INITIAL: f64 = 1e-3;
 
 /// Loads the networks from a weights file, or from the shipped weights if no file is given.
 pub fn load(choice: &ModelChoice) -> Result<Box<dyn Models>> {
@@ -36,12 +36,14 @@ pub fn load(choice: &ModelChoice) -> Result<Box<dyn Models>> {
 pub(crate) struct Networks {
     pub(crate) lstm: Lstm,
     pub(crate) dqn: Dqn,
-    /// The DQN that is not in use. This is usually the one for the `dqn` policy, which is given no forecast.
-    other_dqn: Dqn,
+    /// The weights hold two DQNs: one that corrects a forecast, and one for the `dqn` policy, which has no forecast.
+    /// This is the one that is not in use. [`ModelChoice::without_forecast`] swaps them.
+    inactive_dqn: Dqn,
     pub(crate) random: Pcg64Mcg,
+    /// The CRC-32 of the file of starting weights. `None` means the shipped weights.
     pub(crate) origin: Option<u32>,
-    calendar_slot: Duration,
-    anchor: Weights,
+    trained_slot_length: Duration,
+    initial_weights: Weights,
     examples: ReplayBuffer<Example>,
     transitions: ReplayBuffer<Transition>,
     /// The DQN's random generator. It is separate so that the forecasts are the same with and without the DQN.
@@ -63,16 +65,16 @@ impl Networks {
         let mut networks = Self {
             lstm,
             dqn: dqn("dqn")?,
-            other_dqn: dqn("lone_dqn")?,
+            inactive_dqn: dqn("lone_dqn")?,
             dqn_random: Pcg64Mcg::from_rng(&mut random),
             random,
             origin: None,
-            calendar_slot: Duration::MINUTE,
-            anchor: Weights::new(),
+            trained_slot_length: Duration::MINUTE,
+            initial_weights: Weights::new(),
             examples: ReplayBuffer::new(),
             transitions: ReplayBuffer::new(),
         };
-        networks.anchor = tensors::snapshot(&networks.weights());
+        networks.initial_weights = tensors::snapshot(&networks.weights());
         Ok(networks)
     }
 
@@ -81,36 +83,36 @@ impl Networks {
         let mut read = || {
             let bytes = path.map(read_weights).transpose()?;
             networks.origin = bytes.as_deref().map(crc32fast::hash);
-            checkpoint::decode(bytes.as_deref().unwrap_or(SHIPPED), &networks.weights())
-                .map(|stored| networks.set(stored))
+            checkpoint::decode(bytes.as_deref().unwrap_or(SHIPPED_WEIGHTS), &networks.weights())
+                .map(|stored| networks.load_checkpoint(stored))
         };
         read().with_context(|| {
-            format!("cannot use the weights in {}", path.unwrap_or("this program".as_ref()).display())
+            format!("cannot use the weights in {}", path.unwrap_or("the shipped file".as_ref()).display())
         })?;
-        networks.anchor = tensors::snapshot(&networks.weights());
+        networks.initial_weights = tensors::snapshot(&networks.weights());
         Ok(networks)
     }
 
     pub(crate) fn swap_dqns(&mut self) {
-        std::mem::swap(&mut self.dqn, &mut self.other_dqn);
+        std::mem::swap(&mut self.dqn, &mut self.inactive_dqn);
     }
 
     fn weights(&self) -> Weights {
-        let all = self.lstm.weights.iter().chain(&self.dqn.online.weights).chain(&self.other_dqn.online.weights);
+        let all = self.lstm.weights.iter().chain(&self.dqn.online.weights).chain(&self.inactive_dqn.online.weights);
         all.map(|(name, tensor)| (name.clone(), tensor.shallow_clone())).collect()
     }
 
-    fn set(&mut self, (weights, info): (Weights, ModelInfo)) {
+    fn load_checkpoint(&mut self, (weights, info): (Weights, ModelInfo)) {
         tensors::blend(&self.weights(), &weights, 1.0);
         self.dqn.reset_target();
-        self.other_dqn.reset_target();
-        (self.calendar_slot, self.lstm.reads_sequence) = (info.slot, info.recurrent);
+        self.inactive_dqn.reset_target();
+        (self.trained_slot_length, self.lstm.is_recurrent) = (info.slot, info.recurrent);
     }
 }
 
 fn read_weights(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(MAX_FILE).read_to_end(&mut bytes)?;
+    std::fs::File::open(path)?.take(MAX_WEIGHTS_BYTES).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
@@ -121,10 +123,10 @@ impl Forecaster for Networks {
     }
 
     fn learn(&mut self, examples: Vec<Example>) {
-        if self.examples.push(examples) {
+        if self.examples.push_and_check_due(examples) {
             device::use_one_thread();
-            self.lstm.train(&self.examples.batch(&mut self.random), LSTM_RATE);
-            tensors::blend(&self.lstm.weights, &self.anchor, ANCHOR);
+            self.lstm.train(&self.examples.batch(&mut self.random), LSTM_LEARNING_RATE);
+            tensors::blend(&self.lstm.weights, &self.initial_weights, DECAY_TO_INITIAL);
         }
     }
 }
@@ -135,20 +137,20 @@ impl Corrector for Networks {
     }
 
     fn learn(&mut self, transitions: Vec<Transition>) {
-        if self.transitions.push(transitions) {
-            self.dqn.train(&self.transitions.batch(&mut self.dqn_random), DQN_RATE);
-            tensors::blend(&self.dqn.online.weights, &self.anchor, ANCHOR);
+        if self.transitions.push_and_check_due(transitions) {
+            self.dqn.train(&self.transitions.batch(&mut self.dqn_random), DQN_LEARNING_RATE);
+            tensors::blend(&self.dqn.online.weights, &self.initial_weights, DECAY_TO_INITIAL);
         }
     }
 }
 
 impl Models for Networks {
-    fn calendar_slot(&self) -> Duration {
-        self.calendar_slot
+    fn trained_slot_length(&self) -> Duration {
+        self.trained_slot_length
     }
 
     fn checkpoint(&self) -> Result<Vec<u8>> {
-        let info = ModelInfo { slot: self.calendar_slot, recurrent: self.lstm.reads_sequence, origin: self.origin };
+        let info = ModelInfo { slot: self.trained_slot_length, recurrent: self.lstm.is_recurrent, origin: self.origin };
         checkpoint::encode(&self.weights(), info)
     }
 
@@ -156,9 +158,9 @@ impl Models for Networks {
         let stored = checkpoint::decode(bytes, &self.weights())?;
         ensure!(
             stored.1.origin == self.origin,
-            "it was learnt from other weights than those now set in `[scaler] weights`"
+            "it was trained from different starting weights than `[scaler] weights` now names"
         );
-        self.set(stored);
+        self.load_checkpoint(stored);
         // Clear the replay buffers, because after a rollback they hold the samples that made the networks worse.
         self.examples.clear();
         self.transitions.clear();

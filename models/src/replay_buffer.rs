@@ -25,7 +25,7 @@ impl<T> ReplayBuffer<T> {
     }
 
     /// Adds one round of samples, and returns whether a training step is due.
-    pub(crate) fn push(&mut self, samples: Vec<T>) -> bool {
+    pub(crate) fn push_and_check_due(&mut self, samples: Vec<T>) -> bool {
         self.fresh_samples += samples.len();
         self.rounds += 1;
         for sample in samples {

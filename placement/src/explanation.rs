@@ -42,7 +42,7 @@ struct RuledOut {
 impl Placer {
     /// Explains the choice of `node`. Returns `None` if that node is not a candidate in `ranking`.
     pub fn explain(&self, ranking: &Ranking, node: NodeId) -> Option<Explanation> {
-        let name = |node: NodeId| self.ledger.accounts()[node].node.name.to_string();
+        let name = |node: NodeId| self.state.nodes()[node].node.name.to_string();
         let chosen = ranking.candidates.iter().find(|candidate| candidate.node == node)?;
         let others = Vec::from_iter(ranking.candidates.iter().filter(|other| other.node != node));
         let background = if others.is_empty() { &[chosen] } else { others.as_slice() };
@@ -54,7 +54,7 @@ impl Placer {
             let scores = background.iter().map(|other| {
                 let (features, table) =
                     blend((&other.features, self.table(other.node)), (&chosen.features, self.table(node)), coalition);
-                f64::from(features.terms(ranking.qos, &self.tuning, table).score())
+                f64::from(features.terms(ranking.qos, &self.settings, table).score())
             });
             scores.sum::<f64>() / background.len() as f64
         };
@@ -72,7 +72,7 @@ impl Placer {
             such_as: nodes.into_iter().take(MAX_EXAMPLE_NODES).map(name).collect(),
         });
         let best_other = others.iter().max_by(|one, other| one.score.total_cmp(&other.score));
-        let terms = chosen.features.terms(ranking.qos, &self.tuning, self.table(node));
+        let terms = chosen.features.terms(ranking.qos, &self.settings, self.table(node));
         Some(Explanation {
             node: name(node),
             qos: ranking.qos.name().into(),

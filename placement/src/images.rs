@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use xorf::{Filter, Xor16};
 
-use crate::key_of;
+use crate::stable_hash;
 
 /// An XOR filter is immutable, so it is rebuilt when more than this many changes have accumulated.
 const MAX_CHANGES: usize = 64;
@@ -21,7 +21,7 @@ pub struct AllowedImages {
 impl AllowedImages {
     /// Creates a list that allows only `names`.
     pub fn new(names: BTreeSet<String>) -> Self {
-        let keys = Vec::from_iter(BTreeSet::from_iter(names.iter().map(|name| key_of(name))));
+        let keys = Vec::from_iter(BTreeSet::from_iter(names.iter().map(|name| stable_hash(name))));
         Self { built: Arc::new((Xor16::from(&keys), names)), changes: BTreeMap::new() }
     }
 
@@ -47,7 +47,7 @@ impl AllowedImages {
 
     fn lists(&self, name: &str) -> bool {
         let (filter, names) = &*self.built;
-        self.changes.get(name).copied().unwrap_or_else(|| filter.contains(&key_of(name)) && names.contains(name))
+        self.changes.get(name).copied().unwrap_or_else(|| filter.contains(&stable_hash(name)) && names.contains(name))
     }
 }
 
@@ -63,7 +63,7 @@ mod tests {
     fn a_false_positive_of_the_filter_admits_nothing() {
         let images = AllowedImages::new(numbered(0..1000));
         let mut others = (0..).map(|number| format!("other-{number}"));
-        let false_positive = others.find(|name| images.built.0.contains(&key_of(name))).unwrap();
+        let false_positive = others.find(|name| images.built.0.contains(&stable_hash(name))).unwrap();
         assert!(!images.allows(&false_positive) && images.allows("app-7"));
     }
 

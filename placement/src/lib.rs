@@ -1,28 +1,29 @@
-//! Chooses the node for each container, with Q-LiTO and its federated variant.
+//! Chooses the node for each container with Q-LiTO, which scores nodes by load, energy use and a learnt Q-table. In the
+//! federated variant, an aggregator merges the updates from every node's agent.
 //!
 //! [`Placer`], [`Learner`] and [`Aggregator`] do no I/O and read no clock. The simulator drives them in virtual time,
 //! and the `placer` crate drives them in a real cluster, beside a kube-scheduler.
 
+mod cluster_state;
 mod explanation;
 mod images;
 mod learning;
-mod ledger;
 mod load_forecaster;
 mod loads;
 mod model;
 mod placer;
 mod score;
+mod settings;
 mod sketch;
-mod tuning;
 
+pub use cluster_state::{ClusterState, FilterFailure, NodeId, NodeInfo};
 pub use explanation::Explanation;
 pub use images::AllowedImages;
-pub use learning::{Aggregator, Averaging, Delta, Learner, Observation, Rejection, Table};
-pub use ledger::{Account, Ledger, NodeId, Refusal};
+pub use learning::{Aggregator, Averaging, Delta, DeltaRejection, Learner, Observation, Table};
 pub use load_forecaster::{HORIZON, LoadForecaster, WINDOW, Window};
 pub use loads::Report;
-pub use model::key_of;
 use model::largest;
-pub use model::{Amounts, Container, ContainerId, Level, Node, Power, Qos, Resource, Shares, Usage};
-pub use placer::{Cause, Migration, Placer, Ranking};
-pub use tuning::Tuning;
+pub use model::stable_hash;
+pub use model::{Container, ContainerId, Level, Node, Power, Qos, Resource, Resources, Shares, Usage};
+pub use placer::{Migration, MigrationReason, Placer, Ranking};
+pub use settings::PlacerSettings;

@@ -4,7 +4,7 @@ use fnv::FnvHashMap;
 
 use crate::load_forecaster::Drift;
 use crate::sketch::Sketch;
-use crate::{Account, Container, ContainerId, LoadForecaster, NodeId, Resource, Shares, Usage};
+use crate::{Container, ContainerId, LoadForecaster, NodeId, NodeInfo, Resource, Shares, Usage};
 
 /// After this many reports, a container that no report lists is assumed to be included in its node's total.
 const SETTLING_REPORTS: u8 = 3;
@@ -47,7 +47,7 @@ impl NodeLoad {
 }
 
 #[derive(Clone, Copy)]
-struct Expected {
+struct ExpectedUsage {
     usage: Usage,
     reports: u8,
     added_in_round: u64,
@@ -56,7 +56,7 @@ struct Expected {
 #[derive(Clone, Default)]
 pub(crate) struct Loads {
     pub(crate) nodes: Vec<NodeLoad>,
-    containers: FnvHashMap<ContainerId, Expected>,
+    containers: FnvHashMap<ContainerId, ExpectedUsage>,
     sketch: Option<Sketch>,
     round: u64,
     /// Whether any report has listed a container. Until one does, `UNKNOWN_RATIO` is not applied, because no
@@ -84,7 +84,7 @@ impl Loads {
     }
 
     pub(crate) fn add(&mut self, container: &Container) {
-        let expected = Expected { usage: self.usage(container), reports: 0, added_in_round: self.round };
+        let expected = ExpectedUsage { usage: self.usage(container), reports: 0, added_in_round: self.round };
         self.containers.entry(container.id).or_insert(expected);
     }
 
@@ -97,21 +97,21 @@ impl Loads {
         self.containers.remove(&container);
     }
 
-    /// Recomputes a node's load. This must be called after any change to the node's account.
-    pub(crate) fn refresh(&mut self, node: NodeId, account: &Account) {
+    /// Recomputes a node's load. This must be called after any change to the node's info.
+    pub(crate) fn refresh(&mut self, node: NodeId, info: &NodeInfo) {
         self.nodes.resize_with(self.nodes.len().max(node + 1), NodeLoad::default);
-        if !account.is_open {
+        if !info.is_open {
             self.nodes[node] = NodeLoad::default();
         }
-        let total = account.containers.iter().fold(self.nodes[node].rest, |sum, one| plus(sum, self.usage(one), 1.0));
-        self.nodes[node].now = account.node.shares(total).map(|share| share.max(0.0));
+        let total = info.containers.iter().fold(self.nodes[node].rest, |sum, one| plus(sum, self.usage(one), 1.0));
+        self.nodes[node].now = info.node.shares(total).map(|share| share.max(0.0));
     }
 
-    pub(crate) fn report(&mut self, node: NodeId, account: &Account, report: &Report) {
+    pub(crate) fn report(&mut self, node: NodeId, info: &NodeInfo, report: &Report) {
         let (mut rest, mut drift) = (report.total, [0.0; 4]);
         self.has_measured |= !report.containers.is_empty();
         let measured = FnvHashMap::from_iter(report.containers.iter().copied());
-        for container in &account.containers {
+        for container in &info.containers {
             let Some(expected) = self.containers.get_mut(&container.id) else { continue };
             if let Some(&usage) = measured.get(&container.id) {
                 if expected.reports >= SETTLING_REPORTS {
@@ -130,27 +130,23 @@ impl Loads {
         }
         let load = &mut self.nodes[node];
         if load.last_report_round.replace(self.round).is_some() {
-            load.drift.push(account.node.shares(plus(drift, plus(rest, load.rest, -1.0), 1.0)));
+            load.drift.push(info.node.shares(plus(drift, plus(rest, load.rest, -1.0), 1.0)));
         }
         load.rest = rest;
-        self.refresh(node, account);
+        self.refresh(node, info);
     }
 
     /// Ends a round of reports.
-    pub(crate) fn close_round(
-        &mut self,
-        accounts: &[Account],
-        load_forecaster: Option<&mut (dyn LoadForecaster + '_)>,
-    ) {
+    pub(crate) fn close_round(&mut self, infos: &[NodeInfo], load_forecaster: Option<&mut (dyn LoadForecaster + '_)>) {
         self.round += 1;
         if let Some(sketch) = self.sketch.as_mut().filter(|_| self.round.is_multiple_of(ROUNDS_PER_GENERATION)) {
             sketch.rotate();
         }
-        for (node, account) in accounts.iter().enumerate() {
+        for (node, info) in infos.iter().enumerate() {
             self.nodes[node].rise = [0.0; 4];
             if self.nodes[node].last_report_round.is_some_and(|round| self.round - round > STALE_ROUNDS.into()) {
                 self.nodes[node] = NodeLoad::default();
-                self.refresh(node, account);
+                self.refresh(node, info);
             }
         }
         let Some(load_forecaster) = load_forecaster else { return };

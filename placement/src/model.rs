@@ -18,7 +18,7 @@ pub enum Resource {
 }
 
 impl Resource {
-    /// All resources, in the order that [`Amounts`], [`Usage`] and [`Shares`] use.
+    /// All resources, in the order that [`Resources`], [`Usage`] and [`Shares`] use.
     pub const ALL: [Self; 4] = [Self::Cpu, Self::Memory, Self::Bandwidth, Self::Io];
 
     pub(crate) fn name(self) -> &'static str {
@@ -27,8 +27,8 @@ impl Resource {
 }
 
 /// Exact amounts of each [`Resource`].
-pub type Amounts = [u64; 4];
-/// Measured or estimated amounts of each [`Resource`], in the same units as [`Amounts`].
+pub type Resources = [u64; 4];
+/// Measured or estimated amounts of each [`Resource`], in the same units as [`Resources`].
 pub type Usage = [f32; 4];
 /// Fractions of a node's capacity for each [`Resource`].
 pub type Shares = [f32; 4];
@@ -39,7 +39,7 @@ pub(crate) fn largest(shares: Shares) -> f32 {
 }
 
 /// Hashes a name to a key that is the same in every process.
-pub fn key_of(name: &str) -> u64 {
+pub fn stable_hash(name: &str) -> u64 {
     let mut hasher = fnv::FnvHasher::default();
     hasher.write(name.as_bytes());
     hasher.finish()
@@ -126,7 +126,7 @@ pub struct Node {
     /// The node's name, which is unique in its cluster.
     pub name: Arc<str>,
     /// The total that the node's containers may request.
-    pub capacity: Amounts,
+    pub capacity: Resources,
     /// The maximum number of containers on the node.
     pub slots: u32,
     /// The highest clearance that a container on the node may have.
@@ -143,7 +143,7 @@ impl Node {
 
     /// Returns the share of the scarcest resource, slots included, that `containers` containers with total requests of
     /// `requested` would take.
-    pub fn fill(&self, requested: Amounts, containers: usize) -> f32 {
+    pub fn fill(&self, requested: Resources, containers: usize) -> f32 {
         largest(self.shares(requested.map(|amount| amount as f32))).max(containers as f32 / self.slots.max(1) as f32)
     }
 }
@@ -162,7 +162,7 @@ pub struct Container {
     /// The container's images, all of which must be allowed.
     pub images: Arc<[String]>,
     /// The resources that are reserved for the container.
-    pub request: Amounts,
+    pub request: Resources,
     /// The container's quality-of-service class.
     pub qos: Qos,
     /// The trust level that the container's node must have.

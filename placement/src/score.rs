@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::learning::{Action, State};
 use crate::loads::NodeLoad;
-use crate::{Account, Container, Qos, Resource, Shares, Table, Tuning, Usage, largest};
+use crate::{Container, NodeInfo, PlacerSettings, Qos, Resource, Shares, Table, Usage, largest};
 
 const RESOURCE_WEIGHTS: Shares = [0.5, 0.2, 0.15, 0.15];
 /// This floor makes a node with nothing left very unsuitable, but keeps its score finite.
@@ -53,11 +53,11 @@ impl Terms {
 }
 
 impl Features {
-    pub(crate) fn new(container: &Container, usage: Usage, account: &Account, load: &NodeLoad) -> Self {
-        let node = &account.node;
+    pub(crate) fn new(container: &Container, usage: Usage, info: &NodeInfo, load: &NodeLoad) -> Self {
+        let node = &info.node;
         let need = node.shares(usage);
         Self {
-            requested: node.shares(account.requested_with(container).map(|amount| amount as f32)),
+            requested: node.shares(info.requested_with(container).map(|amount| amount as f32)),
             load: load.now,
             need,
             rise: load.rise,
@@ -65,9 +65,9 @@ impl Features {
                 + (node.power.peak - node.power.idle) * need[0],
             wake_up_power: node.power.idle / node.power.peak.max(1.0),
             spare_trust: node.trust.above(container.clearance).into(),
-            same_workload: account.workloads.iter().filter(|workload| **workload == container.workload).count() as f32,
-            slots_taken: (account.containers.len() + 1) as f32 / node.slots as f32,
-            highest_qos: account.highest_qos,
+            same_workload: info.workloads.iter().filter(|workload| **workload == container.workload).count() as f32,
+            slots_taken: (info.containers.len() + 1) as f32 / node.slots as f32,
+            highest_qos: info.highest_qos,
         }
     }
 
@@ -82,7 +82,7 @@ impl Features {
         self.load[kind] + self.rise[kind] + headroom * self.need[kind]
     }
 
-    pub(crate) fn terms(&self, qos: Qos, tuning: &Tuning, table: &Table) -> Terms {
+    pub(crate) fn terms(&self, qos: Qos, settings: &PlacerSettings, table: &Table) -> Terms {
         let fit = |kind: usize| {
             let free = (1.0 - self.taken(kind)).max(MIN_FREE);
             RESOURCE_WEIGHTS[kind] * (1.0 - self.need[kind] / free).max(WORST_FIT)
@@ -92,8 +92,8 @@ impl Features {
         let state = State::new(self.highest_qos.unwrap_or(qos).max(qos), fill, self.load_after());
         Terms {
             suitability: qos.priority() * (0..4).map(fit).sum::<f32>() - SPARE_TRUST_PENALTY * self.spare_trust,
-            energy_penalty: tuning.energy * (self.running_power + wake_up_power),
-            learned: tuning.learned * table.value(state, Action::Place).unwrap_or(0.0),
+            energy_penalty: settings.energy * (self.running_power + wake_up_power),
+            learned: settings.learned * table.value(state, Action::Place).unwrap_or(0.0),
         }
     }
 }

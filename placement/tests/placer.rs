@@ -29,8 +29,8 @@ fn container(id: u64, millicores: u64) -> Container {
     }
 }
 
-fn placer(tuning: Tuning, nodes: usize) -> Placer {
-    let mut placer = Placer::new(tuning, 0);
+fn placer(settings: PlacerSettings, nodes: usize) -> Placer {
+    let mut placer = Placer::new(settings, 0);
     placer.tables = vec![Table::shipped().into()];
     (0..nodes).for_each(|number| _ = placer.upsert_node(node(number, 4), true));
     placer
@@ -84,7 +84,7 @@ proptest! {
         steps in prop::collection::vec(step(), 1..120),
         explore in 0.0..1.0_f32,
     ) {
-        let mut placer = placer(Tuning { explore, ..Tuning::default() }, 1);
+        let mut placer = placer(PlacerSettings { explore, ..PlacerSettings::default() }, 1);
         let mut nodes = BTreeMap::from([(0, (node(0, 4), true))]);
         let (mut placed, mut allowed) = (BTreeMap::<ContainerId, (usize, Container)>::new(), None::<BTreeSet<String>>);
         for step in steps {
@@ -140,7 +140,7 @@ proptest! {
 
 #[test]
 fn the_node_that_draws_least_power_is_chosen_and_power_alone_explains_it() {
-    let mut placer = placer(Tuning::default(), 3);
+    let mut placer = placer(PlacerSettings::default(), 3);
     placer.upsert_node(Node { power: Power { idle: 10.0, peak: 24.0 }, ..node(1, 4) }, true);
     placer.upsert_node(Node { trust: Level::ALL[0], ..node(3, 4) }, true);
     let ranking = placer.rank(&Container { clearance: Level::ALL[1], ..container(1, 500) }, 0..4).unwrap();
@@ -152,7 +152,7 @@ fn the_node_that_draws_least_power_is_chosen_and_power_alone_explains_it() {
 
 #[test]
 fn usage_is_estimated_from_the_workload_and_a_stale_report_is_dropped() {
-    let mut placer = placer(Tuning::default(), 2);
+    let mut placer = placer(PlacerSettings::default(), 2);
     placer.place(container(1, 400), 0).unwrap();
     placer.report(0, &Report { total: [3000.0, 0.0, 0.0, 0.0], ..using(1, 1000.0) });
     placer.place(Container { workload: 1, ..container(2, 400) }, 1).unwrap();
@@ -171,7 +171,8 @@ fn a_forecast_overload_moves_the_heaviest_container_at_a_limited_rate_if_another
         fn learn(&mut self, _: &[(Window, f32)]) {}
     }
     let hot = |moves_per_minute: f32, spare: usize, forecaster: Option<&mut dyn LoadForecaster>| {
-        let mut placer = placer(Tuning { moves_per_minute, learned: 0.0, ..Tuning::default() }, 10 + spare);
+        let mut placer =
+            placer(PlacerSettings { moves_per_minute, learned: 0.0, ..PlacerSettings::default() }, 10 + spare);
         for node in 0..10 {
             let ids = [100 + node as u64, node as u64];
             ids.into_iter().for_each(|id| placer.place(container(id, 1000), node).unwrap());
@@ -184,7 +185,7 @@ fn a_forecast_overload_moves_the_heaviest_container_at_a_limited_rate_if_another
     let moves = hot(3.0, 1, Some(&mut Rising));
     assert_eq!(moves.each_ref().map(Vec::len), [3, 0, 3]);
     assert!(moves[0].iter().all(|one| one.container.0 == one.from as u64
-        && one.cause == Cause::Overload { resource: Resource::Cpu, now: 0.6, forecast: 1.1 }));
+        && one.cause == MigrationReason::Overload { resource: Resource::Cpu, now: 0.6, forecast: 1.1 }));
     for none in [hot(3.0, 1, None), hot(0.0, 1, Some(&mut Rising)), hot(3.0, 0, Some(&mut Rising))] {
         assert_eq!(none.concat(), []);
     }
@@ -193,7 +194,7 @@ fn a_forecast_overload_moves_the_heaviest_container_at_a_limited_rate_if_another
 #[test]
 fn a_nearly_empty_node_is_drained_into_a_fuller_one_if_all_its_containers_have_settled_and_may_move() {
     let moves = |rounds: u32, is_movable: bool| {
-        let mut placer = placer(Tuning::default(), 2);
+        let mut placer = placer(PlacerSettings::default(), 2);
         placer.place(Container { is_movable, ..container(0, 400) }, 0).unwrap();
         placer.place(container(1, 2000), 1).unwrap();
         for _ in 0..rounds {
@@ -204,22 +205,22 @@ fn a_nearly_empty_node_is_drained_into_a_fuller_one_if_all_its_containers_have_s
         }
         placer.migrations(0.0, |_| true)
     };
-    assert_eq!(moves(30, true), [Migration { container: ContainerId(0), from: 0, cause: Cause::Underused }]);
+    assert_eq!(moves(30, true), [Migration { container: ContainerId(0), from: 0, cause: MigrationReason::Underused }]);
     assert_eq!([moves(3, true), moves(30, false)].concat(), []);
 }
 
 #[test]
 fn the_placer_learns_to_avoid_filling_a_node_that_slowed_down_when_full() {
     let choice = |slowdown_when_full: f32| {
-        let (mut placer, mut learner) = (placer(Tuning::default(), 2), Learner::default());
+        let (mut placer, mut learner) = (placer(PlacerSettings::default(), 2), Learner::default());
         for (node, millicores, slowdown) in [(0, 2600, slowdown_when_full), (1, 1000, 0.0)] {
             placer.place(container(node as u64, millicores), node).unwrap();
             placer.report(node, &using(node as u64, millicores as f32));
             let mut fuller = placer.clone();
             fuller.place(container(9, 100), node).unwrap();
-            let (account, usage) = (&fuller.ledger.accounts()[node], fuller.load(node).map(|share| 4000.0 * share));
+            let (info, usage) = (&fuller.state.nodes()[node], fuller.load(node).map(|share| 4000.0 * share));
             (0..50).for_each(|_| {
-                _ = learner.observe(Observation { account, usage, slowdown, has_placement: true, has_migration: false })
+                _ = learner.observe(Observation { info, usage, slowdown, has_placement: true, has_migration: false })
             });
         }
         learner.keep_deltas();

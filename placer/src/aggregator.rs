@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use metrics::{counter, gauge};
 use parking_lot::Mutex;
-use preheat_placement::{Aggregator, Table, key_of};
+use preheat_placement::{Aggregator, Table, stable_hash};
 use preheat_storage::Store;
 use tonic::{Request, Response, Status};
 
@@ -84,7 +84,7 @@ impl Federation {
         allowed.inspect_err(|_| count_offer("denied"))?;
         let mut rejection = String::new();
         if !deltas.is_empty() {
-            let agent = key_of(&format!("{}/{node}", cluster.to_ascii_lowercase()));
+            let agent = stable_hash(&format!("{}/{node}", cluster.to_ascii_lowercase()));
             let deltas = Vec::from_iter(deltas.into_iter().map(Into::into));
             match self.aggregator.offer(agent, version.unwrap_or(u64::MAX), &deltas) {
                 Ok(was_clipped) => count_offer(if was_clipped { "clipped" } else { "taken" }),

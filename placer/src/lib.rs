@@ -27,7 +27,7 @@ pub use self::aggregator::run_aggregator;
 pub use self::explain::{Placements, find_explanation, find_placements};
 pub use self::placer::{release, run_placer};
 pub use self::rpc::Credentials;
-use preheat_placement::{Averaging, Tuning};
+use preheat_placement::{Averaging, PlacerSettings};
 
 /// The `[placer]` table of the config file, for all three programs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,7 +61,7 @@ pub struct PlacerConfig {
     /// How the aggregator averages the agents' deltas.
     pub averaging: Averaging,
     /// The placer's score weights and migration settings.
-    pub tuning: Tuning,
+    pub settings: PlacerSettings,
 }
 
 impl PlacerConfig {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use preheat_cluster::{Key, Move, Object, PREFIX, ResourceExt};
-use preheat_placement::{Container, ContainerId, Node, Power, key_of};
+use preheat_placement::{Container, ContainerId, Node, Power, stable_hash};
 
 /// A field selector that excludes finished pods, which hold no resources.
 pub(super) const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
@@ -39,14 +39,14 @@ impl<K: Object> Settings<'_, K> {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct NodeInfo {
+pub(super) struct ClusterNode {
     pub(super) node: Node,
     /// Whether the node is ready and not cordoned.
     pub(super) is_in_service: bool,
     pub(super) setting_error: Option<String>,
 }
 
-impl NodeInfo {
+impl ClusterNode {
     pub(super) fn read(object: &core::Node) -> Option<Self> {
         let mut settings = Settings { object, setting_error: None };
         let status = object.status.as_ref();
@@ -117,8 +117,8 @@ impl Pod {
         let [bandwidth, io] = settings.bandwidth_and_io().map(Option::unwrap_or_default);
         let [cpu, memory] = [0, 1].map(|resource| request(spec, resource));
         let container = Container {
-            id: ContainerId(key_of(&uid)),
-            workload: key_of(&format!("{namespace}/{}", deployment.unwrap_or(owner))),
+            id: ContainerId(stable_hash(&uid)),
+            workload: stable_hash(&format!("{namespace}/{}", deployment.unwrap_or(owner))),
             images: Arc::from_iter(images.map(String::from)),
             request: [cpu, memory, bandwidth, io],
             qos: settings.get("qos", str::parse).unwrap_or_default(),

@@ -2,7 +2,7 @@
 //!
 //! Demand records hold counts and not single calls, so the calls are generated. Both pools get the same calls.
 
-use preheat_core::{Demand, Duration, Event, Plan, Scenario, Settings, Simulator, Slots, Time, Usage};
+use preheat_core::{Demand, Duration, Event, InstanceTime, Plan, Scenario, Settings, Simulator, Slots, Time};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
@@ -26,7 +26,7 @@ pub(crate) struct Comparison {
 /// What happened in one pool during one slot.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct SlotResult {
-    pub(crate) usage: Usage,
+    pub(crate) usage: InstanceTime,
     pub(crate) starts: u64,
     pub(crate) cold_starts: u64,
     pub(crate) late_calls: f64,

@@ -9,7 +9,7 @@ use preheat_core::{Demand, Duration, Settings, Slots, Time};
 use crate::comparison::{Comparison, SlotResult};
 use crate::profile::Profile;
 use crate::queueing::QueueingModel;
-use crate::timetable::{Booking, Timetable};
+use crate::timetable::{SlotPlan, Timetable};
 
 /// The factor by which a score decays in each slot. With one-minute slots, a score covers about six hours.
 const DECAY: f64 = 1.0 - 1.0 / 360.0;
@@ -39,8 +39,15 @@ impl Scorecard {
     }
 
     /// Adds a count to the plan, which reaches the simulated pool at `arrives`.
-    pub(crate) fn book(&mut self, booking: Booking, settings: &Settings, slots: Slots, lead: Duration, arrives: Time) {
-        self.timetable.book(booking);
+    pub(crate) fn add_plan(
+        &mut self,
+        entry: SlotPlan,
+        settings: &Settings,
+        slots: Slots,
+        lead: Duration,
+        arrives: Time,
+    ) {
+        self.timetable.add_plan(entry);
         if let Some(pools) = &mut self.pools {
             pools.advise(settings, Some(self.timetable.plan(slots, lead)), arrives);
         }

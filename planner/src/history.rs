@@ -77,7 +77,7 @@ impl History {
         MissingHistory {
             slots: MIN_SLOTS.saturating_sub(self.levels.len()) as u32,
             active_slots: MIN_ACTIVE_SLOTS.saturating_sub(self.active_slots),
-            unwatched_slots: recent.filter(|level| !level.is_known()).count() as u32,
+            gap_slots: recent.filter(|level| !level.is_known()).count() as u32,
         }
     }
 }
@@ -90,7 +90,7 @@ pub struct MissingHistory {
     /// The number of slots with calls that the function still needs.
     pub active_slots: u32,
     /// The number of gaps among the last [`MissingHistory::RECENT_SLOTS`] slots.
-    pub unwatched_slots: u32,
+    pub gap_slots: u32,
 }
 
 impl MissingHistory {

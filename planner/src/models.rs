@@ -51,8 +51,8 @@ pub struct ModelChoice {
 
 /// The two networks.
 pub trait Models: Forecaster + Corrector {
-    /// The slot length whose calendar the forecaster has learnt.
-    fn calendar_slot(&self) -> Duration;
+    /// The slot length at which the calendar features were trained.
+    fn trained_slot_length(&self) -> Duration;
 
     /// Serialises everything that is needed to resume after a restart.
     fn checkpoint(&self) -> anyhow::Result<Vec<u8>>;

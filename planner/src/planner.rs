@@ -73,7 +73,7 @@ impl Planner {
     }
 
     /// The functions whose demand is unknown in most of the open slot.
-    pub fn unwatched(&self) -> impl Iterator<Item = &Arc<str>> {
+    pub fn functions_with_gaps(&self) -> impl Iterator<Item = &Arc<str>> {
         let covered = self.trackers.open.map_or(Duration::ZERO, |(_, covered)| covered);
         self.trackers.by_name.iter().filter(move |(_, tracker)| tracker.open.is_gap(covered)).map(|(name, _)| name)
     }
@@ -131,7 +131,7 @@ impl Planner {
     /// Decides for every function that is due, in one batch through each network.
     pub fn plan(&mut self, now: Time) -> Vec<Advice> {
         let Some((open, covered)) = self.trackers.open.filter(|_| !self.is_stale(now)) else { return Vec::new() };
-        let first_minute = (self.slots.length == self.models.calendar_slot()).then_some(self.first_minute);
+        let first_minute = (self.slots.length == self.models.trained_slot_length()).then_some(self.first_minute);
         let prices = self.prices;
         let (mut due, mut other_bids) = (Vec::<(&Arc<str>, u64, &mut Tracker)>::new(), Vec::new());
         for (name, tracker) in self.trackers.by_name.iter_mut().filter(|(_, tracker)| tracker.is_planned_for()) {

@@ -9,7 +9,7 @@ const MIN_GRACE: Duration = Duration::from_secs(3);
 
 /// The count chosen for one slot.
 #[derive(Clone, Copy)]
-pub(crate) struct Booking {
+pub(crate) struct SlotPlan {
     pub(crate) slot: u64,
     pub(crate) warm: u32,
     /// The number of calls after which the instances may stop. It is set only if that number is almost certain.
@@ -19,38 +19,38 @@ pub(crate) struct Booking {
 /// The counts chosen for the current slot and the coming slots.
 #[derive(Default)]
 pub(crate) struct Timetable {
-    bookings: VecDeque<Booking>,
+    entries: VecDeque<SlotPlan>,
 }
 
 impl Timetable {
-    pub(crate) fn last(&self) -> Option<Booking> {
-        self.bookings.back().copied()
+    pub(crate) fn last(&self) -> Option<SlotPlan> {
+        self.entries.back().copied()
     }
 
-    pub(crate) fn book(&mut self, booking: Booking) {
-        self.bookings.push_back(booking);
+    pub(crate) fn add_plan(&mut self, entry: SlotPlan) {
+        self.entries.push_back(entry);
     }
 
     pub(crate) fn forget_before(&mut self, slot: u64) {
-        while self.bookings.pop_front_if(|booking| booking.slot < slot).is_some() {}
+        while self.entries.pop_front_if(|entry| entry.slot < slot).is_some() {}
     }
 
     /// Builds the plan. Each count holds from one `lead` before its slot until the next slot begins. Where counts
     /// overlap the largest wins, so an instance is not stopped when its successor would already have to start.
     pub(crate) fn plan(&self, slots: Slots, lead: Duration) -> Plan {
-        let begins = |booking: &Booking| slots.start(booking.slot);
-        let expires = slots.start(self.last().map_or(0, |booking| booking.slot) + 1) + slots.length.max(MIN_GRACE);
-        let mut edges: Vec<Time> = Vec::with_capacity(3 * self.bookings.len());
-        for booking in &self.bookings {
-            edges.extend([begins(booking) - lead, begins(booking), begins(booking) + slots.length]);
+        let begins = |entry: &SlotPlan| slots.start(entry.slot);
+        let expires = slots.start(self.last().map_or(0, |entry| entry.slot) + 1) + slots.length.max(MIN_GRACE);
+        let mut edges: Vec<Time> = Vec::with_capacity(3 * self.entries.len());
+        for entry in &self.entries {
+            edges.extend([begins(entry) - lead, begins(entry), begins(entry) + slots.length]);
         }
         edges.sort_unstable();
 
         let step = |from: Time| {
-            let present = self.bookings.partition_point(|booking| begins(booking) <= from).saturating_sub(1);
-            let mut in_force = self.bookings.range(present..).take_while(|booking| begins(booking) - lead <= from);
+            let present = self.entries.partition_point(|entry| begins(entry) <= from).saturating_sub(1);
+            let mut in_force = self.entries.range(present..).take_while(|entry| begins(entry) - lead <= from);
             let first = in_force.next()?;
-            let coming = in_force.map(|booking| booking.warm).max().unwrap_or(0);
+            let coming = in_force.map(|entry| entry.warm).max().unwrap_or(0);
             let is_alone = coming == 0 && from.index(slots.length) == first.slot;
             Some(Step { from, warm: first.warm.max(coming), until_calls: first.until_calls.filter(|_| is_alone) })
         };
@@ -67,7 +67,7 @@ mod tests {
     fn steps(counts: &[u32], lead: u64, until_calls: Option<u32>) -> Vec<(u64, u32, Option<u32>)> {
         let mut timetable = Timetable::default();
         for (slot, &warm) in (10..).zip(counts) {
-            timetable.book(Booking { slot, warm, until_calls: until_calls.filter(|_| warm > 0) });
+            timetable.add_plan(SlotPlan { slot, warm, until_calls: until_calls.filter(|_| warm > 0) });
         }
         let plan = timetable.plan(Slots { length: Duration::MINUTE }, Duration::from_secs(lead));
         plan.steps.iter().map(|step| (step.from.index(Duration::SECOND), step.warm, step.until_calls)).collect()

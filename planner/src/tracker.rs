@@ -12,7 +12,7 @@ use crate::hysteresis::Hysteresis;
 use crate::profile::Profile;
 use crate::queueing::{MAX_INSTANCES, QueueingModel, late_price};
 use crate::scale_down_delay::ScaleDownDelay;
-use crate::timetable::{Booking, Timetable};
+use crate::timetable::{SlotPlan, Timetable};
 use crate::{
     ACTIONS, Decision, Example, Forecast, Inputs, Level, Limit, MAX_CORRECTION, Past, State, Transition, Verdict,
 };
@@ -33,7 +33,7 @@ pub(crate) struct Tracker {
     pub(crate) profile: Profile,
     scorecard: Scorecard,
     timetable: Timetable,
-    pending: VecDeque<Pending>,
+    pending: VecDeque<PendingDecision>,
     errors: Errors,
     scale_down_delay: ScaleDownDelay,
     hysteresis: Hysteresis,
@@ -51,7 +51,7 @@ pub(crate) struct Draft {
 }
 
 /// A decision whose slot has not closed.
-struct Pending {
+struct PendingDecision {
     slot: u64,
     inputs: Inputs,
     expected_calls: f64,
@@ -110,7 +110,7 @@ impl Tracker {
 
     /// The share of the open slot in which this function's calls were counted.
     fn watched_share(&self, covered: Duration) -> f64 {
-        (covered - self.open.unwatched).ratio(self.slots.length)
+        (covered - self.open.gap_time).ratio(self.slots.length)
     }
 
     /// Closes the open slot, of which `covered` was watched.
@@ -140,8 +140,8 @@ impl Tracker {
     }
 
     /// Scores a decision against what happened, and returns what each action would have earned.
-    fn score_decision(&mut self, pending: &Pending, calls: f64, late: u32) -> [f32; ACTIONS] {
-        let Pending { model, options, warm, .. } = *pending;
+    fn score_decision(&mut self, pending: &PendingDecision, calls: f64, late: u32) -> [f32; ACTIONS] {
+        let PendingDecision { model, options, warm, .. } = *pending;
         let outcomes = model.realised(calls, options.most().max(warm));
         let planned = outcomes[warm as usize];
 
@@ -176,7 +176,7 @@ impl Tracker {
 
     /// The time at which the next undecided slot must be decided.
     pub(crate) fn next_due(&self, open_slot: u64) -> Time {
-        let slot = self.timetable.last().map_or(0, |booking| booking.slot).max(open_slot) + 1;
+        let slot = self.timetable.last().map_or(0, |entry| entry.slot).max(open_slot) + 1;
         (self.slots.start(slot) - self.decision_lead()).floor(self.slots.report_interval())
     }
 
@@ -215,7 +215,7 @@ impl Tracker {
         let most = max_useful_count.max(min).saturating_add_signed(MAX_CORRECTION).min(max);
         let costs = model.expected(&forecast, most).into_iter().map(|outcome| model.price(outcome)).collect();
         let choice = Choice { model, min, costs, live: self.open.warm, situation: self.situation(&forecast, &model) };
-        let options = choice.options(self.timetable.last().map_or(self.open.warm, |booking| booking.warm));
+        let options = choice.options(self.timetable.last().map_or(self.open.warm, |entry| entry.warm));
         Draft { slot, forecast, state: choice.state(&options), choice, options }
     }
 
@@ -333,7 +333,7 @@ impl Tracker {
             before.next = Some(before.options.counts.map(|count| choice.state(&choice.options(count))));
         }
         let (expected_calls, acted) = (forecast.expected_calls(), verdict.acts() && !shadow && wanted.is_none());
-        self.pending.push_back(Pending {
+        self.pending.push_back(PendingDecision {
             slot,
             inputs,
             expected_calls,
@@ -346,15 +346,15 @@ impl Tracker {
         });
         if self.timetable.last().is_none() {
             // After a restart this plan replaces an unknown one, so the pool keeps its size until the decided slot.
-            self.timetable.book(Booking { slot: open_slot, warm: self.open.warm, until_calls: None });
+            self.timetable.add_plan(SlotPlan { slot: open_slot, warm: self.open.warm, until_calls: None });
         }
         let last_call = self.last_call(&forecast, &model).filter(|_| !sizes_by_mean);
-        let booking = |warm: u32| Booking { slot, warm, until_calls: last_call.filter(|_| warm > 0) };
+        let entry = |warm: u32| SlotPlan { slot, warm, until_calls: last_call.filter(|_| warm > 0) };
         self.scorecard.start(&self.settings, self.slots, open_slot);
-        self.scorecard.book(booking(warm), &self.settings, self.slots, self.lead(), now + self.slots.delivery());
+        self.scorecard.add_plan(entry(warm), &self.settings, self.slots, self.lead(), now + self.slots.delivery());
         let warm = wanted.map_or(warm, |_| granted);
         self.timetable.forget_before(open_slot);
-        self.timetable.book(booking(warm));
+        self.timetable.add_plan(entry(warm));
 
         let Scorecard { plan: plan_score, keep_alive: keep_alive_score, .. } = self.scorecard;
         let late_price = model.late_price;

@@ -19,7 +19,7 @@ pub struct Trackers {
     /// The latest slot with a demand report, and how much of that slot the report covered.
     pub(crate) open: Option<(u64, Duration)>,
     pub(crate) samples: Vec<TrainingSample>,
-    /// The functions that had unwatched time in the latest report.
+    /// The functions that had a gap in the latest report.
     with_gaps: Vec<Arc<str>>,
 }
 
@@ -57,10 +57,10 @@ impl Trackers {
         self.open = Some((slot, demand.covered));
         // A late report from a gateway may omit a function, and that cancels the function's gap.
         for name in self.with_gaps.drain(..) {
-            self.by_name.entry(name).and_modify(|tracker| tracker.open.unwatched = Duration::ZERO);
+            self.by_name.entry(name).and_modify(|tracker| tracker.open.gap_time = Duration::ZERO);
         }
         for (name, record) in &demand.functions {
-            self.with_gaps.extend((record.unwatched > Duration::ZERO).then(|| name.clone()));
+            self.with_gaps.extend((record.gap_time > Duration::ZERO).then(|| name.clone()));
             if let Some(tracker) = self.by_name.get_mut(name) {
                 tracker.open = *record;
             } else if let Some(settings) = self.settings.get(name).filter(|_| record.arrivals > 0) {

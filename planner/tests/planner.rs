@@ -43,7 +43,7 @@ impl Corrector for Scripted {
 }
 
 impl Models for Scripted {
-    fn calendar_slot(&self) -> Duration {
+    fn trained_slot_length(&self) -> Duration {
         Duration::MINUTE
     }
     fn checkpoint(&self) -> anyhow::Result<Vec<u8>> {
@@ -289,10 +289,10 @@ fn one_functions_gap_stops_only_its_own_plans_and_is_not_learnt_as_zero() {
             advice = planner.plan(start + Duration::from_secs(59));
             planner.learn();
         }
-        Vec::from_iter(advice.iter().map(|one| format!("{} {}", one.function, one.decision.missing.unwatched_slots)))
+        Vec::from_iter(advice.iter().map(|one| format!("{} {}", one.function, one.decision.missing.gap_slots)))
     };
     assert_eq!(planned_after(0..40, called), ["f 0", "g 0"]);
-    assert_eq!(planned_after(40..50, Demand { unwatched: SLOTS.length, ..Demand::default() }), ["f 0"]);
+    assert_eq!(planned_after(40..50, Demand { gap_time: SLOTS.length, ..Demand::default() }), ["f 0"]);
     assert_eq!(planned_after(50..52, called), ["f 0", "g 10"]);
     assert!(script.lock().unwrap().examples.iter().all(|example| example.outcome.is_some()));
 }

@@ -8,7 +8,7 @@ use preheat_cluster::{Access, Cluster};
 use preheat_common::http::Login;
 use preheat_core::{Duration, Mode, Prices, Settings};
 use preheat_planner::Device;
-use preheat_storage::Recording;
+use preheat_storage::RecordingConfig;
 use preheat_traces::prometheus::Queries;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -46,7 +46,7 @@ pub struct ScalerConfig {
     /// The Prometheus server that a sidecar reads demand from. `None` if the scaler is not a sidecar.
     pub prometheus: Option<PrometheusOptions>,
     /// How long a sidecar keeps the data that it stores.
-    pub recording: Recording,
+    pub recording: RecordingConfig,
     /// The other platforms that plans are applied to, besides a Preheat gateway.
     pub floors: PlatformsConfig,
 }

@@ -131,7 +131,7 @@ impl PlanLoop {
         self.now = (self.now + Duration::from_micros(1)).max(wall_clock());
 
         self.planner.set_delay(self.registry.source_delay());
-        self.registry.record_gaps(self.planner.unwatched(), self.now);
+        self.registry.record_gaps(self.planner.functions_with_gaps(), self.now);
         let stall_reason = self.planner.is_stale(self.now).then_some(StallReason::NoDemand);
         match (std::mem::replace(&mut self.stall_reason, stall_reason), stall_reason) {
             (None | Some(StallReason::Database), Some(_)) => tracing::info!("waiting for demand"),

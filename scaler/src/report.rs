@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use metrics::{describe_gauge, gauge};
-use preheat_core::{InstanceCounts, Measured, PoolStatus, Reason};
+use preheat_core::{InstanceCounts, Measurements, PoolStatus, Reason};
 use preheat_storage::Store;
 
 use crate::registry::{Service, ServiceRegistry, State};
@@ -53,7 +53,7 @@ fn status(registry: &ServiceRegistry, name: &str, service: &Service) -> PoolStat
         planned,
         failure: None,
         rollback: None,
-        measured: Measured { start_time: Some(service.start_time), ..Measured::default() },
+        measured: Measurements { start_time: Some(service.start_time), ..Measurements::default() },
         q_table: None,
     }
 }

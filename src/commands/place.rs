@@ -55,7 +55,7 @@ impl PlaceCommand {
             }
             Self::Serve(file) => {
                 let config = Config::read(&file.config)?;
-                if config.placer.tuning.lstm {
+                if config.placer.settings.lstm {
                     return ml::exec(Ml::find()?.logging(config.logs_json()).placer(&config.placer)?);
                 }
                 let _log = log::start(config.logs_json());

@@ -15,13 +15,13 @@ use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use preheat_console::{ClusterOptions, Insight, ServingConfig};
+use preheat_console::{ClusterOptions, Inspector, ServingConfig};
 use preheat_core::{Duration, Mode, Prices, Slots};
 use preheat_gateway::{AsyncConfig, CertificateFiles, Limits};
 use preheat_placer::PlacerConfig;
 use preheat_planner::Device;
 use preheat_scaler::{KnativeOptions, RuntimeSettings, ScalerConfig};
-use preheat_storage::{Database, Recording, Store};
+use preheat_storage::{Database, RecordingConfig, Store};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -43,7 +43,7 @@ pub(crate) struct Config {
     pub(crate) state_folder: PathBuf,
     pub(crate) database: Database,
     pub(crate) defaults: state_location::Defaults,
-    pub(crate) recording: Recording,
+    pub(crate) recording: RecordingConfig,
     pub(crate) slots: Slots,
     pub(crate) cluster: Option<ClusterOptions>,
     pub(crate) placer: PlacerConfig,
@@ -67,7 +67,7 @@ struct File {
     limits: Limits,
     r#async: AsyncConfig,
     docker: DockerTable,
-    recording: Recording,
+    recording: RecordingConfig,
     scaler: ScalerTable,
     placer: Option<PlacerTable>,
     kubernetes: Option<KubernetesTable>,
@@ -253,8 +253,8 @@ impl Config {
         ScalerConfig { is_beside_gateway, controls: self.controls, ..self.scaler.clone() }
     }
 
-    pub(crate) fn insight(&self, store: Store) -> Insight {
-        Insight { store, slots: self.slots, is_sidecar: self.is_sidecar(), controls: self.controls }
+    pub(crate) fn inspector(&self, store: Store) -> Inspector {
+        Inspector { store, slots: self.slots, is_sidecar: self.is_sidecar(), controls: self.controls }
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use preheat_cluster::{Access, is_dns_label};
 use preheat_core::Duration;
-use preheat_placement::{Averaging, Tuning};
+use preheat_placement::{Averaging, PlacerSettings};
 use preheat_placer::{Credentials, PlacerConfig};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -49,8 +49,8 @@ impl PlacerTable {
             name.ok_or_else(|| invalid(key, "expected up to 63 lower-case letters, digits or `-`"))
         };
         let path = |path: &PathBuf| source.folder().join(path);
-        let defaults = Tuning::default();
-        let tuning = Tuning {
+        let defaults = PlacerSettings::default();
+        let settings = PlacerSettings {
             energy: self.energy.unwrap_or(defaults.energy),
             learned: self.learned.unwrap_or(defaults.learned),
             sketch: self.sketch.unwrap_or(defaults.sketch),
@@ -60,7 +60,7 @@ impl PlacerTable {
             moves_per_minute: self.moves_per_minute.unwrap_or(defaults.moves_per_minute),
             explore: self.explore.unwrap_or(defaults.explore),
         };
-        tuning.check().map_err(|(key, expected)| invalid(key, &expected))?;
+        settings.check().map_err(|(key, expected)| invalid(key, &expected))?;
         let interval = self.interval.unwrap_or(Duration::from_secs(5));
         if !(Duration::from_millis(100)..=Duration::MINUTE * 10).contains(&interval) {
             return Err(invalid("interval", &format!("expected 100ms to 10m, found {interval}")));
@@ -90,7 +90,7 @@ impl PlacerTable {
             images_file: self.images_file.as_ref().map(path),
             host_root: self.host_root.as_ref().map_or("/".into(), path),
             averaging: self.averaging,
-            tuning,
+            settings,
         })
     }
 }

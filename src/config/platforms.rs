@@ -16,7 +16,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::File;
-use super::function::{FunctionTable, Tables, read_secret};
+use super::function::{FunctionTable, FunctionWithDefaults, read_secret};
 use super::source::Source;
 
 const DEFAULT_LAG: Duration = Duration::from_secs(30);
@@ -99,7 +99,7 @@ impl PrometheusTable {
         let url = check_url(&self.url, source, "prometheus")?;
         let mut queries = match (self.queries, &self.calls) {
             (Some(preset), _) => Queries::from(preset),
-            (None, Some(calls)) => Queries::of(calls.clone()),
+            (None, Some(calls)) => Queries::custom(calls.clone()),
             (None, None) => {
                 return Err(error("queries", "expected knative, openfaas or ingress-nginx, or else your own `calls`"));
             }
@@ -160,8 +160,13 @@ pub(super) fn floors(file: &File, source: &Source) -> Result<PlatformsConfig> {
     if start_time > Duration::MINUTE * 60 {
         return Err(source.error(&["floors", "start_time"], "expected at most 1h"));
     }
-    let defaults = Tables { own: &file.defaults, defaults: &FunctionTable::default(), key_path: &["defaults"], source };
-    let (defaults, _) = defaults.parse_shared_keys()?;
+    let defaults = FunctionWithDefaults {
+        own: &file.defaults,
+        defaults: &FunctionTable::default(),
+        key_path: &["defaults"],
+        source,
+    };
+    let (defaults, _) = defaults.parse_other_keys()?;
     Ok(PlatformsConfig {
         namespaces: floors.namespaces.clone(),
         // Without a platform the defaults are left out, so that editing `[defaults]` does not change the scaler's

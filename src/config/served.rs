@@ -16,7 +16,7 @@ use serde::Deserialize;
 
 use super::File;
 use super::function::check_network;
-use super::function::{FunctionTable, Tables, read_secret};
+use super::function::{FunctionTable, FunctionWithDefaults, read_secret};
 use super::source::Source;
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -38,11 +38,11 @@ struct LoginTable {
 
 pub(super) fn configured(file: &File, source: &Source) -> Result<ServingConfig> {
     let empty = FunctionTable::default();
-    let defaults = Tables { own: &file.defaults, defaults: &empty, key_path: &["defaults"], source };
-    let (settings, HttpConfig { token, rate_limit, .. }) = defaults.parse_shared_keys()?;
+    let defaults = FunctionWithDefaults { own: &file.defaults, defaults: &empty, key_path: &["defaults"], source };
+    let (settings, HttpConfig { token, rate_limit, .. }) = defaults.parse_other_keys()?;
     let token = defaults.token(token)?;
     let to_spec = |(name, own): (&String, &FunctionTable)| {
-        Tables { own, defaults: &file.defaults, key_path: &["functions", name], source }.to_spec(name)
+        FunctionWithDefaults { own, defaults: &file.defaults, key_path: &["functions", name], source }.to_spec(name)
     };
     let functions = file.functions.iter().map(to_spec).collect::<Result<Vec<_>>>()?;
     check_nothing_is_shared(&functions, source)?;

@@ -78,7 +78,7 @@ impl Source {
         self.overrides.iter().for_each(|one| one.apply(document.get_mut()));
         serde_path_to_error::deserialize(toml::Deserializer::from(document)).map_err(|error| {
             let at = error.inner().span().map_or(0, |span| span.start);
-            self.error_at(at, &error.path().to_string(), in_plain_words(error.inner().message()))
+            self.error_at(at, &error.path().to_string(), simplify_serde_error(error.inner().message()))
         })
     }
 
@@ -122,7 +122,7 @@ fn line_at(text: &[u8], offset: usize) -> usize {
 }
 
 /// Replaces the Rust type names in a serde error, which mean little to someone who writes a config file.
-pub(super) fn in_plain_words(message: &str) -> String {
+pub(super) fn simplify_serde_error(message: &str) -> String {
     [
         ("expected u32", "expected a whole number from 0 to 4294967295"),
         ("expected a nonzero u16", "expected a port from 1 to 65535"),

@@ -55,8 +55,8 @@ impl Store {
             .flat_map(|slot| slot.functions.iter().map(|(function, demand)| (slot.start, &**function, *demand)))
             // A row of zeros would claim that a function had no calls, when its calls are in fact unknown.
             .filter(|(.., demand)| {
-                demand.unwatched == Duration::ZERO
-                    || *demand != Demand { unwatched: demand.unwatched, ..Demand::default() }
+                demand.gap_time == Duration::ZERO
+                    || *demand != Demand { gap_time: demand.gap_time, ..Demand::default() }
             })
             .collect();
         self.with(async |pool| {
@@ -186,6 +186,6 @@ fn read_demand(row: &AnyRow) -> Result<Demand> {
         warm: to_count(row.try_get(9)?),
         start_time: to_duration(row.try_get(10)?),
         cold_starts: to_count(row.try_get(11)?),
-        unwatched: Duration::ZERO,
+        gap_time: Duration::ZERO,
     })
 }

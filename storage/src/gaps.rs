@@ -31,8 +31,8 @@ pub fn ownership_weight(gateway: &str, function: &str) -> Vec<u8> {
     digest(&SHA256, format!("{gateway} {function}").as_bytes()).as_ref().to_vec()
 }
 
-/// Returns how far a gateway's report may lag the others' before its functions count as unwatched. This is longer than
-/// the interval between reports, and shorter than the 10 s after which the scaler stops planning.
+/// Returns how far a gateway's report may lag the others' before its functions count as having a gap. This is longer
+/// than the interval between reports, and shorter than the 10 s after which the scaler stops planning.
 pub(crate) fn grace(slots: Slots) -> Duration {
     (slots.length / 10).clamp(Duration::SECOND, Duration::from_secs(6)).min(slots.length)
 }
@@ -51,11 +51,11 @@ pub(crate) async fn write(
 ) -> Result<()> {
     let mut gaps = Vec::new();
     for slot in reports {
-        let unwatched = slot.functions.iter().filter(|(_, demand)| demand.unwatched > Duration::ZERO);
-        gaps.extend(unwatched.map(|(function, demand)| (slot.start, &**function, demand.unwatched)));
+        let gap_time = slot.functions.iter().filter(|(_, demand)| demand.gap_time > Duration::ZERO);
+        gaps.extend(gap_time.map(|(function, demand)| (slot.start, &**function, demand.gap_time)));
     }
-    GAPS.rows(connection, &gaps, |row, &(start, function, unwatched)| {
-        row.bind(time_micros(start)).bind(writer).bind(function).bind(duration_micros(unwatched))
+    GAPS.rows(connection, &gaps, |row, &(start, function, gap_time)| {
+        row.bind(time_micros(start)).bind(writer).bind(function).bind(duration_micros(gap_time))
     })
     .await?;
     let Some(Share { gateway, owners }) = share else { return Ok(()) };
@@ -67,7 +67,7 @@ pub(crate) async fn write(
         .await
 }
 
-/// Sets `unwatched` in the slots of `found`, which are keyed by start time, for all functions or `only` one.
+/// Sets `gap_time` in the slots of `found`, which are keyed by start time, for all functions or `only` one.
 pub(crate) async fn mark(
     pool: &AnyPool,
     slots: Slots,
@@ -86,8 +86,8 @@ pub(crate) async fn mark(
 
     let stored =
         sqlx::query_as::<_, (i64, String, i64)>(STORED).bind(first).bind(last).bind(duration_micros(slots.length));
-    for (start, function, unwatched) in stored.fetch_all(pool).await? {
-        gaps.entry(start).or_default().insert(function.into(), to_duration(unwatched));
+    for (start, function, gap_time) in stored.fetch_all(pool).await? {
+        gaps.entry(start).or_default().insert(function.into(), to_duration(gap_time));
     }
 
     let mut reports = HashMap::<i64, Vec<Report>>::new();
@@ -112,8 +112,8 @@ pub(crate) async fn mark(
         slot.covered = covered;
         for function in functions.iter().flatten() {
             let owner = missed.iter().max_by_key(|(gateway, _)| ownership_weight(gateway, function));
-            if let Some(&(_, unwatched)) = owner.filter(|(_, unwatched)| *unwatched > Duration::ZERO) {
-                gaps.entry(start).or_default().insert(function.as_str().into(), unwatched);
+            if let Some(&(_, gap_time)) = owner.filter(|(_, gap_time)| *gap_time > Duration::ZERO) {
+                gaps.entry(start).or_default().insert(function.as_str().into(), gap_time);
             }
         }
     }
@@ -122,10 +122,10 @@ pub(crate) async fn mark(
         let Some(slot) = found.get_mut(&start) else { continue };
         gaps.retain(|function, _| only.is_none_or(|only| only == &**function));
         for (function, demand) in &mut slot.functions {
-            demand.unwatched = gaps.remove(function).unwrap_or_default();
+            demand.gap_time = gaps.remove(function).unwrap_or_default();
         }
         slot.functions
-            .extend(gaps.into_iter().map(|(name, unwatched)| (name, Demand { unwatched, ..Demand::default() })));
+            .extend(gaps.into_iter().map(|(name, gap_time)| (name, Demand { gap_time, ..Demand::default() })));
     }
     Ok(())
 }

@@ -41,6 +41,6 @@ pub use models::StoredModel;
 pub use move_note::MoveNote;
 pub use plans::StoredDecision;
 pub use raised_replicas::RaisedReplicas;
-pub use recorder::{Recorder, RecorderHealth, Recording};
+pub use recorder::{Recorder, RecorderHealth, RecordingConfig};
 pub use sqlite::JOURNAL_SUFFIXES;
 pub use store::{Sharing, Store, StoreHealth, handle_sigxfsz};

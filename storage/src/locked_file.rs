@@ -18,7 +18,7 @@ impl LockedFile {
     /// Locks the database. Fails with [`Error::InUse`] if other programs have not closed it within a few seconds.
     pub async fn lock(path: &Path) -> Result<Self> {
         let file = File::open(path).map_err(Error::File)?;
-        let mut connection = Store::existing(Database::Sqlite(path.into()))?.connect().await?;
+        let mut connection = Store::read_write(Database::Sqlite(path.into()))?.connect().await?;
         let locking = async {
             connection.execute("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT").await?;
             let checkpoint = sqlx::query_scalar::<_, i64>("PRAGMA wal_checkpoint(TRUNCATE)");

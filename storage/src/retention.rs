@@ -4,13 +4,13 @@ use preheat_core::Time;
 use sqlx::AssertSqlSafe;
 
 use crate::sql::time_micros;
-use crate::{Recording, Result, Store};
+use crate::{RecordingConfig, Result, Store};
 
 const ROWS_PER_ROUND: i64 = 20_000;
 
 impl Store {
     /// Deletes one batch of the rows that exceed the limits. Returns whether more may be left.
-    pub async fn prune(&self, now: Time, limits: &Recording) -> Result<bool> {
+    pub async fn prune(&self, now: Time, limits: &RecordingConfig) -> Result<bool> {
         // Calls are scanned by id, which increases with time, so that the busiest table needs no second index.
         const CALLS: &str = "DELETE FROM invocations WHERE id IN (\
             SELECT id FROM (SELECT id, arrived_us FROM invocations ORDER BY id LIMIT $1) AS oldest \

@@ -54,7 +54,7 @@ pub struct Image {
     /// Whether the file system is read-only, except for `/tmp` and the volumes.
     pub read_only: bool,
     /// Whether the container is barred from gaining privileges and has a limit on its number of processes.
-    pub confined: bool,
+    pub hardened: bool,
 }
 
 /// A container's GPUs.
@@ -83,8 +83,8 @@ impl Image {
             device_requests: self.gpus.as_ref().map(|gpus| vec![gpus.request()]),
             readonly_rootfs: Some(self.read_only),
             tmpfs: self.read_only.then(|| HashMap::from([("/tmp".into(), "rw,mode=1777".into())])),
-            security_opt: self.confined.then(|| vec!["no-new-privileges".into()]),
-            pids_limit: self.confined.then_some(MAX_CONFINED_PROCESSES),
+            security_opt: self.hardened.then(|| vec!["no-new-privileges".into()]),
+            pids_limit: self.hardened.then_some(MAX_CONFINED_PROCESSES),
             ..HostConfig::default()
         }
     }

@@ -134,7 +134,7 @@ fn detect_change(before: &ContainerInspectResponse, now: &ContainerInspectRespon
     } else if (&before.id, started_at(before)) != (&now.id, started_at(now)) {
         Some(Exit::Other("its container was restarted".into()))
     } else if !address::all(before).is_subset(&address::all(now)) {
-        Some(Exit::Other("its container was taken off a network".into()))
+        Some(Exit::Other("its container was disconnected from a network".into()))
     } else {
         None
     }

@@ -80,7 +80,7 @@ impl Endpoints {
     }
 
     /// Returns the pods of a Service, or an error that says what is wrong with the Service.
-    pub(super) fn of(&self, service: &Key, port: Option<&str>) -> Result<Vec<Pod>, String> {
+    pub(super) fn pods(&self, service: &Key, port: Option<&str>) -> Result<Vec<Pod>, String> {
         let missing = || {
             format!("there is no Service {service} with a selector; make one, or name another in com.preheat.service")
         };

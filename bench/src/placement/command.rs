@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use super::schedulers::Spec;
 use super::summary::{PolicyResult, Summary};
-use super::training::{self, LoadForecasterLoader, Trained};
+use super::training::{self, LoadForecasterLoader, TrainedPolicy};
 use super::world::{Scenario, World};
 use super::{engine, papers, traced};
 use crate::report;
@@ -76,7 +76,7 @@ pub struct SimulateArgs {
 impl SimulateArgs {
     /// Whether any of the policies needs the LSTM.
     pub fn needs_models(&self) -> bool {
-        self.all_policies().iter().any(|(_, spec)| matches!(spec, Spec::Lito(lito) if lito.tuning.lstm))
+        self.all_policies().iter().any(|(_, spec)| matches!(spec, Spec::Lito(lito) if lito.settings.lstm))
     }
 
     /// Runs each policy, with progress on standard error and only the results on standard output.
@@ -99,8 +99,8 @@ impl SimulateArgs {
         let policies = self.all_policies();
         let progress = progress_bar("simulating", (policies.len() * (1 + seeds.len())) as u64)?;
         let outcomes = policies.par_iter().map(|(_, spec)| {
-            let trained = Trained::new(*spec, self.episodes, loader)?;
-            if let (Some(path), Trained::Lito(_, tables)) = (&self.save_table, &trained) {
+            let trained = TrainedPolicy::new(*spec, self.episodes, loader)?;
+            if let (Some(path), TrainedPolicy::Lito(_, tables)) = (&self.save_table, &trained) {
                 std::fs::write(path, tables[0].to_json() + "\n")?;
             }
             progress.inc(1);
@@ -153,7 +153,8 @@ impl SimulateArgs {
     fn explain(&self, number: u32, world: &World, seed: u64, loader: LoadForecasterLoader) -> Result<()> {
         let job =
             world.jobs.get(number as usize).with_context(|| format!("there are only {} jobs", world.jobs.len()))?;
-        let Trained::Lito(spec, tables) = Trained::new(self.all_policies()[0].1, self.episodes, loader)? else {
+        let TrainedPolicy::Lito(spec, tables) = TrainedPolicy::new(self.all_policies()[0].1, self.episodes, loader)?
+        else {
             bail!("--explain needs f-q-lito or q-lito as the first policy")
         };
         let mut lito = training::lito(spec, tables, seed, loader)?;

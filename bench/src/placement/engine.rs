@@ -1,4 +1,4 @@
-//! Runs a world second by second. A policy sees the placer's ledger and the nodes' reports, and nothing else.
+//! Runs a world second by second. A policy sees the placer's cluster state and the nodes' reports, and nothing else.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashSet};
@@ -66,7 +66,7 @@ pub(super) fn run(world: &World, scheduler: &mut dyn Scheduler) -> Figures {
         scheduler,
         placer,
         machines: world.nodes.iter().map(|_| Machine::default()).collect(),
-        progress: world.jobs.iter().map(|job| Progress { waits_since: job.arrives, ..Progress::default() }).collect(),
+        progress: world.jobs.iter().map(|job| Progress { waits_since: job.arrival, ..Progress::default() }).collect(),
         queue: BTreeSet::new(),
         usage_cache: vec![(u64::MAX, [0.0; 4]); world.usage_profiles.len()],
         tally: Tally { speeds: vec![(0.0, 0); world.usage_profiles.len()], ..Tally::default() },
@@ -74,7 +74,7 @@ pub(super) fn run(world: &World, scheduler: &mut dyn Scheduler) -> Figures {
     };
     let mut arrivals = world.jobs.iter().enumerate().peekable();
     while arrivals.peek().is_some() || engine.is_busy() {
-        while let Some((number, job)) = arrivals.next_if(|(_, job)| job.arrives <= engine.second as f64) {
+        while let Some((number, job)) = arrivals.next_if(|(_, job)| job.arrival <= engine.second as f64) {
             engine.queue.insert((Reverse(job.container.qos), number));
             *(if job.is_forbidden() { &mut engine.tally.invalid } else { &mut engine.tally.allowed }) += 1;
         }
@@ -186,7 +186,7 @@ impl Engine<'_> {
         }
 
         let mut residents = std::mem::take(&mut machine.residents);
-        let requested = self.placer.ledger.accounts()[number].requested[0].max(1) as f32;
+        let requested = self.placer.state.nodes()[number].requested[0].max(1) as f32;
         residents.retain(|resident| {
             let (job, progress) = (&self.world.jobs[resident.job], &mut self.progress[resident.job]);
             progress.joules += watts * job.container.request[0] as f32 / requested;
@@ -222,7 +222,7 @@ impl Engine<'_> {
 
     fn end(&mut self, number: usize, finished: Option<f64>) {
         let job = &self.world.jobs[number];
-        let taken = finished.map(|finished| (finished - job.arrives) as f32);
+        let taken = finished.map(|finished| (finished - job.arrival) as f32);
         let is_late = taken.is_none_or(|taken| taken - job.work > job.container.qos.deadline());
         self.progress[number].is_over = true;
         let watts_per_core =
@@ -284,14 +284,14 @@ impl Engine<'_> {
 /// Computes the papers' objective: the distance of requested shares from the cluster's mean, averaged over nodes and
 /// resources. Nodes with more urgent containers count less.
 fn imbalance(placer: &Placer) -> f64 {
-    let accounts = placer.ledger.accounts();
-    let shares = Vec::from_iter(accounts.iter().map(|one| one.node.shares(one.requested.map(|amount| amount as f32))));
+    let infos = placer.state.nodes();
+    let shares = Vec::from_iter(infos.iter().map(|one| one.node.shares(one.requested.map(|amount| amount as f32))));
     let means: [f32; 4] =
         std::array::from_fn(|kind| shares.iter().map(|one| one[kind]).sum::<f32>() / shares.len() as f32);
-    let weighted = accounts.iter().zip(&shares).map(|(account, shares)| {
-        let priorities: f32 = account.containers.iter().map(|container| container.qos.priority()).sum();
+    let weighted = infos.iter().zip(&shares).map(|(info, shares)| {
+        let priorities: f32 = info.containers.iter().map(|container| container.qos.priority()).sum();
         let distance: f32 = (0..4).map(|kind| (shares[kind] - means[kind]).abs()).sum();
-        f64::from(distance * (1.0 - priorities / account.containers.len().max(1) as f32))
+        f64::from(distance * (1.0 - priorities / info.containers.len().max(1) as f32))
     });
-    weighted.sum::<f64>() / (4 * accounts.len()) as f64
+    weighted.sum::<f64>() / (4 * infos.len()) as f64
 }

@@ -1,6 +1,6 @@
 //! The cluster and the synthetic jobs that the papers describe.
 
-use preheat_placement::{Amounts, Level, Node, Qos};
+use preheat_placement::{Level, Node, Qos, Resources};
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal};
 use rand_pcg::Pcg64Mcg;
@@ -17,7 +17,7 @@ const BURST_SECONDS: f64 = 5.0;
 const BURST_JOBS: (f64, f64) = (12.0, 150.0);
 const BURST_SHAPE: f64 = 1.5;
 /// The resources that come with each core. The papers give CPU, memory and I/O in the ratio 2 : 4 : 1.
-pub(super) const PER_CORE: Amounts = [1000, 2_000_000_000, 100_000_000, 50_000_000];
+pub(super) const PER_CORE: Resources = [1000, 2_000_000_000, 100_000_000, 50_000_000];
 
 /// Creates `count` nodes. Of every ten, six are edge nodes, three are fog nodes and one is a cloud node.
 pub(super) fn nodes(count: usize, random: &mut Pcg64Mcg) -> Vec<Node> {

@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use preheat_placement::{Amounts, Power, Shares, Usage};
+use preheat_placement::{Power, Resources, Shares, Usage};
 use rand::RngExt;
 use rand_distr::StandardNormal;
 use rand_pcg::Pcg64Mcg;
@@ -72,6 +72,6 @@ pub(super) fn varied(idle: f32, peak: f32, random: &mut Pcg64Mcg) -> Power {
 }
 
 /// Returns the seconds for which a migrating container is paused: one, plus one per GB of requested memory.
-pub(super) fn migration_pause(request: Amounts) -> f64 {
+pub(super) fn migration_pause(request: Resources) -> f64 {
     1.0 + request[1] as f64 / 1e9
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use preheat_placement::{LoadForecaster, Table, Tuning};
+use preheat_placement::{LoadForecaster, PlacerSettings, Table};
 
 use super::schedulers::{Gradient, Lito, LitoSpec, Rule, RuleBased, Scheduler, Spec};
 use super::world::World;
@@ -23,17 +23,17 @@ const EPSILON_DECAY: f32 = 0.2;
 pub type LoadForecasterLoader = fn() -> Result<Box<dyn LoadForecaster>>;
 
 /// A policy together with what it has learned.
-pub(super) enum Trained {
+pub(super) enum TrainedPolicy {
     Lito(LitoSpec, Vec<Arc<Table>>),
     Gradient(Box<Gradient>),
     RuleBased(Rule),
 }
 
-impl Trained {
+impl TrainedPolicy {
     pub(super) fn new(spec: Spec, episodes: u32, loader: LoadForecasterLoader) -> Result<Self> {
         Ok(match spec {
             Spec::Lito(lito) => {
-                let episodes = if lito.tuning.learned > 0.0 { episodes } else { 0 };
+                let episodes = if lito.settings.learned > 0.0 { episodes } else { 0 };
                 let tables =
                     (0..episodes).try_fold(empty_tables(), |tables, episode| train(lito, tables, episode, loader));
                 Self::Lito(lito, tables?)
@@ -59,7 +59,7 @@ impl Trained {
 }
 
 pub(super) fn lito(spec: LitoSpec, tables: Vec<Arc<Table>>, seed: u64, loader: LoadForecasterLoader) -> Result<Lito> {
-    Ok(Lito::new(spec, tables, spec.tuning.lstm.then(loader).transpose()?, seed))
+    Ok(Lito::new(spec, tables, spec.settings.lstm.then(loader).transpose()?, seed))
 }
 
 /// Measures the reward on separate test jobs, with the table frozen, before training and after each episode.
@@ -87,8 +87,8 @@ fn train(
     episode: u32,
     loader: LoadForecasterLoader,
 ) -> Result<Vec<Arc<Table>>> {
-    let tuning = Tuning { explore: FIRST_EPSILON * (-EPSILON_DECAY * episode as f32).exp(), ..spec.tuning };
-    let mut learning = lito(LitoSpec { tuning, ..spec }, tables, FIRST_SEED + u64::from(episode), loader)?;
+    let settings = PlacerSettings { explore: FIRST_EPSILON * (-EPSILON_DECAY * episode as f32).exp(), ..spec.settings };
+    let mut learning = lito(LitoSpec { settings, ..spec }, tables, FIRST_SEED + u64::from(episode), loader)?;
     engine::run(&episode_world(episode), &mut learning);
     Ok(learning.tables)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use clap::ValueEnum;
-use preheat_placement::{Amounts, Container, ContainerId, Level, Node, Qos};
+use preheat_placement::{Container, ContainerId, Level, Node, Qos, Resources};
 use rand::RngExt;
 use rand_pcg::Pcg64Mcg;
 
@@ -31,7 +31,7 @@ pub(super) enum Scenario {
 
 #[derive(Clone, Debug)]
 pub(super) struct Job {
-    pub(super) arrives: f64,
+    pub(super) arrival: f64,
     /// The seconds that the job takes on a node without contention.
     pub(super) work: f32,
     /// The job's container, whose `workload` is an index into [`World::usage_profiles`].
@@ -76,7 +76,7 @@ impl World {
         }
     }
 
-    pub(super) fn add(&mut self, arrives: f64, work: f32, kind: (usize, Amounts, Qos), random: &mut Pcg64Mcg) {
+    pub(super) fn add(&mut self, arrival: f64, work: f32, kind: (usize, Resources, Qos), random: &mut Pcg64Mcg) {
         let (workload, request, qos) = kind;
         let container = Container {
             workload: workload as u64,
@@ -88,7 +88,7 @@ impl World {
             ..Container::default()
         };
         let (usage_factor, is_repeated) = (random.random_range(0.9..1.1), random.random_bool(REPEATED_SHARE));
-        self.jobs.push(Job { arrives, work, container, usage_factor, is_repeated });
+        self.jobs.push(Job { arrival, work, container, usage_factor, is_repeated });
     }
 
     pub(super) fn finish(mut self, scenario: Option<Scenario>, random: &mut Pcg64Mcg) -> Self {
@@ -99,7 +99,7 @@ impl World {
             Some(Scenario::Burst) => {
                 let normal_count = (self.jobs.len() as f64 * (BURST_SECONDS / (2.0 * half)).min(1.0)) as usize;
                 let extra_job = |_| Job {
-                    arrives: half + random.random_range(0.0..BURST_SECONDS),
+                    arrival: half + random.random_range(0.0..BURST_SECONDS),
                     ..self.jobs[random.random_range(0..self.jobs.len())].clone()
                 };
                 let more = Vec::from_iter((0..normal_count * (BURST_FACTOR - 1)).map(extra_job));
@@ -110,25 +110,25 @@ impl World {
                 spoofing.for_each(|profile| profile.ratios[0] = SPOOFED_RATIO);
             }
         }
-        self.jobs.sort_by(|one, other| one.arrives.total_cmp(&other.arrives));
+        self.jobs.sort_by(|one, other| one.arrival.total_cmp(&other.arrival));
         self.jobs.iter_mut().zip(0..).for_each(|(job, number)| job.container.id = ContainerId(number));
         self
     }
 
     fn last_arrival(&self) -> f64 {
-        self.jobs.iter().map(|job| job.arrives).fold(0.0, f64::max)
+        self.jobs.iter().map(|job| job.arrival).fold(0.0, f64::max)
     }
 
     /// Returns the mean share of the scarcest resource that the jobs request.
     pub(super) fn load(&self) -> f64 {
         let seconds = self.last_arrival().max(1.0);
-        let jobs = self.jobs.iter().map(|job| (job.container.request, f64::from(job.work).min(seconds - job.arrives)));
+        let jobs = self.jobs.iter().map(|job| (job.container.request, f64::from(job.work).min(seconds - job.arrival)));
         load(&self.nodes, jobs, seconds)
     }
 }
 
 /// Returns the mean share of the scarcest resource that jobs with these requests and durations take over `seconds`.
-pub(super) fn load(nodes: &[Node], jobs: impl Iterator<Item = (Amounts, f64)> + Clone, seconds: f64) -> f64 {
+pub(super) fn load(nodes: &[Node], jobs: impl Iterator<Item = (Resources, f64)> + Clone, seconds: f64) -> f64 {
     let share = |kind: usize| {
         let asked: f64 = jobs.clone().map(|(request, work)| request[kind] as f64 * work).sum();
         asked / nodes.iter().map(|node| node.capacity[kind] as f64).sum::<f64>()

@@ -87,8 +87,8 @@ impl Run<'_> {
                 self.replay.trace.functions.iter().filter(|function| function.is_gap(minute as u32))
             {
                 match functions.iter_mut().find(|(listed, _)| listed == name) {
-                    Some((_, demand)) => demand.unwatched = covered,
-                    None => functions.push((name.clone(), Demand { unwatched: covered, ..Demand::default() })),
+                    Some((_, demand)) => demand.gap_time = covered,
+                    None => functions.push((name.clone(), Demand { gap_time: covered, ..Demand::default() })),
                 }
             }
             SlotDemand { start, covered, functions }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use preheat_core::{Duration, Lease, Prices, Settings, Slots, Time, Usage};
+use preheat_core::{Duration, InstanceTime, Lease, Prices, Settings, Slots, Time};
 use preheat_planner::late_price;
 
 use super::{Figures, Interval};
@@ -16,7 +16,7 @@ pub(super) struct Tally {
     minute: Minute,
     pub(super) timeline: Vec<Interval>,
     /// The number of calls and the usage at the first edge and at the latest edge.
-    at_edges: Option<[(u64, Usage); 2]>,
+    at_edges: Option<[(u64, InstanceTime); 2]>,
     intervals_done: usize,
 }
 
@@ -81,7 +81,7 @@ impl Tally {
     }
 
     /// Closes the current interval at the next edge. `usage` is the total instance time so far.
-    pub(super) fn edge(&mut self, usage: Usage) {
+    pub(super) fn edge(&mut self, usage: InstanceTime) {
         let now = (self.figures.calls, usage);
         let Some([_, latest]) = &mut self.at_edges else { return self.at_edges = Some([now; 2]) };
         let (calls_before, usage_before) = std::mem::replace(latest, now);
@@ -94,9 +94,9 @@ impl Tally {
     /// Returns the figures. Money and time are scaled back to the trace's own speed.
     pub(super) fn figures(&mut self, prices: Prices) -> Figures {
         self.close_minute();
-        let usage = self.at_edges.map_or(Usage::default(), |[first, last]| last.1 - first.1);
+        let usage = self.at_edges.map_or(InstanceTime::default(), |[first, last]| last.1 - first.1);
         let speed = Duration::MINUTE.ratio(self.slots.length);
-        let (cost_usd, idle_usd) = prices.of(usage, self.settings.memory_mb);
+        let (cost_usd, idle_usd) = prices.total_and_idle_cost(usage, self.settings.memory_mb);
         let Figures { calls, late_calls, active_minutes, .. } = self.figures;
         let mean_calls = calls.max(1) as f64 / active_minutes.max(1) as f64;
         Figures {

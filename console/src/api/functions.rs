@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use super::{change, parse};
-use crate::deployment::{Deployed, Deployment, Existing, check_namespace};
+use crate::deployment::{DeployedFunction, Deployment, WriteMode, check_namespace};
 use crate::error::{Error, Result};
 use crate::{Console, FunctionSpec};
 
@@ -52,7 +52,7 @@ async fn functions(console: &Console, is_wanted: impl Fn(&str) -> bool) -> Resul
     for (name, found) in contents.found.iter().filter(|(name, _)| is_wanted(name)) {
         all.insert(&**name, (found.workload.image.clone(), Map::new()));
     }
-    for Deployed { deployment, created, .. } in
+    for DeployedFunction { deployment, created, .. } in
         contents.all_deployed().filter(|found| is_wanted(&found.deployment.service))
     {
         let mut fields = json!(deployment).as_object().cloned().unwrap_or_default();
@@ -78,20 +78,20 @@ async fn functions(console: &Console, is_wanted: impl Fn(&str) -> bool) -> Resul
 /// Deploy a new function.
 #[utoipa::path(post, path = "/system/functions", request_body = Deployment, responses((status = ACCEPTED)))]
 pub(super) async fn deploy(State(console): State<Console>, body: Bytes) -> Result<StatusCode> {
-    put(console, Existing::Refused, body).await
+    put(console, WriteMode::Create, body).await
 }
 
 /// Replace a deployed function.
 #[utoipa::path(put, path = "/system/functions", request_body = Deployment, responses((status = ACCEPTED)))]
 pub(super) async fn update(State(console): State<Console>, body: Bytes) -> Result<StatusCode> {
-    put(console, Existing::Required, body).await
+    put(console, WriteMode::Update, body).await
 }
 
-async fn put(console: Console, existing: Existing, body: Bytes) -> Result<StatusCode> {
+async fn put(console: Console, mode: WriteMode, body: Bytes) -> Result<StatusCode> {
     let deployment = Deployment::parse(parse(&body, "a deployment")?)?;
     let name = deployment.service.clone();
     change(async move {
-        console.catalog.clone().deploy(deployment, existing).await?;
+        console.catalog.clone().deploy(deployment, mode).await?;
         wake(&console, &name).await;
         Ok(())
     })
@@ -127,16 +127,16 @@ pub(super) async fn remove(State(console): State<Console>, body: Bytes) -> Resul
 }
 
 #[derive(Deserialize, ToSchema)]
-struct Scaling {
+struct ScaleRequest {
     #[serde(default)]
     replicas: u32,
     namespace: Option<String>,
 }
 
 /// Scale a function, and keep that size for its `idle` period.
-#[utoipa::path(post, path = "/system/scale-function/{name}", request_body = Scaling, responses((status = ACCEPTED)))]
+#[utoipa::path(post, path = "/system/scale-function/{name}", request_body = ScaleRequest, responses((status = ACCEPTED)))]
 pub(super) async fn scale(State(console): State<Console>, Path(name): Path<String>, body: Bytes) -> Result<StatusCode> {
-    let Scaling { replicas, namespace } = parse(&body, "a whole number of replicas")?;
+    let ScaleRequest { replicas, namespace } = parse(&body, "a whole number of replicas")?;
     check_namespace(&namespace.unwrap_or_default())?;
     let exists = console.control.scale(&name, replicas).await;
     let exists = exists.map_err(|error| Error::Unavailable(format!("cannot reach the function's gateway: {error}")))?;

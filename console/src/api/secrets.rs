@@ -13,7 +13,7 @@ use utoipa::ToSchema;
 
 use super::{change, parse};
 use crate::Console;
-use crate::deployment::{Existing, check_namespace};
+use crate::deployment::{WriteMode, check_namespace};
 use crate::error::{Error, Result};
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -48,16 +48,16 @@ pub(super) async fn list(State(console): State<Console>) -> Result<Json<Vec<Secr
 /// Store a new secret.
 #[utoipa::path(post, path = "/system/secrets", operation_id = "createSecret", request_body = SecretBody, responses((status = ACCEPTED)))]
 pub(super) async fn create(State(console): State<Console>, body: Bytes) -> Result<StatusCode> {
-    put(console, Existing::Refused, body).await
+    put(console, WriteMode::Create, body).await
 }
 
 /// Replace a secret.
 #[utoipa::path(put, path = "/system/secrets", operation_id = "updateSecret", request_body = SecretBody, responses((status = ACCEPTED)))]
 pub(super) async fn update(State(console): State<Console>, body: Bytes) -> Result<StatusCode> {
-    put(console, Existing::Required, body).await
+    put(console, WriteMode::Update, body).await
 }
 
-async fn put(console: Console, existing: Existing, body: Bytes) -> Result<StatusCode> {
+async fn put(console: Console, mode: WriteMode, body: Bytes) -> Result<StatusCode> {
     let SecretBody { name, value, raw_value, .. } = SecretBody::parse(&body)?;
     let bytes = match raw_value.filter(|raw| !raw.is_empty()) {
         Some(raw) => BASE64_STANDARD.decode(raw).map_err(|_| Error::Invalid("`rawValue`: expected base64".into()))?,
@@ -66,7 +66,7 @@ async fn put(console: Console, existing: Existing, body: Bytes) -> Result<Status
     if !(1..=Secret::MAX_BYTES).contains(&bytes.len()) {
         return Err(Error::Invalid(format!("expected a value of 1 byte to {} KiB", Secret::MAX_BYTES >> 10)));
     }
-    change(console.catalog.put_secret(name, Secret::new(&bytes), existing)).await
+    change(console.catalog.put_secret(name, Secret::new(&bytes), mode)).await
 }
 
 /// Remove a secret.

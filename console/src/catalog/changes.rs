@@ -9,7 +9,7 @@ use preheat_storage::StoredDeployment;
 use tokio::time::{sleep, timeout};
 
 use super::{Catalog, Contents, ServingConfig};
-use crate::deployment::{Deployed, Deployment, Existing};
+use crate::deployment::{DeployedFunction, Deployment, WriteMode};
 use crate::error::{Error, Result};
 
 const MAX_DEPLOYMENTS: usize = 10_000;
@@ -17,7 +17,7 @@ const MAX_SECRETS: usize = 1000;
 const WATCH_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Catalog {
-    pub(crate) async fn deploy(self: Arc<Self>, deployment: Deployment, existing: Existing) -> Result<()> {
+    pub(crate) async fn deploy(self: Arc<Self>, deployment: Deployment, mode: WriteMode) -> Result<()> {
         let mut contents = self.contents().await?;
         let (name, now) = (deployment.service.clone(), Time::from(SystemTime::now()));
         refuse_if_from_elsewhere(&contents, &name)?;
@@ -29,13 +29,13 @@ impl Catalog {
         if let Some(cluster) = &self.cluster {
             let configured = ServingConfig { functions: Vec::new(), ..contents.configured.clone() };
             drop(contents);
-            cluster.deploy(&deployment, existing, &configured).await?;
+            cluster.deploy(&deployment, mode, &configured).await?;
             self.wait_until(|contents| contents.all_deployed().any(|found| found.deployment == deployment)).await;
             return Ok(());
         }
-        existing.check(created.is_some(), "function", &name)?;
-        let deployed = Deployed { deployment, created: created.unwrap_or(now), deployed: now };
-        let declared = contents.declare(&deployed)?;
+        mode.check(created.is_some(), "function", &name)?;
+        let deployed = DeployedFunction { deployment, created: created.unwrap_or(now), deployed: now };
+        let declared = contents.to_spec(&deployed)?;
 
         let spec = serde_json::json!(deployed.deployment).to_string();
         let stored = StoredDeployment { function: name.clone(), spec, created: deployed.created, deployed: now };
@@ -68,13 +68,13 @@ impl Catalog {
     }
 
     /// Stores a secret, and rolls the functions that use it over to the new value.
-    pub(crate) async fn put_secret(self: Arc<Self>, name: String, secret: Secret, existing: Existing) -> Result<()> {
+    pub(crate) async fn put_secret(self: Arc<Self>, name: String, secret: Secret, mode: WriteMode) -> Result<()> {
         if let Some(cluster) = &self.cluster {
-            return cluster.put_secret(&name, &secret, existing).await;
+            return cluster.put_secret(&name, &secret, mode).await;
         }
         let mut contents = self.contents().await?;
-        existing.check(contents.secrets.contains_key(&name), "secret", &name)?;
-        if existing == Existing::Refused && contents.secrets.len() >= MAX_SECRETS {
+        mode.check(contents.secrets.contains_key(&name), "secret", &name)?;
+        if mode == WriteMode::Create && contents.secrets.len() >= MAX_SECRETS {
             return Err(Error::Invalid(format!("at most {MAX_SECRETS} secrets can be stored")));
         }
         let sealed = self.cipher.as_ref().and_then(|cipher| cipher.seal(&name, secret.expose().to_vec()));
@@ -100,7 +100,7 @@ impl Catalog {
             drop(contents);
             return cluster.remove_secret(&name).await;
         }
-        Existing::Required.check(contents.secrets.contains_key(&name), "secret", &name)?;
+        WriteMode::Update.check(contents.secrets.contains_key(&name), "secret", &name)?;
         contents.check_write(self.store.remove_secret(&name).await)?;
         contents.secrets.remove(&name);
         Ok(())
@@ -125,11 +125,11 @@ impl Catalog {
     }
 }
 
-impl Existing {
+impl WriteMode {
     pub(crate) fn check(self, exists: bool, kind: &str, name: &str) -> Result<()> {
         match (self, exists) {
-            (Self::Required, false) => Err(Error::Missing(format!("there is no {kind} {name:.80?}"))),
-            (Self::Refused, true) => Err(Error::Conflict(format!("the {kind} {name} already exists"))),
+            (Self::Update, false) => Err(Error::Missing(format!("there is no {kind} {name:.80?}"))),
+            (Self::Create, true) => Err(Error::Conflict(format!("the {kind} {name} already exists"))),
             _ => Ok(()),
         }
     }

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::cluster::{Found, InCluster};
-use crate::deployment::{Deployed, Secrets};
+use crate::deployment::{DeployedFunction, Secrets};
 use crate::error::{Error, Result};
 use crate::{FunctionSpec, ServingConfig};
 
@@ -39,7 +39,7 @@ pub(crate) struct Catalog {
 #[derive(Default)]
 pub(crate) struct Contents {
     pub(crate) configured: ServingConfig,
-    pub(crate) deployed: BTreeMap<String, Deployed>,
+    pub(crate) deployed: BTreeMap<String, DeployedFunction>,
     secrets: Secrets,
     pub(crate) found: BTreeMap<String, Found>,
     is_loaded: bool,
@@ -62,12 +62,12 @@ impl Contents {
     }
 
     /// Returns the functions that were deployed over the API.
-    pub(crate) fn all_deployed(&self) -> impl Iterator<Item = &Deployed> {
+    pub(crate) fn all_deployed(&self) -> impl Iterator<Item = &DeployedFunction> {
         self.deployed.values().chain(self.found.values().filter_map(|found| found.deployed.as_ref()))
     }
 
-    fn declare(&self, deployed: &Deployed) -> Result<FunctionSpec> {
-        deployed.deployment.declare(&self.configured, &self.secrets, deployed.deployed)
+    fn to_spec(&self, deployed: &DeployedFunction) -> Result<FunctionSpec> {
+        deployed.deployment.to_spec(&self.configured, &self.secrets, deployed.deployed)
     }
 }
 
@@ -161,7 +161,7 @@ impl Catalog {
         for stored in deployments {
             match serde_json::from_str(&stored.spec) {
                 Ok(deployment) => {
-                    let deployed = Deployed { deployment, created: stored.created, deployed: stored.deployed };
+                    let deployed = DeployedFunction { deployment, created: stored.created, deployed: stored.deployed };
                     contents.deployed.insert(stored.function, deployed);
                 }
                 Err(error) => tracing::warn!("the deployment of {} is damaged: {error}", stored.function),
@@ -175,7 +175,7 @@ impl Catalog {
         let mut functions: BTreeMap<_, _> =
             contents.configured.functions.iter().map(|function| (function.name.clone(), function.clone())).collect();
         for (name, deployed) in &contents.deployed {
-            match contents.declare(deployed) {
+            match contents.to_spec(deployed) {
                 _ if functions.contains_key(&**name) => {
                     tracing::warn!(
                         "the deployed function {name} is ignored, because the config file has one of that name"

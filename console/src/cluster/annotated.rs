@@ -10,7 +10,7 @@ use preheat_gateway::{HostName, HttpConfig};
 
 use super::InCluster;
 use super::manifest::{self, SPEC_KEY};
-use crate::deployment::{self, Deployed, Deployment};
+use crate::deployment::{self, DeployedFunction, Deployment};
 use crate::{FunctionSpec, ServingConfig};
 
 /// Knative's default target, used for pods that have no concurrency limit.
@@ -20,7 +20,7 @@ pub(crate) struct Found {
     pub(crate) declared: FunctionSpec,
     pub(crate) workload: Workload,
     /// The deployment request, if the function was deployed over the API.
-    pub(crate) deployed: Option<Deployed>,
+    pub(crate) deployed: Option<DeployedFunction>,
 }
 
 impl InCluster {
@@ -119,10 +119,10 @@ fn read(workload: Workload, configured: &ServingConfig) -> Result<Found, String>
     check_name(&deployment.service)?;
     // The kubelet gives pods their secrets, so only the names matter here.
     let secrets = deployment.secrets.iter().map(|name| (name.clone(), Some(Secret::new(b"")))).collect();
-    let declared = deployment.declare(configured, &secrets, Time::ZERO).map_err(|error| error.to_string())?;
+    let declared = deployment.to_spec(configured, &secrets, Time::ZERO).map_err(|error| error.to_string())?;
     target.service = manifest::service_name(&target.uid);
     let created = Time::ZERO + Duration::from_secs(workload.created.max(0).unsigned_abs());
-    let deployed = Some(Deployed { deployment, created, deployed: created });
+    let deployed = Some(DeployedFunction { deployment, created, deployed: created });
     Ok(Found { declared: FunctionSpec { runtime: Runtime::Pods(target), ..declared }, workload, deployed })
 }
 

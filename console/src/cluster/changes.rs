@@ -12,7 +12,7 @@ use preheat_cluster::{Cluster, Key, Object, PREFIX, ResourceExt};
 use super::InCluster;
 use super::manifest::{self, SPEC_KEY};
 use crate::ServingConfig;
-use crate::deployment::{Deployment, Existing, Secrets};
+use crate::deployment::{Deployment, Secrets, WriteMode};
 use crate::error::{Error, Result};
 
 const SECRET_LABEL: &str = "com.preheat.secret";
@@ -41,9 +41,9 @@ impl InCluster {
         }
     }
 
-    pub(crate) async fn deploy(&self, sent: &Deployment, existing: Existing, configured: &ServingConfig) -> Result<()> {
+    pub(crate) async fn deploy(&self, sent: &Deployment, mode: WriteMode, configured: &ServingConfig) -> Result<()> {
         let (cluster, namespace) = self.deploy_target()?;
-        let declared = sent.declare(configured, &self.secrets().await?, SystemTime::now().into())?;
+        let declared = sent.to_spec(configured, &self.secrets().await?, SystemTime::now().into())?;
         let Runtime::Image(image) = &declared.runtime else { return Err(Error::Invalid("expected an image".into())) };
         let mut wanted = manifest::deployment(sent, image, &declared.settings, &declared.release)?;
         // Restrict the pod only if PodSecurity requires it, since many images need their own user. A dry run also
@@ -55,7 +55,7 @@ impl InCluster {
         let mut attempts = 1..ATTEMPTS;
         let made = loop {
             let earlier = self.get_managed::<apps::Deployment>(&sent.service).await?;
-            existing.check(earlier.is_some(), "function", &sent.service)?;
+            mode.check(earlier.is_some(), "function", &sent.service)?;
             if let Some(earlier) = earlier {
                 wanted.metadata.resource_version = earlier.metadata.resource_version;
                 wanted.spec.get_or_insert_default().replicas = earlier.spec.and_then(|spec| spec.replicas);
@@ -88,9 +88,9 @@ impl InCluster {
     }
 
     /// Stores a secret. The kubelet delivers the new value to running pods within about a minute.
-    pub(crate) async fn put_secret(&self, name: &str, secret: &Secret, existing: Existing) -> Result<()> {
+    pub(crate) async fn put_secret(&self, name: &str, secret: &Secret, mode: WriteMode) -> Result<()> {
         let (earlier, (cluster, namespace)) = (self.get_managed::<core::Secret>(name).await?, self.deploy_target()?);
-        existing.check(earlier.is_some(), "secret", name)?;
+        mode.check(earlier.is_some(), "secret", name)?;
         let metadata = ObjectMeta {
             name: Some(name.into()),
             labels: Some([(SECRET_LABEL.into(), "true".into())].into()),
@@ -103,7 +103,7 @@ impl InCluster {
 
     pub(crate) async fn remove_secret(&self, name: &str) -> Result<()> {
         let found = self.get_managed::<core::Secret>(name).await?;
-        Existing::Required.check(found.is_some(), "secret", name)?;
+        WriteMode::Update.check(found.is_some(), "secret", name)?;
         Ok(self.deploy_target()?.0.delete::<core::Secret>(&found.unwrap_or_default().key()).await?)
     }
 }

@@ -19,7 +19,7 @@ use utoipa_axum::routes;
 use super::Dashboard;
 use crate::api::log_lines;
 use crate::error::{Error, Result};
-use crate::insight::{Checkpoints, Explanation, Overview, Row, Status, Timeline};
+use crate::inspector::{Checkpoints, Explanation, Overview, Row, Status, Timeline};
 
 /// How long the status is cached, so that all users' searches and pages share one query.
 const STATUS_LIFETIME: Duration = Duration::from_secs(2);
@@ -50,7 +50,7 @@ impl Dashboard {
             return Ok(status.clone());
         }
         *latest = None;
-        let status = Arc::new(self.insight().status().await?);
+        let status = Arc::new(self.inspector().status().await?);
         Ok(latest.insert((Instant::now(), status)).1.clone())
     }
 
@@ -143,7 +143,7 @@ async fn timeline(
 ) -> Result<Json<Timeline>> {
     let slots = Some(query.slots.unwrap_or(60)).filter(|slots| (1..=MAX_SLOTS).contains(slots));
     let slots = slots.ok_or_else(|| Error::Invalid(format!("`slots`: expected 1 to {MAX_SLOTS}")))?;
-    Ok(Json(dashboard.insight().timeline(&dashboard.row(&name).await?.name, query.time()?, slots).await?))
+    Ok(Json(dashboard.inspector().timeline(&dashboard.row(&name).await?.name, query.time()?, slots).await?))
 }
 
 /// Explain one decision of the scaler.
@@ -153,7 +153,7 @@ async fn explain(
     Path(name): Path<String>,
     Query(query): Query<TimeQuery>,
 ) -> Result<Json<Explanation>> {
-    dashboard.insight().explain(&name, query.time()?).await.map(Json)
+    dashboard.inspector().explain(&name, query.time()?).await.map(Json)
 }
 
 #[derive(Serialize, ToSchema)]
@@ -180,7 +180,7 @@ async fn calls(State(dashboard): State<Dashboard>, Path(name): Path<String>) -> 
         cold_start: call.cold_start,
         instance: call.instance,
     };
-    let calls = dashboard.insight().store.recent_calls(&dashboard.row(&name).await?.name, RECENT_CALLS).await?;
+    let calls = dashboard.inspector().store.recent_calls(&dashboard.row(&name).await?.name, RECENT_CALLS).await?;
     Ok(Json(calls.into_iter().map(describe).collect()))
 }
 
@@ -204,7 +204,7 @@ async fn lines(State(dashboard): State<Dashboard>, Path(name): Path<String>) -> 
 /// List the model checkpoints, newest first.
 #[utoipa::path(get, path = "/api/models", responses((status = OK, body = Checkpoints)))]
 async fn models(State(dashboard): State<Dashboard>) -> Result<Json<Checkpoints>> {
-    Ok(Json(dashboard.insight().models().await?))
+    Ok(Json(dashboard.inspector().models().await?))
 }
 
 /// List the placer's pods by node.

@@ -22,7 +22,7 @@ use ring::digest::{Digest, SHA256, digest};
 use tokio::runtime::Builder;
 
 use crate::state_folder::StateFolder;
-use crate::{Console, Insight};
+use crate::{Console, Inspector};
 
 const TOKEN_FILE: &str = "console-token";
 const ADDRESS_FILE: &str = "console-address";
@@ -36,7 +36,7 @@ pub struct DashboardSetup {
     /// The folder that holds the dashboard's token.
     pub state_folder: PathBuf,
     /// The source of the data that the dashboard shows.
-    pub insight: Insight,
+    pub inspector: Inspector,
     /// The source of logs. `None` if there is no gateway.
     pub console: Option<Console>,
     /// The placer's cluster and scheduler name. `None` if there is no placer.
@@ -48,7 +48,7 @@ pub struct DashboardSetup {
 pub struct Dashboard(Arc<Shared>);
 
 struct Shared {
-    insight: Mutex<Insight>,
+    inspector: Mutex<Inspector>,
     console: Option<Console>,
     placer: Option<(Access, String)>,
     token: Digest,
@@ -58,7 +58,7 @@ struct Shared {
 impl Dashboard {
     /// Serves the dashboard on its own thread, so that reading 10,000 functions does not delay calls.
     pub fn start(setup: DashboardSetup) -> Result<Self> {
-        let DashboardSetup { listen, state_folder, insight, console, placer } = setup;
+        let DashboardSetup { listen, state_folder, inspector, console, placer } = setup;
         let folder = StateFolder::new(state_folder);
         let token = folder.read_or_write(TOKEN_FILE, || format!("{:032x}", rand::random::<u128>()))?;
         let token_path = folder.path(TOKEN_FILE);
@@ -75,9 +75,9 @@ impl Dashboard {
         let _ = folder.write(ADDRESS_FILE, &address.to_string());
         tracing::info!("the dashboard is on {address}; `preheat dashboard` prints its address with the token");
 
-        let insight = Mutex::new(Insight { store: insight.store.with_own_connections()?, ..insight });
+        let inspector = Mutex::new(Inspector { store: inspector.store.with_own_connections()?, ..inspector });
         let token = digest(&SHA256, token.as_bytes());
-        let dashboard = Self(Arc::new(Shared { insight, console, placer, token, latest: Default::default() }));
+        let dashboard = Self(Arc::new(Shared { inspector, console, placer, token, latest: Default::default() }));
         let guard = middleware::from_fn_with_state(dashboard.clone(), authenticate);
         let (routes, openapi) = api::routes().split_for_parts();
         let openapi = crate::openapi::document(openapi, crate::api::routes().into_openapi());
@@ -91,7 +91,7 @@ impl Dashboard {
     }
 
     /// Returns the URL of the dashboard that uses this state folder, including its token.
-    pub fn address(listen: Option<SocketAddr>, state_folder: PathBuf) -> Result<String> {
+    pub fn url(listen: Option<SocketAddr>, state_folder: PathBuf) -> Result<String> {
         let folder = StateFolder::new(state_folder);
         let never_ran =
             || format!("{} does not exist: nothing has run with this config yet", folder.path(TOKEN_FILE).display());
@@ -106,11 +106,11 @@ impl Dashboard {
 
     /// Applies the mode and budget of a reloaded config.
     pub fn reconfigure(&self, controls: RuntimeSettings) {
-        self.0.insight.lock().controls = controls;
+        self.0.inspector.lock().controls = controls;
     }
 
-    fn insight(&self) -> Insight {
-        self.0.insight.lock().clone()
+    fn inspector(&self) -> Inspector {
+        self.0.inspector.lock().clone()
     }
 }
 

@@ -16,7 +16,7 @@ const DEFAULT_TARGET: f64 = 50.0;
 const DEFAULT_PROPORTION: f64 = 0.9;
 const MAX_WAIT: Duration = Duration::from_secs(30 * 86_400);
 
-pub(super) fn scale(labels: &Labels, settings: &mut Settings) -> Result<()> {
+pub(super) fn apply_scale_labels(labels: &Labels, settings: &mut Settings) -> Result<()> {
     let count = |name: &str| label::<u32>(labels, name, "a whole number");
     let (min, max) = (count("min")?, count("max")?);
     settings.max = max.unwrap_or(settings.max.max(min.unwrap_or(0)));
@@ -59,7 +59,7 @@ fn label<T: FromStr>(labels: &Labels, name: &str, expected: &str) -> Result<Opti
 
 /// Reads the retry settings for asynchronous calls. Invalid annotations are skipped, and the error for the first is
 /// returned too.
-pub(super) fn retry(annotations: &Labels) -> (Retry, Option<Error>) {
+pub(super) fn parse_retry(annotations: &Labels) -> (Retry, Option<Error>) {
     let (mut retry, mut first_error) = (Retry::default(), None);
     for (key, text) in annotations {
         let Some(name) = key.strip_prefix("com.openfaas.retry.") else { continue };
@@ -79,7 +79,7 @@ pub(super) fn retry(annotations: &Labels) -> (Retry, Option<Error>) {
     (retry, first_error)
 }
 
-pub(super) fn annotate(annotations: &Labels, settings: &mut Settings, http: &mut HttpConfig) -> Result<()> {
+pub(super) fn apply_annotations(annotations: &Labels, settings: &mut Settings, http: &mut HttpConfig) -> Result<()> {
     // Annotations are applied in name order, so the readiness path overrides the health path, and ours override both.
     for (key, text) in annotations {
         let set = match (key.as_str(), key.strip_prefix(preheat_cluster::PREFIX)) {

@@ -87,7 +87,7 @@ pub(crate) fn check_namespace(namespace: &str) -> Result<()> {
 /// The secrets by name. The value is `None` if it cannot be decrypted.
 pub(crate) type Secrets = BTreeMap<String, Option<Secret>>;
 
-pub(crate) struct Deployed {
+pub(crate) struct DeployedFunction {
     pub(crate) deployment: Deployment,
     pub(crate) created: Time,
     pub(crate) deployed: Time,
@@ -95,9 +95,9 @@ pub(crate) struct Deployed {
 
 /// Whether the object must already exist (an update) or must not (a creation).
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Existing {
-    Required,
-    Refused,
+pub(crate) enum WriteMode {
+    Update,
+    Create,
 }
 
 impl Deployment {
@@ -114,11 +114,12 @@ impl Deployment {
             let expected = "1 to 63 lower-case letters, digits or `-`, with no `-` at either end";
             return Err(Error::Invalid(format!("`service`: expected {expected}, found {name:.80?}")));
         }
-        // Retry annotations are checked only here, because an already stored deployment must still be served.
-        labels::retry(&deployment.annotations).1.map_or(Ok(deployment), Err)
+        // Only a new request is rejected for invalid retry annotations. `to_spec` ignores them, so that a stored
+        // deployment still loads.
+        labels::parse_retry(&deployment.annotations).1.map_or(Ok(deployment), Err)
     }
 
-    pub(crate) fn declare(
+    pub(crate) fn to_spec(
         &self,
         configured: &ServingConfig,
         secrets: &Secrets,
@@ -126,13 +127,13 @@ impl Deployment {
     ) -> Result<FunctionSpec> {
         let image = self.image(secrets)?;
         let mut settings = configured.default_settings.clone();
-        let (retry, _) = labels::retry(&self.annotations);
+        let (retry, _) = labels::parse_retry(&self.annotations);
         let mut http = HttpConfig { openfaas_headers: true, retry, ..configured.default_http.clone() };
         let requested = quantity::megabytes(self.requests.as_ref(), "requests")?;
         settings.memory_mb = image.memory_mb.or(requested).unwrap_or(settings.memory_mb);
         self.apply_watchdog_variables(&mut settings, &mut http)?;
-        labels::scale(&self.labels, &mut settings)?;
-        labels::annotate(&self.annotations, &mut settings, &mut http)?;
+        labels::apply_scale_labels(&self.labels, &mut settings)?;
+        labels::apply_annotations(&self.annotations, &mut settings, &mut http)?;
         settings.check().map_err(|(key, expected)| Error::Invalid(format!("the setting `{key}`: {expected}")))?;
         Ok(FunctionSpec {
             name: self.service.as_str().into(),
@@ -158,11 +159,11 @@ impl Deployment {
         if let Some((name, _)) =
             env.iter().find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0'))
         {
-            return Err(Error::Invalid(format!("`envVars`: {name:.80?} cannot be set")));
+            return Err(Error::Invalid(format!("`envVars`: {name:.80?} is empty, or has an `=` in its name or a NUL")));
         }
         let secret = |name: &String| match secrets.get(name) {
             Some(Some(secret)) => Ok((name.clone(), secret.clone())),
-            Some(None) => Err(Error::Invalid(format!("the secret {name} was stored with another key; update it"))),
+            Some(None) => Err(Error::Invalid(format!("the secret {name} has another encryption key; set it again"))),
             None => Err(Error::Invalid(format!("there is no secret {name:.80?}; create it first"))),
         };
         if let Some(other) =
@@ -174,30 +175,30 @@ impl Deployment {
         }
         Ok(Image {
             name,
-            port: Some(self.variable("port")?.unwrap_or(WATCHDOG_PORT)),
+            port: Some(self.parse_env_var("port")?.unwrap_or(WATCHDOG_PORT)),
             env,
             secret_files: self.secrets.iter().map(secret).collect::<Result<_>>()?,
             memory_mb: quantity::megabytes(self.limits.as_ref(), "limits")?,
             millicpus: quantity::millicpus(self.limits.as_ref(), "limits")?,
             read_only: self.read_only_root_filesystem,
-            confined: true,
+            hardened: true,
             ..Image::default()
         })
     }
 
     /// Reads the concurrency limit, the timeout and the readiness path from the OpenFaaS watchdog's variables.
     fn apply_watchdog_variables(&self, settings: &mut Settings, http: &mut HttpConfig) -> Result<()> {
-        settings.concurrency = self.variable("max_inflight")?.unwrap_or(settings.concurrency);
-        let limit = |text: &String| text.parse().ok().or_else(|| text.parse().map(Duration::from_secs).ok());
+        settings.concurrency = self.parse_env_var("max_inflight")?.unwrap_or(settings.concurrency);
+        let parse_timeout = |text: &String| text.parse().ok().or_else(|| text.parse().map(Duration::from_secs).ok());
         let longest =
-            ["exec_timeout", "write_timeout"].iter().filter_map(|name| limit(self.env_vars.get(*name)?)).max();
+            ["exec_timeout", "write_timeout"].iter().filter_map(|name| parse_timeout(self.env_vars.get(*name)?)).max();
         settings.response_timeout = settings.response_timeout.max(longest.unwrap_or_default() + Duration::SECOND);
         let path = if self.env_vars.contains_key("ready_path") { "/_/ready" } else { "/_/health" };
         (http.ready_path, http.ready_path_is_optional) = (path.to_owned().try_into().ok(), path == "/_/health");
         Ok(())
     }
 
-    fn variable<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>> {
+    fn parse_env_var<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>> {
         let invalid =
             |text: &str| Error::Invalid(format!("`envVars.{name}`: expected a whole number, found {text:.80?}"));
         self.env_vars.get(name).map(|text| text.trim().parse().map_err(|_| invalid(text))).transpose()

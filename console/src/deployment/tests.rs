@@ -6,7 +6,7 @@ fn spec_of(mut fields: Value) -> Result<FunctionSpec> {
     let fields = fields.as_object_mut().unwrap();
     fields.entry("service").or_insert("f".into());
     fields.entry("image").or_insert("team/app:1".into());
-    Deployment::parse(fields.clone())?.declare(&ServingConfig::default(), &Secrets::new(), Time::ZERO)
+    Deployment::parse(fields.clone())?.to_spec(&ServingConfig::default(), &Secrets::new(), Time::ZERO)
 }
 
 fn scaled(labels: &[(&str, &str)]) -> Settings {
@@ -46,7 +46,7 @@ fn the_watchdogs_variables_and_our_annotations_are_followed() {
     assert_eq!(function.http.ready_path, "/_/ready".to_owned().try_into().ok());
     let Runtime::Image(image) = function.runtime else { panic!("{function:?}") };
     assert_eq!(
-        (image.port, image.millicpus, &*image.env["fprocess"], image.confined),
+        (image.port, image.millicpus, &*image.env["fprocess"], image.hardened),
         (Some(9000), Some(250), "cat", true)
     );
 }
@@ -82,6 +82,6 @@ fn a_stored_deployment_with_an_invalid_retry_annotation_keeps_the_valid_ones() {
     let annotations = json!({ "com.openfaas.retry.attempts": "many", "com.openfaas.retry.max_wait": "1m30s" });
     let stored = json!({ "service": "f", "image": "app", "annotations": annotations });
     let stored: Deployment = serde_json::from_value(stored).unwrap();
-    let retry = stored.declare(&ServingConfig::default(), &Secrets::new(), Time::ZERO).unwrap().http.retry.clone();
+    let retry = stored.to_spec(&ServingConfig::default(), &Secrets::new(), Time::ZERO).unwrap().http.retry.clone();
     assert_eq!((retry.attempts, retry.longest_pause), (None, Some(Duration::from_secs(90))));
 }

@@ -77,14 +77,14 @@ pub struct Decision {
 
 /// An instance count that applies until a given time.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Hold {
+pub(crate) struct TimedCount {
     pub(crate) count: u32,
     pub(crate) until: Time,
 }
 
 impl Decision {
     #[inline]
-    pub(crate) fn hold(&mut self, now: Time, hold: Hold, reason: Reason) {
+    pub(crate) fn hold(&mut self, now: Time, hold: TimedCount, reason: Reason) {
         if now < hold.until && hold.count > self.target {
             self.target = hold.count;
             self.reason = reason;
@@ -99,7 +99,7 @@ pub enum ScaleDown {
     /// Each instance is stopped once it has been unused for this long.
     AfterIdle(Duration),
     /// Instances are stopped immediately: first starting ones, then idle ones, then busy ones, which are drained.
-    AtOnce,
+    Immediately,
 }
 
 /// Why a pool has its target.

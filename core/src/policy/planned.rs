@@ -1,7 +1,7 @@
 //! Follows the scaler's plan, and adds instances whenever waiting calls need more than the plan provides.
 
 use super::spec::PolicyKind;
-use super::{Hold, PolicySpec};
+use super::{PolicySpec, TimedCount};
 use crate::{Decision, Duration, Load, Policy, Reason, ScaleDown, Slots, Time};
 
 /// A pool that grew because calls queued keeps that size for this many slots. The forecast has just proved wrong, and
@@ -25,11 +25,11 @@ impl PolicySpec {
 }
 
 // These policies differ only in how their plans are made. The pool follows all of them in the same way.
-const HPRL_CAS: PolicyKind = PolicyKind { runs_live: true, ..Planned::kind("hprl-cas") };
-const FORECAST: PolicyKind = PolicyKind { runs_live: true, ..Planned::kind("forecast") };
-const LSTM: PolicyKind = Planned::kind("lstm");
-const DQN: PolicyKind = Planned::kind("dqn");
-const ORACLE: PolicyKind = PolicyKind { needs_scaler: false, ..Planned::kind("oracle") };
+const HPRL_CAS: PolicyKind = PolicyKind { runs_live: true, ..PlanPolicy::kind("hprl-cas") };
+const FORECAST: PolicyKind = PolicyKind { runs_live: true, ..PlanPolicy::kind("forecast") };
+const LSTM: PolicyKind = PlanPolicy::kind("lstm");
+const DQN: PolicyKind = PlanPolicy::kind("dqn");
+const ORACLE: PolicyKind = PolicyKind { needs_scaler: false, ..PlanPolicy::kind("oracle") };
 
 inventory::submit!(HPRL_CAS);
 inventory::submit!(FORECAST);
@@ -39,22 +39,22 @@ inventory::submit!(ORACLE);
 
 /// A policy whose target is the largest of three counts: the busy instances, the instances that waiting
 /// calls need, and the plan's count.
-struct Planned {
+struct PlanPolicy {
     slots: Slots,
-    surprise: Hold,
-    last_planned: Hold,
+    surprise: TimedCount,
+    last_planned: TimedCount,
 }
 
-impl Planned {
+impl PlanPolicy {
     const fn kind(name: &'static str) -> PolicyKind {
         let kind = PolicyKind::new(name, |_, _, slots| {
-            Box::new(Self { slots, surprise: Hold::default(), last_planned: Hold::default() })
+            Box::new(Self { slots, surprise: TimedCount::default(), last_planned: TimedCount::default() })
         });
         PolicyKind { needs_scaler: true, ..kind }
     }
 }
 
-impl Policy for Planned {
+impl Policy for PlanPolicy {
     fn decide(&mut self, now: Time, load: &Load<'_>) -> Decision {
         let settings = load.settings;
         let (planned, plan_changes) = load.plan.map_or((None, Time::NEVER), |plan| plan.at(now));
@@ -75,7 +75,7 @@ impl Policy for Planned {
                 decision.target = decision.target.max(warm);
                 decision.reason = reason;
                 decision.hold(now, self.surprise, Reason::Surprise);
-                self.last_planned = Hold { count: step.warm, until: plan.expires + settings.idle };
+                self.last_planned = TimedCount { count: step.warm, until: plan.expires + settings.idle };
             }
             // Instances that the plan kept may have been unused for longer than `idle`. Without this hold, they would
             // all stop at once when the scaler dies and its plan expires.
@@ -96,7 +96,7 @@ impl Policy for Planned {
                 decision.reason = Reason::Backlog;
                 // A need for one instance is an ordinary cold start, which says little about the next slots.
                 let hold = if needed > 1 { self.slots.length * SURPRISE_SLOTS } else { self.slots.length / 4 };
-                self.surprise = Hold { count: needed, until: now + hold.min(settings.idle) };
+                self.surprise = TimedCount { count: needed, until: now + hold.min(settings.idle) };
             }
             let surge = needed_by_surge(now, load);
             if surge > decision.target {

@@ -4,7 +4,7 @@
 
 use super::instances::Instance;
 use super::{InstanceId, Pool};
-use crate::policy::Hold;
+use crate::policy::TimedCount;
 use crate::{Settings, Slots, Time};
 
 impl<C> Pool<C> {
@@ -26,7 +26,7 @@ impl<C> Pool<C> {
         self.advance(now);
         let id = self.instances.adopt(self.now, if is_current { self.versions.newest } else { 0 });
         self.rolling |= !is_current;
-        self.floors.adopted = Hold { count: self.warm(), until: self.now + self.settings.idle };
+        self.floors.adopted = TimedCount { count: self.warm(), until: self.now + self.settings.idle };
         self.reconcile();
         id
     }
@@ -83,6 +83,6 @@ impl<C> Pool<C> {
     }
 
     pub(super) fn hold(&mut self, count: u32) {
-        self.floors.held = Hold { count, until: self.now + self.settings.idle };
+        self.floors.held = TimedCount { count, until: self.now + self.settings.idle };
     }
 }

@@ -1,7 +1,7 @@
 //! Minimum sizes that a pool keeps whatever its policy says.
 
 use crate::estimates::Estimates;
-use crate::policy::Hold;
+use crate::policy::TimedCount;
 use crate::{Decision, Duration, Reason, Schedule, Settings, Time};
 
 /// A load target follows the highest load in about this much time.
@@ -11,13 +11,13 @@ const MAX_ASSUMED_LEAD: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub(super) struct Floors {
-    pub(super) held: Hold,
+    pub(super) held: TimedCount,
     /// The floor for adopted instances. It falls when they end, so that the pool does not replace them.
-    pub(super) adopted: Hold,
+    pub(super) adopted: TimedCount,
     pub(super) last_arrival: Option<Time>,
-    load_target: Hold,
+    load_target: TimedCount,
     /// The schedule's cached floor, with the lead time that it was computed for.
-    pub(super) scheduled: (Hold, Duration),
+    pub(super) scheduled: (TimedCount, Duration),
 }
 
 impl Floors {
@@ -28,14 +28,14 @@ impl Floors {
         if settings.min_awake > 0
             && let Some(arrival) = self.last_arrival
         {
-            decision.hold(now, Hold { count: settings.min_awake, until: arrival + settings.idle }, Reason::Min);
+            decision.hold(now, TimedCount { count: settings.min_awake, until: arrival + settings.idle }, Reason::Min);
         }
         if let Some(schedule) = &settings.schedule {
             let lead =
                 estimates.measured.start_time.map_or(settings.start_timeout.min(MAX_ASSUMED_LEAD), Schedule::lead);
             if now >= self.scheduled.0.until || lead != self.scheduled.1 {
                 let (count, until) = schedule.floor(now, lead);
-                self.scheduled = (Hold { count, until }, lead);
+                self.scheduled = (TimedCount { count, until }, lead);
             }
             decision.hold(now, self.scheduled.0, Reason::Schedule);
             decision.wake_at = decision.wake_at.min(self.scheduled.0.until);
@@ -46,7 +46,7 @@ impl Floors {
             let count = by_rate.max(by_calls).ceil() as u32;
             // The policy decides whether there is a first instance.
             if count > 1 && (count >= self.load_target.count || now >= self.load_target.until) {
-                self.load_target = Hold { count, until: now + LOAD_WINDOW };
+                self.load_target = TimedCount { count, until: now + LOAD_WINDOW };
             }
             decision.hold(now, self.load_target, Reason::LoadTarget);
         }

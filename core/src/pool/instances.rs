@@ -53,7 +53,7 @@ pub(super) struct Instances {
     starting_since: u64,
     draining: VecDeque<InstanceId>,
     pub(super) counts: InstanceCounts,
-    pub(super) busy_ready: u32,
+    pub(super) ready_with_calls: u32,
     /// The number of instances, in any state, that have a call.
     pub(super) busy: u32,
 }
@@ -189,7 +189,7 @@ impl Instances {
             InstanceState::Draining => remove_id(&mut self.draining, id),
             InstanceState::Stopping => {}
             InstanceState::Ready => {
-                self.busy_ready -= u32::from(instance.calls > 0);
+                self.ready_with_calls -= u32::from(instance.calls > 0);
                 remove_id(&mut self.free, id);
             }
         }
@@ -209,7 +209,7 @@ impl Instances {
             InstanceState::Stopping => {}
             InstanceState::Ready => {
                 (instance.last_used, instance.was_ready) = (now, true);
-                self.busy_ready += u32::from(has_calls);
+                self.ready_with_calls += u32::from(has_calls);
                 self.free.extend(has_room.then_some(id));
             }
         }
@@ -222,7 +222,7 @@ impl Instances {
         instance.calls += 1;
         if instance.calls == 1 {
             self.busy += 1;
-            self.busy_ready += 1;
+            self.ready_with_calls += 1;
         }
         if !has_room(instance, self.concurrency) {
             remove_id(&mut self.free, id);
@@ -240,7 +240,7 @@ impl Instances {
         let emptied = u32::from(instance.calls == 0);
         self.busy -= emptied;
         if instance.state == InstanceState::Ready {
-            self.busy_ready -= emptied;
+            self.ready_with_calls -= emptied;
             if was_listed {
                 remove_id(&mut self.free, id);
             }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Duration, InstanceCounts, InstanceId, Measured, QTable, Reason, StartFailure, Time};
+use crate::{Duration, InstanceCounts, InstanceId, Measurements, QTable, Reason, StartFailure, Time};
 
 /// Identifies a waiting call, so that it can be withdrawn. Tickets increase in order of arrival.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -93,7 +93,7 @@ pub struct PoolStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollback: Option<StartFailure>,
     /// How long calls and starts take.
-    pub measured: Measured,
+    pub measured: Measurements,
     /// The Q-table, if the pool has a threshold policy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub q_table: Option<QTable>,

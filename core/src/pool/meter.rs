@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::{Demand, Duration, Time, Usage};
+use crate::{Demand, Duration, InstanceTime, Time};
 
 /// Limits the memory used to compute `Demand::peak`, which therefore never exceeds this number.
 const MAX_OVERLAPPING: usize = 1 << 16;
@@ -30,7 +30,7 @@ pub(super) struct Meter {
     closed: Vec<(Time, Demand)>,
     /// The times of the arrivals within one mean call duration of the latest arrival.
     overlapping: VecDeque<Time>,
-    pub(super) usage: Usage,
+    pub(super) usage: InstanceTime,
     pub(super) unused_starts: u64,
 }
 

@@ -22,8 +22,8 @@ use self::queue::Waiting;
 use self::rollout::Versions;
 use self::state::InstanceState;
 use crate::estimates::Estimates;
-use crate::policy::Hold;
-use crate::{Demand, Duration, Measured, Plan, Policy, QTable, Reason, Settings, Slots, Time, Usage};
+use crate::policy::TimedCount;
+use crate::{Demand, Duration, InstanceTime, Measurements, Plan, Policy, QTable, Reason, Settings, Slots, Time};
 
 pub use self::backoff::{Exit, StartFailure};
 pub use self::instances::InstanceId;
@@ -44,7 +44,7 @@ pub struct Pool<C> {
     policy: Box<dyn Policy>,
     floors: Floors,
     /// A temporary limit on the pool's size after an eviction.
-    budget_cap: Hold,
+    budget_cap: TimedCount,
     plan: Option<Plan>,
     now: Time,
     instances: Instances,
@@ -88,7 +88,7 @@ impl<C> Pool<C> {
             slots,
             policy,
             floors: Floors::default(),
-            budget_cap: Hold::default(),
+            budget_cap: TimedCount::default(),
             plan: None,
             now,
             versions: Versions::default(),
@@ -264,7 +264,7 @@ impl<C> Pool<C> {
     }
 
     /// Restores an earlier run's Q-table, and those of its measurements that this pool has not made yet.
-    pub fn remember(&mut self, earlier: Measured, q_table: Option<QTable>) {
+    pub fn remember(&mut self, earlier: Measurements, q_table: Option<QTable>) {
         q_table.into_iter().for_each(|table| self.policy.restore(table));
         let measured = &mut self.estimates.measured;
         measured.duration = measured.duration.or(earlier.duration);
@@ -279,7 +279,7 @@ impl<C> Pool<C> {
     }
 
     /// Instance time since the pool was made.
-    pub fn usage(&mut self, now: Time) -> Usage {
+    pub fn usage(&mut self, now: Time) -> InstanceTime {
         self.advance(now);
         self.meter.usage
     }

@@ -48,8 +48,8 @@ impl<C> Pool<C> {
         }
         match decision.surplus {
             // During a roll-out the pool is above its target on purpose.
-            ScaleDown::AtOnce if self.rolling && !self.closed => {}
-            ScaleDown::AtOnce => self.shrink_to(self.target),
+            ScaleDown::Immediately if self.rolling && !self.closed => {}
+            ScaleDown::Immediately => self.shrink_to(self.target),
             ScaleDown::AfterIdle(_) if self.rolling && self.fallback_version().is_some() => {}
             ScaleDown::AfterIdle(idle) => self.retire_unused(idle),
         }
@@ -63,7 +63,12 @@ impl<C> Pool<C> {
 
     fn decide(&mut self) -> Decision {
         if self.closed {
-            return Decision { target: 0, surplus: ScaleDown::AtOnce, reason: Reason::Closed, wake_at: Time::NEVER };
+            return Decision {
+                target: 0,
+                surplus: ScaleDown::Immediately,
+                reason: Reason::Closed,
+                wake_at: Time::NEVER,
+            };
         }
         let longest_start =
             self.instances.oldest_starting().map_or(Duration::ZERO, |instance| self.now - instance.since);
@@ -71,7 +76,7 @@ impl<C> Pool<C> {
             settings: &self.settings,
             ready: self.instances.counts.ready,
             starting: self.instances.counts.starting,
-            busy: self.instances.busy_ready.min(if self.concentrates_calls() { 1 } else { u32::MAX }),
+            busy: self.instances.ready_with_calls.min(if self.concentrates_calls() { 1 } else { u32::MAX }),
             running: self.estimates.running,
             waiting: self.queue.len() as u32,
             start_time: self.estimates.start_time().max(longest_start),

@@ -79,7 +79,7 @@ struct Erratic(Arc<AtomicU32>);
 impl Policy for Erratic {
     fn decide(&mut self, _: Time, _: &Load<'_>) -> Decision {
         let target = self.0.load(Ordering::Relaxed);
-        Decision { target, surplus: ScaleDown::AtOnce, reason: Reason::Stable, wake_at: Time::NEVER }
+        Decision { target, surplus: ScaleDown::Immediately, reason: Reason::Stable, wake_at: Time::NEVER }
     }
 }
 

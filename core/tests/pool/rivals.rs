@@ -76,7 +76,7 @@ fn a_q_table_is_restored_only_if_it_is_valid_and_for_the_same_objective() {
         [("hpaqt:p95=2s", &learnt, true), ("hpaqt:p95=3s", &learnt, false), ("hpaqt:p95=2s", &damaged, false)]
     {
         let mut restarted = rig_with_policy(policy, 1.0);
-        restarted.pool.remember(Measured::default(), Some(table.clone()));
+        restarted.pool.remember(Measurements::default(), Some(table.clone()));
         assert_eq!(restarted.pool.status().q_table.as_ref() == Some(table), is_taken, "{policy}");
     }
 }

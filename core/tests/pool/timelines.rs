@@ -18,7 +18,7 @@ fn a_waiting_call_is_dispatched_the_instant_its_instance_is_ready() {
 #[test]
 fn a_backlog_of_short_calls_starts_few_instances() {
     let mut rig = Rig::new(one_at_a_time(), 10.0, 0.1);
-    rig.pool.remember(Measured { duration: Some(rig.duration), start_time: None }, None);
+    rig.pool.remember(Measurements { duration: Some(rig.duration), start_time: None }, None);
     (0..120).for_each(|call| rig.call_at(f64::from(call) / 2.0));
     rig.run_until(61.0);
     assert_eq!(rig.served.len(), 120);
@@ -122,7 +122,7 @@ fn an_expired_plan_keeps_its_last_count_for_an_idle_period() {
 #[test]
 fn a_pool_that_grew_beyond_its_plan_holds_that_size() {
     let mut rig = Rig::new(one_at_a_time(), 2.0, 5.0);
-    rig.pool.remember(Measured { duration: Some(rig.duration), start_time: Some(rig.start_time) }, None);
+    rig.pool.remember(Measurements { duration: Some(rig.duration), start_time: Some(rig.start_time) }, None);
     rig.send_plan(&[(0.0, 0)], 1000.0);
     (0..4).for_each(|_| rig.call_at(0.0));
     rig.run_until(299.0);
@@ -179,7 +179,7 @@ fn demand_and_usage_are_cut_at_slot_boundaries() {
         (secs(60.0), Demand { finished: 1, busy: seconds(15), ..Demand::default() }),
     ];
     assert_eq!(rig.pool.take_demand(rig.now).collect::<Vec<_>>(), expected);
-    assert_eq!(rig.pool.usage(rig.now), Usage { busy: seconds(20), idle: seconds(45) });
+    assert_eq!(rig.pool.usage(rig.now), InstanceTime { busy: seconds(20), idle: seconds(45) });
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::client::Client;
 use crate::config::TokenHash;
 use crate::error::CallError;
 use crate::headers::{self, MAX_HOPS};
-use crate::peers::Forwarding;
+use crate::peers::ForwardedRequest;
 use crate::proxy::ProxyOptions;
 use crate::routes::{Route, Routes};
 use crate::upload::Upload;
@@ -35,10 +35,10 @@ pub(crate) enum Entry {
         is_async: bool,
     },
     /// Another gateway has checked the request and prepared its headers.
-    Forwarded(Box<Forwarding>),
+    Forwarded(Box<ForwardedRequest>),
 }
 
-pub(crate) enum Admitted {
+pub(crate) enum Outcome {
     Call(ProxyOptions),
     AsyncCall,
     /// The gateway has answered on the function's behalf.
@@ -61,7 +61,7 @@ impl Admission {
         entry: Entry,
         client: &Client,
         request: &mut Request<Upload>,
-    ) -> Result<Admitted, CallError> {
+    ) -> Result<Outcome, CallError> {
         let (is_trusted, client_timeout) = (routes.config.trusts(client.address), routes.config.limits.client_timeout);
         let (prefix_length, is_async) = match entry {
             Entry::Host => (0, false),
@@ -70,7 +70,7 @@ impl Admission {
                 self.check_forwarded(route, &mut forwarding)?;
                 // Over HTTP/2 the target also has a scheme and a host.
                 *request.uri_mut() = strip_prefix(request.uri(), 0).ok_or(CallError::BadPath)?;
-                return Ok(Admitted::Call(ProxyOptions { caller: None, client_timeout, forwarding: Some(forwarding) }));
+                return Ok(Outcome::Call(ProxyOptions { caller: None, client_timeout, forwarding: Some(forwarding) }));
             }
         };
         let lacks_slash = prefix_length > 0 && request.uri().path().len() == prefix_length;
@@ -78,19 +78,19 @@ impl Admission {
             && !is_async
             && let Some(redirect) = browser::add_slash(request, is_trusted)
         {
-            return Ok(Admitted::Answered(redirect.into()));
+            return Ok(Outcome::Answered(redirect.into()));
         }
         *request.uri_mut() = strip_prefix(request.uri(), prefix_length).ok_or(CallError::BadPath)?;
 
         let (http, path) = (&route.http, request.uri().path());
         if !is_async && http.health_paths.iter().any(|health| health.0.path() == path) {
-            return Ok(Admitted::Answered("ok\n".into_response().into()));
+            return Ok(Outcome::Answered("ok\n".into_response().into()));
         }
         if http.remote.as_ref().is_some_and(|remote| !routes.protected_paths.allow(remote, http.token, path)) {
             return Err(CallError::OutsideUrl);
         }
         if let Some(preflight) = http.token.and_then(|_| browser::allow_preflight(request)) {
-            return Ok(Admitted::Answered(preflight.into()));
+            return Ok(Outcome::Answered(preflight.into()));
         }
         if headers::count_hop(request.headers_mut()) > MAX_HOPS {
             return Err(CallError::Loop);
@@ -101,21 +101,21 @@ impl Admission {
         }
         let caller = http.rate_limit.map(|_| headers::caller_address(request.headers(), client, &routes.config));
         // The gateway that owns a function applies its rate limit.
-        let forwarding =
-            (route.function.is_link() && !is_async).then(|| Box::new(Forwarding { caller, ..Forwarding::default() }));
+        let forwarding = (route.function.is_link() && !is_async)
+            .then(|| Box::new(ForwardedRequest { caller, ..ForwardedRequest::default() }));
         self.check_rate(route, caller.filter(|_| forwarding.is_none()))?;
 
         let prefix = (prefix_length > 0).then_some(&route.prefix);
         let is_proxied = headers::prepare_request(request, client, is_trusted, prefix);
         let caller = (!is_proxied).then_some(client.id);
         Ok(if is_async {
-            Admitted::AsyncCall
+            Outcome::AsyncCall
         } else {
-            Admitted::Call(ProxyOptions { caller, client_timeout, forwarding })
+            Outcome::Call(ProxyOptions { caller, client_timeout, forwarding })
         })
     }
 
-    fn check_forwarded(&self, route: &Route, forwarding: &mut Forwarding) -> Result<(), CallError> {
+    fn check_forwarded(&self, route: &Route, forwarding: &mut ForwardedRequest) -> Result<(), CallError> {
         match route.function.is_link() {
             true if forwarding.hops >= MAX_FORWARDS => Err(CallError::NoOwner),
             true => Ok(()),

@@ -28,7 +28,7 @@ pub(super) enum Next {
     Dead,
 }
 
-struct Answered {
+struct BufferedResponse {
     status: StatusCode,
     headers: HeaderMap,
     /// `None` if the body was too large to keep.
@@ -43,9 +43,9 @@ pub(super) async fn attempt(call: &mut AsyncCall, state: &Arc<State>, routes: &R
 
 async fn call_function(call: &mut AsyncCall, state: &Arc<State>, routes: &Routes) -> Next {
     let (config, began) = (&routes.config.asynchronous, Instant::now());
-    let Answered { status, mut headers, body } = send_call(call, state, routes).await.unwrap_or_else(|error| {
+    let BufferedResponse { status, mut headers, body } = send_call(call, state, routes).await.unwrap_or_else(|error| {
         let headers = HeaderMap::from_iter([(ERROR_HEADER, HeaderValue::from_static("undelivered"))]);
-        Answered { status: StatusCode::BAD_GATEWAY, headers, body: Some(format!("{error:#}\n").into()) }
+        BufferedResponse { status: StatusCode::BAD_GATEWAY, headers, body: Some(format!("{error:#}\n").into()) }
     });
     // Only the gateway's own error messages go into a dead letter, because a function's response may contain anything.
     let gateway_error = body.as_deref().filter(|_| headers.contains_key(ERROR_HEADER)).unwrap_or_default();
@@ -56,7 +56,7 @@ async fn call_function(call: &mut AsyncCall, state: &Arc<State>, routes: &Routes
     call.failure = is_failure.then(|| {
         let cause: String =
             String::from_utf8_lossy(gateway_error).chars().filter(|c| !c.is_control()).take(300).collect();
-        if cause.is_empty() { format!("it was answered with {status}") } else { cause }
+        if cause.is_empty() { format!("the response status was {status}") } else { cause }
     });
     if let Some(pause) = retry.pause(call.attempts, config).filter(|_| is_failure) {
         return Next::After(pause);
@@ -84,7 +84,7 @@ async fn call_function(call: &mut AsyncCall, state: &Arc<State>, routes: &Routes
     Next::After(Duration::ZERO)
 }
 
-async fn send_call(call: &AsyncCall, state: &Arc<State>, routes: &Routes) -> Result<Answered> {
+async fn send_call(call: &AsyncCall, state: &Arc<State>, routes: &Routes) -> Result<BufferedResponse> {
     let route = routes.named(&call.function).context("there is no function of that name")?;
     let (target, headers) = Head::read(&call.request)?;
     let mut request = Request::post(target).body(Upload::buffered(call.request.body.clone()))?;
@@ -98,11 +98,14 @@ async fn send_call(call: &AsyncCall, state: &Arc<State>, routes: &Routes) -> Res
     let (began, limit) = (Instant::now(), StdDuration::from(route.settings.response_timeout));
     while let Some(frame) = reply.frame().await {
         ensure!(began.elapsed() < limit, "its reply did not end within its response_timeout");
-        let data = frame.map_err(|error| anyhow!("its reply broke off: {error}"))?.into_data().unwrap_or_default();
+        let data = frame
+            .map_err(|error| anyhow!("the response body was interrupted: {error}"))?
+            .into_data()
+            .unwrap_or_default();
         body = body.filter(|body| body.len() + data.len() <= max_bytes);
         body.iter_mut().for_each(|body| body.extend_from_slice(&data));
     }
-    Ok(Answered { status: head.status, headers: head.headers, body })
+    Ok(BufferedResponse { status: head.status, headers: head.headers, body })
 }
 
 async fn call_back(call: &mut AsyncCall, config: &AsyncConfig) -> Next {
@@ -110,7 +113,7 @@ async fn call_back(call: &mut AsyncCall, config: &AsyncConfig) -> Next {
     let retry = Retry::default();
     let (failure, is_retryable) = match callback::send(url, reply, config).await {
         Ok(status) if status.is_success() => (None, false),
-        Ok(status) => (Some(format!("{CALLBACK_PREFIX}it was answered with {status}")), retry.is_retryable(status)),
+        Ok(status) => (Some(format!("{CALLBACK_PREFIX}the response status was {status}")), retry.is_retryable(status)),
         Err(error) => (Some(format!("{CALLBACK_PREFIX}{error:#}")), true),
     };
     let function_failed = call.failure.as_ref().is_some_and(|failure| !failure.starts_with(CALLBACK_PREFIX));

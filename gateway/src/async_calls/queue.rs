@@ -28,13 +28,13 @@ const CALLS_PER_COMMIT: usize = 256;
 
 pub(crate) struct AsyncQueue {
     pub(super) state: Arc<State>,
-    sender: mpsc::Sender<Unstored>,
-    receiver: Mutex<mpsc::Receiver<Unstored>>,
+    sender: mpsc::Sender<PendingInsert>,
+    receiver: Mutex<mpsc::Receiver<PendingInsert>>,
     room: Arc<Semaphore>,
     pub(super) stored: Notify,
 }
 
-struct Unstored {
+struct PendingInsert {
     call: AsyncCall,
     answer: oneshot::Sender<Result<(), CallError>>,
     _room: Option<OwnedSemaphorePermit>,
@@ -87,7 +87,7 @@ impl AsyncQueue {
             reply: None,
         };
         let (answer, answered) = oneshot::channel();
-        self.sender.try_send(Unstored { call, answer, _room: room }).map_err(|_| CallError::BacklogFull)?;
+        self.sender.try_send(PendingInsert { call, answer, _room: room }).map_err(|_| CallError::BacklogFull)?;
         answered.await.unwrap_or(Err(CallError::NotStored))
     }
 
@@ -100,7 +100,7 @@ impl AsyncQueue {
         let (mut last_micros, gateway_bits) = (0, rand::random_range(0..1024));
         while receiver.recv_many(&mut waiting, CALLS_PER_COMMIT).await > 0 {
             let (mut calls, callers): (Vec<_>, Vec<_>) =
-                waiting.drain(..).map(|Unstored { call, answer, _room }| (call, (answer, _room))).unzip();
+                waiting.drain(..).map(|PendingInsert { call, answer, _room }| (call, (answer, _room))).unzip();
             for call in &mut calls {
                 last_micros = call.accepted.as_micros().cast_signed().max(last_micros + 1);
                 call.id = last_micros << 10 | gateway_bits;

@@ -18,7 +18,7 @@ pub(crate) async fn enforce(state: Arc<State>) {
         let warm_mb: u64 = routes.functions.iter().map(|function| function.warm_mb()).sum();
         // With several gateways, each gets an equal share of the budget. Plans keep to the total budget but ignore the
         // shares, so an instance that its pool needs for its target is then not evicted.
-        let may_evict = |candidate: &preheat_core::EvictionCandidate| gateways == 1 || !candidate.is_wanted;
+        let may_evict = |candidate: &preheat_core::EvictionCandidate| gateways == 1 || !candidate.is_within_target;
         let candidates = routes.functions.iter().zip(0..);
         evict_excess(
             warm_mb.saturating_sub(budget_mb / gateways as u64),

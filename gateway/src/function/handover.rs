@@ -17,7 +17,7 @@ pub(crate) struct Held {
 }
 
 impl Handover {
-    pub(crate) fn of(functions: impl Iterator<Item = Arc<str>>) -> (watch::Sender<Held>, Self) {
+    pub(crate) fn channel(functions: impl Iterator<Item = Arc<str>>) -> (watch::Sender<Held>, Self) {
         let (sender, receiver) = watch::channel(Held { functions: functions.collect(), instances: HashSet::new() });
         (sender, Self(receiver))
     }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use preheat_backends::{Backend, Observer, Resize, Survivor};
 use preheat_core::{
-    Action, Demand, Duration, EvictionCandidate, Exit, InstanceId, Plan, Pool, PoolStatus, Slots, Time, Usage,
+    Action, Demand, Duration, EvictionCandidate, Exit, InstanceId, InstanceTime, Plan, Pool, PoolStatus, Slots, Time,
 };
 use preheat_storage::Recorder;
 use serde::{Deserialize, Serialize};
@@ -29,7 +29,7 @@ use crate::instance::{Instance, RemotePools};
 pub(crate) use self::counts::{BOUNDS, Counts, Histogram};
 pub(crate) use self::handover::{Handover, Held};
 pub use self::log::LogLine;
-pub(crate) use self::permit::{Ending, Permit};
+pub(crate) use self::permit::{CallOutcome, Permit};
 
 /// What all functions of a gateway share.
 pub(crate) struct Context {
@@ -97,7 +97,7 @@ impl Inner {
 pub(crate) struct Snapshot {
     pub(crate) name: Arc<str>,
     pub(crate) status: PoolStatus,
-    pub(crate) usage: Usage,
+    pub(crate) usage: InstanceTime,
     pub(crate) memory_mb: u32,
     pub(crate) unused_starts: u64,
     pub(crate) counts: Counts,

@@ -21,7 +21,7 @@ pub(crate) struct Permit {
 
 /// What the end of a call tells about its instance.
 #[derive(Clone, Copy)]
-pub(crate) enum Ending {
+pub(crate) enum CallOutcome {
     Answered,
     /// The end tells nothing about the instance, for example because the caller left first.
     Abandoned,
@@ -31,7 +31,7 @@ pub(crate) enum Ending {
 }
 
 /// Takes a call out of the queue if its caller leaves.
-struct Queued<'a> {
+struct QueueGuard<'a> {
     function: &'a Arc<Function>,
     ticket: Ticket,
 }
@@ -66,7 +66,7 @@ impl Function {
         match (admitted, answer) {
             (Ok(answer), _) => answer,
             (Err(ticket), Some(answer)) => {
-                let queued = Queued { function: self, ticket };
+                let queued = QueueGuard { function: self, ticket };
                 let answer = answer.await;
                 std::mem::forget(queued);
                 answer.unwrap_or(Err(Refusal::Closed))
@@ -79,15 +79,15 @@ impl Function {
     pub(crate) fn end_call(
         self: &Arc<Self>,
         lease: Option<Lease>,
-        ending: Ending,
+        ending: CallOutcome,
         describe: impl FnOnce(Time) -> Call,
     ) -> Call {
         self.update(|state, now| {
             let end = match ending {
-                Ending::Answered => Pool::finish,
-                Ending::Abandoned => Pool::abandon,
-                Ending::Failed => Pool::fail,
-                Ending::TimedOut => Pool::time_out,
+                CallOutcome::Answered => Pool::finish,
+                CallOutcome::Abandoned => Pool::abandon,
+                CallOutcome::Failed => Pool::fail,
+                CallOutcome::TimedOut => Pool::time_out,
             };
             lease.into_iter().for_each(|lease| end(&mut state.pool, now, lease));
             let call = describe(now);
@@ -120,7 +120,7 @@ impl Drop for Permit {
     }
 }
 
-impl Drop for Queued<'_> {
+impl Drop for QueueGuard<'_> {
     fn drop(&mut self) {
         self.function.update(|state, now| state.pool.withdraw(now, self.ticket));
     }

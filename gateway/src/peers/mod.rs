@@ -13,7 +13,7 @@ use crate::config::{Definition, Member};
 
 pub(crate) use self::handover::watch_handover;
 pub(crate) use self::rpc::{PeerRequest, answer, ask};
-pub(crate) use self::signature::{Forwarding, PEER_HEADER};
+pub(crate) use self::signature::{ForwardedRequest, PEER_HEADER};
 
 impl Member {
     /// Defines a pool whose only instance is this gateway. Calls are forwarded through that pool, so they wait instead
@@ -21,7 +21,7 @@ impl Member {
     pub(crate) fn link(&self) -> Definition {
         let settings = Settings {
             policy: PolicySpec::KEEP_ALIVE,
-            target_concurrency: Settings::ANY_CONCURRENCY,
+            target_concurrency: Settings::UNLIMITED_CONCURRENCY,
             min: 1,
             max: 2,
             queue: 10_000,

@@ -13,7 +13,7 @@ const VALIDITY: Duration = Duration::from_secs(60);
 
 /// What a gateway tells another about a request that it sends there.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Forwarding {
+pub(crate) struct ForwardedRequest {
     /// The function that is called. It is empty if the request is not a call.
     pub(crate) function: String,
     /// The epoch of the sender's list of gateways.
@@ -32,14 +32,14 @@ impl Peers {
         signature.as_ref().iter().fold(text + ",", |text, byte| text + &format!("{byte:02x}"))
     }
 
-    pub(crate) fn verify(&self, header: &str) -> Option<Forwarding> {
+    pub(crate) fn verify(&self, header: &str) -> Option<ForwardedRequest> {
         let (text, signature) = header.rsplit_once(',')?;
         let byte = |at: usize| u8::from_str_radix(signature.get(at..at + 2)?, 16).ok();
         let signature = (0..signature.len()).step_by(2).map(byte).collect::<Option<Vec<_>>>()?;
         hmac::verify(&self.signing_key(), text.as_bytes(), &signature).ok()?;
         let [signed, function, epoch, caller, hops] = Vec::from_iter(text.split(','))[..] else { return None };
         let (signed, now) = (Time::from_micros(signed.parse().ok()?), Time::from(SystemTime::now()));
-        let forwarding = Forwarding {
+        let forwarding = ForwardedRequest {
             function: function.into(),
             epoch: epoch.parse().ok()?,
             caller: caller.parse().ok(),

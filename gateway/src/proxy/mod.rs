@@ -24,10 +24,10 @@ use self::record::CallRecord;
 use self::response_body::ResponseBody;
 use crate::client::CallerId;
 use crate::error::CallError;
-use crate::function::Ending;
+use crate::function::CallOutcome;
 use crate::headers::{self, CallId};
 use crate::instance::{Caller, Instance, SendError, Sent};
-use crate::peers::{Forwarding, PEER_HEADER};
+use crate::peers::{ForwardedRequest, PEER_HEADER};
 use crate::routes::Route;
 use crate::state::State;
 use crate::upload::{Progress, Stage, Upload, deadline};
@@ -39,7 +39,7 @@ pub(crate) struct ProxyOptions {
     /// How long the caller may pause in its upload.
     pub(crate) client_timeout: Duration,
     /// Set if the call has come from another gateway, or is on its way to one.
-    pub(crate) forwarding: Option<Box<Forwarding>>,
+    pub(crate) forwarding: Option<Box<ForwardedRequest>>,
 }
 
 /// Makes a call whose headers have been prepared for the instance.
@@ -216,7 +216,7 @@ impl Call {
     fn fail(mut self, error: &CallError) -> Response {
         (self.record.status, self.record.outcome) = (error.status().0.as_u16(), error.outcome());
         if matches!(error, CallError::Broken(_)) {
-            self.record.ending = Ending::Failed;
+            self.record.ending = CallOutcome::Failed;
         }
         self.progress.inspect(|progress| progress.end_call());
         self.record.route.error_response(error, self.is_grpc)

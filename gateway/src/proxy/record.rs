@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use preheat_core::{Duration, Time};
 use preheat_storage::{Call, Outcome};
 
-use crate::function::{Ending, Permit};
+use crate::function::{CallOutcome, Permit};
 use crate::routes::Route;
 
 /// The status that nginx logs when a caller leaves before there is a response.
@@ -18,7 +18,7 @@ pub(super) struct CallRecord {
     pub(super) permit: Option<Permit>,
     pub(super) status: u16,
     pub(super) outcome: Outcome,
-    pub(super) ending: Ending,
+    pub(super) ending: CallOutcome,
     has_response: bool,
     has_moved: bool,
 }
@@ -32,7 +32,7 @@ impl CallRecord {
             permit: None,
             status: CALLER_LEFT,
             outcome: Outcome::Abandoned,
-            ending: Ending::Abandoned,
+            ending: CallOutcome::Abandoned,
             has_response: false,
             has_moved: false,
         }
@@ -46,7 +46,7 @@ impl CallRecord {
 
     /// Records that the instance has sent the head of a response.
     pub(super) fn begin_response(&mut self) {
-        (self.ending, self.has_response) = (Ending::Answered, true);
+        (self.ending, self.has_response) = (CallOutcome::Answered, true);
         self.permit.as_ref().inspect(|permit| _ = permit.instance.open_responses.fetch_add(1, Relaxed));
     }
 
@@ -54,7 +54,7 @@ impl CallRecord {
     /// callers.
     pub(super) fn time_out(&mut self) {
         let is_streaming = self.permit.as_ref().is_some_and(|permit| permit.instance.open_responses.load(Relaxed) > 0);
-        self.ending = if is_streaming { Ending::Abandoned } else { Ending::TimedOut };
+        self.ending = if is_streaming { CallOutcome::Abandoned } else { CallOutcome::TimedOut };
     }
 
     pub(super) fn start_wait(&self) -> Duration {

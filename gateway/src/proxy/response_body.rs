@@ -10,7 +10,7 @@ use preheat_storage::Outcome;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::record::CallRecord;
-use crate::function::Ending;
+use crate::function::CallOutcome;
 use crate::instance::UsedConnection;
 use crate::upload::{Progress, Stage, deadline};
 
@@ -82,7 +82,7 @@ impl Body for ResponseBody {
             Err(error) => {
                 self.record.outcome = Outcome::Failed;
                 if self.upload.as_ref().is_none_or(|upload| upload.stage() != Stage::Broken) {
-                    self.record.ending = Ending::Failed;
+                    self.record.ending = CallOutcome::Failed;
                     self.record.permit.iter().for_each(|permit| permit.instance.require_probe());
                 }
                 self.error = Some(error.into());

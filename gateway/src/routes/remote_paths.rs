@@ -19,17 +19,17 @@ type Segments = Vec<Vec<u8>>;
 
 /// The paths that need a token, for each remote address.
 #[derive(Default)]
-pub(crate) struct ProtectedPaths(HashMap<String, Protected>);
+pub(crate) struct ProtectedPaths(HashMap<String, TokensByPath>);
 
 #[derive(Default)]
-struct Protected {
+struct TokensByPath {
     tokens: HashMap<Segments, TokenHash>,
     deepest: usize,
 }
 
 impl ProtectedPaths {
     pub(crate) fn new(routes: &[Arc<Route>]) -> Self {
-        let mut all = HashMap::<_, Protected>::new();
+        let mut all = HashMap::<_, TokensByPath>::new();
         for (remote, token) in routes.iter().filter_map(|route| route.http.remote.as_ref().zip(route.http.token)) {
             let (service, path) = (all.entry(address(remote)).or_default(), segments(remote.base_path()));
             service.deepest = service.deepest.max(path.len());

@@ -94,7 +94,7 @@ impl AsyncWrite for CallerSocket {
 }
 
 impl Drop for CallerSocket {
-    /// In HTTP/1.0 a close marks the end of the body, so a response that broke off must end with a reset.
+    /// In HTTP/1.0 a close marks the end of the body, so a response that was interrupted must end with a reset.
     fn drop(&mut self) {
         if self.options.is_http10.load(Relaxed) && self.linger.is_none() {
             let socket = match &self.stream {

@@ -25,10 +25,10 @@ const DISCARD_TIMEOUT: StdDuration = StdDuration::from_secs(2);
 pub(crate) enum Upload {
     /// The body is already in memory. `None` means that it is empty, or has been sent.
     Buffered(Option<Bytes>),
-    Streamed(Box<Streamed>),
+    StreamingBody(Box<StreamingBody>),
 }
 
-pub(crate) struct Streamed {
+pub(crate) struct StreamingBody {
     /// What was read while the call waited for an instance.
     read_ahead: Vec<u8>,
     trailers: Option<Frame<Bytes>>,
@@ -50,7 +50,7 @@ impl Upload {
         if body.is_end_stream() {
             return Self::EMPTY;
         }
-        Self::Streamed(Box::new(Streamed {
+        Self::StreamingBody(Box::new(StreamingBody {
             read_ahead: Vec::new(),
             trailers: None,
             rest: Some(body),
@@ -66,13 +66,13 @@ impl Upload {
     }
 
     pub(crate) fn progress(&self) -> Option<Arc<Progress>> {
-        if let Self::Streamed(upload) = self { Some(upload.progress.clone()) } else { None }
+        if let Self::StreamingBody(upload) = self { Some(upload.progress.clone()) } else { None }
     }
 
     /// Reads ahead while the call waits, and completes if the body breaks off. The server cannot see that a caller
     /// has left until it has read what that caller sent.
     pub(crate) async fn until_broken(&mut self) {
-        while let Self::Streamed(upload) = self
+        while let Self::StreamingBody(upload) = self
             && !upload.awaits_continue
             && upload.read_ahead.len() < MAX_READ_AHEAD
             && let Some(rest) = &mut upload.rest
@@ -88,7 +88,7 @@ impl Upload {
     }
 }
 
-impl Streamed {
+impl StreamingBody {
     fn poll_frame(&mut self, context: &mut Context<'_>) -> NextFrame {
         self.awaits_continue = false;
         let read_ahead =
@@ -132,7 +132,7 @@ impl Streamed {
     }
 }
 
-impl Drop for Streamed {
+impl Drop for StreamingBody {
     /// Discards the unread body. Many clients send their whole body before they read the response, and would otherwise
     /// see only a reset.
     fn drop(&mut self) {
@@ -166,21 +166,21 @@ impl Body for Upload {
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> NextFrame {
         match self.get_mut() {
             Self::Buffered(bytes) => Poll::Ready(bytes.take().map(|bytes| Ok(Frame::data(bytes)))),
-            Self::Streamed(upload) => upload.poll_frame(context),
+            Self::StreamingBody(upload) => upload.poll_frame(context),
         }
     }
 
     fn is_end_stream(&self) -> bool {
         match self {
             Self::Buffered(bytes) => bytes.is_none(),
-            Self::Streamed(upload) => upload.is_end_stream(),
+            Self::StreamingBody(upload) => upload.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         let length = match self {
             Self::Buffered(bytes) => Some(bytes.as_ref().map_or(0, Bytes::len) as u64),
-            Self::Streamed(upload) => {
+            Self::StreamingBody(upload) => {
                 let rest = upload.rest.as_ref().and_then(|rest| rest.size_hint().exact());
                 rest.map(|rest| rest + upload.read_ahead.len() as u64)
             }

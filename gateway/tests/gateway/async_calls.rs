@@ -91,8 +91,8 @@ async fn a_call_is_retried_with_growing_pauses_and_a_failing_callback_does_not_r
 #[tokio::test]
 async fn a_dead_letter_is_reported_and_its_retry_resumes_at_the_failed_step() {
     for (function, callback, cause, before, after) in [
-        (&[500, 500, 500][..], &[][..], "it was answered with 500", (3, 1), (4, 2)),
-        (&[404], &[307], "callback: it was answered with 307", (1, 1), (1, 2)),
+        (&[500, 500, 500][..], &[][..], "the response status was 500", (3, 1), (4, 2)),
+        (&[404], &[307], "callback: the response status was 307", (1, 1), (1, 2)),
     ] {
         let fixture = Fixture::new(function, callback).await;
         fixture.call().await;

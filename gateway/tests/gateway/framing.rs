@@ -110,7 +110,7 @@ async fn every_way_that_an_instance_ends_a_reply_reaches_the_caller() {
     ] {
         let serving = async {
             let mut stream = service.accept().await.unwrap().0;
-            // After a reply that broke off, the gateway probes with an empty connection.
+            // After a reply that was interrupted, the gateway probes with an empty connection.
             while stream.peek(&mut [0]).await.unwrap() == 0 {
                 drop(stream);
                 stream = service.accept().await.unwrap().0;

@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use preheat_backends::{Backend, Observer, Resize};
 use preheat_core::{Duration, Exit, InstanceId, Plan, Settings, Slots, Step, Time};
 use preheat_gateway::{Control, Definition, Gateway, GatewayConfig, HttpConfig, Setup};
-use preheat_storage::{Database, Recording, Store};
+use preheat_storage::{Database, RecordingConfig, Store};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::JoinHandle;
@@ -139,7 +139,7 @@ impl Rig {
         let store = Store::new(Database::Sqlite(folder.path().join("test.db"))).unwrap();
         let store = store.with_cipher(preheat_storage::Cipher::new([[7; 32]]));
         store.open().await.unwrap();
-        let (listen, recording) = ("127.0.0.1:0".parse().unwrap(), Recording::default());
+        let (listen, recording) = ("127.0.0.1:0".parse().unwrap(), RecordingConfig::default());
         let setup = Setup { listen, tls_listen: Some(listen), store: store.clone(), recording, slots: SLOTS };
         let gateway = Gateway::bind(setup).await.unwrap();
         let ((address, tls), control, stop) =

@@ -60,8 +60,8 @@ impl Corrector for Explorer {
 }
 
 impl Models for Explorer {
-    fn calendar_slot(&self) -> Duration {
-        self.networks.calendar_slot()
+    fn trained_slot_length(&self) -> Duration {
+        self.networks.trained_slot_length()
     }
 
     fn checkpoint(&self) -> Result<Vec<u8>> {

@@ -90,7 +90,7 @@ impl TrainArgs {
         };
         let steps = self.steps.unwrap_or(steps);
         networks.origin = None;
-        networks.lstm.reads_sequence &= !self.no_recurrence;
+        networks.lstm.is_recurrent &= !self.no_recurrence;
         train_lstm(&mut networks, &traces, steps, lstm_rate)?;
         for policy in [PolicySpec::HPRL_CAS, PolicySpec::DQN].into_iter().filter(|_| !self.no_recurrence) {
             self.train_dqn(&mut networks, policy, &traces, device, (steps / 4, dqn_rate))?;

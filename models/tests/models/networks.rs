@@ -104,8 +104,8 @@ impl Corrector for WithoutSequence {
 }
 
 impl Models for WithoutSequence {
-    fn calendar_slot(&self) -> Duration {
-        self.0.calendar_slot()
+    fn trained_slot_length(&self) -> Duration {
+        self.0.trained_slot_length()
     }
     fn checkpoint(&self) -> anyhow::Result<Vec<u8>> {
         self.0.checkpoint()
@@ -244,6 +244,8 @@ fn a_checkpoint_is_restored_only_over_the_weights_that_it_was_learnt_from() {
     let own =
         || preheat_ml::load(&ModelChoice { weights: Some(file.path().into()), ..ModelChoice::default() }).unwrap();
     assert!(own().restore(&own().checkpoint().unwrap()).is_ok());
-    assert!(own().restore(&shipped().checkpoint().unwrap()).unwrap_err().to_string().contains("other weights"));
+    assert!(
+        own().restore(&shipped().checkpoint().unwrap()).unwrap_err().to_string().contains("different starting weights")
+    );
     assert!(shipped().restore(&own().checkpoint().unwrap()).is_err());
 }

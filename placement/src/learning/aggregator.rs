@@ -31,7 +31,7 @@ pub enum Averaging {
 /// The reason why all of an agent's deltas were rejected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 #[strum(serialize_all = "snake_case")]
-pub enum Rejection {
+pub enum DeltaRejection {
     /// The deltas refer to a table version that is too old or does not exist.
     Stale,
     /// The agent has already sent deltas for this table version or a later one.
@@ -77,18 +77,22 @@ impl Aggregator {
     }
 
     /// Adds an agent's deltas for table `version` to this round, and returns whether any had to be clipped.
-    pub fn offer(&mut self, agent: u64, version: u64, deltas: &[Delta]) -> Result<bool, Rejection> {
-        let age =
-            self.table.version.checked_sub(version).filter(|age| *age <= MAX_AGE_ROUNDS).ok_or(Rejection::Stale)?;
+    pub fn offer(&mut self, agent: u64, version: u64, deltas: &[Delta]) -> Result<bool, DeltaRejection> {
+        let age = self
+            .table
+            .version
+            .checked_sub(version)
+            .filter(|age| *age <= MAX_AGE_ROUNDS)
+            .ok_or(DeltaRejection::Stale)?;
         let is_entry = |delta: &Delta| (delta.entry as usize) < ENTRIES && delta.visits > 0;
         if self.latest.get(&agent).is_some_and(|latest| version <= *latest) {
-            return Err(Rejection::Repeated);
+            return Err(DeltaRejection::Repeated);
         } else if deltas.iter().any(|delta| !delta.change.is_finite()) {
-            return Err(Rejection::NotFinite);
+            return Err(DeltaRejection::NotFinite);
         } else if !deltas.iter().all(is_entry) || !deltas.is_sorted_by(|one, next| one.entry < next.entry) {
-            return Err(Rejection::Malformed);
+            return Err(DeltaRejection::Malformed);
         } else if self.latest.len() >= MAX_AGENTS && !self.latest.contains_key(&agent) {
-            return Err(Rejection::TooManyAgents);
+            return Err(DeltaRejection::TooManyAgents);
         }
         self.latest.insert(agent, version);
         self.offers += 1;
@@ -141,21 +145,21 @@ mod tests {
         (0..10).for_each(|_| aggregator.close_round());
         let valid = delta(0, 0.25, 1);
         for (version, second, rejection) in [
-            (6, delta(1, 0.1, 1), Rejection::Stale),
-            (11, delta(1, 0.1, 1), Rejection::Stale),
-            (10, delta(1, f32::NAN, 1), Rejection::NotFinite),
-            (10, delta(1, f32::INFINITY, 1), Rejection::NotFinite),
-            (10, delta(ENTRIES as u32, 0.1, 1), Rejection::Malformed),
-            (10, delta(1, 0.1, 0), Rejection::Malformed),
-            (10, valid, Rejection::Malformed),
+            (6, delta(1, 0.1, 1), DeltaRejection::Stale),
+            (11, delta(1, 0.1, 1), DeltaRejection::Stale),
+            (10, delta(1, f32::NAN, 1), DeltaRejection::NotFinite),
+            (10, delta(1, f32::INFINITY, 1), DeltaRejection::NotFinite),
+            (10, delta(ENTRIES as u32, 0.1, 1), DeltaRejection::Malformed),
+            (10, delta(1, 0.1, 0), DeltaRejection::Malformed),
+            (10, valid, DeltaRejection::Malformed),
         ] {
             assert_eq!(aggregator.offer(1, version, &[valid, second]), Err(rejection));
         }
         assert_eq!(aggregator.offer(1, 10, &[delta(1, -1e30, u32::MAX)]), Ok(true));
-        assert_eq!(aggregator.offer(1, 10, &[valid]), Err(Rejection::Repeated));
+        assert_eq!(aggregator.offer(1, 10, &[valid]), Err(DeltaRejection::Repeated));
         assert_eq!(aggregator.offer(2, 9, &[delta(2, 0.5, 1)]), Ok(false));
         aggregator.close_round();
-        assert_eq!(aggregator.offer(1, 10, &[valid]), Err(Rejection::Repeated));
+        assert_eq!(aggregator.offer(1, 10, &[valid]), Err(DeltaRejection::Repeated));
         assert_eq!(aggregator.table().entries[..3], [(0.0, 0), (-MAX_CHANGE, MAX_VISITS), (0.25, 1)]);
         (0..MAX_AGE_ROUNDS).for_each(|_| aggregator.close_round());
         assert_eq!(aggregator.agents(), 0);

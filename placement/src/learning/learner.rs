@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::table::{MAX_VALUE, MIN_VALUE};
 use super::{Action, Delta, State, Table};
-use crate::{Account, Qos, Usage, largest};
+use crate::{NodeInfo, Qos, Usage, largest};
 
 const DISCOUNT: f32 = 0.7;
 /// The learning rate is 1 / visits, which makes a value the mean of its targets, until it falls to this minimum.
@@ -17,8 +17,8 @@ const MIGRATION_PENALTY: f32 = 0.6;
 /// What happened on a node during one round.
 #[derive(Clone, Copy, Debug)]
 pub struct Observation<'a> {
-    /// The node's account at the end of the round.
-    pub account: &'a Account,
+    /// The node's info at the end of the round.
+    pub info: &'a NodeInfo,
     /// The node's measured usage.
     pub usage: Usage,
     /// The share of time that the node's work lost to contention.
@@ -43,8 +43,8 @@ pub struct Learner {
 impl Learner {
     /// Learns from a round and returns its reward, or `None` if the node holds nothing but daemons.
     pub fn observe(&mut self, observation: Observation<'_>) -> Option<f32> {
-        let (last, Account { node, highest_qos, .. }) = (self.last.take(), observation.account);
-        let (highest_qos, fill) = ((*highest_qos)?, observation.account.fill());
+        let (last, NodeInfo { node, highest_qos, .. }) = (self.last.take(), observation.info);
+        let (highest_qos, fill) = ((*highest_qos)?, observation.info.fill());
         let state = State::new(highest_qos, fill, largest(node.shares(observation.usage)));
         self.last = Some((state, observation.has_placement));
         let reward = reward(highest_qos, fill, observation);

@@ -4,7 +4,7 @@ mod aggregator;
 mod learner;
 mod table;
 
-pub use aggregator::{Aggregator, Averaging, Rejection};
+pub use aggregator::{Aggregator, Averaging, DeltaRejection};
 pub use learner::{Learner, Observation};
 pub(crate) use table::{Action, State};
 pub use table::{Delta, Table};

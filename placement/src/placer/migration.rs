@@ -17,7 +17,7 @@ const SETTLED_ROUNDS: u64 = 24;
 const MAX_CONTAINERS: usize = 4;
 const MAX_NODES: usize = 32;
 
-/// A recommended move. The ledger does not change until the replacement is placed.
+/// A recommended move. The cluster state does not change until the replacement is placed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Migration {
     /// The container to move.
@@ -25,12 +25,12 @@ pub struct Migration {
     /// The node that holds the container now.
     pub from: NodeId,
     /// The reason for the move.
-    pub cause: Cause,
+    pub cause: MigrationReason,
 }
 
 /// The reason why a container should leave its node.
 #[derive(Clone, Copy, Debug, PartialEq, derive_more::Display)]
-pub enum Cause {
+pub enum MigrationReason {
     /// The node is forecast to run short of a resource.
     #[display("whose {} is at {:.0}% and is forecast to reach {:.0}%", resource.name(), 100.0 * now, 100.0 * forecast)]
     Overload {
@@ -56,7 +56,7 @@ pub(crate) struct MigrationLimiter {
 impl Placer {
     /// Returns the moves to start now, beginning with the worst overload. `now` is in seconds.
     pub fn migrations(&mut self, now: f64, may_move: impl Fn(&Container) -> bool) -> Vec<Migration> {
-        let seconds_per_move = 60.0 / f64::from(self.tuning.moves_per_minute);
+        let seconds_per_move = 60.0 / f64::from(self.settings.moves_per_minute);
         if !seconds_per_move.is_finite() {
             return Vec::new();
         }
@@ -88,20 +88,20 @@ impl Placer {
 
     /// Returns the overloaded nodes, worst first, and the nodes that could be emptied, easiest first.
     fn source_nodes(&self, may_move: impl Fn(&Container) -> bool) -> (Vec<NodeId>, Vec<NodeId>) {
-        let (accounts, load) = (self.ledger.accounts(), |node: &NodeId| largest(self.loads.nodes[*node].forecast()));
+        let (infos, load) = (self.state.nodes(), |node: &NodeId| largest(self.loads.nodes[*node].forecast()));
         let is_watched =
             |node: &NodeId| self.loads.nodes[*node].is_measured() && !self.limiter.cooldown_until.contains_key(node);
         let (mut overloaded, mut underused): (Vec<_>, Vec<_>) =
-            (0..accounts.len()).filter(is_watched).partition(|node| load(node) > self.tuning.overload);
+            (0..infos.len()).filter(is_watched).partition(|node| load(node) > self.settings.overload);
         overloaded.sort_by(|one, other| load(other).total_cmp(&load(one)));
         let can_leave = |one: &Container| one.is_daemon || (may_move(one) && self.loads.age(one.id) >= SETTLED_ROUNDS);
         underused.retain(|node| {
-            let account = &accounts[*node];
-            account.highest_qos.is_some()
-                && account.fill() < self.tuning.drain_below
-                && account.containers.iter().all(can_leave)
+            let info = &infos[*node];
+            info.highest_qos.is_some()
+                && info.fill() < self.settings.drain_below
+                && info.containers.iter().all(can_leave)
         });
-        underused.sort_by_key(|node| accounts[*node].containers.len());
+        underused.sort_by_key(|node| infos[*node].containers.len());
         (overloaded, underused)
     }
 
@@ -111,18 +111,19 @@ impl Placer {
         if self.explores() {
             return self.random.random();
         }
-        let (account, load) = (&self.ledger.accounts()[node], largest(self.loads.nodes[node].forecast()));
-        let state = State::new(account.highest_qos.unwrap_or_default(), account.fill(), load);
-        let value = |action| self.table(node).value(state, action).filter(|_| self.tuning.learned > 0.0);
+        let (info, load) = (&self.state.nodes()[node], largest(self.loads.nodes[node].forecast()));
+        let state = State::new(info.highest_qos.unwrap_or_default(), info.fill(), load);
+        let value = |action| self.table(node).value(state, action).filter(|_| self.settings.learned > 0.0);
         value(Action::Migrate).zip(value(Action::Wait)).is_none_or(|(migrate, wait)| migrate >= wait)
     }
 
     fn relieve(&self, from: NodeId, may_move: impl Fn(&Container) -> bool) -> Option<Migration> {
         let (load, forecast) = (self.loads.nodes[from].now, self.loads.nodes[from].forecast());
         let kind = (0..4).max_by(|one, other| forecast[*one].total_cmp(&forecast[*other]))?;
-        let cause = Cause::Overload { resource: Resource::ALL[kind], now: load[kind], forecast: forecast[kind] };
+        let cause =
+            MigrationReason::Overload { resource: Resource::ALL[kind], now: load[kind], forecast: forecast[kind] };
         let weight = |container: &Container| self.loads.usage(container)[kind];
-        let containers = self.ledger.accounts()[from].containers.iter();
+        let containers = self.state.nodes()[from].containers.iter();
         let mut movable = Vec::from_iter(containers.filter(|one| may_move(one) && weight(one) > 0.0));
         movable.sort_by(|one, other| weight(other).total_cmp(&weight(one)));
         let container =
@@ -132,17 +133,17 @@ impl Placer {
 
     /// Moves a container only to a fuller node, so that two nodes never drain into each other.
     fn drain(&self, from: NodeId) -> Option<Migration> {
-        let accounts = self.ledger.accounts();
-        let container = accounts[from].containers.iter().find(|one| !one.is_daemon)?;
-        let destination = &accounts[self.best_destination(container, from)?];
-        let is_better = destination.highest_qos.is_some() && destination.fill() > accounts[from].fill();
-        is_better.then_some(Migration { container: container.id, from, cause: Cause::Underused })
+        let infos = self.state.nodes();
+        let container = infos[from].containers.iter().find(|one| !one.is_daemon)?;
+        let destination = &infos[self.best_destination(container, from)?];
+        let is_better = destination.highest_qos.is_some() && destination.fill() > infos[from].fill();
+        is_better.then_some(Migration { container: container.id, from, cause: MigrationReason::Underused })
     }
 
     /// Returns the best other node for `container`, or `None` if there is none or the move would nearly overload it.
     fn best_destination(&self, container: &Container, from: NodeId) -> Option<NodeId> {
-        let ranking = self.score(container, (0..self.ledger.accounts().len()).filter(|node| *node != from));
+        let ranking = self.score(container, (0..self.state.nodes().len()).filter(|node| *node != from));
         let best = ranking.candidates.iter().find(|candidate| Some(candidate.node) == ranking.chosen)?;
-        (best.features.load_after() < self.tuning.overload - MARGIN).then_some(best.node)
+        (best.features.load_after() < self.settings.overload - MARGIN).then_some(best.node)
     }
 }

@@ -8,15 +8,15 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use self::migration::MigrationLimiter;
-pub use self::migration::{Cause, Migration};
+pub use self::migration::{Migration, MigrationReason};
 use crate::loads::Loads;
 use crate::score::Features;
 use crate::{
-    AllowedImages, Container, ContainerId, Ledger, LoadForecaster, Node, NodeId, Qos, Refusal, Report, Shares, Table,
-    Tuning,
+    AllowedImages, ClusterState, Container, ContainerId, FilterFailure, LoadForecaster, Node, NodeId, PlacerSettings,
+    Qos, Report, Shares, Table,
 };
 
-impl Tuning {
+impl PlacerSettings {
     /// Checks the ranges. The error holds the first key that is out of range and a message with the expected range.
     pub fn check(&self) -> Result<(), (&'static str, String)> {
         let ranges = [
@@ -39,7 +39,7 @@ pub struct Ranking {
     pub(crate) qos: Qos,
     pub(crate) candidates: Vec<Candidate>,
     /// The nodes that cannot take the container, each with the first limit that it would break.
-    pub ruled_out: Vec<(NodeId, Refusal)>,
+    pub ruled_out: Vec<(NodeId, FilterFailure)>,
     /// The chosen node, or `None` if no node can take the container now.
     pub chosen: Option<NodeId>,
 }
@@ -62,13 +62,13 @@ pub(crate) struct Candidate {
 #[derive(Clone)]
 pub struct Placer {
     /// The settings. All except `sketch` may be changed at any time.
-    pub tuning: Tuning,
+    pub settings: PlacerSettings,
     /// The allowed images. `None` allows every image.
     pub images: Option<AllowedImages>,
     /// One shared Q-table, or one per node if the nodes learn alone. This is never empty.
     pub tables: Vec<Arc<Table>>,
     /// The record of which containers are on each node.
-    pub ledger: Ledger,
+    pub state: ClusterState,
     pub(crate) loads: Loads,
     pub(crate) limiter: MigrationLimiter,
     pub(crate) random: Pcg64Mcg,
@@ -76,13 +76,13 @@ pub struct Placer {
 
 impl Placer {
     /// Creates a placer with no nodes and an empty Q-table. `seed` drives the random choices of exploration.
-    pub fn new(tuning: Tuning, seed: u64) -> Self {
+    pub fn new(settings: PlacerSettings, seed: u64) -> Self {
         Self {
-            tuning,
+            settings,
             images: None,
             tables: vec![Arc::default()],
-            ledger: Ledger::default(),
-            loads: Loads::new(tuning.sketch),
+            state: ClusterState::default(),
+            loads: Loads::new(settings.sketch),
             limiter: MigrationLimiter::default(),
             random: Pcg64Mcg::seed_from_u64(seed),
         }
@@ -95,25 +95,29 @@ impl Placer {
 
     /// Adds a node, updates it, or closes it to new containers.
     pub fn upsert_node(&mut self, node: Node, is_open: bool) -> NodeId {
-        let node = self.ledger.upsert_node(node, is_open);
-        self.loads.refresh(node, &self.ledger.accounts()[node]);
+        let node = self.state.upsert_node(node, is_open);
+        self.loads.refresh(node, &self.state.nodes()[node]);
         node
     }
 
     /// Checks the limits that apply on every node: the images must be allowed, and the container must not be placed
     /// yet.
-    pub fn check_container(&self, container: &Container) -> Result<(), Refusal> {
+    pub fn check_container(&self, container: &Container) -> Result<(), FilterFailure> {
         let is_forbidden = |image: &&String| self.images.as_ref().is_some_and(|allowed| !allowed.allows(image));
         if let Some(image) = container.images.iter().find(is_forbidden) {
-            return Err(Refusal::ForbiddenImage(image.clone()));
+            return Err(FilterFailure::ForbiddenImage(image.clone()));
         }
-        let current_node = self.ledger.node_of(container.id).map(|node| self.ledger.accounts()[node].node.name.clone());
-        current_node.map_or(Ok(()), |current_node| Err(Refusal::Duplicate(current_node)))
+        let current_node = self.state.node_of(container.id).map(|node| self.state.nodes()[node].node.name.clone());
+        current_node.map_or(Ok(()), |current_node| Err(FilterFailure::Duplicate(current_node)))
     }
 
-    /// Checks the container and ranks `nodes` for it, sometimes choosing at random to explore. The ledger does not
-    /// change.
-    pub fn rank(&mut self, container: &Container, nodes: impl Iterator<Item = NodeId>) -> Result<Ranking, Refusal> {
+    /// Checks the container and ranks `nodes` for it, sometimes choosing at random to explore. The cluster state does
+    /// not change.
+    pub fn rank(
+        &mut self,
+        container: &Container,
+        nodes: impl Iterator<Item = NodeId>,
+    ) -> Result<Ranking, FilterFailure> {
         self.check_container(container)?;
         let mut ranking = self.score(container, nodes);
         if !ranking.candidates.is_empty() && self.explores() {
@@ -122,14 +126,14 @@ impl Placer {
         Ok(ranking)
     }
 
-    /// Scores `nodes` for a container and chooses the best. The ledger does not change.
+    /// Scores `nodes` for a container and chooses the best. The cluster state does not change.
     pub fn score(&self, container: &Container, nodes: impl Iterator<Item = NodeId>) -> Ranking {
-        let (usage, accounts, qos) = (self.loads.usage(container), self.ledger.accounts(), container.qos);
-        let (mut candidates, mut ruled_out) = (Vec::with_capacity(accounts.len()), Vec::new());
+        let (usage, infos, qos) = (self.loads.usage(container), self.state.nodes(), container.qos);
+        let (mut candidates, mut ruled_out) = (Vec::with_capacity(infos.len()), Vec::new());
         for node in nodes {
-            match accounts[node].admit(container) {
+            match infos[node].admit(container) {
                 Ok(()) => {
-                    let features = Features::new(container, usage, &accounts[node], &self.loads.nodes[node]);
+                    let features = Features::new(container, usage, &infos[node], &self.loads.nodes[node]);
                     candidates.push(Candidate { node, features, score: 0.0 });
                 }
                 Err(refusal) => ruled_out.push((node, refusal)),
@@ -140,7 +144,7 @@ impl Placer {
         let mut best = (f32::MIN, None);
         for Candidate { node, features, score } in &mut candidates {
             features.running_power /= mean_watts.max(f32::MIN_POSITIVE);
-            *score = features.terms(qos, &self.tuning, self.table(*node)).score();
+            *score = features.terms(qos, &self.settings, self.table(*node)).score();
             if *score > best.0 {
                 best = (*score, Some(*node));
             }
@@ -149,9 +153,9 @@ impl Placer {
     }
 
     /// Adds a container to `node`, unless that would break a hard limit.
-    pub fn place(&mut self, container: Container, node: NodeId) -> Result<(), Refusal> {
+    pub fn place(&mut self, container: Container, node: NodeId) -> Result<(), FilterFailure> {
         self.check_container(&container)?;
-        self.ledger.accounts()[node].admit(&container)?;
+        self.state.nodes()[node].admit(&container)?;
         self.record_placement(container, node);
         Ok(())
     }
@@ -163,30 +167,30 @@ impl Placer {
 
     /// Records that a container is on `node`, whichever scheduler put it there. No limit is checked.
     pub fn record_placement(&mut self, container: Container, node: NodeId) {
-        if let Some(earlier) = self.ledger.remove(container.id).filter(|earlier| *earlier != node) {
-            self.loads.refresh(earlier, &self.ledger.accounts()[earlier]);
+        if let Some(earlier) = self.state.remove(container.id).filter(|earlier| *earlier != node) {
+            self.loads.refresh(earlier, &self.state.nodes()[earlier]);
         }
         self.loads.add(&container);
-        self.ledger.add(container, node);
-        self.loads.refresh(node, &self.ledger.accounts()[node]);
+        self.state.add(container, node);
+        self.loads.refresh(node, &self.state.nodes()[node]);
     }
 
     /// Removes a container. An unknown container is ignored.
     pub fn release(&mut self, container: ContainerId) {
         self.loads.remove(container);
-        if let Some(node) = self.ledger.remove(container) {
-            self.loads.refresh(node, &self.ledger.accounts()[node]);
+        if let Some(node) = self.state.remove(container) {
+            self.loads.refresh(node, &self.state.nodes()[node]);
         }
     }
 
     /// Records a report from a node's agent.
     pub fn report(&mut self, node: NodeId, report: &Report) {
-        self.loads.report(node, &self.ledger.accounts()[node], report);
+        self.loads.report(node, &self.state.nodes()[node], report);
     }
 
     /// Ends a round of reports and, if there is a forecaster, forecasts the loads.
     pub fn close_round(&mut self, load_forecaster: Option<&mut (dyn LoadForecaster + '_)>) {
-        self.loads.close_round(self.ledger.accounts(), load_forecaster);
+        self.loads.close_round(self.state.nodes(), load_forecaster);
     }
 
     pub(crate) fn table(&self, node: NodeId) -> &Arc<Table> {
@@ -194,6 +198,6 @@ impl Placer {
     }
 
     pub(crate) fn explores(&mut self) -> bool {
-        self.tuning.explore > 0.0 && self.random.random::<f32>() < self.tuning.explore
+        self.settings.explore > 0.0 && self.random.random::<f32>() < self.settings.explore
     }
 }

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use parking_lot::Mutex;
 use preheat_cluster::{Cache, Cluster};
-use preheat_placement::{Account, ContainerId, Learner, Observation};
+use preheat_placement::{ContainerId, Learner, NodeInfo, Observation};
 use tonic::{Request, Response};
 
 use self::meter::{Meter, Reading};
-use super::objects::{NodeInfo, Pod, UNFINISHED};
+use super::objects::{ClusterNode, Pod, UNFINISHED};
 use super::rpc::{self, Client, Credentials, Measured, Offer, Role, Synced};
 use super::{ErrorLog, PlacerConfig, every, http, stop_signal};
 
@@ -34,7 +34,7 @@ pub async fn run_agent(config: PlacerConfig, node: String) -> Result<()> {
         (stop_signal()?, Credentials::require(config.tls.as_ref(), Role::Agent(&config.cluster))?);
     let mut meter = Meter::new(&config.host_root)?;
     let cluster = Cluster::new(&config.access).await?.everywhere();
-    let nodes = Cache::new(NodeInfo::read).selecting(format!("metadata.name={node}"));
+    let nodes = Cache::new(ClusterNode::read).selecting(format!("metadata.name={node}"));
     let pods = Cache::new(Pod::read).selecting(format!("spec.nodeName={node},{UNFINISHED}"));
     let agent = Arc::new(Mutex::new(Agent::default()));
 
@@ -81,22 +81,16 @@ impl rpc::AgentService for Service {
 }
 
 impl Agent {
-    fn observe(&mut self, node_info: Option<&NodeInfo>, pods: &[Pod], Reading { report, slowdown }: &Reading) {
+    fn observe(&mut self, node_info: Option<&ClusterNode>, pods: &[Pod], Reading { report, slowdown }: &Reading) {
         self.latest = Measured::new(rand::random::<u64>().max(1), report);
-        let Some(NodeInfo { node, .. }) = node_info else { return };
+        let Some(ClusterNode { node, .. }) = node_info else { return };
         let now = HashSet::from_iter(pods.iter().map(|pod| (pod.container.id, pod.is_evicted)));
         let before = self.pods.replace(now.clone()).unwrap_or_else(|| now.clone());
         let is_new = |has_left: bool| now.difference(&before).any(|(_, is_evicted)| *is_evicted == has_left);
         let containers = pods.iter().map(|pod| pod.container.clone()).collect();
-        let account = Account::new(node.clone(), containers);
+        let info = NodeInfo::new(node.clone(), containers);
         let (usage, has_placement, has_migration) = (report.total, is_new(false), is_new(true));
-        self.learner.observe(Observation {
-            account: &account,
-            usage,
-            slowdown: *slowdown,
-            has_placement,
-            has_migration,
-        });
+        self.learner.observe(Observation { info: &info, usage, slowdown: *slowdown, has_placement, has_migration });
     }
 }
 

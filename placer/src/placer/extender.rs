@@ -8,7 +8,7 @@ use axum::routing::post;
 use axum::{Json, Router};
 use k8s_openapi::api::core::v1 as core;
 use preheat_cluster::Key;
-use preheat_placement::{Ranking, Refusal};
+use preheat_placement::{FilterFailure, Ranking};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -104,14 +104,14 @@ fn rule_out(shared: &Shared, pod: &Pod, names: &[String]) -> Failed {
     let source_node = pod.deployment.as_ref().and_then(|key| Some(shared.deployments.get(key)?.moving?.node));
     for name in names {
         let setting_error = || shared.nodes.get(&Key::new("", name))?.setting_error;
-        let reason = match (view.placer.ledger.find(name), &pod.setting_error) {
+        let reason = match (view.placer.state.find(name), &pod.setting_error) {
             (_, Some(setting_error)) => format!("the pod has an invalid {setting_error}"),
             _ if source_node.as_ref() == Some(name) => "a pod is being moved off the node".into(),
-            (Some(node), _) if view.placer.ledger.accounts()[node].is_open => {
+            (Some(node), _) if view.placer.state.nodes()[node].is_open => {
                 nodes.push(node);
                 continue;
             }
-            _ => setting_error().map_or(Refusal::Closed.to_string(), |setting_error| {
+            _ => setting_error().map_or(FilterFailure::Closed.to_string(), |setting_error| {
                 format!("the node has an invalid {setting_error}")
             }),
         };
@@ -122,7 +122,7 @@ fn rule_out(shared: &Shared, pod: &Pod, names: &[String]) -> Failed {
         Err(refusal) => nodes.into_iter().map(|node| (node, refusal.clone())).collect(),
     };
     for (node, refusal) in refusals {
-        let name = view.placer.ledger.accounts()[node].node.name.to_string();
+        let name = view.placer.state.nodes()[node].node.name.to_string();
         failed.insert(name, (refusal.to_string(), refusal.is_resolvable()));
     }
     if names.iter().all(|name| failed.contains_key(name)) {
@@ -134,7 +134,7 @@ fn rule_out(shared: &Shared, pod: &Pod, names: &[String]) -> Failed {
 async fn prioritize(State(shared): State<Arc<Shared>>, Json(mut args): Json<ExtenderArgs>) -> Json<Value> {
     let (names, pod) = (args.names(), args.take_own_pod(&shared).ok().flatten());
     let mut view = shared.view.lock();
-    let nodes = Vec::from_iter(names.iter().map(|name| view.placer.ledger.find(name)));
+    let nodes = Vec::from_iter(names.iter().map(|name| view.placer.state.find(name)));
     let ranking = pod.and_then(|Pod { container, .. }| {
         let filtered = view.ranking(container.id).cloned();
         filtered.or_else(|| view.rank_and_reserve(&container, &Vec::from_iter(nodes.iter().flatten().copied())).ok())
@@ -177,7 +177,7 @@ async fn try_to_bind(
             return Err(pod.setting_error.unwrap_or(STILL_LOADING.into()));
         }
         let mut view = shared.view.lock();
-        let place = view.placer.ledger.find(node).ok_or(Refusal::Closed.to_string())?;
+        let place = view.placer.state.find(node).ok_or(FilterFailure::Closed.to_string())?;
         let ranking = view
             .commit(&pod.container, place)
             .map_err(|refusal| format!("cannot place the pod on {node}: {refusal}"))?;

@@ -23,7 +23,7 @@ use self::images_file::read_images;
 use self::owner::Owner;
 pub use self::release::release;
 use self::view::View;
-use super::objects::{NodeInfo, Pod, UNFINISHED};
+use super::objects::{ClusterNode, Pod, UNFINISHED};
 use super::rpc::{Credentials, Role};
 use super::{PlacerConfig, http, stop_signal};
 use preheat_placement::{AllowedImages, LoadForecaster, Placer, Table};
@@ -34,7 +34,7 @@ const SHUTDOWN_DELAY: std::time::Duration = std::time::Duration::from_secs(3);
 struct Shared {
     config: PlacerConfig,
     cluster: Cluster,
-    nodes: Cache<core::Node, NodeInfo>,
+    nodes: Cache<core::Node, ClusterNode>,
     pods: Cache<core::Pod, Pod>,
     /// The Deployments in the configured namespaces.
     deployments: Cache<Deployment, Owner>,
@@ -63,12 +63,12 @@ pub async fn run_placer(config: PlacerConfig, forecaster: Option<Box<dyn LoadFor
     let credentials = needs_tls
         .then(|| Credentials::require(config.tls.as_ref(), Role::Placer(&config.cluster)).cloned())
         .transpose()?;
-    let mut placer = Placer::new(config.tuning, rand::random());
+    let mut placer = Placer::new(config.settings, rand::random());
     placer.tables = vec![Table::shipped().into()];
     placer.images = config.images_file.as_deref().map(read_images).transpose()?.map(AllowedImages::new);
     let shared = Arc::new(Shared {
         cluster: Cluster::new(&config.access).await?,
-        nodes: Cache::new(NodeInfo::read),
+        nodes: Cache::new(ClusterNode::read),
         pods: Cache::new(Pod::read).selecting(UNFINISHED.into()),
         deployments: Cache::new(Owner::read),
         view: Mutex::new(View::new(placer)),

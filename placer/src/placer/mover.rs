@@ -95,7 +95,7 @@ impl Mover<'_> {
         let migrations = view.placer.migrations(self.began.elapsed().as_secs_f64(), may_move);
         let described = migrations.into_iter().map(|migration| {
             let (pod, owner) = movable[&migration.container];
-            (owner.clone(), pod.clone(), migration, view.placer.ledger.accounts()[migration.from].node.name.to_string())
+            (owner.clone(), pod.clone(), migration, view.placer.state.nodes()[migration.from].node.name.to_string())
         });
         described.collect()
     }

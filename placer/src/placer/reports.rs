@@ -59,7 +59,7 @@ async fn poll_agent(shared: Arc<Shared>, name: String, mut client: Client) {
         });
         if let Some(report) = error_log.record(&subject, answer).flatten() {
             let placer = &mut shared.view.lock().placer;
-            placer.ledger.find(&name).into_iter().for_each(|node| placer.report(node, &report));
+            placer.state.find(&name).into_iter().for_each(|node| placer.report(node, &report));
         }
     }
 }

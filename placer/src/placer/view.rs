@@ -1,11 +1,11 @@
-//! Keeps the placer's ledger in step with the cluster, and reserves room in it for pods that are being bound.
+//! Keeps the placer's cluster state in step with the cluster, and reserves room in it for pods that are being bound.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use preheat_placement::{Container, ContainerId, Node, NodeId, Placer, Ranking, Refusal};
+use preheat_placement::{Container, ContainerId, FilterFailure, Node, NodeId, Placer, Ranking};
 
-use crate::objects::{NodeInfo, Pod};
+use crate::objects::{ClusterNode, Pod};
 
 /// How long room stays reserved for a pod that kube-scheduler has not bound.
 const HOLD: Duration = Duration::from_secs(60);
@@ -15,7 +15,7 @@ const HOLD_WHEN_BOUND: Duration = Duration::from_secs(900);
 const MAX_RANKINGS: usize = 256;
 
 /// A pod that has room reserved, and that the watch has not yet shown on a node.
-struct Pending {
+struct AssumedPod {
     container: Container,
     ranking: Option<Ranking>,
     until: Instant,
@@ -23,7 +23,7 @@ struct Pending {
 
 pub(super) struct View {
     pub(super) placer: Placer,
-    pending: HashMap<ContainerId, Pending>,
+    pending: HashMap<ContainerId, AssumedPod>,
 }
 
 impl View {
@@ -31,8 +31,8 @@ impl View {
         Self { placer, pending: HashMap::new() }
     }
 
-    pub(super) fn node_changed(&mut self, was: Option<&NodeInfo>, is: Option<&NodeInfo>) {
-        if let Some(NodeInfo { node, is_in_service, setting_error }) = is.or(was) {
+    pub(super) fn node_changed(&mut self, was: Option<&ClusterNode>, is: Option<&ClusterNode>) {
+        if let Some(ClusterNode { node, is_in_service, setting_error }) = is.or(was) {
             setting_error
                 .iter()
                 .filter(|_| is.is_some())
@@ -49,14 +49,18 @@ impl View {
         if let Some(Pod { container, node: Some(name), .. }) = is {
             // The node and pod watches are independent, so a pod may arrive before its node.
             let unseen = || Node { name: name.as_str().into(), ..Node::default() };
-            let node = self.placer.ledger.find(name).unwrap_or_else(|| self.placer.upsert_node(unseen(), false));
+            let node = self.placer.state.find(name).unwrap_or_else(|| self.placer.upsert_node(unseen(), false));
             self.pending.remove(&container.id);
             self.placer.record_placement(container.clone(), node);
         }
     }
 
     /// Ranks `nodes` and reserves room on the chosen one, so that the next pod's ranking accounts for this pod.
-    pub(super) fn rank_and_reserve(&mut self, container: &Container, nodes: &[NodeId]) -> Result<Ranking, Refusal> {
+    pub(super) fn rank_and_reserve(
+        &mut self,
+        container: &Container,
+        nodes: &[NodeId],
+    ) -> Result<Ranking, FilterFailure> {
         let now = Instant::now();
         self.pending.retain(|id, pending| {
             let stays = *id != container.id && now < pending.until;
@@ -69,7 +73,7 @@ impl View {
         if let Some(node) = ranking.chosen {
             self.placer.place(container.clone(), node)?;
             let kept = (self.pending.len() < MAX_RANKINGS).then(|| ranking.clone());
-            let pending = Pending { container: container.clone(), ranking: kept, until: now + HOLD };
+            let pending = AssumedPod { container: container.clone(), ranking: kept, until: now + HOLD };
             self.pending.insert(container.id, pending);
         }
         Ok(ranking)
@@ -81,12 +85,13 @@ impl View {
     }
 
     /// Reserves room on the node that kube-scheduler has picked, if the hard limits still allow it.
-    pub(super) fn commit(&mut self, container: &Container, node: NodeId) -> Result<Ranking, Refusal> {
+    pub(super) fn commit(&mut self, container: &Container, node: NodeId) -> Result<Ranking, FilterFailure> {
         let reserved = self.pending.remove(&container.id).inspect(|_| self.placer.release(container.id));
         let ranking = reserved.and_then(|reserved| reserved.ranking.filter(|_| reserved.container == *container));
-        let ranking = ranking.unwrap_or_else(|| self.placer.score(container, 0..self.placer.ledger.accounts().len()));
+        let ranking = ranking.unwrap_or_else(|| self.placer.score(container, 0..self.placer.state.nodes().len()));
         self.placer.place(container.clone(), node)?;
-        let pending = Pending { container: container.clone(), ranking: None, until: Instant::now() + HOLD_WHEN_BOUND };
+        let pending =
+            AssumedPod { container: container.clone(), ranking: None, until: Instant::now() + HOLD_WHEN_BOUND };
         self.pending.insert(container.id, pending);
         Ok(ranking)
     }

@@ -66,7 +66,7 @@ impl Estimator {
         let next = || Open { start: demand.start, ..Open::default() };
         let closed = (demand.start > self.open.start).then(|| std::mem::replace(&mut self.open, next()));
         self.open.covered = demand.covered;
-        self.open.records.values_mut().for_each(|record| record.unwatched = Duration::ZERO);
+        self.open.records.values_mut().for_each(|record| record.gap_time = Duration::ZERO);
         self.open.records.extend(demand.functions.iter().cloned());
         let saved = closed.map(|closed| self.close(planner, &closed)).unwrap_or_default();
         // The slot of a function's first call may close before any advice for it.
@@ -92,7 +92,7 @@ impl Estimator {
         });
         let play = |(name, estimate): (&Arc<str>, &mut Estimate)| {
             let (tracker, demand) = (trackers.get(name)?, closed.records.get(name).copied().unwrap_or_default());
-            let is_watched = (closed.covered - demand.unwatched) * 2 >= slots.length;
+            let is_watched = (closed.covered - demand.gap_time) * 2 >= slots.length;
             // A call that no instance takes costs nothing under either policy, so the pools do not get it.
             let is_failing = estimate.failures.observe(&demand);
             let demand = if is_failing { Demand::default() } else { demand };
@@ -110,6 +110,6 @@ impl Estimator {
 
 fn tally(result: SlotResult, prices: Prices, memory_mb: u32) -> Tally {
     let SlotResult { usage, cold_starts, late_calls, wait_seconds, .. } = result;
-    let (cost_usd, idle_usd) = prices.of(usage, memory_mb);
+    let (cost_usd, idle_usd) = prices.total_and_idle_cost(usage, memory_mb);
     Tally { cost_usd, idle_usd, cold_starts, late_calls: late_calls.round() as u64, wait_seconds }
 }

@@ -39,8 +39,8 @@ impl ServiceRegistry {
 
     fn planned(&self, state: &State, function: &str, now: Time) -> (Option<u32>, Time) {
         let (step, changes) = state.plans.get(function).map_or((None, Time::NEVER), |plan| plan.at(now));
-        // Every function gets a decision within a slot of demand coming in. Until then, a missing plan is no reason to
-        // lower the floor.
+        // Every function gets a decision within a slot of demand coming in. Until then, a missing plan does not lower
+        // the floor.
         let holds_until = state.since + if state.is_flowing { self.recovery() } else { MAX_HOLD };
         let holds_until = holds_until.max(state.gaps.hold_until(function, self.recovery()));
         let is_demand_unknown = state.source_problem.is_some() || state.gaps.causes.contains_key(function);

@@ -39,10 +39,10 @@ impl ServiceRegistry {
     }
 
     /// Records that the planner has no demand for these services at present.
-    pub(crate) fn record_gaps<'a>(&self, unwatched: impl Iterator<Item = &'a Arc<str>>, now: Time) {
+    pub(crate) fn record_gaps<'a>(&self, with_gaps: impl Iterator<Item = &'a Arc<str>>, now: Time) {
         let periods = &mut self.state.lock().gaps.periods;
         periods.retain(|_, (_, last)| now < *last + self.recovery());
-        unwatched.for_each(|name| periods.entry(name.clone()).or_insert((now, now)).1 = now);
+        with_gaps.for_each(|name| periods.entry(name.clone()).or_insert((now, now)).1 = now);
     }
 
     /// Returns the names of the managed services.

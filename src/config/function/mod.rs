@@ -21,7 +21,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use self::runtime::GpusKey;
-use super::source::{Source, in_plain_words};
+use super::source::{Source, simplify_serde_error};
 
 pub(super) use self::runtime::check_network;
 
@@ -53,13 +53,13 @@ pub(super) struct FunctionTable {
     token_file: Option<PathBuf>,
     /// All other keys. They belong to [`Settings`] or [`HttpConfig`], which parse them.
     #[serde(flatten)]
-    #[schemars(with = "SharedKeys")]
-    shared: BTreeMap<String, Value>,
+    #[schemars(with = "PoolAndHttpKeys")]
+    other_keys: BTreeMap<String, Value>,
 }
 
 #[derive(JsonSchema)]
 #[expect(dead_code, reason = "only its schema is used")]
-struct SharedKeys {
+struct PoolAndHttpKeys {
     #[serde(flatten)]
     settings: Settings,
     #[serde(flatten)]
@@ -68,7 +68,7 @@ struct SharedKeys {
 
 impl FunctionTable {
     pub(super) fn has(&self, key: &str) -> bool {
-        self.shared.contains_key(key)
+        self.other_keys.contains_key(key)
     }
 
     fn has_token(&self) -> bool {
@@ -77,7 +77,7 @@ impl FunctionTable {
 }
 
 /// A function's table, together with the `[defaults]` that it overrides.
-pub(super) struct Tables<'a> {
+pub(super) struct FunctionWithDefaults<'a> {
     pub(super) own: &'a FunctionTable,
     pub(super) defaults: &'a FunctionTable,
     /// The path of `own` in the file.
@@ -85,7 +85,7 @@ pub(super) struct Tables<'a> {
     pub(super) source: &'a Source,
 }
 
-impl Tables<'_> {
+impl FunctionWithDefaults<'_> {
     pub(super) fn get<T: Clone>(&self, key: impl Fn(&FunctionTable) -> &Option<T>) -> Option<T> {
         key(self.own).as_ref().or(key(self.defaults).as_ref()).cloned()
     }
@@ -96,7 +96,7 @@ impl Tables<'_> {
 
     pub(super) fn to_spec(&self, name: &str) -> Result<FunctionSpec> {
         preheat_core::check_name(name).map_err(|expected| self.source.error(self.key_path, expected))?;
-        let (mut settings, mut http) = self.parse_shared_keys()?;
+        let (mut settings, mut http) = self.parse_other_keys()?;
         http.token = self.token(http.token)?;
         let runtime = self.runtime(&settings)?;
         if matches!(runtime, Runtime::Container(_) | Runtime::Remote(_)) {
@@ -109,9 +109,10 @@ impl Tables<'_> {
             (settings.target_rps, settings.target_concurrency) = (None, None);
         }
         if matches!(runtime, Runtime::Remote(_)) {
-            // Leave room for a new address next to the old one, but only if concurrency is unlimited anyway.
+            // Allow a second instance, so that a changed `url` can serve while the old one drains. Skip this under a
+            // concurrency limit, which two instances would exceed.
             settings.max += u32::from(settings.concurrency == 0);
-            settings.target_concurrency = Settings::ANY_CONCURRENCY;
+            settings.target_concurrency = Settings::UNLIMITED_CONCURRENCY;
             if !self.own.has("policy") {
                 settings.policy = PolicySpec::KEEP_ALIVE;
             }
@@ -125,37 +126,37 @@ impl Tables<'_> {
 
     /// Parses `PLATFORM:SERVICE`, or `PLATFORM` alone, in which case the service's name is taken from the URL.
     fn floor(&self, text: &str, url: &RemoteTarget) -> Result<Floor> {
-        let (platform, named) =
+        let (platform, explicit_name) =
             text.split_once(':').map_or((text, None), |(platform, name)| (platform, Some(name.trim())));
-        let (address, in_path) = (url.address(), url.base_path().rsplit_once("/function/").map(|(_, rest)| rest));
-        let labels = Vec::from_iter(named.unwrap_or(&address).split(['.', ':']));
+        let (address, name_in_path) = (url.address(), url.base_path().rsplit_once("/function/").map(|(_, rest)| rest));
+        let labels = Vec::from_iter(explicit_name.unwrap_or(&address).split(['.', ':']));
         let is_name = |label: &str| is_dns_label(label) && !label.chars().all(|c| c.is_ascii_digit());
         match (
             &*platform.trim().to_ascii_lowercase(),
             &labels[..],
-            named.or(in_path.and_then(|rest| rest.split('/').next())),
+            explicit_name.or(name_in_path.and_then(|rest| rest.split('/').next())),
         ) {
             ("knative", [name, namespace, ..], _) if is_name(name) && is_name(namespace) => {
                 Ok(Floor::Knative(format!("{name}.{namespace}")))
             }
             ("openfaas", _, Some(name)) if name.split('.').all(is_dns_label) => Ok(Floor::OpenFaas(name.into())),
             _ => {
-                let named = r#""knative:NAME.NAMESPACE" or "openfaas:NAME" if the `url` does not contain the name"#;
-                Err(self.error("floor", format_args!(r#"expected "knative" or "openfaas", or {named}"#)))
+                let hint = r#""knative:NAME.NAMESPACE" or "openfaas:NAME" if the `url` does not contain the name"#;
+                Err(self.error("floor", format_args!(r#"expected "knative" or "openfaas", or {hint}"#)))
             }
         }
     }
 
     /// Parses the settings and the HTTP config. A `token_file` is not read here.
-    pub(super) fn parse_shared_keys(&self) -> Result<(Settings, HttpConfig)> {
+    pub(super) fn parse_other_keys(&self) -> Result<(Settings, HttpConfig)> {
         let (mut settings, mut http) = (Settings::default(), HttpConfig::default());
-        for (key, value) in self.defaults.shared.iter().chain(&self.own.shared) {
-            let set = match http.set(key, value.clone()) {
-                Some(set) => set,
+        for (key, value) in self.defaults.other_keys.iter().chain(&self.own.other_keys) {
+            let result = match http.set(key, value.clone()) {
+                Some(result) => result,
                 None if Settings::has_key(key) => settings.set(key, value.clone()),
                 None => Err(unknown_key(key)),
             };
-            set.map_err(|cause| self.error(key, in_plain_words(&cause)))?;
+            result.map_err(|cause| self.error(key, simplify_serde_error(&cause)))?;
         }
         let Settings { min, max, .. } = settings;
         if min > max && !self.own.has("min") {

@@ -10,7 +10,7 @@ use preheat_core::Settings;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{FunctionTable, Tables, read_secret};
+use super::{FunctionTable, FunctionWithDefaults, read_secret};
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = r#"expected "all", a count, or a list such as ["0", "2"]"#)]
@@ -55,7 +55,7 @@ impl FunctionTable {
     }
 }
 
-impl Tables<'_> {
+impl FunctionWithDefaults<'_> {
     /// Builds the runtime. A key for another kind of function is an error in the function's own table, but is ignored
     /// in `[defaults]`.
     pub(super) fn runtime(&self, settings: &Settings) -> Result<Runtime> {

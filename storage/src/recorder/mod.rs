@@ -28,7 +28,7 @@ const PRUNE_INTERVAL: Duration = Duration::from_secs(10);
 /// Limits on how much is recorded, buffered and kept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
-pub struct Recording {
+pub struct RecordingConfig {
     /// Up to this many calls a second each get a row. Above this rate a sample gets rows, and the rest are only
     /// counted.
     pub rows_per_second: u32,
@@ -44,7 +44,7 @@ pub struct Recording {
     pub keep_demand: Duration,
 }
 
-impl Default for Recording {
+impl Default for RecordingConfig {
     fn default() -> Self {
         Self {
             rows_per_second: 10_000,
@@ -76,7 +76,7 @@ pub struct RecorderHealth {
 pub struct Recorder {
     store: Store,
     slots: Slots,
-    limits: Recording,
+    limits: RecordingConfig,
     calls: Mutex<Sampler>,
     demand: Mutex<Backlog>,
     statuses: Mutex<HashMap<Arc<str>, PoolStatus>>,
@@ -96,7 +96,7 @@ struct Writer {
 
 impl Recorder {
     /// Creates a recorder. It stores nothing until [`write`](Self::write) is called.
-    pub fn new(store: Store, slots: Slots, limits: Recording) -> Self {
+    pub fn new(store: Store, slots: Slots, limits: RecordingConfig) -> Self {
         Self {
             store,
             slots,

@@ -60,7 +60,7 @@ impl Store {
     }
 
     /// Returns a store that writes to an existing database, but does not change its schema.
-    pub fn existing(database: Database) -> Result<Self> {
+    pub fn read_write(database: Database) -> Result<Self> {
         Self::with_access(database, Access::Write)
     }
 

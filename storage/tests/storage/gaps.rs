@@ -27,7 +27,7 @@ pub(crate) async fn a_gateway_that_stops_reporting_is_a_gap_only_for_its_own_fun
     assert_eq!(Vec::from_iter(found.iter().map(|slot| slot.covered)), [SLOTS.length; 3]);
     assert_eq!(found[0].functions, []);
     for (slot, seconds) in [(&found[1], 40), (&found[2], 60)] {
-        let mut gaps = Vec::from_iter(slot.functions.iter().map(|(name, demand)| (name, demand.unwatched)));
+        let mut gaps = Vec::from_iter(slot.functions.iter().map(|(name, demand)| (name, demand.gap_time)));
         gaps.sort();
         assert_eq!(gaps, Vec::from_iter(of_b.iter().map(|name| (*name, Duration::from_secs(seconds)))));
     }

@@ -1,12 +1,12 @@
 use preheat_core::Time;
-use preheat_storage::{Recorder, Recording};
+use preheat_storage::{Recorder, RecordingConfig};
 
 use crate::fixture::*;
 
 const ROWS: &str = "SELECT COUNT(*) FROM invocations";
 const UNRECORDED: &str = "SELECT CAST(COALESCE(SUM(calls), 0) AS BIGINT) FROM unrecorded_calls";
 
-fn recorder(db: &Fixture, limits: Recording) -> Recorder {
+fn recorder(db: &Fixture, limits: RecordingConfig) -> Recorder {
     Recorder::new(db.store.clone(), SLOTS, limits)
 }
 
@@ -17,14 +17,14 @@ fn offer(recorder: &Recorder, seconds: u32, per_second: u32) {
 }
 
 pub(crate) async fn every_call_gets_a_row_up_to_the_rate(db: Fixture) {
-    let recorder = recorder(&db, Recording::default());
+    let recorder = recorder(&db, RecordingConfig::default());
     offer(&recorder, 2, 10_000);
     recorder.flush(at(1.999)).await.unwrap();
     assert_eq!((db.number(ROWS).await, db.number(UNRECORDED).await), (20_000, 0));
 }
 
 pub(crate) async fn beyond_the_rate_rows_are_a_fair_sample_and_the_rest_is_counted(db: Fixture) {
-    let recorder = recorder(&db, Recording { rows_per_second: 500, ..Recording::default() });
+    let recorder = recorder(&db, RecordingConfig { rows_per_second: 500, ..RecordingConfig::default() });
     offer(&recorder, 2, 10_000);
     recorder.flush(at(2.0)).await.unwrap();
     assert_eq!((db.number(ROWS).await, db.number(UNRECORDED).await), (1000, 19_000));
@@ -34,7 +34,7 @@ pub(crate) async fn beyond_the_rate_rows_are_a_fair_sample_and_the_rest_is_count
 }
 
 pub(crate) async fn the_recorder_catches_up_after_an_outage(mut db: Fixture) {
-    let recorder = recorder(&db, Recording::default());
+    let recorder = recorder(&db, RecordingConfig::default());
     recorder.record_demand([slot(0, 1)]);
     recorder.flush(at(0.0)).await.unwrap();
 
@@ -53,7 +53,8 @@ pub(crate) async fn the_recorder_catches_up_after_an_outage(mut db: Fixture) {
 }
 
 pub(crate) async fn a_long_outage_drops_the_oldest_slots_and_keeps_memory_bounded(db: Fixture) {
-    let recorder = recorder(&db, Recording { buffered_rows: 150, buffered_demand: 6, ..Recording::default() });
+    let recorder =
+        recorder(&db, RecordingConfig { buffered_rows: 150, buffered_demand: 6, ..RecordingConfig::default() });
     offer(&recorder, 10, 100);
     recorder.record_demand((0..10).map(|index| slot(index, 1)));
     let health = recorder.health();

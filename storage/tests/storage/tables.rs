@@ -40,7 +40,7 @@ pub(crate) async fn demand_is_replaced_within_a_run_and_summed_over_runs(db: Fix
         queue: 7,
         warm: 8,
         start_time,
-        unwatched: Duration::from_secs(9),
+        gap_time: Duration::from_secs(9),
     };
     let first = SlotDemand { functions: vec![("g".into(), full)], ..slot(1, 0) };
     let part = |arrivals, seconds| Arc::new(SlotDemand { covered: Duration::from_secs(seconds), ..slot(2, arrivals) });
@@ -148,8 +148,11 @@ pub(crate) async fn retention_bounds_every_table(db: Fixture) {
         .unwrap();
     db.store.publish(at(1.0), &[], &(0..100).map(|slot| decision(slot, 1)).collect::<Vec<_>>()).await.unwrap();
 
-    let mut limits =
-        Recording { keep_calls: Duration::MINUTE * 30, keep_demand: Duration::MINUTE * 50, ..Recording::default() };
+    let mut limits = RecordingConfig {
+        keep_calls: Duration::MINUTE * 30,
+        keep_demand: Duration::MINUTE * 50,
+        ..RecordingConfig::default()
+    };
     db.store.prune(SLOTS.start(100), &limits).await.unwrap();
     for (query, rows) in [
         ("SELECT COUNT(*) FROM invocations", 30),

@@ -44,8 +44,8 @@ fn read(text: Text<'_>, reader: &mut Reader<'_>) -> Result<()> {
                     .with_context(|| label.clone())?;
             }
             value => match list_in(&value) {
-                Some(list) => list.iter().zip(1..).try_for_each(|(call, n)| calls.take(call, ("entry", n)))?,
-                None => calls.take(&value, ("line", line))?,
+                Some(list) => list.iter().zip(1..).try_for_each(|(call, n)| calls.add_call(call, ("entry", n)))?,
+                None => calls.add_call(&value, ("line", line))?,
             },
         }
     }
@@ -72,7 +72,7 @@ struct Calls<'a, 'b> {
 }
 
 impl Calls<'_, '_> {
-    fn take(&mut self, call: &Value, at: (&'static str, u64)) -> Result<()> {
+    fn add_call(&mut self, call: &Value, at: (&'static str, u64)) -> Result<()> {
         let Some(object) = call.as_object() else { bail!("{}, {} {}: expected an object", self.label, at.0, at.1) };
         let mut fields = Fields::new();
         flatten(object, "", &mut fields);

@@ -27,7 +27,7 @@ pub struct Answer {
 /// The error for an answer that lacks some of its data, with what the server said about that.
 #[derive(Debug, thiserror::Error)]
 #[error("its answer is partial: {:.300}", .0.replace(char::is_control, " "))]
-pub struct Partial(String);
+pub struct PartialResponse(String);
 
 #[derive(Deserialize)]
 struct Data {
@@ -56,7 +56,7 @@ impl Answer {
         // PromQL's own warnings, such as that a name does not end in `_total`, do not mean that data is missing.
         let warning = self.warnings.into_iter().flatten().find(|warning| !warning.starts_with("PromQL "));
         if let Some(cause) = warning.or(self.is_partial.then(|| "a storage node did not answer".into())) {
-            return Err(Partial(cause).into());
+            return Err(PartialResponse(cause).into());
         }
         let found: Vec<Series> = serde_json::from_value(result).context("its series are malformed")?;
         let is_time = |sample: &(f64, String)| (0.0..1e11).contains(&sample.0);

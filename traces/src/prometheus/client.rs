@@ -42,8 +42,8 @@ impl Client {
         Self { timeout, ..self }
     }
 
-    /// Evaluates a query at every `step` from `from` to `until`. An incomplete answer is a [`Partial`](super::Partial)
-    /// error.
+    /// Evaluates a query at every `step` from `from` to `until`. An incomplete answer is a
+    /// [`PartialResponse`](super::PartialResponse) error.
     pub fn range(&self, query: &str, from: Time, until: Time, step: Duration) -> Result<Vec<Series>> {
         let mut url = self.url.clone();
         let prefix = self.url.path().split("/api/v1/").next().unwrap_or_default();

@@ -41,7 +41,7 @@ impl Counter {
     }
 
     /// Records the next reading, and returns the increase since the previous reading.
-    pub fn rise(&mut self, at: Time, value: f64) -> f64 {
+    pub fn increase(&mut self, at: Time, value: f64) -> f64 {
         while let Some((_, high)) = self.recent.pop_front_if(|(seen, _)| *seen + self.skew <= at) {
             self.settled = high;
         }
@@ -84,7 +84,7 @@ mod tests {
         let mut counter = Counter::new(Duration::from_secs(15));
         (0..)
             .zip(values)
-            .map(|(step, value)| counter.rise(Time::ZERO + Duration::from_secs(5 * step), *value))
+            .map(|(step, value)| counter.increase(Time::ZERO + Duration::from_secs(5 * step), *value))
             .collect()
     }
 

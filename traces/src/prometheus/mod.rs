@@ -6,7 +6,7 @@ mod counter;
 mod queries;
 mod targets;
 
-pub use self::answer::{Answer, Labels, Partial, Series, by_process};
+pub use self::answer::{Answer, Labels, PartialResponse, Series, by_process};
 pub use self::client::Client;
 pub use self::counter::Counter;
 pub use self::queries::{Preset, Queries};

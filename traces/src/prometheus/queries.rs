@@ -34,7 +34,7 @@ pub enum Preset {
 
 impl Queries {
     /// Creates the queries for a custom `calls` counter, with no `busy` or `exporters` query.
-    pub fn of(calls: String) -> Self {
+    pub fn custom(calls: String) -> Self {
         Self { calls, busy: None, scraped_at: ANY_SCRAPE.into(), exporters: None }
     }
 }

@@ -26,7 +26,7 @@ impl Targets {
         for series in found {
             for (at, up) in series.readings() {
                 if up == Some(0.0) {
-                    targets.down.entry(at).or_default().extend(Self::of(&series.metric));
+                    targets.down.entry(at).or_default().extend(Self::from_labels(&series.metric));
                 } else {
                     targets.jobs_up.entry(at).or_default().extend(series.metric.get("job").cloned());
                 }
@@ -36,7 +36,7 @@ impl Targets {
     }
 
     /// The target that a series was scraped from, or `None` if the query dropped those labels.
-    pub fn of(labels: &BTreeMap<String, String>) -> Option<Target> {
+    pub fn from_labels(labels: &BTreeMap<String, String>) -> Option<Target> {
         Some((labels.get("job")?.clone(), labels.get("instance")?.clone()))
     }
 

@@ -29,7 +29,7 @@ const MAX_STEP: i64 = 1440 * MINUTE;
 const LOOKBACK: i64 = 5 * MINUTE;
 /// The longest common scrape interval, which is how far one Prometheus replica may be behind another.
 const REPLICA_SKEW: Duration = Duration::MINUTE;
-/// A new or restarted counter whose value needs more calls a second than this, and several times its largest rise,
+/// A new or restarted counter whose value needs more calls a second than this, and several times its largest increase,
 /// did not begin at zero. It is an old process that is seen for the first time, or a sum that has lost a part.
 const MAX_FIRST_RATE: f64 = 100.0;
 const MAX_FIRST_GROWTH: f64 = 4.0;
@@ -134,7 +134,7 @@ pub(super) fn collect(
 
         let app = ["namespace", "namespace_name", "k8s_namespace_name"].iter().find_map(|key| series.metric.get(*key));
         let app = app.map_or("", |app| app);
-        if let Some(target) = Targets::of(&series.metric) {
+        if let Some(target) = Targets::from_labels(&series.metric) {
             owners.entry(target).or_default().insert((app, name));
         }
         let function = collector.function(app, name);
@@ -147,18 +147,22 @@ pub(super) fn collect(
             }
             Values::Counter => {
                 let mut counter = Counter::new(REPLICA_SKEW);
-                // Each rise has a time, a number of calls, and whether the counter restarted.
+                // Each increase has a time, a number of calls, and whether the counter restarted.
                 let mut before = None;
-                let rises = Vec::from_iter(series.readings().filter_map(|(at, value)| {
-                    let calls = counter.rise(at, value?);
+                let increases = Vec::from_iter(series.readings().filter_map(|(at, value)| {
+                    let calls = counter.increase(at, value?);
                     let was_zero = std::mem::replace(&mut before, value) == Some(0.0);
                     Some((micros(at), calls, Some(calls) == value && !was_zero))
                 }));
-                let most = rises.iter().filter(|rise| !rise.2).map(|rise| rise.1).fold(0.0, f64::max);
+                let most =
+                    increases.iter().filter(|increase| !increase.2).map(|increase| increase.1).fold(0.0, f64::max);
                 let plausible = (MAX_FIRST_RATE * step.max(MINUTE) as f64 / 1e6).max(most * MAX_FIRST_GROWTH);
                 // A series that appears later than the others had no calls before.
-                let birth = rises.first().filter(|rise| Some(rise.0) > first).map(|rise| (rise.0 - step, 0.0, false));
-                let all = || birth.iter().chain(&rises);
+                let birth = increases
+                    .first()
+                    .filter(|increase| Some(increase.0) > first)
+                    .map(|increase| (increase.0 - step, 0.0, false));
+                let all = || birth.iter().chain(&increases);
                 for (&(from, ..), &(until, calls, began_anew)) in all().zip(all().skip(1)) {
                     if is_bridged(from, until) && !(began_anew && calls > plausible) {
                         function.count(from, until, calls);

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use anyhow::{Error, Result};
 use preheat_core::{Duration, Time, plural};
 
-use crate::prometheus::{Client, Partial, Series};
+use crate::prometheus::{Client, PartialResponse, Series};
 
 /// Prometheus refuses more than 11,000 points per series. Querying a day at a time also bounds an answer's size.
 const MAX_QUERY_RANGE: Duration = Duration::DAY;
@@ -42,7 +42,7 @@ impl Server {
                             .for_each(|series| joined.entry(series.metric).or_default().extend(series.values));
                     }
                 }
-                Err(error) if error.is::<Partial>() => {
+                Err(error) if error.is::<PartialResponse>() => {
                     self.partial = Some((error, self.partial.as_ref().map_or(1, |(_, days)| days + 1)));
                 }
                 Err(error) => return Err(error),

@@ -1,4 +1,5 @@
-//! Alibaba's cluster trace of 2018. Each instance of a batch task is one job.
+//! Reads Alibaba's cluster trace of 2018. Each of its jobs becomes a workload, and each instance of a job's tasks is
+//! placed separately.
 
 use anyhow::Result;
 
@@ -21,26 +22,27 @@ pub(super) fn machines(text: Text<'_>, builder: &mut TraceBuilder) -> Result<()>
     Ok(())
 }
 
-/// Reads the tasks. Samples of this trace are sparse and span eight days, so every job is moved by whole windows into
-/// the first window.
+/// Reads the tasks. Samples of this trace are sparse and span eight days, so each workload is shifted back by a
+/// multiple of the replayed window's length, until it starts in the first window.
 pub(super) fn tasks(text: Text<'_>, builder: &mut TraceBuilder) -> Result<()> {
     let columns = "task_name,instance_num,job_name,task_type,status,start_time,end_time,plan_cpu,plan_mem";
     let mut table = Table::open_known(text, columns)?;
-    let [copies, job, start, end, cpu, memory] =
+    let [instances, job, start, end, cpu, memory] =
         table.required_columns(["instance_num", "job_name", "start_time", "end_time", "plan_cpu", "plan_mem"])?;
-    builder.is_folded = true;
+    builder.shift_into_window = true;
     while table.next_row()? {
-        let (arrives, memory) = (required_number(&table, start)?, table.number(memory)?);
+        let (arrival, memory) = (required_number(&table, start)?, table.number(memory)?);
         let task = Task {
-            arrives,
-            seconds: table.number(end)?.map_or(0.0, |end| end - arrives),
-            copies: table.number(copies)?.unwrap_or(0.0) as u32,
+            arrival,
+            seconds: table.number(end)?.map_or(0.0, |end| end - arrival),
+            instances: table.number(instances)?.unwrap_or(0.0) as u32,
             cores: table.number(cpu)?.unwrap_or(0.0) / 100.0,
+            // A negative size makes `add` skip the task.
             bytes: memory.filter(|memory| VALID_MEMORY.contains(memory)).unwrap_or(-1.0) * BYTES_PER_UNIT,
             ..DEFAULT_TASK
         };
-        if arrives > 0.0 {
-            // A row without a name is not a task, and may be a spreadsheet's total.
+        if arrival > 0.0 {
+            // A row without a job name is an error, because it may be a row of totals that a spreadsheet added.
             builder.add(&table.required_name(job)?, task)?;
         }
     }

@@ -67,9 +67,9 @@ impl Events {
         let end = self.0.values().flatten().map(|event| event.0).fold(0.0, f64::max);
         for ((job, _), mut events) in self.0 {
             events.sort_by(|one, other| one.0.total_cmp(&other.0).then(one.1.is_some().cmp(&other.1.is_some())));
-            for (place, (arrives, begun)) in events.iter().copied().enumerate() {
-                let seconds = events.get(place + 1).map_or(end, |next| next.0) - arrives;
-                begun.map(|task| builder.add(&job, Task { arrives, seconds, ..task })).transpose()?;
+            for (place, (arrival, begun)) in events.iter().copied().enumerate() {
+                let seconds = events.get(place + 1).map_or(end, |next| next.0) - arrival;
+                begun.map(|task| builder.add(&job, Task { arrival, seconds, ..task })).transpose()?;
             }
         }
         Ok(())

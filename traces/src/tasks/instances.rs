@@ -12,11 +12,11 @@ pub(super) fn read(text: Text<'_>, builder: &mut TraceBuilder) -> Result<()> {
     let [function, instance, memory, started, stopped] =
         table.required_columns(["function", "instance", "memory_mb", "started", "stopped"])?;
     while table.next_row()? {
-        let (arrives, bytes) =
+        let (arrival, bytes) =
             (required_number(&table, started)?, required_number(&table, memory)? * f64::from(1 << 20));
         let task = Task {
-            arrives,
-            seconds: required_number(&table, stopped)? - arrives,
+            arrival,
+            seconds: required_number(&table, stopped)? - arrival,
             cores: bytes / BYTES_PER_CORE,
             bytes,
             ..DEFAULT_TASK

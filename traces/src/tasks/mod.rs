@@ -21,13 +21,13 @@ const MAX_TASKS: usize = 20_000_000;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Task {
     /// The arrival time in seconds.
-    pub arrives: f64,
+    pub arrival: f64,
     /// The running time in seconds.
     pub seconds: f64,
     /// The job that the containers belong to, counted from 0 in order of name.
     pub workload: usize,
     /// How many containers there are.
-    pub copies: u32,
+    pub instances: u32,
     /// The CPU that each container requests.
     pub cores: f64,
     /// The memory that each container requests.
@@ -53,14 +53,14 @@ struct TraceBuilder {
     workloads: BTreeMap<String, Vec<Task>>,
     count: usize,
     google: google::Events,
-    /// Whether later workloads are moved into the window.
-    is_folded: bool,
+    /// Whether workloads that start after the replayed window are shifted back into it.
+    shift_into_window: bool,
 }
 
 impl TraceBuilder {
     /// A task that takes no time or requests nothing is left out.
     fn add(&mut self, workload: &str, task: Task) -> Result<()> {
-        if task.seconds > 0.0 && task.cores > 0.0 && task.bytes >= 0.0 && task.copies > 0 {
+        if task.seconds > 0.0 && task.cores > 0.0 && task.bytes >= 0.0 && task.instances > 0 {
             self.count += 1;
             self.workloads.entry(workload.to_owned()).or_default().push(task);
         }
@@ -110,21 +110,22 @@ impl TaskTrace {
     }
 
     fn within(builder: TraceBuilder, window: f64) -> Self {
-        let earliest = |tasks: &Vec<Task>| tasks.iter().map(|task| task.arrives).fold(f64::MAX, f64::min);
+        let earliest = |tasks: &Vec<Task>| tasks.iter().map(|task| task.arrival).fold(f64::MAX, f64::min);
         let first = builder.workloads.values().map(earliest).fold(f64::MAX, f64::min);
         let mut tasks = Vec::new();
         for (workload, own) in builder.workloads.values().enumerate() {
-            let folded = if builder.is_folded { ((earliest(own) - first) / window).floor() * window } else { 0.0 };
-            let moved = own.iter().map(|task| Task { arrives: task.arrives - first - folded, workload, ..*task });
-            let inside = moved.filter(|task| task.arrives < window);
-            tasks.extend(inside.map(|task| Task { seconds: task.seconds.min(window - task.arrives), ..task }));
+            let folded =
+                if builder.shift_into_window { ((earliest(own) - first) / window).floor() * window } else { 0.0 };
+            let moved = own.iter().map(|task| Task { arrival: task.arrival - first - folded, workload, ..*task });
+            let inside = moved.filter(|task| task.arrival < window);
+            tasks.extend(inside.map(|task| Task { seconds: task.seconds.min(window - task.arrival), ..task }));
         }
         // The sort makes the result independent of the order of rows.
         let order = |task: &Task| {
-            [task.arrives, task.workload as f64, task.seconds, task.cores, task.bytes, task.copies.into()]
+            [task.arrival, task.workload as f64, task.seconds, task.cores, task.bytes, task.instances.into()]
         };
         tasks.sort_by(|one, other| order(one).partial_cmp(&order(other)).unwrap_or(std::cmp::Ordering::Equal));
-        let seconds = tasks.iter().map(|task| task.arrives + task.seconds).fold(0.0, f64::max);
+        let seconds = tasks.iter().map(|task| task.arrival + task.seconds).fold(0.0, f64::max);
         Self { machines: builder.machines.into_values().collect(), tasks, seconds }
     }
 }
@@ -135,7 +136,7 @@ fn required_number(table: &Table<'_>, column: usize) -> Result<f64> {
 }
 
 const DEFAULT_TASK: Task =
-    Task { arrives: 0.0, seconds: 0.0, workload: 0, copies: 1, cores: 0.0, bytes: 0.0, qos: None };
+    Task { arrival: 0.0, seconds: 0.0, workload: 0, instances: 1, cores: 0.0, bytes: 0.0, qos: None };
 
 #[test]
 fn damaged_files_are_read_or_refused() {

@@ -123,7 +123,7 @@ impl DeploymentController {
 
     /// Brings the instances and the replica count up to date. Returns when to run again if no event arrives.
     fn reconcile(&mut self, now: Instant) -> Option<Instant> {
-        let listed = self.backend.kubernetes.endpoints.read().of(&self.service, self.backend.target.port.as_deref());
+        let listed = self.backend.kubernetes.endpoints.read().pods(&self.service, self.backend.target.port.as_deref());
         let pods = listed.as_deref().unwrap_or_default();
         let workload = self.backend.workload();
         let moving =

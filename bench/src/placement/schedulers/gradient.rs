@@ -110,17 +110,17 @@ impl Scheduler for Gradient {
 }
 
 fn inputs(placer: &Placer, container: &Container, nodes: &[NodeId]) -> Vec<Inputs> {
-    let accounts = placer.ledger.accounts();
-    let per_core = |node: NodeId, Power { peak, .. }| peak / accounts[node].node.capacity[0].max(1) as f32;
+    let infos = placer.state.nodes();
+    let per_core = |node: NodeId, Power { peak, .. }| peak / infos[node].node.capacity[0].max(1) as f32;
     let mean_per_core =
-        nodes.iter().map(|node| per_core(*node, accounts[*node].node.power)).sum::<f32>() / nodes.len() as f32;
+        nodes.iter().map(|node| per_core(*node, infos[*node].node.power)).sum::<f32>() / nodes.len() as f32;
     let of = |node: &NodeId| {
-        let account = &accounts[*node];
-        let [cpu, memory, bandwidth, io] = account.node.shares(account.requested_with(container).map(|sum| sum as f32));
+        let info = &infos[*node];
+        let [cpu, memory, bandwidth, io] = info.node.shares(info.requested_with(container).map(|sum| sum as f32));
         let [used_cpu, _, used_bandwidth, used_io] = placer.load(*node);
-        let (size, urgency) = (account.node.fill(container.request, 1), container.qos.priority());
+        let (size, urgency) = (info.node.fill(container.request, 1), container.qos.priority());
         let (is_empty, relative_power) =
-            (f32::from(account.highest_qos.is_none()), per_core(*node, account.node.power) / mean_per_core - 1.0);
+            (f32::from(info.highest_qos.is_none()), per_core(*node, info.node.power) / mean_per_core - 1.0);
         [1.0, cpu, memory, bandwidth, io, used_cpu, used_bandwidth, used_io, size, urgency, is_empty, relative_power]
     };
     nodes.iter().map(of).collect()

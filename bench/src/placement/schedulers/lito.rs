@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use preheat_placement::{
-    Aggregator, Container, ContainerId, Explanation, Learner, LoadForecaster, NodeId, Observation, Placer, Table,
-    Tuning,
+    Aggregator, Container, ContainerId, Explanation, Learner, LoadForecaster, NodeId, Observation, Placer,
+    PlacerSettings, Table,
 };
 
 use super::{LitoSpec, NodeObservation, Scheduler};
 
 #[derive(Default)]
 pub(in crate::placement) struct Lito {
-    tuning: Tuning,
+    settings: PlacerSettings,
     checks_images: bool,
     seed: u64,
     /// One Q-table if learning is federated, or else one per node. If there are more nodes than tables, the tables are
@@ -29,13 +29,13 @@ pub(in crate::placement) struct Lito {
 
 impl Lito {
     pub(in crate::placement) fn new(
-        LitoSpec { tuning, averaging, checks_images }: LitoSpec,
+        LitoSpec { settings, averaging, checks_images }: LitoSpec,
         tables: Vec<Arc<Table>>,
         forecaster: Option<Box<dyn LoadForecaster>>,
         seed: u64,
     ) -> Self {
         let aggregator = averaging.map(|averaging| Aggregator::new(Table::clone(&tables[0]), averaging));
-        Self { tuning, checks_images, seed, tables, aggregator, forecaster, ..Self::default() }
+        Self { settings, checks_images, seed, tables, aggregator, forecaster, ..Self::default() }
     }
 
     /// Returns the mean reward over all rounds and all nodes that had containers.
@@ -65,7 +65,7 @@ impl Scheduler for Lito {
             .iter_mut()
             .zip(self.tables.iter().cycle())
             .for_each(|(learner, table)| learner.base = table.clone());
-        let mut placer = Placer::new(self.tuning, self.seed);
+        let mut placer = Placer::new(self.settings, self.seed);
         placer.tables.clone_from(&self.tables);
         placer
     }
@@ -75,7 +75,7 @@ impl Scheduler for Lito {
     }
 
     fn choose(&mut self, placer: &mut Placer, container: &Container, except: Option<NodeId>) -> Option<NodeId> {
-        let nodes = (0..placer.ledger.accounts().len()).filter(|node| Some(*node) != except);
+        let nodes = (0..placer.state.nodes().len()).filter(|node| Some(*node) != except);
         let ranking = placer.rank(container, nodes).ok()?;
         if let Some((_, explanation @ None)) = self.watched.as_mut().filter(|watched| watched.0 == container.id) {
             *explanation = placer.explain(&ranking, ranking.chosen?);
@@ -85,11 +85,9 @@ impl Scheduler for Lito {
 
     fn learn(&mut self, placer: &mut Placer, nodes: &[NodeObservation]) {
         placer.close_round(self.forecaster.as_deref_mut());
-        for ((learner, account), observation) in self.learners.iter_mut().zip(placer.ledger.accounts()).zip(nodes) {
+        for ((learner, info), observation) in self.learners.iter_mut().zip(placer.state.nodes()).zip(nodes) {
             let &NodeObservation { usage, slowdown, has_placement, has_migration } = observation;
-            if let Some(reward) =
-                learner.observe(Observation { account, usage, slowdown, has_placement, has_migration })
-            {
+            if let Some(reward) = learner.observe(Observation { info, usage, slowdown, has_placement, has_migration }) {
                 self.rewards = (self.rewards.0 + f64::from(reward), self.rewards.1 + 1);
             }
         }

@@ -5,7 +5,7 @@ mod lito;
 mod rules;
 mod spec;
 
-use preheat_placement::{Container, ContainerId, NodeId, Placer, Tuning, Usage};
+use preheat_placement::{Container, ContainerId, NodeId, Placer, PlacerSettings, Usage};
 
 pub(super) use self::gradient::Gradient;
 pub(super) use self::lito::Lito;
@@ -24,7 +24,7 @@ pub(super) struct NodeObservation {
 pub(super) trait Scheduler {
     /// Creates the placer for a run on the given number of nodes.
     fn begin(&mut self, _nodes: usize) -> Placer {
-        Placer::new(Tuning { sketch: false, moves_per_minute: 0.0, ..Tuning::default() }, 0)
+        Placer::new(PlacerSettings { sketch: false, moves_per_minute: 0.0, ..PlacerSettings::default() }, 0)
     }
 
     fn checks_images(&self) -> bool {
@@ -42,6 +42,6 @@ pub(super) trait Scheduler {
 }
 
 fn possible_nodes<'a>(placer: &'a Placer, container: &'a Container) -> impl Iterator<Item = NodeId> + 'a {
-    let accounts = placer.ledger.accounts().iter().enumerate();
-    accounts.filter(|(_, account)| account.admit(container).is_ok()).map(|(node, _)| node)
+    let infos = placer.state.nodes().iter().enumerate();
+    infos.filter(|(_, info)| info.admit(container).is_ok()).map(|(node, _)| node)
 }

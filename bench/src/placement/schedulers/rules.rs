@@ -30,8 +30,8 @@ impl RuleBased {
 impl Scheduler for RuleBased {
     fn choose(&mut self, placer: &mut Placer, container: &Container, _: Option<NodeId>) -> Option<NodeId> {
         let scored = possible_nodes(placer, container).map(|node| {
-            let account = &placer.ledger.accounts()[node];
-            let requested = account.node.shares(account.requested_with(container).map(|amount| amount as f32));
+            let info = &placer.state.nodes()[node];
+            let requested = info.node.shares(info.requested_with(container).map(|amount| amount as f32));
             let score = match self.0 {
                 Rule::Random => 0.0,
                 Rule::FirstFit => -(node as f32),

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use preheat_placement::{Averaging, Tuning};
+use preheat_placement::{Averaging, PlacerSettings};
 
 use super::rules::Rule;
 
@@ -17,7 +17,7 @@ pub(in crate::placement) enum Spec {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::placement) struct LitoSpec {
-    pub(in crate::placement) tuning: Tuning,
+    pub(in crate::placement) settings: PlacerSettings,
     /// How the aggregator averages deltas, or `None` if each node learns alone.
     pub(in crate::placement) averaging: Option<Averaging>,
     pub(in crate::placement) checks_images: bool,
@@ -29,7 +29,8 @@ impl FromStr for Spec {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.to_ascii_lowercase();
         let (name, settings) = text.split_once(':').unwrap_or((&text, ""));
-        let lito = |averaging| Self::Lito(LitoSpec { tuning: Tuning::default(), averaging, checks_images: true });
+        let lito =
+            |averaging| Self::Lito(LitoSpec { settings: PlacerSettings::default(), averaging, checks_images: true });
         let mut spec = match name.trim() {
             "f-q-lito" => lito(Some(Averaging::default())),
             "q-lito" => lito(None),
@@ -55,14 +56,14 @@ impl LitoSpec {
         };
         let number = || value.parse().map_err(|_| format!("expected a number, found {value:?}"));
         match (key, value, &mut self.averaging) {
-            ("energy", ..) => self.tuning.energy = number()?,
-            ("learned", ..) => self.tuning.learned = number()?,
-            ("overload", ..) => self.tuning.overload = number()?,
-            ("drain_below", ..) => self.tuning.drain_below = number()?,
-            ("moves_per_minute", ..) => self.tuning.moves_per_minute = number()?,
-            ("explore", ..) => self.tuning.explore = number()?,
-            ("sketch", ..) => self.tuning.sketch = switch()?,
-            ("lstm", ..) => self.tuning.lstm = switch()?,
+            ("energy", ..) => self.settings.energy = number()?,
+            ("learned", ..) => self.settings.learned = number()?,
+            ("overload", ..) => self.settings.overload = number()?,
+            ("drain_below", ..) => self.settings.drain_below = number()?,
+            ("moves_per_minute", ..) => self.settings.moves_per_minute = number()?,
+            ("explore", ..) => self.settings.explore = number()?,
+            ("sketch", ..) => self.settings.sketch = switch()?,
+            ("lstm", ..) => self.settings.lstm = switch()?,
             ("images", ..) => self.checks_images = switch()?,
             ("averaging", "visits", Some(averaging)) => *averaging = Averaging::Visits,
             ("averaging", "plain", Some(averaging)) => *averaging = Averaging::Plain,
@@ -73,6 +74,6 @@ impl LitoSpec {
                 return Err(format!("expected one of {keys}"));
             }
         }
-        self.tuning.check().map_err(|(_, expected)| expected)
+        self.settings.check().map_err(|(_, expected)| expected)
     }
 }

@@ -86,6 +86,6 @@ impl Policy for Histogram {
             _ if now < ends => (self.peak, ends),
             _ => (0, Time::NEVER),
         };
-        Decision { target, surplus: ScaleDown::AtOnce, reason: Reason::Histogram, wake_at }
+        Decision { target, surplus: ScaleDown::Immediately, reason: Reason::Histogram, wake_at }
     }
 }

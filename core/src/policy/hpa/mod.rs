@@ -53,7 +53,7 @@ impl Policy for Hpa {
         let is_idle = self.replicas == min_replicas && self.sampler.is_quiet();
         Decision {
             target: self.replicas,
-            surplus: ScaleDown::AtOnce,
+            surplus: ScaleDown::Immediately,
             reason: Reason::Utilisation,
             wake_at: if is_idle { Time::NEVER } else { self.sampler.next_sync },
         }

@@ -4,7 +4,7 @@ mod floored;
 mod rule;
 mod window;
 
-use self::rule::{Rule, TICK, Tuning};
+use self::rule::{KpaSettings, Rule, TICK};
 use self::window::Window;
 use super::PolicySpec;
 use super::option::PolicyOption;
@@ -33,7 +33,7 @@ inventory::submit! {
 }
 
 struct Kpa {
-    tuning: Tuning,
+    tuning: KpaSettings,
     rule: Option<Rule>,
     samples: Samples,
     wanted: u32,
@@ -59,7 +59,7 @@ struct Samples {
 impl Kpa {
     fn new(spec: PolicySpec, settings: &Settings) -> Self {
         let mut tuning =
-            Tuning::new(f64::from(settings.nominal_concurrency()) * f64::from(spec.percent("target")) / 100.0);
+            KpaSettings::new(f64::from(settings.nominal_concurrency()) * f64::from(spec.percent("target")) / 100.0);
         tuning.delay = spec.duration("delay").unwrap_or_default();
         tuning.window = spec.duration("window").unwrap_or_default();
         let seconds = tuning.window.as_secs_f64();
@@ -102,7 +102,7 @@ impl Policy for Kpa {
         let asleep = self.wanted == 0 && load.ready + load.starting == 0;
         Decision {
             target: self.wanted,
-            surplus: ScaleDown::AtOnce,
+            surplus: ScaleDown::Immediately,
             reason: if self.rule.as_ref().is_some_and(Rule::is_panicking) { Reason::Panic } else { Reason::Stable },
             wake_at: if asleep { Time::NEVER } else { self.next_tick },
         }

@@ -10,7 +10,7 @@ const MAX_SCALE_DOWN_RATE: u32 = 2;
 
 /// Knative's settings, with its defaults.
 #[derive(Clone, Copy)]
-pub(super) struct Tuning {
+pub(super) struct KpaSettings {
     /// The target number of concurrent calls per pod, already multiplied by the target utilisation.
     pub(super) target: f64,
     pub(super) delay: Duration,
@@ -19,14 +19,14 @@ pub(super) struct Tuning {
     activation_scale: u32,
 }
 
-impl Tuning {
+impl KpaSettings {
     pub(super) fn new(target: f64) -> Self {
         Self { target, delay: Duration::ZERO, window: Duration::MINUTE, max_scale_up_rate: 1000, activation_scale: 1 }
     }
 }
 
 pub(super) struct Rule {
-    tuning: Tuning,
+    tuning: KpaSettings,
     panicked_at: Option<Time>,
     max_in_panic: u32,
     /// Pairs of tick and count, in descending order of count, so the front is the largest within the delay.
@@ -35,7 +35,7 @@ pub(super) struct Rule {
 
 impl Rule {
     /// An autoscaler that finds several pods begins in panic, so that it removes none before it has data.
-    pub(super) fn new(tuning: Tuning, now: Time, ready: u32) -> Self {
+    pub(super) fn new(tuning: KpaSettings, now: Time, ready: u32) -> Self {
         Self { tuning, panicked_at: (ready > 1).then_some(now), max_in_panic: ready, delayed: VecDeque::new() }
     }
 
@@ -83,7 +83,7 @@ mod tests {
     use super::*;
 
     /// Each step is (second, ready pods, stable average, panic average, expected count).
-    fn check(tuning: Tuning, ready_at_start: u32, steps: &[(u64, u32, u32, u32, u32)]) -> Rule {
+    fn check(tuning: KpaSettings, ready_at_start: u32, steps: &[(u64, u32, u32, u32, u32)]) -> Rule {
         let mut rule = Rule::new(tuning, Time::ZERO, ready_at_start);
         for &(second, ready, stable, panic, expected) in steps {
             let now = Time::ZERO + Duration::from_secs(second);
@@ -94,55 +94,55 @@ mod tests {
 
     #[test]
     fn rounds_up_without_hysteresis() {
-        check(Tuning::new(70.0), 0, &[(0, 3, 211, 211, 4), (2, 4, 210, 210, 3)]);
+        check(KpaSettings::new(70.0), 0, &[(0, 3, 211, 211, 4), (2, 4, 210, 210, 3)]);
     }
 
     #[test]
     fn follows_the_stable_average() {
-        check(Tuning::new(10.0), 0, &[(0, 8, 100, 100, 10), (2, 8, 50, 50, 5)]);
+        check(KpaSettings::new(10.0), 0, &[(0, 8, 100, 100, 10), (2, 8, 50, 50, 5)]);
     }
 
     #[test]
     fn at_most_halves_per_tick() {
-        check(Tuning::new(10.0), 0, &[(0, 10, 0, 0, 5), (2, 5, 0, 0, 2), (4, 2, 0, 0, 1), (6, 1, 0, 0, 0)]);
+        check(KpaSettings::new(10.0), 0, &[(0, 10, 0, 0, 5), (2, 5, 0, 0, 2), (4, 2, 0, 0, 1), (6, 1, 0, 0, 0)]);
     }
 
     #[test]
     fn limits_growth_per_tick() {
-        let tuning = Tuning { max_scale_up_rate: 10, ..Tuning::new(10.0) };
+        let tuning = KpaSettings { max_scale_up_rate: 10, ..KpaSettings::new(10.0) };
         check(tuning, 0, &[(0, 1, 1000, 1001, 10), (2, 10, 1000, 1001, 100)]);
     }
 
     #[test]
     fn growth_below_the_threshold_does_not_prolong_panic() {
-        check(Tuning::new(1.0), 0, &[(0, 10, 11, 25, 25), (30, 40, 30, 41, 41), (62, 55, 50, 56, 50)]);
+        check(KpaSettings::new(1.0), 0, &[(0, 10, 11, 25, 25), (30, 40, 30, 41, 41), (62, 55, 50, 56, 50)]);
     }
 
     #[test]
     fn panic_holds_for_strictly_more_than_a_window() {
         let steps = [(0, 10, 100, 1000, 100), (30, 100, 1, 1, 100), (60, 100, 1, 1, 100), (62, 100, 1, 1, 50)];
-        check(Tuning::new(10.0), 0, &steps);
+        check(KpaSettings::new(10.0), 0, &steps);
     }
 
     #[test]
     fn the_threshold_uses_the_rounded_count() {
-        check(Tuning::new(10.0), 0, &[(0, 10, 100, 190, 10), (2, 10, 100, 191, 20)]);
+        check(KpaSettings::new(10.0), 0, &[(0, 10, 100, 190, 10), (2, 10, 100, 191, 20)]);
     }
 
     #[test]
     fn activation_scale_lifts_without_panic() {
-        let tuning = Tuning { activation_scale: 3, ..Tuning::new(10.0) };
+        let tuning = KpaSettings { activation_scale: 3, ..KpaSettings::new(10.0) };
         assert!(!check(tuning, 0, &[(0, 0, 0, 0, 0), (2, 0, 1, 1, 3)]).is_panicking());
     }
 
     #[test]
     fn the_delay_keeps_the_recent_maximum() {
-        let tuning = Tuning { delay: Duration::from_secs(10), ..Tuning::new(10.0) };
+        let tuning = KpaSettings { delay: Duration::from_secs(10), ..KpaSettings::new(10.0) };
         check(tuning, 0, &[(0, 4, 40, 40, 4), (2, 4, 20, 20, 4), (8, 4, 20, 20, 4), (10, 4, 20, 20, 2)]);
     }
 
     #[test]
     fn starts_in_panic_among_several_pods() {
-        check(Tuning::new(10.0), 5, &[(2, 5, 10, 10, 5), (62, 5, 10, 10, 2)]);
+        check(KpaSettings::new(10.0), 5, &[(2, 5, 10, 10, 5), (62, 5, 10, 10, 2)]);
     }
 }

@@ -139,7 +139,7 @@ impl Policy for Threshold {
         }
         Decision {
             target: self.replicas,
-            surplus: ScaleDown::AtOnce,
+            surplus: ScaleDown::Immediately,
             reason: Reason::Utilisation,
             wake_at: if self.replicas == 0 { Time::NEVER } else { self.sampler.next_sync },
         }

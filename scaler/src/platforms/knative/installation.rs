@@ -41,12 +41,12 @@ impl Installation {
 
 /// A revision's scaling settings, which override the cluster's.
 #[derive(Clone, Copy)]
-pub(super) struct Scaling<'a> {
+pub(super) struct ScalingSettings<'a> {
     pub(super) annotations: &'a Annotations,
     pub(super) cluster: &'a Annotations,
 }
 
-impl<'a> Scaling<'a> {
+impl<'a> ScalingSettings<'a> {
     /// Returns a setting from the revision's annotations. Knative also accepts camel case, such as `minScale`.
     fn own(self, name: &str) -> Option<&'a str> {
         let capitalised = |word: &str| word[..1].to_uppercase() + &word[1..];
@@ -177,7 +177,7 @@ fn a_revision_is_sized_as_knative_resolves_its_target() {
         (0, "class=hpa.autoscaling.knative.dev target=60", "", (100, None, 1)),
     ] {
         let (annotations, cluster) = (&pairs("autoscaling.knative.dev/", own), &pairs("", shared));
-        let scaling = Scaling { annotations, cluster };
+        let scaling = ScalingSettings { annotations, cluster };
         assert_eq!((scaling.concurrency(limit), scaling.utilization(), scaling.kept()), expected, "{own}; {shared}");
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Annotations;
-use super::installation::Scaling;
+use super::installation::ScalingSettings;
 
 pub(super) const MIN_SCALE: &str = "autoscaling.knative.dev/min-scale";
 const BURST_CAPACITY: &str = "autoscaling.knative.dev/target-burst-capacity";
@@ -25,7 +25,7 @@ pub(super) struct Mark {
 }
 
 impl Mark {
-    pub(super) fn of(annotations: &Annotations) -> Option<Self> {
+    pub(super) fn from_annotations(annotations: &Annotations) -> Option<Self> {
         serde_json::from_str(annotations.get(MARK)?).ok()
     }
 
@@ -37,7 +37,7 @@ impl Mark {
 /// Returns the annotations as they would be without the scaler's changes. A value that has been changed since the
 /// scaler set it counts as the user's.
 pub(super) fn user_annotations(annotations: &Annotations) -> Annotations {
-    let (mark, mut user_annotations) = (Mark::of(annotations).unwrap_or_default(), annotations.clone());
+    let (mark, mut user_annotations) = (Mark::from_annotations(annotations).unwrap_or_default(), annotations.clone());
     user_annotations.remove(MARK);
     for key in [MIN_SCALE, BURST_CAPACITY].into_iter().filter(|key| annotations.get(*key) == Some(&mark.ours(key))) {
         match mark.own.get(key) {
@@ -61,7 +61,7 @@ pub(super) fn patch(
     nudge: bool,
 ) -> Option<Value> {
     let mut wanted = user_annotations(annotations);
-    let scaling = Scaling { annotations: &wanted, cluster };
+    let scaling = ScalingSettings { annotations: &wanted, cluster };
     let mut mark = Mark { by: by.into(), floor: floor.min(scaling.highest_floor()), own: BTreeMap::new() };
     if mark.floor > scaling.min() {
         for key in [MIN_SCALE].into_iter().chain(nudge.then_some(BURST_CAPACITY)) {

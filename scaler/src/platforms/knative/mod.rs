@@ -86,7 +86,7 @@ pub(crate) async fn release(cluster: &Cluster, options: &KnativeOptions, owner: 
     let (Installation { floor_target, settings }, mut released) =
         (Installation::read(cluster, options).await?, Vec::new());
     for (key, annotations) in floor_target.list(cluster).await? {
-        if Mark::of(&annotations).is_some_and(|mark| mark.by == owner)
+        if Mark::from_annotations(&annotations).is_some_and(|mark| mark.by == owner)
             && let Some(patch) = mark::patch(&annotations, &settings, owner, 0, false)
         {
             let patch = json!({ "metadata": { "annotations": patch } });

@@ -9,7 +9,7 @@ use preheat_cluster::{Cluster, Events, Key, Severity};
 use preheat_core::{Duration, Floor, Mode, Time};
 use serde_json::{Value, json};
 
-use super::installation::{Installation, Scaling};
+use super::installation::{Installation, ScalingSettings};
 use super::mark::{self, Mark};
 use super::objects::{FloorTarget, Objects, RoutedService};
 use crate::platforms::preheat_settings;
@@ -117,7 +117,7 @@ impl<'a> Reconciler<'a> {
             routed.traffic.iter().max_by_key(|(_, percent)| **percent).map_or("", |(name, _)| name),
         );
         let annotations = targets.get(&main).map(|main| mark::user_annotations(&main.annotations)).unwrap_or_default();
-        let scaling = Scaling { annotations: &annotations, cluster: &installation.settings };
+        let scaling = ScalingSettings { annotations: &annotations, cluster: &installation.settings };
         let name = format!("{}.{}", key.name, key.namespace);
         let (function, mut service) =
             self.registry.admit(Platform::Knative, &name, routed.opt_in.as_deref(), scaling.delay())?;
@@ -136,7 +136,7 @@ impl<'a> Reconciler<'a> {
         service.settings.max = service.settings.max.min(scaling.highest_floor());
         service.settings.platform_min = Some(scaling.kept());
         service.ready = autoscalers.values().map(|autoscaler| autoscaler.ready).sum();
-        let marks = Vec::from_iter(targets.values().filter_map(|target| Mark::of(&target.annotations)));
+        let marks = Vec::from_iter(targets.values().filter_map(|target| Mark::from_annotations(&target.annotations)));
         service.floor = marks.iter().filter(|mark| mark.by == self.owner).map(|mark| mark.floor).sum();
         if let Some(other) = marks.iter().find(|mark| mark.by != self.owner) {
             service.add_notice(&format!("Another Preheat installation, {}, sets this floor.", other.by));
@@ -186,7 +186,7 @@ impl<'a> Reconciler<'a> {
         let targets = self.objects.targets(installation.floor_target);
         self.refusals.retain(|revision, _| self.sent.contains_key(revision));
         for (revision, target) in targets {
-            let mark = Mark::of(&target.annotations);
+            let mark = Mark::from_annotations(&target.annotations);
             let floor = match (wanted.get(&revision), &mark) {
                 (_, Some(mark)) if mark.by != self.owner => continue,
                 (Some((Some(floor), _)), _) => *floor,

@@ -31,7 +31,7 @@ const REFUSED_PAUSE: Duration = Duration::MINUTE;
 pub(crate) struct Provider {
     options: OpenFaasOptions,
     /// The replica counts that have been raised, by function name and namespace.
-    raised: BTreeMap<(String, String), Raised>,
+    raised: BTreeMap<(String, String), ScaleUp>,
     store: Store,
     /// The database's copy of `raised`. `None` until it has been read.
     stored: Option<Vec<RaisedReplicas>>,
@@ -39,7 +39,7 @@ pub(crate) struct Provider {
 }
 
 #[derive(Clone, Default)]
-struct Raised {
+struct ScaleUp {
     from: u32,
     to: u32,
     asked_at: Time,
@@ -101,7 +101,7 @@ impl Provider {
             let raised = |one: &RaisedReplicas| {
                 (
                     (one.function.clone(), one.namespace.clone()),
-                    Raised { from: one.from, to: one.to, ..Raised::default() },
+                    ScaleUp { from: one.from, to: one.to, ..ScaleUp::default() },
                 )
             };
             (self.raised, self.stored) = (stored.iter().map(raised).collect(), Some(stored));
@@ -110,7 +110,7 @@ impl Provider {
     }
 
     async fn save(&mut self) -> Result<()> {
-        let row = |((function, namespace), raised): (&(String, String), &Raised)| RaisedReplicas {
+        let row = |((function, namespace), raised): (&(String, String), &ScaleUp)| RaisedReplicas {
             function: function.clone(),
             namespace: namespace.clone(),
             from: raised.from,
@@ -189,7 +189,7 @@ impl Provider {
         let (key, replicas) = (function.key(), function.replicas);
         let earlier = self.raised.get(&key).cloned();
         if floor > replicas {
-            let mut raised = earlier.unwrap_or(Raised { from: replicas, ..Raised::default() });
+            let mut raised = earlier.unwrap_or(ScaleUp { from: replicas, ..ScaleUp::default() });
             let pause = if raised.refusal.is_some() { REFUSED_PAUSE } else { Duration::SECOND };
             if now >= raised.asked_at + pause {
                 (raised.to, raised.asked_at, raised.ignored_requests) = (floor, now, raised.ignored_requests + 1);
@@ -206,14 +206,14 @@ impl Provider {
                 raised.refusal.iter().for_each(|refusal| tracing::warn!("{}: {refusal}", function.name));
             }
             self.raised.insert(key, raised);
-        } else if let Some(Raised { from, to, .. }) =
+        } else if let Some(ScaleUp { from, to, .. }) =
             earlier.filter(|raised| replicas == raised.to || raised.refusal.is_some())
         {
             let lowered = floor.max(from).max(function.min());
             let has_failed = lowered < replicas && self.options.scale(&key, lowered).await.is_err();
             if floor > from || has_failed {
                 self.raised
-                    .insert(key, Raised { from, to: if has_failed { to } else { lowered }, ..Raised::default() });
+                    .insert(key, ScaleUp { from, to: if has_failed { to } else { lowered }, ..ScaleUp::default() });
             } else {
                 self.raised.remove(&key);
             }

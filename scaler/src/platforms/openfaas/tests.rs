@@ -35,7 +35,7 @@ async fn a_count_that_the_community_edition_refuses_is_reported_with_the_cause()
                 )
                 .await;
         }
-        let Raised { refusal, ignored_requests, .. } = &provider.raised[&(name.into(), String::new())];
+        let ScaleUp { refusal, ignored_requests, .. } = &provider.raised[&(name.into(), String::new())];
         assert!(
             refusal.as_ref().is_some_and(|text| text.contains(cause) && text.ends_with(EDITION_LIMIT_HINT))
                 && *ignored_requests <= 4,

@@ -48,7 +48,7 @@ pub(super) struct Counters {
     /// The longest time until a call shows in Prometheus.
     lag: Duration,
     /// The series, keyed by a hash of their labels because the labels are long.
-    series: HashMap<u64, Tracked>,
+    series: HashMap<u64, TrackedSeries>,
     /// Each service's latest rate of increase per second, and when it was measured.
     rates: HashMap<Arc<str>, (f64, Time)>,
     /// For each job whose targets are all down, the time since which that has been so.
@@ -57,7 +57,7 @@ pub(super) struct Counters {
     interrupted: HashSet<Arc<str>>,
 }
 
-struct Tracked {
+struct TrackedSeries {
     service: Arc<str>,
     target: Option<Target>,
     counter: Counter,
@@ -67,7 +67,7 @@ struct Tracked {
 
 /// How much the counters rose in one step of a range.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Rise {
+pub(super) struct Increase {
     /// The increase for every service that had a numeric value, even if the increase is zero.
     pub(super) by_service: HashMap<Arc<str>, f64>,
     pub(super) gaps: BTreeMap<Arc<str>, Gap>,
@@ -80,14 +80,14 @@ impl Counters {
         Self { lag, ..Self::default() }
     }
 
-    /// Returns one [`Rise`] for each step. `ends` holds the times at which the steps end.
-    pub(super) fn rises(
+    /// Returns one [`Increase`] for each step. `ends` holds the times at which the steps end.
+    pub(super) fn increases(
         &mut self,
         mut found: Vec<Series>,
         targets: &Targets,
         ends: &[Time],
         step: Duration,
-    ) -> Vec<Rise> {
+    ) -> Vec<Increase> {
         // A PromQL function over a range drops the metric name, and a series must have the same key either way.
         found.iter_mut().for_each(|series| drop(series.metric.remove("__name__")));
         let found = by_process(found);
@@ -96,13 +96,13 @@ impl Counters {
             let (key, labels) = (self.series.hasher().hash_one(&series.metric), &series.metric);
             series.readings().for_each(|(at, value)| readings.entry(at).or_default().push((key, labels, value)));
         }
-        let rise = |at: &Time| self.step(readings.remove(at).unwrap_or_default(), targets, *at, step);
-        let rises = ends.iter().map(rise).collect();
+        let increase = |at: &Time| self.step(readings.remove(at).unwrap_or_default(), targets, *at, step);
+        let increases = ends.iter().map(increase).collect();
         if let Some(&now) = ends.last() {
             self.series.retain(|_, series| now - series.seen < SERIES_RETENTION);
             self.rates.retain(|_, (_, at)| now - *at < SERIES_RETENTION);
         }
-        rises
+        increases
     }
 
     fn step(
@@ -111,48 +111,53 @@ impl Counters {
         targets: &Targets,
         at: Time,
         step: Duration,
-    ) -> Rise {
-        let (mut rise, skew) = (Rise::default(), self.lag * 2);
+    ) -> Increase {
+        let (mut increase, skew) = (Increase::default(), self.lag * 2);
         let (mut scraped, is_any_down) = (HashSet::new(), targets.down(at).next().is_some());
         for (key, labels, value) in readings {
             let is_new = !self.series.contains_key(&key);
             if is_new && let Some(service) = service(labels) {
-                let new = Tracked { service, target: Targets::of(labels), counter: Counter::new(skew), seen: at };
+                let new = TrackedSeries {
+                    service,
+                    target: Targets::from_labels(labels),
+                    counter: Counter::new(skew),
+                    seen: at,
+                };
                 self.series.insert(key, new);
             }
             let Some(series) = self.series.get_mut(&key) else { continue };
             let Some(value) = value.filter(|value| *value >= 0.0) else {
-                rise.gaps.insert(series.service.clone(), Gap::NoNumber);
+                increase.gaps.insert(series.service.clone(), Gap::NoNumber);
                 if is_new {
                     self.series.remove(&key);
                 }
                 continue;
             };
             let is_new_or_reset = is_new || value < series.counter.highest();
-            let gained = series.counter.rise(at, value);
+            let gained = series.counter.increase(at, value);
             let was_away = at - std::mem::replace(&mut series.seen, at) > skew + step
                 || (!is_new && self.interrupted.contains(&series.service));
             let recent_rate = self.rates.get(&series.service).map_or(0.0, |(rate, _)| *rate);
             let plausible = MAX_FIRST_RATE.max(recent_rate * MAX_FIRST_GROWTH)
                 * (self.lag + step).max(Duration::MINUTE).as_secs_f64();
             if (was_away && gained > 0.0) || (is_new_or_reset && gained > plausible) {
-                rise.gaps.entry(series.service.clone()).or_insert(Gap::Backlog);
+                increase.gaps.entry(series.service.clone()).or_insert(Gap::Backlog);
             }
-            *rise.by_service.entry(series.service.clone()).or_default() += gained;
+            *increase.by_service.entry(series.service.clone()).or_default() += gained;
             // A server may go on showing the last value of a target that is down.
             let is_up = || series.target.as_ref().is_none_or(|target| !targets.is_down(target, at));
             if is_any_down && (gained > 0.0 || is_up()) {
                 scraped.insert((series.service.clone(), series.target.clone()));
             }
         }
-        self.find_failed_scrapes(&mut rise, &scraped, targets, at);
+        self.find_failed_scrapes(&mut increase, &scraped, targets, at);
         self.interrupted =
-            rise.gaps.iter().filter(|(_, gap)| **gap != Gap::Backlog).map(|(name, _)| name.clone()).collect();
-        rise.by_service.retain(|service, _| !rise.gaps.contains_key(service));
-        for (service, gained) in rise.by_service.iter().filter(|(_, gained)| **gained > 0.0) {
+            increase.gaps.iter().filter(|(_, gap)| **gap != Gap::Backlog).map(|(name, _)| name.clone()).collect();
+        increase.by_service.retain(|service, _| !increase.gaps.contains_key(service));
+        for (service, gained) in increase.by_service.iter().filter(|(_, gained)| **gained > 0.0) {
             self.rates.insert(service.clone(), (gained / step.as_secs_f64(), at));
         }
-        rise
+        increase
     }
 
     /// Marks a gap for each service that has at least half of its targets down. If fewer are down, a slightly low count
@@ -160,7 +165,7 @@ impl Counters {
     /// have woken.
     fn find_failed_scrapes(
         &mut self,
-        rise: &mut Rise,
+        increase: &mut Increase,
         scraped: &HashSet<(Arc<str>, Option<Target>)>,
         targets: &Targets,
         at: Time,
@@ -168,9 +173,9 @@ impl Counters {
         let failing = targets.down(at).map(|(job, _)| job).filter(|job| !targets.is_job_up(job, at));
         self.failing_jobs = failing.map(|job| (job.clone(), *self.failing_jobs.get(job).unwrap_or(&at))).collect();
         let (mut down, mut in_failing_jobs) = (HashSet::new(), HashSet::new());
-        for Tracked { service, target, .. } in self.series.values() {
+        for TrackedSeries { service, target, .. } in self.series.values() {
             let Some(own @ (job, _)) = target else { continue };
-            rise.is_any_job_up = rise.is_any_job_up || targets.is_job_up(job, at);
+            increase.is_any_job_up = increase.is_any_job_up || targets.is_job_up(job, at);
             if targets.is_down(own, at) && !scraped.contains(&(service.clone(), target.clone())) {
                 down.insert((service, own));
             }
@@ -183,7 +188,7 @@ impl Counters {
         down.into_iter().for_each(|(service, _)| *balance.entry(service).or_default() -= 1);
         scraped.iter().for_each(|(service, _)| *balance.entry(service).or_default() += 1);
         for (service, _) in balance.into_iter().filter(|(_, balance)| *balance <= 0) {
-            rise.gaps.insert(service.clone(), Gap::ScrapeFails);
+            increase.gaps.insert(service.clone(), Gap::ScrapeFails);
         }
     }
 }
@@ -212,12 +217,13 @@ mod tests {
     /// Returns the calls of service `a` in each minute, with `?` for a gap.
     fn calls(found: Vec<Series>, up: &[Series], minutes: u64) -> String {
         let ends = Vec::from_iter((1..=minutes).map(|minute| Time::ZERO + Duration::MINUTE * minute));
-        let rises = Counters::new(Duration::from_secs(30)).rises(found, &Targets::new(up), &ends, Duration::MINUTE);
-        let shown = |rise: &Rise| match rise.gaps.get("a") {
+        let increases =
+            Counters::new(Duration::from_secs(30)).increases(found, &Targets::new(up), &ends, Duration::MINUTE);
+        let shown = |increase: &Increase| match increase.gaps.get("a") {
             Some(_) => "?".to_owned(),
-            None => rise.by_service.get("a").unwrap_or(&0.0).to_string(),
+            None => increase.by_service.get("a").unwrap_or(&0.0).to_string(),
         };
-        Vec::from_iter(rises.iter().map(shown)).join(" ")
+        Vec::from_iter(increases.iter().map(shown)).join(" ")
     }
 
     #[test]

@@ -13,7 +13,7 @@ use preheat_storage::{Result, StoredFunction};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Insight, table};
+use super::{Inspector, table};
 
 /// A running gateway reports every second.
 const STALE_AFTER: Duration = Duration::from_secs(3);
@@ -67,7 +67,7 @@ struct Scorecard {
     keep_alive_usd: f64,
 }
 
-impl Insight {
+impl Inspector {
     /// Returns the status of all functions.
     pub async fn status(&self) -> Result<Status> {
         let mut decisions = HashMap::<_, Decision>::new();

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// The weights of a score's terms, and the settings of the placer's optional features.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Tuning {
+pub struct PlacerSettings {
     /// The weight of the energy penalty, which the papers call δ.
     pub energy: f32,
     /// The weight of the Q-value. At 0 the Q-table has no effect.
@@ -23,7 +23,7 @@ pub struct Tuning {
     pub explore: f32,
 }
 
-impl Default for Tuning {
+impl Default for PlacerSettings {
     fn default() -> Self {
         Self {
             energy: 2.0,

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::{Amounts, Container, ContainerId, Level, Node, Qos, Resource};
+use crate::{Container, ContainerId, Level, Node, Qos, Resource, Resources};
 
-/// A node's index in the ledger. The index of a removed node is reused.
+/// A node's index in the cluster state. The index of a removed node is reused.
 pub type NodeId = usize;
 
 /// Why a container may not go to a node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
-pub enum Refusal {
+pub enum FilterFailure {
     /// The image is not on the allowlist, so no node may run the container.
     #[display("the image {_0:.200} is not allowed")]
     ForbiddenImage(String),
@@ -34,7 +34,7 @@ pub enum Refusal {
     NoSlot,
 }
 
-impl Refusal {
+impl FilterFailure {
     /// Whether waiting, or removing other containers, can help.
     pub fn is_resolvable(&self) -> bool {
         matches!(self, Self::Closed | Self::Full(_) | Self::NoSlot)
@@ -43,7 +43,7 @@ impl Refusal {
 
 /// A node and the containers on it.
 #[derive(Clone, Debug, Default)]
-pub struct Account {
+pub struct NodeInfo {
     /// The node's name, capacity, trust and power.
     pub node: Node,
     /// Whether the node accepts new containers.
@@ -51,34 +51,34 @@ pub struct Account {
     /// The node's containers, in order of arrival.
     pub containers: Vec<Container>,
     /// The sum of the containers' requests.
-    pub requested: Amounts,
+    pub requested: Resources,
     /// The most urgent QoS class on the node, ignoring daemons. `None` means that the node could sleep.
     pub highest_qos: Option<Qos>,
     /// A contiguous copy of the containers' workload keys, because every decision reads them for every node.
     pub(crate) workloads: Vec<u64>,
 }
 
-impl Account {
-    /// Creates the account of a node that holds `containers`.
+impl NodeInfo {
+    /// Creates the info of a node that holds `containers`.
     pub fn new(node: Node, containers: Vec<Container>) -> Self {
-        let mut account = Self { node, containers, ..Self::default() };
-        account.recompute_totals();
-        account
+        let mut info = Self { node, containers, ..Self::default() };
+        info.recompute_totals();
+        info
     }
 
     /// Checks whether the node's hard limits allow adding `container`.
-    pub fn admit(&self, container: &Container) -> Result<(), Refusal> {
+    pub fn admit(&self, container: &Container) -> Result<(), FilterFailure> {
         let (Node { capacity, slots, trust, .. }, request) = (&self.node, &container.request);
         if !self.is_open {
-            return Err(Refusal::Closed);
+            return Err(FilterFailure::Closed);
         } else if container.clearance > *trust {
-            return Err(Refusal::Untrusted(container.clearance));
+            return Err(FilterFailure::Untrusted(container.clearance));
         }
         let short =
-            |left: Amounts| Resource::ALL.into_iter().find(|kind| request[*kind as usize] > left[*kind as usize]);
+            |left: Resources| Resource::ALL.into_iter().find(|kind| request[*kind as usize] > left[*kind as usize]);
         match short(std::array::from_fn(|kind| capacity[kind].saturating_sub(self.requested[kind]))) {
-            Some(resource) => Err(short(*capacity).map_or(Refusal::Full(resource), Refusal::TooSmall)),
-            None if self.containers.len() >= *slots as usize => Err(Refusal::NoSlot),
+            Some(resource) => Err(short(*capacity).map_or(FilterFailure::Full(resource), FilterFailure::TooSmall)),
+            None if self.containers.len() >= *slots as usize => Err(FilterFailure::NoSlot),
             None => Ok(()),
         }
     }
@@ -89,7 +89,7 @@ impl Account {
     }
 
     /// Returns what the total requests would be if `container` were added.
-    pub fn requested_with(&self, container: &Container) -> Amounts {
+    pub fn requested_with(&self, container: &Container) -> Resources {
         std::array::from_fn(|kind| self.requested[kind].saturating_add(container.request[kind]))
     }
 
@@ -104,16 +104,16 @@ impl Account {
 
 /// All nodes and containers.
 #[derive(Clone, Debug, Default)]
-pub struct Ledger {
-    accounts: Vec<Account>,
+pub struct ClusterState {
+    nodes: Vec<NodeInfo>,
     by_name: HashMap<Arc<str>, NodeId>,
     node_by_container: HashMap<ContainerId, NodeId>,
 }
 
-impl Ledger {
-    /// Returns all accounts, indexed by [`NodeId`].
-    pub fn accounts(&self) -> &[Account] {
-        &self.accounts
+impl ClusterState {
+    /// Returns all nodes, indexed by [`NodeId`].
+    pub fn nodes(&self) -> &[NodeInfo] {
+        &self.nodes
     }
 
     /// Looks up a node by its name.
@@ -129,28 +129,28 @@ impl Ledger {
     /// Adds or updates a node. A new node reuses the index of a closed and empty one, if there is any.
     pub(crate) fn upsert_node(&mut self, node: Node, is_open: bool) -> NodeId {
         let id = self.find(&node.name).unwrap_or_else(|| {
-            let vacant = self.accounts.iter().position(|account| !account.is_open && account.containers.is_empty());
-            let id = vacant.unwrap_or(self.accounts.len());
-            self.accounts.resize_with(self.accounts.len().max(id + 1), Account::default);
-            self.by_name.remove(&self.accounts[id].node.name);
+            let vacant = self.nodes.iter().position(|info| !info.is_open && info.containers.is_empty());
+            let id = vacant.unwrap_or(self.nodes.len());
+            self.nodes.resize_with(self.nodes.len().max(id + 1), NodeInfo::default);
+            self.by_name.remove(&self.nodes[id].node.name);
             self.by_name.insert(node.name.clone(), id);
             id
         });
-        (self.accounts[id].node, self.accounts[id].is_open) = (node, is_open);
+        (self.nodes[id].node, self.nodes[id].is_open) = (node, is_open);
         id
     }
 
-    /// Adds a container without checking any limit. The container must not be in the ledger already.
+    /// Adds a container without checking any limit. The container must not be in the cluster state already.
     pub(crate) fn add(&mut self, container: Container, node: NodeId) {
         self.node_by_container.insert(container.id, node);
-        self.accounts[node].containers.push(container);
-        self.accounts[node].recompute_totals();
+        self.nodes[node].containers.push(container);
+        self.nodes[node].recompute_totals();
     }
 
     pub(crate) fn remove(&mut self, container: ContainerId) -> Option<NodeId> {
         let node = self.node_by_container.remove(&container)?;
-        self.accounts[node].containers.retain(|other| other.id != container);
-        self.accounts[node].recompute_totals();
+        self.nodes[node].containers.retain(|other| other.id != container);
+        self.nodes[node].recompute_totals();
         Some(node)
     }
 }

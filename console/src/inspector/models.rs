@@ -7,7 +7,7 @@ use preheat_storage::{Result, StoredModel};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Insight, table};
+use super::{Inspector, table};
 
 /// The model checkpoints, newest first.
 #[derive(Serialize, ToSchema)]
@@ -27,7 +27,7 @@ pub struct Checkpoint {
     pub set_aside: Option<String>,
 }
 
-impl Insight {
+impl Inspector {
     /// Returns the stored checkpoints.
     pub async fn models(&self) -> Result<Checkpoints> {
         let chosen = self.store.chosen_model().await?.map(|(id, _)| id);

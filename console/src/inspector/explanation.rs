@@ -7,7 +7,7 @@ use preheat_planner::{Decision, Limit, Verdict};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::Insight;
+use super::Inspector;
 use crate::error::{Error, Result};
 
 /// How the scaler chose the number of warm instances.
@@ -32,7 +32,7 @@ struct ObservedDemand {
     warm: u32,
 }
 
-impl Insight {
+impl Inspector {
     /// Explains the decision for the slot that contains `at`.
     pub async fn explain(&self, name: &str, at: Time) -> Result<Explanation> {
         let Some(stored) = self.store.decision_at(name, at).await? else {

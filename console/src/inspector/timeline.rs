@@ -8,7 +8,7 @@ use preheat_storage::Result;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::Insight;
+use super::Inspector;
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Timeline {
@@ -40,7 +40,7 @@ struct SlotPlan {
     high: f32,
 }
 
-impl Insight {
+impl Inspector {
     /// Returns `count` slots, ending with the slot that contains `until`.
     pub(crate) async fn timeline(&self, name: &str, until: Time, count: u32) -> Result<Timeline> {
         let last = until.index(self.slots.length);

@@ -18,7 +18,7 @@ pub(crate) use self::timeline::Timeline;
 
 /// A reader of one installation's database.
 #[derive(Clone)]
-pub struct Insight {
+pub struct Inspector {
     /// The database.
     pub store: Store,
     /// The length of a slot.
@@ -29,7 +29,7 @@ pub struct Insight {
     pub controls: RuntimeSettings,
 }
 
-impl Insight {
+impl Inspector {
     fn reporter(&self) -> &'static str {
         if self.is_sidecar { "sidecar" } else { "gateway" }
     }
@@ -46,11 +46,9 @@ impl Insight {
             (0, _) => Some(format!("Pre-warming starts once {calls}.")),
             _ => Some(format!("Pre-warming starts in about {wait}, if {calls}.")),
         };
-        let (unwatched, recent) =
-            (length * u64::from(missing.unwatched_slots), length * MissingHistory::RECENT_SLOTS as u64);
-        let gaps =
-            format!("No {reporter} watched {unwatched} of the last {recent}, so demand in that time is unknown.");
-        needs.into_iter().chain((missing.unwatched_slots > 0).then_some(gaps)).collect()
+        let (gap_time, recent) = (length * u64::from(missing.gap_slots), length * MissingHistory::RECENT_SLOTS as u64);
+        let gaps = format!("No {reporter} watched {gap_time} of the last {recent}, so demand in that time is unknown.");
+        needs.into_iter().chain((missing.gap_slots > 0).then_some(gaps)).collect()
     }
 }
 
