@@ -90,6 +90,7 @@ pub struct MissingHistory {
     /// The number of slots with calls that the function still needs.
     pub active_slots: u32,
     /// The number of gaps among the last [`MissingHistory::RECENT_SLOTS`] slots.
+    #[serde(rename = "unwatched_slots")]
     pub gap_slots: u32,
 }
 

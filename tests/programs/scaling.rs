@@ -131,7 +131,7 @@ fn status_says_why_a_history_is_too_short_for_pre_warming() {
     assert!(gateway.end(Signal::TERM));
     sleep(Duration::from_secs(3));
     let _gateway = site.start("gateway");
-    says("once: no gateway watched ");
+    says("once: No gateway watched ");
 }
 
 #[test]

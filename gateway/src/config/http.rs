@@ -1,6 +1,5 @@
 //! How calls reach a function. This is the only place that defines these keys.
 
-use std::fmt;
 use std::str::FromStr;
 
 use hyper::Uri;
@@ -159,7 +158,7 @@ impl TryFrom<String> for RemoteTarget {
 }
 
 /// A host name in lower case, such as `shop.example` or `*.shop.example`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, derive_more::Display)]
 #[serde(try_from = "String")]
 pub struct HostName(pub(crate) String);
 
@@ -182,11 +181,5 @@ impl TryFrom<String> for HostName {
         } else {
             Err(format!(r#"expected a host name with no port, such as "shop.example" or "*.example", found {text:?}"#))
         }
-    }
-}
-
-impl fmt::Display for HostName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
