@@ -14,6 +14,7 @@ mod policy;
 mod pool;
 mod savings;
 mod schedule;
+mod serde_errors;
 mod settings;
 mod simulator;
 mod time;
@@ -33,6 +34,7 @@ pub use pool::{
 };
 pub use savings::{Saving, Savings, Tally};
 pub use schedule::Schedule;
+pub use serde_errors::simplify_serde_error;
 pub use settings::{Floor, Settings, check_name};
 pub use simulator::{Event, Scenario, Simulator, WaitingCall};
 pub use time::{CLOCK_SKEW, Duration, Time};

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Duration, Mode, PolicySpec, Schedule};
+use crate::{Duration, Mode, PolicySpec, Schedule, simplify_serde_error};
 
 /// The limits and preferences of one function.
 // It is stored as JSON, and a field that an older release did not store gets its default.
@@ -143,7 +143,7 @@ impl Settings {
         }
         let mut all = self.to_map();
         all.insert(key.into(), value);
-        *self = serde_json::from_value(all.into()).map_err(|error| error.to_string())?;
+        *self = serde_json::from_value(all.into()).map_err(|error| simplify_serde_error(&error.to_string()))?;
         Ok(())
     }
 
@@ -249,6 +249,7 @@ fn every_key_can_be_set_from_text_and_nothing_else_can() {
     for (key, text) in [("standing", "1"), ("floor", "x"), ("max", "1.5"), ("idle", "10"), ("late_cost", "NaN")] {
         assert!(settings.set_from_text(key, text).is_err(), "{key} = {text}");
     }
+    assert!(settings.set_from_text("max", "many").unwrap_err().contains("expected a whole number"));
     let schema = schemars::schema_for!(Settings);
     assert!(schema.as_value()["properties"].as_object().unwrap().keys().eq(Settings::default().to_map().keys()));
 }

@@ -78,7 +78,7 @@ impl Source {
         self.overrides.iter().for_each(|one| one.apply(document.get_mut()));
         serde_path_to_error::deserialize(toml::Deserializer::from(document)).map_err(|error| {
             let at = error.inner().span().map_or(0, |span| span.start);
-            self.error_at(at, &error.path().to_string(), simplify_serde_error(error.inner().message()))
+            self.error_at(at, &error.path().to_string(), preheat_core::simplify_serde_error(error.inner().message()))
         })
     }
 
@@ -119,23 +119,4 @@ impl Source {
 
 fn line_at(text: &[u8], offset: usize) -> usize {
     1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count()
-}
-
-/// Replaces the Rust type names in a serde error, which mean little to someone who writes a config file.
-pub(super) fn simplify_serde_error(message: &str) -> String {
-    [
-        ("expected u32", "expected a whole number from 0 to 4294967295"),
-        ("expected a nonzero u16", "expected a port from 1 to 65535"),
-        ("expected a nonzero u32", "expected a whole number above 0"),
-        ("expected a nonzero u64", "expected a whole number above 0"),
-        ("expected i32", "expected a whole number"),
-        ("expected u64", "expected a whole number, 0 or more"),
-        ("expected f32", "expected a number"),
-        ("expected f64", "expected a number"),
-        ("expected a sequence", r#"expected a list, such as ["one", "two"]"#),
-        ("expected a map", "expected a table"),
-        ("unknown field", "unknown key"),
-    ]
-    .iter()
-    .fold(message.to_owned(), |message, (jargon, plain)| message.replace(jargon, plain))
 }

@@ -54,7 +54,9 @@ impl HttpConfig {
     /// Sets one key, or returns `None` if there is no such key. The error says what was expected.
     pub fn set(&mut self, key: &str, value: Value) -> Option<Result<(), String>> {
         fn parse<T: DeserializeOwned>(field: &mut T, value: Value) -> Result<(), String> {
-            serde_json::from_value(value).map(|parsed| *field = parsed).map_err(|error| error.to_string())
+            serde_json::from_value(value)
+                .map(|parsed| *field = parsed)
+                .map_err(|error| preheat_core::simplify_serde_error(&error.to_string()))
         }
         let parsed = match key {
             "hosts" => parse(&mut self.hosts, value),

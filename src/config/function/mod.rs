@@ -21,7 +21,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use self::runtime::GpusKey;
-use super::source::{Source, simplify_serde_error};
+use super::source::Source;
 
 pub(super) use self::runtime::check_network;
 
@@ -156,7 +156,7 @@ impl FunctionWithDefaults<'_> {
                 None if Settings::has_key(key) => settings.set(key, value.clone()),
                 None => Err(unknown_key(key)),
             };
-            result.map_err(|cause| self.error(key, simplify_serde_error(&cause)))?;
+            result.map_err(|cause| self.error(key, cause))?;
         }
         let Settings { min, max, .. } = settings;
         if min > max && !self.own.has("min") {

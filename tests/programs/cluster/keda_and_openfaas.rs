@@ -74,7 +74,7 @@ fn keda_is_told_the_floor_when_it_asks_and_is_woken_by_a_push() {
     assert!(
         ask("IsActive", &object(json!({ "max": "many" })))
             .unwrap_err()
-            .contains("`max` is ignored: expected a whole number")
+            .contains(r#"`max` is ignored: invalid type: string "many", expected a whole number"#)
     );
     let mut push = grpcurl("StreamIsActive", &web).stdout(Stdio::piped()).spawn().unwrap();
     let floor = || {
