@@ -111,6 +111,8 @@ pub(crate) fn prepare_request<B: Body>(
     let (version, length, is_empty) =
         (request.version(), request.body().size_hint().exact(), request.body().is_end_stream());
     let headers = request.headers_mut();
+    // Make room for all the forwarding headers at once. If that fails, the map grows as they are added.
+    let _ = headers.try_reserve(5);
     let has_proxy_headers = headers.keys().any(|name| is_forwarding(name) || name == VIA);
     if headers.keys().any(|name| is_hop_by_hop(name) || name == EXPECT) {
         let takes_trailers = has_token(headers, TE, "trailers");

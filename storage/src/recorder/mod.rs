@@ -20,9 +20,9 @@ use crate::{Call, Result, Share, Store};
 /// Keeps each transaction short, so that demand never waits long behind rows.
 const ROWS_PER_WRITE: usize = 5000;
 /// Each second's rows are written in chunks with pauses in between, so that calls on the same core do not queue up.
-const CHUNKS_PER_SECOND: usize = 160;
-const MIN_CHUNK_ROWS: usize = 64;
-const CHUNK_PAUSE: StdDuration = StdDuration::from_millis(3);
+/// Smaller chunks cost more CPU, since each is a transaction, and they do not shorten the slowest calls.
+const CHUNK_ROWS: usize = 1000;
+const CHUNK_PAUSE: StdDuration = StdDuration::from_millis(10);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Limits on how much is recorded, buffered and kept.
@@ -200,14 +200,8 @@ impl Recorder {
         if batch.is_empty() {
             return Ok(false);
         }
-        let per_second = self.limits.rows_per_second as usize;
-        let is_behind = batch.calls.len() > per_second;
-        let chunk_rows = if is_behind {
-            ROWS_PER_WRITE
-        } else {
-            (per_second / CHUNKS_PER_SECOND).clamp(MIN_CHUNK_ROWS, ROWS_PER_WRITE)
-        };
-        let rows = batch.calls.len().min(chunk_rows);
+        let is_behind = batch.calls.len() > self.limits.rows_per_second as usize;
+        let rows = batch.calls.len().min(if is_behind { ROWS_PER_WRITE } else { CHUNK_ROWS });
         self.store.add_calls(now, *batches_written + 1, &batch.calls[..rows], &batch.unrecorded).await?;
         *batches_written += 1;
         batch.calls.drain(..rows);
