@@ -11,7 +11,9 @@ fn page_in(site: &Site) -> String {
     let trace = trace_in(site);
     std::fs::write(&trace, std::fs::read_to_string(&trace).unwrap().replace("timer", HOSTILE)).unwrap();
     let output = replay(PREHEAT, &trace, &format!("--score-from 1h --report {}", site.path("page.html").display()));
-    assert!(text(&output.stdout).contains("did as well as hprl-cas"), "{output:?}");
+    let is_comparison =
+        |line: &str| line.contains("did as well as hprl-cas") && line.contains("on both cost and late calls");
+    assert!(text(&output.stdout).lines().any(is_comparison), "{output:?}");
     std::fs::read_to_string(site.path("page.html")).unwrap()
 }
 
