@@ -4,7 +4,7 @@
 DEVICE ?= auto
 # Seconds between the demo's calls, from 10 to 20.
 PERIOD ?= 12
-# For `make results`: any of knative, sidecar, budget, shadow, dqn, rivals, conditions, papers and live.
+# For `make results`: any of knative, people, targets, sidecar, budget, shadow, dqn, rivals, conditions, papers and live.
 TABLES ?= knative
 
 WITH_LIBTORCH = LIBTORCH=$${LIBTORCH:-$$(scripts/libtorch.sh $(DEVICE))} && export LIBTORCH &&

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import csv
 import json
+import math
 import os
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from statistics import mean
@@ -21,6 +24,13 @@ KPA = "kpa:delay=5m"
 IDLE_PRICE = 0.00000418
 SEEDS = ["0", "1", "2"]
 SCORED_FROM = {"azure-sparse": "8d", "azure-busy": "11d", "azure-day": "12h"}
+PEOPLE = {
+    "people/bank-steps.csv.gz": "35d",
+    "people/bank-desks.csv.gz": "35d",
+    "people/image-models.csv.gz": "16d",
+}
+TIMER_MINUTES = [1, 2, 5, 10, 20, 40, 80, 160, 320, 720, 1440, 2880, 7200]
+OFFICE_HOURS = "Mon-Fri 08:00-18:00 Europe/Amsterdam"
 FIGURES = {
     "cost_usd": "Cost $",
     "idle_usd": "Idle cost $",
@@ -50,6 +60,7 @@ class Bench:
 
     def replay(self, trace: str, policy: str, *options: str, seed: str = "0") -> Future[list[Figures]]:
         window = ["--score-from", SCORED_FROM[trace]] if trace in SCORED_FROM else []
+        window += ["--score-from", PEOPLE[trace], "--concurrency", "0"] if trace in PEOPLE else []
         arguments = (str(self.traces / trace), "--policy", policy, "--seed", seed, *window, *options)
         if arguments not in self.runs:
             self.runs[arguments] = self.pool.submit(self.run, *arguments)
@@ -95,6 +106,58 @@ def knative(bench: Bench) -> None:
     table(["Trace", "Policy", *FIGURES.values()], ([t, f"`{p}`", *cells(f)] for (t, p), f in means.items()), 2)
 
 
+def name(trace: str) -> str:
+    return Path(trace).name.split(".")[0]
+
+
+def cold_starts_of_timer(bench: Bench, trace: str, idle_usd: float) -> float:
+    """Reads the cold starts of a keep-alive timer with this idle cost off the timers' curve, on logarithmic scales."""
+    timers = [first(bench.replay(trace, f"keep-alive:idle={minutes}m")) for minutes in TIMER_MINUTES]
+    shorter, longer = next(pair for pair in zip(timers, timers[1:]) if pair[1]["idle_usd"] >= idle_usd)
+    share = math.log(idle_usd / shorter["idle_usd"]) / math.log(longer["idle_usd"] / shorter["idle_usd"])
+    return float(shorter["cold_starts"] ** (1 - share) * longer["cold_starts"] ** share)
+
+
+def people(bench: Bench) -> None:
+    prices = {"default": [], "`--late-cost 0.03`": ["--late-cost", "0.03"]}
+    runs = {(t, price): bench.replay(t, "hprl-cas", *options) for t in PEOPLE for price, options in prices.items()}
+    rows = []
+    for (trace, price), run in runs.items():
+        ours = first(run)
+        timer = cold_starts_of_timer(bench, trace, ours["idle_usd"])
+        counts = [f"{ours['idle_usd']:.2f}", f"{ours['cold_starts']:,}", f"{timer:,.0f}"]
+        rows.append(
+            [name(trace), price, *counts, f"{ours['cold_starts'] / timer:.3f}", f"{ours['fallback_share']:.0%}"]
+        )
+    table(["Log", "Price", "Idle cost $", "Cold starts", "The timer's", "Ratio", "Slots on keep-alive"], rows, 2)
+    banks = [trace for trace in PEOPLE if "bank" in trace]
+    rows = [[name(t), *cells(first(bench.replay(t, "schedule", "--schedule", OFFICE_HOURS)))] for t in banks]
+    table(["Under the schedule", *FIGURES.values()], rows, 1)
+
+
+def targets(bench: Bench) -> None:
+    """The share of calls that were not late, among the functions with 1,000 scored calls or more."""
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        exports = {(t, target): Path(folder, name(t) + target) for t in PEOPLE for target in ("98%", "99.5%")}
+        runs = {
+            key: bench.replay(key[0], "hprl-cas", "--warm-target", key[1], "--export", str(export))
+            for key, export in exports.items()
+        }
+        for (trace, target), run in runs.items():
+            idle_usd, scored_from = first(run)["idle_usd"], int(PEOPLE[trace].rstrip("d")) * 86400
+            with (exports[trace, target] / "calls.csv").open() as file:
+                scored = [call for call in csv.DictReader(file) if float(call["arrived"]) >= scored_from]
+            calls = Counter(call["function"] for call in scored)
+            warm = Counter(c["function"] for c in scored if float(c["dispatched"]) - float(c["arrived"]) <= 1)
+            busy = [function for function, count in calls.items() if count >= 1000]
+            together = sum(warm[function] for function in busy) / sum(calls[function] for function in busy)
+            shares = [together, min(warm[function] / calls[function] for function in busy)]
+            shares.append(sum(warm.values()) / len(scored))
+            rows.append([name(trace), target, str(len(busy)), *(f"{share:.2%}" for share in shares), f"{idle_usd:.2f}"])
+    table(["Log", "Target", "Functions", "Together", "Lowest", "All functions", "Idle cost $"], rows, 2)
+
+
 def sidecar(bench: Bench) -> None:
     runs = {(t, p): bench.replay(t, p) for t in ["azure-sparse", "azure-day"] for p in ["kpa+floor", KPA]}
     table(
@@ -129,13 +192,14 @@ def shadow(bench: Bench) -> None:
 
 
 def dqn(bench: Bench) -> None:
-    runs = {trace: [bench.replay(trace, policy) for policy in ("forecast", "hprl-cas")] for trace in SCORED_FROM}
+    policies = ("forecast", "hprl-cas")
+    runs = {t: [[bench.replay(t, p, seed=seed) for seed in SEEDS] for p in policies] for t in SCORED_FROM}
     rows = []
     for trace, pair in runs.items():
-        alone, ours = (first(run)["cost_usd"] + first(run)["late_usd"] for run in pair)
-        shares = (f"{first(pair[1])[key]:.1%}" for key in ("corrected_share", "fallback_share"))
-        rows.append([trace, f"{alone:.3f}", f"{ours:.3f}", f"{ours / alone - 1:+.2%}", *shares])
-    table(["Trace", "`forecast` $", "`hprl-cas` $", "Change", "Slots corrected", "Slots on keep-alive"], rows, 1)
+        alone, ours = (mean(first(run)["idle_usd"] + first(run)["late_usd"] for run in seeds) for seeds in pair)
+        corrected = mean(first(run)["corrected_share"] for run in pair[1])
+        rows.append([name(trace), f"{alone:.3f}", f"{ours:.3f}", f"{ours / alone - 1:+.2%}", f"{corrected:.1%}"])
+    table(["Trace", "`forecast` $", "`hprl-cas` $", "Change", "Slots corrected"], rows, 1)
 
 
 def rivals(bench: Bench) -> None:
@@ -228,7 +292,8 @@ def live(bench: Bench) -> None:
 
 
 TABLES: dict[str, Callable[[Bench], None]] = {
-    make.__name__: make for make in (knative, sidecar, budget, shadow, dqn, rivals, conditions, papers, live)
+    make.__name__: make
+    for make in (knative, people, targets, sidecar, budget, shadow, dqn, rivals, conditions, papers, live)
 }
 
 if __name__ == "__main__":

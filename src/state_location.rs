@@ -49,6 +49,12 @@ pub(crate) fn base_folder(state_home: Option<OsString>, home: Option<PathBuf>) -
     state_home.map_or_else(|| SYSTEM_FOLDER.into(), |path| path.join("preheat"))
 }
 
+/// Whether `path`, which need not exist yet, is inside `folder`.
+pub(crate) fn is_within(path: &Path, folder: &Path) -> bool {
+    let existing = path.ancestors().find_map(|ancestor| ancestor.canonicalize().ok());
+    existing.zip(folder.canonicalize().ok()).is_some_and(|(path, folder)| path.starts_with(folder))
+}
+
 /// Joins the name of the config's folder, for readability, with a hash of the config's path. The result must never
 /// change between releases.
 pub(crate) fn folder_name(config: &Path, database: Option<&Database>) -> String {

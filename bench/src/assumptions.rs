@@ -53,6 +53,9 @@ pub(crate) fn about_the_trace(trace: &Trace, model: &ReplayModel) -> Vec<String>
             trace.minutes
         ));
     }
+    if !model.schedule.is_empty() && !trace.has_dates() {
+        sentences.push("The trace has no dates, so --schedule takes its day 1 to be a Thursday".into());
+    }
     if let Some(budget_mb) = model.warm_budget_mb {
         sentences.push(format!(
             "At most {budget_mb} MB may be kept warm without a call. \
@@ -83,10 +86,13 @@ pub(crate) fn about_the_model(trace: &Trace, model: &ReplayModel) -> Vec<String>
             model.busy_price, model.idle_price
         ),
         format!("A call is late after waiting {}", model.defaults.slo),
-        match model.defaults.late_cost {
-            Some(cost) => format!("A late call is priced at ${cost}"),
-            None => "A late call has the scaler's default price, which is lower for busier functions (see --late-cost)"
-                .into(),
+        match (model.defaults.warm_target, model.defaults.late_cost) {
+            (Some(target), _) => format!("The scaler aims for {target} of each function's calls not to be late"),
+            (None, Some(cost)) => format!("A late call is priced at ${cost}"),
+            (None, None) => {
+                "A late call has the scaler's default price, which is lower for busier functions (see --late-cost)"
+                    .into()
+            }
         },
         format!(
             "Pools start empty. A function's minimum size is {}. It may have {} instances and {} waiting calls",

@@ -10,11 +10,15 @@ use preheat_common::progress_bar;
 use preheat_core::{Duration, PolicySpec, Time};
 use preheat_planner::{Device, ModelChoice, Models};
 use preheat_traces::{Trace, TraceOptions};
+use rayon::prelude::*;
 use url::Url;
 
 use crate::report::{self, Report};
 use crate::summary::{PolicyResult, Summary, named_policy};
 use crate::{Outcome, Replay, ReplayModel, assumptions, live, sweep};
+
+/// The report draws the first policy's curve through these values of `warm_target`.
+const CURVE_TARGETS: [&str; 4] = ["95%", "98%", "99.5%", "99.9%"];
 
 /// A function that creates fresh networks.
 pub type ModelLoader = fn(&ModelChoice) -> Result<Box<dyn Models>>;
@@ -37,7 +41,8 @@ pub struct ReplayArgs {
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
-    /// Write an HTML report that compares the first policy with the second, and with every rival of --sweep
+    /// Write an HTML report that compares the first policy with always-on, a timer, Knative, --schedule and every rival
+    /// of --sweep
     #[arg(long, value_name = "FILE.html", conflicts_with = "export")]
     report: Option<PathBuf>,
     /// Write calls.csv and instances.csv for a single policy into this folder
@@ -46,7 +51,7 @@ pub struct ReplayArgs {
     /// Also send the calls, sped up, to the gateway at this URL. `preheat trace config` prints a config for that
     /// gateway
     #[arg(long, value_name = "URL", value_parser = live::gateway_url)]
-    #[arg(conflicts_with_all = ["export", "report", "sweep"])]
+    #[arg(conflicts_with_all = ["export", "report", "sweep", "schedule"])]
     live: Option<Url>,
     /// How many times faster than the trace a live run goes [default: 60]
     #[arg(long, value_name = "N", value_parser = live::speed, requires = "live")]
@@ -84,28 +89,35 @@ impl ReplayArgs {
         let trace = Trace::read_with_notes(&self.trace, &self.trace_options, &mut notes)?;
         let (score_from, length) = (Time::ZERO + self.score_from, trace.end() - Time::ZERO);
         ensure!(score_from < trace.end(), "--score-from {} leaves nothing of a trace of {length}", self.score_from);
+        let policies = self.all_policies();
+        if policies.iter().any(|(_, policy)| *policy == PolicySpec::SCHEDULE) {
+            model.schedule_for(&trace)?;
+        }
         notes.extend(assumptions::about_the_trace(&trace, &model));
         notes.iter().for_each(|note| eprintln!("{note}"));
 
         let (marks, details) = if self.report.is_some() {
-            (report::marks(score_from, trace.end()), report::details(&trace, score_from))
+            (report::marks(&trace, score_from), report::details(&trace, score_from))
         } else {
             Default::default()
         };
         let replay = Replay { score_from, export: self.export.as_deref(), ..Replay::new(&trace, &model) };
         let (mut results, mut compared) = (Vec::new(), Vec::<Outcome>::new());
-        for (name, policy) in self.all_policies() {
+        for (name, policy) in policies {
             let models = self.models(policy, load_models)?;
             let is_compared = compared.len() < 2;
             let (marks, details) =
                 if is_compared { (marks.as_slice(), details.as_slice()) } else { Default::default() };
             let outcome = Replay { marks, details, progress: progress_bar(&name, 0)?, ..replay }.run(policy, models)?;
-            results.push(PolicyResult { policy: name, spec: Some(policy), figures: outcome.total });
+            results.push(PolicyResult { policy: name, spec: Some(policy), warm_target: None, figures: outcome.total });
             compared.extend(is_compared.then_some(outcome));
+        }
+        if self.report.is_some() && self.policies[0].1.needs_scaler() {
+            results.extend(self.curve(&replay, load_models)?);
         }
         if let Some(url) = &self.live {
             let figures = live::play(url, &replay)?;
-            results.push(PolicyResult { policy: "live".into(), spec: None, figures });
+            results.push(PolicyResult { policy: "live".into(), spec: None, warm_target: None, figures });
         }
 
         let summary = Summary {
@@ -138,9 +150,25 @@ impl ReplayArgs {
                 assumptions: &notes,
             };
             report::save(path, report.page())?;
-            eprintln!("Wrote {}", path.display());
+            eprintln!("{}\nWrote {}", report.sentence(), path.display());
         }
         Ok(printed?)
+    }
+
+    /// Replays the first policy at each of the [`CURVE_TARGETS`], side by side.
+    fn curve(&self, replay: &Replay<'_>, load: ModelLoader) -> Result<Vec<PolicyResult>> {
+        let (name, policy) = &self.policies[0];
+        let progress = progress_bar(&format!("{name} at other targets"), CURVE_TARGETS.len() as u64)?;
+        let at_target = |target: &&str| {
+            let mut model = replay.model.clone();
+            model.defaults.0.set_from_text("warm_target", target).map_err(anyhow::Error::msg)?;
+            let replay = Replay { score_from: replay.score_from, ..Replay::new(replay.trace, &model) };
+            let figures = replay.run(*policy, self.models(*policy, load)?)?.total;
+            progress.inc(1);
+            let warm_target = model.defaults.warm_target;
+            Ok(PolicyResult { policy: format!("{name} at {target}"), spec: Some(*policy), warm_target, figures })
+        };
+        CURVE_TARGETS.par_iter().map(at_target).collect()
     }
 
     /// Returns fresh networks if the policy needs them.
@@ -157,9 +185,11 @@ impl ReplayArgs {
 
     fn all_policies(&self) -> Vec<(String, PolicySpec)> {
         let mut policies = self.policies.clone();
-        // If only one policy is given, the report compares it with this baseline.
-        let default_baseline = "kpa:delay=5m".parse().into_iter();
-        for rival in default_baseline.chain(sweep::rivals()).filter(|_| self.sweeps()) {
+        // If only one policy is given, the report's details compare it with the first of these.
+        let usual = ["kpa:delay=5m", "always-on"].into_iter().filter_map(|name| name.parse().ok());
+        let swept = usual.chain(sweep::rivals()).filter(|_| self.sweeps());
+        let has_schedule = !self.model.schedule.is_empty() && self.export.is_none();
+        for rival in swept.chain(has_schedule.then_some(PolicySpec::SCHEDULE)) {
             if policies.iter().all(|(_, listed)| *listed != rival) {
                 policies.push((rival.to_string(), rival));
             }

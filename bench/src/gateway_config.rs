@@ -18,8 +18,9 @@ pub(crate) fn name(in_trace: &str) -> String {
 
 /// Formats the keys that all functions of a replay share.
 pub(crate) fn defaults(settings: &Settings) -> String {
-    let Settings { policy, min, idle, slo, late_cost, start_cost, .. } = settings;
+    let Settings { policy, min, idle, slo, warm_target, late_cost, start_cost, .. } = settings;
     let mut keys = format!("policy = \"{policy}\"\nmin = {min}\nidle = \"{idle}\"\nslo = \"{slo}\"\n");
+    keys.extend(warm_target.map(|target| format!("warm_target = \"{target}\"\n")));
     keys.extend(late_cost.map(|cost| format!("late_cost = {cost:?}\n")));
     keys.extend((*start_cost > 0.0).then(|| format!("start_cost = {start_cost:?}\n")));
     keys

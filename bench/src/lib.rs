@@ -13,4 +13,4 @@ mod sweep;
 pub use command::{ModelLoader, ReplayArgs};
 pub use live::{StandInArgs, StandInConfigArgs};
 pub use placement::{LoadForecasterLoader, SimulateArgs};
-pub use replay::{Figures, FunctionOutcome, Interval, Outcome, Replay, ReplayModel, SettingFlags};
+pub use replay::{Figures, FunctionOutcome, Interval, Outcome, Replay, ReplayModel, SettingFlags, clock_of};

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use comfy_table::{CellAlignment, Table, presets};
-use preheat_core::{PolicySpec, dollars, plural};
+use preheat_core::{PolicySpec, WarmTarget, dollars, plural};
 use serde::Serialize;
 
 use crate::Figures;
@@ -33,6 +33,9 @@ pub(crate) struct PolicyResult {
     /// The parsed policy. `None` for a live run.
     #[serde(skip)]
     pub(crate) spec: Option<PolicySpec>,
+    /// The target of a replay that the report added to draw its curve.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) warm_target: Option<WarmTarget>,
     #[serde(flatten)]
     pub(crate) figures: Figures,
 }
@@ -45,7 +48,8 @@ impl Summary {
         let mut notes = String::new();
         for result @ PolicyResult { policy, figures, .. } in &self.policies {
             table.add_row(result.cells());
-            if let (Some(fell_back), Some(corrected)) = (figures.fallback_share, figures.corrected_share) {
+            let shares = figures.fallback_share.zip(figures.corrected_share);
+            if let Some((fell_back, corrected)) = shares.filter(|_| result.warm_target.is_none()) {
                 let [fell_back, corrected] = [fell_back, corrected].map(|share| 100.0 * share);
                 notes += &format!("\n{policy} fell back to keep-alive in {fell_back:.1}% of the functions' minutes.");
                 notes += &if corrected > 0.0 {
@@ -73,7 +77,7 @@ impl Summary {
 impl PolicyResult {
     /// Returns the cells of this result's row, in the order of [`HEADINGS`].
     pub(crate) fn cells(&self) -> [String; 7] {
-        let Figures { calls, cost_usd, idle_usd, cold_starts, starts, late_calls, .. } = self.figures;
+        let Figures { cost_usd, idle_usd, cold_starts, starts, late_calls, .. } = self.figures;
         [
             self.policy.clone(),
             dollars(cost_usd),
@@ -81,7 +85,7 @@ impl PolicyResult {
             grouped(cold_starts),
             grouped(starts),
             grouped(late_calls),
-            format!("{:.3}", 100.0 * late_calls as f64 / calls.max(1) as f64),
+            format!("{:.3}", 100.0 * self.figures.late_share()),
         ]
     }
 }

@@ -53,7 +53,7 @@ fn is_as_good(one: &PolicyResult, other: &PolicyResult) -> bool {
 /// Returns a sentence that names the policies that did at least as well as the first on both cost and late calls.
 pub(crate) fn verdict(results: &[PolicyResult]) -> String {
     let Some((first, others)) = results.split_first() else { return String::new() };
-    let others = others.iter().filter(|other| other.spec != Some(PolicySpec::ORACLE));
+    let others = others.iter().filter(|other| other.spec != Some(PolicySpec::ORACLE) && other.warm_target.is_none());
     let as_good =
         Vec::from_iter(others.clone().filter(|other| is_as_good(other, first)).map(|other| other.policy.as_str()));
     match as_good.as_slice() {
@@ -80,8 +80,9 @@ pub(crate) fn best(results: &[PolicyResult]) -> Option<usize> {
     let can_run = |policy: PolicySpec| {
         if is_on_knative { ["kpa", "kpa+floor"].contains(&policy.name()) } else { policy.runs_live() }
     };
-    let candidates =
-        results.iter().enumerate().filter(|(_, result)| result.figures.calls > 0 && result.spec.is_some_and(can_run));
+    let candidates = results.iter().enumerate().filter(|(_, result)| {
+        result.figures.calls > 0 && result.warm_target.is_none() && result.spec.is_some_and(can_run)
+    });
     let is_beaten =
         |one: &PolicyResult| candidates.clone().any(|(_, other)| is_as_good(other, one) && !is_as_good(one, other));
     let unbeaten = candidates.clone().filter(|(_, result)| !is_beaten(result));

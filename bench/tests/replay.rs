@@ -171,3 +171,25 @@ fn the_q_tables_of_a_threshold_policy_are_exported() {
     assert!((118.0..=120.0).contains(&cells.iter().map(|cell| number(cell, "visits")).sum::<f64>()));
     assert!(cells.iter().all(|cell| cell["threshold"] == "target" && cell["instances"] == "any"));
 }
+
+#[test]
+fn always_on_pays_for_every_second_and_a_schedule_for_its_hours_in_the_traces_own_time() {
+    // The trace begins on a Friday at 00:00 in Berlin, and has a call at 09:00 on each of its four days.
+    let trace = Trace {
+        functions: vec![function("f", (0..4).map(|day| (day * 1440 + 540, 1)))],
+        minutes: 4 * 1440,
+        first_minute: 1_709_247_600 / 60,
+        time_zone: "Europe/Berlin".parse().unwrap(),
+        ..Trace::default()
+    };
+    let hours_and_cold_starts = |policy: &str, window: &str| {
+        let model = ReplayModel { schedule: vec![window.into()], ..ReplayModel::default() };
+        let figures = run(&trace, &model, policy, 0, None);
+        ((figures.idle_usd / 0.25 / 0.00000418 / 1800.0).round() / 2.0, figures.cold_starts)
+    };
+    assert_eq!(hours_and_cold_starts("always-on", "Mon-Fri 08:00-18:00"), (96.0, 0));
+    // Each call outside the hours adds a ten-minute keep-alive, and the first window opens ten minutes early.
+    assert_eq!(hours_and_cold_starts("schedule", "Mon-Fri 08:00-18:00"), (20.5, 2));
+    assert_eq!(hours_and_cold_starts("schedule", "09:00-10:00 UTC min=2"), (8.5, 4));
+    assert_eq!(hours_and_cold_starts("keep-alive", "Mon-Fri 08:00-18:00"), (0.5, 4));
+}

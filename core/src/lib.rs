@@ -18,6 +18,8 @@ mod serde_errors;
 mod settings;
 mod simulator;
 mod time;
+mod time_zone;
+mod warm_target;
 
 pub use budget::{EvictionCandidate, evict_excess};
 pub use cost::{InstanceTime, Prices, dollars, gigabytes};
@@ -38,3 +40,5 @@ pub use serde_errors::simplify_serde_error;
 pub use settings::{Floor, Settings, check_name};
 pub use simulator::{Event, Scenario, Simulator, WaitingCall};
 pub use time::{CLOCK_SKEW, Duration, Time};
+pub use time_zone::TimeZone;
+pub use warm_target::WarmTarget;

@@ -14,7 +14,7 @@ pub struct Plan {
 }
 
 /// A warm count that holds until the next step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
     /// When the step takes effect.
     pub from: Time,
@@ -24,6 +24,10 @@ pub struct Step {
     /// instance is needed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until_calls: Option<u32>,
+    /// One instance is needed if the function has been called since this time, which is when the scaler last saw its
+    /// demand. Such a call is likely to begin a visit, and the scaler learns of it too late to change this step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub if_called_since: Option<Time>,
 }
 
 impl Plan {

@@ -6,13 +6,12 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use jiff::civil::Date;
-use jiff::tz::TimeZone;
 use jiff::{SignedDuration, ToSpan};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_with::SerializeDisplay;
 
-use crate::{Duration, Time};
+use crate::{Duration, Time, TimeZone};
 
 const MAX_WINDOWS: usize = 32;
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
@@ -21,7 +20,11 @@ const MINUTES_PER_DAY: u16 = 24 * 60;
 /// A list of windows such as `Mon-Fri 06:00-22:00 Europe/Berlin min=2`, separated by `;`. It is cheap to clone.
 #[derive(Clone, Debug, PartialEq, SerializeDisplay, Deserialize)]
 #[serde(try_from = "RawSchedule")]
-pub struct Schedule(Arc<[Window]>);
+pub struct Schedule {
+    windows: Arc<[Window]>,
+    /// How far the calendar is ahead of the pool's clock. It is zero except in a replay.
+    shift: Duration,
+}
 
 #[derive(Debug, PartialEq)]
 struct Window {
@@ -38,8 +41,8 @@ struct Window {
 impl Schedule {
     /// Returns the floor at `now`, and the time at which it may next change. Each window opens early by `lead`.
     pub fn floor(&self, now: Time, lead: Duration) -> (u32, Time) {
-        let (mut floor, mut changes) = (0, Time::NEVER);
-        for window in self.0.iter() {
+        let (now, mut floor, mut changes) = (now + self.shift, 0, Time::NEVER);
+        for window in self.windows.iter() {
             let today = window.zone.to_datetime(now.into()).date();
             for (opens, closes) in (-1..=8).filter_map(|days| window.on(today.checked_add(days.days()).ok()?)) {
                 if now < opens - lead {
@@ -49,7 +52,12 @@ impl Schedule {
                 }
             }
         }
-        (floor, changes)
+        (floor, if changes == Time::NEVER { changes } else { changes - self.shift })
+    }
+
+    /// The same schedule for a pool whose clock reads zero at `start`.
+    pub fn starting_at(self, start: Time) -> Self {
+        Self { shift: start - Time::ZERO, ..self }
     }
 
     /// How early a window must open for instances that usually take this long to start.
@@ -58,7 +66,7 @@ impl Schedule {
     }
 
     pub(crate) fn highest(&self) -> u32 {
-        self.0.iter().map(|window| window.min).max().unwrap_or(0)
+        self.windows.iter().map(|window| window.min).max().unwrap_or(0)
     }
 }
 
@@ -82,8 +90,7 @@ impl Window {
         let [days @ .., hours, zone, min] = &words[..] else { return Err(format!("{EXPECTED}, found {text:.80?}")) };
         let min = min.to_ascii_lowercase().strip_prefix("min=").and_then(|min| min.parse().ok());
         let min = min.ok_or_else(|| format!("{EXPECTED}, found {text:.80?}"))?;
-        let zone = (TimeZone::get(zone).ok().filter(|zone| !zone.is_unknown()))
-            .ok_or_else(|| format!("expected a time zone such as Europe/Berlin or UTC, found {zone:.80?}"))?;
+        let zone = zone.parse()?;
         let (opens, closes) = (hours.split_once(['-', '–']))
             .and_then(|(opens, closes)| minutes(opens).filter(|opens| *opens < MINUTES_PER_DAY).zip(minutes(closes)))
             .ok_or_else(|| format!("expected hours such as 06:00-22:00, found {hours:.80?}"))?;
@@ -123,13 +130,13 @@ impl FromStr for Schedule {
         if windows.len() > MAX_WINDOWS {
             return Err(format!("expected at most {MAX_WINDOWS} windows"));
         }
-        windows.into_iter().map(Window::parse).collect::<Result<_, _>>().map(Self)
+        Ok(Self { windows: windows.into_iter().map(Window::parse).collect::<Result<_, _>>()?, shift: Duration::ZERO })
     }
 }
 
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&Vec::from_iter(self.0.iter().map(|window| window.text.as_str())).join("; "))
+        f.write_str(&Vec::from_iter(self.windows.iter().map(|window| window.text.as_str())).join("; "))
     }
 }
 

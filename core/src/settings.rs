@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Duration, Mode, PolicySpec, Schedule, simplify_serde_error};
+use crate::{Duration, Mode, PolicySpec, Schedule, WarmTarget, simplify_serde_error};
 
 /// The limits and preferences of one function.
 // It is stored as JSON, and a field that an older release did not store gets its default.
@@ -54,6 +54,8 @@ pub struct Settings {
     pub memory_mb: u32,
     /// A call that waits longer than this for an instance is late.
     pub slo: Duration,
+    /// The share of calls that should not be late, such as "99%". The scaler finds the `late_cost` that meets it.
+    pub warm_target: Option<WarmTarget>,
     /// What a late call costs, in dollars. The default is lower for busier functions.
     pub late_cost: Option<f64>,
     /// What a start costs in dollars, besides its idle time.
@@ -107,6 +109,7 @@ impl Default for Settings {
             stop_timeout: Duration::from_secs(30),
             memory_mb: 256,
             slo: Duration::SECOND,
+            warm_target: None,
             late_cost: None,
             start_cost: 0.0,
             mode: None,
@@ -143,6 +146,12 @@ impl Settings {
         }
         let mut all = self.to_map();
         all.insert(key.into(), value);
+        // These two keys set the same price, so a function's own key replaces the other one from the defaults.
+        match key {
+            "late_cost" => all["warm_target"] = Value::Null,
+            "warm_target" => all["late_cost"] = Value::Null,
+            _ => {}
+        }
         *self = serde_json::from_value(all.into()).map_err(|error| simplify_serde_error(&error.to_string()))?;
         Ok(())
     }

@@ -2,13 +2,15 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use comfy_table::{CellAlignment, Table, presets};
+use preheat_bench::clock_of;
 use preheat_common::progress_bar;
 use preheat_core::Duration;
-use preheat_planner::{Device, Forecast, Inputs, Past, QUANTILES};
+use preheat_planner::{Device, Forecast, Inputs, QUANTILES};
 use preheat_traces::{Trace, TraceOptions};
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Binomial, Distribution};
@@ -17,7 +19,7 @@ use serde::Serialize;
 
 use crate::device;
 use crate::networks::Networks;
-use crate::train::Series;
+use crate::train::{Member, Moment, Series};
 
 /// Larger traces are sampled down to about this many forecasts.
 const MAX_FORECASTS: f64 = 1e6;
@@ -92,23 +94,23 @@ impl AccuracyArgs {
         let scored = trace.functions.len() * (trace.minutes as usize).saturating_sub(from);
         let (share, mut random) = ((MAX_FORECASTS / scored as f64).min(1.0), Pcg64Mcg::seed_from_u64(0));
         let progress = progress_bar("Forecasting", trace.functions.len() as u64)?;
-        for series in progress.wrap_iter(trace.functions.iter()).filter_map(|function| Series::of(&trace, function)) {
-            let slots = from.saturating_sub(series.first).max(1)..series.calls.len();
-            let slots: Vec<_> =
-                slots.filter(|&slot| series.levels[slot].is_known() && random.random_bool(share)).collect();
-            let inputs: Vec<Inputs> =
-                slots.iter().map(|&slot| inputs(&series, slot, &mut random)).collect::<Result<_>>()?;
+        let all = Vec::from_iter(trace.functions.iter().filter_map(|f| Series::of(&trace, f)).map(Arc::new));
+        for member in progress.wrap_iter(Member::fleet(&all, &clock_of(&trace)).iter()) {
+            let Series { levels, first, .. } = &*member.series;
+            let slots = from.max(first + 1)..levels.len();
+            let slots: Vec<_> = slots.filter(|&slot| levels[slot].is_known() && random.random_bool(share)).collect();
+            let inputs: Vec<_> = slots.iter().map(|&slot| inputs(member, slot, &mut random)).collect::<Result<_>>()?;
 
-            let earlier = |slot: usize, lag: usize| slot.checked_sub(lag).map_or(0, |slot| series.calls[slot]);
+            let earlier = |slot: usize, lag: usize| slot.checked_sub(lag).map_or(0, |slot| levels[slot].calls());
             for &slot in &slots {
-                rows[0].add(Forecast::certain(earlier(slot, 1)), series.calls[slot]);
+                rows[0].add(Forecast::certain(earlier(slot, 1)), levels[slot].calls());
                 if from >= DAY {
-                    rows[1].add(Forecast::certain(earlier(slot, DAY)), series.calls[slot]);
+                    rows[1].add(Forecast::certain(earlier(slot, DAY)), levels[slot].calls());
                 }
             }
             for (networks, row) in networks.iter().zip(&mut rows[2..]) {
-                let forecasts = networks.lstm.forecast(&inputs.iter().collect::<Vec<_>>());
-                forecasts.into_iter().zip(&slots).for_each(|(forecast, &slot)| row.add(forecast, series.calls[slot]));
+                let forecasts = networks.lstm.forecast(&inputs.iter().map(Box::as_ref).collect::<Vec<_>>());
+                forecasts.into_iter().zip(&slots).for_each(|(forecast, &slot)| row.add(forecast, levels[slot].calls()));
             }
         }
         drop(progress);
@@ -120,10 +122,19 @@ impl AccuracyArgs {
     }
 }
 
-fn inputs(series: &Series, slot: usize, random: &mut Pcg64Mcg) -> Result<Inputs> {
-    let open_calls = Binomial::new(series.calls[slot - 1].into(), OPEN_SHARE)?.sample(random) as u32;
-    let (closed, minute) = (&series.levels[..slot - 1], series.minute_of_hour(slot));
-    Ok(Past { closed, open_calls, open_share: OPEN_SHARE as f32, horizon: 1, minute }.inputs())
+fn inputs(member: &Member, slot: usize, random: &mut Pcg64Mcg) -> Result<Box<Inputs>> {
+    let (Series { levels, first, .. }, open) = (&*member.series, slot - 1);
+    let open_calls = Binomial::new(levels[open].calls().into(), OPEN_SHARE)?.sample(random) as u32;
+    let moment = Moment {
+        since: *first,
+        fleet_since: 0,
+        open,
+        open_calls,
+        open_share: OPEN_SHARE,
+        horizon: 1,
+        has_calendar: true,
+    };
+    Ok(member.inputs(&moment, &levels[*first..open]))
 }
 
 fn to_text(rows: &[Errors], has_yesterday: bool) -> String {

@@ -52,8 +52,7 @@ pub fn compare_devices(is_json: bool) -> Result<()> {
 
 fn workload() -> (Vec<Example>, Vec<Transition>) {
     let mut random = Pcg64Mcg::seed_from_u64(0);
-    let corpus = Corpus::new(&[], &mut random);
-    let examples = std::iter::repeat_with(|| corpus.example(&mut random)).flatten().take(FUNCTIONS).collect();
+    let examples = Corpus::new(&[], &mut random).batches(1, FUNCTIONS, &mut random).concat();
     let mut transition = || {
         let features = std::array::from_fn(|_| random.random_range(-1.0..1.0));
         let state = State { features, expected: std::array::from_fn(|_| -random.random::<f32>()), allowed: [true; _] };
@@ -64,7 +63,7 @@ fn workload() -> (Vec<Example>, Vec<Transition>) {
 
 fn run_on(device: Device, examples: &[Example], transitions: &[Transition]) -> Result<DeviceResults> {
     let mut networks = Networks::from_weights(device, None, 0)?;
-    let inputs: Vec<_> = examples.iter().map(|example| &example.inputs).collect();
+    let inputs: Vec<_> = examples.iter().map(|example| &*example.inputs).collect();
     let states: Vec<_> = transitions.iter().map(|transition| &transition.state).collect();
     let pass = |networks: &Networks| (networks.lstm.forecast(&inputs), networks.dqn.correct(&states));
     let (mut forecasts, _) = pass(&networks);
@@ -86,7 +85,8 @@ fn run_on(device: Device, examples: &[Example], transitions: &[Transition]) -> R
 fn compare(cpu: &DeviceResults, gpu: &DeviceResults) -> Result<String> {
     let gaps = cpu.forecasts.iter().zip(&gpu.forecasts).flat_map(|(cpu, gpu)| {
         let calls = cpu.calls.iter().zip(gpu.calls).map(|(cpu, gpu)| (cpu / gpu).ln().abs());
-        calls.chain([(cpu.chance - gpu.chance).abs()])
+        let later = cpu.later.into_iter().flatten().zip(gpu.later.into_iter().flatten());
+        calls.chain(later.chain([(cpu.chance, gpu.chance)]).map(|(cpu, gpu)| (cpu - gpu).abs()))
     });
     let gap = gaps.max_by(f32::total_cmp).unwrap_or(0.0);
     let differing_actions = cpu.actions.iter().zip(&gpu.actions).filter(|(cpu, gpu)| cpu != gpu).count();

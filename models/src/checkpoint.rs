@@ -12,7 +12,10 @@ use tch::Tensor;
 use crate::tensors::{Weights, to_vec};
 
 /// The format version. Increase it whenever the networks' shapes or the meaning of their inputs change.
-const FORMAT: u32 = 1;
+///
+/// Format 2 only added inputs, units and outputs, each after those of format 1. So a tensor of format 1 is converted by
+/// padding it with zeros, and the converted networks compute what they did before.
+const FORMAT: u32 = 2;
 const METADATA_KEY: &str = "preheat";
 
 /// The metadata that is needed to interpret a set of weights.
@@ -22,6 +25,9 @@ pub(crate) struct ModelInfo {
     pub(crate) slot: Duration,
     /// Whether the forecaster reads the sequence of recent slots. This is false only in an ablation.
     pub(crate) recurrent: bool,
+    /// Whether the forecaster's outputs for later slots have been trained. Format 1 has none.
+    #[serde(default, rename = "later")]
+    pub(crate) forecasts_later: bool,
     /// The CRC-32 of the user's weights file that learning began from, if it was not the shipped one.
     pub(crate) origin: Option<u32>,
 }
@@ -47,27 +53,40 @@ pub(crate) fn encode(weights: &Weights, info: ModelInfo) -> Result<Vec<u8>> {
     Ok(safetensors::serialize(views, Some(metadata))?)
 }
 
-/// Reads tensors with the names and shapes of `like`.
-pub(crate) fn decode(bytes: &[u8], like: &Weights) -> Result<(Weights, ModelInfo)> {
+fn header(bytes: &[u8]) -> Result<Header> {
     let (_, metadata) = SafeTensors::read_metadata(bytes).context("it is not a whole safetensors file")?;
     let header = metadata.metadata().as_ref().and_then(|entries| entries.get(METADATA_KEY));
     let header: serde_json::Value = serde_json::from_str(header.context("it is not a Preheat model")?)?;
-    ensure!(header["format"] == FORMAT, "it has model format {}, and this release reads {FORMAT}", header["format"]);
-    let header: Header = serde_json::from_value(header).context("its metadata is damaged")?;
+    let format = &header["format"];
+    let is_known = (1..=FORMAT).any(|known| *format == known);
+    ensure!(is_known, "it has model format {format}, and this release reads 1 to {FORMAT}");
+    serde_json::from_value(header).context("its metadata is damaged")
+}
 
+/// Whether a checkpoint was learnt from weights that were shipped in format 1. Such a checkpoint does not forecast later
+/// slots, even if it has been saved again in this format.
+pub(crate) fn is_from_earlier_shipped_weights(bytes: &[u8]) -> bool {
+    header(bytes).is_ok_and(|header| header.info.origin.is_none() && !header.info.forecasts_later)
+}
+
+/// Reads tensors with the names of `like`, and converts them to its shapes.
+pub(crate) fn decode(bytes: &[u8], like: &Weights) -> Result<(Weights, ModelInfo)> {
+    let header = header(bytes)?;
     let file = SafeTensors::deserialize(bytes)?;
     let mut checksum = crc32fast::Hasher::new();
     let mut weights = Weights::new();
     for (name, expected) in like {
         let view = file.tensor(name).with_context(|| format!("it lacks the tensor {name}"))?;
-        ensure!(
-            view.dtype() == Dtype::F32 && view.shape() == shape(expected),
-            "its tensor {name} has the wrong shape or type"
-        );
+        let (stored, wanted) = (view.shape(), shape(expected));
+        let fits = stored.len() == wanted.len() && stored.iter().zip(&wanted).all(|(stored, wanted)| stored <= wanted);
+        let has_right_shape = stored == wanted || (header.format < FORMAT && fits);
+        ensure!(view.dtype() == Dtype::F32 && has_right_shape, "its tensor {name} has the wrong shape or type");
         checksum.update(view.data());
         let values: Vec<f32> = view.data().as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect();
         ensure!(values.iter().all(|value| value.is_finite()), "its tensor {name} contains NaN or infinity");
-        weights.insert(name.clone(), Tensor::from_slice(&values).view_as(expected));
+        let tensor = Tensor::from_slice(&values).view(&Vec::from_iter(stored.iter().map(|size| *size as i64))[..]);
+        let padding = stored.iter().zip(wanted).rev().flat_map(|(stored, wanted)| [0, (wanted - stored) as i64]);
+        weights.insert(name.clone(), tensor.constant_pad_nd(Vec::from_iter(padding)));
     }
     ensure!(checksum.finalize() == header.crc32, "its checksum does not match");
     Ok((weights, header.info))

@@ -1,16 +1,19 @@
 //! The forecaster: an LSTM over the recent slots, combined with features of the longer history.
 
 use anyhow::Result;
-use preheat_planner::{Example, FEATURES, Forecast, Inputs, QUANTILES, SEQUENCE_STEPS, SEQUENCE_WIDTH};
+use preheat_planner::{Example, FEATURES, Forecast, HORIZONS, Inputs, QUANTILES, SEQUENCE_STEPS, SEQUENCE_WIDTH};
 use tch::nn::{self, OptimizerConfig, RNN};
 use tch::{Device, Kind, Reduction, Tensor};
 
 use crate::tensors::{self, Weights, matrix, to_vec};
 
 const HIDDEN_UNITS: i64 = 32;
-const FEATURE_UNITS: i64 = 128;
-const JOINT_UNITS: i64 = 64;
-const OUTPUTS: usize = 1 + QUANTILES.len();
+const FEATURE_UNITS: i64 = 192;
+const JOINT_UNITS: i64 = 96;
+const FIRST_HORIZON: usize = 1 + QUANTILES.len();
+const OUTPUTS: usize = FIRST_HORIZON + HORIZONS.len();
+/// The weight in the loss of each horizon, compared with the forecast slot.
+const HORIZON_WEIGHT: f32 = 0.3;
 /// On a CPU, batches of this size stay in the cache and run about twice as fast as one large one.
 const CPU_CHUNK: usize = 250;
 const GPU_CHUNK: usize = 16_384;
@@ -21,6 +24,8 @@ pub(crate) struct Lstm {
     pub(crate) weights: Weights,
     /// Whether the LSTM layer is used. If not, the same network runs on the features alone.
     pub(crate) is_recurrent: bool,
+    /// Whether the outputs for the horizons have been trained. Model format 1 did not have them.
+    pub(crate) forecasts_later: bool,
     device: Device,
     recurrent: nn::LSTM,
     features: nn::Linear,
@@ -38,6 +43,7 @@ impl Lstm {
         let recurrent = || nn::lstm(&root / "recurrent", SEQUENCE_WIDTH as i64, HIDDEN_UNITS, Default::default());
         Ok(Self {
             is_recurrent: true,
+            forecasts_later: true,
             device,
             recurrent: tch::no_grad(recurrent),
             features: linear("features", FEATURES as i64, FEATURE_UNITS),
@@ -48,8 +54,8 @@ impl Lstm {
         })
     }
 
-    /// Returns, for each input, the logit of any call, followed by the quantiles of the log call count relative to the
-    /// input's scale.
+    /// Returns, for each input, the logit of any call, the quantiles of the log call count relative to the input's
+    /// scale, and the logit of the next call in each horizon.
     fn forward(&self, inputs: &[&Inputs]) -> Tensor {
         let memory = if self.is_recurrent {
             let sequence = matrix(inputs.iter().map(|inputs| inputs.sequence), self.device);
@@ -70,15 +76,17 @@ impl Lstm {
             let mut calls: [f32; QUANTILES.len()] =
                 std::array::from_fn(|index| (output[1 + index] + inputs.scale).clamp(0.0, MAX_LOG_CALLS).exp());
             calls.sort_unstable_by(f32::total_cmp);
-            Forecast { chance: 1.0 / (1.0 + (-output[0]).exp()), calls }
+            let chance = |index: usize| 1.0 / (1.0 + (-output[index]).exp());
+            let later = self.forecasts_later.then(|| std::array::from_fn(|index| chance(FIRST_HORIZON + index)));
+            Forecast { chance: chance(0), calls, later }
         };
         outputs.chunks_exact(OUTPUTS).zip(inputs).map(forecast).collect()
     }
 
-    /// Takes one training step on the cross-entropy of the chance of a call, plus the pinball loss of the quantiles in
-    /// active slots.
+    /// Takes one training step on the cross-entropy of each chance whose outcome is known, plus the pinball loss of the
+    /// quantiles in active slots.
     pub(crate) fn train(&mut self, batch: &[&Example], learning_rate: f64) -> f64 {
-        let output = self.forward(&batch.iter().map(|example| &example.inputs).collect::<Vec<_>>());
+        let output = self.forward(&batch.iter().map(|example| &*example.inputs).collect::<Vec<_>>());
         let active = matrix(batch.iter().map(|example| [f32::from(example.outcome.is_some())]), self.device);
         let actual = matrix(batch.iter().map(|example| [example.outcome.unwrap_or(0.0)]), self.device);
         let quantiles = matrix([QUANTILES].into_iter(), self.device);
@@ -89,7 +97,14 @@ impl Lstm {
         let pinball = (&error * &quantiles).maximum(&(&error * (&quantiles - 1.0)));
         // Without this weighting the tail quantiles, which determine a pool's size, would barely be trained.
         let balance = (&quantiles * (1.0_f64 - &quantiles)).rsqrt();
-        let loss = chance_loss + (pinball * balance * active).mean(Kind::Float);
+        let later = |value: fn(Option<bool>) -> f32| {
+            matrix(batch.iter().map(|example| example.wait.outcomes().map(value)), self.device)
+        };
+        let came = later(|outcome| f32::from(outcome == Some(true)));
+        let weights = later(|outcome| f32::from(outcome.is_some()) * HORIZON_WEIGHT * HORIZONS.len() as f32);
+        let later_loss = (output.narrow(1, FIRST_HORIZON as i64, HORIZONS.len() as i64))
+            .binary_cross_entropy_with_logits(&came, Some(&weights), None, Reduction::Mean);
+        let loss = chance_loss + later_loss + (pinball * balance * active).mean(Kind::Float);
         tensors::optimiser_step(&mut self.optimiser, &loss, learning_rate)
     }
 }

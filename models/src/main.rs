@@ -14,6 +14,10 @@ use rustix::process::{Signal, getpid, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 
+// The replay buffers fragment the C library's heap, which then slows each of libtorch's many small allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The part of Preheat that needs libtorch. Run `preheat` instead, which starts this program when needed.
 #[derive(Parser)]
 #[command(name = "preheat-ml", bin_name = "preheat", version)]

@@ -18,11 +18,13 @@ use crate::{checkpoint, device};
 
 const SHIPPED_WEIGHTS: &[u8] = include_bytes!("../weights.safetensors");
 const MAX_WEIGHTS_BYTES: u64 = 16 << 20;
-const LSTM_LEARNING_RATE: f64 = 1e-4;
+const KEPT_EXAMPLES: usize = 32_768;
+const KEPT_TRANSITIONS: usize = 16_384;
+const LSTM_LEARNING_RATE: f64 = 1.5e-4;
 const DQN_LEARNING_RATE: f64 = 1e-4;
 /// Each training step moves the weights this fraction of the way back to the starting weights. This limits catastrophic
 /// forgetting, so that a new function with different traffic still gets good forecasts.
-const DECAY_TO_INITIAL: f64 = 1e-3;
+const DECAY_TO_INITIAL: f64 = 2e-4;
 
 /// Loads the networks from a weights file, or from the shipped weights if no file is given.
 pub fn load(choice: &ModelChoice) -> Result<Box<dyn Models>> {
@@ -71,8 +73,8 @@ impl Networks {
             origin: None,
             trained_slot_length: Duration::MINUTE,
             initial_weights: Weights::new(),
-            examples: ReplayBuffer::new(),
-            transitions: ReplayBuffer::new(),
+            examples: ReplayBuffer::new(KEPT_EXAMPLES),
+            transitions: ReplayBuffer::new(KEPT_TRANSITIONS),
         };
         networks.initial_weights = tensors::snapshot(&networks.weights());
         Ok(networks)
@@ -106,7 +108,8 @@ impl Networks {
         tensors::blend(&self.weights(), &weights, 1.0);
         self.dqn.reset_target();
         self.inactive_dqn.reset_target();
-        (self.trained_slot_length, self.lstm.is_recurrent) = (info.slot, info.recurrent);
+        self.trained_slot_length = info.slot;
+        (self.lstm.is_recurrent, self.lstm.forecasts_later) = (info.recurrent, info.forecasts_later);
     }
 }
 
@@ -150,8 +153,13 @@ impl Models for Networks {
     }
 
     fn checkpoint(&self) -> Result<Vec<u8>> {
-        let info = ModelInfo { slot: self.trained_slot_length, recurrent: self.lstm.is_recurrent, origin: self.origin };
+        let (recurrent, forecasts_later) = (self.lstm.is_recurrent, self.lstm.forecasts_later);
+        let info = ModelInfo { slot: self.trained_slot_length, recurrent, forecasts_later, origin: self.origin };
         checkpoint::encode(&self.weights(), info)
+    }
+
+    fn supersedes(&self, bytes: &[u8]) -> bool {
+        self.origin.is_none() && checkpoint::is_from_earlier_shipped_weights(bytes)
     }
 
     fn restore(&mut self, bytes: &[u8]) -> Result<()> {

@@ -3,48 +3,46 @@
 use rand::RngExt;
 use rand_pcg::Pcg64Mcg;
 
-const CAPACITY: usize = 50_000;
 const BATCH: usize = 256;
-const SAMPLES_PER_STEP: usize = 4 * BATCH;
-/// With fewer samples than this, a batch would repeat the same few samples.
-const MIN_SAMPLES: usize = 64;
-/// A small installation produces few samples, so a step is also due after this many rounds.
-const MAX_ROUNDS_BETWEEN_STEPS: usize = 8;
+/// A training step is due once one in this many samples is new, within the range below. So a small installation learns
+/// from its first hour on, but does not go over the same few samples again and again.
+const SAMPLES_PER_NEW_ONE: usize = 256;
+const NEW_SAMPLES_PER_STEP: (usize, usize) = (64, 8 * BATCH);
 
 /// Keeps the latest samples, up to a fixed number.
 pub(crate) struct ReplayBuffer<T> {
     samples: Vec<T>,
-    next: usize,
+    capacity: usize,
+    /// The number of samples that have ever been added.
+    seen: usize,
     fresh_samples: usize,
-    rounds: usize,
 }
 
 impl<T> ReplayBuffer<T> {
-    pub(crate) fn new() -> Self {
-        Self { samples: Vec::new(), next: 0, fresh_samples: 0, rounds: 0 }
+    pub(crate) fn new(capacity: usize) -> Self {
+        Self { samples: Vec::new(), capacity, seen: 0, fresh_samples: 0 }
     }
 
     /// Adds one round of samples, and returns whether a training step is due.
     pub(crate) fn push_and_check_due(&mut self, samples: Vec<T>) -> bool {
         self.fresh_samples += samples.len();
-        self.rounds += 1;
         for sample in samples {
-            match self.samples.get_mut(self.next) {
+            match self.samples.get_mut(self.seen % self.capacity) {
                 Some(oldest) => *oldest = sample,
                 None => self.samples.push(sample),
             }
-            self.next = (self.next + 1) % CAPACITY;
+            self.seen += 1;
         }
-        let is_due = self.fresh_samples >= SAMPLES_PER_STEP || self.rounds >= MAX_ROUNDS_BETWEEN_STEPS;
-        let is_due = is_due && self.samples.len() >= MIN_SAMPLES;
+        let (fewest, most) = NEW_SAMPLES_PER_STEP;
+        let is_due = self.fresh_samples >= (self.seen / SAMPLES_PER_NEW_ONE).clamp(fewest, most);
         if is_due {
-            (self.fresh_samples, self.rounds) = (0, 0);
+            self.fresh_samples = 0;
         }
         is_due
     }
 
     pub(crate) fn clear(&mut self) {
-        *self = Self::new();
+        *self = Self::new(self.capacity);
     }
 
     pub(crate) fn batch(&self, random: &mut Pcg64Mcg) -> Vec<&T> {

@@ -1,16 +1,14 @@
 //! Plays a function's demand through two simulated pools, of which only one gets the plans.
-//!
-//! Demand records hold counts and not single calls, so the calls are generated. Both pools get the same calls.
+//! Both pools get the same calls.
 
-use preheat_core::{Demand, Duration, Event, InstanceTime, Plan, Scenario, Settings, Simulator, Slots, Time};
-use rand::{RngExt, SeedableRng};
+use preheat_core::{Demand, Duration, Plan, Settings, Simulator, Slots, Time};
+use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
 use crate::profile::Profile;
 use crate::queueing::MAX_INSTANCES;
+use crate::slot_calls::{SlotCalls, SlotResult, random_arrivals};
 
-/// A slot with more calls than this is played with fewer and longer calls, which keeps its load.
-const MAX_CALLS: u32 = 5000;
 /// After a longer gap in the demand, the simulated pools no longer resemble the real one.
 const MAX_GAP_SLOTS: u64 = 60;
 
@@ -21,27 +19,6 @@ pub(crate) struct Comparison {
     /// The mean time from a call's arrival until it is counted. It is zero unless demand comes from scrapes.
     delay: Duration,
     random: Pcg64Mcg,
-}
-
-/// What happened in one pool during one slot.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct SlotResult {
-    pub(crate) usage: InstanceTime,
-    pub(crate) starts: u64,
-    pub(crate) cold_starts: u64,
-    pub(crate) late_calls: f64,
-    pub(crate) wait_seconds: f64,
-}
-
-#[derive(Clone, Copy)]
-struct SlotCalls<'a> {
-    /// The calls that are still to come, in order.
-    arrivals: &'a [Time],
-    duration: Duration,
-    /// The number of real calls that each simulated call stands for.
-    weight: f64,
-    slo: Duration,
-    result: SlotResult,
 }
 
 impl Comparison {
@@ -84,11 +61,11 @@ impl Comparison {
         let have_ended = demand.finished >= demand.arrivals.max(1);
         let duration =
             if have_ended { demand.busy / demand.finished.into() } else { Duration::from_secs_f64(profile.duration()) };
-        let arrivals = self.arrivals(from, demand, duration);
+        let arrivals = random_arrivals(from, self.slots, demand, duration, &mut self.random);
         let weight = f64::from(demand.arrivals.max(1)) / arrivals.len().max(1) as f64;
         let duration = Duration::from_secs_f64(duration.as_secs_f64() * weight);
         let (slo, until) = (self.with_plans.pool().settings().slo, from + self.slots.length);
-        let calls = SlotCalls { arrivals: &arrivals, duration, weight, slo, result: SlotResult::default() };
+        let calls = SlotCalls::new(&arrivals, duration, weight, slo);
 
         [&mut self.without_plans, &mut self.with_plans].map(|simulator| {
             simulator.start_time =
@@ -96,26 +73,13 @@ impl Comparison {
             let mut calls = calls;
             // A gap before the slot passes without calls, and is not counted.
             if simulator.now() < from {
-                simulator.run_until(from, &mut SlotCalls { arrivals: &[], ..calls });
+                simulator.run_until(from, &mut SlotCalls::new(&[], duration, weight, slo));
             }
             let before = simulator.pool().usage(from);
             simulator.run_until(until, &mut calls);
             simulator.pool().take_demand(until).for_each(drop);
             SlotResult { usage: simulator.pool().usage(until) - before, ..calls.result }
         })
-    }
-
-    /// Generates random arrival times. If chance cannot explain the slot's peak, that many calls arrive together.
-    fn arrivals(&mut self, from: Time, demand: &Demand, duration: Duration) -> Vec<Time> {
-        let load = f64::from(demand.arrivals) * duration.ratio(self.slots.length);
-        // This threshold is lower than the planner's, since even two calls together need a second instance.
-        let together = if f64::from(demand.peak) > load + 5.0 * load.sqrt() + 1.0 { demand.peak } else { 0 };
-        let mut moment = || from + Duration::from_micros(self.random.random_range(0..self.slots.length.as_micros()));
-        let burst = moment();
-        let calls = 0..demand.arrivals.min(MAX_CALLS);
-        let mut arrivals = Vec::from_iter(calls.map(|call| if call < together { burst } else { moment() }));
-        arrivals.sort_unstable();
-        arrivals
     }
 }
 
@@ -132,30 +96,4 @@ fn simulated(settings: Settings) -> Settings {
     let Some(timing) = settings.policy.platform_timing() else { return settings };
     let (queue, queue_timeout, start_timeout) = (u32::MAX, Duration::FOREVER, Duration::FOREVER);
     Settings { max: MAX_INSTANCES, idle: timing.keep_alive, queue, queue_timeout, start_timeout, ..settings }
-}
-
-impl Scenario for SlotCalls<'_> {
-    fn next_arrival(&self) -> Time {
-        self.arrivals.first().copied().unwrap_or(Time::NEVER)
-    }
-
-    fn take_call(&mut self) -> Duration {
-        self.arrivals = &self.arrivals[1..];
-        self.duration
-    }
-
-    #[inline(always)]
-    fn record(&mut self, _: Time, event: Event<'_>) {
-        match event {
-            Event::Dispatched(lease, _) => {
-                let wait = lease.dispatched - lease.arrived;
-                self.result.wait_seconds += wait.as_secs_f64() * self.weight;
-                self.result.late_calls += if wait > self.slo { self.weight } else { 0.0 };
-                self.result.cold_starts += u64::from(lease.cold_wait > Duration::ZERO);
-            }
-            Event::Refused(_) => self.result.late_calls += self.weight,
-            Event::Started(..) => self.result.starts += 1,
-            Event::Arrived | Event::Finished(_) | Event::Stopped(_) => {}
-        }
-    }
 }

@@ -1,14 +1,18 @@
 //! The DQN's state, its corrections to the baseline, and the reward of each correction.
 
-use crate::queueing::{Outcome, QueueingModel};
+use crate::HORIZONS;
+use crate::queueing::QueueingModel;
 
 /// The DQN moves the baseline by up to this many instances either way.
 pub const MAX_CORRECTION: i32 = 2;
 /// The number of corrections that the DQN chooses from. Action 0 is the lowest correction.
 pub const ACTIONS: usize = 2 * MAX_CORRECTION as usize + 1;
+/// The share of decisions that the DQN learns from. Pricing every action of one takes several simulations.
+pub const LEARNT_SHARE: f64 = 0.125;
 /// The number of features in the DQN's state.
-pub const STATE_SIZE: usize = SITUATION_SIZE + 4 + ACTIONS;
+pub const STATE_SIZE: usize = SITUATION_SIZE + 4 + ACTIONS + OUTLOOK_SIZE;
 pub(crate) const SITUATION_SIZE: usize = 15;
+pub(crate) const OUTLOOK_SIZE: usize = HORIZONS.len() + 3;
 /// Rewards are clamped to this size, so that one burst cannot dominate a training batch.
 const WORST_REWARD: f64 = -300.0;
 const UTILISATION: f64 = 0.7;
@@ -52,12 +56,18 @@ pub struct Transition {
 pub(crate) struct Choice {
     pub(crate) model: QueueingModel,
     pub(crate) min: u32,
+    /// Whether a correction may switch between no instance and some. That choice depends only on the chance of a call,
+    /// which the forecaster estimates far better, so only the DQN that has no forecast makes it.
+    pub(crate) may_switch: bool,
     /// The expected cost of each count, indexed by count.
     pub(crate) costs: Vec<f64>,
     /// The number of instances that the gateway has now.
     pub(crate) live: u32,
     /// The part of the state that no earlier action changes.
     pub(crate) situation: [f32; SITUATION_SIZE],
+    /// The chances of later calls, and how uneven the calls are. They come last in the state, since model format 1 did
+    /// not have them.
+    pub(crate) outlook: [f32; OUTLOOK_SIZE],
 }
 
 /// The candidate counts around one baseline.
@@ -82,7 +92,12 @@ impl Choice {
             (least..=most).min_by(|&a, &b| total(a).total_cmp(&total(b))).unwrap_or(most)
         };
         let baseline = cheapest(self.min, previous);
-        let corrected = |action: usize| baseline.saturating_add_signed(correction(action)).clamp(self.min, most);
+        let (fewest, most) = match baseline {
+            _ if self.may_switch => (self.min, most),
+            0 => (0, 0),
+            _ => (self.min.max(1), most),
+        };
+        let corrected = |action: usize| baseline.saturating_add_signed(correction(action)).clamp(fewest, most);
         Options { previous, baseline, reference: cheapest(0, u32::MAX), counts: std::array::from_fn(corrected) }
     }
 
@@ -103,7 +118,7 @@ impl Choice {
         ];
         let mut features = [0.0; STATE_SIZE];
         let values = self.situation.into_iter().chain(pool).chain(expected.map(|reward| reward.asinh() / 2.0));
-        features.iter_mut().zip(values).for_each(|(feature, value)| *feature = value);
+        features.iter_mut().zip(values.chain(self.outlook)).for_each(|(feature, value)| *feature = value);
         let allowed =
             |action: usize| options.baseline.checked_add_signed(correction(action)) == Some(options.counts[action]);
         State { features, expected, allowed: std::array::from_fn(allowed) }
@@ -116,23 +131,12 @@ impl Options {
         self.reference.max(self.counts[ACTIONS - 1])
     }
 
-    /// The reward that each action would have earned, with the model's late calls scaled by the measured `late_bias`.
-    pub(crate) fn realised_rewards(
-        &self,
-        model: &QueueingModel,
-        outcomes: &[Outcome],
-        late_bias: f64,
-    ) -> [f32; ACTIONS] {
-        self.rewards(model, |count| {
-            let outcome = outcomes[count as usize];
-            let bias = if count == 0 { 1.0 } else { late_bias };
-            model.price(Outcome { late_calls: outcome.late_calls * bias, ..outcome })
-        })
-    }
-
-    fn rewards(&self, model: &QueueingModel, cost: impl Fn(u32) -> f64) -> [f32; ACTIONS] {
+    /// The reward of each action, given the cost of each count.
+    pub(crate) fn rewards(&self, model: &QueueingModel, cost: impl Fn(u32) -> f64) -> [f32; ACTIONS] {
+        let reference = cost(self.reference);
         self.counts.map(|count| {
-            let saving = cost(self.reference) - cost(count) - model.start_cost(self.previous, count);
+            let saving = if count == self.reference { 0.0 } else { reference - cost(count) };
+            let saving = saving - model.start_cost(self.previous, count);
             (saving / model.unit()).clamp(WORST_REWARD, -WORST_REWARD) as f32
         })
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Forecast, MissingHistory};
+use crate::{Forecast, MissingHistory, TargetStatus};
 
 /// What the scaler chose for one function and slot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,9 @@ pub struct Decision {
     /// How much more history the function needs.
     #[serde(default)]
     pub missing: MissingHistory,
+    /// How the function has done against its `warm_target`, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<TargetStatus>,
     /// The limit that bounded the count, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<Limit>,
@@ -46,7 +49,7 @@ pub enum Limit {
     Min,
     /// The function's `max`.
     Max,
-    /// An earlier count is held, so that the pool does not go back and forth.
+    /// An earlier count is held, because starting its instances again would cost more than keeping them.
     Held,
     /// The warm budget.
     Budget,

@@ -6,13 +6,16 @@
 
 use preheat_core::{Demand, Duration, Settings, Slots, Time};
 
-use crate::comparison::{Comparison, SlotResult};
+use crate::comparison::Comparison;
 use crate::profile::Profile;
 use crate::queueing::QueueingModel;
+use crate::slot_calls::SlotResult;
 use crate::timetable::{SlotPlan, Timetable};
 
-/// The factor by which a score decays in each slot. With one-minute slots, a score covers about six hours.
-const DECAY: f64 = 1.0 - 1.0 / 360.0;
+/// The factors by which a score decays in a slot with calls and in one without. With one-minute slots, a score covers
+/// about six hours of a busy function and two weeks of a quiet one, so that both are judged on enough calls.
+const ACTIVE_DECAY: f64 = 1.0 - 1.0 / 360.0;
+const QUIET_DECAY: f64 = 1.0 - 1.0 / 20_160.0;
 /// One unlucky call must not cause a fallback, so the plans may cost this many late calls more than keep-alive.
 const ALLOWED_LATE_CALLS: f64 = 2.0;
 /// The plans may also cost this many times as much as keep-alive.
@@ -53,14 +56,23 @@ impl Scorecard {
         }
     }
 
-    /// Plays a closed slot through both pools. It counts towards the scores only if there is a model to price it.
-    pub(crate) fn play(&mut self, slot_start: Time, demand: &Demand, profile: &Profile, model: Option<&QueueingModel>) {
-        let Some(pools) = self.pools.as_mut().filter(|pools| !pools.is_stale(slot_start)) else { return };
+    /// Plays a closed slot through both pools, and returns what happened in the one with the plans. The slot counts
+    /// towards the scores only if there is a model to price it.
+    pub(crate) fn play(
+        &mut self,
+        slot_start: Time,
+        demand: &Demand,
+        profile: &Profile,
+        model: Option<&QueueingModel>,
+    ) -> Option<SlotResult> {
+        let pools = self.pools.as_mut().filter(|pools| !pools.is_stale(slot_start))?;
         let [without_plans, with_plans] = pools.play(slot_start, demand, profile);
         if let Some(model) = model {
-            self.plan = self.plan * DECAY + cost(with_plans, model);
-            self.keep_alive = self.keep_alive * DECAY + cost(without_plans, model);
+            let decay = if demand.arrivals > 0 { ACTIVE_DECAY } else { QUIET_DECAY };
+            self.plan = self.plan * decay + cost(with_plans, model);
+            self.keep_alive = self.keep_alive * decay + cost(without_plans, model);
         }
+        Some(with_plans)
     }
 
     pub(crate) fn is_losing(&self, late_price: f64) -> bool {
@@ -68,10 +80,8 @@ impl Scorecard {
     }
 }
 
-/// Prices a slot as the planner does, so a cold start has a cost even if it is too short to make a call late.
 fn cost(result: SlotResult, model: &QueueingModel) -> f64 {
-    let late_calls = result.late_calls.max(result.cold_starts as f64 * model.severity());
     result.usage.idle.as_secs_f64() * model.idle_price
-        + late_calls * model.late_price
+        + result.priced_late_calls(model) * model.late_price
         + result.starts as f64 * model.start_price
 }

@@ -1,4 +1,6 @@
-//! The forecast of one slot, and the network that makes it.
+//! The forecast of one slot and of the next call after it, and the network that makes it.
+
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -6,6 +8,9 @@ use crate::{Inputs, Level};
 
 /// The forecast quantiles of a slot's call count, given that the slot has a call.
 pub const QUANTILES: [f32; 4] = [0.1, 0.5, 0.9, 0.99];
+
+/// The ranges of slots, counted from the forecast slot, for which the chance of the next call is forecast.
+pub const HORIZONS: [Range<i64>; 5] = [1..2, 2..4, 4..8, 8..16, 16..32];
 
 /// The LSTM. It works on whole batches, so that one pass serves every function.
 pub trait Forecaster: Send {
@@ -20,16 +25,38 @@ pub trait Forecaster: Send {
 #[derive(Clone, Debug)]
 pub struct Example {
     /// The input that the forecast was made from.
-    pub inputs: Inputs,
+    pub inputs: Box<Inputs>,
     /// The logarithm of the slot's calls, relative to the inputs' scale, if there were any.
     pub outcome: Option<f32>,
+    /// How long the next call took to come, if the slot had none.
+    pub wait: Wait,
+}
+
+/// What is known of the time from a forecast slot to the next call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Wait {
+    /// The number of slots without a call, starting with the forecast slot.
+    pub quiet_slots: u32,
+    /// Whether the slot after those had a call. If not, nothing is known of it.
+    pub ends_in_call: bool,
+}
+
+impl Wait {
+    /// Whether the next call came in each of the [`HORIZONS`]. It is `None` if it came earlier, or if that is unknown.
+    pub fn outcomes(self) -> [Option<bool>; HORIZONS.len()] {
+        let quiet_slots = i64::from(self.quiet_slots);
+        HORIZONS.map(|ahead| match quiet_slots {
+            _ if quiet_slots >= ahead.end => Some(false),
+            _ => (quiet_slots >= ahead.start && self.ends_in_call).then_some(true),
+        })
+    }
 }
 
 impl Example {
-    /// Returns `None` if the slot is a gap, which has nothing to learn from.
-    pub fn new(inputs: Inputs, level: Level) -> Option<Self> {
+    /// Returns `None` if the slot is a gap, which has nothing to learn from. Nothing is known of the later slots.
+    pub fn new(inputs: Box<Inputs>, level: Level) -> Option<Self> {
         let outcome = level.log_calls().map(|log_calls| log_calls - inputs.scale);
-        level.is_known().then_some(Self { inputs, outcome })
+        level.is_known().then_some(Self { inputs, outcome, wait: Wait::default() })
     }
 }
 
@@ -40,12 +67,16 @@ pub struct Forecast {
     pub chance: f32,
     /// The [`QUANTILES`] of the calls, given that there are any. They rise, and are at least 1.
     pub calls: [f32; 4],
+    /// The chance of a call in each of the [`HORIZONS`], given that there has been none before it. Weights of model
+    /// format 1 do not forecast this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub later: Option<[f32; HORIZONS.len()]>,
 }
 
 impl Forecast {
     /// A forecast of exactly this many calls.
     pub fn certain(calls: u32) -> Self {
-        Self { chance: f32::from(calls > 0), calls: [calls.max(1) as f32; 4] }
+        Self { chance: f32::from(calls > 0), calls: [calls.max(1) as f32; 4], later: None }
     }
 
     /// Possible counts with their probabilities, given that there is a call.

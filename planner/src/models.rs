@@ -57,6 +57,11 @@ pub trait Models: Forecaster + Corrector {
     /// Serialises everything that is needed to resume after a restart.
     fn checkpoint(&self) -> anyhow::Result<Vec<u8>>;
 
+    /// Whether a checkpoint was learnt from an earlier release's shipped weights, which these networks' own improve on.
+    fn supersedes(&self, _checkpoint: &[u8]) -> bool {
+        false
+    }
+
     /// Resumes from a checkpoint. If this fails, the networks are unchanged.
     fn restore(&mut self, checkpoint: &[u8]) -> anyhow::Result<()>;
 }

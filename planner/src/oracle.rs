@@ -31,10 +31,10 @@ pub fn oracle_plan(
         let warm = (0..outcomes.len() as u32).min_by(|a, b| total(a).total_cmp(&total(b))).unwrap_or(0);
 
         let is_last_of_run = demand.peek().is_none_or(|next| next.0 > slot + 1);
-        timetable.add_plan(SlotPlan { slot, warm, until_calls: is_last_of_run.then_some(calls) });
+        timetable.add_plan(SlotPlan { until_calls: is_last_of_run.then_some(calls), ..SlotPlan::new(slot, warm) });
         (previous, calls_before) = if is_last_of_run { (0, 0.0) } else { (warm, count) };
         if is_last_of_run {
-            timetable.add_plan(SlotPlan { slot: slot + 1, warm: 0, until_calls: None });
+            timetable.add_plan(SlotPlan::new(slot + 1, 0));
         }
     }
     Plan { expires: Time::NEVER, ..timetable.plan(slots, start_time) }

@@ -1,18 +1,18 @@
 //! The planning pass: forecast, size a baseline, correct it, and learn from the slots that have closed.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use preheat_core::{Duration, Plan, PolicySpec, Prices, Settings, SlotDemand, Slots, Time};
 use rayon::prelude::*;
 
 use crate::tracker::{Draft, Tracker, TrainingSample};
-use crate::trackers::Trackers;
-use crate::{Corrector, Decision, Forecast, Forecaster, Inputs, Models, budget};
+use crate::trackers::{FUNCTIONS_PER_TASK, Trackers};
+use crate::weeks::{Clock, Totals};
+use crate::{Corrector, Decision, FleetFeatures, Forecast, Forecaster, Inputs, Models, Summary, budget};
 
 /// Demand older than this means that its source is down. The plans then expire, and every pool keeps its size.
 const STALE_AFTER: Duration = Duration::from_secs(10);
-/// Fewer functions than this are not worth handing to another core.
-const FUNCTIONS_PER_TASK: usize = 32;
 
 /// The result of a pass for one function.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,9 +21,12 @@ pub struct Advice {
     pub function: Arc<str>,
     /// When the slot that was decided begins.
     pub slot_start: Time,
+    /// When the decision ends. That is after one slot, unless a call is so unlikely that the function sleeps: it then gets
+    /// no further decision before this time, or before its next call.
+    pub until: Time,
     /// What was chosen, and why.
     pub decision: Decision,
-    /// The plan for the gateway, or `None` if the function falls back to keep-alive.
+    /// The plan for the gateway. A function that falls back to keep-alive has none, except one that ends a sleep.
     pub plan: Option<Plan>,
 }
 
@@ -33,8 +36,7 @@ pub struct Planner {
     prices: Prices,
     models: Box<dyn Models>,
     pub(crate) trackers: Trackers,
-    /// The minute of the hour at time zero.
-    first_minute: u32,
+    clock: Clock,
     budget_mb: Option<u64>,
     /// How far demand normally lags behind the clock.
     delay: Duration,
@@ -50,16 +52,16 @@ impl Planner {
             prices,
             models,
             trackers: Trackers::new(slots),
-            first_minute: 0,
+            clock: Clock::default(),
             budget_mb: None,
             delay: Duration::ZERO,
             settings_with_floors: Vec::new(),
         }
     }
 
-    /// Sets the minute of the hour at time zero, for a trace that does not begin on the hour.
-    pub fn starting_at_minute(self, first_minute: u32) -> Self {
-        Self { first_minute, ..self }
+    /// Sets how slots relate to local time. By default, slot zero is the start of 1970 and the zone is UTC.
+    pub fn set_clock(&mut self, clock: Clock) {
+        self.clock = clock;
     }
 
     /// Caps the memory of all plans together.
@@ -80,6 +82,16 @@ impl Planner {
 
     pub(crate) fn tracker(&self, function: &str) -> Option<&Tracker> {
         self.trackers.by_name.get(function)
+    }
+
+    /// The names of the functions that have a summary, in order.
+    pub fn tracked_functions(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.trackers.by_name.keys()
+    }
+
+    /// What should be stored about a function, so that [`Trackers::restore`] can resume it.
+    pub fn summary(&self, function: &str) -> Option<Summary> {
+        self.tracker(function).map(Tracker::summary)
     }
 
     /// The networks, with everything that they have learnt so far.
@@ -107,11 +119,23 @@ impl Planner {
         self.trackers.settings.contains_key(function)
     }
 
-    /// Adds trackers that were fed their history separately. They are dropped unless they have reached the same open
-    /// slot as the planner.
+    /// Forgets every function and all demand, but keeps the networks.
+    pub fn forget(&mut self) {
+        self.trackers = Trackers::new(self.slots);
+    }
+
+    /// Whether any demand has been observed.
+    pub fn has_observed(&self) -> bool {
+        self.trackers.open.is_some()
+    }
+
+    /// Adds trackers that were restored or fed their history separately. They are dropped unless they have reached the
+    /// same open slot as the planner.
     pub fn adopt(&mut self, mut new_trackers: Trackers) {
-        if new_trackers.open.map(|open| open.0) == self.trackers.open.map(|open| open.0) {
+        let is_at_same_slot = new_trackers.open.map(|open| open.0) == self.trackers.open.map(|open| open.0);
+        if is_at_same_slot && !new_trackers.by_name.is_empty() {
             self.trackers.by_name.append(&mut new_trackers.by_name);
+            self.trackers.fleet = None;
         }
     }
 
@@ -131,21 +155,34 @@ impl Planner {
     /// Decides for every function that is due, in one batch through each network.
     pub fn plan(&mut self, now: Time) -> Vec<Advice> {
         let Some((open, covered)) = self.trackers.open.filter(|_| !self.is_stale(now)) else { return Vec::new() };
-        let first_minute = (self.slots.length == self.models.trained_slot_length()).then_some(self.first_minute);
+        self.trackers.ensure_fleet();
+        let Some(fleet) = self.trackers.fleet.as_ref().map(Totals::all) else { return Vec::new() };
+        let clock = Some(&self.clock).filter(|_| self.slots.length == self.models.trained_slot_length());
         let prices = self.prices;
         let (mut due, mut other_bids) = (Vec::<(&Arc<str>, u64, &mut Tracker)>::new(), Vec::new());
         for (name, tracker) in self.trackers.by_name.iter_mut().filter(|(_, tracker)| tracker.is_planned_for()) {
-            match tracker.due_slot(now, open).filter(|_| !tracker.is_stale(covered)) {
+            match (!tracker.is_stale(covered)).then(|| tracker.take_due_slot(now, open)).flatten() {
                 Some(slot) => due.push((name, slot, tracker)),
                 None => other_bids.push(&tracker.bid),
             }
         }
 
-        let inputs: Vec<Inputs> = (due.par_iter().with_min_len(FUNCTIONS_PER_TASK))
-            .map(|(_, slot, tracker)| tracker.inputs(*slot, open, covered, first_minute))
+        if due.is_empty() {
+            return Vec::new();
+        }
+        let mut shared = BTreeMap::new();
+        for &(_, slot, _) in &due {
+            shared.entry(slot).or_insert_with(|| {
+                let calendar = clock.map(|clock| clock.calendar(slot.cast_signed()));
+                (FleetFeatures::new(&fleet, slot.cast_signed(), calendar.as_ref()), calendar)
+            });
+        }
+
+        let inputs: Vec<Box<Inputs>> = (due.par_iter().with_min_len(FUNCTIONS_PER_TASK))
+            .map(|(_, slot, tracker)| tracker.inputs(slot - open, covered, &shared[slot].0, shared[slot].1.as_ref()))
             .collect();
         let forecast_for = due.iter().zip(&inputs).filter(|pair| pair.0.2.settings.policy != PolicySpec::DQN);
-        let mut made = self.models.forecast(&forecast_for.map(|pair| pair.1).collect::<Vec<_>>()).into_iter();
+        let mut made = self.models.forecast(&forecast_for.map(|pair| &**pair.1).collect::<Vec<_>>()).into_iter();
         let forecasts: Vec<Forecast> = (due.iter())
             .filter_map(
                 |due| if due.2.settings.policy == PolicySpec::DQN { Some(due.2.latest_load()) } else { made.next() },
@@ -155,8 +192,9 @@ impl Planner {
             .map(|((_, slot, tracker), forecast)| tracker.draft(*slot, forecast, prices))
             .collect();
 
-        let is_corrected: Vec<bool> =
-            due.iter().map(|due| [PolicySpec::HPRL_CAS, PolicySpec::DQN].contains(&due.2.settings.policy)).collect();
+        let has_dqn = |tracker: &Tracker| [PolicySpec::HPRL_CAS, PolicySpec::DQN].contains(&tracker.settings.policy);
+        let is_corrected =
+            Vec::from_iter(due.iter().zip(&drafts).map(|(due, draft)| has_dqn(due.2) && draft.is_correctable()));
         let states: Vec<_> =
             drafts.iter().zip(&is_corrected).filter(|pair| *pair.1).map(|pair| &pair.0.state).collect();
         let mut corrections = self.models.correct(&states).into_iter();
@@ -164,7 +202,7 @@ impl Planner {
             is_corrected.iter().map(|&corrected| if corrected { corrections.next() } else { None }).collect();
 
         let mut granted = vec![u32::MAX; due.len()];
-        if let Some(budget_mb) = self.budget_mb.filter(|_| !due.is_empty()) {
+        if let Some(budget_mb) = self.budget_mb {
             due.iter_mut()
                 .zip(&drafts)
                 .zip(&actions)
@@ -182,7 +220,13 @@ impl Planner {
         ((due, drafts, inputs, actions, granted).into_par_iter().with_min_len(FUNCTIONS_PER_TASK))
             .map(|((name, slot, tracker), draft, inputs, action, granted)| {
                 let (decision, plan) = tracker.commit(draft, inputs, action, granted, open, now);
-                Advice { function: name.clone(), slot_start: slots.start(slot), decision, plan }
+                Advice {
+                    function: name.clone(),
+                    slot_start: slots.start(slot),
+                    until: slots.start(tracker.asleep_until),
+                    decision,
+                    plan,
+                }
             })
             .collect()
     }
@@ -195,9 +239,11 @@ impl Planner {
     /// Trains the networks on the slots that have closed. Call this after the plans have been sent.
     pub fn learn(&mut self) {
         let (mut examples, mut transitions) = (Vec::new(), Vec::new());
-        for TrainingSample { example, transition } in self.trackers.samples.drain(..) {
-            examples.extend(example);
-            transitions.extend(transition);
+        for sample in self.trackers.samples.drain(..) {
+            match sample {
+                TrainingSample::Example(example) => examples.push(example),
+                TrainingSample::Transition(transition) => transitions.push(*transition),
+            }
         }
         if !examples.is_empty() {
             Forecaster::learn(self.models.as_mut(), examples);

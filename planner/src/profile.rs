@@ -3,12 +3,15 @@
 use std::collections::VecDeque;
 
 use preheat_core::{Demand, Duration};
+use serde::{Deserialize, Serialize};
 
 const REMEMBERED_STARTS: usize = 8;
 /// The decay factor. It applies only in active slots, so that rarely called functions keep their estimates.
 const DECAY: f64 = 0.9;
 
-#[derive(Default)]
+/// It is stored in a function's summary, and a field that an older release did not store gets its default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Profile {
     busy_seconds: f64,
     finished: f64,

@@ -11,9 +11,20 @@ const MIN_GRACE: Duration = Duration::from_secs(3);
 #[derive(Clone, Copy)]
 pub(crate) struct SlotPlan {
     pub(crate) slot: u64,
+    /// The first slot that the count was not chosen for. It is the next slot, unless the function sleeps.
+    pub(crate) until: u64,
     pub(crate) warm: u32,
     /// The number of calls after which the instances may stop. It is set only if that number is almost certain.
     pub(crate) until_calls: Option<u32>,
+    /// A call after this time keeps one instance, even if the count is zero.
+    pub(crate) if_called_since: Option<Time>,
+}
+
+impl SlotPlan {
+    /// A plain count for one slot.
+    pub(crate) fn new(slot: u64, warm: u32) -> Self {
+        Self { slot, until: slot + 1, warm, until_calls: None, if_called_since: None }
+    }
 }
 
 /// The counts chosen for the current slot and the coming slots.
@@ -32,14 +43,17 @@ impl Timetable {
     }
 
     pub(crate) fn forget_before(&mut self, slot: u64) {
-        while self.entries.pop_front_if(|entry| entry.slot < slot).is_some() {}
+        while self.entries.get(1).is_some_and(|next| next.slot <= slot) {
+            self.entries.pop_front();
+        }
+        self.entries.pop_front_if(|entry| entry.until <= slot);
     }
 
     /// Builds the plan. Each count holds from one `lead` before its slot until the next slot begins. Where counts
     /// overlap the largest wins, so an instance is not stopped when its successor would already have to start.
     pub(crate) fn plan(&self, slots: Slots, lead: Duration) -> Plan {
         let begins = |entry: &SlotPlan| slots.start(entry.slot);
-        let expires = slots.start(self.last().map_or(0, |entry| entry.slot) + 1) + slots.length.max(MIN_GRACE);
+        let expires = slots.start(self.last().map_or(1, |entry| entry.until)) + slots.length.max(MIN_GRACE);
         let mut edges: Vec<Time> = Vec::with_capacity(3 * self.entries.len());
         for entry in &self.entries {
             edges.extend([begins(entry) - lead, begins(entry), begins(entry) + slots.length]);
@@ -50,12 +64,18 @@ impl Timetable {
             let present = self.entries.partition_point(|entry| begins(entry) <= from).saturating_sub(1);
             let mut in_force = self.entries.range(present..).take_while(|entry| begins(entry) - lead <= from);
             let first = in_force.next()?;
-            let coming = in_force.map(|entry| entry.warm).max().unwrap_or(0);
-            let is_alone = coming == 0 && from.index(slots.length) == first.slot;
-            Some(Step { from, warm: first.warm.max(coming), until_calls: first.until_calls.filter(|_| is_alone) })
+            let mut step = Step { from, warm: first.warm, until_calls: None, if_called_since: first.if_called_since };
+            let mut is_alone = from.index(slots.length) == first.slot;
+            for coming in in_force {
+                step.warm = step.warm.max(coming.warm);
+                step.if_called_since = step.if_called_since.into_iter().chain(coming.if_called_since).min();
+                is_alone &= coming.warm == 0;
+            }
+            let if_called_since = step.if_called_since.filter(|_| step.warm == 0);
+            Some(Step { until_calls: first.until_calls.filter(|_| is_alone), if_called_since, ..step })
         };
         let mut steps: Vec<Step> = edges.into_iter().filter_map(step).collect();
-        steps.dedup_by_key(|step| (step.warm, step.until_calls));
+        steps.dedup_by_key(|step| (step.warm, step.until_calls, step.if_called_since));
         Plan { steps, expires }
     }
 }
@@ -67,7 +87,7 @@ mod tests {
     fn steps(counts: &[u32], lead: u64, until_calls: Option<u32>) -> Vec<(u64, u32, Option<u32>)> {
         let mut timetable = Timetable::default();
         for (slot, &warm) in (10..).zip(counts) {
-            timetable.add_plan(SlotPlan { slot, warm, until_calls: until_calls.filter(|_| warm > 0) });
+            timetable.add_plan(SlotPlan { until_calls: until_calls.filter(|_| warm > 0), ..SlotPlan::new(slot, warm) });
         }
         let plan = timetable.plan(Slots { length: Duration::MINUTE }, Duration::from_secs(lead));
         plan.steps.iter().map(|step| (step.from.index(Duration::SECOND), step.warm, step.until_calls)).collect()

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use preheat_core::*;
 use preheat_planner::{
-    Advice, Corrector, Estimator, Example, Forecast, Forecaster, Inputs, Models, Planner, State, Transition, Verdict,
+    Advice, Corrector, Estimator, Example, Forecast, Forecaster, Inputs, Models, Planner, REMEMBERED_SLOTS, State,
+    Trackers, Transition, Verdict, Wait,
 };
 
 const SLOTS: Slots = Slots { length: Duration::MINUTE };
@@ -17,6 +18,8 @@ fn one_at_a_time() -> Settings {
 #[derive(Default)]
 struct Script {
     chance: f32,
+    later: Option<[f32; 5]>,
+    forecasts: usize,
     action: usize,
     examples: Vec<Example>,
     transitions: Vec<Transition>,
@@ -26,7 +29,9 @@ struct Scripted(Arc<Mutex<Script>>);
 
 impl Forecaster for Scripted {
     fn forecast(&mut self, inputs: &[&Inputs]) -> Vec<Forecast> {
-        vec![Forecast { chance: self.0.lock().unwrap().chance, calls: [1.0; 4] }; inputs.len()]
+        let mut script = self.0.lock().unwrap();
+        script.forecasts += inputs.len();
+        vec![Forecast { chance: script.chance, calls: [1.0; 4], later: script.later }; inputs.len()]
     }
     fn learn(&mut self, examples: Vec<Example>) {
         self.0.lock().unwrap().examples.extend(examples);
@@ -156,12 +161,20 @@ fn a_correction_stays_within_max_and_applies_only_to_hprl_cas() {
 #[test]
 fn every_correction_is_priced_afterwards_though_only_one_was_taken() {
     let mut harness = Harness::new(one_at_a_time(), 0.9);
-    harness.run(10, 1);
+    harness.run(100, 1);
     let transition = harness.script.lock().unwrap().transitions.pop().unwrap();
-    assert_eq!(transition.state.allowed, [false, true, true, true, true]);
-    let [_, none, one, two, three] = transition.rewards;
-    assert!(none < -40.0 && one == 0.0 && two == -1.25 && three == -2.5, "{:?}", transition.rewards);
-    assert_ne!(transition.next[1], transition.next[2]);
+    assert_eq!(transition.state.allowed, [false, false, true, true, true]);
+    assert_eq!(transition.rewards[2..], [0.0, -1.25, -2.5]);
+    assert_ne!(transition.next[2], transition.next[3]);
+}
+
+#[test]
+fn a_count_that_is_too_low_is_priced_by_what_a_real_pool_would_have_done() {
+    // The forecast says one call, and 100 come. One instance can serve 60, so the pool grows and keeps what it added.
+    let mut harness = Harness::new(Settings { late_cost: Some(0.0), min: 1, ..one_at_a_time() }, 0.9);
+    harness.run(100, 100);
+    let [.., one, _, three] = harness.script.lock().unwrap().transitions.pop().unwrap().rewards;
+    assert!(three > one + 1.0, "even with free lateness, three planned instances cost less: {three} against {one}");
 }
 
 #[test]
@@ -191,11 +204,80 @@ fn the_first_plan_after_a_restart_holds_the_pool_until_its_slot() {
 }
 
 #[test]
-fn a_function_that_has_been_quiet_for_days_is_forgotten() {
+fn a_function_is_forgotten_only_after_four_quiet_weeks() {
     let mut harness = Harness::new(one_at_a_time(), 0.0);
     harness.run(1, 1);
-    assert!(harness.run(2900, 0).is_some());
+    assert!(harness.run(REMEMBERED_SLOTS - 50, 0).is_some());
     assert_eq!((harness.run(100, 0), harness.planner.next_due()), (None, Time::NEVER));
+}
+
+#[test]
+fn a_quiet_function_sleeps_without_forecasts_under_a_live_plan_until_a_call_wakes_it() {
+    let mut harness = Harness::new(one_at_a_time(), 0.0);
+    harness.script.lock().unwrap().later = Some([0.0; 5]);
+    harness.run(3, 1);
+    harness.run(60, 0);
+    let Advice { slot_start, until, plan, .. } = harness.run(1, 0).unwrap();
+    assert_eq!((slot_start, until), (SLOTS.start(64), SLOTS.start(96)));
+    let step = plan.unwrap().at(until).0.unwrap();
+    assert!(step.warm == 0 && step.if_called_since < Some(slot_start) && step.if_called_since.is_some());
+
+    let before = harness.script.lock().unwrap().forecasts;
+    harness.run(330, 0);
+    assert_eq!(harness.script.lock().unwrap().forecasts - before, 10);
+    assert_eq!(harness.run(1, 1).unwrap().slot_start, SLOTS.start(harness.slot));
+}
+
+#[test]
+fn a_fallback_ends_the_long_plan_of_a_sleep() {
+    let mut harness = Harness::new(one_at_a_time(), 0.0);
+    harness.script.lock().unwrap().later = Some([0.0; 5]);
+    harness.run(3, 1);
+    harness.run(60, 0);
+    let mut advice = (0..200).filter_map(|slot| harness.run(1, u32::from(slot % 4 == 0)));
+    let Advice { slot_start, plan, .. } =
+        advice.find(|one| one.decision.verdict == Verdict::LosingToKeepAlive).unwrap();
+    assert_eq!(plan.unwrap().expires, slot_start);
+    assert_eq!(advice.next().unwrap().plan, None);
+}
+
+#[test]
+fn an_example_waits_for_the_next_call_so_that_the_horizons_can_be_learnt() {
+    let mut harness = Harness::new(one_at_a_time(), 0.0);
+    for (slots, arrivals) in [(2, 1), (5, 0), (1, 1), (1, 0)] {
+        harness.run(slots, arrivals);
+    }
+    let examples = &harness.script.lock().unwrap().examples;
+    let waits = Vec::from_iter(examples.iter().map(|example| example.wait).filter(|wait| wait.quiet_slots > 0));
+    assert_eq!(waits, [Wait { quiet_slots: 5, ends_in_call: true }]);
+    assert_eq!(waits[0].outcomes(), [Some(false), Some(false), Some(true), None, None]);
+}
+
+#[test]
+fn a_stored_summary_and_the_latest_demand_give_a_restarted_planner_the_same_inputs() {
+    let calls = |slot: u64| u32::from(slot % 10_080 == 500 || slot % 1440 == 7) * 3;
+    let run =
+        |harness: &mut Harness, until: u64| (harness.slot..until).for_each(|slot| drop(harness.run(1, calls(slot))));
+    let mut running = Harness::new(one_at_a_time(), 0.0);
+    run(&mut running, 20_000);
+    let stored = serde_json::to_string(&running.planner.summary("f").unwrap()).unwrap();
+
+    let [mut restored, mut forgetful] =
+        [(); 2].map(|()| Harness { slot: 17_000, ..Harness::new(one_at_a_time(), 0.0) });
+    let mut trackers = Trackers::new(SLOTS);
+    trackers.set_functions([("f".into(), one_at_a_time())]);
+    let mut restore_at =
+        |slot| trackers.restore(&"f".into(), serde_json::from_str(&stored).unwrap(), SLOTS.start(slot));
+    assert_eq!(restore_at(19_000), None, "a summary from the future was saved by a wrong clock");
+    assert_eq!(restore_at(20_500), Some(SLOTS.start(19_999)));
+    restored.planner.adopt(trackers);
+    let [running, restored, forgetful] = [&mut running, &mut restored, &mut forgetful].map(|harness| {
+        run(harness, 20_662);
+        let mut examples = std::mem::take(&mut harness.script.lock().unwrap().examples);
+        examples.retain(|example| example.outcome.is_some());
+        examples.pop().unwrap().inputs
+    });
+    assert!(restored == running && forgetful != running);
 }
 
 #[test]

@@ -13,16 +13,18 @@ pub(crate) struct Checkpoints {
     saved: Vec<u8>,
     /// The id of the checkpoint in use, and whether it is pinned.
     in_use: Option<(i64, bool)>,
+    /// Whether the starting weights stand in for that checkpoint, because they are a later release's.
+    is_superseded: bool,
 }
 
 impl Checkpoints {
     pub(crate) fn new(models: &dyn Models) -> Result<Self> {
         let starting = models.checkpoint()?;
-        Ok(Self { saved: starting.clone(), starting, in_use: None })
+        Ok(Self { saved: starting.clone(), starting, in_use: None, is_superseded: false })
     }
 
     pub(crate) fn id(&self) -> Option<i64> {
-        self.in_use.map(|(id, _)| id)
+        self.in_use.map(|(id, _)| id).filter(|_| !self.is_superseded)
     }
 
     pub(crate) fn is_pinned(&self) -> bool {
@@ -40,16 +42,20 @@ impl Checkpoints {
                     tracing::info!("restored the starting weights");
                 }
                 Some((id, is_pinned)) => {
-                    if let Err(cause) = models.restore(&store.model(id).await?) {
+                    let checkpoint = store.model(id).await?;
+                    self.is_superseded = !is_pinned && models.supersedes(&checkpoint);
+                    if self.is_superseded {
+                        models.restore(&self.starting)?;
+                        tracing::info!("model checkpoint {id} is from an earlier release, so the new weights are used");
+                    } else if let Err(cause) = models.restore(&checkpoint) {
                         let damage = format!("model checkpoint {id} cannot be used, and has been set aside: {cause:#}");
                         store.report(&Error::Damaged(damage));
                         store.set_model_aside(id, &format!("{cause:#}")).await?;
                         continue;
+                    } else {
+                        let pinned = if is_pinned { ", which is pinned" } else { "" };
+                        tracing::info!("restored model checkpoint {id}{pinned}");
                     }
-                    tracing::info!(
-                        "restored model checkpoint {id}{}",
-                        if is_pinned { ", which is pinned" } else { "" }
-                    );
                 }
             }
             (self.saved, self.in_use) = (models.checkpoint()?, chosen);
@@ -62,7 +68,7 @@ impl Checkpoints {
         let checkpoint = models.checkpoint()?;
         if checkpoint != self.saved {
             self.in_use = Some((store.save_model(wall_clock(), &checkpoint).await?, false));
-            self.saved = checkpoint;
+            (self.saved, self.is_superseded) = (checkpoint, false);
         }
         Ok(())
     }

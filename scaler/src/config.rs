@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use preheat_cluster::{Access, Cluster};
 use preheat_common::http::Login;
-use preheat_core::{Duration, Mode, Prices, Settings};
+use preheat_core::{Duration, Mode, Prices, Settings, TimeZone};
 use preheat_planner::Device;
 use preheat_storage::RecordingConfig;
 use preheat_traces::prometheus::Queries;
@@ -23,6 +23,8 @@ pub struct ScalerConfig {
     pub database: String,
     /// The length of a slot.
     pub slot: Duration,
+    /// The time zone in which days and weeks are counted. `None` means the machine's.
+    pub time_zone: Option<TimeZone>,
     /// The device that the networks run on.
     pub device: Device,
     /// The weights to start from. `None` means the shipped weights.

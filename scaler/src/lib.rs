@@ -8,6 +8,7 @@ mod registry;
 mod report;
 mod run;
 mod sources;
+mod summaries;
 
 pub use config::{KnativeOptions, OpenFaasOptions, PlatformsConfig, PrometheusOptions, RuntimeSettings, ScalerConfig};
 pub use run::{release, serve};

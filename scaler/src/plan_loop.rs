@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration as StdDuration;
 
 use anyhow::{Result, ensure};
-use preheat_core::{CLOCK_SKEW, Duration, Plan, Prices, Savings, Settings, SlotDemand, Slots, Time};
-use preheat_planner::{Advice, Decision, Estimator, Limit, MissingHistory, Models, Planner, Trackers, Verdict};
+use preheat_core::{CLOCK_SKEW, Duration, Plan, Prices, Savings, Settings, SlotDemand, Slots, Time, TimeZone};
+use preheat_planner::{Advice, Clock, Decision, Estimator, Limit, MissingHistory, Models, Planner, Verdict};
 use preheat_storage::{Store, StoredDecision};
 
 use crate::checkpoints::Checkpoints;
 use crate::registry::ServiceRegistry;
-use crate::sources::database::{oldest_kept, read};
+use crate::sources::database::{oldest_counted, read};
+use crate::summaries::{self, Saver};
 use crate::wall_clock;
 
 const SLOTS_PER_CHECKPOINT: u64 = 10;
@@ -24,6 +25,7 @@ pub(crate) struct PlanLoop {
     planner: Planner,
     registry: Arc<ServiceRegistry>,
     checkpoints: Checkpoints,
+    summaries: Saver,
     estimator: Estimator,
     /// The total savings of each function. `None` until the stored totals have been read.
     savings: Option<HashMap<Arc<str>, Savings>>,
@@ -57,20 +59,24 @@ impl PlanLoop {
         store: Store,
         slots: Slots,
         prices: Prices,
+        time_zone: TimeZone,
         models: Box<dyn Models>,
         registry: Arc<ServiceRegistry>,
     ) -> Result<Self> {
+        let (checkpoints, mut planner) = (Checkpoints::new(&*models)?, Planner::new(slots, prices, models));
+        planner.set_clock(Clock { first_minute: 0, time_zone });
         Ok(Self {
             store,
             slots,
-            checkpoints: Checkpoints::new(&*models)?,
-            planner: Planner::new(slots, prices, models),
+            checkpoints,
+            planner,
+            summaries: Saver::default(),
             registry,
             estimator: Estimator::new(slots, prices),
             savings: None,
             unwritten_savings: HashSet::new(),
             registered: None,
-            read_from: oldest_kept(slots),
+            read_from: oldest_counted(slots),
             now: Time::ZERO,
             checkpoint_at: wall_clock() + slots.length * SLOTS_PER_CHECKPOINT,
             last_stored: HashMap::new(),
@@ -90,6 +96,8 @@ impl PlanLoop {
     pub(crate) async fn run(&mut self) -> anyhow::Error {
         // Another scaler may have led since this one did.
         (self.savings, self.unwritten_savings, self.unpublished) = Default::default();
+        (self.registered, self.read_from, self.summaries) = (None, oldest_counted(self.slots), Saver::default());
+        self.planner.forget();
         self.estimator.forget();
         loop {
             let round = self.round().await;
@@ -152,6 +160,9 @@ impl PlanLoop {
             self.checkpoint_at = self.now + self.slots.length * SLOTS_PER_CHECKPOINT;
             self.checkpoints.save(&self.store, self.planner.models()).await?;
         }
+        if stall_reason.is_none() {
+            self.summaries.save(&self.store, &self.planner, self.slots, self.now).await?;
+        }
         Ok(())
     }
 
@@ -170,21 +181,7 @@ impl PlanLoop {
         if Some(registered) != self.registered {
             let stored = self.store.functions().await?.into_iter().map(|function| (function.name, function.settings));
             let functions = self.registry.with_services(stored.collect());
-            let is_new = |name: &str, settings: &Settings| {
-                settings.policy.platform_timing().is_some() && !self.planner.knows(name)
-            };
-            let new_functions = functions.iter().filter(|(name, settings)| is_new(name, settings));
-            let mut backfilled = Trackers::new(self.slots);
-            backfilled.set_functions(new_functions.map(|(name, settings)| (name.clone(), settings.clone())));
-            // Another platform's service may have had calls before it opted in, so its earlier demand is read too.
-            if !backfilled.is_empty() {
-                read(&self.store, self.slots, &self.registry, oldest_kept(self.slots)..=self.read_from, |slot| {
-                    backfilled.observe(slot)
-                })
-                .await?;
-            }
-            self.planner.set_functions(functions);
-            self.planner.adopt(backfilled);
+            self.add_functions(functions).await?;
             self.registered = Some(registered);
         }
         if registered.0.is_some() || self.registry.is_sidecar() {
@@ -200,14 +197,35 @@ impl PlanLoop {
                 (*read_from, *now) =
                     (slot.start, (*now).max((slot.start + slot.covered).min(wall_clock() + CLOCK_SKEW / 2)));
             };
-            read(store, *slots, registry, starts, observe).await?;
+            read(store, *slots, registry, starts, None, observe).await?;
         }
+        Ok(())
+    }
+
+    /// Gives the planner the current functions, each with whatever is stored of its past.
+    async fn add_functions(&mut self, functions: HashMap<Arc<str>, Settings>) -> Result<()> {
+        let is_new =
+            |(name, settings): &(&Arc<str>, &Settings)| settings.policy.needs_scaler() && !self.planner.knows(name);
+        let new_functions = functions.iter().filter(is_new).map(|(name, settings)| (name.clone(), settings.clone()));
+        let (new_functions, is_start) = (Vec::from_iter(new_functions), !self.planner.has_observed());
+        let (mut trackers, needed_from) = summaries::restore(&self.store, self.slots, &new_functions, is_start).await?;
+        if is_start {
+            self.read_from = self.read_from.min(needed_from.unwrap_or(Time::NEVER));
+        } else if let Some(from) = needed_from {
+            // Plans may expire while weeks of demand are read, and the floors must not fall because of that.
+            self.registry.set_flowing(false, wall_clock());
+            let only = if let [(name, _)] = &new_functions[..] { Some(&**name) } else { None };
+            let starts = from.min(self.read_from)..=self.read_from;
+            read(&self.store, self.slots, &self.registry, starts, only, |slot| trackers.observe(slot)).await?;
+        }
+        self.planner.set_functions(functions);
+        self.planner.adopt(trackers);
         Ok(())
     }
 
     async fn publish(&mut self, advice: Vec<Advice>) -> Result<()> {
         let (plans, decisions) = &mut self.unpublished;
-        for Advice { function, slot_start, decision, plan } in advice {
+        for Advice { function, slot_start, decision, plan, .. } in advice {
             let decision = Decision { model: self.checkpoints.id(), ..decision };
             // A function that stays at zero instances needs no row for every slot.
             let key = (decision.verdict, decision.warm, decision.missing, decision.limit, decision.shadow);

@@ -9,7 +9,7 @@ use axum::Router;
 use axum::routing::get;
 use futures_util::future::OptionFuture;
 use preheat_cluster::{Cluster, Election};
-use preheat_core::{Duration, Slots};
+use preheat_core::{Duration, Slots, TimeZone};
 use preheat_planner::Models;
 use preheat_storage::{Database, Store};
 use preheat_traces::prometheus::{Preset, Queries};
@@ -49,7 +49,8 @@ pub async fn serve(
     listen(&mut listeners, config.listen, "/metrics", routes).await?;
     listen(&mut listeners, config.floors.keda, "KEDA", keda::routes(registry.clone())).await?;
 
-    let mut planning = PlanLoop::new(store.clone(), slots, config.prices, models, registry.clone())?;
+    let time_zone = config.time_zone.clone().unwrap_or_else(TimeZone::of_this_machine);
+    let mut planning = PlanLoop::new(store.clone(), slots, config.prices, time_zone, models, registry.clone())?;
     let mut openfaas = config.floors.openfaas.clone().map(|options| openfaas::Provider::new(options, store.clone()));
     let campaign = async {
         loop {

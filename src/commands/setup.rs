@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,6 +14,7 @@ use serde_json::json;
 
 use super::{Output, ReportArgs};
 use crate::config::Config;
+use crate::state_location;
 
 const EXAMPLE_CONFIG: &str = include_str!("../../examples/preheat.toml");
 const EXAMPLE_FUNCTION: &str = include_str!("../../examples/hello.py");
@@ -33,6 +35,7 @@ pub(crate) struct InitArgs {
 
 pub(crate) fn init(InitArgs { image, prometheus, report }: InitArgs) -> Result<()> {
     let path = report.file.config;
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let with_value = |text: &str, key: &str, line: String| {
         text.lines().map(|old| format!("{}\n", if old.starts_with(key) { &line } else { old })).collect::<String>()
     };
@@ -48,6 +51,12 @@ pub(crate) fn init(InitArgs { image, prometheus, report }: InitArgs) -> Result<(
                 with_value(EXAMPLE_CONFIG, "command =", format!("image = {}", quoted(image.to_string()))),
             )]
         }
+        // In the home folder, the function needs a folder of its own, or it would run above Preheat's state.
+        (None, None) if state_location::is_within(&state_location::default_folder(&path, None), folder) => {
+            let command = EXAMPLE_CONFIG.lines().find(|line| line.starts_with("command =")).unwrap_or_default();
+            let config = with_value(EXAMPLE_CONFIG, "command =", format!("{command}\ndirectory = \"hello\""));
+            vec![(path.clone(), config), (path.with_file_name("hello/hello.py"), EXAMPLE_FUNCTION.into())]
+        }
         (None, None) => {
             vec![(path.clone(), EXAMPLE_CONFIG.into()), (path.with_file_name("hello.py"), EXAMPLE_FUNCTION.into())]
         }
@@ -56,6 +65,10 @@ pub(crate) fn init(InitArgs { image, prometheus, report }: InitArgs) -> Result<(
         ensure!(!path.exists(), "{} already exists, so nothing was written", path.display());
     }
     for (path, text) in &files {
+        // Only the function's own folder is created. A missing folder for the config is probably a typing error.
+        if let Some(own) = path.parent().filter(|own| own.ends_with("hello") && *own != folder) {
+            std::fs::create_dir_all(own).with_context(|| format!("cannot create {}", own.display()))?;
+        }
         let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }

@@ -5,7 +5,7 @@ use toml::de::{DeTable, DeValue};
 
 /// The top-level config keys. Only these are read, because unrelated variables share the `PREHEAT_` prefix, such as
 /// those that Kubernetes creates for a Service named `preheat-gateway`.
-const TOP_LEVEL: [&str; 22] = [
+const TOP_LEVEL: [&str; 23] = [
     "admin_listen",
     "async",
     "database",
@@ -25,6 +25,7 @@ const TOP_LEVEL: [&str; 22] = [
     "recording",
     "scaler",
     "state_folder",
+    "time_zone",
     "tls",
     "trusted_proxies",
     "warm_budget_mb",

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use preheat_console::{ClusterOptions, Inspector, ServingConfig};
-use preheat_core::{Duration, Mode, Prices, Slots};
+use preheat_core::{Duration, Mode, Prices, Slots, TimeZone};
 use preheat_gateway::{AsyncConfig, CertificateFiles, Limits};
 use preheat_placer::PlacerConfig;
 use preheat_planner::Device;
@@ -59,6 +59,7 @@ struct File {
     listen: Option<String>,
     admin_listen: Option<String>,
     log_format: LogFormat,
+    time_zone: Option<TimeZone>,
     warm_budget_mb: Option<NonZeroU64>,
     database: Option<String>,
     state_folder: Option<PathBuf>,
@@ -137,7 +138,11 @@ impl Config {
                 "this table configures a sidecar, which has no gateway: run `preheat scaler`",
             ));
         }
-        Ok((Self::new(&file, &source)?, served::configured(&file, &source)?))
+        let (config, served) = (Self::new(&file, &source)?, served::configured(&file, &source)?);
+        if config.has_default_state_in(source.folder()) {
+            served::check_directories_are_chosen(&file, &served, &config.state_folder, &source)?;
+        }
+        Ok((config, served))
     }
 
     /// Validates everything that the gateway or the scaler would read. Also returns what the gateway serves, or `None`
@@ -204,6 +209,7 @@ impl Config {
         let scaler = ScalerConfig {
             database: database.expose(),
             slot,
+            time_zone: file.time_zone.clone(),
             device: file.scaler.device,
             weights,
             prices,
@@ -236,6 +242,10 @@ impl Config {
         })
     }
 
+    fn has_default_state_in(&self, folder: &Path) -> bool {
+        self.defaults.for_folder && state_location::is_within(&self.state_folder, folder)
+    }
+
     pub(crate) fn is_sidecar(&self) -> bool {
         self.scaler.prometheus.is_some()
     }
@@ -254,7 +264,8 @@ impl Config {
     }
 
     pub(crate) fn inspector(&self, store: Store) -> Inspector {
-        Inspector { store, slots: self.slots, is_sidecar: self.is_sidecar(), controls: self.controls }
+        let time_zone = self.scaler.time_zone.clone().unwrap_or_else(TimeZone::of_this_machine);
+        Inspector { store, slots: self.slots, time_zone, is_sidecar: self.is_sidecar(), controls: self.controls }
     }
 }
 

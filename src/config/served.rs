@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use ipnet::IpNet;
@@ -63,6 +63,27 @@ pub(super) fn configured(file: &File, source: &Source) -> Result<ServingConfig> 
         rules: rules(file, source)?,
         docker: docker(&file.docker, source)?,
     })
+}
+
+/// Refuses a program that would run in the config's folder by default. Call this if the state is below that folder, as
+/// it is for a config in the home folder.
+pub(super) fn check_directories_are_chosen(
+    file: &File,
+    served: &ServingConfig,
+    state: &Path,
+    source: &Source,
+) -> Result<()> {
+    let runs_here = |spec: &&FunctionSpec| {
+        let directory = file.functions.get(&*spec.name).and_then(|own| own.directory.as_ref());
+        matches!(spec.runtime, Runtime::Process(_)) && directory.or(file.defaults.directory.as_ref()).is_none()
+    };
+    let Some(FunctionSpec { name, .. }) = served.functions.iter().find(runs_here) else { return Ok(()) };
+    let expected = format_args!(
+        "expected a `directory` for this function. Without one it runs in the config's folder, and if it serves files, \
+        it would serve Preheat's passwords and database in {}. Moving the config to a folder of its own also helps",
+        state.display()
+    );
+    Err(source.error(&["functions", name], expected))
 }
 
 fn check_nothing_is_shared(functions: &[FunctionSpec], source: &Source) -> Result<()> {

@@ -86,8 +86,7 @@ fn current_folder(Config { defaults, state_folder, .. }: &Config) -> PathBuf {
     earlier.unwrap_or_else(|| state_folder.clone())
 }
 
-/// Warns if state is inside a function's working directory. That happens when the config sets such a path, or when the
-/// config is in the home folder.
+/// Warns if state is inside a function's working directory. That happens only when the config sets such a path.
 pub(crate) fn warn_if_exposed(config: &Config, configured: &ServingConfig) {
     let places = [("database", config.database.path()), ("state_folder", Some(&*config.state_folder))];
     let real = places.into_iter().filter_map(|(key, path)| Some((key, path?.canonicalize().ok()?)));

@@ -8,6 +8,7 @@ use ring::digest::{SHA256, digest};
 use sqlx::{AnyConnection, AnyPool};
 
 use crate::Result;
+use crate::schema;
 use crate::sql::{Insert, duration_micros, time_micros, to_duration, to_time};
 
 const GAPS: Insert =
@@ -39,8 +40,7 @@ pub(crate) fn grace(slots: Slots) -> Duration {
 
 /// Returns whether the two tables exist. Readers do not migrate, so a database from release 0.1.0 lacks them.
 pub(crate) async fn exist(pool: &AnyPool) -> Result<bool> {
-    let applied = sqlx::query("SELECT 1 FROM _sqlx_migrations WHERE version = $1").bind(MIGRATION);
-    Ok(applied.fetch_optional(pool).await?.is_some())
+    schema::is_applied(pool, MIGRATION).await
 }
 
 pub(crate) async fn write(

@@ -27,6 +27,7 @@ mod schema;
 mod sql;
 mod sqlite;
 mod store;
+mod summaries;
 
 pub use async_calls::{AsyncCall, DeadLetter, Message};
 pub use calls::{Call, Outcome, StoredCall};

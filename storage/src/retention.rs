@@ -4,6 +4,7 @@ use preheat_core::Time;
 use sqlx::AssertSqlSafe;
 
 use crate::sql::time_micros;
+use crate::summaries::KEEP_SUMMARIES;
 use crate::{RecordingConfig, Result, Store};
 
 const ROWS_PER_ROUND: i64 = 20_000;
@@ -28,6 +29,7 @@ impl Store {
                 ("demand", "slot_start_us", demand_from),
                 ("gaps", "slot_start_us", demand_from),
                 ("shares", "slot_start_us", demand_from),
+                ("summaries", "saved_us", time_micros(now - KEEP_SUMMARIES)),
                 ("writers", "seen_us", demand_from),
             ] {
                 let oldest = format!("SELECT {time} FROM {table} WHERE {time} < $1 ORDER BY {time} LIMIT $2");

@@ -1,7 +1,7 @@
 //! Checks that a database belongs to Preheat, and migrates its schema.
 
 use sqlx::migrate::Migrator;
-use sqlx::{AnyConnection, Connection, Executor};
+use sqlx::{AnyConnection, AnyPool, Connection, Executor};
 
 use crate::{Database, Error, Result, sqlite};
 
@@ -48,6 +48,12 @@ pub(crate) async fn version(database: &Database, connection: &mut AnyConnection)
     }
     let (found, known) = (applied.iter().map(|(version, _)| *version).max().unwrap_or(0), latest(&ours));
     if found > known { Err(Error::Newer { found, known }) } else { Ok(found) }
+}
+
+/// Whether a migration has been applied. A reader of an older database must do without its tables.
+pub(crate) async fn is_applied(pool: &AnyPool, migration: i64) -> Result<bool> {
+    let applied = sqlx::query("SELECT 1 FROM _sqlx_migrations WHERE version = $1").bind(migration);
+    Ok(applied.fetch_optional(pool).await?.is_some())
 }
 
 /// Fails unless a database of this version can be used without a migration.

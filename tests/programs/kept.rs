@@ -72,7 +72,10 @@ fn assert_opens_whole(site: &Site, database: &str, key: &Path, found: &Value) {
     assert_eq!(now, then);
     shell(site, &format!("install -D '{}' {KEY}", key.display()));
     let up = site.start("up");
-    up.wait_for_log(&format!("restored model checkpoint {}", found["checkpoint"]));
+    // The new shipped weights replace an old checkpoint, unless it is pinned.
+    up.wait_for_log(&format!("model checkpoint {} is from an earlier release", found["checkpoint"]));
+    site.json(&format!("models pin {}", found["checkpoint"]));
+    up.wait_for_log(&format!("restored model checkpoint {}, which is pinned", found["checkpoint"]));
     assert!(manage(site, &up, "GET", "/system/dead-letters", Value::Null).contains("broken"));
     // The deployed function is served only if its secret can still be read.
     assert_eq!(up.metric(r#"preheat_starts_total{function="deployed"}"#), 0.0);

@@ -31,3 +31,4 @@ mod serving;
 mod soak;
 mod state;
 mod upgrade;
+mod weeks;

@@ -67,6 +67,11 @@ fn bad_arguments_fail_with_their_cause_and_print_no_result() {
         ("--pick sample", "sample:N"),
         ("--min 3 --max 2", "--min: expected at most `max`"),
         ("--live http://127.0.0.1:1 --speed 7", "divides 60"),
+        ("--policy schedule", "needs --schedule"),
+        ("--schedule 8-18", "--schedule: expected"),
+        ("--warm-target 0.99", "such as \"99%\""),
+        ("--warm-target 99% --late-cost 1", "cannot be used with"),
+        ("--time-zone Berlin", "such as Europe/Berlin"),
         ("--export out", "exactly one --policy"),
         ("--weights /no/such/file", "cannot use the weights in /no/such/file"),
     ] {
@@ -172,5 +177,16 @@ fn on_real_traces_the_baselines_match_an_independent_simulator_and_are_beaten_on
     for (measured, reference) in [(kpa, [13.2, 8.3, 3079.0, 0.091]), (keep_alive, [13.7, 8.8, 2734.0, 0.074])] {
         assert!(measured.iter().zip(reference).all(|(a, b)| (a / b - 1.0).abs() <= 0.2), "{measured:?}");
         assert!(ours.iter().zip(measured).all(|(ours, theirs)| *ours < theirs), "{ours:?} against {measured:?}");
+    }
+}
+
+#[test]
+#[ignore = "replays a real log: make test-traces"]
+fn on_real_traces_of_people_there_are_fewer_cold_starts_than_under_a_timer_that_costs_more() {
+    let log = PathBuf::from(std::env::var("PREHEAT_TRACES").unwrap()).join("people/bank-steps.csv.gz");
+    let arguments = "--score-from 35d --concurrency 0 --json --policy hprl-cas --policy keep-alive:idle=20m";
+    let results = policies(&replay(PREHEAT, &log, arguments));
+    for figure in ["idle_usd", "cold_starts"] {
+        assert!(results[0][figure].as_f64() < results[1][figure].as_f64(), "{figure} in {results:#?}");
     }
 }

@@ -110,3 +110,28 @@ fn the_page_states_how_the_log_was_read_and_what_was_assumed() {
     }
     assert_eq!(results[0]["active_minutes"], 24 * 60);
 }
+
+#[test]
+fn the_page_opens_with_one_sentence_and_shows_the_usual_rivals_the_targets_and_a_week() {
+    let site = Site::new(SQLITE, "");
+    // Calls come every 20 minutes in office hours, for 16 days from Friday 1 March 2024.
+    let times = (0..16).flat_map(|day| (0..24).map(move |call| 1_709_280_000 + day * 86_400 + call * 1200));
+    let log = format!("time\n{}", String::from_iter(times.map(|time| format!("{time}\n"))));
+    let (page, results) = page_of(&site, &log, "--time-zone Europe/Berlin --schedule 08:00-18:00");
+
+    let scored_days = 15.0 + 461.0 / 1440.0;
+    let monthly = |policy: &str| {
+        let result = results.iter().find(|result| result["policy"] == policy).unwrap();
+        preheat_core::dollars(result["cost_usd"].as_f64().unwrap() * 30.0 / scored_days)
+    };
+    let opening =
+        format!("<h1>Always-on costs ${} a month; Preheat costs ${}, and ", monthly("always-on"), monthly("hprl-cas"));
+    assert!(page.contains(&opening), "{opening} in {page:.4000}");
+    let schedule = format!("<td>Your schedule</td><td>${}</td><td>", monthly("schedule"));
+    let rows = ["A 10-minute timer", "Knative", &schedule, "warm_target = \"99.5%\"", ">99.9%</text>"];
+    for part in
+        rows.into_iter().chain(["One week: 4 March to 10 March", ">Tue 5 Mar<", "time_zone = \"Europe/Berlin\""])
+    {
+        assert!(page.contains(part), "{part}");
+    }
+}

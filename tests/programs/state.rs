@@ -84,6 +84,25 @@ fn a_function_that_serves_its_folder_cannot_serve_the_password_the_key_or_the_da
 }
 
 #[test]
+fn in_the_home_folder_a_function_must_be_given_a_directory_and_init_gives_it_one() {
+    let site = Site::with_defaults(FILE_SERVER);
+    let at_home = || {
+        let mut program = Command::new(PREHEAT);
+        program.env("HOME", site.path("")).env("XDG_STATE_HOME", "").current_dir(site.path(""));
+        program
+    };
+    assert!(refusal(&site, at_home(), "gateway").contains("expected a `directory` for this function"));
+
+    fs::remove_file(site.path("preheat.toml")).unwrap();
+    assert!(at_home().arg("init").status().unwrap().success());
+    let mut program = at_home();
+    program.env("PREHEAT_LISTEN", "127.0.0.1:0");
+    let gateway = site.start_with(program, "gateway");
+    assert_eq!(gateway.get("/function/hello/").0, 200);
+    assert!(site.path(".local/state/preheat").is_dir() && !gateway.log().contains("does not serve it"));
+}
+
+#[test]
 fn each_config_has_its_own_state_and_init_names_no_place() {
     let site = Site::with_defaults("");
     let _first = site.start("gateway");

@@ -130,7 +130,7 @@ fn a_move_to_another_file_system_that_runs_out_of_room_loses_nothing_and_is_fini
 fn a_gateway_and_a_scaler_that_start_together_move_the_database_once() {
     let site = old_installation();
     let (scaler, gateway) = (site.start("scaler"), site.start("gateway"));
-    scaler.wait_for_log("restored model checkpoint");
+    scaler.wait_for_log("is from an earlier release");
     assert_nothing_is_lost(&site, &gateway);
     assert_eq!((scaler.log() + &gateway.log()).matches("preheat.db to ").count(), 1);
 }

@@ -244,7 +244,7 @@ impl Reader {
         functions.sort_by(|a, b| a.name.cmp(&b.name));
         let is_picked = matches!(self.keep, Keep::Named(_));
         ensure!(is_picked || !functions.is_empty(), "{} has a header but no functions", path.display());
-        Ok(Trace { functions, minutes: end - start, first_minute: start.into(), gaps: Vec::new() })
+        Ok(Trace { functions, minutes: end - start, first_minute: start.into(), ..Trace::default() })
     }
 }
 

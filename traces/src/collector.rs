@@ -131,7 +131,7 @@ impl Collector {
         functions.retain(|function| !function.calls.is_empty());
         ensure!(!functions.is_empty(), "it has no calls");
         functions.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(Trace { functions, minutes: (last - first + 1) as u32, first_minute: first, gaps })
+        Ok(Trace { functions, minutes: (last - first + 1) as u32, first_minute: first, gaps, ..Trace::default() })
     }
 }
 

@@ -8,7 +8,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-const MAX_FOLDER_DEPTH: usize = 4;
+/// AWS puts a load balancer's logs seven folders deep, below any prefix that the user chose.
+const MAX_FOLDER_DEPTH: usize = 10;
 /// The number of bytes needed to see a tar archive's magic string.
 const HEAD_BYTES: u64 = 262;
 

@@ -1,5 +1,6 @@
 //! A trace in memory: calls per function and minute.
 
+mod access;
 mod azure;
 mod collector;
 mod database;
@@ -20,7 +21,9 @@ use std::hash::Hasher;
 use std::ops::Range;
 use std::sync::Arc;
 
-use preheat_core::{Duration, Time};
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use preheat_core::{Duration, Time, TimeZone};
 
 pub use self::fetch::FetchArgs;
 pub use self::source::TraceOptions;
@@ -39,6 +42,8 @@ pub struct Trace {
     pub minutes: u32,
     /// The minute at which the trace begins, counted from 1970 if the source has dates.
     pub first_minute: i64,
+    /// The time zone of the people who made the calls.
+    pub time_zone: TimeZone,
     /// The minutes that were not watched, in order. They have no calls, but do not mean zero demand.
     pub gaps: Vec<Range<u32>>,
 }
@@ -91,25 +96,41 @@ impl Trace {
         minute_start(self.minutes)
     }
 
-    /// The minute of the hour at which the trace begins, which tells the forecaster when timers fire.
-    pub fn first_minute_of_hour(&self) -> u32 {
-        self.first_minute.rem_euclid(60) as u32
+    /// Whether the trace's times are dates. Otherwise they count from the start of a first day.
+    pub fn has_dates(&self) -> bool {
+        const YEAR_2000: i64 = 946_684_800;
+        self.first_minute * 60 >= YEAR_2000
+    }
+
+    fn local_time(&self, time: Time) -> DateTime {
+        let second = self.first_minute * 60 + time.index(Duration::SECOND).cast_signed();
+        self.time_zone.to_datetime(Timestamp::from_second(second).unwrap_or_default())
+    }
+
+    /// The local time of a minute, in minutes from the start of a Monday long ago.
+    pub fn local_minute(&self, minute: u32) -> i64 {
+        const MONDAY: DateTime = DateTime::constant(1969, 12, 29, 0, 0, 0, 0);
+        self.local_time(minute_start(minute)).duration_since(MONDAY).as_mins()
+    }
+
+    /// Describes a minute as "Mon 7 Nov" if it begins a day, and otherwise as "Mon 14:00".
+    pub fn describe_minute(&self, minute: u32) -> String {
+        let time = self.local_time(minute_start(minute));
+        time.strftime(if time == time.start_of_day() { "%a %-d %b" } else { "%a %H:%M" }).to_string()
     }
 
     /// Describes a period as "12 October to 1 November", or as "day 9 to day 14" if the trace has no dates.
     pub fn describe_period(&self, from: Time, until: Time) -> String {
-        const YEAR_2000: i64 = 946_684_800;
         let is_short = until - from < Duration::DAY * 3;
         // A period of whole days is named by its last day, and not by the midnight that ends it.
         let [from, until] = [from, if is_short { until } else { until - Duration::SECOND }].map(|time| {
-            let second = self.first_minute * 60 + time.index(Duration::SECOND).cast_signed();
-            let moment = jiff::Timestamp::from_second(second).unwrap_or_default();
-            let day = if second >= YEAR_2000 {
-                moment.strftime("%-d %B").to_string()
+            let local = self.local_time(time);
+            let day = if self.has_dates() {
+                local.strftime("%-d %B").to_string()
             } else {
-                format!("day {}", second.div_euclid(86_400) + 1)
+                format!("day {}", (self.first_minute + time.index(Duration::MINUTE).cast_signed()).div_euclid(1440) + 1)
             };
-            if is_short { format!("{day} {}", moment.strftime("%H:%M")) } else { day }
+            if is_short { format!("{day} {}", local.strftime("%H:%M")) } else { day }
         });
         format!("{from} to {until}")
     }
@@ -140,6 +161,7 @@ impl Trace {
             functions: self.functions.iter().map(cut).collect(),
             minutes: until.saturating_sub(from),
             first_minute: self.first_minute + i64::from(from),
+            time_zone: self.time_zone.clone(),
             gaps: cut_gaps(&self.gaps),
         }
     }

@@ -103,6 +103,7 @@ impl Trace {
             names = pick.choose(candidates, trace.minutes)?;
         }
         pick::retain(&mut trace, &names)?;
+        trace.time_zone = options.log.time_zone.clone();
         Ok(trace)
     }
 }

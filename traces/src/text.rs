@@ -6,6 +6,8 @@ use anyhow::{Context, Result};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 const MAX_LINES_PER_ROW: u64 = 20;
+/// A log from `docker compose logs` may begin with many lines of other programs.
+const HEAD_BYTES: usize = 1 << 18;
 const MAX_LINE: usize = 16 << 20;
 
 /// A reader of lines that end in LF, CRLF or CR.
@@ -24,12 +26,16 @@ impl<'a> Text<'a> {
         let mut decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(content);
         // The start is read in one piece, so that `head` sees all of it however the stream is chunked.
         let mut head = Vec::new();
-        decoded.by_ref().take(4096).read_to_end(&mut head).with_context(|| format!("{label}: cannot read it"))?;
-        let source = BufReader::with_capacity(1 << 16, Box::new(io::Cursor::new(head).chain(decoded)) as _);
+        decoded
+            .by_ref()
+            .take(HEAD_BYTES as u64)
+            .read_to_end(&mut head)
+            .with_context(|| format!("{label}: cannot read it"))?;
+        let source = BufReader::with_capacity(HEAD_BYTES, Box::new(io::Cursor::new(head).chain(decoded)) as _);
         Ok(Self { label: label.to_owned(), source, line: Vec::new(), number: 0, joined: 0, after_cr: false })
     }
 
-    /// The first few thousand bytes, before any line has been read.
+    /// The first 256 KiB, before any line has been read.
     pub(super) fn head(&mut self) -> io::Result<&[u8]> {
         self.source.fill_buf()
     }

@@ -45,6 +45,11 @@ pub struct Figures {
 }
 
 impl Figures {
+    /// Returns the share of calls that were late, from 0 to 1.
+    pub(crate) fn late_share(&self) -> f64 {
+        self.late_calls as f64 / self.calls.max(1) as f64
+    }
+
     /// Returns the cost plus the price of the late calls. Policies are ranked by this total.
     pub(crate) fn total_usd(&self) -> f64 {
         self.cost_usd + self.late_usd

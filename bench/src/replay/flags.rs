@@ -12,6 +12,7 @@ const KEYS: &[(&str, &str)] = &[
     ("queue", "N"),
     ("queue_timeout", "DURATION"),
     ("slo", "DURATION"),
+    ("warm_target", "PERCENT"),
     ("late_cost", "USD"),
     ("start_cost", "USD"),
     ("idle", "DURATION"),
@@ -62,7 +63,8 @@ impl Args for SettingFlags {
                 value => format!(" [default: {}]", value.to_string().trim_matches('"')),
             };
             let help = format!("{}{default}", description.trim_end_matches('.'));
-            Arg::new(key).long(flag(key)).value_name(value_name).help(help)
+            let conflicts = (key == "warm_target").then_some("late_cost");
+            Arg::new(key).long(flag(key)).value_name(value_name).help(help).conflicts_with_all(conflicts)
         }))
     }
 

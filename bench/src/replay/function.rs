@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::hash::Hasher;
 
 use preheat_core::{
-    Demand, Duration, Event, EvictionCandidate, InstanceId, Lease, PolicySpec, Scenario, Simulator, Slots, Time,
+    Demand, Duration, Event, EvictionCandidate, InstanceId, Lease, PolicySpec, Scenario, Schedule, Settings, Simulator,
+    Slots, Time,
 };
 use preheat_planner::oracle_plan;
 use preheat_traces::{Function, hasher};
@@ -44,9 +45,16 @@ pub(super) struct Record<'a> {
 }
 
 impl<'a> FunctionReplay<'a> {
-    pub(super) fn new(replay: &Replay<'a>, index: usize, policy: PolicySpec, edges: &'a [Time]) -> Self {
+    pub(super) fn new(
+        replay: &Replay<'a>,
+        index: usize,
+        policy: PolicySpec,
+        schedule: Option<Schedule>,
+        edges: &'a [Time],
+    ) -> Self {
         let (model, function) = (replay.model, &replay.trace.functions[index]);
-        let (settings, start_time) = (model.settings(function, policy), model.start_time_of(function));
+        let (settings, start_time) =
+            (Settings { schedule, ..model.settings(function, policy) }, model.start_time_of(function));
         let slots = if policy.needs_scaler() || policy == PolicySpec::ORACLE { model.slots() } else { ONE_SLOT };
         let mut simulator = Simulator::new(Time::ZERO, settings.clone(), slots, start_time);
         if policy == PolicySpec::ORACLE {

@@ -29,9 +29,11 @@ pub use self::figures::{Figures, FunctionOutcome, Interval, Outcome};
 pub use self::flags::SettingFlags;
 pub use self::model::ReplayModel;
 pub(crate) use self::model::{CONCURRENCY, MEMORY_MB};
+pub use self::planned::clock_of;
 
 /// How far the replay advances between writes, which bounds the rows that an export holds in memory.
 const EXPORT_STRIDE: Duration = Duration::from_secs(600);
+const BUSY_CALLS_PER_MINUTE: u64 = 200;
 
 /// A trace and the conditions under which policies are compared on it.
 pub struct Replay<'a> {
@@ -72,7 +74,8 @@ impl<'a> Replay<'a> {
         let sped_up = |edges: &Vec<Time>| Vec::from_iter(edges.iter().map(|&edge| self.model.sped_up_time(edge)));
         let sped_up = Vec::from_iter(edges.iter().map(sped_up));
         let end = self.model.sped_up_time(self.trace.end());
-        let replay = |index: usize| FunctionReplay::new(self, index, policy, &sped_up[index]);
+        let schedule = (policy == PolicySpec::SCHEDULE).then(|| self.model.schedule_for(self.trace)).transpose()?;
+        let replay = |index: usize| FunctionReplay::new(self, index, policy, schedule.clone(), &sped_up[index]);
         let mut total = Figures::default();
 
         let mut functions: Vec<FunctionOutcome> =
@@ -89,7 +92,9 @@ impl<'a> Replay<'a> {
                 self.progress.set_length(self.trace.minutes.into());
                 let export = self.export.map(Export::create).transpose().with_context(|| self.export_error())?;
                 let replays = (0..edges.len()).into_par_iter().map(replay).collect();
-                let mut run = Run { replay: self, replays, edges: &sped_up, export, now: Time::ZERO, end };
+                let calls = self.trace.functions.iter().flat_map(|f| &f.calls).map(|minute| u64::from(minute.1));
+                let is_busy = calls.sum::<u64>() > BUSY_CALLS_PER_MINUTE * u64::from(self.trace.minutes);
+                let mut run = Run { replay: self, replays, edges: &sped_up, export, now: Time::ZERO, end, is_busy };
                 if let Some(models) = models {
                     total = run.run_with_scaler(policy, models)?;
                 }
@@ -125,6 +130,8 @@ struct Run<'a> {
     export: Option<Export>,
     now: Time,
     end: Time,
+    /// Whether the trace has so many calls that a minute of them is worth splitting among cores.
+    is_busy: bool,
 }
 
 impl Run<'_> {

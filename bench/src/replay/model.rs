@@ -2,9 +2,10 @@
 
 use std::num::NonZeroU64;
 
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
-use preheat_core::{Duration, PolicySpec, Prices, Settings, Slots, Time};
-use preheat_traces::{Function, MIN_CALL};
+use preheat_core::{Duration, PolicySpec, Prices, Schedule, Settings, Slots, Time};
+use preheat_traces::{Function, MIN_CALL, Trace};
 
 use super::flags::SettingFlags;
 
@@ -36,6 +37,10 @@ pub struct ReplayModel {
     #[arg(long, default_value_t = 0, value_name = "N", conflicts_with_all = ["min", "max"])]
     #[arg(value_parser = clap::value_parser!(u32).range(..=i64::from(Settings::MAX_INSTANCES)))]
     pub rival_min: u32,
+    /// The hours in which the `schedule` policy keeps every function warm, such as "Mon-Fri 08:00-18:00". A time zone
+    /// and min=N may follow. Repeat this for more windows
+    #[arg(long, value_name = "WINDOW")]
+    pub schedule: Vec<String>,
     /// The cap on the memory of all instances that are warm without a call. Without plans, the least recently used idle
     /// instances are stopped first
     #[arg(long, value_name = "MB", value_parser = |text: &str| text.parse::<NonZeroU64>().map(u64::from))]
@@ -73,6 +78,7 @@ impl Default for ReplayModel {
             concurrency: None,
             defaults: SettingFlags::default(),
             rival_min: 0,
+            schedule: Vec::new(),
             warm_budget_mb: None,
             estimate: false,
             draw_durations: false,
@@ -122,6 +128,21 @@ impl ReplayModel {
     pub(crate) fn memory_of(&self, function: &Function) -> u32 {
         let within_range = |megabytes: f64| megabytes.clamp(*MEMORY_MB.start(), *MEMORY_MB.end()).round() as u32;
         function.configured_memory_mb.or(function.memory_mb.map(within_range)).unwrap_or(self.memory_mb)
+    }
+
+    /// Returns the windows of `--schedule` on the trace's own clock. The zone defaults to the trace's, and `min` to 1.
+    pub(crate) fn schedule_for(&self, trace: &Trace) -> Result<Schedule> {
+        ensure!(!self.schedule.is_empty(), r#"the policy `schedule` needs --schedule, such as "Mon-Fri 08:00-18:00""#);
+        let complete = |window: &str| {
+            let mut words = Vec::from_iter(window.split_whitespace());
+            let min = words.pop_if(|word| word.contains('=')).unwrap_or("min=1");
+            let zone = words.pop_if(|word| !word.contains(':')).map_or(trace.time_zone.to_string(), str::to_owned);
+            format!("{} {zone} {min}", words.join(" "))
+        };
+        let windows = self.schedule.iter().flat_map(|text| text.split(';')).map(complete);
+        let schedule: Schedule =
+            Vec::from_iter(windows).join(";").parse().map_err(|cause| anyhow!("--schedule: {cause}"))?;
+        Ok(schedule.starting_at(Time::ZERO + Duration::MINUTE * trace.first_minute.max(0).unsigned_abs()))
     }
 
     pub(crate) fn settings(&self, function: &Function, policy: PolicySpec) -> Settings {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use maud::{Markup, html};
-use preheat_core::{PolicySpec, Settings, plural};
+use preheat_core::{PolicySpec, Settings, TimeZone, plural};
 
 use super::{Report, money};
 use crate::summary::grouped;
@@ -61,9 +61,10 @@ impl Report<'_> {
         indices.sort_by_key(|&index| Reverse(self.outcomes[0].functions[index].figures.calls));
 
         let shared = self.model.settings(&Default::default(), policy);
-        let mut text =
-            String::from_iter(self.model.warm_budget_mb.map(|budget_mb| format!("warm_budget_mb = {budget_mb}\n\n")));
-        text += &format!("[scaler]\n{}\n[defaults]\n", gateway_config::prices(self.model.prices()));
+        let zone = Some(&self.trace.time_zone).filter(|zone| **zone != TimeZone::default());
+        let mut text = String::from_iter(zone.map(|zone| format!("time_zone = \"{zone}\"\n")));
+        text.extend(self.model.warm_budget_mb.map(|budget_mb| format!("warm_budget_mb = {budget_mb}\n")));
+        text += &format!("\n[scaler]\n{}\n[defaults]\n", gateway_config::prices(self.model.prices()));
         text += "command = [\"./serve\"]  # replace with your program, here or in each function\n";
         text += &format!("{}max = {}\n", gateway_config::defaults(&shared), Settings::default().max.max(shared.min));
         text.extend(indices.iter().take(MAX_FUNCTIONS).map(|&index| self.table_of(index, policy, outcome)));

@@ -3,9 +3,11 @@
 pub(crate) mod chart;
 mod config;
 mod functions;
+mod opening;
 mod timelines;
 mod trade_off;
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
@@ -14,13 +16,14 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use preheat_core::{Duration, Time, dollars};
-use preheat_traces::{Function, Trace};
+use preheat_traces::{Function, Trace, minute_start};
 
 use crate::summary::{Summary, grouped};
 use crate::{Figures, Outcome, ReplayModel};
 
 /// The maximum number of points in a timeline.
 const POINTS: u64 = 360;
+const WEEK_STEP: Duration = Duration::from_secs(30 * 60);
 
 pub(crate) struct Report<'a> {
     pub(crate) trace: &'a Trace,
@@ -36,10 +39,25 @@ pub(crate) struct Report<'a> {
     pub(crate) assumptions: &'a [String],
 }
 
-/// Returns evenly spaced times over the scored window, for the overview chart.
-pub(crate) fn marks(from: Time, until: Time) -> Vec<Time> {
-    let step = overview_step(from, until);
-    (1..).map(|steps| from.floor(step) + step * steps).take_while(|mark| *mark < until).collect()
+/// Returns the times that divide the scored window into the steps of the overview and of the week's chart.
+pub(crate) fn marks(trace: &Trace, from: Time) -> Vec<Time> {
+    let steps = |Range { start, end }: Range<Time>, step: Duration| {
+        (0..).map(move |steps| start.floor(step) + step * steps).take_while(move |mark| *mark <= end)
+    };
+    let week = week(trace, from).into_iter().flat_map(|week| steps(week, WEEK_STEP));
+    let all = steps(from..trace.end(), overview_step(from, trace.end())).chain(week);
+    BTreeSet::from_iter(all.filter(|mark| *mark > from && *mark < trace.end())).into_iter().collect()
+}
+
+/// Returns the last whole scored week, from Monday to Sunday, or else the last seven days. It is `None` if the overview
+/// shows little more than a week itself.
+fn week(trace: &Trace, from: Time) -> Option<Range<Time>> {
+    const WEEK: u32 = 7 * 1440;
+    let latest = trace.minutes.checked_sub(WEEK).filter(|latest| minute_start(*latest) > from + Duration::DAY)?;
+    let starts = (from.index(Duration::MINUTE) as u32..=latest).rev();
+    let monday = starts.take(WEEK as usize).find(|minute| trace.local_minute(*minute) % i64::from(WEEK) == 0);
+    let start = minute_start(monday.filter(|_| trace.has_dates()).unwrap_or(latest)).floor(WEEK_STEP);
+    Some(start..start + Duration::DAY * 7)
 }
 
 /// Returns the scored minutes that each function's own charts show: the window with the most active minutes, or the
@@ -111,10 +129,13 @@ impl Report<'_> {
     pub(crate) fn page(&self) -> Markup {
         let [ours, baseline] = self.names();
         let body = html! {
-            h1 { code { (ours) } " against " code { (baseline) } }
+            h1 { (self.sentence()) }
             p.note { (self.summary.heading()) ". This is a simulation. Its assumptions are at the end of the page." }
-            (self.headline())
+            (self.comparison())
             (self.trade_off())
+            (self.week())
+            h2 { "In detail: " code { (ours) } " against " code { (baseline) } }
+            (self.headline())
             (self.overview())
             (self.gains_and_losses())
             (self.config())

@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use maud::{Markup, html};
 use preheat_core::{Duration, Time};
-use preheat_traces::minute_start;
+use preheat_traces::{Trace, minute_start};
 
 use super::chart::{Axis, Chart, legend};
-use super::{Report, overview_step};
+use super::{Report, WEEK_STEP, overview_step, week};
 use crate::FunctionOutcome;
 
 /// The possible numbers of minutes between the labels of a time axis.
@@ -32,6 +32,17 @@ impl Report<'_> {
             h2 { "Demand, forecast and pool size" }
             p.note { "The charts show all functions together, in steps of " (step) "." }
             (self.timelines(self.outcomes.map(|outcome| outcome.functions.as_slice()), Time::ZERO..scored.end, step))
+        }
+    }
+
+    pub(super) fn week(&self) -> Markup {
+        let from = Time::ZERO + Duration::from_secs_f64(self.summary.scored_from_seconds);
+        html! {
+            @if let Some(week) = week(self.trace, from) {
+                h2 #week { "One week: " (self.trace.describe_period(week.start + WEEK_STEP, week.end - WEEK_STEP)) }
+                p.note { "The charts show all functions together. Times are in " (self.trace.time_zone) "." }
+                (self.timelines(self.outcomes.map(|outcome| outcome.functions.as_slice()), week, WEEK_STEP))
+            }
         }
     }
 
@@ -68,9 +79,9 @@ impl Report<'_> {
         let [ours, baseline] = self.names();
         let forecast = |point: &Point| point.forecast;
         html! {
-            (pair("Calls per minute", &points, ("demand", |point| point.calls),
+            (pair(self.trace, "Calls per minute", &points, ("demand", |point| point.calls),
                 has_forecast.then_some(("expected", forecast))))
-            (pair("Instances", &points, ("baseline", |point| point.instances[1]),
+            (pair(self.trace, "Instances", &points, ("baseline", |point| point.instances[1]),
                 Some(("ours", |point| point.instances[0]))))
             (legend([("demand", "calls")].into_iter()
                 .chain(has_forecast.then_some(("expected", "forecast")))
@@ -82,11 +93,11 @@ impl Report<'_> {
 type Series = (&'static str, fn(&Point) -> f64);
 
 /// Draws one series as an area, and optionally another as a line over it.
-fn pair(title: &str, points: &[Point], area: Series, line: Option<Series>) -> Markup {
+fn pair(trace: &Trace, title: &str, points: &[Point], area: Series, line: Option<Series>) -> Markup {
     let range = (points.first().map_or(0.0, |first| first.from), points.last().map_or(1.0, |last| last.until));
     let highest =
         [Some(area), line].into_iter().flatten().flat_map(|series| points.iter().map(series.1)).fold(0.0, f64::max);
-    let chart = Chart { height: 170.0, x: time_axis(range), y: Axis::from_zero(highest.max(1.0)) };
+    let chart = Chart { height: 170.0, x: time_axis(trace, range), y: Axis::from_zero(highest.max(1.0)) };
     let steps = |of: fn(&Point) -> f64| {
         points.iter().flat_map(move |point| [(point.from, of(point)), (point.until, of(point))])
     };
@@ -97,8 +108,13 @@ fn pair(title: &str, points: &[Point], area: Series, line: Option<Series>) -> Ma
     chart.draw(title, marks)
 }
 
-fn time_axis(range: (f64, f64)) -> Axis {
+fn time_axis(trace: &Trace, range: (f64, f64)) -> Axis {
     let step = TICKS.into_iter().find(|step| (range.1 - range.0) / *step as f64 <= 9.0).unwrap_or(TICKS[12]);
+    if trace.has_dates() {
+        let minutes = range.0.ceil() as u32..=range.1 as u32;
+        let ticks = minutes.filter(|minute| trace.local_minute(*minute) % step.cast_signed() == 0);
+        return Axis::with_ticks(range, ticks.map(|minute| (minute.into(), trace.describe_minute(minute))).collect());
+    }
     let label = |minute: u64| match (minute / 1440, format!("{:02}:{:02}", minute / 60 % 24, minute % 60)) {
         (0, clock) => clock,
         (days, _) if minute.is_multiple_of(1440) => format!("{days}d"),

@@ -4,6 +4,7 @@ use maud::{Markup, html};
 use preheat_core::PolicySpec;
 
 use super::chart::{Axis, Chart, legend, short};
+use super::opening::usual_name;
 use super::{Report, money};
 use crate::summary::{HEADINGS, PolicyResult, grouped};
 
@@ -13,6 +14,12 @@ const NO_LATE_CALLS: f64 = 0.5;
 /// Returns the policy's name without its options. The name is also the policy's class in the style sheet.
 fn family(result: &PolicyResult) -> &'static str {
     result.spec.map_or("", PolicySpec::name)
+}
+
+/// The text beside a point. Only the first policy, its targets and the usual policies have one.
+fn label(index: usize, result: &PolicyResult) -> Option<String> {
+    let own = (index == 0).then(|| result.policy.clone());
+    own.or(result.warm_target.map(|target| target.to_string())).or(usual_name(result).map(str::to_owned))
 }
 
 fn position(result: &PolicyResult) -> (f64, f64) {
@@ -43,26 +50,27 @@ impl Report<'_> {
             @for name in &families { polyline class=(name) points=(chart.points(frontier(results, name))) {} }
             @for (index, result) in results.iter().enumerate().rev() {
                 @let (across, down) = chart.place(position(result));
-                circle class=(family(result)) cx=(across) cy=(down) r=(if index < 2 { 7 } else { 4 }) {
+                @let label = label(index, result);
+                circle class=(family(result)) cx=(across) cy=(down) r=(if label.is_some() { 6 } else { 4 }) {
                     title {
                         (result.policy) ": " (money(result.figures.cost_usd)) ", "
                         (grouped(result.figures.late_calls)) " late"
                     }
                 }
-                @if index < 2 {
+                @if let Some(label) = label {
                     @let (side, anchor) = if across < 720.0 { (11, "start") } else { (-11, "end") };
-                    text.label x=(across) y=(down) dx=(side) dy=(if index == 0 { 14 } else { -7 })
-                        text-anchor=(anchor) { (result.policy) }
+                    text.label x=(across) y=(down) dx=(side) dy=(if index == 0 { 14 } else { -6 })
+                        text-anchor=(anchor) { (label) }
                 }
             }
         };
         html! {
-            h2 { "Cost against late calls" }
+            h2 { "Cost against waiting" }
             p { (self.summary.verdict.as_deref().unwrap_or_default()) }
             (chart.draw("Late calls against cost, both on logarithmic scales. Lower left is better.", marks))
             (legend(families.iter().map(|name| (*name, *name))))
             p.note {
-                "Each line joins one policy's best settings. "
+                "Each line joins one policy's best settings. A percentage is a " code { "warm_target" } ". "
                 "The oracle knows each minute's calls in advance, so it is shown only for reference."
             }
             details {

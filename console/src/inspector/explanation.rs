@@ -3,7 +3,7 @@
 use std::fmt;
 
 use preheat_core::{Demand, Duration, Time, dollars, plural};
-use preheat_planner::{Decision, Limit, Verdict};
+use preheat_planner::{Decision, Limit, Summary, Verdict};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -64,6 +64,9 @@ impl Inspector {
             _ => format!("the plan was {} warm", decision.warm),
         };
         let mut notes = self.describe_missing_history(decision.missing);
+        notes.extend(super::describe_target(&decision));
+        let habit = self.store.summary::<Summary>(name).await?.and_then(|summary| summary.habit(&self.time_zone));
+        notes.extend(habit.map(|habit| format!("{name} is {habit} ({}).", self.time_zone)));
         notes.extend((stored.slot_start < start).then(|| {
             format!(
                 "this decision was made for {}. Repeated decisions of zero are not stored, and a scaler that \
@@ -104,7 +107,7 @@ impl Inspector {
             None => "none".into(),
             Some(Limit::Min) => "`min` raised the count".into(),
             Some(Limit::Max) => "the count was at `max`".into(),
-            Some(Limit::Held) => "an earlier count was held, to keep the pool size from oscillating".into(),
+            Some(Limit::Held) => "an earlier count was held, since it will probably be needed again soon".into(),
             Some(Limit::Budget) => {
                 format!("the warm budget allowed {warm} of {wanted}; the rest saved more on other functions")
             }

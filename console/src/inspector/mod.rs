@@ -5,8 +5,8 @@ mod models;
 mod status;
 mod timeline;
 
-use preheat_core::{Slots, plural};
-use preheat_planner::MissingHistory;
+use preheat_core::{Slots, TimeZone, dollars, plural};
+use preheat_planner::{Decision, Limit, MissingHistory, TargetStatus, Verdict};
 use preheat_scaler::RuntimeSettings;
 use preheat_storage::Store;
 
@@ -23,6 +23,8 @@ pub struct Inspector {
     pub store: Store,
     /// The length of a slot.
     pub slots: Slots,
+    /// The time zone in which a function's habit is described.
+    pub time_zone: TimeZone,
     /// Whether demand comes from Prometheus, and not from a gateway.
     pub is_sidecar: bool,
     /// The global mode and the warm budget.
@@ -52,9 +54,46 @@ impl Inspector {
     }
 }
 
+/// Says how a function has done against its `warm_target`, what that has cost, and why the target is missed if it is.
+fn describe_target(decision: &Decision) -> Option<String> {
+    let TargetStatus { target, warm_share, idle_usd_per_month, is_at_ceiling } = decision.target?;
+    // A share that varies around the target is not a miss, so a tenth more late calls than allowed still counts as met.
+    let verdict = match (decision.limit, decision.verdict) {
+        _ if 1.0 - warm_share <= target.late_share() * 1.1 => "is met",
+        (Some(Limit::Max), _) => "cannot be met, because `max` allows too few instances",
+        (Some(Limit::Budget), _) => "cannot be met, because the warm budget allows too few instances",
+        (_, Verdict::TooLittleHistory) => "is not met yet, because there is too little history",
+        _ if is_at_ceiling => "cannot be met, because calls come in bursts that no forecast shows; raise `min`",
+        _ => "is not met yet, so the price of a late call is rising",
+    };
+    Some(format!(
+        "`warm_target` of {target} {verdict}. Lately {:.2}% of calls were not late, for about ${} a month in idle time.",
+        100.0 * warm_share,
+        dollars(idle_usd_per_month)
+    ))
+}
+
 fn table<const COLUMNS: usize>(headings: [&str; COLUMNS]) -> comfy_table::Table {
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::ASCII_MARKDOWN);
     table.set_header(headings);
     table
+}
+
+#[test]
+fn a_missed_target_is_given_its_cause() {
+    let described = |warm_share: f64, is_at_ceiling: bool, limit: Option<&str>| {
+        let decision = serde_json::json!({
+            "verdict": "forecast", "warm": 1, "baseline": 1, "forecast": { "chance": 1, "calls": [1, 1, 1, 1] },
+            "late_price": 1, "plan_score": 0, "keep_alive_score": 0, "limit": limit,
+            "target": { "target": "99%", "warm_share": warm_share, "idle_usd_per_month": 2.5, "is_at_ceiling": is_at_ceiling },
+        });
+        describe_target(&serde_json::from_value(decision).unwrap()).unwrap()
+    };
+    let met =
+        "`warm_target` of 99% is met. Lately 99.20% of calls were not late, for about $2.50 a month in idle time.";
+    assert_eq!(described(0.992, false, Some("max")), met);
+    assert!(described(0.9, false, Some("max")).contains("cannot be met, because `max`"));
+    assert!(described(0.9, true, None).contains("raise `min`"));
+    assert!(described(0.9, false, None).contains("is not met yet"));
 }

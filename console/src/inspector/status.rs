@@ -153,6 +153,7 @@ impl Inspector {
                 "using keep-alive, which would recently have cost ${keep_alive} against ${plan} for the plans."
             ));
         }
+        notes.extend(decision.and_then(super::describe_target));
         notes.extend(pool.q_table.iter().flat_map(describe_q_table));
         let PoolStatus { instances: InstanceCounts { starting, ready, leaving: _ }, target, reason: because, .. } =
             *pool;

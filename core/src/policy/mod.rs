@@ -1,5 +1,6 @@
 //! Policies say how many instances a pool should have. The pool does the rest.
 
+mod always_on;
 mod histogram;
 mod hpa;
 mod keep_alive;
@@ -55,6 +56,8 @@ pub struct Load<'a> {
     pub plan: Option<&'a Plan>,
     /// Calls that have arrived in the current slot.
     pub arrivals_in_slot: u32,
+    /// When the latest call arrived.
+    pub last_arrival: Option<Time>,
     /// How long the first call in the queue has waited.
     pub longest_wait: Duration,
     /// The total time that the starts in progress have taken so far.
@@ -111,7 +114,7 @@ pub enum Reason {
     KeepAlive,
     /// Calls are waiting.
     Backlog,
-    /// The pool recently grew because calls had to wait, and is keeping that size.
+    /// Calls came that the plan did not expect, and the pool is keeping their instances.
     Surprise,
     /// The scaler's plan sets the target.
     Plan,

@@ -69,6 +69,11 @@ impl Policy for PlanPolicy {
             (Some(step), Some(plan)) => {
                 let (warm, linger, reason) = match step.until_calls {
                     Some(calls) if calls == load.arrivals_in_slot => (0, Duration::ZERO, Reason::PlanFulfilled),
+                    _ if step.warm == 0
+                        && step.if_called_since.is_some_and(|since| load.last_arrival >= Some(since)) =>
+                    {
+                        (1, load.start_time, Reason::Surprise)
+                    }
                     _ => (step.warm, load.start_time, Reason::Plan),
                 };
                 decision.surplus = ScaleDown::AfterIdle(settings.linger.unwrap_or(linger));
@@ -94,9 +99,11 @@ impl Policy for PlanPolicy {
             if needed > decision.target {
                 decision.target = needed;
                 decision.reason = Reason::Backlog;
-                // A need for one instance is an ordinary cold start, which says little about the next slots.
-                let hold = if needed > 1 { self.slots.length * SURPRISE_SLOTS } else { self.slots.length / 4 };
-                self.surprise = TimedCount { count: needed, until: now + hold.min(settings.idle) };
+                // A need for one instance is an ordinary cold start, which the plan provides for.
+                if needed > 1 {
+                    let hold = (self.slots.length * SURPRISE_SLOTS).min(settings.idle);
+                    self.surprise = TimedCount { count: needed, until: now + hold };
+                }
             }
             let surge = needed_by_surge(now, load);
             if surge > decision.target {

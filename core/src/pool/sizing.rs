@@ -82,6 +82,7 @@ impl<C> Pool<C> {
             start_time: self.estimates.start_time().max(longest_start),
             plan: self.plan.as_ref().filter(|_| !self.backoff.is_conclusive()),
             arrivals_in_slot: self.meter.arrivals_in_slot(),
+            last_arrival: self.floors.last_arrival,
             longest_wait: self.queue.front().map_or(Duration::ZERO, |first| self.now - first.arrived),
             starting_for: self.instances.starting_for(self.now),
             estimates: &self.estimates,

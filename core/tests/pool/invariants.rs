@@ -195,7 +195,7 @@ impl World {
             }
             Event::SendPlan(warm) => {
                 self.planned_count.store(warm, Ordering::Relaxed);
-                let steps = vec![Step { from: now, warm, until_calls: None }];
+                let steps = vec![Step { from: now, warm, ..Step::default() }];
                 self.pool.follow(now, Plan { steps, expires: now + Duration::from_secs(5) });
             }
             Event::Wait(millis) => self.wait(Duration::from_millis(millis)),

@@ -62,7 +62,7 @@ impl Rig {
     }
 
     pub(crate) fn send_plan(&mut self, steps: &[(f64, u32)], expires: f64) {
-        let steps = steps.iter().map(|&(from, warm)| Step { from: secs(from), warm, until_calls: None }).collect();
+        let steps = steps.iter().map(|&(from, warm)| Step { from: secs(from), warm, ..Step::default() }).collect();
         self.pool.follow(self.now, Plan { steps, expires: secs(expires) });
     }
 

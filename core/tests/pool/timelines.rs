@@ -186,7 +186,7 @@ fn demand_and_usage_are_cut_at_slot_boundaries() {
 fn an_instance_goes_once_the_calls_that_its_plan_expected_have_come_and_stays_if_more_do() {
     for (calls, stops_at) in [(&[][..], 120.0), (&[70.0], 120.0), (&[70.0, 80.0], 81.0), (&[70.0, 80.0, 80.5], 120.0)] {
         let mut rig = Rig::new(one_at_a_time(), 15.0, 1.0);
-        let step = |from, warm, until_calls| Step { from: secs(from), warm, until_calls };
+        let step = |from, warm, until_calls| Step { from: secs(from), warm, until_calls, if_called_since: None };
         let steps = vec![step(45.0, 1, None), step(60.0, 1, Some(2)), step(120.0, 0, None)];
         rig.pool.follow(rig.now, Plan { steps, expires: secs(500.0) });
         calls.iter().for_each(|&at| rig.call_at(at));
@@ -204,5 +204,18 @@ fn under_a_plan_a_short_queue_is_waited_out_but_a_growing_one_is_not() {
         rig.call_at(199.1);
         (1..100).for_each(|call| rig.call_at(199.1 + f64::from(call) * gap));
         assert!(starts.contains(&rig.starts.len()), "{} starts for a call every {gap} s", rig.starts.len());
+    }
+}
+
+#[test]
+fn a_call_that_the_scaler_has_not_seen_keeps_its_instance_until_the_next_step() {
+    for (called_at, stops_at) in [(10.0, 41.0), (50.0, 120.0)] {
+        let mut rig = Rig::new(one_at_a_time(), 15.0, 1.0);
+        let unseen = Step { from: secs(0.0), if_called_since: Some(secs(42.0)), ..Step::default() };
+        let steps = vec![unseen, Step { from: secs(120.0), ..Step::default() }];
+        rig.pool.follow(rig.now, Plan { steps, expires: secs(500.0) });
+        rig.call_at(called_at);
+        rig.run_until(400.0);
+        assert_eq!((rig.starts.len(), rig.stops[0].0), (1, secs(stops_at)));
     }
 }

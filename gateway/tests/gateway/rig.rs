@@ -171,7 +171,7 @@ impl Rig {
     /// Stores a plan for `f0` as a scaler would.
     pub(crate) async fn publish_plan(&self, warm: u32) {
         let now = Time::from(std::time::SystemTime::now());
-        let steps = vec![Step { from: now, warm, until_calls: None }];
+        let steps = vec![Step { from: now, warm, ..Step::default() }];
         self.store.publish(now, &[("f0".into(), Plan { steps, expires: now + Duration::DAY })], &[]).await.unwrap();
     }
 

@@ -2,12 +2,12 @@
 
 use anyhow::{Result, ensure};
 use preheat_core::{Demand, Duration, Prices, Settings, SlotDemand, Slots};
-use preheat_planner::{Device, ModelChoice, Past, Planner};
+use preheat_planner::{Device, ModelChoice, Past, Planner, REMEMBERED_SLOTS};
 
 use crate::{on_one_core, peak_megabytes, timed};
 
 const FUNCTIONS: u64 = 10_000;
-const HISTORY: u64 = 3000;
+const HISTORY: u64 = REMEMBERED_SLOTS;
 /// The number of timed passes, which is enough to fill the replay buffers.
 const PASSES: u64 = 11;
 const SLOTS: Slots = Slots { length: Duration::MINUTE };
@@ -34,9 +34,12 @@ pub(crate) fn measure() -> Result<()> {
     };
     (0..HISTORY).for_each(|index| planner.observe(&slot(index)));
 
-    let inputs =
-        vec![Past { closed: &[], open_calls: 1, open_share: 0.7, horizon: 1, minute: None }.inputs(); names.len()];
-    let (mut passes, mut networks) = (Vec::new(), Vec::new());
+    let inputs = vec![
+        Past { closed: &[], open_calls: 1, open_share: 0.7, horizon: 1, minute: None, weeks: None }
+            .inputs();
+        names.len()
+    ];
+    let (mut passes, mut networks, mut forecast) = (Vec::new(), Vec::new(), 0);
     for demand in (HISTORY..HISTORY + PASSES).map(slot) {
         let (decided, seconds) = on_one_core(|| {
             timed(|| {
@@ -46,9 +49,11 @@ pub(crate) fn measure() -> Result<()> {
                 decided
             })
         })?;
-        ensure!(decided == names.len(), "only {decided} functions were planned for");
+        ensure!(planner.tracked_functions().count() == names.len(), "some functions were not planned for");
+        forecast += decided;
         passes.push(seconds * 1000.0);
-        networks.push(timed(|| planner.models().forecast(&inputs.iter().collect::<Vec<_>>())).1 * 1000.0);
+        networks
+            .push(timed(|| planner.models().forecast(&inputs.iter().map(Box::as_ref).collect::<Vec<_>>())).1 * 1000.0);
     }
     passes.sort_by(f64::total_cmp);
     networks.sort_by(f64::total_cmp);
@@ -58,6 +63,7 @@ pub(crate) fn measure() -> Result<()> {
         "  median {pass:.0} ms, slowest {slowest:.0} ms; the LSTM alone {network:.0} ms; ratio {:.1}",
         pass / network
     );
+    println!("  {} needed a forecast in the mean pass, and the others slept", forecast as u64 / PASSES);
     println!("  peak memory {:.0} MB, libtorch included", peak_megabytes()?);
     Ok(())
 }

@@ -6,7 +6,9 @@ use anyhow::Result;
 use preheat_bench::{Replay, ReplayModel};
 use preheat_common::progress_bar;
 use preheat_core::{Duration, PolicySpec};
-use preheat_planner::{ACTIONS, Corrector, Example, Forecast, Forecaster, Inputs, Models, State, Transition};
+use preheat_planner::{
+    ACTIONS, Corrector, Example, Forecast, Forecaster, Inputs, LEARNT_SHARE, Models, State, Transition,
+};
 use preheat_traces::Trace;
 use rand::RngExt;
 
@@ -23,7 +25,8 @@ pub(super) fn explore(
     model: &ReplayModel,
     wanted: usize,
 ) -> Result<Vec<Transition>> {
-    let kept_share = (wanted as f64 / (trace.functions.len() as f64 * f64::from(trace.minutes))).min(1.0);
+    let kept_share =
+        (wanted as f64 / (trace.functions.len() as f64 * f64::from(trace.minutes) * LEARNT_SHARE)).min(1.0);
     let kept = Arc::default();
     let explorer = Explorer { networks, kept_share, kept: Arc::clone(&kept) };
     let replay = Replay { progress: progress_bar("Replaying", 0)?, ..Replay::new(trace, model) };

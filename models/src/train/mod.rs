@@ -2,6 +2,7 @@
 
 mod corpus;
 mod explorer;
+mod series;
 mod synthetic;
 
 use std::io::Write;
@@ -18,14 +19,17 @@ use preheat_traces::{Trace, TraceOptions};
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
-pub(crate) use self::corpus::{Corpus, Series};
+pub(crate) use self::corpus::Corpus;
+pub(crate) use self::series::{Member, Moment, Series};
 use crate::networks::Networks;
 use crate::{device, replay_buffer};
 
 const BATCH: usize = 512;
+/// The number of batches that are drawn at once.
+const BATCHES_PER_ROUND: usize = 64;
 const MIN_MINUTES: u32 = 10;
 /// The number of steps, the LSTM's peak learning rate, and a DQN's peak learning rate.
-const FROM_SCRATCH: (u64, f64, f64) = (40_000, 3e-3, 5e-4);
+const FROM_SCRATCH: (u64, f64, f64) = (60_000, 3e-3, 5e-4);
 const FINE_TUNING: (u64, f64, f64) = (4000, 3e-4, 1e-4);
 /// A DQN learns from this many minutes at the end of each trace, replayed once for each of `EXPLORED_POOLS`.
 const EXPLORED_MINUTES: u32 = 1440;
@@ -48,7 +52,7 @@ pub struct TrainArgs {
     /// Start from the shipped weights, or from this file, instead of from scratch. Best for a trace with few functions
     #[arg(long, value_name = "FILE", require_equals = true)]
     fine_tune: Option<Option<PathBuf>>,
-    /// Training steps of the LSTM; each DQN takes a quarter as many [default: 40000, or 4000 to fine-tune]
+    /// Training steps of the LSTM; each DQN takes a quarter as many [default: 60000, or 4000 to fine-tune]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(4..))]
     steps: Option<u64>,
     /// Train only the forecaster, without its LSTM layer, so that `accuracy` can show how much recurrence helps
@@ -91,6 +95,7 @@ impl TrainArgs {
         let steps = self.steps.unwrap_or(steps);
         networks.origin = None;
         networks.lstm.is_recurrent &= !self.no_recurrence;
+        networks.lstm.forecasts_later = true;
         train_lstm(&mut networks, &traces, steps, lstm_rate)?;
         for policy in [PolicySpec::HPRL_CAS, PolicySpec::DQN].into_iter().filter(|_| !self.no_recurrence) {
             self.train_dqn(&mut networks, policy, &traces, device, (steps / 4, dqn_rate))?;
@@ -141,13 +146,13 @@ impl TrainArgs {
 
 fn train_lstm(networks: &mut Networks, traces: &[Trace], steps: u64, peak_rate: f64) -> Result<()> {
     let mut random = Pcg64Mcg::from_rng(&mut networks.random);
-    let corpus = Corpus::new(traces, &mut random);
-    let (sender, batches) = std::sync::mpsc::sync_channel::<Vec<Example>>(4);
+    let mut corpus = Corpus::new(traces, &mut random);
+    let (sender, batches) = std::sync::mpsc::sync_channel::<Vec<Example>>(BATCHES_PER_ROUND);
     std::thread::scope(|scope| {
-        // Drawing a batch takes about as long as learning from it, so it gets a core of its own.
+        // Drawing a batch takes longer than learning from it, so the other cores do that meanwhile.
         scope.spawn(move || {
-            let mut examples = std::iter::repeat_with(|| corpus.example(&mut random)).flatten();
-            while sender.send(examples.by_ref().take(BATCH).collect()).is_ok() {}
+            let rounds = std::iter::repeat_with(|| corpus.batches(BATCHES_PER_ROUND, BATCH, &mut random));
+            rounds.flatten().try_for_each(|batch| sender.send(batch)).ok()
         });
         run_training("forecaster", steps, peak_rate, move |rate| {
             Ok(networks.lstm.train(&batches.recv()?.iter().collect::<Vec<_>>(), rate))

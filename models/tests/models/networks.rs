@@ -138,7 +138,7 @@ fn any_period_of_10_to_20_slots_is_learnt_within_five_calls() {
         )]);
         let call =
             Demand { arrivals: 1, finished: 1, peak: 1, start_time: Duration::from_millis(1600), ..Demand::default() };
-        let mut planned = vec![None; 200];
+        let mut planned = vec![None; 240];
         for slot in 0..180 {
             let functions = if slot % period == 0 { vec![("f".into(), call)] } else { Vec::new() };
             planner.observe(&SlotDemand {
@@ -147,7 +147,8 @@ fn any_period_of_10_to_20_slots_is_learnt_within_five_calls() {
                 functions: functions.clone(),
             });
             for advice in planner.plan(slots.start(slot) + Duration::from_millis(750)) {
-                planned[advice.slot_start.index(slots.length) as usize] = advice.plan.map(|_| advice.decision.warm);
+                let [from, until] = [advice.slot_start, advice.until].map(|time| time.index(slots.length) as usize);
+                planned[from..until].fill(advice.plan.map(|_| advice.decision.warm));
             }
             planner.learn();
             planner.observe(&SlotDemand { start: slots.start(slot), covered: slots.length, functions });
@@ -162,7 +163,8 @@ fn any_period_of_10_to_20_slots_is_learnt_within_five_calls() {
 #[test]
 fn the_forecaster_learns_online() {
     let closed = vec![Level::of(0); 100];
-    let inputs = Past { closed: &closed, open_calls: 0, open_share: 0.7, horizon: 1, minute: None }.inputs();
+    let inputs =
+        Past { closed: &closed, open_calls: 0, open_share: 0.7, horizon: 1, minute: None, weeks: None }.inputs();
     let mut models = shipped();
     assert!(models.forecast(&[&inputs])[0].chance < 0.1);
     for _ in 0..600 {
@@ -199,7 +201,7 @@ fn the_dqn_learns_online_from_rewards_and_from_what_follows_them() {
 fn a_checkpoint_restores_exactly_and_a_damaged_one_changes_nothing() {
     let mut planner = Planner::new(Slots { length: Duration::MINUTE }, Prices::default(), shipped());
     let models = planner.models();
-    let inputs = Past { closed: &[], open_calls: 1, open_share: 0.5, horizon: 1, minute: None }.inputs();
+    let inputs = Past { closed: &[], open_calls: 1, open_share: 0.5, horizon: 1, minute: None, weeks: None }.inputs();
     Forecaster::learn(models, vec![Example::new(inputs.clone(), Level::of(9)).unwrap(); 1024]);
     let learnt = models.checkpoint().unwrap();
     assert!(SafeTensors::deserialize(&learnt).is_ok());
@@ -248,4 +250,28 @@ fn a_checkpoint_is_restored_only_over_the_weights_that_it_was_learnt_from() {
         own().restore(&shipped().checkpoint().unwrap()).unwrap_err().to_string().contains("different starting weights")
     );
     assert!(shipped().restore(&own().checkpoint().unwrap()).is_err());
+}
+
+#[test]
+fn weights_of_format_1_give_the_forecasts_that_they_gave_in_release_0_1_0() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/kept/0.1.0/model.safetensors");
+    let mut models = preheat_ml::load(&ModelChoice { weights: Some(path.into()), ..ModelChoice::default() }).unwrap();
+    for (period, then) in [
+        (1, [0.9995388, 2.069369, 4.9094844, 7.9962206, 12.169169]),
+        (7, [0.028498113, 1.905731, 4.816216, 10.163165, 30.799158]),
+        (60, [0.9980562, 2.2594018, 4.305085, 6.850773, 9.980053]),
+        (1440, [0.0006455243, 1.0, 4.288619, 25.164434, 688.8636]),
+    ] {
+        let closed = Vec::from_iter((1..3000).map(|slot| Level::of(u32::from(slot % period < 2) * (1 + slot % 11))));
+        let past = Past { closed: &closed, open_calls: 0, open_share: 0.7, horizon: 1, minute: Some(0), weeks: None };
+        let mut inputs = past.inputs();
+        // The features that format 1 did not have must make no difference.
+        inputs.features[126..].fill(1.0);
+        let forecast = models.forecast(&[&inputs])[0];
+        let now = [forecast.chance].into_iter().chain(forecast.calls);
+        assert!(now.zip(then).all(|(now, then)| (now / then - 1.0_f32).abs() < 1e-4), "{period}: {forecast:?}");
+        assert_eq!(forecast.later, None);
+    }
+    let old_checkpoint = std::fs::read(path).unwrap();
+    assert!(shipped().supersedes(&old_checkpoint) && !shipped().supersedes(&shipped().checkpoint().unwrap()));
 }

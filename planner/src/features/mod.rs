@@ -1,10 +1,13 @@
 //! The forecaster's input: the recent slots as a sequence, and the longer history as features.
 //!
 //! Counts are logarithms relative to the function's recent active slots, so one model serves every
-//! function. A change to anything here changes the meaning of stored weights, and needs a new model format.
+//! function. Stored weights depend on the meaning and the order of the features. So a new feature goes at the end, with a
+//! new model format, and older weights are converted by giving it no weight.
 
 mod rhythm;
+mod weeks;
 
+pub use self::weeks::{FleetFeatures, Weeks};
 use crate::history::{KEPT_SLOTS, Level};
 
 /// The number of steps in the LSTM's sequence.
@@ -14,7 +17,7 @@ const SLOTS_PER_STEP: usize = 8;
 /// The number of values in each step of the sequence.
 pub const SEQUENCE_WIDTH: usize = SLOTS_PER_STEP * 2;
 /// The number of features that describe the longer history.
-pub const FEATURES: usize = 126;
+pub const FEATURES: usize = 126 + 9 + 72 + 8 + 10 + 10 + 17;
 
 const LAGS: [usize; 19] = [5, 10, 12, 15, 20, 30, 45, 59, 60, 61, 120, 180, 240, 360, 720, 1439, 1440, 1441, 2880];
 const WINDOWS: [usize; 5] = [5, 15, 60, 240, 1440];
@@ -32,6 +35,8 @@ pub struct Past<'a> {
     pub horizon: usize,
     /// The forecast slot's minute of the hour, or `None` if slots are not minutes.
     pub minute: Option<u32>,
+    /// The last four weeks, if they are known.
+    pub weeks: Option<Weeks<'a>>,
 }
 
 /// One row of the forecaster's input.
@@ -47,10 +52,10 @@ pub struct Inputs {
 
 impl Past<'_> {
     /// Builds the forecaster's input.
-    pub fn inputs(&self) -> Inputs {
+    pub fn inputs(&self) -> Box<Inputs> {
         let closed = &self.closed[self.closed.len().saturating_sub(KEPT_SLOTS)..];
-        let view = View::new(Past { closed, ..*self });
-        let mut inputs = Inputs { sequence: [0.0; _], features: [0.0; _], scale: view.scale };
+        let view = View::new(Past { closed, weeks: None, ..*self });
+        let mut inputs = Box::new(Inputs { sequence: [0.0; _], features: [0.0; _], scale: view.scale });
         for (cell, &level) in inputs.sequence.rchunks_exact_mut(2).zip(closed.iter().rev()) {
             cell.copy_from_slice(&view.describe(level));
         }
@@ -67,9 +72,12 @@ impl Past<'_> {
         for period in COMMON_PERIODS {
             row.put(view.phase(period, 0));
         }
-        rhythm::describe(&view, &mut row);
+        let period = rhythm::describe(&view, &mut row);
         row.put(calendar(self.minute));
-        assert_eq!(row.filled, FEATURES);
+        if let Some(weeks) = &self.weeks {
+            weeks.describe(self.horizon, self.open_calls > 0, period, &mut row);
+            assert_eq!(row.filled, FEATURES);
+        }
         inputs
     }
 }
@@ -202,8 +210,8 @@ fn calendar(minute: Option<u32>) -> [f32; 6] {
 mod tests {
     use super::*;
 
-    fn inputs(closed: &[Level]) -> Inputs {
-        Past { closed, open_calls: 0, open_share: 0.7, horizon: 1, minute: None }.inputs()
+    fn inputs(closed: &[Level]) -> Box<Inputs> {
+        Past { closed, open_calls: 0, open_share: 0.7, horizon: 1, minute: None, weeks: None }.inputs()
     }
 
     #[test]

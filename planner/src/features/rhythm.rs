@@ -17,7 +17,8 @@ impl Run {
     }
 }
 
-pub(super) fn describe(view: &View<'_>, row: &mut Row<'_>) {
+/// Writes the features, and returns the period that fits best.
+pub(super) fn describe(view: &View<'_>, row: &mut Row<'_>) -> Option<usize> {
     let runs = latest_runs(view);
     let horizon = view.past.horizon;
     let latest = runs.first().copied().unwrap_or(Run { began: view.reach() + 1, ended: view.reach() + 1 });
@@ -33,7 +34,8 @@ pub(super) fn describe(view: &View<'_>, row: &mut Row<'_>) {
     let lasted = |slots: usize| earlier_lengths().filter(|&length| length >= slots).count() as f32;
     row.put([(lasted(latest.began + 1) + 0.25) / (lasted(latest.length()) + 0.5)]);
 
-    match best_period(view, &runs) {
+    let best = best_period(view, &runs);
+    match best {
         Some((period, fit)) => {
             row.put([fit, squash(period), view.phase(period, -1)[0], view.phase(period, 1)[0]]);
             row.put(view.phase(period, 0));
@@ -41,6 +43,7 @@ pub(super) fn describe(view: &View<'_>, row: &mut Row<'_>) {
         }
         None => row.put([0.0; 7]),
     }
+    best.map(|(period, _)| period)
 }
 
 /// The most recent runs of active slots, latest first.

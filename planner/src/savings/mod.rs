@@ -9,8 +9,9 @@ use preheat_core::{Demand, Duration, Mode, Prices, Saving, Savings, Settings, Sl
 use rayon::prelude::*;
 
 use self::failures::Failures;
-use crate::comparison::{Comparison, SlotResult};
+use crate::comparison::Comparison;
 use crate::planner::{Advice, Planner};
+use crate::slot_calls::SlotResult;
 
 /// Estimates savings from a planner's demand and advice.
 pub struct Estimator {

@@ -120,7 +120,7 @@ fn floors_respect_the_mode_the_schedule_and_the_budget() {
         (name, service)
     }));
     registry.set_services(Platform::Keda, services.clone(), None);
-    let plan = |warm| Plan { steps: vec![Step { from: Time::ZERO, warm, until_calls: None }], expires: Time::NEVER };
+    let plan = |warm| Plan { steps: vec![Step { from: Time::ZERO, warm, ..Step::default() }], expires: Time::NEVER };
     registry.set_plans(services.keys().zip(&[plan(2), plan(2), plan(0)]));
     for (mode, budget_mb, expected) in [
         (Mode::On, None, [2, 2, 1]),

@@ -105,10 +105,19 @@ impl ServiceRegistry {
         } else {
             let floor = if platform == Platform::Knative { Floor::Knative } else { Floor::OpenFaas };
             let (function, own) = self.state.lock().fronted.get(&floor(name.into()))?.clone();
-            let Settings { slo, late_cost, start_cost, mode, schedule, priority, .. } = own;
+            let Settings { slo, warm_target, late_cost, start_cost, mode, schedule, priority, .. } = own;
             (
                 function,
-                Settings { slo, late_cost, start_cost, mode, schedule, priority, ..self.options.defaults.clone() },
+                Settings {
+                    slo,
+                    warm_target,
+                    late_cost,
+                    start_cost,
+                    mode,
+                    schedule,
+                    priority,
+                    ..self.options.defaults.clone()
+                },
             )
         };
         let settings = Settings { policy: PolicySpec::floor(delay, self.lag.unwrap_or_default()), min: 0, ..settings };

@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
-use preheat_core::{SlotDemand, Slots, Time};
-use preheat_planner::KEPT_SLOTS;
+use preheat_core::{Duration, SlotDemand, Slots, Time};
+use preheat_planner::{KEPT_SLOTS, REMEMBERED_SLOTS};
 use preheat_storage::Store;
 
 use crate::registry::ServiceRegistry;
@@ -12,22 +12,32 @@ use crate::wall_clock;
 
 const SLOTS_PER_READ: u32 = 32;
 
-/// Returns the start of the oldest slot that the planner uses.
-pub(crate) fn oldest_kept(slots: Slots) -> Time {
+/// Returns the start of the oldest slot whose count of calls the planner uses.
+pub(crate) fn oldest_counted(slots: Slots) -> Time {
     wall_clock() - slots.length * KEPT_SLOTS as u64
 }
 
-/// Passes each slot that starts in this range to `observe`, in order.
+/// Returns the start of the oldest slot that is worth reading for a summary. With long slots, a whole summary would
+/// reach back much further than any source keeps its data.
+pub(crate) fn oldest_remembered(slots: Slots) -> Time {
+    (wall_clock() - slots.length.min(Duration::MINUTE) * REMEMBERED_SLOTS).min(oldest_counted(slots))
+}
+
+/// Passes each slot that starts in this range to `observe`, in order. `only` limits the records to one function's.
 pub(crate) async fn read(
     store: &Store,
     slots: Slots,
     registry: &ServiceRegistry,
     starts: RangeInclusive<Time>,
+    only: Option<&str>,
     mut observe: impl FnMut(&SlotDemand),
 ) -> Result<()> {
     let (mut from, until) = starts.into_inner();
     loop {
-        let mut page = store.demand(slots, from, SLOTS_PER_READ).await?;
+        let mut page = match only {
+            Some(function) => store.demand_of(function, slots, from, SLOTS_PER_READ).await?,
+            None => store.demand(slots, from, SLOTS_PER_READ).await?,
+        };
         page.retain(|slot| slot.start <= until);
         let count = page.len();
         for (at, mut slot) in page.into_iter().enumerate() {

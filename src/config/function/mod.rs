@@ -158,6 +158,9 @@ impl FunctionWithDefaults<'_> {
             };
             result.map_err(|cause| self.error(key, cause))?;
         }
+        if [self.own, self.defaults].iter().any(|table| table.has("warm_target") && table.has("late_cost")) {
+            return Err(self.error("warm_target", "expected either this key or `late_cost`, not both"));
+        }
         let Settings { min, max, .. } = settings;
         if min > max && !self.own.has("min") {
             return Err(self.error("max", format_args!("expected at least `min`, which is {min}, found {max}")));

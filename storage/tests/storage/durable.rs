@@ -67,7 +67,8 @@ pub(crate) async fn deployments_and_secrets_are_replaced_and_removed(db: Fixture
 pub(crate) async fn an_earlier_schema_is_migrated_without_losing_data(db: Fixture) {
     db.store.add_calls(at(0.0), 1, &[call("f", 1.0)], &[]).await.unwrap();
     db.store.put_demand(at(0.0), SLOTS, &[slot(1, 7).into()]).await.unwrap();
-    let revert_to_version_2 = "DROP TABLE raised_replicas; DROP TABLE pending_tasks; DROP TABLE gaps; DROP TABLE shares; \
+    let revert_to_version_2 = "DROP TABLE summaries; DROP TABLE raised_replicas; \
+        DROP TABLE pending_tasks; DROP TABLE gaps; DROP TABLE shares; \
         DROP TABLE savings; ALTER TABLE models DROP COLUMN pinned; ALTER TABLE demand DROP COLUMN cold_starts; \
         DROP TABLE placement_table; DROP TABLE notices; ALTER TABLE coverage DROP COLUMN gateways; \
         DELETE FROM _sqlx_migrations WHERE version > 2";

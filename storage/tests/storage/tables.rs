@@ -102,7 +102,7 @@ fn decision(slot: u64, warm: u32) -> StoredDecision {
 }
 
 pub(crate) async fn plans_are_replaced_and_decisions_kept(db: Fixture) {
-    let plan = |warm| Plan { steps: vec![Step { from: at(5.0), warm, until_calls: None }], expires: at(9.0) };
+    let plan = |warm| Plan { steps: vec![Step { from: at(5.0), warm, ..Step::default() }], expires: at(9.0) };
     db.store.register_functions(at(0.0), &[("f".into(), Settings::default())]).await.unwrap();
     db.store.publish(at(1.0), &[("f".into(), plan(1)), ("g".into(), plan(1))], &[decision(1, 1)]).await.unwrap();
     db.store.publish(at(2.0), &[("f".into(), plan(2))], &[decision(2, 2)]).await.unwrap();

@@ -8,10 +8,10 @@ use crate::text::Text;
 use crate::{azure, files};
 
 pub(super) const EXPECTED: &str = "expected an Azure Functions 2019 header (HashFunction and minute columns 1, 2, …), \
-    or a log with a column such as timestamp; use --time-column for another name";
+    a web server's access log, or a log with a column such as timestamp; use --time-column for another name";
 
 // The header may follow many lines of titles, so any file is searched for one.
-inventory::submit! { Format { priority: 200, recognises: |_| true, read } }
+inventory::submit! { Format { priority: 200, recognises: |_, _| true, read } }
 
 fn read(text: Text<'_>, reader: &mut Reader<'_>) -> Result<()> {
     let label = text.label.clone();

@@ -9,10 +9,10 @@ use preheat_core::plural;
 use serde_json::{Deserializer, Map, Value};
 
 use super::{Format, Reader};
-use crate::log::Log;
+use crate::log::{Log, LogOptions};
 use crate::number::Notation;
-use crate::scraped;
 use crate::text::Text;
+use crate::{access, scraped};
 
 const MAX_VALUE: u64 = 256 << 20;
 /// A file's keys are chosen from this many of its first objects.
@@ -23,8 +23,8 @@ type Fields = BTreeMap<String, String>;
 
 inventory::submit! { Format { priority: 100, recognises, read } }
 
-fn recognises(head: &[u8]) -> bool {
-    let has_object_line = head.windows(3).any(|bytes| bytes == b"\n{\"");
+fn recognises(head: &[u8], _: &LogOptions) -> bool {
+    let has_object_line = head[..head.len().min(4096)].windows(3).any(|bytes| bytes == b"\n{\"");
     let mut head = head.iter().filter(|byte| !byte.is_ascii_whitespace());
     has_object_line || matches!((head.next(), head.next()), (Some(b'{'), _) | (Some(b'['), Some(b'{' | b']')))
 }
@@ -34,7 +34,8 @@ fn read(text: Text<'_>, reader: &mut Reader<'_>) -> Result<()> {
     let Text { label, source, .. } = text;
     log.begin_file(&label)?;
     let position = Position::default();
-    let mut calls = Calls { label: &label, log, sample: Vec::new(), keys: None, others: 0 };
+    let requests = access::File::new(&label, "entry");
+    let mut calls = Calls { label: &label, log, requests, sample: Vec::new(), keys: None, others: 0 };
     for value in Deserializer::from_reader(PositionReader { source, position: &position }).into_iter() {
         let line = position.take_first_line();
         match value.map_err(|error| anyhow!("{label}, line {line}: it is not JSON: {error}"))? {
@@ -63,6 +64,8 @@ fn list_in(value: &Value) -> Option<&Vec<Value>> {
 struct Calls<'a, 'b> {
     label: &'a str,
     log: &'a mut Log<'b>,
+    /// The entries that are from a known kind of access log.
+    requests: access::File<'a>,
     /// The objects that wait for the keys to be chosen, each with its position in the file.
     sample: Vec<(Fields, (&'static str, u64))>,
     /// All keys, with those that most objects have first, and the number of those common keys.
@@ -74,6 +77,9 @@ struct Calls<'a, 'b> {
 impl Calls<'_, '_> {
     fn add_call(&mut self, call: &Value, at: (&'static str, u64)) -> Result<()> {
         let Some(object) = call.as_object() else { bail!("{}, {} {}: expected an object", self.label, at.0, at.1) };
+        if self.requests.add_entry(call, at.1, self.log) {
+            return Ok(());
+        }
         let mut fields = Fields::new();
         flatten(object, "", &mut fields);
         self.sample.push((fields, at));
@@ -115,7 +121,11 @@ impl Calls<'_, '_> {
     }
 
     fn finish(mut self) -> Result<()> {
+        if self.requests.has_calls() {
+            self.others += std::mem::take(&mut self.sample).len() as u64;
+        }
         self.flush()?;
+        self.requests.finish(self.log)?;
         if self.others > 0 {
             self.log.notes.insert(format!(
                 "{}: skipped {} with too few of the keys that most objects have",

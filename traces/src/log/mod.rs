@@ -11,14 +11,16 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
-use preheat_core::{Duration, plural};
+use preheat_core::{Duration, TimeZone, plural};
 
 use self::columns::{Column, Columns};
 use self::counts::{Counts, Row};
 use self::extent::Extent;
 use self::loggers::Logger;
+pub(crate) use self::time::epoch_micros;
 use self::time::{TimeFormat, Unit};
 use super::MAX_CALLS_PER_MINUTE;
+use super::access::{self, FunctionFrom, LogFormat};
 use super::collector::{Collector, MINUTE};
 use super::number::{self, Notation};
 use super::table::{Table, normalise};
@@ -31,9 +33,24 @@ pub(super) const UNNAMED: &str = "calls";
 /// The spreadsheet day numbers of the years 2000 to 2050, in microseconds after being misread as seconds.
 const SPREADSHEET_DAYS: std::ops::Range<i64> = 36_526_000_000..54_789_000_000;
 
+/// The options that make a file be read as a table, even if it is a known kind of access log.
+const COLUMN_OPTIONS: [&str; 6] =
+    ["time_column", "time_format", "function_column", "duration_column", "duration_unit", "count_column"];
+
 /// The options for reading a log whose headings do not say enough.
 #[derive(Args, Clone, Debug, Default)]
 pub struct LogOptions {
+    /// The time zone of the people who make the calls, such as Europe/Berlin. Days and weeks are counted in it, and
+    /// times without an offset are read in it
+    #[arg(long, default_value_t, value_name = "ZONE")]
+    pub time_zone: TimeZone,
+    /// The program that wrote an access log [default: recognised from its lines]
+    #[arg(long, value_name = "NAME", ignore_case = true, conflicts_with_all = COLUMN_OPTIONS)]
+    pub format: Option<LogFormat>,
+    /// What names the function in an access log: host, upstream, path, path:N for the Nth part of the path, or none
+    /// [default: the upstream or the host, whichever the format has]
+    #[arg(long, value_name = "PART", conflicts_with_all = COLUMN_OPTIONS)]
+    pub function_from: Option<FunctionFrom>,
     /// The log's column or key that holds the arrival time
     #[arg(long, value_name = "NAME")]
     pub time_column: Option<String>,
@@ -64,6 +81,12 @@ fn count_interval(text: &str) -> Result<Duration, String> {
 }
 
 impl LogOptions {
+    /// Whether any of the [`COLUMN_OPTIONS`] was given.
+    pub(super) fn names_columns(&self) -> bool {
+        let columns = [&self.time_column, &self.function_column, &self.duration_column, &self.count_column];
+        columns.iter().any(|column| column.is_some()) || self.time_format.is_some() || self.duration_unit.is_some()
+    }
+
     pub(super) fn is_header(&self, headings: &[String]) -> bool {
         // A title line such as "Date, 2024-03-01" contains a value, which a header never does.
         let is_value = |heading: &String| heading.split(|c: char| !c.is_numeric()).any(|digits| digits.len() >= 4);
@@ -82,7 +105,8 @@ pub(super) struct Log<'a> {
     pub(super) options: &'a LogOptions,
     pub(super) collector: Collector,
     pub(super) files: BTreeSet<String>,
-    rows: u64,
+    pub(super) access: access::Totals,
+    pub(super) rows: u64,
     extent: Extent,
     counts: Counts,
     columns: Columns,
@@ -98,8 +122,21 @@ pub(super) struct Log<'a> {
 
 impl<'a> Log<'a> {
     pub(super) fn new(options: &'a LogOptions) -> Self {
-        let (collector, files, extent, counts, columns, notes, timed) = Default::default();
-        Self { options, collector, files, rows: 0, extent, counts, columns, logger: None, other_rows: 0, notes, timed }
+        let (collector, files, access, extent, counts, columns, notes, timed) = Default::default();
+        Self {
+            options,
+            collector,
+            files,
+            access,
+            rows: 0,
+            extent,
+            counts,
+            columns,
+            logger: None,
+            other_rows: 0,
+            notes,
+            timed,
+        }
     }
 
     /// Registers a file. It fails for a log's own compressed copy, which would count every call twice.
@@ -190,10 +227,10 @@ impl<'a> Log<'a> {
                 .map(|date| format!("{} {}", date.as_ref(), own.as_ref()));
             let text = joined.as_deref().unwrap_or(own.as_ref());
             // A date without a time of day is accepted only for a count of calls.
-            let format = self.options.time_format.as_ref();
-            let midnight = count.filter(|_| column.unit.is_none()).and_then(|_| time::midnight(text, format));
+            let (format, zone) = (self.options.time_format.as_ref(), &self.options.time_zone);
+            let midnight = count.filter(|_| column.unit.is_none()).and_then(|_| time::midnight(text, format, zone));
             midnight
-                .map_or_else(|| time::instant(text, format, column.unit, notation), Ok)
+                .map_or_else(|| time::instant(text, format, zone, column.unit, notation), Ok)
                 .map_err(|e| (column.index, e))
         };
         let stamped = instant(time, date)?;
@@ -211,11 +248,6 @@ impl<'a> Log<'a> {
             None => None,
         };
         let arrived = stamped - took.filter(|_| is_end && count.is_none()).map_or(0, |took| took.as_micros() as i64);
-        self.extent.add(arrived, place).map_err(|expected| (time.index, expected))?;
-        self.rows += 1;
-        if self.rows > MAX_ROWS {
-            return Err((time.index, format!("expected at most {MAX_ROWS} rows")));
-        }
 
         let (name, app) = (function.map(&cell), app.map(&cell));
         let (name, app) = (name.as_ref().map_or(UNNAMED, AsRef::as_ref), app.as_ref().map_or("", AsRef::as_ref));
@@ -223,10 +255,9 @@ impl<'a> Log<'a> {
             return Err((column, "expected a name".into()));
         }
         let Some(column) = count else {
-            self.collector.add_call(app, name, arrived, took);
-            self.record_duration(took, 1);
-            return Ok(());
+            return self.add_call(app, name, arrived, took, place).map_err(|expected| (time.index, expected));
         };
+        self.count_row(arrived, place).map_err(|expected| (time.index, expected))?;
         let calls = number::parse(cell(column).as_ref(), Notation { whole: true, ..notation }).ok().flatten();
         let calls = calls.filter(|calls| {
             (0.0..=f64::from(MAX_CALLS_PER_MINUTE) * MAX_INTERVAL.ratio(Duration::MINUTE)).contains(calls)
@@ -236,6 +267,27 @@ impl<'a> Log<'a> {
         self.counts.add(app, name, Row { stamped, is_end, length, calls, duration: took });
         self.record_duration(took, calls);
         Ok(())
+    }
+
+    /// Adds one call, whose arrival is in microseconds. `place` gives its file and line. The error says what was expected.
+    pub(super) fn add_call(
+        &mut self,
+        app: &str,
+        name: &str,
+        arrived: i64,
+        took: Option<Duration>,
+        place: impl FnOnce() -> String,
+    ) -> Result<(), String> {
+        self.count_row(arrived, place)?;
+        self.collector.add_call(app, name, arrived, took);
+        self.record_duration(took, 1);
+        Ok(())
+    }
+
+    fn count_row(&mut self, time: i64, place: impl FnOnce() -> String) -> Result<(), String> {
+        self.rows += 1;
+        self.extent.add(time, place)?;
+        if self.rows > MAX_ROWS { Err(format!("expected at most {MAX_ROWS} rows")) } else { Ok(()) }
     }
 
     fn record_duration(&mut self, took: Option<Duration>, calls: u64) {
@@ -275,7 +327,8 @@ impl<'a> Log<'a> {
             notes.push(format!("The mean call takes {:.3} s", sum / calls as f64));
         }
         if self.rows > 0 {
-            notes.push("The log is assumed to have no gaps, and times without an offset are read as UTC".into());
+            let zone = &self.options.time_zone;
+            notes.push(format!("The log is assumed to have no gaps, and times without an offset are read as {zone}"));
         }
         Ok((self.collector, notes))
     }

@@ -5,9 +5,8 @@ use std::str::FromStr;
 
 use jiff::civil::DateTime;
 use jiff::fmt::{rfc2822, strtime};
-use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
-use preheat_core::Duration;
+use preheat_core::{Duration, TimeZone};
 
 use crate::number::{self, Notation};
 
@@ -105,10 +104,11 @@ fn number(text: &str, unit: Option<Unit>, notation: Notation) -> Result<Option<f
         .map_or_else(|| number::parse(text, notation), |n| Ok(Some(n)))
 }
 
-/// Parses a time into microseconds from the clock's zero. A time without a zone is UTC.
+/// Parses a time into microseconds from the clock's zero. A time without an offset is in `zone`.
 pub(super) fn instant(
     text: &str,
     format: Option<&TimeFormat>,
+    zone: &TimeZone,
     heading_unit: Option<Unit>,
     notation: Notation,
 ) -> Result<i64, String> {
@@ -116,17 +116,18 @@ pub(super) fn instant(
         "expected a time such as 2024-03-01T12:00:00Z, or seconds; use --time-format for other formats";
     let unit = match format {
         Some(TimeFormat::Pattern(pattern)) => {
-            return by_pattern(pattern, text).ok_or_else(|| format!("expected a date and time like {pattern}"));
+            return by_pattern(pattern, text, zone).ok_or_else(|| format!("expected a date and time like {pattern}"));
         }
         Some(TimeFormat::Number(unit)) => Some(*unit),
         None => heading_unit,
     };
     if text.contains(':') {
-        return written(text).ok_or_else(|| EXPECTED.into());
+        return written(text, zone).ok_or_else(|| EXPECTED.into());
     }
     // As milliseconds, fourteen digits would lie centuries ahead.
-    if let Some(compact) =
-        Some(text).filter(|_| text.len() == 14 && unit.is_none()).and_then(|text| by_pattern("%Y%m%d%H%M%S", text))
+    if let Some(compact) = Some(text)
+        .filter(|_| text.len() == 14 && unit.is_none())
+        .and_then(|text| by_pattern("%Y%m%d%H%M%S", text, zone))
     {
         return Ok(compact);
     }
@@ -144,10 +145,10 @@ pub(super) fn instant(
 }
 
 /// The start of the day, if the text is only a date.
-pub(super) fn midnight(text: &str, format: Option<&TimeFormat>) -> Option<i64> {
+pub(super) fn midnight(text: &str, format: Option<&TimeFormat>, zone: &TimeZone) -> Option<i64> {
     let by = |pattern: &str| {
         let parsed = strtime::parse(pattern, text).ok().filter(|parsed| parsed.hour().is_none())?;
-        in_utc(parsed.to_date().ok().filter(|date| date.year() >= 1970)?.into())
+        in_zone(parsed.to_date().ok().filter(|date| date.year() >= 1970)?.into(), zone)
     };
     match format {
         Some(TimeFormat::Pattern(pattern)) => by(pattern),
@@ -157,22 +158,30 @@ pub(super) fn midnight(text: &str, format: Option<&TimeFormat>) -> Option<i64> {
     }
 }
 
-fn written(text: &str) -> Option<i64> {
-    let text = text.trim_matches(['[', ']']);
-    let bare = text.strip_suffix("UTC").unwrap_or(text).trim_end();
+fn written(text: &str, zone: &TimeZone) -> Option<i64> {
+    let (text, utc) = (text.trim_matches(['[', ']']), TimeZone::default());
+    let (bare, zone) = text.strip_suffix("UTC").map_or((text, zone), |bare| (bare.trim_end(), &utc));
     (text.parse::<Timestamp>().ok().map(Timestamp::as_microsecond))
-        .or_else(|| in_utc(bare.parse().ok()?))
-        .or_else(|| PATTERNS.iter().find_map(|pattern| by_pattern(pattern, bare)))
+        .or_else(|| in_zone(bare.parse().ok()?, zone))
+        .or_else(|| PATTERNS.iter().find_map(|pattern| by_pattern(pattern, bare, zone)))
         .or_else(|| rfc2822::DateTimeParser::new().parse_timestamp(text).ok().map(Timestamp::as_microsecond))
 }
 
-fn by_pattern(pattern: &str, text: &str) -> Option<i64> {
+fn by_pattern(pattern: &str, text: &str, zone: &TimeZone) -> Option<i64> {
     let parsed = strtime::parse(pattern, text).ok()?;
-    parsed.to_timestamp().ok().map(Timestamp::as_microsecond).or_else(|| in_utc(parsed.to_datetime().ok()?))
+    parsed.to_timestamp().ok().map(Timestamp::as_microsecond).or_else(|| in_zone(parsed.to_datetime().ok()?, zone))
 }
 
-fn in_utc(time: DateTime) -> Option<i64> {
-    Offset::UTC.to_timestamp(time).ok().map(Timestamp::as_microsecond)
+/// In the hour that is repeated when the clocks go back, a time is taken to be the earlier of the two.
+fn in_zone(time: DateTime, zone: &TimeZone) -> Option<i64> {
+    zone.to_timestamp(time).ok().map(Timestamp::as_microsecond)
+}
+
+/// Converts a Unix timestamp in any unit to microseconds.
+pub(crate) fn epoch_micros(number: f64) -> Option<i64> {
+    Some(number * Unit::of_epoch(number).0)
+        .filter(|micros| micros.abs() < LATEST_MICROS)
+        .map(|micros| micros.round() as i64)
 }
 
 /// Parses a number in `unit`, or a duration that has its own unit. Returns `None` for an empty cell.

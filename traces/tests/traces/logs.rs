@@ -18,7 +18,7 @@ fn rows(header: &str, row: impl Fn(f64, &str, f64) -> String) -> String {
 #[test]
 fn a_logs_calls_are_replayed_at_their_own_times_and_for_their_own_durations() {
     let (trace, folder) = (log(LOG, "").unwrap(), tempfile::tempdir().unwrap());
-    assert_eq!((trace.minutes, trace.first_minute_of_hour()), (3, 5));
+    assert_eq!((trace.minutes, trace.first_minute % 60), (3, 5));
     let model = ReplayModel::default();
     Replay { export: Some(folder.path()), ..Replay::new(&trace, &model) }
         .run("keep-alive".parse().unwrap(), None)

@@ -1,6 +1,7 @@
 //! Reading traces in every format.
 #![allow(clippy::unwrap_used)]
 
+mod access;
 mod counts;
 mod logs;
 mod prometheus;

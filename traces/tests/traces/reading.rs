@@ -177,10 +177,7 @@ fn functions_are_picked_by_volatility_at_random_in_parts_and_by_name() {
 #[test]
 fn a_part_of_a_trace_begins_where_it_was_cut() {
     let part = read(&FILES, "@1m..3m").unwrap();
-    assert_eq!(
-        (part.minutes, part.first_minute_of_hour(), &part.functions[0].calls[..]),
-        (2, 1, &[(0, 1200), (1, 1)][..])
-    );
+    assert_eq!((part.minutes, part.first_minute % 60, &part.functions[0].calls[..]), (2, 1, &[(0, 1200), (1, 1)][..]));
     assert!(read(&FILES, "@3m..").unwrap_err().contains("leaves nothing of a trace of 3m"));
 }
 

@@ -7,7 +7,6 @@ use std::time::Duration as StdDuration;
 
 use anyhow::Result;
 use preheat_core::{Demand, Duration, SlotDemand, Slots, Time};
-use preheat_planner::KEPT_SLOTS;
 use preheat_storage::{RecordingConfig, Store};
 use preheat_traces::prometheus::{PartialResponse, Series, Targets};
 
@@ -16,6 +15,7 @@ use super::pods::UnseenPods;
 use super::source::{MAX_DELAY, Source};
 use crate::PrometheusOptions;
 use crate::registry::ServiceRegistry;
+use crate::sources::database::oldest_remembered;
 use crate::wall_clock;
 
 const SLOTS_PER_QUERY: u64 = 240;
@@ -146,7 +146,7 @@ fn largest_divisor(slots: Slots, max: Duration) -> Duration {
 impl Collector<'_> {
     async fn catch_up(&mut self, now: Time) -> Result<()> {
         let slot = self.slots.length;
-        let oldest = now.floor(slot) - slot * KEPT_SLOTS as u64;
+        let oldest = oldest_remembered(self.slots).floor(slot);
         if self.counted_until < oldest {
             (self.counted_until, self.fresh_since, self.open) = (oldest, None, SlotTotals::default());
         }
