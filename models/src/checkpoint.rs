@@ -63,8 +63,8 @@ fn header(bytes: &[u8]) -> Result<Header> {
     serde_json::from_value(header).context("its metadata is damaged")
 }
 
-/// Whether a checkpoint was learnt from weights that were shipped in format 1. Such a checkpoint does not forecast later
-/// slots, even if it has been saved again in this format.
+/// Whether a checkpoint was learnt from weights that were shipped in format 1. Such a checkpoint does not forecast
+/// later slots, even if it has been saved again in this format.
 pub(crate) fn is_from_earlier_shipped_weights(bytes: &[u8]) -> bool {
     header(bytes).is_ok_and(|header| header.info.origin.is_none() && !header.info.forecasts_later)
 }

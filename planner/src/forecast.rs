@@ -1,16 +1,11 @@
 //! The forecast of one slot and of the next call after it, and the network that makes it.
 
-use std::ops::Range;
-
 use serde::{Deserialize, Serialize};
 
-use crate::{Inputs, Level};
+use crate::{HORIZONS, Inputs, Level};
 
 /// The forecast quantiles of a slot's call count, given that the slot has a call.
 pub const QUANTILES: [f32; 4] = [0.1, 0.5, 0.9, 0.99];
-
-/// The ranges of slots, counted from the forecast slot, for which the chance of the next call is forecast.
-pub const HORIZONS: [Range<i64>; 5] = [1..2, 2..4, 4..8, 8..16, 16..32];
 
 /// The LSTM. It works on whole batches, so that one pass serves every function.
 pub trait Forecaster: Send {

@@ -1,7 +1,7 @@
 //! The two decisions that look beyond the next slot. Both follow from the forecast of the next call and the prices.
 
 use crate::Forecast;
-use crate::forecast::HORIZONS;
+use crate::features::HORIZONS;
 use crate::queueing::QueueingModel;
 
 /// Whether keeping an idle instance through this slot is expected to cost less than stopping it and starting it again.

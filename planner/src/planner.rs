@@ -21,8 +21,8 @@ pub struct Advice {
     pub function: Arc<str>,
     /// When the slot that was decided begins.
     pub slot_start: Time,
-    /// When the decision ends. That is after one slot, unless a call is so unlikely that the function sleeps: it then gets
-    /// no further decision before this time, or before its next call.
+    /// When the decision ends. That is after one slot, unless a call is so unlikely that the function sleeps: it then
+    /// gets no further decision before this time, or before its next call.
     pub until: Time,
     /// What was chosen, and why.
     pub decision: Decision,

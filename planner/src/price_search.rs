@@ -1,7 +1,8 @@
 //! Finds the price of a late call at which a function meets its `warm_target`.
 //!
-//! This is an integral controller. Each late call raises the logarithm of the price, and each call lowers it by the share
-//! that may be late. So the price settles where the two balance, and late calls beyond the target are made up for later.
+//! This is an integral controller. Each late call raises the logarithm of the price, and each call lowers it by the
+//! share that may be late. So the price settles where the two balance, and late calls beyond the target are made up for
+//! later.
 
 use preheat_core::{Duration, Slots, WarmTarget};
 use serde::{Deserialize, Serialize};

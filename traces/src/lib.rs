@@ -1,6 +1,5 @@
 //! A trace in memory: calls per function and minute.
 
-mod access;
 mod azure;
 mod collector;
 mod database;

@@ -54,10 +54,11 @@ impl Report<'_> {
             .filter_map(|result| Some((format!("Preheat, with warm_target = \"{}\"", result.warm_target?), result)));
         let is_ours = results[0].spec.is_some_and(PolicySpec::needs_scaler);
         let first = if is_ours { format!("Preheat ({})", results[0].policy) } else { results[0].policy.clone() };
+        let rows = [(first, &results[0])].into_iter().chain(usual).chain(at_targets);
         html! {
             div.wide { table #comparison {
                 tr { th { "How the functions run" } th { "Cost a month" } th { "Calls in 1,000 that wait" } }
-                @for (index, (name, result)) in [(first, &results[0])].into_iter().chain(usual).chain(at_targets).enumerate() {
+                @for (index, (name, result)) in rows.enumerate() {
                     tr.first[index == 0] {
                         td { (name) }
                         td { (self.monthly(&result.figures)) }
@@ -68,7 +69,9 @@ impl Report<'_> {
             p.note {
                 "A call counts as waiting if it takes over " (self.model.defaults.slo) " to get an instance. "
                 "A month is 30 days like the ones that were scored. Always-on keeps one instance of every function."
-                @if self.model.schedule.is_empty() { " To compare with your own schedule, add " code { "--schedule" } "." }
+                @if self.model.schedule.is_empty() {
+                    " To compare with your own schedule, add " code { "--schedule" } "."
+                }
             }
         }
     }

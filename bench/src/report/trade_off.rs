@@ -58,7 +58,8 @@ impl Report<'_> {
                     }
                 }
                 @if let Some(label) = label {
-                    @let (side, anchor) = if across < 720.0 { (11, "start") } else { (-11, "end") };
+                    @let is_on_right = if index == 0 { across < 240.0 } else { across < 720.0 };
+                    @let (side, anchor) = if is_on_right { (11, "start") } else { (-11, "end") };
                     text.label x=(across) y=(down) dx=(side) dy=(if index == 0 { 14 } else { -6 })
                         text-anchor=(anchor) { (label) }
                 }
@@ -67,7 +68,7 @@ impl Report<'_> {
         html! {
             h2 { "Cost against waiting" }
             p { (self.summary.verdict.as_deref().unwrap_or_default()) }
-            (chart.draw("Late calls against cost, both on logarithmic scales. Lower left is better.", marks))
+            (chart.draw("Late calls against cost in the scored time, on logarithmic scales. Lower left is better.", marks))
             (legend(families.iter().map(|name| (*name, *name))))
             p.note {
                 "Each line joins one policy's best settings. A percentage is a " code { "warm_target" } ". "

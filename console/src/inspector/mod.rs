@@ -67,7 +67,8 @@ fn describe_target(decision: &Decision) -> Option<String> {
         _ => "is not met yet, so the price of a late call is rising",
     };
     Some(format!(
-        "`warm_target` of {target} {verdict}. Lately {:.2}% of calls were not late, for about ${} a month in idle time.",
+        "`warm_target` of {target} {verdict}. \
+        Lately {:.2}% of calls were not late, for about ${} a month in idle time.",
         100.0 * warm_share,
         dollars(idle_usd_per_month)
     ))
@@ -86,7 +87,9 @@ fn a_missed_target_is_given_its_cause() {
         let decision = serde_json::json!({
             "verdict": "forecast", "warm": 1, "baseline": 1, "forecast": { "chance": 1, "calls": [1, 1, 1, 1] },
             "late_price": 1, "plan_score": 0, "keep_alive_score": 0, "limit": limit,
-            "target": { "target": "99%", "warm_share": warm_share, "idle_usd_per_month": 2.5, "is_at_ceiling": is_at_ceiling },
+            "target": {
+                "target": "99%", "warm_share": warm_share, "idle_usd_per_month": 2.5, "is_at_ceiling": is_at_ceiling,
+            },
         });
         describe_target(&serde_json::from_value(decision).unwrap()).unwrap()
     };

@@ -1,23 +1,28 @@
 //! The forecaster's input: the recent slots as a sequence, and the longer history as features.
 //!
 //! Counts are logarithms relative to the function's recent active slots, so one model serves every
-//! function. Stored weights depend on the meaning and the order of the features. So a new feature goes at the end, with a
-//! new model format, and older weights are converted by giving it no weight.
+//! function. Stored weights depend on the meaning and the order of the features. So a new feature goes at the end, with
+//! a new model format, and older weights are converted by giving it no weight.
 
 mod rhythm;
 mod weeks;
 
-pub use self::weeks::{FleetFeatures, Weeks};
-use crate::history::{KEPT_SLOTS, Level};
+use std::ops::Range;
 
+pub use self::weeks::{FleetFeatures, Weeks};
+use crate::Level;
+use crate::history::KEPT_SLOTS;
+
+/// The ranges of slots, counted from the forecast slot, for which the chance of the next call is forecast.
+pub const HORIZONS: [Range<i64>; 5] = [1..2, 2..4, 4..8, 8..16, 16..32];
 /// The number of steps in the LSTM's sequence.
 pub const SEQUENCE_STEPS: usize = 8;
 /// Eight slots per step cover the same window as one slot per step, for a sixth of the work.
 const SLOTS_PER_STEP: usize = 8;
 /// The number of values in each step of the sequence.
 pub const SEQUENCE_WIDTH: usize = SLOTS_PER_STEP * 2;
-/// The number of features that describe the longer history.
-pub const FEATURES: usize = 126 + 9 + 72 + 8 + 10 + 10 + 17;
+/// The number of features that describe the longer history. The first 126 are those of model format 1.
+pub const FEATURES: usize = 252;
 
 const LAGS: [usize; 19] = [5, 10, 12, 15, 20, 30, 45, 59, 60, 61, 120, 180, 240, 360, 720, 1439, 1440, 1441, 2880];
 const WINDOWS: [usize; 5] = [5, 15, 60, 240, 1440];

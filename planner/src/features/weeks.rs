@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
-use super::{Row, squash};
-use crate::forecast::HORIZONS;
+use super::{HORIZONS, Row, squash};
 use crate::weeks::{Activity, Calendar, Fleet, MINUTES_PER_DAY, Span, Totals};
 use crate::{Level, REMEMBERED_SLOTS};
 
 /// How much a day counts compared with the day after it, and a week with the week after it.
 const DAILY_WEIGHT: f32 = 0.9;
 const WEEKLY_WEIGHT: f32 = 0.8;
-/// How much a day counts if it differs from today in whether there has been a call in the last hour, or the last twelve.
+/// How much a day counts if it differs from today in whether there has been a call in the last hour, or the last
+/// twelve.
 const UNLIKE_WEIGHT: f32 = 0.1;
 const HALF_DAY: i64 = MINUTES_PER_DAY / 2;
 const WEEK: i64 = 7 * MINUTES_PER_DAY;
@@ -76,7 +76,8 @@ fn earlier_days<T: Totals>(span: &Span<'_, T>, slot: i64, calendar: Option<&Cale
         *weekly *= if is_same_weekday { WEEKLY_WEIGHT } else { 1.0 };
         Some(day)
     });
-    // If the first call was at 09:00 yesterday, yesterday counts from 08:29 on, or the function would sleep through 09:00.
+    // If the first call was at 09:00 yesterday, yesterday counts from 08:29 on, or the function would sleep through
+    // 09:00.
     days.take_while(|day| day.slot + HORIZON > span.since).filter(|day| !span.is_gap(day.slot))
 }
 

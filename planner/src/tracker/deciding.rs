@@ -170,8 +170,8 @@ impl Tracker {
             options.reference,
             forecast.expected_calls(),
         );
-        // A call that the scaler has not seen may be the first of several, so the plan keeps its instance. That does not
-        // apply to a call that the forecast expects in the open slot, such as a timer's.
+        // A call that the scaler has not seen may be the first of several, so the plan keeps its instance. That does
+        // not apply to a call that the forecast expects in the open slot, such as a timer's.
         let is_call_expected = self.pending.back().is_some_and(|before| before.slot + 1 == slot && before.chance > 0.5);
         let seen_until = now - self.slots.report_interval();
         let if_called_since = Some(if is_call_expected { self.slots.start(slot) } else { seen_until });

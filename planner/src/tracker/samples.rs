@@ -4,7 +4,7 @@ use preheat_core::{Demand, PolicySpec};
 
 use super::Tracker;
 use crate::correction::Options;
-use crate::forecast::HORIZONS;
+use crate::features::HORIZONS;
 use crate::queueing::{Outcome, QueueingModel};
 use crate::rollout::Rollout;
 use crate::{ACTIONS, Example, Inputs, LEARNT_SHARE, Level, State, Transition, Wait};
@@ -35,7 +35,8 @@ pub(super) struct PendingTransition {
     pub(super) next: Option<[State; ACTIONS]>,
 }
 
-/// Whether the DQN learns from a decision. The draw is a hash, since taking every nth slot would always miss some timers.
+/// Whether the DQN learns from a decision. The draw is a hash, since taking every nth slot would always miss some
+/// timers.
 pub(super) fn is_sampled_for_dqn(slot: u64, expected_calls: f64) -> bool {
     let hash = (slot ^ expected_calls.to_bits()).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     (hash as f64) < u64::MAX as f64 * LEARNT_SHARE

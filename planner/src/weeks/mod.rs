@@ -1,7 +1,7 @@
 //! The last four weeks of demand, reduced to which slots had calls.
 //!
-//! Slots are recorded in absolute time. Local time comes in only when they are read, through a [`Calendar`], so a change
-//! of the clocks or of the `time_zone` setting loses nothing.
+//! Slots are recorded in absolute time. Local time comes in only when they are read, through a [`Calendar`], so a
+//! change of the clocks or of the `time_zone` setting loses nothing.
 
 mod activity;
 mod calendar;

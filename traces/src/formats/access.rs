@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::{FileKind, Format, Reader};
-use crate::access;
+use crate::log::access;
 use crate::text::Text;
 
 inventory::submit! { Format { priority: 75, recognises: access::recognises, read } }

@@ -9,10 +9,10 @@ use preheat_core::plural;
 use serde_json::{Deserializer, Map, Value};
 
 use super::{Format, Reader};
-use crate::log::{Log, LogOptions};
+use crate::log::{Log, LogOptions, access};
 use crate::number::Notation;
+use crate::scraped;
 use crate::text::Text;
-use crate::{access, scraped};
 
 const MAX_VALUE: u64 = 256 << 20;
 /// A file's keys are chosen from this many of its first objects.

@@ -1,5 +1,6 @@
 //! Reads logs that have a row for each call, including the Azure Functions 2021 format.
 
+pub(crate) mod access;
 mod columns;
 mod counts;
 mod extent;
@@ -13,14 +14,13 @@ use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use preheat_core::{Duration, TimeZone, plural};
 
+use self::access::{FunctionFrom, LogFormat};
 use self::columns::{Column, Columns};
 use self::counts::{Counts, Row};
 use self::extent::Extent;
 use self::loggers::Logger;
-pub(crate) use self::time::epoch_micros;
 use self::time::{TimeFormat, Unit};
 use super::MAX_CALLS_PER_MINUTE;
-use super::access::{self, FunctionFrom, LogFormat};
 use super::collector::{Collector, MINUTE};
 use super::number::{self, Notation};
 use super::table::{Table, normalise};
@@ -269,7 +269,8 @@ impl<'a> Log<'a> {
         Ok(())
     }
 
-    /// Adds one call, whose arrival is in microseconds. `place` gives its file and line. The error says what was expected.
+    /// Adds one call, whose arrival is in microseconds. `place` gives its file and line. The error says what was
+    /// expected.
     pub(super) fn add_call(
         &mut self,
         app: &str,

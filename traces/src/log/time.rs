@@ -178,7 +178,7 @@ fn in_zone(time: DateTime, zone: &TimeZone) -> Option<i64> {
 }
 
 /// Converts a Unix timestamp in any unit to microseconds.
-pub(crate) fn epoch_micros(number: f64) -> Option<i64> {
+pub(super) fn epoch_micros(number: f64) -> Option<i64> {
     Some(number * Unit::of_epoch(number).0)
         .filter(|micros| micros.abs() < LATEST_MICROS)
         .map(|micros| micros.round() as i64)

@@ -5,8 +5,8 @@ use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::text::iso_time;
-use super::{LogFormat, Request, given};
+use super::{LogFormat, Request, given, iso_time};
+use crate::log::time::epoch_micros;
 
 /// Parses a line that is an object, or a line of Caddy's console format, which ends in one.
 pub(super) fn parse_line(line: &str) -> Option<Request> {
@@ -64,7 +64,7 @@ fn caddy(entry: &Value, logger: &str, time: &Value) -> Option<Request> {
             let wall = DateTime::strptime("%Y/%m/%d %H:%M:%S%.f", text).ok()?;
             Offset::UTC.to_timestamp(wall).ok().map(Timestamp::as_microsecond)
         })?,
-        number => crate::log::epoch_micros(number.as_f64()?)?,
+        number => epoch_micros(number.as_f64()?)?,
     };
     // With `duration_format nano` the duration is an integer. In seconds it has a fraction, unless it is zero.
     let duration = &entry["duration"];

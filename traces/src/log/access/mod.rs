@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::ValueEnum;
+use jiff::Timestamp;
 use preheat_core::{Duration, plural};
 use serde_json::Value;
 
@@ -96,6 +97,10 @@ fn given(text: &str) -> Option<String> {
     (!["", "-", "_"].contains(&text)).then(|| text.to_owned())
 }
 
+fn iso_time(text: &str) -> Option<i64> {
+    text.parse().ok().map(Timestamp::as_microsecond)
+}
+
 /// Parses a line. Also returns the Compose service that it came from, if it has that prefix.
 fn parse(line: &str, wanted: Option<LogFormat>) -> Option<(Request, Option<String>)> {
     let (line, container) = prefix::strip(line);
@@ -147,8 +152,9 @@ impl Totals {
         self.skipped.entry(reason).or_insert_with(|| (0, first())).0 += lines;
     }
 
-    /// Whether another sidecar has logged this request. Apps pass an id on to every call that they make for one request,
-    /// so the same id may also be a new call. It is one if its own side has now logged it more often than the other.
+    /// Whether another sidecar has logged this request. Apps pass an id on to every call that they make for one
+    /// request, so the same id may also be a new call. It is one if its own side has now logged it more often than the
+    /// other.
     fn is_repeat(&mut self, request: &Request) -> bool {
         let Some((id, is_inbound)) = &request.id else { return false };
         let counts =

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 
 use super::json::{routed_by_envoy, routed_by_traefik};
-use super::{LogFormat, Request, given};
+use super::{LogFormat, Request, given, iso_time};
 
 /// One field of a line, without the quotes or brackets around it.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,10 +48,6 @@ fn target(request_line: &str) -> Option<&str> {
     let (method, rest) = request_line.split_once(' ')?;
     let target = rest.split(' ').next().filter(|target| target.starts_with('/') || target.contains("://"));
     target.filter(|_| method.starts_with(|c: char| c.is_ascii_uppercase()) && method.is_ascii())
-}
-
-pub(super) fn iso_time(text: &str) -> Option<i64> {
-    text.parse().ok().map(Timestamp::as_microsecond)
 }
 
 /// `wanted` tells nginx from Apache, whose lines look the same.
