@@ -106,7 +106,7 @@ def knative(bench: Bench) -> None:
     table(["Trace", "Policy", *FIGURES.values()], ([t, f"`{p}`", *cells(f)] for (t, p), f in means.items()), 2)
 
 
-def name(trace: str) -> str:
+def short_name(trace: str) -> str:
     return Path(trace).name.split(".")[0]
 
 
@@ -127,11 +127,11 @@ def people(bench: Bench) -> None:
         timer = cold_starts_of_timer(bench, trace, ours["idle_usd"])
         counts = [f"{ours['idle_usd']:.2f}", f"{ours['cold_starts']:,}", f"{timer:,.0f}"]
         rows.append(
-            [name(trace), price, *counts, f"{ours['cold_starts'] / timer:.3f}", f"{ours['fallback_share']:.0%}"]
+            [short_name(trace), price, *counts, f"{ours['cold_starts'] / timer:.3f}", f"{ours['fallback_share']:.0%}"]
         )
     table(["Log", "Price", "Idle cost $", "Cold starts", "The timer's", "Ratio", "Slots on keep-alive"], rows, 2)
     banks = [trace for trace in PEOPLE if "bank" in trace]
-    rows = [[name(t), *cells(first(bench.replay(t, "schedule", "--schedule", OFFICE_HOURS)))] for t in banks]
+    rows = [[short_name(t), *cells(first(bench.replay(t, "schedule", "--schedule", OFFICE_HOURS)))] for t in banks]
     table(["Under the schedule", *FIGURES.values()], rows, 1)
 
 
@@ -139,7 +139,7 @@ def targets(bench: Bench) -> None:
     """The share of calls that were not late, among the functions with 1,000 scored calls or more."""
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        exports = {(t, target): Path(folder, name(t) + target) for t in PEOPLE for target in ("98%", "99.5%")}
+        exports = {(t, target): Path(folder, short_name(t) + target) for t in PEOPLE for target in ("98%", "99.5%")}
         runs = {
             key: bench.replay(key[0], "hprl-cas", "--warm-target", key[1], "--export", str(export))
             for key, export in exports.items()
@@ -154,7 +154,9 @@ def targets(bench: Bench) -> None:
             together = sum(warm[function] for function in busy) / sum(calls[function] for function in busy)
             shares = [together, min(warm[function] / calls[function] for function in busy)]
             shares.append(sum(warm.values()) / len(scored))
-            rows.append([name(trace), target, str(len(busy)), *(f"{share:.2%}" for share in shares), f"{idle_usd:.2f}"])
+            rows.append(
+                [short_name(trace), target, str(len(busy)), *(f"{share:.2%}" for share in shares), f"{idle_usd:.2f}"]
+            )
     table(["Log", "Target", "Functions", "Together", "Lowest", "All functions", "Idle cost $"], rows, 2)
 
 
@@ -198,7 +200,7 @@ def dqn(bench: Bench) -> None:
     for trace, pair in runs.items():
         alone, ours = (mean(first(run)["idle_usd"] + first(run)["late_usd"] for run in seeds) for seeds in pair)
         corrected = mean(first(run)["corrected_share"] for run in pair[1])
-        rows.append([name(trace), f"{alone:.3f}", f"{ours:.3f}", f"{ours / alone - 1:+.2%}", f"{corrected:.1%}"])
+        rows.append([short_name(trace), f"{alone:.3f}", f"{ours:.3f}", f"{ours / alone - 1:+.2%}", f"{corrected:.1%}"])
     table(["Trace", "`forecast` $", "`hprl-cas` $", "Change", "Slots corrected"], rows, 1)
 
 
