@@ -122,7 +122,7 @@ keda:
 # The keys of the config's [openfaas].
 openfaas: {}
 
-# Extra TOML for the config file, such as warm_budget_mb, [defaults] or [functions.NAME].
+# Extra TOML for the config file, such as time_zone, warm_budget_mb, [defaults] or [functions.NAME].
 config: ""
 
 monitoring:

@@ -184,7 +184,7 @@ fn on_real_traces_the_baselines_match_an_independent_simulator_and_are_beaten_on
 #[ignore = "replays a real log: make test-traces"]
 fn on_real_traces_of_people_there_are_fewer_cold_starts_than_under_a_timer_that_costs_more() {
     let log = PathBuf::from(std::env::var("PREHEAT_TRACES").unwrap()).join("people/bank-steps.csv.gz");
-    let arguments = "--score-from 35d --concurrency 0 --json --policy hprl-cas --policy keep-alive:idle=20m";
+    let arguments = "--score-from 35d --concurrency 0 --json --policy hprl-cas --policy keep-alive:idle=45m";
     let results = policies(&replay(PREHEAT, &log, arguments));
     for figure in ["idle_usd", "cold_starts"] {
         assert!(results[0][figure].as_f64() < results[1][figure].as_f64(), "{figure} in {results:#?}");
