@@ -4,9 +4,9 @@ use rand::RngExt;
 use rand_pcg::Pcg64Mcg;
 
 const BATCH: usize = 256;
-/// A training step is due once one in this many samples is new, within the range below. So a small installation learns
-/// from its first hour on, but does not go over the same few samples again and again.
-const SAMPLES_PER_NEW_ONE: usize = 256;
+/// A training step waits for as many new samples as all samples so far divided by this, within the range below. So a
+/// small installation learns from its first hour on, but does not go over the same few samples again and again.
+const STEP_INTERVAL_DIVISOR: usize = 256;
 const NEW_SAMPLES_PER_STEP: (usize, usize) = (64, 8 * BATCH);
 
 /// Keeps the latest samples, up to a fixed number.
@@ -34,7 +34,7 @@ impl<T> ReplayBuffer<T> {
             self.seen += 1;
         }
         let (fewest, most) = NEW_SAMPLES_PER_STEP;
-        let is_due = self.fresh_samples >= (self.seen / SAMPLES_PER_NEW_ONE).clamp(fewest, most);
+        let is_due = self.fresh_samples >= (self.seen / STEP_INTERVAL_DIVISOR).clamp(fewest, most);
         if is_due {
             self.fresh_samples = 0;
         }

@@ -131,12 +131,16 @@ impl Options {
         self.reference.max(self.counts[ACTIONS - 1])
     }
 
-    /// The reward of each action, given the cost of each count.
+    /// The reward of each action, given the cost of each count. Each count is priced only once, since that may take a
+    /// simulation. Actions that a limit cuts short have the same count, and are next to each other.
     pub(crate) fn rewards(&self, model: &QueueingModel, cost: impl Fn(u32) -> f64) -> [f32; ACTIONS] {
         let reference = cost(self.reference);
+        let mut priced = (self.reference, reference);
         self.counts.map(|count| {
-            let saving = if count == self.reference { 0.0 } else { reference - cost(count) };
-            let saving = saving - model.start_cost(self.previous, count);
+            if count != priced.0 {
+                priced = (count, if count == self.reference { reference } else { cost(count) });
+            }
+            let saving = reference - priced.1 - model.start_cost(self.previous, count);
             (saving / model.unit()).clamp(WORST_REWARD, -WORST_REWARD) as f32
         })
     }

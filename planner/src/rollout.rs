@@ -31,10 +31,12 @@ impl<'a> Rollout<'a> {
         demand: &Demand,
         seed: u64,
     ) -> Option<Self> {
-        let is_playable = (1..=MAX_CALLS).contains(&demand.arrivals) && model.duration * 4.0 < model.slot;
+        if !(1..=MAX_CALLS).contains(&demand.arrivals) || model.duration * 4.0 >= model.slot {
+            return None;
+        }
         let start = slots.start((model.start_time / model.slot) as u64 + 1);
         let (duration, mut random) = (Duration::from_secs_f64(model.duration), Pcg64Mcg::seed_from_u64(seed));
-        let arrivals = is_playable.then(|| random_arrivals(start, slots, demand, duration, &mut random))?;
+        let arrivals = random_arrivals(start, slots, demand, duration, &mut random);
         Some(Self { settings, slots, model, start, arrivals })
     }
 

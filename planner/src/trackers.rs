@@ -36,11 +36,6 @@ impl Trackers {
         Self { slots, ..Self::default() }
     }
 
-    /// Whether there is no function that takes plans.
-    pub fn is_empty(&self) -> bool {
-        self.settings.is_empty()
-    }
-
     /// Sets the functions that exist, ignoring those whose policy takes no plans.
     pub fn set_functions(&mut self, functions: impl IntoIterator<Item = (Arc<str>, Settings)>) {
         self.settings = functions.into_iter().filter(|(_, settings)| settings.policy.needs_scaler()).collect();

@@ -33,6 +33,7 @@ pub use self::planned::clock_of;
 
 /// How far the replay advances between writes, which bounds the rows that an export holds in memory.
 const EXPORT_STRIDE: Duration = Duration::from_secs(600);
+/// Above this mean rate of calls, even a few functions are worth splitting among cores.
 const BUSY_CALLS_PER_MINUTE: u64 = 200;
 
 /// A trace and the conditions under which policies are compared on it.

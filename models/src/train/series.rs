@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use preheat_planner::{Activity, Clock, Fleet, FleetFeatures, HORIZONS, Inputs, Level, Past, Totals, Wait, Weeks};
+use preheat_planner::{Activity, Clock, Fleet, FleetFeatures, HORIZON_SLOTS, Inputs, Level, Past, Totals, Wait, Weeks};
 use preheat_traces::{Function, Trace};
 
 /// A function's calls per slot.
@@ -62,7 +62,7 @@ impl Series {
 
     /// The wait from `slot` to the next call, as far as the series shows it.
     pub(super) fn wait_from(&self, slot: usize) -> Wait {
-        let ahead = self.levels[slot..].iter().take(HORIZONS[HORIZONS.len() - 1].end as usize);
+        let ahead = self.levels[slot..].iter().take(HORIZON_SLOTS as usize);
         let quiet_slots = ahead.take_while(|level| **level == Level::of(0)).count();
         let ends_in_call = self.levels.get(slot + quiet_slots).is_some_and(|level| level.is_active());
         Wait { quiet_slots: quiet_slots as u32, ends_in_call }

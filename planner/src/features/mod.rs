@@ -15,6 +15,8 @@ use crate::history::KEPT_SLOTS;
 
 /// The ranges of slots, counted from the forecast slot, for which the chance of the next call is forecast.
 pub const HORIZONS: [Range<i64>; 5] = [1..2, 2..4, 4..8, 8..16, 16..32];
+/// The number of slots that the forecast slot and the [`HORIZONS`] cover together.
+pub const HORIZON_SLOTS: i64 = HORIZONS[HORIZONS.len() - 1].end;
 /// The number of steps in the LSTM's sequence.
 pub const SEQUENCE_STEPS: usize = 8;
 /// Eight slots per step cover the same window as one slot per step, for a sixth of the work.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{HORIZONS, Row, squash};
+use super::{HORIZON_SLOTS, HORIZONS, Row, squash};
 use crate::weeks::{Activity, Calendar, Fleet, MINUTES_PER_DAY, Span, Totals};
 use crate::{Level, REMEMBERED_SLOTS};
 
@@ -14,10 +14,10 @@ const WEEKLY_WEIGHT: f32 = 0.8;
 const UNLIKE_WEIGHT: f32 = 0.1;
 const HALF_DAY: i64 = MINUTES_PER_DAY / 2;
 const WEEK: i64 = 7 * MINUTES_PER_DAY;
-const HORIZON: i64 = HORIZONS[HORIZONS.len() - 1].end;
 /// The windows of an earlier day, in slots from the same local time.
-const WINDOWS: [Range<i64>; 9] = [-60..0, -HALF_DAY..0, 0..1, -2..3, -7..8, -30..31, -120..121, -360..361, 0..HORIZON];
-const FLEET_WINDOWS: [Range<i64>; 5] = [-30..0, -240..0, -HALF_DAY..0, -7..8, 0..HORIZON];
+const WINDOWS: [Range<i64>; 9] =
+    [-60..0, -HALF_DAY..0, 0..1, -2..3, -7..8, -30..31, -120..121, -360..361, 0..HORIZON_SLOTS];
+const FLEET_WINDOWS: [Range<i64>; 5] = [-30..0, -240..0, -HALF_DAY..0, -7..8, 0..HORIZON_SLOTS];
 /// The number of the latest waits between runs of active slots that are looked at.
 const WAITS: usize = 48;
 
@@ -78,7 +78,7 @@ fn earlier_days<T: Totals>(span: &Span<'_, T>, slot: i64, calendar: Option<&Cale
     });
     // If the first call was at 09:00 yesterday, yesterday counts from 08:29 on, or the function would sleep through
     // 09:00.
-    days.take_while(|day| day.slot + HORIZON > span.since).filter(|day| !span.is_gap(day.slot))
+    days.take_while(|day| day.slot + HORIZON_SLOTS > span.since).filter(|day| !span.is_gap(day.slot))
 }
 
 /// The weighted sums over some earlier days of their activity in each window.
@@ -175,8 +175,8 @@ impl Weeks<'_> {
         let lags = self.calendar.map(|Calendar { days_ago, .. }| [days_ago[0], days_ago[6], days_ago[13], WEEK]);
         for index in 0..4 {
             let then = lags.map(|lags| slot - lags[index]);
-            let then = then.filter(|then| then + HORIZON > self.activity.since && !self.activity.is_gap(*then));
-            row.put([0..1, 1..HORIZON].map(|window| {
+            let then = then.filter(|then| then + HORIZON_SLOTS > self.activity.since && !self.activity.is_gap(*then));
+            row.put([0..1, 1..HORIZON_SLOTS].map(|window| {
                 let has_call = |then: i64| self.activity.count(then + window.start..then + window.end) > 0;
                 then.map_or(0.0, |then| if has_call(then) { 1.0 } else { -0.25 })
             }));

@@ -147,7 +147,7 @@ impl Tracker {
     }
 
     /// Commits the baseline or the DQN's correction of it, limited to what the budget has `granted`. The plan is `None`
-    /// while the function falls back.
+    /// while the function falls back, except for one that ends a sleep.
     pub(crate) fn commit(
         &mut self,
         draft: Draft,
@@ -233,14 +233,13 @@ impl Tracker {
             model: None,
         };
         // The long plan of a sleep must not outlast a fallback, so it is replaced by one that ends at the decided slot.
-        let plan = (verdict.acts() || ends_followed_sleep).then(|| self.timetable.plan(self.slots, self.lead()));
-        (
-            decision,
-            plan.map(|plan| if verdict.acts() { plan } else { Plan { expires: self.slots.start(slot), ..plan } }),
-        )
+        let plan = || self.timetable.plan(self.slots, self.lead());
+        let ending = || Plan { expires: self.slots.start(slot), ..plan() };
+        (decision, if verdict.acts() { Some(plan()) } else { ends_followed_sleep.then(ending) })
     }
 }
 
+/// The DQN's inputs for the chance of a call in each horizon, and for how uneven the calls are.
 fn outlook(forecast: &Forecast, model: &QueueingModel) -> [f32; OUTLOOK_SIZE] {
     let [low, median, high, extreme] = forecast.calls;
     let [a, b, c, d, e] = forecast.later.unwrap_or_default().map(f32::sqrt);

@@ -4,7 +4,7 @@ use preheat_core::{Demand, PolicySpec};
 
 use super::Tracker;
 use crate::correction::Options;
-use crate::features::HORIZONS;
+use crate::features::HORIZON_SLOTS;
 use crate::queueing::{Outcome, QueueingModel};
 use crate::rollout::Rollout;
 use crate::{ACTIONS, Example, Inputs, LEARNT_SHARE, Level, State, Transition, Wait};
@@ -75,9 +75,8 @@ impl Tracker {
         demand: &Demand,
         samples: &mut Vec<TrainingSample>,
     ) {
-        let is_over = |waiting: &mut WaitingExample| {
-            level != Level::of(0) || (slot + 1 - waiting.slot) as i64 >= HORIZONS[HORIZONS.len() - 1].end
-        };
+        let is_over =
+            |waiting: &mut WaitingExample| level != Level::of(0) || (slot + 1 - waiting.slot) as i64 >= HORIZON_SLOTS;
         if let Some(WaitingExample { slot: began, example }) = self.waiting_example.take_if(is_over) {
             let quiet_slots = (slot - began) as u32 + u32::from(level == Level::of(0));
             let wait = Wait { quiet_slots, ends_in_call: level.is_active() };

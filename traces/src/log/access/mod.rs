@@ -8,6 +8,7 @@ mod prefix;
 mod text;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fmt::Display;
 use std::hash::Hasher;
 use std::sync::Arc;
 
@@ -223,7 +224,7 @@ impl<'a> File<'a> {
 
     pub(crate) fn add_line(&mut self, line: &str, number: u64, log: &mut Log<'_>) {
         if !line.trim().is_empty() {
-            self.add(parse(line, log.options.format), number, line, log);
+            self.add(parse(line, log.options.format), number, &line, log);
         }
     }
 
@@ -235,18 +236,18 @@ impl<'a> File<'a> {
         let request = json::parse(entry);
         let is_ours = request.is_some() || self.has_calls() || json::is_from_cloud_run(entry);
         if is_ours {
-            self.add(request.map(|request| (request, None)), number, &entry.to_string(), log);
+            self.add(request.map(|request| (request, None)), number, entry, log);
         }
         is_ours
     }
 
-    fn add(&mut self, parsed: Option<(Request, Option<String>)>, number: u64, text: &str, log: &mut Log<'_>) {
+    fn add(&mut self, parsed: Option<(Request, Option<String>)>, number: u64, text: &dyn Display, log: &mut Log<'_>) {
         let (totals, shown) = (&mut log.access, || {
             format!(
                 "{}, {} {number}: {:?}",
                 self.label,
                 self.unit,
-                String::from_iter(text.chars().take(SHOWN_CHARACTERS))
+                String::from_iter(text.to_string().chars().take(SHOWN_CHARACTERS))
             )
         });
         let Some((request, container)) = parsed else { return totals.skip("with no request", 1, shown) };
