@@ -63,7 +63,8 @@ fn workload() -> (Vec<Example>, Vec<Transition>) {
 
 fn run_on(device: Device, examples: &[Example], transitions: &[Transition]) -> Result<DeviceResults> {
     let mut networks = Networks::from_weights(device, None, 0)?;
-    let inputs: Vec<_> = examples.iter().map(|example| &*example.inputs).collect();
+    let inputs = Vec::from_iter(examples.iter().map(|example| example.inputs.expand()));
+    let inputs = Vec::from_iter(&inputs);
     let states: Vec<_> = transitions.iter().map(|transition| &transition.state).collect();
     let pass = |networks: &Networks| (networks.lstm.forecast(&inputs), networks.dqn.correct(&states));
     let (mut forecasts, _) = pass(&networks);

@@ -25,6 +25,8 @@ const DQN_LEARNING_RATE: f64 = 1e-4;
 /// Each training step moves the weights this fraction of the way back to the starting weights. This limits catastrophic
 /// forgetting, so that a new function with different traffic still gets good forecasts.
 const DECAY_TO_INITIAL: f64 = 2e-4;
+/// Each training step moves the weights that forecast this fraction of the way to the learner's.
+const AVERAGING_SHARE: f64 = 0.05;
 
 /// Loads the networks from a weights file, or from the shipped weights if no file is given.
 pub fn load(choice: &ModelChoice) -> Result<Box<dyn Models>> {
@@ -36,7 +38,11 @@ pub fn load(choice: &ModelChoice) -> Result<Box<dyn Models>> {
 }
 
 pub(crate) struct Networks {
+    /// The network that forecasts. Its weights are a moving average of the learner's, which removes most of the noise of
+    /// single training steps. That noise would make pools grow and shrink for no reason.
     pub(crate) lstm: Lstm,
+    /// The copy of the forecaster that takes the steps of online learning.
+    learner: Lstm,
     pub(crate) dqn: Dqn,
     /// The weights hold two DQNs: one that corrects a forecast, and one for the `dqn` policy, which has no forecast.
     /// This is the one that is not in use. [`ModelChoice::without_forecast`] swaps them.
@@ -57,7 +63,9 @@ impl Networks {
         device::use_one_thread();
         let mut random = Pcg64Mcg::seed_from_u64(seed);
         let lstm = Lstm::new(device)?;
-        tensors::randomise(&lstm.weights, &mut random);
+        tensors::randomise(lstm.weights(), &mut random);
+        let mut learner = Lstm::new(device)?;
+        learner.blend(lstm.weights(), 1.0);
         let mut dqn = |name: &str| -> Result<Dqn> {
             let mut dqn = Dqn::new(device, name)?;
             tensors::randomise(&dqn.online.weights, &mut random);
@@ -66,6 +74,7 @@ impl Networks {
         };
         let mut networks = Self {
             lstm,
+            learner,
             dqn: dqn("dqn")?,
             inactive_dqn: dqn("lone_dqn")?,
             dqn_random: Pcg64Mcg::from_rng(&mut random),
@@ -100,16 +109,20 @@ impl Networks {
     }
 
     fn weights(&self) -> Weights {
-        let all = self.lstm.weights.iter().chain(&self.dqn.online.weights).chain(&self.inactive_dqn.online.weights);
+        let all = self.lstm.weights().iter().chain(&self.dqn.online.weights).chain(&self.inactive_dqn.online.weights);
         all.map(|(name, tensor)| (name.clone(), tensor.shallow_clone())).collect()
     }
 
     fn load_checkpoint(&mut self, (weights, info): (Weights, ModelInfo)) {
-        tensors::blend(&self.weights(), &weights, 1.0);
+        self.lstm.blend(&weights, 1.0);
+        self.learner.blend(&weights, 1.0);
+        tensors::blend(&self.dqn.online.weights, &weights, 1.0);
+        tensors::blend(&self.inactive_dqn.online.weights, &weights, 1.0);
         self.dqn.reset_target();
         self.inactive_dqn.reset_target();
         self.trained_slot_length = info.slot;
         (self.lstm.is_recurrent, self.lstm.forecasts_later) = (info.recurrent, info.forecasts_later);
+        self.learner.is_recurrent = info.recurrent;
     }
 }
 
@@ -128,8 +141,9 @@ impl Forecaster for Networks {
     fn learn(&mut self, examples: Vec<Example>) {
         if self.examples.push_and_check_due(examples) {
             device::use_one_thread();
-            self.lstm.train(&self.examples.batch(&mut self.random), LSTM_LEARNING_RATE);
-            tensors::blend(&self.lstm.weights, &self.initial_weights, DECAY_TO_INITIAL);
+            self.learner.train(&self.examples.batch(&mut self.random), LSTM_LEARNING_RATE);
+            self.learner.blend(&self.initial_weights, DECAY_TO_INITIAL);
+            self.lstm.blend(self.learner.weights(), AVERAGING_SHARE);
         }
     }
 }

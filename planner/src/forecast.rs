@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{HORIZONS, Inputs, Level};
+use crate::{CompactInputs, HORIZONS, Inputs, Level};
 
 /// The forecast quantiles of a slot's call count, given that the slot has a call.
 pub const QUANTILES: [f32; 4] = [0.1, 0.5, 0.9, 0.99];
@@ -20,7 +20,7 @@ pub trait Forecaster: Send {
 #[derive(Clone, Debug)]
 pub struct Example {
     /// The input that the forecast was made from.
-    pub inputs: Box<Inputs>,
+    pub inputs: CompactInputs,
     /// The logarithm of the slot's calls, relative to the inputs' scale, if there were any.
     pub outcome: Option<f32>,
     /// How long the next call took to come, if the slot had none.
@@ -49,7 +49,7 @@ impl Wait {
 
 impl Example {
     /// Returns `None` if the slot is a gap, which has nothing to learn from. Nothing is known of the later slots.
-    pub fn new(inputs: Box<Inputs>, level: Level) -> Option<Self> {
+    pub fn new(inputs: CompactInputs, level: Level) -> Option<Self> {
         let outcome = level.log_calls().map(|log_calls| log_calls - inputs.scale);
         level.is_known().then_some(Self { inputs, outcome, wait: Wait::default() })
     }

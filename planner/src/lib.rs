@@ -32,7 +32,8 @@ mod weeks;
 pub use correction::{ACTIONS, Corrector, LEARNT_SHARE, MAX_CORRECTION, STATE_SIZE, State, Transition};
 pub use decision::{Decision, Limit, Verdict};
 pub use features::{
-    FEATURES, FleetFeatures, HORIZON_SLOTS, HORIZONS, Inputs, Past, SEQUENCE_STEPS, SEQUENCE_WIDTH, Weeks,
+    CompactInputs, FEATURES, FleetFeatures, HORIZON_SLOTS, HORIZONS, Inputs, Past, SEQUENCE_STEPS, SEQUENCE_WIDTH,
+    Weeks,
 };
 pub use forecast::{Example, Forecast, Forecaster, QUANTILES, Wait};
 pub use history::{KEPT_SLOTS, MissingHistory};

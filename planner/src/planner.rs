@@ -219,7 +219,7 @@ impl Planner {
         let slots = self.slots;
         ((due, drafts, inputs, actions, granted).into_par_iter().with_min_len(FUNCTIONS_PER_TASK))
             .map(|((name, slot, tracker), draft, inputs, action, granted)| {
-                let (decision, plan) = tracker.commit(draft, inputs, action, granted, open, now);
+                let (decision, plan) = tracker.commit(draft, &inputs, action, granted, open, now);
                 Advice {
                     function: name.clone(),
                     slot_start: slots.start(slot),

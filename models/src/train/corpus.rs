@@ -16,8 +16,8 @@ use super::series::{Member, Moment, Series};
 use super::synthetic::{log_uniform, machines, people};
 
 /// The shares of the examples that come from six weeks of synthetic fleets, and from single new synthetic functions.
-const FLEET_SHARE: f64 = 0.4;
-const NEW_FUNCTION_SHARE: f64 = 0.12;
+const FLEET_SHARE: f64 = 0.36;
+const NEW_FUNCTION_SHARE: f64 = 0.16;
 const NEW_FUNCTIONS: usize = 6000;
 const NEW_FUNCTION_SLOTS: usize = 3600;
 /// Synthetic fleets take too much memory to be kept, so this many exist at once and the oldest are replaced.
@@ -102,7 +102,7 @@ impl Corpus {
         let open_calls = Binomial::new(levels[open].calls().into(), seen_share).ok()?.sample(random) as u32;
         let has_calendar = random.random_bool(calendar_chance);
         let moment = Moment { since, fleet_since, open, open_calls, open_share, horizon, has_calendar };
-        let example = Example::new(member.inputs(&moment, closed), outcome)?;
+        let example = Example::new(member.inputs(&moment, closed).compact(), outcome)?;
         Some(Example { wait: member.series.wait_from(open + horizon), ..example })
     }
 }

@@ -168,7 +168,7 @@ fn the_forecaster_learns_online() {
     let mut models = shipped();
     assert!(models.forecast(&[&inputs])[0].chance < 0.1);
     for _ in 0..600 {
-        Forecaster::learn(&mut *models, vec![Example::new(inputs.clone(), Level::of(1)).unwrap(); 1024]);
+        Forecaster::learn(&mut *models, vec![Example::new(inputs.compact(), Level::of(1)).unwrap(); 1024]);
     }
     assert!(models.forecast(&[&inputs])[0].chance > 0.5);
 }
@@ -202,7 +202,7 @@ fn a_checkpoint_restores_exactly_and_a_damaged_one_changes_nothing() {
     let mut planner = Planner::new(Slots { length: Duration::MINUTE }, Prices::default(), shipped());
     let models = planner.models();
     let inputs = Past { closed: &[], open_calls: 1, open_share: 0.5, horizon: 1, minute: None, weeks: None }.inputs();
-    Forecaster::learn(models, vec![Example::new(inputs.clone(), Level::of(9)).unwrap(); 1024]);
+    Forecaster::learn(models, vec![Example::new(inputs.compact(), Level::of(9)).unwrap(); 1024]);
     let learnt = models.checkpoint().unwrap();
     assert!(SafeTensors::deserialize(&learnt).is_ok());
 

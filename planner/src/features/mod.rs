@@ -4,11 +4,13 @@
 //! function. Stored weights depend on the meaning and the order of the features. So a new feature goes at the end, with
 //! a new model format, and older weights are converted by giving it no weight.
 
+mod compact;
 mod rhythm;
 mod weeks;
 
 use std::ops::Range;
 
+pub use self::compact::CompactInputs;
 pub use self::weeks::{FleetFeatures, Weeks};
 use crate::Level;
 use crate::history::KEPT_SLOTS;
@@ -87,6 +89,16 @@ impl Past<'_> {
         }
         inputs
     }
+
+    /// The active closed slots, latest first, each with the number of slots from it to the open one.
+    fn active(&self) -> impl Iterator<Item = (usize, Level)> {
+        // Most slots are idle, and a whole chunk of them can be tested at once.
+        const CHUNK: usize = 32;
+        let has_call = |chunk: &[Level]| chunk.iter().fold(false, |has_call, level| has_call | level.is_active());
+        let chunks = self.closed.rchunks(CHUNK).enumerate().filter(move |(_, chunk)| has_call(chunk));
+        let slots = chunks.flat_map(|(index, chunk)| (index * CHUNK + 1..).zip(chunk.iter().rev().copied()));
+        slots.filter(|(_, level)| level.is_active())
+    }
 }
 
 struct Row<'a> {
@@ -117,7 +129,7 @@ impl<'a> View<'a> {
             calls => Level::of(1 + ((calls - 1) as f32 / past.open_share.clamp(0.1, 1.0)) as u32),
         };
         let (mut count, mut sum, mut squares) = (0.0, 0.0, 0.0);
-        for log_calls in past.closed.iter().rev().filter_map(|level| level.log_calls()).take(8) {
+        for log_calls in past.active().filter_map(|(_, level)| level.log_calls()).take(8) {
             count += 1.0;
             sum += log_calls;
             squares += log_calls * log_calls;

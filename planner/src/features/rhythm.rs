@@ -48,9 +48,9 @@ pub(super) fn describe(view: &View<'_>, row: &mut Row<'_>) -> Option<usize> {
 
 /// The most recent runs of active slots, latest first.
 fn latest_runs(view: &View<'_>) -> Vec<Run> {
-    let levels = std::iter::once(&view.open).chain(view.past.closed.iter().rev());
+    let active = view.open.is_active().then_some(0).into_iter().chain(view.past.active().map(|(back, _)| back));
     let mut runs: Vec<Run> = Vec::with_capacity(MAX_RUNS);
-    for (lag, _) in (view.past.horizon..).zip(levels).filter(|(_, level)| level.is_active()) {
+    for lag in active.map(|back| view.past.horizon + back) {
         let is_full = runs.len() == MAX_RUNS;
         match runs.last_mut() {
             Some(run) if run.began + 1 == lag => run.began = lag,

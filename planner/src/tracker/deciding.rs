@@ -151,7 +151,7 @@ impl Tracker {
     pub(crate) fn commit(
         &mut self,
         draft: Draft,
-        inputs: Box<Inputs>,
+        inputs: &Inputs,
         action: Option<usize>,
         granted: u32,
         open_slot: u64,
@@ -190,7 +190,7 @@ impl Tracker {
         // A sleep is followed by a next state only if a call ends it, so learning from it would be biased.
         let is_learnt_from = action.is_some() && until == slot + 1 && is_sampled_for_dqn(slot, expected_calls);
         let transition = is_learnt_from.then(|| Box::new(PendingTransition { state, next: None }));
-        let chance = forecast.chance;
+        let (chance, inputs) = (forecast.chance, inputs.compact());
         let pending = PendingDecision { slot, inputs, chance, expected_calls, model, options, warm, acted, transition };
         self.pending.push_back(pending);
         if self.timetable.last().is_none() {

@@ -7,7 +7,7 @@ use crate::correction::Options;
 use crate::features::HORIZON_SLOTS;
 use crate::queueing::{Outcome, QueueingModel};
 use crate::rollout::Rollout;
-use crate::{ACTIONS, Example, Inputs, LEARNT_SHARE, Level, State, Transition, Wait};
+use crate::{ACTIONS, CompactInputs, Example, LEARNT_SHARE, Level, State, Transition, Wait};
 
 /// Something that one of the two networks can learn from.
 pub(crate) enum TrainingSample {
@@ -18,7 +18,7 @@ pub(crate) enum TrainingSample {
 /// A decision whose slot has not closed.
 pub(super) struct PendingDecision {
     pub(super) slot: u64,
-    pub(super) inputs: Box<Inputs>,
+    pub(super) inputs: CompactInputs,
     pub(super) chance: f32,
     pub(super) expected_calls: f64,
     pub(super) model: QueueingModel,

@@ -1,4 +1,4 @@
-//! The slots in which one function was called, at one bit for each slot. Four weeks take about 7 KB.
+//! The slots in which one function was called, at one bit for each slot. Four weeks take about 6 KB.
 
 use serde::{Deserialize, Serialize};
 
@@ -16,9 +16,9 @@ pub struct Activity {
     watched: Watched,
     /// The lowest bit of the first word is the first recorded slot. The last word always has room for the next slot.
     words: Vec<u64>,
-    /// The number of active slots before each word.
+    /// The number of active slots before each word. It may wrap around, since fewer slots than that are ever counted.
     #[serde(skip)]
-    totals: Vec<u32>,
+    totals: Vec<u16>,
 }
 
 #[derive(Deserialize)]
@@ -35,7 +35,9 @@ impl TryFrom<StoredActivity> for Activity {
         if watched.slots.start < 0 || length.map(|length| length / WORD + 1) != Some(words.len() as i64) {
             return Err("a summary's slots do not match its length");
         }
-        let totals = words.iter().scan(0, |total, word| Some(std::mem::replace(total, *total + word.count_ones())));
+        let totals = words
+            .iter()
+            .scan(0_u16, |total, word| Some(std::mem::replace(total, total.wrapping_add(word.count_ones() as u16))));
         Ok(Self { watched, totals: totals.collect(), words })
     }
 }
@@ -68,7 +70,7 @@ impl Activity {
                 self.words.reserve_exact(SLACK);
                 self.totals.reserve_exact(SLACK);
             }
-            self.totals.push(self.totals[last].wrapping_add(self.words[last].count_ones()));
+            self.totals.push(self.totals[last].wrapping_add(self.words[last].count_ones() as u16));
             self.words.push(0);
         }
     }
@@ -81,6 +83,14 @@ impl Activity {
             self.totals.drain(..excess);
             self.watched.forget_before(self.watched.slots.start + excess as i64 * WORD);
         }
+    }
+
+    /// Every recorded slot that had a call, in order.
+    pub(super) fn active_slots(&self) -> impl Iterator<Item = i64> {
+        (self.watched.slots.start..).step_by(WORD as usize).zip(&self.words).flat_map(|(first, &word)| {
+            let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
+            rests.take_while(|rest| *rest != 0).map(move |rest| first + i64::from(rest.trailing_zeros()))
+        })
     }
 
     /// The latest slot before `slot` that is active, or that is not if `is_active` is false.
@@ -96,11 +106,13 @@ impl Activity {
 }
 
 impl Totals for Activity {
+    const MAX: u32 = u16::MAX as u32;
+
     #[inline]
     fn before(&self, slot: i64) -> u32 {
         let offset = slot.wrapping_sub(self.watched.slots.start) as usize;
         let (index, bit) = (offset / WORD as usize, offset % WORD as usize);
-        self.totals[index].wrapping_add((self.words[index] & ((1 << bit) - 1)).count_ones())
+        u32::from(self.totals[index]) + (self.words[index] & ((1 << bit) - 1)).count_ones()
     }
 
     fn watched(&self) -> &Watched {
@@ -148,6 +160,16 @@ mod tests {
         }
         let from_runs = span.runs().flat_map(Iterator::rev);
         assert!(from_runs.eq((span.since..span.until).rev().filter(|&slot| is_active(slot))));
+    }
+
+    #[test]
+    fn counts_stay_right_when_the_totals_wrap_around() {
+        let mut activity = Activity::starting_at(0);
+        for slot in 0..70_000 {
+            activity.push(slot, Level::of(1));
+            activity.forget_old();
+        }
+        assert_eq!(u64::from(activity.all().count(0..70_000)), REMEMBERED_SLOTS);
     }
 
     #[test]

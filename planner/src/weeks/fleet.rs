@@ -16,12 +16,13 @@ impl Fleet {
         let age = |activity: &&&Activity| (-activity.watched().slots.end, activity.watched().slots.start);
         let watched = functions.iter().min_by_key(age)?.watched().clone();
         let mut totals = vec![0_u32; (watched.slots.end - watched.slots.start) as usize + 1];
-        for activity in functions {
-            let recorded = &activity.watched().slots;
-            let before = |slot: i64| activity.before(slot.clamp(recorded.start, recorded.end));
-            for (total, slot) in totals.iter_mut().zip(watched.slots.start..) {
-                *total = total.wrapping_add(before(slot));
+        for slot in functions.iter().flat_map(|activity| activity.active_slots()) {
+            if watched.slots.contains(&slot) {
+                totals[(slot - watched.slots.start) as usize + 1] += 1;
             }
+        }
+        for index in 1..totals.len() {
+            totals[index] = totals[index].wrapping_add(totals[index - 1]);
         }
         Some(Self { watched, totals })
     }
@@ -44,6 +45,8 @@ impl Fleet {
 }
 
 impl Totals for Fleet {
+    const MAX: u32 = u32::MAX;
+
     #[inline]
     fn before(&self, slot: i64) -> u32 {
         self.totals[(slot - self.watched.slots.start) as usize]

@@ -25,6 +25,9 @@ pub const REMEMBERED_SLOTS: u64 = (DAYS as u64 + 1) * MINUTES_PER_DAY as u64;
 
 /// A running total of active slots.
 pub trait Totals {
+    /// The largest total, after which it wraps around to zero.
+    const MAX: u32;
+
     /// The total over the recorded slots before `slot`. It may wrap around, so only differences are meaningful.
     fn before(&self, slot: i64) -> u32;
 
@@ -55,7 +58,7 @@ impl<T: Totals> Span<'_, T> {
     /// The number of active slots among `slots`.
     pub(crate) fn count(&self, slots: Range<i64>) -> u32 {
         let before = |slot: i64| self.totals.before(slot.clamp(self.since, self.until));
-        before(slots.end).wrapping_sub(before(slots.start))
+        before(slots.end).wrapping_sub(before(slots.start)) & T::MAX
     }
 
     /// The number of active slots among the latest `slots`, and how many of those were watched.

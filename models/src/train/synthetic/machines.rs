@@ -28,11 +28,28 @@ pub(crate) fn series(slots: usize, random: &mut Pcg64Mcg) -> Vec<u32> {
 }
 
 fn pattern(slots: usize, random: &mut Pcg64Mcg) -> Vec<u32> {
-    match random.random_range(0..10) {
+    match random.random_range(0..12) {
         0..6 => timer(slots, random),
         6..8 => stream(slots, random),
-        _ => sessions(slots, random),
+        8..10 => sessions(slots, random),
+        _ => batches(slots, random),
     }
+}
+
+/// Generates a light load with batch jobs on top of it. A job may stall for a slot or two, and then go on.
+fn batches(slots: usize, random: &mut Pcg64Mcg) -> Vec<u32> {
+    let background = log_uniform(0.3, 300.0, random);
+    let job = background.max(1.0) * log_uniform(3.0, 200.0, random);
+    let (begins, ends) = (log_uniform(0.002, 0.05, random), log_uniform(0.02, 0.3, random));
+    let stalls = sometimes(0.7, log_uniform(0.03, 0.3, random), random);
+    let mut drift = Drift::new(log_uniform(0.05, 0.7, random), log_uniform(1.0, 10.0, random), random);
+    let mut is_running = false;
+    let slot = |_| {
+        is_running ^= random.random_bool(if is_running { ends } else { begins });
+        let pace = if random.random_bool(stalls) { log_uniform(0.005, 0.5, random) } else { drift.step(random).exp() };
+        poisson(background + if is_running { job * pace } else { 0.0 }, random)
+    };
+    (0..slots).map(slot).collect()
 }
 
 fn timer(slots: usize, random: &mut Pcg64Mcg) -> Vec<u32> {

@@ -1,10 +1,15 @@
 //! The forecaster: an LSTM over the recent slots, combined with features of the longer history.
 
+mod cpu;
+
+use std::cell::OnceCell;
+
 use anyhow::Result;
 use preheat_planner::{Example, FEATURES, Forecast, HORIZONS, Inputs, QUANTILES, SEQUENCE_STEPS, SEQUENCE_WIDTH};
 use tch::nn::{self, OptimizerConfig, RNN};
 use tch::{Device, Kind, Reduction, Tensor};
 
+use self::cpu::CpuNetwork;
 use crate::tensors::{self, Weights, matrix, to_vec};
 
 const HIDDEN_UNITS: i64 = 32;
@@ -14,14 +19,14 @@ const FIRST_HORIZON: usize = 1 + QUANTILES.len();
 const OUTPUTS: usize = FIRST_HORIZON + HORIZONS.len();
 /// The weight in the loss of each horizon, compared with the forecast slot.
 const HORIZON_WEIGHT: f32 = 0.3;
-/// On a CPU, batches of this size stay in the cache and run about twice as fast as one large one.
-const CPU_CHUNK: usize = 250;
 const GPU_CHUNK: usize = 16_384;
 /// No forecast exceeds about a billion calls, whatever the weights.
 const MAX_LOG_CALLS: f32 = 21.0;
 
 pub(crate) struct Lstm {
-    pub(crate) weights: Weights,
+    weights: Weights,
+    /// It is made for the first forecast after each change of the weights.
+    on_cpu: OnceCell<CpuNetwork>,
     /// Whether the LSTM layer is used. If not, the same network runs on the features alone.
     pub(crate) is_recurrent: bool,
     /// Whether the outputs for the horizons have been trained. Model format 1 did not have them.
@@ -51,7 +56,18 @@ impl Lstm {
             output: linear("output", JOINT_UNITS, OUTPUTS as i64),
             optimiser: nn::Adam::default().build(&store, 0.0)?,
             weights: tensors::weights(&store),
+            on_cpu: OnceCell::new(),
         })
+    }
+
+    pub(crate) fn weights(&self) -> &Weights {
+        &self.weights
+    }
+
+    /// Moves each weight by `share` of the distance to the weight of the same name in `toward`.
+    pub(crate) fn blend(&mut self, toward: &Weights, share: f64) {
+        tensors::blend(&self.weights, toward, share);
+        self.on_cpu.take();
     }
 
     /// Returns, for each input, the logit of any call, the quantiles of the log call count relative to the input's
@@ -69,9 +85,12 @@ impl Lstm {
     }
 
     pub(crate) fn forecast(&self, inputs: &[&Inputs]) -> Vec<Forecast> {
-        let chunk = if self.device.is_cuda() { GPU_CHUNK } else { CPU_CHUNK };
-        let outputs: Vec<f32> =
-            inputs.chunks(chunk).flat_map(|chunk| tch::no_grad(|| to_vec(&self.forward(chunk)))).collect();
+        let outputs: Vec<f32> = if self.device.is_cuda() {
+            inputs.chunks(GPU_CHUNK).flat_map(|chunk| tch::no_grad(|| to_vec(&self.forward(chunk)))).collect()
+        } else {
+            let network = self.on_cpu.get_or_init(|| CpuNetwork::new(&self.weights));
+            inputs.iter().flat_map(|inputs| network.forward(inputs, self.is_recurrent)).collect()
+        };
         let forecast = |(output, inputs): (&[f32], &&Inputs)| {
             let mut calls: [f32; QUANTILES.len()] =
                 std::array::from_fn(|index| (output[1 + index] + inputs.scale).clamp(0.0, MAX_LOG_CALLS).exp());
@@ -86,7 +105,8 @@ impl Lstm {
     /// Takes one training step on the cross-entropy of each chance whose outcome is known, plus the pinball loss of the
     /// quantiles in active slots.
     pub(crate) fn train(&mut self, batch: &[&Example], learning_rate: f64) -> f64 {
-        let output = self.forward(&batch.iter().map(|example| &*example.inputs).collect::<Vec<_>>());
+        let inputs = Vec::from_iter(batch.iter().map(|example| example.inputs.expand()));
+        let output = self.forward(&Vec::from_iter(&inputs));
         let active = matrix(batch.iter().map(|example| [f32::from(example.outcome.is_some())]), self.device);
         let actual = matrix(batch.iter().map(|example| [example.outcome.unwrap_or(0.0)]), self.device);
         let quantiles = matrix([QUANTILES].into_iter(), self.device);
@@ -105,6 +125,25 @@ impl Lstm {
         let later_loss = (output.narrow(1, FIRST_HORIZON as i64, HORIZONS.len() as i64))
             .binary_cross_entropy_with_logits(&came, Some(&weights), None, Reduction::Mean);
         let loss = chance_loss + later_loss + (pinball * balance * active).mean(Kind::Float);
+        self.on_cpu.take();
         tensors::optimiser_step(&mut self.optimiser, &loss, learning_rate)
     }
+}
+
+#[test]
+fn the_forward_pass_on_a_cpu_agrees_with_libtorch() -> Result<()> {
+    use rand::{RngExt, SeedableRng};
+
+    let (mut lstm, mut random) = (Lstm::new(Device::Cpu)?, rand_pcg::Pcg64Mcg::seed_from_u64(0));
+    for (is_recurrent, size) in [(true, 1.0), (true, 300.0), (false, 1.0)] {
+        lstm.is_recurrent = is_recurrent;
+        let mut draw = |_| random.random_range(-size..size);
+        let inputs =
+            Inputs { sequence: std::array::from_fn(&mut draw), features: std::array::from_fn(&mut draw), scale: 0.0 };
+        let outputs = CpuNetwork::new(&lstm.weights).forward(&inputs, is_recurrent);
+        for (ours, theirs) in outputs.into_iter().zip(to_vec(&lstm.forward(&[&inputs]))) {
+            assert!((ours - theirs).abs() < 1e-4 * size, "{ours} and {theirs}");
+        }
+    }
+    Ok(())
 }
