@@ -4,7 +4,8 @@
 DEVICE ?= auto
 # Seconds between the demo's calls, from 10 to 20.
 PERIOD ?= 12
-# For `make results`: any of knative, people, targets, sidecar, budget, shadow, dqn, rivals, conditions, papers and live.
+# For `make results`: any of knative, people, targets, parking, limit, sidecar, budget, shadow, dqn, rivals,
+# conditions, papers and live.
 TABLES ?= knative
 
 WITH_LIBTORCH = LIBTORCH=$${LIBTORCH:-$$(scripts/libtorch.sh $(DEVICE))} && export LIBTORCH &&
@@ -13,7 +14,7 @@ CARGO_FLAGS = --release --workspace --locked
 RELEASE_FOLDER = $$(cargo metadata --format-version 1 --no-deps | \
 	python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])')/release
 
-.PHONY: bench bench-cluster bench-placement bench-proxy bench-speed build demo dist images keep lint placement-results placement-table results soak test test-all test-cluster test-gpu test-install test-traces weights
+.PHONY: bench bench-cluster bench-parking bench-placement bench-proxy bench-speed build demo dist images keep lint placement-results placement-table results soak test test-all test-cluster test-gpu test-install test-traces weights
 
 build:
 	@$(WITH_LIBTORCH) cargo build $(CARGO_FLAGS)
@@ -34,7 +35,7 @@ test:
 	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS)
 
 # Adds the tests that need other programs: Postgres, PgBouncer, Prometheus, VictoriaMetrics, Chromium, Docker with
-# busybox and a registry, and on the PATH the servers in .ci/app-servers.txt.
+# busybox and a registry, and on the PATH the servers in .ci/app-servers.txt. One of them fetches llama.cpp with micromamba.
 test-all: test
 	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored --skip real_traces --skip on_a_gpu --skip cluster:: --skip keep_this_release
 
@@ -69,6 +70,10 @@ bench:
 
 bench-cluster: build
 	scripts/cluster.sh --no-node python3 scripts/cluster_bench.py "$(RELEASE_FOLDER)/preheat"
+
+# Needs root, Docker, micromamba, and on the PATH the servers in .ci/app-servers.txt.
+bench-parking: build
+	"$$(dirname "$$(command -v uvicorn)")/python" -B scripts/parking_bench.py "$(RELEASE_FOLDER)/preheat" "$$(scripts/llama.sh)"
 
 bench-placement: build
 	scripts/cluster.sh --no-node python3 -B scripts/placement_bench.py "$(RELEASE_FOLDER)/preheat"

@@ -30,6 +30,7 @@ PEOPLE = {
     "people/image-models.csv.gz": "16d",
 }
 TIMER_MINUTES = [1, 2, 5, 10, 20, 40, 80, 160, 320, 720, 1440, 2880, 7200]
+PARK = ["--park", "0.1"]
 OFFICE_HOURS = "Mon-Fri 08:00-18:00 Europe/Amsterdam"
 FIGURES = {
     "cost_usd": "Cost $",
@@ -110,9 +111,10 @@ def short_name(trace: str) -> str:
     return Path(trace).name.split(".")[0]
 
 
-def cold_starts_of_timer(bench: Bench, trace: str, idle_usd: float) -> float:
+def cold_starts_of_timer(bench: Bench, trace: str, idle_usd: float, parks: bool = False) -> float:
     """Reads the cold starts of a keep-alive timer with this idle cost off the timers' curve, on logarithmic scales."""
-    timers = [first(bench.replay(trace, f"keep-alive:idle={minutes}m")) for minutes in TIMER_MINUTES]
+    option, flags = (",park=1m", PARK) if parks else ("", [])
+    timers = [first(bench.replay(trace, f"keep-alive:idle={minutes}m{option}", *flags)) for minutes in TIMER_MINUTES]
     shorter, longer = next(pair for pair in zip(timers, timers[1:]) if pair[1]["idle_usd"] >= idle_usd)
     share = math.log(idle_usd / shorter["idle_usd"]) / math.log(longer["idle_usd"] / shorter["idle_usd"])
     return float(shorter["cold_starts"] ** (1 - share) * longer["cold_starts"] ** share)
@@ -158,6 +160,33 @@ def targets(bench: Bench) -> None:
                 [short_name(trace), target, str(len(busy)), *(f"{share:.2%}" for share in shares), f"{idle_usd:.2f}"]
             )
     table(["Log", "Target", "Functions", "Together", "Lowest", "All functions", "Idle cost $"], rows, 2)
+
+
+def parking(bench: Bench) -> None:
+    runs = {trace: bench.replay(trace, "hprl-cas", *PARK) for trace in PEOPLE}
+    rows = []
+    for trace, run in runs.items():
+        ours, plain = first(run), first(bench.replay(trace, "keep-alive:idle=10m"))
+        timer = cold_starts_of_timer(bench, trace, ours["idle_usd"], parks=True)
+        ratios = [*(ours[key] / plain[key] for key in ("idle_usd", "cold_starts")), ours["cold_starts"] / timer]
+        counts = [f"{ours['idle_usd']:.2f}", f"{ours['cold_starts']:,}", f"{ours['resumes'] / ours['calls']:.0%}"]
+        rows.append([short_name(trace), *counts, *(f"{ratio:.3f}" for ratio in ratios)])
+    against = ["Idle cost ÷ plain timer's", "Cold starts ÷ plain timer's", "Cold starts ÷ parking timer's"]
+    table(["Log", "Idle cost $", "Cold starts", "Resumes ÷ calls", *against], rows, 1)
+
+
+def limit(bench: Bench) -> None:
+    trace, policies = "people/image-models.csv.gz", ("hprl-cas", "keep-alive:idle=never")
+    runs = {
+        room: [bench.replay(trace, p, "--idle-price", "0", "--memory-limit-mb", str(room * 256)) for p in policies]
+        for room in (4, 8, 16)
+    }
+    rows = []
+    for room, pair in runs.items():
+        ours, lru = map(first, pair)
+        ratios = [f"{ours[key] / lru[key]:.3f}" for key in ("cold_starts", "late_calls", "starts")]
+        rows.append([str(room), f"{ours['cold_starts']:,}", f"{lru['cold_starts']:,}", *ratios])
+    table(["Room for", "Cold starts", "LRU's", "Cold starts ÷ LRU's", "Late calls", "Starts"], rows, 0)
 
 
 def sidecar(bench: Bench) -> None:
@@ -295,7 +324,21 @@ def live(bench: Bench) -> None:
 
 TABLES: dict[str, Callable[[Bench], None]] = {
     make.__name__: make
-    for make in (knative, people, targets, sidecar, budget, shadow, dqn, rivals, conditions, papers, live)
+    for make in (
+        knative,
+        people,
+        targets,
+        parking,
+        limit,
+        sidecar,
+        budget,
+        shadow,
+        dqn,
+        rivals,
+        conditions,
+        papers,
+        live,
+    )
 }
 
 if __name__ == "__main__":

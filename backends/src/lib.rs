@@ -1,4 +1,4 @@
-//! Starts, watches and stops instances. A backend makes no decisions: it carries out requests and reports the results.
+//! Starts, parks, watches and stops instances. A backend makes no decisions: it carries out requests and reports the results.
 
 mod docker;
 mod kubernetes;
@@ -13,12 +13,13 @@ mod tasks;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use preheat_core::{Duration, Exit, InstanceId, Reason};
 
 pub use docker::{Container, DockerOptions, Gpus, Image, ImageName, Inventory, Login};
 pub use kubernetes::{Kubernetes, Pod, Target, Workload, wake_all};
-pub use probe::{is_alive, until_accepting};
-pub use process::{KEEPER_NAME, Program, run_keeper};
+pub use probe::{is_alive, responds, until_accepting};
+pub use process::{KEEPER_NAME, Program, Reclaimable, run_keeper};
 pub use remote::remote;
 pub use runtime::{Backends, Runtime};
 pub use secret::Secret;
@@ -33,7 +34,8 @@ pub trait Backend: Send + Sync {
     fn version(&self) -> u64;
 
     /// Claims the instances that were running before the gateway started. The caller must then adopt each of them.
-    fn survivors(&self) -> Vec<Survivor> {
+    /// Paused containers are among them if the function `parks`.
+    fn survivors(&self, _parks: bool) -> Vec<Survivor> {
         Vec::new()
     }
 
@@ -68,6 +70,26 @@ pub trait Backend: Send + Sync {
     }
 }
 
+/// Controls one running instance.
+pub trait Handle: Send + Sync {
+    /// Stops the instance from running any code, and reclaims as much of its memory as the machine allows.
+    fn freeze(&self) -> BoxFuture<'_, anyhow::Result<()>>;
+
+    /// Lets the instance run again. It does nothing to one that is not frozen.
+    fn thaw(&self) -> BoxFuture<'_, anyhow::Result<()>>;
+
+    /// The RAM that the instance holds, if that can be measured.
+    fn memory_mb(&self) -> BoxFuture<'_, Option<u32>>;
+
+    /// Whether the instance has a GPU, whose memory cannot be measured.
+    fn uses_gpu(&self) -> BoxFuture<'_, bool>;
+}
+
+/// Whether a path is the device of NVIDIA's, AMD's or Intel's driver, or of a GPU under WSL.
+fn is_gpu_device(path: &str) -> bool {
+    ["/dev/nvidia", "/dev/kfd", "/dev/dri", "/dev/dxg"].iter().any(|device| path.starts_with(device))
+}
+
 /// An instance that was found running.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Survivor {
@@ -92,6 +114,12 @@ pub struct Resize {
 
 /// Receives a backend's reports about its instances.
 pub trait Observer: Send + Sync {
+    /// Reports that the instance runs, and can be measured and parked with this handle.
+    fn launched(&self, instance: InstanceId, handle: Arc<dyn Handle>);
+
+    /// Reports that a survivor is frozen, and will accept calls at this address once it has been thawed.
+    fn found_frozen(self: Arc<Self>, instance: InstanceId, address: SocketAddr);
+
     /// Reports that the instance accepts calls at this address.
     fn ready(self: Arc<Self>, instance: InstanceId, address: SocketAddr);
 

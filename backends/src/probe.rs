@@ -20,18 +20,23 @@ pub async fn until_accepting(address: SocketAddr) {
     }
 }
 
+/// Like [`responds`], but a server that is too busy to respond counts as alive.
+pub async fn is_alive(address: SocketAddr) -> bool {
+    timeout(ATTEMPT_TIMEOUT, responds(address)).await.unwrap_or(true)
+}
+
 /// Whether a server still accepts connections. The port of a dying process accepts them for a moment longer and then
 /// resets them, whereas a live server closes an empty connection cleanly. The probe reaches no request handler.
 ///
-/// A server that is too busy to answer counts as alive.
-pub async fn is_alive(address: SocketAddr) -> bool {
+/// It waits for as long as the server is frozen or hung.
+pub async fn responds(address: SocketAddr) -> bool {
     let ask = async {
         let mut stream = TcpStream::connect(address).await?;
         stream.shutdown().await?;
         stream.read(&mut [0; 1024]).await
     };
     let is_dead = |error: io::Error| matches!(error.kind(), ConnectionRefused | ConnectionReset | NotConnected);
-    !timeout(ATTEMPT_TIMEOUT, ask).await.is_ok_and(|asked| asked.is_err_and(is_dead))
+    !ask.await.is_err_and(is_dead)
 }
 
 /// Completes once a server sends any reply. A connection is not enough, since a port forwarder accepts connections

@@ -31,7 +31,7 @@ pub(crate) trait Runner: Send + Sync + 'static {
     /// Starts an instance, reports it ready, and returns once it has ended.
     fn run(&self, instance: &InstanceContext) -> impl Future<Output = anyhow::Result<Exit>> + Send;
 
-    fn survivors(&self) -> Vec<Survivor> {
+    fn survivors(&self, _with_frozen: bool) -> Vec<Survivor> {
         Vec::new()
     }
 
@@ -79,12 +79,12 @@ impl<R: Runner> Backend for Tasks<R> {
         self.version
     }
 
-    fn survivors(&self) -> Vec<Survivor> {
-        self.runner.survivors()
+    fn survivors(&self, parks: bool) -> Vec<Survivor> {
+        self.runner.survivors(parks)
     }
 
     fn started_by_others(&self) -> Vec<Survivor> {
-        self.runner.survivors()
+        self.runner.survivors(false)
     }
 
     fn superseded(&self) {

@@ -62,6 +62,14 @@ pub(crate) fn about_the_trace(trace: &Trace, model: &ReplayModel) -> Vec<String>
              A tight cap causes many starts, which also cost money"
         ));
     }
+    sentences.extend(model.park.map(|share| {
+        format!(
+            "A parked instance is assumed to hold and cost {share} of an idle one, and to resume in {}. \
+             A gateway measures both",
+            model.resume_time
+        )
+    }));
+    sentences.extend(model.memory_limit_mb.map(|limit_mb| format!("All instances together may hold {limit_mb} MB")));
     sentences
 }
 

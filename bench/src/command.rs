@@ -45,13 +45,13 @@ pub struct ReplayArgs {
     /// of --sweep
     #[arg(long, value_name = "FILE.html", conflicts_with = "export")]
     report: Option<PathBuf>,
-    /// Write calls.csv and instances.csv for a single policy into this folder
+    /// Write calls.csv, instances.csv and, with --park, parked.csv for a single policy into this folder
     #[arg(long, value_name = "DIR")]
     export: Option<PathBuf>,
     /// Also send the calls, sped up, to the gateway at this URL. `preheat trace config` prints a config for that
     /// gateway
     #[arg(long, value_name = "URL", value_parser = live::gateway_url)]
-    #[arg(conflicts_with_all = ["export", "report", "sweep", "schedule"])]
+    #[arg(conflicts_with_all = ["export", "report", "sweep", "schedule", "park", "memory_limit_mb"])]
     live: Option<Url>,
     /// How many times faster than the trace a live run goes [default: 60]
     #[arg(long, value_name = "N", value_parser = live::speed, requires = "live")]
@@ -90,9 +90,7 @@ impl ReplayArgs {
         let (score_from, length) = (Time::ZERO + self.score_from, trace.end() - Time::ZERO);
         ensure!(score_from < trace.end(), "--score-from {} leaves nothing of a trace of {length}", self.score_from);
         let policies = self.all_policies();
-        if policies.iter().any(|(_, policy)| *policy == PolicySpec::SCHEDULE) {
-            model.schedule_for(&trace)?;
-        }
+        policies.iter().try_for_each(|(_, policy)| model.check(&trace, *policy))?;
         notes.extend(assumptions::about_the_trace(&trace, &model));
         notes.iter().for_each(|note| eprintln!("{note}"));
 

@@ -23,6 +23,7 @@ pub(crate) fn defaults(settings: &Settings) -> String {
     keys.extend(warm_target.map(|target| format!("warm_target = \"{target}\"\n")));
     keys.extend(late_cost.map(|cost| format!("late_cost = {cost:?}\n")));
     keys.extend((*start_cost > 0.0).then(|| format!("start_cost = {start_cost:?}\n")));
+    keys.extend(settings.park.is_on().then(|| format!("park = true\nparked_idle = \"{}\"\n", settings.parked_idle)));
     keys
 }
 
@@ -33,7 +34,7 @@ pub(crate) fn prices(prices: Prices) -> String {
 
 /// Formats a function's table. The caller may append more keys.
 pub(crate) fn function(in_trace: &str, settings: &Settings, max: u32) -> String {
-    let Settings { concurrency, memory_mb, .. } = settings;
+    let (concurrency, memory_mb) = (settings.concurrency, settings.nominal_memory_mb());
     let max = max.max(settings.min).clamp(1, Settings::MAX_INSTANCES);
     format!("\n[functions.{}]\nconcurrency = {concurrency}\nmemory_mb = {memory_mb}\nmax = {max}\n", name(in_trace))
 }

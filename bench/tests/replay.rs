@@ -193,3 +193,47 @@ fn always_on_pays_for_every_second_and_a_schedule_for_its_hours_in_the_traces_ow
     assert_eq!(hours_and_cold_starts("schedule", "09:00-10:00 UTC min=2"), (8.5, 4));
     assert_eq!(hours_and_cold_starts("keep-alive", "Mon-Fri 08:00-18:00"), (0.5, 4));
 }
+
+#[test]
+fn parked_time_costs_its_share_and_is_in_the_export() {
+    let trace = Trace { functions: vec![function("f", [(0, 1), (20, 1), (200, 1)])], minutes: 400, ..Trace::default() };
+    let (model, folder) = (ReplayModel { park: Some(0.1), ..ReplayModel::default() }, tempfile::tempdir().unwrap());
+    let figures = run(&trace, &model, "keep-alive:idle=2h,park=1m", 0, Some(folder.path()));
+    assert_eq!((figures.starts, figures.cold_starts, figures.resumes, figures.late_calls), (2, 2, 1, 2));
+
+    let [calls, instances, parked] =
+        ["calls", "instances", "parked"].map(|name| rows(&folder.path().join(format!("{name}.csv"))));
+    let total = |rows: &[HashMap<_, _>], from, until| {
+        rows.iter().map(|row| number(row, until) - number(row, from)).sum::<f64>()
+    };
+    let idle = total(&instances, "started", "stopped") - 3.0 - 0.9 * total(&parked, "parked", "resumed");
+    assert!(parked.len() == 3 && (figures.idle_usd - idle * 0.25 * 0.00000418).abs() < 1e-9);
+    assert!((number(&calls[1], "dispatched") - number(&parked[0], "resumed") - 0.2).abs() < 1e-5);
+    assert!((number(&instances[0], "stopped") - number(&calls[1], "finished") - 7200.0).abs() < 1e-5);
+
+    for policy in ["keep-alive:idle=10m", "keep-alive:idle=10m,park=10m", "kpa"] {
+        let unparked = run(&trace, &ReplayModel::default(), policy.trim_end_matches(",park=10m"), 0, None);
+        assert_eq!(run(&trace, &model, policy, 0, None), unparked, "{policy}");
+    }
+}
+
+#[test]
+fn under_a_limit_an_endless_keep_alive_evicts_the_least_recently_used() {
+    let order = Vec::from_iter((0..300_u32).map(|turn| turn * turn % 17 % 6));
+    let calls_of = |index| {
+        (0..).step_by(3).zip(&order).filter(move |(_, called)| **called == index).map(|(minute, _)| (minute, 1))
+    };
+    let functions = (0..6).map(|index| function(&format!("f{index}"), calls_of(index))).collect();
+    let model = ReplayModel { memory_limit_mb: Some(3 * 256), ..ReplayModel::default() };
+    let figures = run(&Trace { functions, minutes: 900, ..Trace::default() }, &model, "keep-alive:idle=never", 0, None);
+
+    let (mut loaded, mut misses) = (Vec::new(), 0);
+    for called in order {
+        misses += u64::from(!loaded.contains(&called));
+        loaded.retain(|other| *other != called);
+        loaded.insert(0, called);
+        loaded.truncate(3);
+    }
+    assert!(misses > 50);
+    assert_eq!((figures.calls, figures.cold_starts, figures.starts), (300, misses, misses));
+}

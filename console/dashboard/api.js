@@ -5,13 +5,16 @@
  * @typedef {{since: string, calls: number, without: Tally, with: Tally}} Saving Without and with the scaler's plans.
  * @typedef {{on: ?Saving, shadow: ?Saving}} Savings
  * @typedef {{arrangement: "gateway"|"sidecar", mode: string, slot_seconds: number, function_count: number,
- *   warm_mb: number, budget_mb: ?number, savings: Savings, notes: string[]}} Overview
+ *   warm_mb: number, budget_mb: ?number, memory_limits: MemoryLimit[], savings: Savings, notes: string[]}} Overview
+ * @typedef {{device: ?string, held_mb: number, limit_mb: number}} MemoryLimit
  * @typedef {{name: string, policy: string, mode: string, ready: number, starting: ?number, running: ?number,
- *   waiting: ?number, target: number, because: string, scaler: string,
+ *   waiting: ?number, target: number, because: string, scaler: string, parked: number, memory_mb: ?number,
+ *   parked_memory_mb: ?number, resume_seconds: ?number,
  *   scorecard: ?{plan_usd: number, keep_alive_usd: number}, savings: Savings, notes: string[]}} Row
- * @typedef {{warm: number, verdict: string, chance: number, low: number, median: number, high: number}} Plan
+ * @typedef {{warm: number, parked: number, verdict: string, chance: number, low: number, median: number,
+ *   high: number}} Plan
  * @typedef {{start: string, watched: boolean, calls: ?number, warm: ?number, late_calls: ?number,
- *   cold_starts: ?number, plan: ?Plan}} Slot
+ *   parked: ?number, cold_starts: ?number, plan: ?Plan}} Slot
  * @typedef {{slot_start: string, summary: string, lines: [string, string][], notes: string[]}} Explanation
  * @typedef {{arrived: string, wait_seconds: number, duration_seconds: number, status: number, outcome: string,
  *   cold_start: boolean, instance: ?number}} Call

@@ -5,7 +5,7 @@ import {
   UNKNOWN, badge, count, definitions, dollars, duration, html, modeBadge, noteList, placeholder, scroller, section,
   table, timeElement, update,
 } from "./dom.js";
-import { figure, savingTiles, tile } from "./overview.js";
+import { figure, savingTiles, size, tile } from "./overview.js";
 import { timelineSection } from "./timeline.js";
 
 /** @import { Call, LogLine, Row } from "./api.js" */
@@ -61,14 +61,24 @@ function summaryOf(row) {
     definitions("card facts", [
       ["Ready", count(row.ready)],
       ["Starting", count(row.starting)],
+      ["Parked", count(row.parked)],
       ["Running", count(row.running)],
       ["Waiting", count(row.waiting)],
       ["Target", [count(row.target), " ", html("span", { class: "muted" }, row.because)]],
+      ["Memory", measuredMemory(row)],
       ["Policy", [row.policy, " ", modeBadge(row.mode)]],
       ["Scaler", row.scaler || UNKNOWN],
     ]),
     html("div", { class: "tiles" }, savingTiles(row.savings), row.scorecard && scorecardTile(row.scorecard)),
   ];
+}
+
+/** @type {(row: Row) => Child} */
+function measuredMemory({ memory_mb, parked_memory_mb, resume_seconds }) {
+  if (memory_mb === null) return UNKNOWN;
+  const resume = resume_seconds !== null && `, resumes in ${duration(resume_seconds)}`;
+  const parked = parked_memory_mb !== null && html("span", { class: "muted" }, `${size(parked_memory_mb)} parked`, resume);
+  return [size(memory_mb), " ", parked];
 }
 
 /** @type {(scorecard: {plan_usd: number, keep_alive_usd: number}) => HTMLElement} */

@@ -6,7 +6,7 @@ import {
   table, timeElement, update,
 } from "./dom.js";
 
-/** @import { Model, Overview, Row, Saving, Savings } from "./api.js" */
+/** @import { MemoryLimit, Model, Overview, Row, Saving, Savings } from "./api.js" */
 /** @import { Child } from "./dom.js" */
 
 const PAGE_SIZE = 50;
@@ -37,12 +37,14 @@ export function overviewPage(refresh) {
 }
 
 /** @type {(overview: Overview) => Child} */
-function summaryOf({ arrangement, mode, slot_seconds, function_count, warm_mb, budget_mb, savings, notes }) {
+function summaryOf(overview) {
+  const { arrangement, mode, slot_seconds, function_count, warm_mb, budget_mb, savings, notes } = overview;
+  const limits = overview.memory_limits.map(limitTile);
   const facts = `A ${arrangement} with ${counted(function_count, "function")}, planned every ${duration(slot_seconds)}`;
   return [
     html("p", { class: "muted" }, facts, " · mode ", modeBadge(mode)),
     noteList(notes),
-    html("div", { class: "tiles" }, savingTiles(savings), memoryTile(warm_mb, budget_mb)),
+    html("div", { class: "tiles" }, savingTiles(savings), memoryTile(warm_mb, budget_mb), limits),
   ];
 }
 
@@ -93,9 +95,24 @@ function savingTile(mode, saving) {
   );
 }
 
+/** @type {(megabytes: number) => string} */
+export function size(megabytes) {
+  return megabytes < 1024 ? `${count(megabytes)} MB` : `${count(megabytes / 1024)} GB`;
+}
+
+/** @type {(limit: MemoryLimit) => HTMLElement} */
+function limitTile({ device, held_mb, limit_mb }) {
+  const tone = held_mb > limit_mb ? "bad" : "";
+  return tile(
+    device === null ? "Memory limit" : `Memory limit of ${device}`,
+    figure(size(held_mb), `${percent(held_mb / limit_mb)} of ${size(limit_mb)}`, tone),
+    html("progress", { class: tone, max: limit_mb, value: held_mb, "aria-label": "Share of the limit in use" }),
+    html("p", { class: "footnote" }, "A running instance counts as the greater of its declared and measured memory."),
+  );
+}
+
 /** @type {(warm: number, budget: ?number) => HTMLElement} Both are in MB. */
 function memoryTile(warm, budget) {
-  const size = (megabytes) => (megabytes < 1024 ? `${count(megabytes)} MB` : `${count(megabytes / 1024)} GB`);
   if (budget === null) return tile("Warm memory", figure(size(warm), "No budget is set"));
   const share = budget > 0 ? `${percent(warm / budget)} of` : "against";
   const tone = warm > budget ? "bad" : "";
@@ -170,6 +187,7 @@ const FUNCTION_COLUMNS = [
   { title: "Policy", cell: (row) => [row.policy, " ", modeBadge(row.mode)] },
   { title: "Scaler", cell: (row) => row.scaler },
   { title: "Ready", class: "number", cell: (row) => count(row.ready) },
+  { title: "Parked", class: "number", cell: (row) => count(row.parked) },
   { title: "Running", class: "number", cell: (row) => count(row.running) },
   { title: "Waiting", class: "number", cell: (row) => count(row.waiting) },
   { title: "Target", cell: (row) => [count(row.target), " ", html("span", { class: "muted" }, row.because)] },

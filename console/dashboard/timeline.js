@@ -30,6 +30,7 @@ const LEGEND = {
   demand: "Calls",
   band: "Forecast, low to high (fainter if less likely)",
   warm: "Warm",
+  parked: "Parked",
   plan: "Planned",
   "cold-start": "Cold start",
   gap: "Not watched",
@@ -152,8 +153,9 @@ function indexAfterKey(key, index, length) {
 }
 
 /** @type {(slot: Slot, isInRange: boolean) => Child} */
-function describeSlot({ start, watched, calls, late_calls, cold_starts, warm, plan }, isInRange) {
+function describeSlot({ start, watched, calls, late_calls, cold_starts, warm, parked, plan }, isInRange) {
   const seen = [[calls, "call"], [late_calls, "late call"], [cold_starts, "cold start"], [warm, "warm instance"]];
+  if (parked > 0) seen.push([parked, "parked instance"]);
   const facts = watched ? seen.filter(([value]) => value !== null).map((pair) => counted(...pair)) : ["not watched"];
   if (plan) facts.push(`${percent(plan.chance)} chance of a call`);
   if (!isInRange) facts.push("no longer in the range shown");
@@ -189,9 +191,10 @@ function hatching() {
 function layers(slots, slotSeconds, x) {
   const seen = (field) => slots.map((slot) => (slot.watched ? slot[field] : null));
   const [calls, warm] = [seen("calls"), seen("warm")];
+  const withParked = slots.map((slot) => (slot.watched && slot.parked > 0 ? slot.warm + slot.parked : null));
   const planned = slots.map(({ plan }) => (plan && !FALLBACKS.includes(plan.verdict) ? plan.warm : null));
   const likely = slots.map(({ plan }) => (plan?.chance >= MIN_CHANCE_TO_FIT ? plan.high : null));
-  const [maxCalls, maxWarm] = [ceiling([...calls, ...likely]), ceiling([...warm, ...planned])];
+  const [maxCalls, maxWarm] = [ceiling([...calls, ...likely]), ceiling([...warm, ...withParked, ...planned])];
   const [callsY, poolY] = [scale(CALLS, maxCalls), scale(POOL, maxWarm)];
   const right = x(slots.length);
   return [
@@ -202,6 +205,7 @@ function layers(slots, slotSeconds, x) {
     timeAxis(slots, slotSeconds, x),
     slots.flatMap(({ plan }, index) => (plan ? forecastCell(plan, index, x, callsY) : [])),
     svg("path", { class: "demand", d: bars(calls, x, callsY) }),
+    svg("path", { class: "parked", d: steps(withParked, x, poolY, true) }),
     svg("path", { class: "warm", d: steps(warm, x, poolY, true) }),
     svg("path", { class: "plan", d: steps(planned, x, poolY, false) }),
     slots.flatMap((slot, index) => (slot.cold_starts > 0 ? coldStartMark(x(index + 0.5)) : [])),

@@ -38,7 +38,8 @@ pub struct FunctionSpec {
 
 impl FunctionSpec {
     /// Returns the fields that need a new backend when they change.
-    pub(crate) fn version(&self) -> (&Runtime, &str, Option<Protocol>) {
-        (&self.runtime, &self.release, matches!(self.runtime, Runtime::Pods(_)).then_some(self.http.protocol))
+    pub(crate) fn version(&self) -> (&Runtime, &str, Option<Protocol>, Option<&str>) {
+        let protocol = matches!(self.runtime, Runtime::Pods(_)).then_some(self.http.protocol);
+        (&self.runtime, &self.release, protocol, self.settings.device.as_deref())
     }
 }

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::Time;
+use crate::{InstanceId, Time};
 
 /// An idle instance that its pool could give up. Candidates are evicted in ascending order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,6 +16,7 @@ pub struct EvictionCandidate {
     pub is_within_target: bool,
     pub(crate) last_used: Time,
     pub(crate) memory_mb: u32,
+    pub(crate) instance: InstanceId,
 }
 
 /// Evicts instances until `excess_mb` has been freed or no candidate is left.

@@ -22,10 +22,29 @@ impl Default for Prices {
 }
 
 impl Prices {
-    /// Returns the total cost and the idle cost of `usage` in dollars, for instances of `memory_mb` each.
-    pub fn total_and_idle_cost(self, usage: InstanceTime, memory_mb: u32) -> (f64, f64) {
-        let idle = usage.idle.as_secs_f64() * gigabytes(memory_mb) * self.idle;
-        (idle + usage.busy.as_secs_f64() * gigabytes(memory_mb) * self.busy, idle)
+    /// Returns the total cost and the idle cost of `usage` in dollars. Parked time is part of the idle cost.
+    pub fn total_and_idle_cost(self, usage: InstanceTime, memory: Memory) -> (f64, f64) {
+        let idle = usage.idle_seconds(memory.parked_share) * gigabytes(memory.mb) * self.idle;
+        (idle + usage.busy.as_secs_f64() * gigabytes(memory.mb) * self.busy, idle)
+    }
+}
+
+/// The memory that an instance is priced at.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Memory {
+    /// The memory of a running instance.
+    pub mb: u32,
+    /// The share of that which a parked instance holds, from 0 to 1.
+    pub parked_share: f64,
+}
+
+impl Memory {
+    /// What an instance is taken to hold if that is neither declared nor measured.
+    pub const DEFAULT_MB: u32 = 256;
+
+    /// The memory of a parked instance.
+    pub fn parked_mb(self) -> u32 {
+        (f64::from(self.mb) * self.parked_share).round() as u32
     }
 }
 
@@ -36,6 +55,15 @@ pub struct InstanceTime {
     pub busy: Duration,
     /// The time spent starting, waiting for a call, or stopping.
     pub idle: Duration,
+    /// The time spent parked.
+    pub parked: Duration,
+}
+
+impl InstanceTime {
+    /// The idle time, plus the given share of the parked time.
+    pub fn idle_seconds(self, parked_share: f64) -> f64 {
+        self.idle.as_secs_f64() + self.parked.as_secs_f64() * parked_share
+    }
 }
 
 /// Converts megabytes to the gigabytes that prices refer to. 1 GB is 1024 MB.

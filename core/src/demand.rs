@@ -63,6 +63,14 @@ pub struct Demand {
     pub warm: u32,
     /// The duration of the longest start that ended in the slot, or zero if none did.
     pub start_time: Duration,
+    /// Instances that were parked at the end of the slot.
+    pub parked: u32,
+    /// The duration of the longest resume that ended in the slot, or zero if none did.
+    pub resume_time: Duration,
+    /// The memory of a running instance, or zero if none was measured in the slot.
+    pub memory_mb: u32,
+    /// The memory of a parked instance, or zero if that is not known or nothing was measured in the slot.
+    pub parked_mb: u32,
     /// The part of the slot's covered time in which this function's calls could not be counted.
     pub gap_time: Duration,
 }

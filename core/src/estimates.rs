@@ -18,6 +18,42 @@ pub struct Measurements {
     pub duration: Option<Duration>,
     /// The mean duration of recent starts.
     pub start_time: Option<Duration>,
+    /// The mean duration of recent resumes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resume_time: Option<Duration>,
+    /// The most memory that a recent instance has held.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_mb: Option<u32>,
+    /// The memory that the latest parked instance held. It is `u32::MAX` if that could not be measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parked_mb: Option<u32>,
+}
+
+impl Measurements {
+    /// The memory of a parked instance, if one has been parked and could be measured.
+    pub fn known_parked_mb(self) -> Option<u32> {
+        self.parked_mb.filter(|parked_mb| *parked_mb < u32::MAX)
+    }
+
+    /// Fills in what is missing from other measurements.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            duration: self.duration.or(other.duration),
+            start_time: self.start_time.or(other.start_time),
+            resume_time: self.resume_time.or(other.resume_time),
+            memory_mb: self.memory_mb.or(other.memory_mb),
+            parked_mb: self.parked_mb.or(other.parked_mb),
+        }
+    }
+}
+
+/// The memory of an instance just before and after it was parked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Footprint {
+    /// What it held before.
+    pub running_mb: u32,
+    /// What it holds now.
+    pub parked_mb: u32,
 }
 
 #[derive(Default)]
@@ -40,6 +76,12 @@ impl Estimates {
             (self.window_start, self.in_previous_window, self.in_window) = self.windows_at(now);
         }
         self.in_window = self.in_window.saturating_add(1);
+    }
+
+    pub(crate) fn assume_arrival_rate(&mut self, now: Time, calls_per_second: f64) {
+        self.baseline_per_window = calls_per_second * RATE_WINDOW.as_secs_f64();
+        self.window_start = now.floor(RATE_WINDOW);
+        (self.in_previous_window, self.in_window) = (self.baseline_per_window.round() as u32, 0);
     }
 
     fn fold_old_windows(&mut self, now: Time) {
@@ -76,6 +118,10 @@ impl Estimates {
 
     pub(crate) fn start_took(&mut self, start_time: Duration) {
         self.measured.start_time = Some(moving_average(self.measured.start_time, start_time, 4));
+    }
+
+    pub(crate) fn resume_took(&mut self, resume_time: Duration) {
+        self.measured.resume_time = Some(moving_average(self.measured.resume_time, resume_time, 4));
     }
 
     /// The calls per second over a sliding window, minus `deviations` standard deviations of Poisson noise.

@@ -7,7 +7,9 @@ mod budget;
 mod cost;
 mod demand;
 mod estimates;
+mod memory_limit;
 mod mode;
+mod park;
 mod plan;
 mod plural;
 mod policy;
@@ -22,14 +24,17 @@ mod time_zone;
 mod warm_target;
 
 pub use budget::{EvictionCandidate, evict_excess};
-pub use cost::{InstanceTime, Prices, dollars, gigabytes};
+pub use cost::{InstanceTime, Memory, Prices, dollars, gigabytes};
 pub use demand::{Demand, SlotDemand, Slots};
-pub use estimates::Measurements;
+pub use estimates::{Footprint, Measurements};
+pub use memory_limit::{LimitedPools, MemoryOrder, MemoryUse, check_fit, share_memory};
 pub use mode::Mode;
-pub use plan::{Plan, Step};
+pub use park::{Park, SleepRequests};
+pub use plan::{Outlook, Plan, Step};
 pub use plural::plural;
 pub use policy::{
-    Bound, Decision, Load, Objective, PlatformTiming, Policy, PolicySpec, QCell, QRow, QTable, Reason, ScaleDown,
+    Bound, Decision, Load, Objective, Parking, PlatformTiming, Policy, PolicySpec, QCell, QRow, QTable, Reason,
+    ScaleDown,
 };
 pub use pool::{
     Action, Admission, Exit, InstanceCounts, InstanceId, Lease, Pool, PoolStatus, Refusal, StartFailure, Ticket,

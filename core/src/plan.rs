@@ -5,12 +5,24 @@ use serde::{Deserialize, Serialize};
 use crate::Time;
 
 /// How many instances of a function should be warm at which times.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     /// The steps in order of time. They already allow for the time that an instance takes to start.
     pub steps: Vec<Step>,
     /// The time at which the plan stops applying.
     pub expires: Time,
+    /// How likely the function is to be called. It decides which instances get the room under a memory limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outlook: Option<Outlook>,
+}
+
+/// How likely a function is to be called soon.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outlook {
+    /// The chance of a call in one of the coming slots, on average.
+    pub chance: f32,
+    /// The forecast knows of no call after this time.
+    pub as_of: Time,
 }
 
 /// A warm count that holds until the next step.
@@ -20,6 +32,9 @@ pub struct Step {
     pub from: Time,
     /// Instances that should be starting or ready.
     pub warm: u32,
+    /// Further instances that should be parked.
+    #[serde(default)]
+    pub parked: u32,
     /// The total number of calls expected in the current slot. While exactly this many have arrived, no
     /// instance is needed.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Duration, Mode, PolicySpec, Schedule, WarmTarget, simplify_serde_error};
+use crate::{Duration, Measurements, Memory, Mode, Park, PolicySpec, Schedule, WarmTarget, simplify_serde_error};
 
 /// The limits and preferences of one function.
 // It is stored as JSON, and a field that an older release did not store gets its default.
@@ -36,6 +36,10 @@ pub struct Settings {
     pub idle: Duration,
     /// How long an unused instance above the plan is kept. The default is the time that it takes to start.
     pub linger: Option<Duration>,
+    /// Whether an unused instance is parked before it is stopped. A server with a sleep mode can name its requests.
+    pub park: Park,
+    /// How long an instance stays parked while there is no plan.
+    pub parked_idle: Duration,
     /// The most calls that may wait at once. Further calls are refused.
     pub queue: u32,
     /// How long a call may wait behind other calls before it is refused.
@@ -50,8 +54,12 @@ pub struct Settings {
     pub drain_timeout: Duration,
     /// How long an instance may take to exit after its stop signal, before it is killed.
     pub stop_timeout: Duration,
-    /// The memory that an instance is priced at.
-    pub memory_mb: u32,
+    /// The memory of an instance. The default is what instances are measured to hold.
+    pub memory_mb: Option<u32>,
+    /// The memory of a parked instance. Set it for memory that cannot be measured, such as a GPU's.
+    pub parked_memory_mb: Option<u32>,
+    /// The name of the limit in `memory_limit_mb` that the function counts against, if there are several.
+    pub device: Option<String>,
     /// A call that waits longer than this for an instance is late.
     pub slo: Duration,
     /// The share of calls that should not be late, such as "99%". The scaler finds the `late_cost` that meets it.
@@ -64,11 +72,14 @@ pub struct Settings {
     pub mode: Option<Mode>,
     /// A minimum number of instances for certain hours.
     pub schedule: Option<Schedule>,
-    /// Functions with a higher priority get the warm budget first.
+    /// Functions with a higher priority get the warm budget first, and are evicted last.
     pub priority: i32,
 
-    // The fields below are not keys. Preheat sets them itself, for a service that another platform runs.
-    /// How many instances the service's own settings on that platform keep.
+    // The fields below are not keys. Preheat sets them itself.
+    /// The memory limit that the pool shares with others. The pool then starts only the instances that it is granted.
+    #[serde(skip)]
+    pub memory_limit_mb: Option<u32>,
+    /// How many instances a service on another platform keeps by its own settings there.
     #[serde(rename = "standing", skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
     pub platform_min: Option<u32>,
@@ -100,6 +111,8 @@ impl Default for Settings {
             target_concurrency: None,
             idle: Duration::MINUTE * 10,
             linger: None,
+            park: Park::OFF,
+            parked_idle: Duration::MINUTE * 60,
             queue: 1000,
             queue_timeout: Duration::MINUTE,
             start_timeout: Duration::MINUTE,
@@ -107,7 +120,9 @@ impl Default for Settings {
             stream_timeout: Duration::MINUTE * 5,
             drain_timeout: Duration::from_secs(30),
             stop_timeout: Duration::from_secs(30),
-            memory_mb: 256,
+            memory_mb: None,
+            parked_memory_mb: None,
+            device: None,
             slo: Duration::SECOND,
             warm_target: None,
             late_cost: None,
@@ -115,6 +130,7 @@ impl Default for Settings {
             mode: None,
             schedule: None,
             priority: 0,
+            memory_limit_mb: None,
             platform_min: None,
             floor: None,
         }
@@ -190,7 +206,11 @@ impl Settings {
             return Err(("policy", format!("expected one of {}; {policy} is only for replays", live.join(", "))));
         }
         check(self.queue > 0, "queue", format_args!("at least 1, since a call has to wait through a cold start"))?;
-        check(self.memory_mb > 0, "memory_mb", format_args!("at least 1"))?;
+        check(self.memory_mb != Some(0), "memory_mb", format_args!("at least 1"))?;
+        let fits = self.parked_memory_mb <= self.memory_mb;
+        check(fits, "parked_memory_mb", format_args!("a `memory_mb` too, which is at least as large"))?;
+        check(self.park.has_valid_paths(), "park", format_args!(r#"paths such as "/sleep?level=1""#))?;
+        policy.check_parking(self.park.is_on()).map_err(|expected| ("policy", expected))?;
         for (key, cost) in [("late_cost", self.late_cost.unwrap_or(0.0)), ("start_cost", self.start_cost)] {
             check(cost.is_finite() && cost >= 0.0, key, format_args!("an amount in dollars, 0 or more"))?;
         }
@@ -206,6 +226,24 @@ impl Settings {
             check(timeout > Duration::ZERO, key, format_args!(r#"a duration above zero, or "never""#))?;
         }
         Ok(())
+    }
+
+    /// The memory that an instance is priced at. A parked one costs the full price until it is known to hold less.
+    pub fn priced_memory(&self, measured: &Measurements) -> Memory {
+        let mb = self.memory_mb.or(measured.memory_mb).unwrap_or(Memory::DEFAULT_MB);
+        let sizes = self.parked_memory_mb.map(|parked| (parked, mb)).or(measured.parked_mb.zip(measured.memory_mb));
+        let share = sizes.map_or(1.0, |(parked, running)| f64::from(parked) / f64::from(running.max(1)));
+        Memory { mb, parked_share: share.min(1.0) }
+    }
+
+    /// The default `max` of a model server. A second copy of a model is rarely wanted, so a burst shares one.
+    pub fn max_for_model(&self) -> u32 {
+        self.min.max(self.min_awake).max(self.schedule.as_ref().map_or(1, Schedule::highest)).max(1)
+    }
+
+    /// The declared memory of an instance, or the default.
+    pub fn nominal_memory_mb(&self) -> u32 {
+        self.memory_mb.unwrap_or(Memory::DEFAULT_MB)
     }
 
     pub(crate) fn has_load_target(&self) -> bool {

@@ -30,11 +30,12 @@ impl Control {
     /// new version is rolled over to that version. Unless `is_complete`, an unknown name gets a 503 instead of a 404.
     ///
     /// A function that comes back from another gateway needs a new backend.
-    pub fn apply(&self, definitions: Vec<Definition>, config: GatewayConfig, is_complete: bool) {
+    pub fn apply(&self, mut definitions: Vec<Definition>, config: GatewayConfig, is_complete: bool) {
         let _one_at_a_time = self.applying.lock();
         if self.state.draining.is_cancelled() {
             return;
         }
+        definitions.iter_mut().for_each(|definition| config.limit_memory(definition));
         let before = self.state.routes();
         let owner = |definition: &Definition| config.peers.as_ref()?.other_owner(&definition.name);
         let owners: Vec<Option<&Member>> = definitions.iter().map(owner).collect();
@@ -83,6 +84,7 @@ impl Control {
         self.state.replace_routes(Routes::new(all, links, leaving, config, is_complete));
         // Calls that are queued in the closed pools move to their new routes.
         ending.values().for_each(Function::close);
+        self.state.context.memory.changed.notify_one();
         self.state.needs_registration.notify_one();
         tokio::spawn(peers::watch_handover(self.state.clone(), held));
     }

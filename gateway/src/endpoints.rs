@@ -27,7 +27,7 @@ impl Endpoints {
             _ if let Some(health) = self.health(&request) => health,
             "/metrics" => metrics::scrape(&self.state).await,
             path if path.starts_with("/system/") => self.system.clone().oneshot(request).await.into_response(),
-            _ => CallError::UnknownPath.response(None, headers::is_grpc(request.headers())),
+            _ => CallError::UnknownPath.response(headers::is_grpc(request.headers())),
         }
     }
 
@@ -39,7 +39,7 @@ impl Endpoints {
             "/readyz" if self.state.is_leaving.load(Relaxed) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "stopping\n").into_response()
             }
-            "/readyz" if !routes.is_complete => CallError::NotLoaded.response(None, false),
+            "/readyz" if !routes.is_complete => CallError::NotLoaded.response(false),
             "/healthz" | "/readyz" => "ok\n".into_response(),
             _ => return None,
         })

@@ -1,16 +1,26 @@
 //! The gateway's own errors. This is the one place where they get a status and a message.
 
+use axum::Json;
 use axum::response::{IntoResponse, Response};
 use hyper::StatusCode;
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use preheat_core::{Duration, Refusal, Settings};
 use preheat_storage::Outcome;
+use serde_json::json;
 
 use crate::headers::MAX_HOPS;
 
 /// The header that distinguishes the gateway's own errors from those of a function.
 pub(crate) const ERROR_HEADER: HeaderName = HeaderName::from_static("x-preheat-error");
+
+/// How an error is written.
+#[derive(Clone, Copy)]
+pub(crate) enum Format {
+    Text,
+    Grpc,
+    OpenAi,
+}
 
 pub(crate) enum CallError {
     BadRequest(&'static str),
@@ -36,6 +46,12 @@ pub(crate) enum CallError {
     TooLarge { kilobytes: u32 },
     BacklogFull,
     NotStored,
+    ReservedPath,
+    NoModel(String),
+    UnknownModel(String),
+    NotRoutable,
+    ModelBodyTooLarge { megabytes: u32 },
+    TooManyBodies,
 }
 
 impl CallError {
@@ -47,11 +63,14 @@ impl CallError {
             Self::BadUpload => (400, "bad-upload"),
             Self::BadCallback(_) => (400, "bad-callback"),
             Self::Unauthorized | Self::BadSignature => (401, "unauthorized"),
+            Self::NoModel(_) => (400, "no-model"),
+            Self::ReservedPath => (403, "reserved-path"),
+            Self::UnknownModel(_) => (404, "unknown-model"),
             Self::UnknownPath => (404, "unknown-path"),
             Self::UnknownFunction => (404, "unknown-function"),
-            Self::OnlyPost => (405, "bad-method"),
+            Self::OnlyPost | Self::NotRoutable => (405, "bad-method"),
             Self::SlowCaller => (408, "slow-caller"),
-            Self::TooLarge { .. } => (413, "too-large"),
+            Self::TooLarge { .. } | Self::ModelBodyTooLarge { .. } => (413, "too-large"),
             Self::RateLimited(_) => (429, "rate-limited"),
             Self::HeadTooLarge { .. } => (431, "head-too-large"),
             Self::Broken(_) => (502, "instance-failed"),
@@ -61,6 +80,8 @@ impl CallError {
             Self::Refused(Refusal::QueueFull) => (503, "queue-full"),
             Self::Refused(Refusal::CannotStart { .. }) => (503, "start-failed"),
             Self::Refused(Refusal::Closed) => (503, "shutting-down"),
+            Self::Refused(Refusal::NoMemory) => (503, "no-memory"),
+            Self::TooManyBodies => (503, "too-many-bodies"),
             Self::Loop => (508, "loop"),
             Self::TooManyConnections => (503, "too-many-connections"),
             Self::NoOwner => (503, "no-owner"),
@@ -103,6 +124,7 @@ impl CallError {
                 format!("no instance came free by the queue deadline (queue_timeout = {queue_timeout})")
             }
             Self::Refused(Refusal::CannotStart { failure, .. }) => without_paths(&failure.to_string()),
+            Self::Refused(Refusal::NoMemory) => "no room came free under the memory limit in time".into(),
             Self::Refused(Refusal::Closed) => "it has been removed, or the gateway is shutting down".into(),
             Self::ResponseDeadline(limit) => format!("no answer by the response deadline (response_timeout = {limit})"),
             Self::Broken(cause) => format!("its instance gave no answer: {cause}"),
@@ -113,15 +135,34 @@ impl CallError {
             Self::TooLarge { kilobytes } => format!("the body is too large (async.body_kb = {kilobytes})"),
             Self::BacklogFull => "too many asynchronous calls are waiting".into(),
             Self::NotStored => "the call could not be stored, as the database is not taking writes".into(),
+            Self::ReservedPath => "only the gateway may put it to sleep or wake it".into(),
+            Self::NoModel(cause) => format!("the request cannot be routed: {cause}"),
+            Self::UnknownModel(model) => {
+                format!("there is no model {:?} for this key; GET /v1/models lists them", format!("{model:.100}"))
+            }
+            Self::NotRoutable => "only a POST names its model; send other requests to /function/NAME/v1/".into(),
+            Self::ModelBodyTooLarge { megabytes } => {
+                format!("the body is too large (limits.model_body_mb = {megabytes})")
+            }
+            Self::TooManyBodies => "too many large requests are waiting for their models".into(),
         }
     }
 
+    /// The response to a request that has no function yet.
+    pub(crate) fn response(&self, is_grpc: bool) -> Response {
+        self.response_as(None, if is_grpc { Format::Grpc } else { Format::Text })
+    }
+
     /// `function` is the name and the settings of the function that the request was for, if that is known.
-    pub(crate) fn response(&self, function: Option<(&str, &Settings)>, is_grpc: bool) -> Response {
+    pub(crate) fn response_as(&self, function: Option<(&str, &Settings)>, format: Format) -> Response {
         let (status, name) = self.status();
         let about = function.map(|(name, _)| format!("function {name}: ")).unwrap_or_default();
         let message = about + &self.cause(function.map(|(_, settings)| settings));
-        let mut response = if is_grpc { grpc(status, &message) } else { (status, message + "\n").into_response() };
+        let mut response = match format {
+            Format::Text => (status, message + "\n").into_response(),
+            Format::Grpc => grpc(status, &message),
+            Format::OpenAi => open_ai(status, name, &message),
+        };
         let retry_after = |wait: Duration| (RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).max(1).into());
         let advice = match (self, status.as_u16()) {
             (Self::RateLimited(wait), _) | (Self::Refused(Refusal::CannotStart { retry_in: wait, .. }), 503) => {
@@ -129,7 +170,7 @@ impl CallError {
             }
             (_, 503) => Some(retry_after(Duration::SECOND)),
             (Self::Unauthorized, _) => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
-            (Self::OnlyPost, _) => Some((ALLOW, HeaderValue::from_static("POST"))),
+            (Self::OnlyPost | Self::NotRoutable, _) => Some((ALLOW, HeaderValue::from_static("POST"))),
             _ => None,
         };
         response.headers_mut().extend(advice.into_iter().chain([(ERROR_HEADER, HeaderValue::from_static(name))]));
@@ -151,6 +192,19 @@ fn without_paths(cause: &str) -> String {
         words.join(" ")
     };
     Vec::from_iter(cause.split(": ").map(hide)).join(": ")
+}
+
+/// Builds an error in the shape of OpenAI's API, with its codes where clients look for them.
+fn open_ai(status: StatusCode, name: &str, message: &str) -> Response {
+    let (kind, code) = match status.as_u16() {
+        401 => ("invalid_request_error", "invalid_api_key".into()),
+        404 if name == "unknown-model" => ("invalid_request_error", "model_not_found".into()),
+        429 => ("rate_limit_error", "rate_limit_exceeded".into()),
+        ..500 => ("invalid_request_error", name.replace('-', "_")),
+        500.. => ("server_error", name.replace('-', "_")),
+    };
+    (status, Json(json!({ "error": { "message": message, "type": kind, "param": null, "code": code } })))
+        .into_response()
 }
 
 /// Builds a gRPC error. gRPC clients show no HTTP body, so the cause goes in the `grpc-message` header.

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use crate::async_calls::{self, AsyncQueue};
 use crate::background::demand::Reporter;
 use crate::background::writer::Writer;
-use crate::background::{budget, storage};
+use crate::background::{budget, memory, storage};
 use crate::clock::Clock;
 use crate::control::Control;
 use crate::function::{Context, Function};
@@ -71,6 +71,7 @@ impl Gateway {
             slots,
             recorder: Recorder::new(store.with_own_connections()?, slots, recording),
             remote_connections: Default::default(),
+            memory: Default::default(),
             cut_calls: CancellationToken::new(),
         };
         Ok(Self { listeners, state: Arc::new(State::new(context, store)) })
@@ -95,6 +96,8 @@ impl Gateway {
         background.spawn(storage::follow_plans(state.clone()));
         background.spawn(storage::watch_checkpoints(state.clone()));
         background.spawn(budget::enforce(state.clone()));
+        background.spawn(memory::measure(state.clone()));
+        background.spawn(memory::share(state.clone()));
         let async_queue = Arc::new(AsyncQueue::new(state.clone()));
         background.spawn(async_queue.clone().store_accepted());
         let (stopped, reporter) = (CancellationToken::new(), Reporter::new(state.clone()));

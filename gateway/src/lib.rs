@@ -3,7 +3,7 @@
 //! A call passes through five modules, once each and in this order:
 //!
 //! 1. `server` accepts the connection and lets hyper speak HTTP on it.
-//! 2. `router` finds the function that the request is for.
+//! 2. `router` finds the function that the request is for, with the help of `models` for a path under `/v1/`.
 //! 3. `admission` checks the path, the token and the rate limit.
 //! 4. `proxy` waits until the function's pool gives the call an instance, and streams the bodies.
 //! 5. `instance` sends the request over a connection to that instance.
@@ -17,6 +17,8 @@ mod control;
 mod server;
 
 mod router;
+
+mod models;
 
 mod admission;
 mod async_calls;

@@ -10,7 +10,8 @@ use crate::admission::{Admission, Entry, Outcome};
 use crate::async_calls::AsyncQueue;
 use crate::client::Client;
 use crate::endpoints::Endpoints;
-use crate::error::CallError;
+use crate::error::{CallError, Format};
+use crate::models::{self, ModelRouter, Routed};
 use crate::peers::{self, ForwardedRequest, PEER_HEADER};
 use crate::routes::{Route, Routes};
 use crate::state::State;
@@ -26,11 +27,14 @@ pub(crate) struct Router {
     pub(crate) state: Arc<State>,
     pub(crate) endpoints: Endpoints,
     admission: Admission,
+    models: ModelRouter,
     async_queue: Arc<AsyncQueue>,
 }
 
 enum Destination {
     Function(Arc<Route>, Entry),
+    /// A path under `/v1/`, whose function depends on the body.
+    Model,
     /// One of the gateway's own paths, such as `/metrics`.
     Endpoint,
     /// A request from another gateway that is not a call.
@@ -40,16 +44,27 @@ enum Destination {
 impl Router {
     /// `system` answers `/system/*`.
     pub(crate) fn new(state: Arc<State>, async_queue: Arc<AsyncQueue>, system: axum::Router) -> Self {
-        Self { endpoints: Endpoints::new(state.clone(), system), admission: Admission::new(), state, async_queue }
+        Self {
+            endpoints: Endpoints::new(state.clone(), system),
+            admission: Admission::new(),
+            models: ModelRouter::new(),
+            state,
+            async_queue,
+        }
     }
 
     /// Only calls are common, so the other futures are boxed to keep this one small.
     pub(crate) async fn handle(&self, client: &Client, mut request: Request<Upload>) -> Response {
         let (route, entry) = match self.find(&mut request).await {
             Ok(Destination::Function(route, entry)) => (route, entry),
+            Ok(Destination::Model) => match Box::pin(self.models.route(&self.state.routes(), &mut request)).await {
+                Ok(Routed::To(route)) => (route, Entry::WholePath),
+                Ok(Routed::Answered(response)) => return *response,
+                Err(error) => return error.response_as(None, Format::OpenAi),
+            },
             Ok(Destination::Endpoint) => return Box::pin(self.endpoints.handle(request)).await,
             Ok(Destination::Peer) => return Box::pin(peers::answer(&self.state, request.into_body())).await,
-            Err(error) => return error.response(None, headers::is_grpc(request.headers())),
+            Err(error) => return error.response(headers::is_grpc(request.headers())),
         };
         let admitted = self.admission.check(&self.state.routes(), &route, entry, client, &mut request);
         match admitted {
@@ -73,11 +88,12 @@ impl Router {
             return Box::pin(self.find_forwarded(forwarding.ok_or(CallError::BadSignature)?)).await;
         }
         if let Some(route) = routes.hosted(request.headers()) {
-            return Ok(Destination::Function(route.clone(), Entry::Host));
+            return Ok(Destination::Function(route.clone(), Entry::WholePath));
         }
         let path = request.uri().path();
         let Some(prefix) = [CALLS, ASYNC_CALLS].into_iter().find(|prefix| path.starts_with(prefix)) else {
-            return Ok(Destination::Endpoint);
+            let is_for_model = !routes.by_model.is_empty() && path.starts_with(models::PREFIX);
+            return Ok(if is_for_model { Destination::Model } else { Destination::Endpoint });
         };
         let name = path[prefix.len()..].split('/').next().unwrap_or_default();
         let entry = Entry::Path { prefix_length: prefix.len() + name.len(), is_async: prefix == ASYNC_CALLS };

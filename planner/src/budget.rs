@@ -18,7 +18,7 @@ pub(crate) struct Bid {
 
 impl Bid {
     /// `costs` holds the cost of each instance count, from zero up to the wanted count.
-    pub(crate) fn new(settings: &Settings, min: u32, costs: &[f64]) -> Self {
+    pub(crate) fn new(settings: &Settings, memory_mb: u32, min: u32, costs: &[f64]) -> Self {
         let mut steps: Vec<(u32, f64)> = Vec::new();
         for pair in costs.windows(2).skip(min as usize) {
             let (mut count, mut gain) = (1, pair[0] - pair[1]);
@@ -31,7 +31,7 @@ impl Bid {
             steps.push((count, gain));
         }
         let rank = (settings.mode.unwrap_or_default(), settings.priority);
-        Self { rank, memory_mb: settings.memory_mb.max(1).into(), min, steps }
+        Self { rank, memory_mb: memory_mb.max(1).into(), min, steps }
     }
 }
 
@@ -65,7 +65,7 @@ pub(crate) fn share(mut left: u64, bids: &[&Bid]) -> Vec<u32> {
 #[test]
 fn floors_come_first_then_priority_and_then_the_saving_for_each_megabyte() {
     let bid = |priority, memory_mb, min, costs: &[f64]| {
-        Bid::new(&Settings { priority, memory_mb, ..Settings::default() }, min, costs)
+        Bid::new(&Settings { priority, ..Settings::default() }, memory_mb, min, costs)
     };
     let floored = bid(-1, 100, 1, &[9.0, 9.0, 0.0]);
     let urgent = bid(1, 100, 0, &[1.0, 0.9]);

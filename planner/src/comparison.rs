@@ -70,6 +70,8 @@ impl Comparison {
         [&mut self.without_plans, &mut self.with_plans].map(|simulator| {
             simulator.start_time =
                 if demand.start_time > Duration::ZERO { demand.start_time } else { profile.start_time() };
+            simulator.resume_time = profile.resume_time();
+            simulator.parked_share = simulator.pool().settings().priced_memory(&profile.measured).parked_share;
             let mut calls = calls;
             // A gap before the slot passes without calls, and is not counted.
             if simulator.now() < from {

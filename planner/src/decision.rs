@@ -11,7 +11,10 @@ pub struct Decision {
     pub verdict: Verdict,
     /// The number of instances to keep warm.
     pub warm: u32,
-    /// The count before the DQN's correction.
+    /// The number of further instances to keep parked.
+    #[serde(default)]
+    pub parked: u32,
+    /// The warm and parked instances together, before the DQN's correction.
     pub baseline: u32,
     /// The demand that was expected.
     pub forecast: Forecast,
@@ -39,6 +42,13 @@ pub struct Decision {
     /// The latest checkpoint of the networks that decided, or `None` if they had not been checkpointed yet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<i64>,
+}
+
+impl Decision {
+    /// The warm and parked instances together.
+    pub fn instances(&self) -> u32 {
+        self.warm + self.parked
+    }
 }
 
 /// A limit on an instance count.

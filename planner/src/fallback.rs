@@ -64,13 +64,14 @@ impl Scorecard {
         demand: &Demand,
         profile: &Profile,
         model: Option<&QueueingModel>,
+        parked_share: f64,
     ) -> Option<SlotResult> {
         let pools = self.pools.as_mut().filter(|pools| !pools.is_stale(slot_start))?;
         let [without_plans, with_plans] = pools.play(slot_start, demand, profile);
         if let Some(model) = model {
             let decay = if demand.arrivals > 0 { ACTIVE_DECAY } else { QUIET_DECAY };
-            self.plan = self.plan * decay + cost(with_plans, model);
-            self.keep_alive = self.keep_alive * decay + cost(without_plans, model);
+            self.plan = self.plan * decay + cost(with_plans, model, parked_share);
+            self.keep_alive = self.keep_alive * decay + cost(without_plans, model, parked_share);
         }
         Some(with_plans)
     }
@@ -80,8 +81,8 @@ impl Scorecard {
     }
 }
 
-fn cost(result: SlotResult, model: &QueueingModel) -> f64 {
-    result.usage.idle.as_secs_f64() * model.idle_price
+fn cost(result: SlotResult, model: &QueueingModel, parked_share: f64) -> f64 {
+    result.usage.idle_seconds(parked_share) * model.idle_price
         + result.priced_late_calls(model) * model.late_price
         + result.starts as f64 * model.start_price
 }

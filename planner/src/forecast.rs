@@ -97,6 +97,14 @@ impl Forecast {
         self.scenarios().iter().map(|(calls, weight)| calls * weight).sum()
     }
 
+    /// The chance of a call in one slot, averaged over the forecast slot and the three after it.
+    pub(crate) fn chance_soon(&self) -> f32 {
+        let later = HORIZONS.iter().zip(self.later.into_iter().flatten()).take(2);
+        let (slots, none) =
+            later.fold((1, 1.0 - self.chance), |(_, none), (ahead, chance)| (ahead.end, none * (1.0 - chance)));
+        1.0 - none.powf(1.0 / slots as f32)
+    }
+
     /// The mean count.
     pub fn expected_calls(&self) -> f64 {
         f64::from(self.chance) * self.calls_if_active()

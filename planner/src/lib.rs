@@ -16,6 +16,7 @@ mod hysteresis;
 mod level;
 mod models;
 mod oracle;
+mod parking;
 mod planner;
 mod price_search;
 mod profile;

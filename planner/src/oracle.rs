@@ -2,7 +2,7 @@
 
 use preheat_core::{Duration, Plan, Prices, Settings, Slots, Time};
 
-use crate::queueing::{MAX_INSTANCES, QueueingModel};
+use crate::queueing::{MAX_INSTANCES, QueueingModel, idle_price};
 use crate::timetable::{SlotPlan, Timetable};
 
 /// Plans for `demand`, which yields (slot, calls, call duration) in order of time. The oracle knows how many calls a
@@ -14,6 +14,7 @@ pub fn oracle_plan(
     start_time: Duration,
     demand: impl Iterator<Item = (u64, u32, Duration)>,
 ) -> Plan {
+    let idle_price = idle_price(prices, settings.nominal_memory_mb());
     let mut timetable = Timetable::default();
     let (mut previous, mut calls_before, mut running) = (0, 0.0, Vec::<(f64, f64)>::new());
     let mut demand = demand.peekable();
@@ -24,7 +25,7 @@ pub fn oracle_plan(
         let carried_over = running.iter().map(|&(ends, calls)| calls * (ends - slot as f64).min(1.0)).sum();
         running.push((slot as f64 + slots_per_call, count));
 
-        let unloaded = QueueingModel::new(settings, slots, prices, start_time, duration.as_secs_f64(), count);
+        let unloaded = QueueingModel::new(settings, slots, idle_price, start_time, duration.as_secs_f64(), count);
         let model = QueueingModel { carried_over, calls_before, ..unloaded };
         let outcomes = model.realised(count, model.max_useful_count(count).min(MAX_INSTANCES));
         let total = |warm: &u32| model.price(outcomes[*warm as usize]) + model.start_cost(previous, *warm);

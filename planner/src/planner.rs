@@ -207,10 +207,9 @@ impl Planner {
                 .zip(&drafts)
                 .zip(&actions)
                 .for_each(|((due, draft), action)| due.2.place_bid(draft, *action));
-            let floors = self
-                .settings_with_floors
-                .iter()
-                .map(|one| u64::from(budget::floor(one, self.slots.start(open + 1))) * u64::from(one.memory_mb));
+            let floors = self.settings_with_floors.iter().map(|one| {
+                u64::from(budget::floor(one, self.slots.start(open + 1))) * u64::from(one.nominal_memory_mb())
+            });
             let left_mb = budget_mb.saturating_sub(floors.sum());
             // Functions with other start times are due at other moments, so their latest bids are used.
             granted = budget::share(left_mb, &Vec::from_iter(due.iter().map(|due| &due.2.bid).chain(other_bids)));

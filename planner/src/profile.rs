@@ -1,8 +1,8 @@
-//! A function's call duration, burstiness and start time, as estimated from its demand records.
+//! A function's call duration, burstiness, start time and memory, as estimated from its demand records.
 
 use std::collections::VecDeque;
 
-use preheat_core::{Demand, Duration};
+use preheat_core::{Demand, Duration, Measurements};
 use serde::{Deserialize, Serialize};
 
 const REMEMBERED_STARTS: usize = 8;
@@ -25,6 +25,8 @@ pub(crate) struct Profile {
     was_active: bool,
     /// The share of active slots that were followed by a slot without calls.
     followed_by_quiet: f64,
+    /// The latest memory and resume time. Its other fields are not used.
+    pub(crate) measured: Measurements,
 }
 
 impl Profile {
@@ -45,6 +47,14 @@ impl Profile {
             let is_informative = demand.peak > 2 && self.duration() < slot.as_secs_f64();
             self.peak_shares.rotate_right(1);
             self.peak_shares[0] = if is_informative { demand.peak as f32 / demand.arrivals as f32 } else { 0.0 };
+        }
+        if demand.memory_mb > 0 {
+            self.measured.memory_mb = Some(demand.memory_mb);
+            self.measured.parked_mb = Some(demand.parked_mb).filter(|parked_mb| *parked_mb > 0);
+        }
+        if demand.resume_time > Duration::ZERO {
+            // One slow resume must not end all parking, because no later resume would then correct it.
+            self.measured.resume_time = Some((self.resume_time() * 3 + demand.resume_time.min(self.start_time())) / 4);
         }
         if demand.start_time > Duration::ZERO {
             self.start_times.truncate(REMEMBERED_STARTS - 1);
@@ -83,6 +93,11 @@ impl Profile {
     /// The median of the recent start times.
     pub(crate) fn start_time(&self) -> Duration {
         self.start_time_quartiles()[1]
+    }
+
+    /// The mean of the recent resume times. It starts from zero, so that resuming gets tried.
+    pub(crate) fn resume_time(&self) -> Duration {
+        self.measured.resume_time.unwrap_or_default()
     }
 
     /// How long before a slot its instances are started. This is the upper quartile of the start times plus their

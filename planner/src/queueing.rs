@@ -13,12 +13,19 @@ pub(crate) const MAX_INSTANCES: u32 = 20_000;
 /// gets busier, because a flat price overspends on busy functions and a price on the share of late calls starves them.
 const LATE_PRICE: f64 = 0.0033;
 const LATE_PRICE_SLOPE: f64 = -0.6;
+/// Free idle time is planned as nearly free, at a thousandth of the default price, because rewards are measured in it.
+const MIN_IDLE_PRICE: f64 = 4e-9;
 
 /// The price in dollars of a late call, in a slot with this many calls.
 pub fn late_price(settings: &Settings, slots: Slots, calls: f64) -> f64 {
     // The price scales with the slot length, so that a sped-up replay with shorter slots gets the same decisions.
     let sliding = || LATE_PRICE * slots.length.ratio(Duration::MINUTE) * calls.powf(LATE_PRICE_SLOPE);
     settings.late_cost.unwrap_or_else(sliding)
+}
+
+/// The price in dollars of one idle instance for one second.
+pub(crate) fn idle_price(prices: Prices, memory_mb: u32) -> f64 {
+    prices.idle.max(MIN_IDLE_PRICE) * gigabytes(memory_mb)
 }
 
 /// One function's pool over one slot. Times are in seconds and prices in dollars.
@@ -57,7 +64,7 @@ impl QueueingModel {
     pub(crate) fn new(
         settings: &Settings,
         slots: Slots,
-        prices: Prices,
+        idle_price: f64,
         start_time: Duration,
         duration: f64,
         calls: f64,
@@ -71,7 +78,7 @@ impl QueueingModel {
             carried_over: 0.0,
             calls_before: 0.0,
             burstiness: 0.0,
-            idle_price: prices.idle * gigabytes(settings.memory_mb),
+            idle_price,
             late_price: late_price(settings, slots, calls),
             start_price: settings.start_cost,
         }

@@ -3,7 +3,7 @@
 //! This shows the DQN what queueing theory leaves out: how the pool grows when calls wait, and what keeping those
 //! instances costs in the following slots.
 
-use preheat_core::{Demand, Duration, Plan, Settings, Simulator, Slots, Step, Time};
+use preheat_core::{Demand, Duration, Measurements, Park, Plan, Settings, Simulator, Slots, Step, Time};
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
@@ -44,12 +44,23 @@ impl<'a> Rollout<'a> {
     pub(crate) fn outcome(&self, warm: u32) -> Outcome {
         let Self { settings, slots, model, start, .. } = *self;
         let start_time = Duration::from_secs_f64(model.start_time);
-        let mut simulator =
-            Simulator::new(Time::ZERO, Settings { schedule: None, ..settings.clone() }, slots, start_time);
+        let mut simulator = Simulator::new(
+            Time::ZERO,
+            Settings { schedule: None, park: Park::OFF, ..settings.clone() },
+            slots,
+            start_time,
+        );
         let steps = vec![Step { from: Time::ZERO, warm, ..Step::default() }];
-        simulator.send(Time::ZERO, Plan { steps, expires: Time::NEVER });
+        simulator.send(Time::ZERO, Plan { steps, expires: Time::NEVER, outlook: None });
         let (duration, end) = (Duration::from_secs_f64(model.duration), start + slots.length * (1 + SETTLING_SLOTS));
         simulator.run_until(start, &mut SlotCalls::new(&[], duration, 1.0, settings.slo));
+
+        let pool = simulator.pool();
+        pool.remember(
+            Measurements { duration: Some(duration), start_time: Some(start_time), ..Measurements::default() },
+            None,
+        );
+        pool.assume_arrival_rate(start, model.calls_before / model.slot);
 
         let (before, mut calls) =
             (simulator.pool().usage(start), SlotCalls::new(&self.arrivals, duration, 1.0, settings.slo));
@@ -61,5 +72,17 @@ impl<'a> Rollout<'a> {
             late_calls: calls.result.priced_late_calls(model),
             starts: calls.result.starts as f64,
         }
+    }
+}
+
+#[test]
+fn a_steady_load_is_not_taken_for_a_surge() {
+    let (settings, slots) = (Settings { concurrency: 1, max: 100, ..Settings::default() }, Slots::default());
+    let demand = Demand { arrivals: 1200, ..Demand::default() };
+    for (calls_before, grows) in [(1200.0, false), (0.0, true)] {
+        let model = QueueingModel { calls_before, ..crate::queueing::tests::MODEL };
+        let rollout = |seed: u64| Rollout::new(&settings, slots, &model, &demand, seed);
+        let starts: f64 = (0..10).filter_map(rollout).map(|rollout| rollout.outcome(24).starts).sum();
+        assert_eq!(starts > 5.0, grows, "{starts} starts after {calls_before} calls");
     }
 }

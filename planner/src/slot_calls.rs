@@ -84,7 +84,7 @@ impl Scenario for SlotCalls<'_> {
             }
             Event::Refused(_) => self.result.late_calls += self.weight,
             Event::Started(..) => self.result.starts += 1,
-            Event::Arrived | Event::Finished(_) | Event::Stopped(_) => {}
+            Event::Arrived | Event::Finished(_) | Event::Parked(_) | Event::Resumed(_) | Event::Stopped(_) => {}
         }
     }
 }

@@ -14,6 +14,8 @@ pub(crate) struct SlotPlan {
     /// The first slot that the count was not chosen for. It is the next slot, unless the function sleeps.
     pub(crate) until: u64,
     pub(crate) warm: u32,
+    /// Further instances that should be parked.
+    pub(crate) parked: u32,
     /// The number of calls after which the instances may stop. It is set only if that number is almost certain.
     pub(crate) until_calls: Option<u32>,
     /// A call after this time keeps one instance, even if the count is zero.
@@ -23,7 +25,12 @@ pub(crate) struct SlotPlan {
 impl SlotPlan {
     /// A plain count for one slot.
     pub(crate) fn new(slot: u64, warm: u32) -> Self {
-        Self { slot, until: slot + 1, warm, until_calls: None, if_called_since: None }
+        Self { slot, until: slot + 1, warm, parked: 0, until_calls: None, if_called_since: None }
+    }
+
+    /// The warm and parked instances together.
+    pub(crate) fn instances(&self) -> u32 {
+        self.warm + self.parked
     }
 }
 
@@ -64,19 +71,20 @@ impl Timetable {
             let present = self.entries.partition_point(|entry| begins(entry) <= from).saturating_sub(1);
             let mut in_force = self.entries.range(present..).take_while(|entry| begins(entry) - lead <= from);
             let first = in_force.next()?;
-            let mut step = Step { from, warm: first.warm, until_calls: None, if_called_since: first.if_called_since };
+            let (mut warm, mut instances, mut if_called_since) = (first.warm, first.instances(), first.if_called_since);
             let mut is_alone = from.index(slots.length) == first.slot;
             for coming in in_force {
-                step.warm = step.warm.max(coming.warm);
-                step.if_called_since = step.if_called_since.into_iter().chain(coming.if_called_since).min();
-                is_alone &= coming.warm == 0;
+                (warm, instances) = (warm.max(coming.warm), instances.max(coming.instances()));
+                if_called_since = if_called_since.into_iter().chain(coming.if_called_since).min();
+                is_alone &= coming.instances() == 0;
             }
-            let if_called_since = step.if_called_since.filter(|_| step.warm == 0);
-            Some(Step { until_calls: first.until_calls.filter(|_| is_alone), if_called_since, ..step })
+            let (until_calls, if_called_since) =
+                (first.until_calls.filter(|_| is_alone), if_called_since.filter(|_| instances == 0));
+            Some(Step { from, warm, parked: instances - warm, until_calls, if_called_since })
         };
         let mut steps: Vec<Step> = edges.into_iter().filter_map(step).collect();
-        steps.dedup_by_key(|step| (step.warm, step.until_calls, step.if_called_since));
-        Plan { steps, expires }
+        steps.dedup_by_key(|step| Step { from: Time::ZERO, ..*step });
+        Plan { steps, expires, outlook: None }
     }
 }
 

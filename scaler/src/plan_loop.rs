@@ -228,8 +228,8 @@ impl PlanLoop {
         for Advice { function, slot_start, decision, plan, .. } in advice {
             let decision = Decision { model: self.checkpoints.id(), ..decision };
             // A function that stays at zero instances needs no row for every slot.
-            let key = (decision.verdict, decision.warm, decision.missing, decision.limit, decision.shadow);
-            if self.last_stored.insert(function.clone(), key) != Some(key) || decision.warm > 0 {
+            let key = (decision.verdict, decision.instances(), decision.missing, decision.limit, decision.shadow);
+            if self.last_stored.insert(function.clone(), key) != Some(key) || decision.instances() > 0 {
                 let (reason, detail) = (decision.verdict.name().to_owned(), serde_json::to_string(&decision)?);
                 decisions.push(StoredDecision {
                     function: function.clone(),

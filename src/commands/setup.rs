@@ -1,12 +1,13 @@
 //! `preheat init`, `check` and `libtorch`.
 
-use std::fs::File;
+use std::fs::OpenOptions;
 use std::io::{ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use preheat_backends::ImageName;
 use preheat_core::plural;
 use preheat_planner::Device;
@@ -19,6 +20,10 @@ use crate::state_location;
 const EXAMPLE_CONFIG: &str = include_str!("../../examples/preheat.toml");
 const EXAMPLE_FUNCTION: &str = include_str!("../../examples/hello.py");
 const SIDECAR_CONFIG: &str = include_str!("../../examples/sidecar.toml");
+const LLAMA_CPP_CONFIG: &str = include_str!("../../examples/llama-cpp.toml");
+const VLLM_CONFIG: &str = include_str!("../../examples/vllm.toml");
+/// The `token_file` that the vLLM config names.
+const KEY_FILE: &str = "api-key";
 const LIBTORCH_SCRIPT: &str = include_str!("../../scripts/libtorch.sh");
 
 #[derive(Args)]
@@ -29,19 +34,45 @@ pub(crate) struct InitArgs {
     /// Write the config of a Knative sidecar in shadow mode that reads demand from this Prometheus server
     #[arg(long, value_name = "URL", conflicts_with = "image")]
     prometheus: Option<url::Url>,
+    /// Write a config that serves several models with this server, under a memory limit
+    #[arg(long, value_name = "SERVER", conflicts_with_all = ["image", "prometheus"])]
+    template: Option<Template>,
     #[command(flatten)]
     report: ReportArgs,
 }
 
-pub(crate) fn init(InitArgs { image, prometheus, report }: InitArgs) -> Result<()> {
+#[derive(Clone, Copy, ValueEnum)]
+enum Template {
+    #[value(name = "llama.cpp", alias = "llama-cpp")]
+    LlamaCpp,
+    Vllm,
+}
+
+pub(crate) fn init(InitArgs { image, prometheus, template, report }: InitArgs) -> Result<()> {
     let path = report.file.config;
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let with_value = |text: &str, key: &str, line: String| {
         text.lines().map(|old| format!("{}\n", if old.starts_with(key) { &line } else { old })).collect::<String>()
     };
     let quoted = |text: String| toml::Value::from(text).to_string();
-    let next = if prometheus.is_some() { "list your namespaces in it, then run preheat scaler" } else { "preheat up" };
+    let next = match (&prometheus, template) {
+        (Some(_), _) => "list your namespaces in it, then run preheat scaler",
+        (_, Some(_)) => "put your models in it, then run preheat up",
+        _ => "preheat up",
+    };
+    // In the home folder, a function needs a folder of its own, or it would run above Preheat's state.
+    let is_above_state = state_location::is_within(&state_location::default_folder(&path, None), folder);
     let files = match (image, prometheus) {
+        _ if let Some(template) = template => {
+            ensure!(!is_above_state, "{} holds Preheat's state too; run this in a folder of its own", folder.display());
+            match template {
+                Template::LlamaCpp => vec![(path.clone(), LLAMA_CPP_CONFIG.into())],
+                Template::Vllm => {
+                    let key = format!("{:032x}\n", rand::random::<u128>());
+                    vec![(path.clone(), VLLM_CONFIG.into()), (path.with_file_name(KEY_FILE), key)]
+                }
+            }
+        }
         (_, Some(url)) => {
             vec![(path.clone(), with_value(SIDECAR_CONFIG, "url =", format!("url = {}", quoted(url.into()))))]
         }
@@ -51,8 +82,7 @@ pub(crate) fn init(InitArgs { image, prometheus, report }: InitArgs) -> Result<(
                 with_value(EXAMPLE_CONFIG, "command =", format!("image = {}", quoted(image.to_string()))),
             )]
         }
-        // In the home folder, the function needs a folder of its own, or it would run above Preheat's state.
-        (None, None) if state_location::is_within(&state_location::default_folder(&path, None), folder) => {
+        (None, None) if is_above_state => {
             let command = EXAMPLE_CONFIG.lines().find(|line| line.starts_with("command =")).unwrap_or_default();
             let config = with_value(EXAMPLE_CONFIG, "command =", format!("{command}\ndirectory = \"hello\""));
             vec![(path.clone(), config), (path.with_file_name("hello/hello.py"), EXAMPLE_FUNCTION.into())]
@@ -69,7 +99,13 @@ pub(crate) fn init(InitArgs { image, prometheus, report }: InitArgs) -> Result<(
         if let Some(own) = path.parent().filter(|own| own.ends_with("hello") && *own != folder) {
             std::fs::create_dir_all(own).with_context(|| format!("cannot create {}", own.display()))?;
         }
-        let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
+        let mode = if path.ends_with(KEY_FILE) { 0o600 } else { 0o666 };
+        let written = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(mode)
+            .open(path)
+            .and_then(|mut file| file.write_all(text.as_bytes()));
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
     let written = Vec::from_iter(files.iter().map(|(path, _)| path.display().to_string()));

@@ -5,7 +5,7 @@ use toml::de::{DeTable, DeValue};
 
 /// The top-level config keys. Only these are read, because unrelated variables share the `PREHEAT_` prefix, such as
 /// those that Kubernetes creates for a Service named `preheat-gateway`.
-const TOP_LEVEL: [&str; 23] = [
+const TOP_LEVEL: [&str; 24] = [
     "admin_listen",
     "async",
     "database",
@@ -19,6 +19,7 @@ const TOP_LEVEL: [&str; 23] = [
     "limits",
     "listen",
     "log_format",
+    "memory_limit_mb",
     "openfaas",
     "placer",
     "prometheus",

@@ -2,6 +2,7 @@
 
 mod environment;
 mod function;
+mod memory;
 mod placer;
 mod platforms;
 mod served;
@@ -26,6 +27,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::function::FunctionTable;
+use self::memory::MemoryLimitKey;
 use self::placer::PlacerTable;
 use self::platforms::{FloorsTable, KedaTable, KubernetesTable, OpenFaasTable, PrometheusTable};
 use self::served::DockerTable;
@@ -61,6 +63,7 @@ struct File {
     log_format: LogFormat,
     time_zone: Option<TimeZone>,
     warm_budget_mb: Option<NonZeroU64>,
+    memory_limit_mb: Option<MemoryLimitKey>,
     database: Option<String>,
     state_folder: Option<PathBuf>,
     trusted_proxies: Vec<String>,
@@ -154,6 +157,7 @@ impl Config {
     }
 
     fn new(file: &File, source: &Source) -> Result<Self> {
+        memory::check_not_in_cluster(file, source)?;
         let folder = source.folder();
         let listen = source.address(file.listen.as_deref().unwrap_or("127.0.0.1:8080"), &["listen"])?;
         let tls_listen = file.tls.as_ref().map(|tls| source.address(&tls.listen, &["tls", "listen"])).transpose()?;
@@ -184,8 +188,8 @@ impl Config {
             );
         }
         let price = |key: &str, given: Option<f64>, default: f64| {
-            let price = Some(given.unwrap_or(default)).filter(|price| price.is_finite() && *price > 0.0);
-            price.ok_or_else(|| source.error(&["scaler", key], "expected dollars per GB-second, above 0"))
+            let price = Some(given.unwrap_or(default)).filter(|price| price.is_finite() && *price >= 0.0);
+            price.ok_or_else(|| source.error(&["scaler", key], "expected dollars per GB-second, 0 or more"))
         };
         let prices = Prices {
             idle: price("idle_price", file.scaler.idle_price, Prices::default().idle)?,

@@ -8,15 +8,16 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use ipnet::IpNet;
 use preheat_backends::{DockerOptions, Login, Runtime};
-use preheat_console::{FunctionSpec, ServingConfig};
+use preheat_console::{FunctionSpec, MemoryConflict, ServingConfig, check_memory};
 use preheat_core::{Duration, Floor};
-use preheat_gateway::{CertificateFiles, GatewayConfig, HttpConfig};
+use preheat_gateway::{CertificateFiles, GatewayConfig, HttpConfig, Limits};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::File;
 use super::function::check_network;
 use super::function::{FunctionTable, FunctionWithDefaults, read_secret};
+use super::memory::MemoryLimitKey;
 use super::source::Source;
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -56,11 +57,14 @@ pub(super) fn configured(file: &File, source: &Source) -> Result<ServingConfig> 
             source.error(&["functions", name, "floor"], format_args!("expected a [{missing}] table in the file too"))
         );
     }
+    let rules = rules(file, source)?;
+    check_memory(&rules, functions.iter())
+        .map_err(|MemoryConflict { function, key, cause }| source.error(&["functions", function, key], cause))?;
     Ok(ServingConfig {
         functions,
         default_settings: settings,
         default_http: HttpConfig { token, rate_limit, ..HttpConfig::default() },
-        rules: rules(file, source)?,
+        rules,
         docker: docker(&file.docker, source)?,
     })
 }
@@ -91,11 +95,12 @@ fn check_nothing_is_shared(functions: &[FunctionSpec], source: &Source) -> Resul
     for FunctionSpec { name, settings, http, runtime, .. } in functions {
         let container = if let Runtime::Container(container) = runtime { Some(container.name.clone()) } else { None };
         let hosts = http.hosts.iter().map(|host| ("hosts", host.to_string()));
+        let routes = hosts.chain(http.models.iter().map(|model| ("models", model.clone())));
         let floor = settings
             .floor
             .as_ref()
             .map(|(Floor::Knative(service) | Floor::OpenFaas(service))| ("floor", service.clone()));
-        for (key, value) in hosts.chain(container.map(|container| ("container", container))).chain(floor) {
+        for (key, value) in routes.chain(container.map(|container| ("container", container))).chain(floor) {
             if let Some(other) = owners.insert((key, value.clone()), name).filter(|other| *other != name) {
                 return Err(source.error(&["functions", name, key], format_args!("{value} already belongs to {other}")));
             }
@@ -109,6 +114,7 @@ fn rules(file: &File, source: &Source) -> Result<GatewayConfig> {
     for (key, value, range) in [
         (["limits", "connections"], limits.connections, 1..=u32::MAX),
         (["limits", "header_kb"], limits.header_kb, 1..=1024),
+        (["limits", "model_body_mb"], limits.model_body_mb, 1..=Limits::ALL_MODEL_BODIES_MB),
         (["async", "body_kb"], asynchronous.body_kb, 1..=16 * 1024),
         (["async", "backlog"], asynchronous.backlog, 1..=1_000_000),
         (["async", "parallel"], asynchronous.parallel, 1..=128),
@@ -147,6 +153,7 @@ fn rules(file: &File, source: &Source) -> Result<GatewayConfig> {
         asynchronous,
         certificates,
         budget_mb: file.warm_budget_mb.map(u64::from),
+        memory_limits: file.memory_limit_mb.as_ref().map(MemoryLimitKey::by_device).unwrap_or_default(),
         peers: None,
     })
 }

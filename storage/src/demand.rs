@@ -8,7 +8,9 @@ use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row};
 
 use crate::sql::{Insert, duration_micros, time_micros, to_count, to_duration, to_time};
-use crate::{Result, Share, Store, gaps};
+use crate::{Result, Share, Store, gaps, schema};
+
+const PARKING_MIGRATION: i64 = 10;
 
 const COVERAGE: Insert = Insert {
     table: "coverage",
@@ -31,6 +33,10 @@ const DEMAND: Insert = Insert {
         "warm",
         "start_time_us",
         "cold_starts",
+        "parked",
+        "resume_time_us",
+        "memory_mb",
+        "parked_mb",
     ],
     key: 3,
 };
@@ -84,6 +90,10 @@ impl Store {
                         .bind(i64::from(demand.warm))
                         .bind(duration_micros(demand.start_time))
                         .bind(i64::from(demand.cold_starts))
+                        .bind(i64::from(demand.parked))
+                        .bind(duration_micros(demand.resume_time))
+                        .bind(i64::from(demand.memory_mb))
+                        .bind(i64::from(demand.parked_mb))
                 })
                 .await?;
             gaps::write(&mut transaction, self.writer, reports, share).await?;
@@ -130,13 +140,16 @@ impl Store {
         const RECORDS: &str = "SELECT d.slot_start_us, function, CAST(SUM(arrivals) AS BIGINT), \
             CAST(SUM(finished) AS BIGINT), CAST(SUM(busy_us) AS BIGINT), MAX(peak), CAST(SUM(late) AS BIGINT), \
             MAX(running), MAX(queue), MAX(warm), MAX(start_time_us), CAST(SUM(cold_starts) AS BIGINT)";
+        const PARKING: &str = "MAX(parked), MAX(resume_time_us), MAX(memory_mb), MAX(parked_mb)";
         // The CROSS JOIN makes SQLite scan the slots first and look up their records, as it must for one function.
-        let records = AssertSqlSafe(format!(
-            "{RECORDS} FROM coverage CROSS JOIN demand d WHERE d.slot_start_us = coverage.slot_start_us \
+        let records = |parking: &str| {
+            AssertSqlSafe(format!(
+                "{RECORDS}, {parking} FROM coverage CROSS JOIN demand d WHERE d.slot_start_us = coverage.slot_start_us \
             AND d.writer = coverage.writer AND coverage.slot_start_us BETWEEN $1 AND $2 AND slot_us = $3 {} \
             GROUP BY d.slot_start_us, function",
-            if only.is_some() { "AND function = $4" } else { "" }
-        ));
+                if only.is_some() { "AND function = $4" } else { "" }
+            ))
+        };
         self.with(async |pool| {
             // Read coverage first, so that the records read after it are at least as recent.
             let has_gaps = gaps::exist(pool).await?;
@@ -160,7 +173,11 @@ impl Store {
                 )
             };
             let mut found: BTreeMap<i64, SlotDemand> = covered.into_iter().map(slot).collect();
-            let records = sqlx::query(records).bind(time_micros(from)).bind(last).bind(duration_micros(slots.length));
+            let has_parking = schema::is_applied(pool, PARKING_MIGRATION).await?;
+            let records = sqlx::query(records(if has_parking { PARKING } else { "0, 0, 0, 0" }))
+                .bind(time_micros(from))
+                .bind(last)
+                .bind(duration_micros(slots.length));
             for row in only.into_iter().fold(records, |query, name| query.bind(name)).fetch_all(pool).await? {
                 let record = (row.try_get::<String, _>(1)?.into(), read_demand(&row)?);
                 found.entry(row.try_get(0)?).and_modify(|slot| slot.functions.push(record));
@@ -186,6 +203,10 @@ fn read_demand(row: &AnyRow) -> Result<Demand> {
         warm: to_count(row.try_get(9)?),
         start_time: to_duration(row.try_get(10)?),
         cold_starts: to_count(row.try_get(11)?),
+        parked: to_count(row.try_get(12)?),
+        resume_time: to_duration(row.try_get(13)?),
+        memory_mb: to_count(row.try_get(14)?),
+        parked_mb: to_count(row.try_get(15)?),
         gap_time: Duration::ZERO,
     })
 }

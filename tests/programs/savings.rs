@@ -203,7 +203,7 @@ fn what_is_reported_matches_the_functions_own_log() {
     call();
     eventually("the first instance gone", || count("ended") == 1);
     let step = |after: u64, warm| Step { from: now() + Duration::from_secs(after), warm, ..Step::default() };
-    let plan = Plan { steps: vec![step(0, 3), step(50, 0)], expires: now() + Duration::MINUTE * 5 };
+    let plan = Plan { steps: vec![step(0, 3), step(50, 0)], expires: now() + Duration::MINUTE * 5, outlook: None };
     let database = Database::parse(SQLITE, &site.path("")).unwrap();
     let publish = async { Store::new(database)?.publish(now(), &[("f".into(), plan)], &[]).await };
     tokio::runtime::Runtime::new().unwrap().block_on(publish).unwrap();

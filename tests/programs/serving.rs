@@ -92,7 +92,11 @@ fn processes_die_with_a_killed_gateway_and_come_back_from_the_stored_plan() {
     eventually("its registration", || site.number("SELECT COUNT(*) FROM functions") == 1);
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let now = Time::from(SystemTime::now());
-        let plan = Plan { steps: vec![Step { from: now, warm: 7, ..Step::default() }], expires: now + Duration::DAY };
+        let plan = Plan {
+            steps: vec![Step { from: now, warm: 7, ..Step::default() }],
+            expires: now + Duration::DAY,
+            outlook: None,
+        };
         Store::new(Database::Sqlite(site.path("preheat.db")))
             .unwrap()
             .publish(now, &[("f".into(), plan)], &[])

@@ -70,10 +70,11 @@ async fn collect(store: &Store) -> Result<Collector> {
         collector.function("", &name).known.set_mean_duration((finished > 0).then(|| busy / finished));
     }
     for function in store.functions().await? {
+        let measured = function.status.map(|status| status.measured).unwrap_or_default();
         let known = &mut collector.function("", &function.name).known;
-        known.configured_memory_mb = Some(function.settings.memory_mb);
+        known.configured_memory_mb = Some(function.settings.priced_memory(&measured).mb);
         known.concurrency = Some(function.settings.concurrency);
-        known.start_time = function.status.and_then(|status| status.measured.start_time);
+        known.start_time = measured.start_time;
     }
     Ok(collector)
 }

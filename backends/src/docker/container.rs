@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use preheat_core::Exit;
 
 use super::engine::{Claim, Engine, readable_error};
+use super::handle::is_paused;
 use super::watch;
 use crate::Survivor;
 use crate::output::Mask;
@@ -36,14 +37,15 @@ impl Runner for ContainerRunner {
         let container = claim.inspect().await.map_err(readable_error)?;
         let is_auto_removed = container.host_config.as_ref().and_then(|config| config.auto_remove) == Some(true);
         ensure!(!is_auto_removed, "{} was run with --rm, so stopping it would remove it", claim.name);
-        if instance.survivor.is_none() && watch::is_paused(&container) {
+        if instance.survivor.is_none() && is_paused(&container) {
             self.engine.client()?.unpause_container(&claim.name).await.map_err(readable_error)?;
         }
         watch::run(&claim, self.container.port, Mask::new([]), instance).await
     }
 
-    fn survivors(&self) -> Vec<Survivor> {
-        let found = self.engine.claim_found(|listed| listed.name == self.container.name);
+    fn survivors(&self, with_frozen: bool) -> Vec<Survivor> {
+        let found =
+            self.engine.claim_found(|listed| listed.name == self.container.name && (with_frozen || !listed.is_paused));
         found.into_iter().map(|listed| Survivor { name: listed.name, is_current: true }).collect()
     }
 

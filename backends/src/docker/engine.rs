@@ -53,6 +53,7 @@ pub(super) struct ListedContainer {
     pub(super) name: String,
     pub(super) labels: HashMap<String, String>,
     is_running: bool,
+    pub(super) is_paused: bool,
 }
 
 type Pull = Shared<BoxFuture<'static, Result<(), String>>>;
@@ -70,7 +71,7 @@ struct State {
     has_private_networks: Option<bool>,
     has_scan_failed: bool,
     pulls: HashMap<ImageName, (u64, Pull)>,
-    /// The containers that were running and unclaimed at the last scan.
+    /// The containers that were running or paused, and unclaimed, at the last scan.
     found: Vec<ListedContainer>,
     claimed: HashSet<String>,
 }
@@ -181,7 +182,9 @@ impl Engine {
         if let (false, Err(error)) = (std::mem::replace(&mut state.has_scan_failed, listed.is_err()), &listed) {
             tracing::warn!("cannot list containers: {error:#}");
         }
-        let is_free = |listed: &ListedContainer| listed.is_running && !claimed_before.contains(&listed.name);
+        let is_free = |listed: &ListedContainer| {
+            (listed.is_running || listed.is_paused) && !claimed_before.contains(&listed.name)
+        };
         state.found = listed.into_iter().flatten().filter(is_free).collect();
     }
 
@@ -225,8 +228,9 @@ impl Engine {
             // The names with more slashes are the aliases that linked containers use.
             let name = container.names?.into_iter().min_by_key(|name| name.matches('/').count())?;
             let is_running = container.state == Some(ContainerSummaryStateEnum::RUNNING);
+            let is_paused = container.state == Some(ContainerSummaryStateEnum::PAUSED);
             let labels = container.labels.unwrap_or_default();
-            Some(ListedContainer { name: name.trim_start_matches('/').to_owned(), labels, is_running })
+            Some(ListedContainer { name: name.trim_start_matches('/').to_owned(), labels, is_running, is_paused })
         });
         Ok(listed.collect())
     }

@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(50);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(1);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_RETRIES: i64 = 3;
 const STATUS_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(super) struct HealthCheck<'a> {
@@ -18,6 +19,7 @@ pub(super) struct HealthCheck<'a> {
     container: &'a str,
     command: Vec<String>,
     timeout: Duration,
+    retries: i64,
 }
 
 impl<'a> HealthCheck<'a> {
@@ -35,6 +37,7 @@ impl<'a> HealthCheck<'a> {
             container,
             command: [&shell, arguments].concat(),
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+            retries: check.retries.filter(|retries| *retries > 0).unwrap_or(DEFAULT_RETRIES),
         })
     }
 
@@ -66,14 +69,18 @@ impl<'a> HealthCheck<'a> {
         }
     }
 
-    /// Returns once Docker reports the container unhealthy. It ignores a status that is left over from a slow start.
+    /// Returns once Docker reports the container unhealthy. It ignores a status that is left over from a slow start,
+    /// and the one that Docker gives every container that has been paused.
     pub(super) async fn until_failing(&self) {
         let mut fewest_failures = i64::MAX;
         loop {
             let inspected = self.docker.inspect_container(self.container, None).await;
             if let Some(health) = inspected.ok().and_then(|container| container.state?.health) {
                 let failures = health.failing_streak.unwrap_or(0);
-                if health.status == Some(HealthStatusEnum::UNHEALTHY) && failures > fewest_failures {
+                if health.status == Some(HealthStatusEnum::UNHEALTHY)
+                    && failures > fewest_failures
+                    && failures >= self.retries
+                {
                     return;
                 }
                 fewest_failures = fewest_failures.min(failures);

@@ -146,12 +146,14 @@ impl Runner for ImageRunner {
         exit
     }
 
-    fn survivors(&self) -> Vec<Survivor> {
+    fn survivors(&self, with_frozen: bool) -> Vec<Survivor> {
         let has = |listed: &ListedContainer, label: &str, value: &str| {
             listed.labels.get(label).is_some_and(|own| own == value)
         };
         let found = self.engine.claim_found(|listed| {
-            has(listed, OWNER_LABEL, &self.engine.owner) && has(listed, FUNCTION_LABEL, &self.function)
+            has(listed, OWNER_LABEL, &self.engine.owner)
+                && has(listed, FUNCTION_LABEL, &self.function)
+                && (with_frozen || !listed.is_paused)
         });
         let version = self.version.to_string();
         let survivor =

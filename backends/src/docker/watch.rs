@@ -1,6 +1,8 @@
 //! Supervises a container from start to exit: readiness, health, output and stopping.
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
@@ -15,11 +17,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::address::{self, Address};
 use super::engine::{Claim, is_missing, is_refusal, readable_error};
+use super::handle::{ContainerHandle, is_paused};
 use super::health::HealthCheck;
 use crate::output::{self, Mask};
 use crate::probe::until_answering;
 use crate::tasks::InstanceContext;
-use crate::until_accepting;
+use crate::{Handle, until_accepting};
 
 pub(super) const PORT_LABEL: &str = "preheat.port";
 const SIGKILL_EXIT_CODE: i64 = 137;
@@ -39,13 +42,16 @@ pub(super) async fn run(claim: &Claim<'_>, port: Option<u16>, mask: Mask, instan
         docker.start_container(name, None).await.map_err(readable_error)?;
     }
     let container = claim.inspect().await.map_err(readable_error)?;
+    let is_parked = instance.survivor.is_some() && is_paused(&container);
+    let handle = Arc::new(ContainerHandle::new(docker.clone(), id_of(claim, &container), &container, is_parked));
+    instance.observer.launched(instance.id, handle.clone());
     let options = LogsOptions { follow: true, stdout: true, stderr: true, since, ..LogsOptions::default() };
     let printed = docker.logs(name, Some(options)).map_ok(LogOutput::into_bytes).map_err(io::Error::other);
     let printing = output::forward(StreamReader::new(printed), mask, instance.id, instance.observer.clone());
     let printing = AbortOnDropHandle::new(tokio::spawn(printing));
 
     let exit = tokio::select! {
-        exit = until_changed(claim, &container) => exit,
+        exit = until_changed(claim, &container, &handle) => exit,
         failure = serve(claim, &container, port, instance) => {
             if failure.is_ok() {
                 // Kill the container without a grace period, since it would keep receiving calls during one.
@@ -55,7 +61,11 @@ pub(super) async fn run(claim: &Claim<'_>, port: Option<u16>, mask: Mask, instan
             }
             failure
         }
-        () = instance.stop.cancelled() => Ok(stop(claim, &container, instance).await),
+        () = instance.stop.cancelled() => {
+            // Podman refuses to stop a paused container.
+            let _ = handle.thaw().await;
+            Ok(stop(claim, &container, instance).await)
+        }
     };
     let _ = timeout(OUTPUT_FLUSH_TIMEOUT, printing).await;
     exit
@@ -79,14 +89,18 @@ async fn serve(
     let docker = claim.engine.client()?;
     let check = HealthCheck::of(&docker, &claim.name, config);
     let (Address::Direct(socket) | Address::Published(socket)) = address;
-    match address {
-        Address::Direct(_) => until_accepting(socket).await,
-        Address::Published(_) => until_answering(socket).await,
+    if instance.survivor.is_some() && is_paused(container) {
+        instance.observer.clone().found_frozen(instance.id, socket);
+    } else {
+        match address {
+            Address::Direct(_) => until_accepting(socket).await,
+            Address::Published(_) => until_answering(socket).await,
+        }
+        if let Some(check) = &check {
+            check.until_passing().await;
+        }
+        instance.observer.clone().ready(instance.id, socket);
     }
-    if let Some(check) = &check {
-        check.until_passing().await;
-    }
-    instance.observer.clone().ready(instance.id, socket);
     match check {
         Some(check) => check.until_failing().await,
         None => std::future::pending().await,
@@ -96,7 +110,11 @@ async fn serve(
 
 /// Returns once the container has exited or changed since its start. If the engine is unreachable, this waits for it,
 /// since it may come back with its containers still running.
-async fn until_changed(claim: &Claim<'_>, at_start: &ContainerInspectResponse) -> Result<Exit> {
+async fn until_changed(
+    claim: &Claim<'_>,
+    at_start: &ContainerInspectResponse,
+    handle: &ContainerHandle,
+) -> Result<Exit> {
     let docker = claim.engine.client()?;
     let wait = async |()| {
         docker.wait_container(&claim.name, None::<WaitContainerOptions>).next().await;
@@ -113,7 +131,8 @@ async fn until_changed(claim: &Claim<'_>, at_start: &ContainerInspectResponse) -
                 if let Some(exit) = detect_change(at_start, &container) {
                     return Ok(exit);
                 }
-                paused_since = is_paused(&container).then(|| paused_since.unwrap_or_else(Instant::now));
+                let is_paused_by_others = is_paused(&container) && !handle.is_parked.load(Relaxed);
+                paused_since = is_paused_by_others.then(|| paused_since.unwrap_or_else(Instant::now));
                 if paused_since.is_some_and(|since: Instant| since.elapsed() >= MAX_PAUSE) {
                     return Ok(Exit::Other("its container was paused".into()));
                 }
@@ -138,10 +157,6 @@ fn detect_change(before: &ContainerInspectResponse, now: &ContainerInspectRespon
     } else {
         None
     }
-}
-
-pub(super) fn is_paused(container: &ContainerInspectResponse) -> bool {
-    container.state.as_ref().is_some_and(|state| state.paused == Some(true))
 }
 
 /// Prefers the id to the name, since someone may rename a container and give its name to another.

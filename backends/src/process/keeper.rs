@@ -4,7 +4,6 @@
 //! A gateway that is killed cannot clean up, but its socket to each keeper closes. The keeper adopts every orphan below
 //! it, so it also finds processes that have left the program's process group.
 
-use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
@@ -12,13 +11,15 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use preheat_core::Exit;
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
+
+use super::tree::ProcessTree;
 
 /// The name that a keeper runs under. It is not "preheat", so that `pkill -9 preheat` spares it.
 pub const KEEPER_NAME: &str = "instance-keeper";
@@ -126,41 +127,29 @@ fn supervise(leader: Pid, events: &Receiver<Event>) -> Exit {
             None => {
                 let is_overdue = kill_at.is_some_and(|deadline| Instant::now() >= deadline);
                 if is_overdue {
-                    signal_descendants(Signal::KILL, None);
+                    signal_descendants(&[Signal::KILL], None);
                 } else if !std::mem::replace(&mut has_signalled_strays, true) {
-                    signal_descendants(Signal::TERM, Some(leader));
+                    signal_descendants(&[Signal::TERM, Signal::CONT], Some(leader));
                 }
+                // The gateway may have been freezing the program just as it was asked to stop.
+                let _ = process::kill_process_group(leader, Signal::CONT);
                 continue;
             }
         };
         if kill_at.is_none() {
             let _ = process::kill_process_group(leader, Signal::TERM);
+            // A parked program handles the signal only once it runs again.
+            let _ = process::kill_process_group(leader, Signal::CONT);
         }
         let deadline = Instant::now() + grace;
         kill_at = Some(kill_at.map_or(deadline, |earlier| earlier.min(deadline)));
     }
 }
 
-fn signal_descendants(signal: Signal, except_group: Option<Pid>) {
-    let mut children: HashMap<Pid, Vec<(Pid, Pid)>> = HashMap::new();
-    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let stat = fs::read(entry.path().join("stat")).unwrap_or_default();
-        if let Some([pid, parent, group]) = parse_stat(&String::from_utf8_lossy(&stat)) {
-            children.entry(parent).or_default().push((pid, group));
+fn signal_descendants(signals: &[Signal], except_group: Option<Pid>) {
+    for descendant in ProcessTree::read().descendants(process::getpid()) {
+        if except_group.is_none() || descendant.group != except_group {
+            signals.iter().for_each(|&signal| _ = process::kill_process(descendant.pid, signal));
         }
     }
-    let mut found = children.remove(&process::getpid()).unwrap_or_default();
-    while let Some((pid, group)) = found.pop() {
-        found.extend(children.remove(&pid).unwrap_or_default());
-        if Some(group) != except_group {
-            let _ = process::kill_process(pid, signal);
-        }
-    }
-}
-
-/// Reads the process, parent and group ids from `pid (name) state parent group …`. The name may hold any character.
-fn parse_stat(stat: &str) -> Option<[Pid; 3]> {
-    let pid = |text: &str| Pid::from_raw(text.parse().ok().filter(|number| *number > 0)?);
-    let mut fields = stat.rsplit_once(") ")?.1.split(' ').skip(1);
-    Some([pid(stat.split_once(' ')?.0)?, pid(fields.next()?)?, pid(fields.next()?)?])
 }

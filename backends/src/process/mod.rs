@@ -1,7 +1,9 @@
 //! Runs any program that serves HTTP on `$PORT` as a local process.
 
+mod handle;
 mod keeper;
 mod port;
+mod tree;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -17,12 +19,14 @@ use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 
+use self::handle::ProcessHandle;
 use self::keeper::Report;
 use self::port::Port;
 use crate::output::{self, Mask};
 use crate::tasks::{InstanceContext, Runner};
 use crate::{Secret, until_accepting};
 
+pub use self::handle::Reclaimable;
 pub use self::keeper::{KEEPER_NAME, run_keeper};
 
 /// The variables that hold Preheat's own credentials for its database, Prometheus and Kubernetes.
@@ -48,6 +52,7 @@ impl Runner for Arc<Program> {
         let port = Port::claim().context("cannot launch it")?;
         let (mut keeper, mut socket) = self.launch(instance, port.address.port()).context("cannot launch it")?;
         let (reports, mut stop_requests) = socket.split();
+        let keeper_pid = keeper.id().and_then(|id| Pid::from_raw(id.cast_signed()));
 
         let announce = async {
             until_accepting(port.address).await;
@@ -64,7 +69,12 @@ impl Runner for Arc<Program> {
             let mut lines = BufReader::new(reports).lines();
             while let Ok(Some(line)) = lines.next_line().await {
                 match serde_json::from_str(&line) {
-                    Ok(Report::Launched(pid)) => group = Pid::from_raw(pid),
+                    Ok(Report::Launched(pid)) => {
+                        group = Pid::from_raw(pid);
+                        if let Some((keeper, group)) = keeper_pid.zip(group) {
+                            instance.observer.launched(instance.id, Arc::new(ProcessHandle::new(keeper, group)));
+                        }
+                    }
                     Ok(Report::Ended(exit)) => return exit,
                     Err(_) => {}
                 }

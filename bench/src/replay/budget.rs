@@ -30,7 +30,7 @@ impl Run<'_> {
                 evict_excess(warm_mb - budget_mb, candidates.into_iter(), |index| {
                     let replay = &mut replays[index];
                     warm_mb -= replay.warm_mb();
-                    let next = replay.evict(now);
+                    let next = replay.change_pool(now, |pool| pool.evict(now));
                     (warm_mb, due[index]) = (warm_mb + replay.warm_mb(), replay.next_event());
                     next
                 });

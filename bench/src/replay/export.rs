@@ -10,28 +10,32 @@ use preheat_traces::hasher;
 
 #[derive(Default)]
 pub(super) struct Rows {
-    pub(super) calls: Vec<Row>,
-    pub(super) instances: Vec<Row>,
+    pub(super) calls: Vec<Row<3>>,
+    pub(super) instances: Vec<Row<3>>,
+    pub(super) parked: Vec<Row<2>>,
 }
 
-/// A call's or an instance's row.
-pub(super) struct Row {
+/// The row of a call, an instance, or a time for which an instance was parked.
+pub(super) struct Row<const TIMES: usize> {
     pub(super) instance: InstanceId,
     /// The times, in the order of the file's columns.
-    pub(super) times: [Time; 3],
+    pub(super) times: [Time; TIMES],
 }
 
 pub(super) struct Export {
     folder: PathBuf,
     calls: BufWriter<File>,
     instances: BufWriter<File>,
+    parked: Option<BufWriter<File>>,
 }
 
 impl Export {
-    pub(super) fn create(folder: &Path) -> io::Result<Self> {
+    pub(super) fn create(folder: &Path, may_park: bool) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
-        // Remove an earlier run's file, which could be mistaken for this run's.
-        let _ = fs::remove_file(folder.join("q_tables.csv"));
+        // Remove an earlier run's files, which could be mistaken for this run's.
+        for name in ["q_tables.csv", "parked.csv"] {
+            let _ = fs::remove_file(folder.join(name));
+        }
         let create = |name: &str, header: &str| -> io::Result<BufWriter<File>> {
             let mut file = BufWriter::with_capacity(1 << 16, File::create(folder.join(name))?);
             writeln!(file, "{header}").map(|()| file)
@@ -40,12 +44,13 @@ impl Export {
             folder: folder.to_owned(),
             calls: create("calls.csv", "function,arrived,dispatched,finished,instance")?,
             instances: create("instances.csv", "function,instance,memory_mb,started,ready,stopped")?,
+            parked: may_park.then(|| create("parked.csv", "function,instance,parked,resumed")).transpose()?,
         })
     }
 
     /// Writes the rows and empties them.
     pub(super) fn write(&mut self, name: &str, memory_mb: u32, rows: &mut Rows) -> io::Result<()> {
-        if rows.calls.is_empty() && rows.instances.is_empty() {
+        if rows.calls.is_empty() && rows.instances.is_empty() && rows.parked.is_empty() {
             return Ok(());
         }
         let function = as_text(name);
@@ -59,6 +64,12 @@ impl Export {
         for Row { instance, times } in rows.instances.drain(..) {
             let [started, ready, stopped] = times.map(Seconds);
             writeln!(self.instances, "{function},{pool}-{instance},{memory_mb},{started},{ready},{stopped}")?;
+        }
+        if let Some(file) = &mut self.parked {
+            for Row { instance, times } in rows.parked.drain(..) {
+                let [parked, resumed] = times.map(Seconds);
+                writeln!(file, "{function},{pool}-{instance},{parked},{resumed}")?;
+            }
         }
         Ok(())
     }
@@ -80,7 +91,7 @@ impl Export {
             let header = "function,threshold,instances,percent,q_value,visits,in_force";
             fs::write(self.folder.join("q_tables.csv"), format!("{header}\n{rows}"))?;
         }
-        self.calls.flush().and_then(|()| self.instances.flush())
+        [&mut self.calls, &mut self.instances].into_iter().chain(&mut self.parked).try_for_each(Write::flush)
     }
 }
 

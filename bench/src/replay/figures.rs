@@ -12,12 +12,14 @@ pub struct Figures {
     pub calls: u64,
     /// The cost of busy and idle instance time.
     pub cost_usd: f64,
-    /// The part of the cost that is for idle time.
+    /// The part of the cost that is for idle and parked time.
     pub idle_usd: f64,
     /// The number of instances whose first call arrived more than the `slo` before they were ready.
     pub cold_starts: u64,
     /// The number of instances started, whether ahead of time or not.
     pub starts: u64,
+    /// The number of times that a parked instance was resumed.
+    pub resumes: u64,
     /// The number of calls that waited longer than the `slo` or were refused.
     pub late_calls: u64,
     /// The price of the late calls, at the scaler's rate for their function's mean active minute. It is not part of
@@ -63,6 +65,7 @@ impl AddAssign<&Self> for Figures {
         self.idle_usd += other.idle_usd;
         self.cold_starts += other.cold_starts;
         self.starts += other.starts;
+        self.resumes += other.resumes;
         self.late_calls += other.late_calls;
         self.late_usd += other.late_usd;
         self.wait_seconds += other.wait_seconds;
@@ -104,6 +107,6 @@ pub struct Interval {
     pub calls: f32,
     /// The number of calls that the scaler expected.
     pub forecast_calls: f32,
-    /// The time that instances existed, counted from start to stop.
+    /// The time that instances ran, counted from start to stop, without the time that they were parked.
     pub instance_seconds: f32,
 }

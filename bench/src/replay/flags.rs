@@ -16,6 +16,7 @@ const KEYS: &[(&str, &str)] = &[
     ("late_cost", "USD"),
     ("start_cost", "USD"),
     ("idle", "DURATION"),
+    ("parked_idle", "DURATION"),
 ];
 
 /// The settings that every function of a replay starts from.

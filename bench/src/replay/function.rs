@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::hash::Hasher;
 
 use preheat_core::{
-    Demand, Duration, Event, EvictionCandidate, InstanceId, Lease, PolicySpec, Scenario, Schedule, Settings, Simulator,
-    Slots, Time,
+    Demand, Duration, Event, InstanceId, Lease, PolicySpec, Pool, Scenario, Schedule, Settings, Simulator, Slots, Time,
+    WaitingCall,
 };
 use preheat_planner::oracle_plan;
 use preheat_traces::{Function, hasher};
@@ -38,9 +38,10 @@ pub(super) struct Record<'a> {
     scrapes: Option<Scrapes>,
     pub(super) tally: Tally,
     max_instances: u32,
-    /// The rows to export. Like `started`, they are kept only for an export.
+    /// The rows to export. Like `started` and `parked`, they are kept only for an export.
     pub(super) rows: Option<Rows>,
     started: HashMap<InstanceId, Time>,
+    parked: HashMap<InstanceId, Time>,
     start_time: Duration,
 }
 
@@ -53,10 +54,13 @@ impl<'a> FunctionReplay<'a> {
         edges: &'a [Time],
     ) -> Self {
         let (model, function) = (replay.model, &replay.trace.functions[index]);
-        let (settings, start_time) =
-            (Settings { schedule, ..model.settings(function, policy) }, model.start_time_of(function));
+        let (settings, start_time) = (
+            Settings { schedule, memory_limit_mb: model.memory_limit_mb, ..model.settings(function, policy) },
+            model.start_time_of(function),
+        );
         let slots = if policy.needs_scaler() || policy == PolicySpec::ORACLE { model.slots() } else { ONE_SLOT };
         let mut simulator = Simulator::new(Time::ZERO, settings.clone(), slots, start_time);
+        (simulator.resume_time, simulator.parked_share) = (model.sped_up(model.resume_time), model.park.unwrap_or(1.0));
         if policy == PolicySpec::ORACLE {
             let demand = function.calls.iter();
             let demand = demand.map(|&(minute, calls)| (minute.into(), calls, model.duration_of(function, minute)));
@@ -70,21 +74,29 @@ impl<'a> FunctionReplay<'a> {
             max_instances: 0,
             rows: replay.export.is_some().then(Rows::default),
             started: HashMap::new(),
+            parked: HashMap::new(),
             start_time,
         };
         simulator.run_until(Time::ZERO, &mut record);
-        Self { model, function, memory_mb: settings.memory_mb, simulator, edges, record }
+        Self { model, function, memory_mb: settings.nominal_memory_mb(), simulator, edges, record }
     }
 
     pub(super) fn warm_mb(&mut self) -> u64 {
         self.simulator.pool().warm_mb()
     }
 
-    pub(super) fn evict(&mut self, now: Time) -> Option<EvictionCandidate> {
+    /// Runs up to `now`, changes the pool, and carries out what follows from that.
+    pub(super) fn change_pool<T>(&mut self, now: Time, change: impl FnOnce(&mut Pool<WaitingCall>) -> T) -> T {
         self.run_until(now);
-        let next = self.simulator.pool().evict(now);
+        let result = change(self.simulator.pool());
         self.simulator.run_until(now, &mut self.record);
-        next
+        result
+    }
+
+    /// Like [`run_until`](Self::run_until), but also runs the events at `time` itself.
+    pub(super) fn run_through(&mut self, time: Time) {
+        self.run_until(time);
+        self.simulator.run_through(time, &mut self.record);
     }
 
     pub(super) fn next_event(&self) -> Time {
@@ -113,10 +125,18 @@ impl<'a> FunctionReplay<'a> {
         self.simulator.finish(&mut self.record);
         FunctionOutcome {
             timeline: std::mem::take(&mut self.record.tally.timeline),
-            figures: self.record.tally.figures(self.model.prices()),
+            figures: self.record.tally.figures(self.model.prices(), self.simulator.parked_share),
             edges: Vec::new(),
             max_instances: self.record.max_instances,
             q_table,
+        }
+    }
+}
+
+impl Record<'_> {
+    fn end_parking(&mut self, instance: InstanceId, now: Time) {
+        if let Some(rows) = &mut self.rows {
+            rows.parked.extend(self.parked.remove(&instance).map(|parked| Row { instance, times: [parked, now] }));
         }
     }
 }
@@ -151,7 +171,13 @@ impl Scenario for Record<'_> {
                 self.max_instances = self.max_instances.max(warm);
                 self.started.extend(self.rows.is_some().then_some((id, now)));
             }
+            Event::Parked(id) => self.parked.extend(self.rows.is_some().then_some((id, now))),
+            Event::Resumed(id) => {
+                self.tally.resumed(now);
+                self.end_parking(id, now);
+            }
             Event::Stopped(id) => {
+                self.end_parking(id, now);
                 if let (Some(rows), Some(started)) = (&mut self.rows, self.started.remove(&id)) {
                     rows.instances.push(Row { instance: id, times: [started, started + self.start_time, now] });
                 }

@@ -6,6 +6,7 @@ mod export;
 mod figures;
 mod flags;
 mod function;
+mod memory_limit;
 mod model;
 mod planned;
 mod scrapes;
@@ -79,28 +80,35 @@ impl<'a> Replay<'a> {
         let replay = |index: usize| FunctionReplay::new(self, index, policy, schedule.clone(), &sped_up[index]);
         let mut total = Figures::default();
 
-        let mut functions: Vec<FunctionOutcome> =
-            if models.is_none() && self.export.is_none() && self.model.warm_budget_mb.is_none() {
-                // The functions are independent, so each runs to its end while its data is in the CPU cache.
-                self.progress.set_length(self.trace.functions.len() as u64);
-                let alone = |mut replay: FunctionReplay<'_>| {
-                    replay.advance(end).for_each(drop);
-                    self.progress.inc(1);
-                    replay.finish()
-                };
-                (0..edges.len()).into_par_iter().with_max_len(1).map(replay).map(alone).collect()
-            } else {
-                self.progress.set_length(self.trace.minutes.into());
-                let export = self.export.map(Export::create).transpose().with_context(|| self.export_error())?;
-                let replays = (0..edges.len()).into_par_iter().map(replay).collect();
-                let calls = self.trace.functions.iter().flat_map(|f| &f.calls).map(|minute| u64::from(minute.1));
-                let is_busy = calls.sum::<u64>() > BUSY_CALLS_PER_MINUTE * u64::from(self.trace.minutes);
-                let mut run = Run { replay: self, replays, edges: &sped_up, export, now: Time::ZERO, end, is_busy };
-                if let Some(models) = models {
-                    total = run.run_with_scaler(policy, models)?;
-                }
-                run.finish()?
+        let mut functions: Vec<FunctionOutcome> = if models.is_none()
+            && self.export.is_none()
+            && self.model.warm_budget_mb.is_none()
+            && self.model.memory_limit_mb.is_none()
+        {
+            // The functions are independent, so each runs to its end while its data is in the CPU cache.
+            self.progress.set_length(self.trace.functions.len() as u64);
+            let alone = |mut replay: FunctionReplay<'_>| {
+                replay.advance(end).for_each(drop);
+                self.progress.inc(1);
+                replay.finish()
             };
+            (0..edges.len()).into_par_iter().with_max_len(1).map(replay).map(alone).collect()
+        } else {
+            self.progress.set_length(self.trace.minutes.into());
+            let export = self
+                .export
+                .map(|folder| Export::create(folder, self.model.park.is_some()))
+                .transpose()
+                .with_context(|| self.export_error())?;
+            let replays = (0..edges.len()).into_par_iter().map(replay).collect();
+            let calls = self.trace.functions.iter().flat_map(|f| &f.calls).map(|minute| u64::from(minute.1));
+            let is_busy = calls.sum::<u64>() > BUSY_CALLS_PER_MINUTE * u64::from(self.trace.minutes);
+            let mut run = Run { replay: self, replays, edges: &sped_up, export, now: Time::ZERO, end, is_busy };
+            if let Some(models) = models {
+                total = run.run_with_scaler(policy, models)?;
+            }
+            run.finish()?
+        };
         functions.iter().for_each(|function| total += &function.figures);
         functions.iter_mut().zip(edges).for_each(|(function, edges)| function.edges = edges);
         Ok(Outcome { total, functions })
@@ -140,9 +148,11 @@ impl Run<'_> {
         while self.now < self.end {
             let until = (self.now + EXPORT_STRIDE).min(self.end);
             self.enforce_budget(until);
+            self.share_memory(until);
             self.replays.par_iter_mut().for_each(|replay| replay.advance(until).for_each(drop));
             self.reached(until)?;
         }
+        self.share_memory(Time::NEVER);
         let outcomes: Vec<FunctionOutcome> = self.replays.par_iter_mut().map(FunctionReplay::finish).collect();
         self.reached(self.end)?;
         if let Some(export) = self.export {

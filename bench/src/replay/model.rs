@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
-use preheat_core::{Duration, PolicySpec, Prices, Schedule, Settings, Slots, Time};
+use preheat_core::{Duration, Memory, Park, PolicySpec, Prices, Schedule, Settings, Slots, Time, check_fit};
 use preheat_traces::{Function, MIN_CALL, Trace};
 
 use super::flags::SettingFlags;
@@ -45,6 +45,17 @@ pub struct ReplayModel {
     /// instances are stopped first
     #[arg(long, value_name = "MB", value_parser = |text: &str| text.parse::<NonZeroU64>().map(u64::from))]
     pub warm_budget_mb: Option<u64>,
+    /// The memory that all instances together may hold. A start waits until others have made room
+    #[arg(long, value_name = "MB", value_parser = clap::value_parser!(u32).range(1..), conflicts_with = "warm_budget_mb")]
+    pub memory_limit_mb: Option<u32>,
+    /// Let the scaler, and a keep-alive with the option park, park instances. A parked instance holds this share of its
+    /// memory, and costs this share of an idle one
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    pub park: Option<f64>,
+    /// How long a parked instance takes to resume
+    #[arg(long, default_value_t = Self::default().resume_time, value_name = "DURATION", value_parser = at_most_a_day)]
+    #[arg(requires = "park")]
+    pub resume_time: Duration,
     /// Add shadow mode's estimate to a planned policy's JSON, to compare it with the replay's result
     #[arg(long, requires = "json")]
     pub estimate: bool,
@@ -62,7 +73,7 @@ pub struct ReplayModel {
     #[arg(long, default_value_t = Self::default().busy_price, value_name = "USD", value_parser = price)]
     pub busy_price: f64,
     /// Dollars per GB-second of an instance that is starting or idle
-    #[arg(long, default_value_t = Self::default().idle_price, value_name = "USD", value_parser = price)]
+    #[arg(long, default_value_t = Self::default().idle_price, value_name = "USD", value_parser = price_or_zero)]
     pub idle_price: f64,
     /// The minutes of the trace that pass in one minute of the pool's clock. It must divide 60. Policies run on the
     /// pool's clock.
@@ -80,10 +91,13 @@ impl Default for ReplayModel {
             rival_min: 0,
             schedule: Vec::new(),
             warm_budget_mb: None,
+            memory_limit_mb: None,
+            park: None,
+            resume_time: Duration::from_millis(200),
             estimate: false,
             draw_durations: false,
             duration: Duration::SECOND,
-            memory_mb: Settings::default().memory_mb,
+            memory_mb: Memory::DEFAULT_MB,
             busy_price: Prices::default().busy,
             idle_price: Prices::default().idle,
             speed: 1,
@@ -145,12 +159,35 @@ impl ReplayModel {
         Ok(schedule.starting_at(Time::ZERO + Duration::MINUTE * trace.first_minute.max(0).unsigned_abs()))
     }
 
+    /// What a parked instance holds and costs, if this policy parks. The rivals are replayed as their platforms run them.
+    pub(crate) fn parked_share(&self, policy: PolicySpec) -> Option<f64> {
+        self.park.filter(|_| policy.is_parking_timer() || (policy.needs_scaler() && policy.platform_timing().is_none()))
+    }
+
+    /// Checks that a policy can be replayed on the trace.
+    pub(crate) fn check(&self, trace: &Trace, policy: PolicySpec) -> Result<()> {
+        ensure!(
+            self.park.is_some() || policy.check_parking(false).is_ok(),
+            "{policy} needs --park, such as --park 0.1"
+        );
+        policy.check_parking(true).map_err(|expected| anyhow!("--policy: {expected}"))?;
+        if policy == PolicySpec::SCHEDULE {
+            self.schedule_for(trace)?;
+        }
+        let Some(limit_mb) = self.memory_limit_mb else { return Ok(()) };
+        let settings = Vec::from_iter(trace.functions.iter().map(|function| self.settings(function, policy)));
+        let names = trace.functions.iter().map(|function| &*function.name);
+        check_fit(limit_mb, names.zip(&settings)).map_err(|(name, cause)| anyhow!("--memory-limit-mb: {name} {cause}"))
+    }
+
     pub(crate) fn settings(&self, function: &Function, policy: PolicySpec) -> Settings {
         let (defaults, speed) = (&self.defaults.0, f64::from(self.speed));
         Settings {
             policy,
             concurrency: self.concurrency_of(function),
-            memory_mb: self.memory_of(function),
+            memory_mb: Some(self.memory_of(function)),
+            park: Park::Freeze(self.parked_share(policy).is_some()),
+            parked_idle: self.sped_up(defaults.parked_idle),
             min: if policy.needs_scaler() { defaults.min } else { defaults.min.max(self.rival_min) },
             idle: self.sped_up(defaults.idle),
             queue_timeout: self.sped_up(defaults.queue_timeout),
@@ -169,4 +206,18 @@ fn at_most_a_day(text: &str) -> Result<Duration, String> {
 fn price(text: &str) -> Result<f64, String> {
     let positive = |price: &f64| price.is_finite() && *price > 0.0;
     text.parse().ok().filter(positive).ok_or_else(|| "expected a number above 0".to_owned())
+}
+
+fn price_or_zero(text: &str) -> Result<f64, String> {
+    text.parse()
+        .ok()
+        .filter(|price| (0.0..f64::INFINITY).contains(price))
+        .ok_or_else(|| "expected 0 or more".to_owned())
+}
+
+fn share(text: &str) -> Result<f64, String> {
+    text.parse()
+        .ok()
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or_else(|| "expected a share from 0 to 1".to_owned())
 }

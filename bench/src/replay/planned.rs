@@ -61,7 +61,7 @@ impl Run<'_> {
                 {
                     totals.forecast_calls += decision.forecast.expected_calls() as f32;
                     corrected += u64::from(
-                        decision.verdict.acts() && decision.wanted.unwrap_or(decision.warm) != decision.baseline,
+                        decision.verdict.acts() && decision.wanted.unwrap_or(decision.instances()) != decision.baseline,
                     );
                 }
                 plan.into_iter().for_each(|plan| replay.simulator.send(read_at + slots.delivery(), plan));
@@ -85,6 +85,7 @@ impl Run<'_> {
     fn report(&mut self, until: Time) -> Result<Vec<SlotDemand>> {
         let slots = self.replay.model.slots();
         self.enforce_budget(until);
+        self.share_memory(until);
         // Handing functions to another core takes longer than advancing them, unless they are many or busy.
         let functions_per_task = if self.is_busy { 1 } else { 64 };
         let records: Vec<_> = (self.replays.par_iter_mut().with_min_len(functions_per_task))

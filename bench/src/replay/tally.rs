@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use preheat_core::{Duration, InstanceTime, Lease, Prices, Settings, Slots, Time};
+use preheat_core::{Duration, InstanceTime, Lease, Memory, Prices, Settings, Slots, Time};
 use preheat_planner::late_price;
 
 use super::{Figures, Interval};
@@ -56,6 +56,10 @@ impl Tally {
         self.figures.starts += u64::from(self.scored.contains(&at));
     }
 
+    pub(super) fn resumed(&mut self, at: Time) {
+        self.figures.resumes += u64::from(self.scored.contains(&at));
+    }
+
     pub(super) fn dispatched(&mut self, lease: &Lease) {
         if !self.scored.contains(&lease.arrived) {
             return;
@@ -92,11 +96,12 @@ impl Tally {
     }
 
     /// Returns the figures. Money and time are scaled back to the trace's own speed.
-    pub(super) fn figures(&mut self, prices: Prices) -> Figures {
+    pub(super) fn figures(&mut self, prices: Prices, parked_share: f64) -> Figures {
         self.close_minute();
         let usage = self.at_edges.map_or(InstanceTime::default(), |[first, last]| last.1 - first.1);
         let speed = Duration::MINUTE.ratio(self.slots.length);
-        let (cost_usd, idle_usd) = prices.total_and_idle_cost(usage, self.settings.memory_mb);
+        let (cost_usd, idle_usd) =
+            prices.total_and_idle_cost(usage, Memory { mb: self.settings.nominal_memory_mb(), parked_share });
         let Figures { calls, late_calls, active_minutes, .. } = self.figures;
         let mean_calls = calls.max(1) as f64 / active_minutes.max(1) as f64;
         Figures {

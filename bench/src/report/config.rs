@@ -64,6 +64,7 @@ impl Report<'_> {
         let zone = Some(&self.trace.time_zone).filter(|zone| **zone != TimeZone::default());
         let mut text = String::from_iter(zone.map(|zone| format!("time_zone = \"{zone}\"\n")));
         text.extend(self.model.warm_budget_mb.map(|budget_mb| format!("warm_budget_mb = {budget_mb}\n")));
+        text.extend(self.model.memory_limit_mb.map(|limit_mb| format!("memory_limit_mb = {limit_mb}\n")));
         text += &format!("\n[scaler]\n{}\n[defaults]\n", gateway_config::prices(self.model.prices()));
         text += "command = [\"./serve\"]  # replace with your program, here or in each function\n";
         text += &format!("{}max = {}\n", gateway_config::defaults(&shared), Settings::default().max.max(shared.min));

@@ -36,6 +36,7 @@ impl Catalog {
         mode.check(created.is_some(), "function", &name)?;
         let deployed = DeployedFunction { deployment, created: created.unwrap_or(now), deployed: now };
         let declared = contents.to_spec(&deployed)?;
+        contents.check_memory(&declared)?;
 
         let spec = serde_json::json!(deployed.deployment).to_string();
         let stored = StoredDeployment { function: name.clone(), spec, created: deployed.created, deployed: now };

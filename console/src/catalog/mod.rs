@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::cluster::{Found, InCluster};
 use crate::deployment::{DeployedFunction, Secrets};
 use crate::error::{Error, Result};
-use crate::{FunctionSpec, ServingConfig};
+use crate::{FunctionSpec, MemoryConflict, ServingConfig, check_memory};
 
 const FIRST_LOAD_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -64,6 +64,15 @@ impl Contents {
     /// Returns the functions that were deployed over the API.
     pub(crate) fn all_deployed(&self) -> impl Iterator<Item = &DeployedFunction> {
         self.deployed.values().chain(self.found.values().filter_map(|found| found.deployed.as_ref()))
+    }
+
+    /// Checks that a new or changed function fits under the memory limits, and leaves room for the others.
+    fn check_memory(&self, function: &FunctionSpec) -> Result<()> {
+        let others = self.backend_cache.values().map(|cached| &cached.declared);
+        // One that was deployed before there was a limit may lack a size, and must not block every later deployment.
+        let others = others.filter(|other| other.name != function.name && other.settings.memory_mb.is_some());
+        check_memory(&self.configured.rules, [function].into_iter().chain(others))
+            .map_err(|MemoryConflict { key, cause, .. }| Error::Invalid(format!("the setting `{key}`: {cause}")))
     }
 
     fn to_spec(&self, deployed: &DeployedFunction) -> Result<FunctionSpec> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use preheat_backends::{Runtime, Secret, Target, Workload};
 use preheat_cluster::{Events, PREFIX, Severity, is_dns_label};
-use preheat_core::{Duration, Settings, Time};
+use preheat_core::{Duration, Park, Settings, Time};
 use preheat_gateway::{HostName, HttpConfig};
 
 use super::InCluster;
@@ -89,8 +89,9 @@ fn without_invalid_tuning(mut workload: Workload, configured: &ServingConfig) ->
             return true;
         }
         let mut tried = settings.clone();
-        let is_valid =
-            deployment::set(key, text, &mut tried, &mut HttpConfig::default()).is_ok() && tried.check().is_ok();
+        let is_valid = deployment::set(key, text, &mut tried, &mut HttpConfig::default()).is_ok()
+            && tried.check().is_ok()
+            && !tried.park.is_on();
         if is_valid {
             settings = tried;
         }
@@ -105,7 +106,14 @@ fn name_of(workload: &Workload) -> &str {
 }
 
 fn claims(function: &FunctionSpec) -> impl Iterator<Item = String> {
-    function.http.hosts.iter().map(|host| format!("the host {host}")).chain([format!("the name {}", function.name)])
+    let models = function.http.models.iter().map(|model| format!("the model {model}"));
+    function
+        .http
+        .hosts
+        .iter()
+        .map(|host| format!("the host {host}"))
+        .chain(models)
+        .chain([format!("the name {}", function.name)])
 }
 
 fn read(workload: Workload, configured: &ServingConfig) -> Result<Found, String> {
@@ -128,7 +136,7 @@ fn read(workload: Workload, configured: &ServingConfig) -> Result<Found, String>
 
 fn annotated(workload: &Workload, configured: &ServingConfig, mut target: Target) -> Result<FunctionSpec, String> {
     let (mut settings, mut http) = (configured.default_settings.clone(), configured.default_http.clone());
-    settings.memory_mb = workload.memory_mb.unwrap_or(settings.memory_mb);
+    settings.memory_mb = workload.memory_mb.or(settings.memory_mb);
     let name = name_of(workload);
     for (key, text) in &workload.annotations {
         let text = text.trim();
@@ -143,9 +151,16 @@ fn annotated(workload: &Workload, configured: &ServingConfig, mut target: Target
                     .collect::<Result<_, _>>()
                     .map(|hosts| http.hosts = hosts)
             }
+            "models" => http.set(key, text.split(',').map(str::trim).collect()).unwrap_or(Ok(())),
             _ => deployment::set(key, text, &mut settings, &mut http),
         };
         set.map_err(|cause| format!("the annotation {PREFIX}{key}: {cause}"))?;
+    }
+    if settings.park.is_on() {
+        return Err(format!("the annotation {PREFIX}park: {}", Park::NOT_IN_CLUSTER));
+    }
+    if !http.models.is_empty() && !workload.annotations.contains_key("max") {
+        settings.max = settings.max_for_model();
     }
     if settings.concurrency == 0 && settings.target_rps.is_none() && settings.policy.name() != "kpa" {
         settings.target_concurrency.get_or_insert(DEFAULT_CONCURRENCY_TARGET);

@@ -44,6 +44,9 @@ impl InCluster {
     pub(crate) async fn deploy(&self, sent: &Deployment, mode: WriteMode, configured: &ServingConfig) -> Result<()> {
         let (cluster, namespace) = self.deploy_target()?;
         let declared = sent.to_spec(configured, &self.secrets().await?, SystemTime::now().into())?;
+        if declared.settings.park.is_on() {
+            return Err(Error::Invalid(preheat_core::Park::NOT_IN_CLUSTER.into()));
+        }
         let Runtime::Image(image) = &declared.runtime else { return Err(Error::Invalid("expected an image".into())) };
         let mut wanted = manifest::deployment(sent, image, &declared.settings, &declared.release)?;
         // Restrict the pod only if PodSecurity requires it, since many images need their own user. A dry run also

@@ -106,8 +106,9 @@ pub(crate) fn set(
     let text = text.trim();
     let value = match key {
         _ if Settings::has_key(key) => return settings.set_from_text(key, text),
-        // A host takes over every path, so only a Deployment's own annotations may claim one, and they are checked.
-        "hosts" => return Err(UNKNOWN.into()),
+        // A host takes over every path, so only a Deployment's own annotations may claim one, and they are checked. The
+        // same goes for a model.
+        "hosts" | "models" => return Err(UNKNOWN.into()),
         "health_paths" => text.split(',').map(str::trim).collect(),
         "rate_limit" => json!({ "per_second": text.parse().map_or_else(|_| text.into(), Value::Number) }),
         _ => text.into(),

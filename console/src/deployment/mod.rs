@@ -130,7 +130,7 @@ impl Deployment {
         let (retry, _) = labels::parse_retry(&self.annotations);
         let mut http = HttpConfig { openfaas_headers: true, retry, ..configured.default_http.clone() };
         let requested = quantity::megabytes(self.requests.as_ref(), "requests")?;
-        settings.memory_mb = image.memory_mb.or(requested).unwrap_or(settings.memory_mb);
+        settings.memory_mb = image.memory_mb.or(requested).or(settings.memory_mb);
         self.apply_watchdog_variables(&mut settings, &mut http)?;
         labels::apply_scale_labels(&self.labels, &mut settings)?;
         labels::apply_annotations(&self.annotations, &mut settings, &mut http)?;

@@ -41,7 +41,7 @@ fn the_watchdogs_variables_and_our_annotations_are_followed() {
     }))
     .unwrap();
     let Settings { concurrency, target_rps, memory_mb, queue, slo, policy, response_timeout, .. } = function.settings;
-    assert_eq!((concurrency, target_rps, memory_mb, queue, slo), (3, None, 512, 7, Duration::from_secs(2)));
+    assert_eq!((concurrency, target_rps, memory_mb, queue, slo), (3, None, Some(512), 7, Duration::from_secs(2)));
     assert_eq!((policy.name(), response_timeout), ("kpa", Duration::from_secs(1201)));
     assert_eq!(function.http.ready_path, "/_/ready".to_owned().try_into().ok());
     let Runtime::Image(image) = function.runtime else { panic!("{function:?}") };

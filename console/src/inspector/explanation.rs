@@ -30,6 +30,7 @@ struct ObservedDemand {
     peak: u32,
     late_calls: u32,
     warm: u32,
+    parked: u32,
 }
 
 impl Inspector {
@@ -55,13 +56,14 @@ impl Inspector {
             Some(slot.functions.pop().unwrap_or_default().1).filter(|demand| !demand.is_gap(slot.covered))
         });
 
+        let parked = if decision.parked > 0 { format!(" and {} parked", decision.parked) } else { String::new() };
         let outcome = match decision.verdict {
             Verdict::TooLittleHistory => "keep-alive applied, because there was too little history".into(),
             Verdict::LosingToKeepAlive => "keep-alive applied, because it would recently have cost less".into(),
             _ if decision.shadow => {
-                format!("the plan would have been {} warm, but shadow mode changes nothing", decision.warm)
+                format!("the plan would have been {} warm{parked}, but shadow mode changes nothing", decision.warm)
             }
-            _ => format!("the plan was {} warm", decision.warm),
+            _ => format!("the plan was {} warm{parked}", decision.warm),
         };
         let mut notes = self.describe_missing_history(decision.missing);
         notes.extend(super::describe_target(&decision));
@@ -86,19 +88,21 @@ impl Inspector {
                 peak: seen.peak,
                 late_calls: seen.late,
                 warm: seen.warm,
+                parked: seen.parked,
             }),
         })
     }
 
     fn lines(&self, decision: &Decision, demand: Option<Demand>) -> [(&'static str, String); 7] {
-        let Decision { warm, baseline, forecast, .. } = *decision;
-        let demand = demand.map_or("not watched".into(), |Demand { arrivals, peak, late, warm, .. }| {
+        let (&Decision { baseline, forecast, .. }, instances) = (decision, decision.instances());
+        let demand = demand.map_or("not watched".into(), |Demand { arrivals, peak, late, warm, parked, .. }| {
             let seen_by_gateway =
                 if self.is_sidecar { String::new() } else { format!(", at most {peak} at once, {late} late") };
-            format!("{}{seen_by_gateway}; {} at the end", plural(arrivals, "call"), plural(warm, "instance"))
+            let parked = if parked > 0 { format!(", and {parked} parked") } else { String::new() };
+            format!("{}{seen_by_gateway}; {} at the end{parked}", plural(arrivals, "call"), plural(warm, "instance"))
         });
         let ([low, median, high, _], percent) = (forecast.calls, 100.0 * forecast.chance);
-        let wanted = decision.wanted.unwrap_or(warm);
+        let wanted = decision.wanted.unwrap_or(instances);
         let correction = match i64::from(wanted) - i64::from(baseline) {
             0 => "none".into(),
             change => format!("{change:+} by the DQN"),
@@ -109,7 +113,7 @@ impl Inspector {
             Some(Limit::Max) => "the count was at `max`".into(),
             Some(Limit::Held) => "an earlier count was held, since it will probably be needed again soon".into(),
             Some(Limit::Budget) => {
-                format!("the warm budget allowed {warm} of {wanted}; the rest saved more on other functions")
+                format!("the warm budget allowed {instances} of {wanted}; the rest saved more on other functions")
             }
         };
         let [late, plan, keep_alive] =

@@ -1,6 +1,6 @@
 //! The status of each function, as the gateway and the scaler last reported it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -37,8 +37,16 @@ pub(crate) struct Overview {
     function_count: usize,
     warm_mb: u64,
     budget_mb: Option<u64>,
+    memory_limits: Vec<MemoryLimit>,
     savings: Savings,
     notes: Vec<String>,
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+struct MemoryLimit {
+    device: Option<String>,
+    held_mb: u64,
+    limit_mb: u32,
 }
 
 #[derive(Clone, Serialize, ToSchema)]
@@ -50,12 +58,17 @@ pub(crate) struct Row {
     ready: u32,
     /// The number of starting instances. A sidecar does not know this, `running` or `waiting`.
     starting: Option<u32>,
+    parked: u32,
     running: Option<u32>,
     waiting: Option<u32>,
     target: u32,
     #[schema(value_type = String)]
     because: Reason,
     scaler: &'static str,
+    /// The measured memory of a running instance and of a parked one, and how long a resume takes.
+    memory_mb: Option<u32>,
+    parked_memory_mb: Option<u32>,
+    resume_seconds: Option<f64>,
     scorecard: Option<Scorecard>,
     pub(crate) savings: Savings,
     notes: Vec<String>,
@@ -76,10 +89,14 @@ impl Inspector {
         }
         let (savings, mut notices) =
             (self.store.savings().await?, HashMap::<_, _>::from_iter(self.store.notices().await?));
-        let (mut functions, mut warm_mb) = (Vec::new(), 0);
+        let (mut functions, mut warm_mb, mut limits) = (Vec::new(), 0, BTreeMap::new());
         for StoredFunction { name, settings, status } in self.store.functions().await? {
             let Some(pool) = status else { continue };
             warm_mb += pool.warm_mb;
+            if let Some((held_mb, limit_mb)) = pool.held_of_limit_mb {
+                let device = settings.device.clone();
+                limits.entry(device.clone()).or_insert(MemoryLimit { device, held_mb: 0, limit_mb }).held_mb += held_mb;
+            }
             let mut row = self.row(name.clone(), &settings, &pool, decisions.get(&name));
             row.savings = savings.get(&name).copied().unwrap_or_default();
             row.notes.extend(notices.remove(&*name));
@@ -115,6 +132,7 @@ impl Inspector {
             function_count: functions.len(),
             warm_mb,
             budget_mb: self.controls.budget_mb,
+            memory_limits: limits.into_values().collect(),
             savings: total,
             notes,
         };
@@ -154,9 +172,14 @@ impl Inspector {
             ));
         }
         notes.extend(decision.and_then(super::describe_target));
+        notes.extend(describe_memory(settings, pool));
         notes.extend(pool.q_table.iter().flat_map(describe_q_table));
-        let PoolStatus { instances: InstanceCounts { starting, ready, leaving: _ }, target, reason: because, .. } =
-            *pool;
+        let PoolStatus {
+            instances: InstanceCounts { starting, ready, parked, leaving: _ },
+            target,
+            reason: because,
+            ..
+        } = *pool;
         let [starting, running, waiting] =
             [starting, pool.running, pool.waiting].map(|count| (!self.is_sidecar).then_some(count));
         let (policy, savings) = (settings.policy.to_string(), Savings::default());
@@ -166,16 +189,40 @@ impl Inspector {
             mode,
             ready,
             starting,
+            parked,
             running,
             waiting,
             target,
             because,
             scaler,
+            memory_mb: pool.measured.memory_mb,
+            parked_memory_mb: pool.measured.known_parked_mb(),
+            resume_seconds: pool.measured.resume_time.map(Duration::as_secs_f64),
             scorecard,
             savings,
             notes,
         }
     }
+}
+
+fn describe_memory(settings: &Settings, pool: &PoolStatus) -> impl Iterator<Item = String> {
+    let is_limited = pool.held_of_limit_mb.is_some();
+    let outgrown =
+        settings.memory_mb.zip(pool.measured.memory_mb).filter(|(declared, held)| is_limited && held > declared);
+    let outgrown = outgrown.map(|(declared, held)| {
+        format!(
+            "an instance has held {held} MB, but `memory_mb` is {declared}. Raise it, so that a start has enough room."
+        )
+    });
+    let waiting =
+        (pool.wants_memory && pool.waiting > 0).then(|| "calls are waiting for room under the memory limit.".into());
+    let is_pointless = settings.park.is_on()
+        && pool.measured.parked_mb.is_some()
+        && settings.priced_memory(&pool.measured).parked_share > 0.95;
+    let pointless = is_pointless.then(|| {
+        "parking is not seen to free any memory. `preheat doctor` says what it can free; for a GPU, set `parked_memory_mb`.".into()
+    });
+    pool.parking_failure.iter().map(|cause| format!("{cause}.")).chain(outgrown).chain(waiting).chain(pointless)
 }
 
 fn describe_saving(verb_phrase: &str, Saving { since, calls, without, with }: Saving) -> String {
@@ -212,19 +259,28 @@ fn describe_q_table(table: &QTable) -> impl Iterator<Item = String> {
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut pools =
-            table(["Function", "Policy", "Ready", "Starting", "Running", "Waiting", "Target", "Because", "Scaler"]);
+        let mut pools = table([
+            "Function", "Policy", "Ready", "Starting", "Parked", "Running", "Waiting", "Target", "Memory", "Because",
+            "Scaler",
+        ]);
         let mut scores =
             table(["Function", "Score: plans $", "Score: keep-alive $", "Cost $", "Cold starts", "Late calls"]);
         for row in &self.functions {
-            let counts = [Some(row.ready), row.starting, row.running, row.waiting, Some(row.target)]
+            let counts = [Some(row.ready), row.starting, Some(row.parked), row.running, row.waiting, Some(row.target)]
                 .map(|count| count.map_or("-".into(), |count| count.to_string()));
             let (name, is_shadow) = (row.name.to_string(), row.mode == Mode::Shadow);
             let scaler =
                 format!("{}{}", row.scaler, if is_shadow && row.scorecard.is_some() { " (shadow)" } else { "" });
-            pools.add_row(
-                [name.clone(), row.policy.clone()].into_iter().chain(counts).chain([row.because.to_string(), scaler]),
-            );
+            let memory = match (row.memory_mb, row.parked_memory_mb) {
+                (Some(running), Some(parked)) => format!("{running} MB, {parked} parked"),
+                (Some(running), None) => format!("{running} MB"),
+                (None, _) => "-".into(),
+            };
+            pools.add_row([name.clone(), row.policy.clone()].into_iter().chain(counts).chain([
+                memory,
+                row.because.to_string(),
+                scaler,
+            ]));
             if let Some((score, Saving { without, with, .. })) =
                 row.scorecard.zip(if is_shadow { row.savings.shadow } else { row.savings.on })
             {
@@ -238,12 +294,16 @@ impl fmt::Display for Status {
                 ]);
             }
         }
-        let Overview { arrangement, savings, budget_mb, warm_mb, notes, .. } = &self.overview;
+        let Overview { arrangement, savings, budget_mb, memory_limits, warm_mb, notes, .. } = &self.overview;
         let kept = if *arrangement == "sidecar" { "kept warm by floors" } else { "warm without a call" };
         let mut lines = Vec::new();
         lines.extend(savings.on.map(|saving| describe_saving("pre-warming has saved", saving)));
         lines.extend(savings.shadow.map(|saving| describe_saving("in shadow, pre-warming would have saved", saving)));
         lines.extend(budget_mb.map(|budget_mb| format!("{warm_mb} MB are {kept}, of a budget of {budget_mb}.")));
+        lines.extend(memory_limits.iter().map(|MemoryLimit { device, held_mb, limit_mb }| {
+            let place = device.as_ref().map(|device| format!(" on {device}")).unwrap_or_default();
+            format!("Instances{place} count as {held_mb} MB, of a limit of {limit_mb}.")
+        }));
         lines
             .extend(self.functions.iter().flat_map(|row| row.notes.iter().map(|note| format!("{}: {note}", row.name))));
         lines.extend(notes.iter().cloned());

@@ -23,6 +23,7 @@ struct Slot {
     watched: bool,
     calls: u32,
     warm: u32,
+    parked: u32,
     late_calls: u32,
     /// The number of cold starts. A sidecar does not know this.
     cold_starts: Option<u32>,
@@ -32,6 +33,7 @@ struct Slot {
 #[derive(Serialize, ToSchema)]
 struct SlotPlan {
     warm: u32,
+    parked: u32,
     verdict: &'static str,
     /// The chance of any call. `low`, `median` and `high` are quantiles of the number of calls, given at least one.
     chance: f32,
@@ -64,16 +66,25 @@ impl Inspector {
             let latest = decisions
                 .range(..=start)
                 .next_back()
-                .filter(|(at, one)| **at == start || (one.warm == 0 && is_watched));
-            let plan = latest.map(|(_, Decision { warm, verdict, forecast, .. })| {
+                .filter(|(at, one)| **at == start || (one.instances() == 0 && is_watched));
+            let plan = latest.map(|(_, Decision { warm, parked, verdict, forecast, .. })| {
                 let [low, median, high, _] = forecast.calls;
-                SlotPlan { warm: *warm, verdict: verdict.name(), chance: forecast.chance, low, median, high }
+                SlotPlan {
+                    warm: *warm,
+                    parked: *parked,
+                    verdict: verdict.name(),
+                    chance: forecast.chance,
+                    low,
+                    median,
+                    high,
+                }
             });
             Slot {
                 start: start.to_string(),
                 watched: is_watched,
                 calls: demand.arrivals,
                 warm: demand.warm,
+                parked: demand.parked,
                 late_calls: demand.late,
                 cold_starts: (!self.is_sidecar).then_some(demand.cold_starts),
                 plan,

@@ -6,9 +6,9 @@ use super::spec::PolicyKind;
 use crate::{Decision, Load, Policy, Reason, Time};
 
 const ALWAYS_ON: PolicyKind =
-    PolicyKind::new("always-on", |_, settings, _| Box::new(AlwaysOn { keep_alive: KeepAlive { idle: settings.idle } }));
+    PolicyKind::new("always-on", |_, settings, _| Box::new(AlwaysOn { keep_alive: KeepAlive::new(settings.idle) }));
 // The pool applies a function's schedule under any policy, so this one needs only the keep-alive for the other hours.
-const SCHEDULE: PolicyKind = PolicyKind::new("schedule", |_, settings, _| Box::new(KeepAlive { idle: settings.idle }));
+const SCHEDULE: PolicyKind = PolicyKind::new("schedule", |_, settings, _| Box::new(KeepAlive::new(settings.idle)));
 
 inventory::submit!(ALWAYS_ON);
 inventory::submit!(SCHEDULE);

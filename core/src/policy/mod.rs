@@ -24,6 +24,11 @@ pub trait Policy: Send + Sync {
     /// The size that the pool should have now. The pool keeps it within `min` and `max`.
     fn decide(&mut self, now: Time, load: &Load<'_>) -> Decision;
 
+    /// Which instances stay parked. The pool asks this after each decision, if the function has `park`.
+    fn parking(&mut self, _now: Time, load: &Load<'_>) -> Parking {
+        Parking::for_at_most(load.settings.parked_idle)
+    }
+
     /// Reports that a call has ended, with how long it waited and how long it ran.
     fn call_ended(&mut self, _wait: Duration, _duration: Duration) {}
 
@@ -44,6 +49,8 @@ pub struct Load<'a> {
     pub ready: u32,
     /// Instances that are not ready yet.
     pub starting: u32,
+    /// Instances that are parked.
+    pub parked: u32,
     /// Ready instances that serve at least one call.
     pub busy: u32,
     /// Calls that are running on instances.
@@ -76,6 +83,26 @@ pub struct Decision {
     pub reason: Reason,
     /// When to consult the policy again, if no event comes first.
     pub wake_at: Time,
+}
+
+/// A policy's answer about parked instances.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Parking {
+    /// The warm and parked instances that there should be together. The pool starts any that are missing.
+    pub instances: u32,
+    /// How long an instance beyond that number stays parked.
+    pub idle: Duration,
+    /// When to consult the policy again, if no event comes first.
+    pub wake_at: Time,
+}
+
+impl Parking {
+    /// No instance is parked.
+    pub(crate) const NONE: Self = Self::for_at_most(Duration::ZERO);
+
+    pub(crate) const fn for_at_most(idle: Duration) -> Self {
+        Self { instances: 0, idle, wake_at: Time::NEVER }
+    }
 }
 
 /// An instance count that applies until a given time.

@@ -2,7 +2,7 @@
 
 use super::spec::PolicyKind;
 use super::{PolicySpec, TimedCount};
-use crate::{Decision, Duration, Load, Policy, Reason, ScaleDown, Slots, Time};
+use crate::{Decision, Duration, Load, Parking, Policy, Reason, ScaleDown, Slots, Time};
 
 /// A pool that grew because calls queued keeps that size for this many slots. The forecast has just proved wrong, and
 /// needs a few slots to catch up.
@@ -43,12 +43,19 @@ struct PlanPolicy {
     slots: Slots,
     surprise: TimedCount,
     last_planned: TimedCount,
+    /// The warm and parked instances of the latest step together.
+    last_total: u32,
 }
 
 impl PlanPolicy {
     const fn kind(name: &'static str) -> PolicyKind {
         let kind = PolicyKind::new(name, |_, _, slots| {
-            Box::new(Self { slots, surprise: TimedCount::default(), last_planned: TimedCount::default() })
+            Box::new(Self {
+                slots,
+                surprise: TimedCount::default(),
+                last_planned: TimedCount::default(),
+                last_total: 0,
+            })
         });
         PolicyKind { needs_scaler: true, ..kind }
     }
@@ -69,7 +76,7 @@ impl Policy for PlanPolicy {
             (Some(step), Some(plan)) => {
                 let (warm, linger, reason) = match step.until_calls {
                     Some(calls) if calls == load.arrivals_in_slot => (0, Duration::ZERO, Reason::PlanFulfilled),
-                    _ if step.warm == 0
+                    _ if step.warm + step.parked == 0
                         && step.if_called_since.is_some_and(|since| load.last_arrival >= Some(since)) =>
                     {
                         (1, load.start_time, Reason::Surprise)
@@ -90,6 +97,13 @@ impl Policy for PlanPolicy {
 
         if load.waiting == 0 {
             return decision;
+        }
+        if load.parked > 0 {
+            // A resume is quick and starts nothing, so waiting calls get as many parked instances as they can use.
+            let usable = settings.instances_for(load.running + load.waiting);
+            let resumed =
+                TimedCount { count: usable.min(load.ready + load.starting + load.parked), until: Time::NEVER };
+            decision.hold(now, resumed, Reason::Backlog);
         }
         let tolerated_wait = if planned.is_some() { tolerated_wait(now, load) } else { Duration::ZERO };
         if load.longest_wait < tolerated_wait {
@@ -114,6 +128,25 @@ impl Policy for PlanPolicy {
             decision.wake_at = decision.wake_at.min(now.floor(recheck) + recheck);
         }
         decision
+    }
+
+    fn parking(&mut self, now: Time, load: &Load<'_>) -> Parking {
+        let without_plan = Parking::for_at_most(load.settings.parked_idle);
+        let Some(plan) = load.plan else { return without_plan };
+        let Some(step) = plan.at(now).0 else {
+            // As for warm instances, those that the plan kept must not all stop at once when it expires.
+            let until = plan.expires + load.settings.idle;
+            return if now < until {
+                Parking { instances: self.last_total, wake_at: until, ..without_plan }
+            } else {
+                without_plan
+            };
+        };
+        self.last_total = step.warm + step.parked;
+        let is_fulfilled = step.until_calls == Some(load.arrivals_in_slot);
+        // The scaler plans no parking until it knows what that saves, so one instance is parked to find out.
+        let is_trial = load.estimates.measured.parked_mb.is_none() && load.ready + load.parked > 0;
+        Parking { instances: (if is_fulfilled { 0 } else { self.last_total }).max(is_trial.into()), ..Parking::NONE }
     }
 }
 

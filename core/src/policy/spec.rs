@@ -182,6 +182,7 @@ mod tests {
             "kpa:delay=5m,target=50%,window=6s",
             "kpa+floor:delay=1m,lag=15s",
             "keep-alive:idle=10m",
+            "keep-alive:idle=2h,park=1m",
             "hpa:calls=0.5,delay=0s",
             "histogram:range=1h,head=0%,tail=95%,margin=20%",
             "hpaqt:p95=500ms",

@@ -5,7 +5,7 @@
 use super::instances::Instance;
 use super::{InstanceId, Pool};
 use crate::policy::TimedCount;
-use crate::{Settings, Slots, Time};
+use crate::{Duration, Settings, Slots, Time};
 
 impl<C> Pool<C> {
     /// Creates a pool that adopts running instances before it starts any. `survivors` says for each instance whether it
@@ -79,6 +79,7 @@ impl<C> Pool<C> {
         self.hold(count);
         self.reconcile();
         self.shrink_to(self.target);
+        self.retire_parked(self.target.max(self.parking.instances), Duration::ZERO);
         self.reconcile();
     }
 

@@ -21,6 +21,12 @@ pub(super) struct Floors {
 }
 
 impl Floors {
+    /// Holds one instance fewer, so that the pool does not replace one that it has given up.
+    pub(super) fn release_one(&mut self) {
+        self.held.count = self.held.count.saturating_sub(1);
+        self.adopted.count = self.adopted.count.saturating_sub(1);
+    }
+
     #[inline]
     pub(super) fn raise(&mut self, decision: &mut Decision, now: Time, settings: &Settings, estimates: &Estimates) {
         decision.hold(now, self.held, Reason::Held);

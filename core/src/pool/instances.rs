@@ -30,7 +30,16 @@ pub(super) struct Instance {
     pub(super) calls: u32,
     /// When the instance last finished a call, or became ready.
     pub(super) last_used: Time,
-    pub(super) was_ready: bool,
+    /// When the instance last finished starting.
+    pub(super) first_ready: Option<Time>,
+    /// How long its latest start or resume took.
+    pub(super) woke_in: Duration,
+    /// The most memory that the instance has been measured to hold.
+    pub(super) peak_mb: u32,
+    /// How much less than that it holds since it was parked. `None` if it has not been parked, or has resumed.
+    pub(super) freed_mb: Option<u32>,
+    /// What it counted as under the memory limit when its version was replaced.
+    pub(super) outdated_mb: u32,
     /// Whether a call has been dispatched to the instance.
     pub(super) used: bool,
     /// Whether a call has ended on the instance.
@@ -52,6 +61,10 @@ pub(super) struct Instances {
     /// The sum of the starting instances' `since`. It may wrap, because only differences are used.
     starting_since: u64,
     draining: VecDeque<InstanceId>,
+    /// The parked instances. The most recently parked is last.
+    parked: VecDeque<InstanceId>,
+    /// The instances that are parking, resuming or yielding.
+    changing: VecDeque<InstanceId>,
     pub(super) counts: InstanceCounts,
     pub(super) ready_with_calls: u32,
     /// The number of instances, in any state, that have a call.
@@ -79,6 +92,40 @@ impl Instances {
     #[inline]
     pub(super) fn get(&self, id: InstanceId) -> Option<&Instance> {
         self.entries.get(id.index as usize)?.as_ref().filter(|instance| instance.id == id)
+    }
+
+    pub(super) fn get_mut(&mut self, id: InstanceId) -> Option<&mut Instance> {
+        lookup_mut(&mut self.entries, id)
+    }
+
+    pub(super) fn parked(&self) -> impl DoubleEndedIterator<Item = &Instance> {
+        self.parked.iter().filter_map(|&id| self.get(id))
+    }
+
+    #[inline]
+    pub(super) fn longest_parked(&self) -> Option<&Instance> {
+        self.get(*self.parked.front()?)
+    }
+
+    /// The number of instances that have finished parking.
+    #[inline]
+    pub(super) fn fully_parked(&self) -> u32 {
+        self.parked.len() as u32
+    }
+
+    /// The instances that are parking, resuming or yielding.
+    pub(super) fn changing(&self) -> impl Iterator<Item = &Instance> {
+        self.changing.iter().filter_map(|&id| self.get(id))
+    }
+
+    /// Whether any instance is parked, parking, resuming or yielding. Most pools never have one.
+    #[inline]
+    pub(super) fn has_parked_or_changing(&self) -> bool {
+        !self.parked.is_empty() || !self.changing.is_empty()
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Instance> {
+        self.entries.iter_mut().flatten()
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Instance> {
@@ -155,7 +202,11 @@ impl Instances {
             since: now,
             calls: 0,
             last_used: now,
-            was_ready: false,
+            first_ready: None,
+            woke_in: Duration::ZERO,
+            peak_mb: 0,
+            freed_mb: None,
+            outdated_mb: 0,
             used: false,
             served: false,
             adopted: false,
@@ -186,6 +237,10 @@ impl Instances {
                 self.starting_since = self.starting_since.wrapping_sub(instance.since.as_micros());
                 remove_id(&mut self.starting, id);
             }
+            InstanceState::Parked => remove_id(&mut self.parked, id),
+            InstanceState::Parking | InstanceState::Resuming | InstanceState::Yielding { .. } => {
+                remove_id(&mut self.changing, id);
+            }
             InstanceState::Draining => remove_id(&mut self.draining, id),
             InstanceState::Stopping => {}
             InstanceState::Ready => {
@@ -200,24 +255,39 @@ impl Instances {
         self.leave_state(id);
         let Some(instance) = lookup_mut(&mut self.entries, id) else { return };
         let (has_calls, has_room) = (instance.calls > 0, has_room(instance, self.concurrency));
+        if state == InstanceState::Ready && instance.state.is_warm() {
+            instance.woke_in = now - instance.since;
+            instance.first_ready =
+                if instance.state == InstanceState::Starting { Some(now) } else { instance.first_ready };
+        }
+        instance.freed_mb = match state {
+            InstanceState::Parked => instance.freed_mb.or(Some(0)),
+            InstanceState::Stopping => instance.freed_mb,
+            _ => None,
+        };
         instance.state = state;
         instance.since = now;
         *self.counts.of_mut(state) += 1;
         match state {
             InstanceState::Starting => self.list_as_starting(now, id),
+            InstanceState::Parked => self.parked.push_back(id),
+            InstanceState::Parking | InstanceState::Resuming | InstanceState::Yielding { .. } => {
+                self.changing.push_back(id)
+            }
             InstanceState::Draining => self.draining.push_back(id),
             InstanceState::Stopping => {}
             InstanceState::Ready => {
-                (instance.last_used, instance.was_ready) = (now, true);
+                instance.last_used = now;
                 self.ready_with_calls += u32::from(has_calls);
                 self.free.extend(has_room.then_some(id));
             }
         }
     }
 
-    /// Assigns a call to a free instance. Returns when the instance became ready, and whether this is its first call.
+    /// Assigns a call to a free instance. Returns when the instance became ready, and, if this is its first call, when it
+    /// finished starting. The two differ if it has been parked.
     #[inline]
-    pub(super) fn occupy(&mut self, id: InstanceId) -> Option<(Time, bool)> {
+    pub(super) fn occupy(&mut self, id: InstanceId) -> Option<(Time, Option<Time>)> {
         let instance = lookup_mut(&mut self.entries, id)?;
         instance.calls += 1;
         if instance.calls == 1 {
@@ -227,7 +297,8 @@ impl Instances {
         if !has_room(instance, self.concurrency) {
             remove_id(&mut self.free, id);
         }
-        Some((instance.since, !std::mem::replace(&mut instance.used, true)))
+        let is_first = !std::mem::replace(&mut instance.used, true);
+        Some((instance.since, instance.first_ready.filter(|_| is_first)))
     }
 
     /// Removes a call from an instance. Returns `None` if the instance no longer exists.

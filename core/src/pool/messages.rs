@@ -18,9 +18,9 @@ pub struct Lease {
     pub arrived: Time,
     /// When the call was dispatched to the instance.
     pub dispatched: Time,
-    /// How long the call waited for the instance to become ready.
+    /// How long the call waited for the instance to start or resume.
     pub start_wait: Duration,
-    /// The `start_wait` if this is the instance's first call, and zero otherwise.
+    /// How long the call waited for the instance to start, if this is its first call. Otherwise zero.
     pub cold_wait: Duration,
     pub(super) ticket: Ticket,
 }
@@ -51,6 +51,8 @@ pub enum Refusal {
         /// The time until the next start is tried.
         retry_in: Duration,
     },
+    /// No room came free under the memory limit in time.
+    NoMemory,
     /// The pool is shutting down.
     Closed,
 }
@@ -64,6 +66,10 @@ pub enum Action<C> {
     Refuse(C, Refusal),
     /// Launch an instance, then report it ready or gone.
     Start(InstanceId),
+    /// Park an instance, then report it parked, or that parking has failed.
+    Park(InstanceId),
+    /// Resume an instance, then report it ready, or that parking has failed.
+    Resume(InstanceId),
     /// Stop an instance, then report it gone.
     Stop(InstanceId),
 }
@@ -81,6 +87,15 @@ pub struct PoolStatus {
     /// The pool's memory that counts against the warm budget.
     #[serde(default)]
     pub warm_mb: u64,
+    /// The pool's memory that counts against the memory limit, and that limit, if the pool is under one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_of_limit_mb: Option<(u64, u32)>,
+    /// Whether the pool would start or resume an instance if there were room under the memory limit.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wants_memory: bool,
+    /// Why an instance could not be parked or resumed, if the latest attempt failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parking_failure: Option<String>,
     /// Instances that should be starting or ready.
     pub target: u32,
     /// What set the target.
@@ -92,7 +107,7 @@ pub struct PoolStatus {
     /// How the newest version failed, if the pool has rolled back to the last good version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollback: Option<StartFailure>,
-    /// How long calls and starts take.
+    /// How long calls, starts and resumes take, and how much memory instances hold.
     pub measured: Measurements,
     /// The Q-table, if the pool has a threshold policy.
     #[serde(default, skip_serializing_if = "Option::is_none")]

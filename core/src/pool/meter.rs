@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::{Demand, Duration, InstanceTime, Time};
+use crate::{Demand, Duration, InstanceTime, Measurements, Time};
 
 /// Limits the memory used to compute `Demand::peak`, which therefore never exceeds this number.
 const MAX_OVERLAPPING: usize = 1 << 16;
@@ -13,6 +13,8 @@ pub(super) struct Levels {
     pub(super) running: u32,
     pub(super) waiting: u32,
     pub(super) warm: u32,
+    pub(super) parked: u32,
+    /// All instances, including the parked ones.
     pub(super) instances: u32,
     pub(super) busy_instances: u32,
 }
@@ -32,6 +34,7 @@ pub(super) struct Meter {
     overlapping: VecDeque<Time>,
     pub(super) usage: InstanceTime,
     pub(super) unused_starts: u64,
+    pub(super) evictions: u64,
 }
 
 impl Meter {
@@ -64,7 +67,8 @@ impl Meter {
         self.counted_until = time;
         self.open.busy += elapsed * self.levels.running.into();
         self.usage.busy += elapsed * self.levels.busy_instances.into();
-        self.usage.idle += elapsed * (self.levels.instances - self.levels.busy_instances).into();
+        self.usage.idle += elapsed * (self.levels.instances - self.levels.busy_instances - self.levels.parked).into();
+        self.usage.parked += elapsed * self.levels.parked.into();
     }
 
     #[inline]
@@ -97,6 +101,15 @@ impl Meter {
         self.open.start_time = self.open.start_time.max(start_time);
     }
 
+    pub(super) fn resume_took(&mut self, resume_time: Duration) {
+        self.open.resume_time = self.open.resume_time.max(resume_time);
+    }
+
+    pub(super) fn measured(&mut self, measured: &Measurements) {
+        self.open.memory_mb = measured.memory_mb.unwrap_or(0);
+        self.open.parked_mb = measured.parked_mb.unwrap_or(0).min(self.open.memory_mb);
+    }
+
     /// Returns and clears the closed slots, followed by the open slot so far. Empty slots are left out.
     pub(super) fn take(&mut self) -> impl Iterator<Item = (Time, Demand)> {
         let open = self.open_record();
@@ -105,8 +118,8 @@ impl Meter {
     }
 
     fn open_record(&self) -> Option<(Time, Demand)> {
-        let Levels { running, waiting: queue, warm, .. } = self.levels;
-        let record = Demand { running, queue, warm, ..self.open };
+        let Levels { running, waiting: queue, warm, parked, .. } = self.levels;
+        let record = Demand { running, queue, warm, parked, ..self.open };
         (self.open_was_reported || record != Demand::default()).then_some((self.slot_ends - self.slot, record))
     }
 }

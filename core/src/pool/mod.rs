@@ -1,12 +1,14 @@
-//! The state machine that queues calls, dispatches them, and starts and retires instances.
+//! The state machine that queues calls, dispatches them, and starts, parks and retires instances.
 
 mod backoff;
 mod changes;
 mod eviction;
 mod floors;
 mod instances;
+mod memory;
 mod messages;
 mod meter;
+mod parking;
 mod queue;
 mod rollout;
 mod sizing;
@@ -18,12 +20,16 @@ use self::backoff::Backoff;
 use self::floors::Floors;
 use self::instances::{Instance, Instances};
 use self::meter::Meter;
+use self::parking::ParkingFailure;
 use self::queue::Waiting;
 use self::rollout::Versions;
+use self::sizing::Growth;
 use self::state::InstanceState;
 use crate::estimates::Estimates;
 use crate::policy::TimedCount;
-use crate::{Demand, Duration, InstanceTime, Measurements, Plan, Policy, QTable, Reason, Settings, Slots, Time};
+use crate::{
+    Demand, Duration, InstanceTime, Measurements, Parking, Plan, Policy, QTable, Reason, Settings, Slots, Time,
+};
 
 pub use self::backoff::{Exit, StartFailure};
 pub use self::instances::InstanceId;
@@ -63,6 +69,12 @@ pub struct Pool<C> {
     actions: VecDeque<Action<C>>,
     target: u32,
     reason: Reason,
+    parking: Parking,
+    parking_failure: Option<ParkingFailure>,
+    /// What the pool would do next, if there were room under the memory limit.
+    request: Option<Growth>,
+    /// When the pool was last granted the memory for its only instance.
+    memory_granted: Time,
     wake_at: Time,
     closed: bool,
 }
@@ -103,6 +115,10 @@ impl<C> Pool<C> {
             actions: VecDeque::new(),
             target: 0,
             reason: Reason::KeepAlive,
+            parking: Parking::NONE,
+            parking_failure: None,
+            request: None,
+            memory_granted: Time::ZERO,
             wake_at: Time::NEVER,
             closed: false,
         }
@@ -180,25 +196,31 @@ impl<C> Pool<C> {
         admission
     }
 
-    /// Reports that an instance is ready for calls.
+    /// Reports that an instance has started or resumed, and is ready for calls.
     pub fn instance_ready(&mut self, now: Time, id: InstanceId) {
         self.advance(now);
-        if let Some(instance) = self.instances.get(id).filter(|instance| instance.state == InstanceState::Starting) {
-            let version = instance.version;
-            if !instance.used && !instance.adopted {
-                let start_time = self.now - instance.started;
-                self.estimates.start_took(start_time);
-                self.meter.start_took(start_time);
+        match self.instances.get(id) {
+            Some(&Instance { state: InstanceState::Starting, version, started, used, adopted, .. }) => {
+                if !used && !adopted {
+                    self.estimates.start_took(self.now - started);
+                    self.meter.start_took(self.now - started);
+                }
+                self.make_ready(id);
+                self.backoff.instance_ready();
+                self.last_probe_status = None;
+                self.version_became_ready(version);
             }
-            if self.instances.counts.ready == 0 {
-                self.serving_since = self.now;
-            }
-            self.instances.set_state(self.now, id, InstanceState::Ready);
-            self.backoff.instance_ready();
-            self.last_probe_status = None;
-            self.version_became_ready(version);
+            Some(&Instance { state: InstanceState::Resuming, since, .. }) => self.instance_resumed(id, since),
+            _ => {}
         }
         self.reconcile();
+    }
+
+    fn make_ready(&mut self, id: InstanceId) {
+        if self.instances.counts.ready == 0 {
+            self.serving_since = self.now;
+        }
+        self.instances.set_state(self.now, id, InstanceState::Ready);
     }
 
     /// Reports that a starting instance answered its probe with an HTTP status that does not count as ready.
@@ -216,11 +238,17 @@ impl<C> Pool<C> {
             let is_failed_start = match instance.state {
                 InstanceState::Starting => !instance.served,
                 // A call may crash an instance that started well, and the next callers must not be refused for it.
-                InstanceState::Ready => !instance.used && !instance.adopted && self.now < instance.since + PROBATION,
-                InstanceState::Draining | InstanceState::Stopping => false,
+                InstanceState::Ready | InstanceState::Parking | InstanceState::Parked => {
+                    !instance.used && !instance.adopted && self.now < instance.since + PROBATION
+                }
+                InstanceState::Resuming
+                | InstanceState::Yielding { .. }
+                | InstanceState::Draining
+                | InstanceState::Stopping => false,
             };
+            self.forget_earlier_memory(&instance);
             self.meter.unused_starts +=
-                u64::from(was_asked && instance.was_ready && !instance.used && !instance.adopted);
+                u64::from(was_asked && instance.first_ready.is_some() && !instance.used && !instance.adopted);
             let failure = if instance.used { StartFailure::Crashed } else { StartFailure::Ended };
             let is_rolled_back = instance.state.is_warm()
                 && !instance.adopted
@@ -266,9 +294,12 @@ impl<C> Pool<C> {
     /// Restores an earlier run's Q-table, and those of its measurements that this pool has not made yet.
     pub fn remember(&mut self, earlier: Measurements, q_table: Option<QTable>) {
         q_table.into_iter().for_each(|table| self.policy.restore(table));
-        let measured = &mut self.estimates.measured;
-        measured.duration = measured.duration.or(earlier.duration);
-        measured.start_time = measured.start_time.or(earlier.start_time);
+        self.estimates.measured = self.estimates.measured.or(earlier);
+    }
+
+    /// Makes a new pool behave as if calls had been coming at this rate. It would otherwise take any load for a surge.
+    pub fn assume_arrival_rate(&mut self, now: Time, calls_per_second: f64) {
+        self.estimates.assume_arrival_rate(now, calls_per_second);
     }
 
     /// Returns demand records with their slots' start times: first the slots that have closed since this method was
@@ -287,6 +318,11 @@ impl<C> Pool<C> {
     /// Instances that became ready, and were stopped without having had a call.
     pub fn unused_starts(&self) -> u64 {
         self.meter.unused_starts
+    }
+
+    /// Instances that were parked or stopped to make room under the memory limit.
+    pub fn evictions(&self) -> u64 {
+        self.meter.evictions
     }
 
     /// Instances that are starting or ready.
@@ -321,6 +357,9 @@ impl<C> Pool<C> {
             running: self.estimates.running,
             waiting: self.queue.len() as u32,
             warm_mb: self.warm_mb(),
+            held_of_limit_mb: self.settings.memory_limit_mb.map(|limit_mb| (self.held_mb(), limit_mb)),
+            wants_memory: self.wants_memory(),
+            parking_failure: self.parking_failure.as_ref().map(|failure| failure.cause.clone()),
             target: self.target,
             reason: self.reason,
             planned: self.plan.as_ref().is_some_and(|plan| self.now < plan.expires),
@@ -348,8 +387,10 @@ impl<C> Pool<C> {
         }
         // If every connection so far was refused, the instance is still starting and has not had its first call.
         instance.used = instance.served || instance.calls > 0;
-        if instance.state == InstanceState::Draining && instance.calls == 0 {
-            self.stop(lease.instance);
+        match (instance.state, instance.calls) {
+            (InstanceState::Draining | InstanceState::Yielding { parks: false }, 0) => self.stop(lease.instance),
+            (InstanceState::Yielding { parks: true }, 0) => self.park(lease.instance),
+            _ => {}
         }
     }
 
@@ -365,6 +406,7 @@ impl<C> Pool<C> {
             running: self.estimates.running,
             waiting: self.queue.len() as u32,
             warm: self.instances.counts.warm(),
+            parked: self.instances.fully_parked(),
             instances: self.instances.total(),
             busy_instances: self.instances.busy,
         };

@@ -49,10 +49,10 @@ impl<C> Pool<C> {
     }
 
     /// When the first waiting call will be refused. Waiting for a cold start counts only against `start_timeout`, not
-    /// against `queue_timeout`.
+    /// against `queue_timeout`. A start that had to wait for memory gets its full time.
     pub(super) fn queue_deadline(&self) -> Time {
         let Some(first) = self.queue.front() else { return Time::NEVER };
-        let start_allowed_until = first.arrived + self.settings.start_timeout;
+        let start_allowed_until = first.arrived.max(self.memory_granted) + self.settings.start_timeout;
         let counted_from = match self.instances.counts.ready {
             0 => start_allowed_until,
             _ => self.serving_since.clamp(first.arrived, start_allowed_until),
@@ -62,6 +62,7 @@ impl<C> Pool<C> {
 
     fn deadline_refusal(&self) -> Option<Refusal> {
         (self.now >= self.queue_deadline()).then(|| match self.instances.counts.ready {
+            0 if self.wants_memory() && self.warm() == 0 => Refusal::NoMemory,
             0 => Refusal::CannotStart { failure: self.missed_start_deadline(), retry_in: Duration::ZERO },
             _ => Refusal::QueueDeadline,
         })
@@ -73,7 +74,11 @@ impl<C> Pool<C> {
         if self.closed {
             return Some(Refusal::Closed);
         }
-        let failure = self.backoff.fail_fast_cause(self.now).filter(|_| self.instances.counts.warm() == 0)?;
+        if self.settings.memory_limit_mb.is_some_and(|limit_mb| self.settings.nominal_memory_mb() > limit_mb) {
+            return Some(Refusal::NoMemory);
+        }
+        let is_empty = self.warm() + self.instances.counts.parked == 0;
+        let failure = self.backoff.fail_fast_cause(self.now).filter(|_| is_empty)?;
         Some(Refusal::CannotStart { failure: failure.clone(), retry_in: self.backoff.retry_at - self.now })
     }
 
@@ -92,9 +97,9 @@ impl<C> Pool<C> {
     }
 
     fn lease(&mut self, instance: InstanceId, ticket: Ticket, arrived: Time) -> Lease {
-        let (ready, is_first) = self.instances.occupy(instance).unwrap_or_default();
+        let (ready, started) = self.instances.occupy(instance).unwrap_or_default();
         let start_wait = ready - arrived;
-        let cold_wait = if is_first { start_wait } else { Duration::ZERO };
+        let cold_wait = started.map_or(Duration::ZERO, |started| started - arrived);
         self.estimates.dispatched(self.now);
         if self.now - arrived > self.settings.slo {
             self.meter.was_late();

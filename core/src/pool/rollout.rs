@@ -2,8 +2,9 @@
 
 use super::backoff::Backoff;
 use super::instances::Instance;
+use super::sizing::Growth;
 use super::state::InstanceState;
-use super::{Action, InstanceId, PROBATION, Pool, StartFailure};
+use super::{InstanceId, PROBATION, Pool, StartFailure};
 use crate::{Duration, Time};
 
 /// A version that crashes this soon after it first became ready is bad, even if it answered some calls meanwhile.
@@ -15,8 +16,11 @@ const MAX_UNANSWERED_CALLS: u32 = 3;
 pub(super) struct Versions {
     /// The version that was deployed last.
     pub(super) newest: u32,
+    pub(super) deployed: Time,
     /// The version to roll back to. `None` until a second version has been deployed.
     last_good: Option<u32>,
+    /// What an instance of that version counts as under the memory limit.
+    pub(super) last_good_mb: u32,
     /// How the newest version has behaved so far.
     trial: Trial,
     pub(super) rollback: Option<Rollback>,
@@ -61,14 +65,16 @@ impl<C> Pool<C> {
         let unused_starts: Vec<_> = self.instances.iter().filter(is_unused_start).map(|instance| instance.id).collect();
         unused_starts.into_iter().for_each(|id| self.stop(id));
 
-        let Versions { newest, last_good, ref trial, ref rollback } = self.versions;
+        let outgoing_mb = self.keep_size_of_outgoing_version();
+        let Versions { newest, last_good, last_good_mb, ref trial, ref rollback, .. } = self.versions;
         let is_good = match last_good {
             Some(_) => rollback.is_none() && trial.has_answered,
             // A version that has never been started is a better rollback target than none.
             None => trial.has_answered || self.backoff.failure.is_none(),
         };
-        let last_good = if is_good { Some(newest) } else { last_good };
-        self.versions = Versions { newest: newest + 1, last_good, ..Versions::default() };
+        let (last_good, last_good_mb) = if is_good { (Some(newest), outgoing_mb) } else { (last_good, last_good_mb) };
+        self.versions =
+            Versions { newest: newest + 1, deployed: self.now, last_good, last_good_mb, ..Versions::default() };
         self.rolling = true;
         (self.backoff, self.last_probe_status) = (Backoff::default(), None);
         self.reconcile();
@@ -117,7 +123,7 @@ impl<C> Pool<C> {
     /// Records that an instance failed to start, crashed, or answers no calls. Returns whether a
     /// rollback handles the failure.
     pub(super) fn version_failed(&mut self, version: u32, started: Time, cause: StartFailure) -> bool {
-        let Versions { newest, last_good, trial, rollback } = &mut self.versions;
+        let Versions { newest, last_good, trial, rollback, .. } = &mut self.versions;
         if version != *newest || last_good.is_none() {
             return false;
         }
@@ -154,7 +160,7 @@ impl<C> Pool<C> {
         // While the new version fails to start, only the old instances can serve calls.
         let (is_failing, fallback) = (self.backoff.failure.is_some(), self.fallback_version());
         while !is_failing && self.instances.counts.ready > self.target && self.retire_one_outdated(fallback) {}
-        let is_replacing = self.instances.total() > self.instances.counts.ready;
+        let is_replacing = self.instances.total() > self.instances.counts.ready + self.instances.counts.parked;
         if self.instances.total() >= self.settings.max && !is_replacing && !is_failing {
             self.retire_one_outdated(fallback);
         }
@@ -180,8 +186,7 @@ impl<C> Pool<C> {
                 // A function that has no instances and gets no calls is not woken for a retry.
                 let is_awake = self.warm() > 0 || self.floors.last_arrival.is_some_and(|at| at > retries.failed_at);
                 if is_awake && self.now >= retries.retry_at {
-                    let id = self.instances.add(self.now, self.versions.newest);
-                    self.actions.push_back(Action::Start(id));
+                    self.pursue(Growth::Start { version: self.versions.newest });
                 } else if is_awake {
                     self.wake_at = self.wake_at.min(retries.retry_at);
                 }

@@ -3,7 +3,19 @@
 use super::instances::Instance;
 use super::state::InstanceState;
 use super::{Action, InstanceId, Pool, StartFailure};
-use crate::{Decision, Duration, Load, Reason, ScaleDown, Time};
+use crate::policy::TimedCount;
+use crate::{Decision, Duration, Load, Parking, Reason, ScaleDown, Time};
+
+/// A way to get one more warm instance.
+#[derive(Clone, Copy)]
+pub(super) enum Growth {
+    Start {
+        version: u32,
+    },
+    Resume(InstanceId),
+    /// Lets an instance that was yielding its memory take calls again.
+    Reinstate(InstanceId),
+}
 
 impl<C> Pool<C> {
     #[inline]
@@ -31,6 +43,10 @@ impl<C> Pool<C> {
         {
             self.stop(id);
         }
+        if self.instances.has_parked_or_changing() {
+            self.expire_parking();
+            self.retire_obsolete();
+        }
     }
 
     pub(super) fn missed_start_deadline(&self) -> StartFailure {
@@ -41,7 +57,7 @@ impl<C> Pool<C> {
     pub(super) fn resize(&mut self) {
         let decision = self.decide();
         (self.target, self.reason) = (decision.target, decision.reason);
-        self.wake_at = self.wake_at.min(decision.wake_at);
+        (self.wake_at, self.request) = (self.wake_at.min(decision.wake_at), None);
 
         if self.instances.counts.warm() > self.settings.max {
             self.shrink_to(self.settings.max);
@@ -49,7 +65,12 @@ impl<C> Pool<C> {
         match decision.surplus {
             // During a roll-out the pool is above its target on purpose.
             ScaleDown::Immediately if self.rolling && !self.closed => {}
-            ScaleDown::Immediately => self.shrink_to(self.target),
+            ScaleDown::Immediately => {
+                if self.parking != Parking::NONE {
+                    self.retire_unused(Duration::ZERO);
+                }
+                self.shrink_to(self.target);
+            }
             ScaleDown::AfterIdle(_) if self.rolling && self.fallback_version().is_some() => {}
             ScaleDown::AfterIdle(idle) => self.retire_unused(idle),
         }
@@ -58,10 +79,15 @@ impl<C> Pool<C> {
             None if self.rolling => self.roll_out(),
             None => 0,
         };
-        self.grow(self.target.saturating_sub(self.instances.counts.warm() - outdated));
+        while self.next_growth(outdated).is_some_and(|growth| self.pursue(growth)) {}
+        if self.instances.has_parked_or_changing() {
+            self.retire_parked(self.target.max(self.parking.instances), self.parking.idle);
+            self.expire_parking();
+        }
     }
 
     fn decide(&mut self) -> Decision {
+        self.parking = Parking::NONE;
         if self.closed {
             return Decision {
                 target: 0,
@@ -76,6 +102,7 @@ impl<C> Pool<C> {
             settings: &self.settings,
             ready: self.instances.counts.ready,
             starting: self.instances.counts.starting,
+            parked: self.instances.counts.parked,
             busy: self.instances.ready_with_calls.min(if self.concentrates_calls() { 1 } else { u32::MAX }),
             running: self.estimates.running,
             waiting: self.queue.len() as u32,
@@ -88,6 +115,20 @@ impl<C> Pool<C> {
             estimates: &self.estimates,
         };
         let mut decision = self.policy.decide(self.now, &load);
+        if self.settings.park.is_on() {
+            let parking = self.policy.parking(self.now, &load);
+            decision.wake_at = decision.wake_at.min(parking.wake_at);
+            if self.can_park() {
+                self.parking = parking;
+            } else if let Some(failure) = &self.parking_failure {
+                // The plan counts on these instances to spare its callers a start.
+                decision.hold(
+                    self.now,
+                    TimedCount { count: parking.instances, until: failure.paused_until },
+                    Reason::Plan,
+                );
+            }
+        }
         self.apply_budget_cap(&mut decision);
         self.floors.raise(&mut decision, self.now, &self.settings, &self.estimates);
         if decision.target > self.settings.max {
@@ -106,19 +147,51 @@ impl<C> Pool<C> {
         self.settings.concurrency == 0 && self.settings.has_load_target()
     }
 
-    fn grow(&mut self, missing: u32) {
-        let mut starts = missing.min(self.settings.max.saturating_sub(self.instances.total()));
-        if starts > 0 && self.backoff.failure.is_some() {
-            if self.now < self.backoff.retry_at {
-                self.wake_at = self.wake_at.min(self.backoff.retry_at);
-                return;
+    /// The next step towards the target. An instance that exists is always used before a new one is started.
+    #[inline]
+    fn next_growth(&mut self, outdated: u32) -> Option<Growth> {
+        let (counts, version) = (self.instances.counts, self.versions.serving());
+        let current = counts.warm() - outdated;
+        if self.instances.has_parked_or_changing() {
+            let is_yielding =
+                |one: &&Instance| matches!(one.state, InstanceState::Yielding { .. }) && one.version == version;
+            if let Some(instance) = self.instances.changing().find(is_yielding) {
+                return Some(Growth::Reinstate(instance.id));
+            } else if let Some(instance) = self.instances.parked().next_back().filter(|_| current < self.target) {
+                return Some(Growth::Resume(instance.id));
             }
-            // After a failure, start one instance at a time until a start succeeds.
-            starts = u32::from(self.instances.counts.starting == 0);
         }
-        for _ in 0..starts {
-            let id = self.instances.add(self.now, self.versions.serving());
-            self.actions.push_back(Action::Start(id));
+        if current + counts.parked >= self.target.max(self.parking.instances)
+            || self.instances.total() >= self.settings.max
+        {
+            return None;
+        }
+        if self.backoff.failure.is_some() && self.now < self.backoff.retry_at {
+            self.wake_at = self.wake_at.min(self.backoff.retry_at);
+            return None;
+        }
+        // After a failure, start one instance at a time until a start succeeds.
+        (self.backoff.failure.is_none() || counts.starting == 0).then_some(Growth::Start { version })
+    }
+
+    /// Grows the pool and returns true. Under a memory limit, it only makes the request.
+    pub(super) fn pursue(&mut self, growth: Growth) -> bool {
+        self.request = self.settings.memory_limit_mb.map(|_| growth);
+        if self.request.is_none() {
+            self.perform(growth);
+        }
+        self.request.is_none()
+    }
+
+    pub(super) fn perform(&mut self, growth: Growth) {
+        match growth {
+            Growth::Start { version } => {
+                let id = self.instances.add(self.now, version);
+                self.actions.push_back(Action::Start(id));
+                self.rolling |= version != self.versions.serving();
+            }
+            Growth::Resume(id) => self.resume_instance(id),
+            Growth::Reinstate(id) => self.make_ready(id),
         }
     }
 
@@ -142,7 +215,7 @@ impl<C> Pool<C> {
                 self.wake_at = self.wake_at.min(last_used + idle);
                 return;
             }
-            self.stop(id);
+            self.park_or_stop(id);
         }
     }
 

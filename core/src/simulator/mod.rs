@@ -8,7 +8,7 @@ mod running;
 use std::collections::VecDeque;
 
 use self::running::Running;
-use crate::{Action, Admission, Duration, Exit, InstanceId, Lease, Plan, Pool, Settings, Slots, Time};
+use crate::{Action, Admission, Duration, Exit, Footprint, InstanceId, Lease, Plan, Pool, Settings, Slots, Time};
 
 /// Supplies the calls of a simulation, and is told what happens in it.
 pub trait Scenario {
@@ -35,6 +35,10 @@ pub enum Event<'a> {
     Finished(&'a Lease),
     /// An instance has been started, and the pool now has this many warm ones.
     Started(InstanceId, u32),
+    /// An instance has been parked.
+    Parked(InstanceId),
+    /// An instance has begun to resume.
+    Resumed(InstanceId),
     /// An instance has been stopped.
     Stopped(InstanceId),
 }
@@ -46,14 +50,18 @@ pub struct WaitingCall {
     duration: Duration,
 }
 
-/// A simulated pool, in which starts never fail and stops take no time.
+/// A simulated pool, in which starts never fail, and parking and stopping take no time.
 pub struct Simulator {
     /// How long an instance takes to start.
     pub start_time: Duration,
+    /// How long an instance takes to resume.
+    pub resume_time: Duration,
+    /// The share of its memory that a parked instance holds.
+    pub parked_share: f64,
     pool: Pool<WaitingCall>,
     now: Time,
     running: Running,
-    /// When each starting instance becomes ready, earliest first.
+    /// When each starting or resuming instance becomes ready, earliest first.
     starting: VecDeque<(Time, InstanceId)>,
     /// When each plan reaches the pool, earliest first.
     plans: VecDeque<(Time, Plan)>,
@@ -63,7 +71,16 @@ impl Simulator {
     /// Creates a simulator with an empty pool. The pool starts its `min` instances when the simulation first runs.
     pub fn new(now: Time, settings: Settings, slots: Slots, start_time: Duration) -> Self {
         let (starting, plans) = (VecDeque::new(), VecDeque::new());
-        Self { start_time, pool: Pool::new(now, settings, slots), now, running: Running::default(), starting, plans }
+        Self {
+            start_time,
+            resume_time: Duration::ZERO,
+            parked_share: 1.0,
+            pool: Pool::new(now, settings, slots),
+            now,
+            running: Running::default(),
+            starting,
+            plans,
+        }
     }
 
     /// The time up to which the simulation has run.
@@ -93,6 +110,12 @@ impl Simulator {
         self.perform_actions(scenario);
         while self.step(until, scenario) {}
         self.now = self.now.max(until);
+    }
+
+    /// Runs every event up to and including `time`, without moving past it.
+    pub fn run_through(&mut self, time: Time, scenario: &mut impl Scenario) {
+        self.run_until(time, scenario);
+        while self.step(time + Duration::from_micros(1), scenario) {}
     }
 
     /// Lets the calls and the starts that are under way finish, and then stops every instance.
@@ -144,8 +167,17 @@ impl Simulator {
                 Action::Refuse(call, _) => scenario.record(self.now, Event::Refused(call.arrived)),
                 Action::Start(id) => {
                     scenario.record(self.now, Event::Started(id, self.pool.warm()));
-                    let ready = self.now + self.start_time;
-                    self.starting.insert(self.starting.partition_point(|(other, _)| *other <= ready), (ready, id));
+                    self.ready_after(self.start_time, id);
+                }
+                Action::Park(id) => {
+                    scenario.record(self.now, Event::Parked(id));
+                    let running_mb = self.pool.priced_memory().mb;
+                    let parked_mb = (f64::from(running_mb) * self.parked_share).round() as u32;
+                    self.pool.instance_parked(self.now, id, Some(Footprint { running_mb, parked_mb }));
+                }
+                Action::Resume(id) => {
+                    scenario.record(self.now, Event::Resumed(id));
+                    self.ready_after(self.resume_time, id);
                 }
                 Action::Stop(id) => {
                     scenario.record(self.now, Event::Stopped(id));
@@ -153,6 +185,11 @@ impl Simulator {
                 }
             }
         }
+    }
+
+    fn ready_after(&mut self, wait: Duration, id: InstanceId) {
+        let ready = self.now + wait;
+        self.starting.insert(self.starting.partition_point(|(other, _)| *other <= ready), (ready, id));
     }
 
     fn dispatch(&mut self, call: WaitingCall, lease: Lease, scenario: &mut impl Scenario) {

@@ -16,7 +16,7 @@ fn seconds(text: &str) -> f64 {
 
 #[test]
 fn a_scheduled_floor_is_ready_on_time_with_or_without_a_measured_start_time() {
-    let measured = Measurements { start_time: Some(Duration::from_secs(40)), duration: None };
+    let measured = Measurements { start_time: Some(Duration::from_secs(40)), ..Measurements::default() };
     for remembered in [Measurements::default(), measured] {
         let settings = Settings { schedule: Some(OFFICE.parse().unwrap()), ..idle(60) };
         let mut rig = Rig::new(one_at_a_time(), 40.0, 0.1);

@@ -23,7 +23,9 @@ enum Event {
     Redeploy,
     ScaleTo(u32),
     Retarget(bool),
-    SendPlan(u32),
+    SendPlan(u32, u32),
+    /// An instance that was told to park or resume has done so, or has failed to.
+    Changed(usize, bool),
     Wait(u64),
 }
 
@@ -43,7 +45,8 @@ fn event() -> impl Strategy<Value = Event> {
         1 => Just(Event::Redeploy),
         1 => (0..8_u32).prop_map(Event::ScaleTo),
         1 => any::<bool>().prop_map(Event::Retarget),
-        4 => (0..8_u32).prop_map(Event::SendPlan),
+        4 => (0..8_u32, 0..3_u32).prop_map(|(warm, parked)| Event::SendPlan(warm, parked)),
+        8 => (pick(), prop::bool::weighted(0.95)).prop_map(|(pick, works)| Event::Changed(pick, works)),
         8 => (1..500_u64).prop_map(Event::Wait),
         3 => (500..20_000_u64).prop_map(Event::Wait),
     ]
@@ -58,20 +61,24 @@ fn settings() -> impl Strategy<Value = (Settings, Option<PolicySpec>)> {
         Just("kpa".parse().ok()),
         prop::sample::select(vec!["hpa", "histogram", "hpaqt", "q-threshold"]).prop_map(|name| name.parse().ok()),
     ];
-    (0..4_u32, 0..3_u32, 1..5_u32, 1..12_u32, policy).prop_map(|(concurrency, min, above_min, queue, policy)| {
-        let settings = Settings {
-            concurrency,
-            min,
-            max: min + above_min,
-            queue,
-            idle: Duration::from_secs(3),
-            queue_timeout: Duration::from_secs(8),
-            start_timeout: Duration::from_secs(10),
-            drain_timeout: Duration::from_secs(4),
-            ..Settings::default()
-        };
-        (settings, policy)
-    })
+    (0..4_u32, 0..3_u32, 1..5_u32, 1..12_u32, policy, any::<bool>()).prop_map(
+        |(concurrency, min, above_min, queue, policy, parks)| {
+            let settings = Settings {
+                concurrency,
+                min,
+                max: min + above_min,
+                queue,
+                idle: Duration::from_secs(3),
+                park: Park::Freeze(parks),
+                parked_idle: Duration::from_secs(15),
+                queue_timeout: Duration::from_secs(8),
+                start_timeout: Duration::from_secs(10),
+                drain_timeout: Duration::from_secs(4),
+                ..Settings::default()
+            };
+            (settings, policy)
+        },
+    )
 }
 
 struct Erratic(Arc<AtomicU32>);
@@ -87,6 +94,9 @@ impl Policy for Erratic {
 struct InstanceRecord {
     ready: bool,
     stopped: bool,
+    parked: bool,
+    /// Whether it has been told to park or resume, and has not finished.
+    changing: bool,
     last_dispatch: Time,
 }
 
@@ -171,7 +181,9 @@ impl World {
                 self.end(call);
             }
             Event::Ready(pick) => {
-                let Some(id) = self.instance(pick, |record| !record.ready) else { return };
+                let Some(id) = self.instance(pick, |record| !record.ready && !record.parked && !record.changing) else {
+                    return;
+                };
                 self.instances.entry(id).and_modify(|record| record.ready = true);
                 self.pool.instance_ready(now, id);
             }
@@ -193,10 +205,20 @@ impl World {
                 (self.settings.target_concurrency, self.settings.min_awake) = (is_set.then_some(1.5), is_set.into());
                 self.pool.reconfigure(now, Settings { policy: self.pool.settings().policy, ..self.settings.clone() });
             }
-            Event::SendPlan(warm) => {
+            Event::Changed(pick, works) => {
+                let Some(id) = self.instance(pick, |record| record.changing) else { return };
+                let record = self.instances.get_mut(&id).unwrap();
+                (record.changing, record.ready) = (false, works && !record.parked);
+                match (works, record.parked) {
+                    (true, true) => self.pool.instance_parked(now, id, Some(Footprint { running_mb: 9, parked_mb: 1 })),
+                    (true, false) => self.pool.instance_ready(now, id),
+                    (false, _) => self.pool.parking_failed(now, id, "broken"),
+                }
+            }
+            Event::SendPlan(warm, parked) => {
                 self.planned_count.store(warm, Ordering::Relaxed);
-                let steps = vec![Step { from: now, warm, ..Step::default() }];
-                self.pool.follow(now, Plan { steps, expires: now + Duration::from_secs(5) });
+                let steps = vec![Step { from: now, warm, parked, ..Step::default() }];
+                self.pool.follow(now, Plan { steps, expires: now + Duration::from_secs(5), outlook: None });
             }
             Event::Wait(millis) => self.wait(Duration::from_millis(millis)),
         }
@@ -249,6 +271,20 @@ impl World {
                 assert!(self.instances.insert(id, InstanceRecord::default()).is_none(), "an id was used twice");
                 assert!(self.instances.len() as u32 <= self.settings.max, "started beyond max");
             }
+            Action::Park(id) => {
+                assert!(self.settings.park.is_on() && self.calls_on(id) == 0, "parked an instance that it must not");
+                let record = self.instances.get_mut(&id).expect("parked an instance that is gone");
+                assert!(record.ready && !record.stopped, "parked an instance that was not ready");
+                (record.ready, record.parked, record.changing) = (false, true, true);
+            }
+            Action::Resume(id) => {
+                let record = self.instances.get_mut(&id).expect("resumed an instance that is gone");
+                assert!(
+                    record.parked && !record.changing && !record.stopped,
+                    "resumed an instance that was not parked"
+                );
+                (record.parked, record.changing) = (false, true);
+            }
             Action::Stop(id) => {
                 let is_busy = self.calls_on(id) > 0;
                 let record = self.instances.get_mut(&id).expect("stopped an instance that is gone");
@@ -268,10 +304,14 @@ impl World {
         assert_eq!((status.waiting, status.running), (self.waiting.len() as u32, self.running.len() as u32));
         assert_eq!(self.calls as usize, self.waiting.len() + self.running.len() + self.ended.len(), "a call was lost");
         assert_eq!(
-            status.instances.starting + status.instances.ready + status.instances.leaving,
+            status.instances.starting + status.instances.ready + status.instances.parked + status.instances.leaving,
             self.instances.len() as u32
         );
         assert!(status.waiting <= settings.queue);
+        let parked = || self.instances.values().filter(|record| record.parked && !record.stopped);
+        assert_eq!(status.instances.parked, parked().count() as u32);
+        let is_short = status.instances.warm() < status.target;
+        assert!(!is_short || parked().all(|record| record.changing), "an instance stays parked though it is needed");
 
         let limit = if settings.concurrency == 0 { u32::MAX } else { settings.concurrency };
         assert!(self.instances.keys().all(|&id| self.calls_on(id) <= limit), "over the concurrency limit");
@@ -290,7 +330,7 @@ impl World {
         assert!(warm <= settings.max, "above max");
         let cannot_start =
             status.failure.is_some() || status.reason == Reason::Closed || self.instances.len() as u32 >= settings.max;
-        assert!(warm >= settings.min || cannot_start, "below min");
+        assert!(warm + status.instances.parked >= settings.min || cannot_start, "below min");
 
         self.arrivals_by_slot.extend(self.pool.take_demand(self.now).map(|(slot, demand)| (slot, demand.arrivals)));
         assert_eq!(self.arrivals_by_slot.values().sum::<u32>(), self.calls, "demand is not exact");

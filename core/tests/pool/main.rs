@@ -2,8 +2,11 @@
 #![allow(clippy::unwrap_used)]
 
 mod changes;
+mod fleet;
 mod floors;
 mod invariants;
+mod memory_limit;
+mod parking;
 mod rig;
 mod rivals;
 mod rollbacks;

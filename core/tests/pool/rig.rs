@@ -63,7 +63,7 @@ impl Rig {
 
     pub(crate) fn send_plan(&mut self, steps: &[(f64, u32)], expires: f64) {
         let steps = steps.iter().map(|&(from, warm)| Step { from: secs(from), warm, ..Step::default() }).collect();
-        self.pool.follow(self.now, Plan { steps, expires: secs(expires) });
+        self.pool.follow(self.now, Plan { steps, expires: secs(expires), outlook: None });
     }
 
     pub(crate) fn run_until(&mut self, seconds: f64) {
@@ -98,6 +98,7 @@ impl Rig {
                 self.starts.push((self.now, id));
                 self.schedule(self.start_time, if self.broken { Due::Crash(id) } else { Due::Ready(id) });
             }
+            Action::Park(_) | Action::Resume(_) => panic!("these functions do not park"),
             Action::Stop(id) => {
                 self.stops.push((self.now, id));
                 self.pool.instance_gone(self.now, id, Exit::Code(0));

@@ -18,7 +18,7 @@ fn a_waiting_call_is_dispatched_the_instant_its_instance_is_ready() {
 #[test]
 fn a_backlog_of_short_calls_starts_few_instances() {
     let mut rig = Rig::new(one_at_a_time(), 10.0, 0.1);
-    rig.pool.remember(Measurements { duration: Some(rig.duration), start_time: None }, None);
+    rig.pool.remember(Measurements { duration: Some(rig.duration), ..Measurements::default() }, None);
     (0..120).for_each(|call| rig.call_at(f64::from(call) / 2.0));
     rig.run_until(61.0);
     assert_eq!(rig.served.len(), 120);
@@ -122,7 +122,10 @@ fn an_expired_plan_keeps_its_last_count_for_an_idle_period() {
 #[test]
 fn a_pool_that_grew_beyond_its_plan_holds_that_size() {
     let mut rig = Rig::new(one_at_a_time(), 2.0, 5.0);
-    rig.pool.remember(Measurements { duration: Some(rig.duration), start_time: Some(rig.start_time) }, None);
+    rig.pool.remember(
+        Measurements { duration: Some(rig.duration), start_time: Some(rig.start_time), ..Measurements::default() },
+        None,
+    );
     rig.send_plan(&[(0.0, 0)], 1000.0);
     (0..4).for_each(|_| rig.call_at(0.0));
     rig.run_until(299.0);
@@ -179,16 +182,16 @@ fn demand_and_usage_are_cut_at_slot_boundaries() {
         (secs(60.0), Demand { finished: 1, busy: seconds(15), ..Demand::default() }),
     ];
     assert_eq!(rig.pool.take_demand(rig.now).collect::<Vec<_>>(), expected);
-    assert_eq!(rig.pool.usage(rig.now), InstanceTime { busy: seconds(20), idle: seconds(45) });
+    assert_eq!(rig.pool.usage(rig.now), InstanceTime { busy: seconds(20), idle: seconds(45), parked: seconds(0) });
 }
 
 #[test]
 fn an_instance_goes_once_the_calls_that_its_plan_expected_have_come_and_stays_if_more_do() {
     for (calls, stops_at) in [(&[][..], 120.0), (&[70.0], 120.0), (&[70.0, 80.0], 81.0), (&[70.0, 80.0, 80.5], 120.0)] {
         let mut rig = Rig::new(one_at_a_time(), 15.0, 1.0);
-        let step = |from, warm, until_calls| Step { from: secs(from), warm, until_calls, if_called_since: None };
+        let step = |from, warm, until_calls| Step { from: secs(from), warm, until_calls, ..Step::default() };
         let steps = vec![step(45.0, 1, None), step(60.0, 1, Some(2)), step(120.0, 0, None)];
-        rig.pool.follow(rig.now, Plan { steps, expires: secs(500.0) });
+        rig.pool.follow(rig.now, Plan { steps, expires: secs(500.0), outlook: None });
         calls.iter().for_each(|&at| rig.call_at(at));
         rig.run_until(400.0);
         assert_eq!(rig.stops[0].0, secs(stops_at), "{calls:?}");
@@ -213,7 +216,7 @@ fn a_call_that_the_scaler_has_not_seen_keeps_its_instance_until_the_next_step() 
         let mut rig = Rig::new(one_at_a_time(), 15.0, 1.0);
         let unseen = Step { from: secs(0.0), if_called_since: Some(secs(42.0)), ..Step::default() };
         let steps = vec![unseen, Step { from: secs(120.0), ..Step::default() }];
-        rig.pool.follow(rig.now, Plan { steps, expires: secs(500.0) });
+        rig.pool.follow(rig.now, Plan { steps, expires: secs(500.0), outlook: None });
         rig.call_at(called_at);
         rig.run_until(400.0);
         assert_eq!((rig.starts.len(), rig.stops[0].0), (1, secs(stops_at)));

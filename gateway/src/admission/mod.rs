@@ -28,12 +28,10 @@ const MAX_FORWARDS: u8 = 4;
 
 /// How a request names its function.
 pub(crate) enum Entry {
-    Host,
+    /// By its host or its model, so that the whole path goes to the function.
+    WholePath,
     /// By a prefix such as `/function/NAME`.
-    Path {
-        prefix_length: usize,
-        is_async: bool,
-    },
+    Path { prefix_length: usize, is_async: bool },
     /// Another gateway has checked the request and prepared its headers.
     Forwarded(Box<ForwardedRequest>),
 }
@@ -64,7 +62,7 @@ impl Admission {
     ) -> Result<Outcome, CallError> {
         let (is_trusted, client_timeout) = (routes.config.trusts(client.address), routes.config.limits.client_timeout);
         let (prefix_length, is_async) = match entry {
-            Entry::Host => (0, false),
+            Entry::WholePath => (0, false),
             Entry::Path { prefix_length, is_async } => (prefix_length, is_async),
             Entry::Forwarded(mut forwarding) => {
                 self.check_forwarded(route, &mut forwarding)?;
@@ -89,6 +87,9 @@ impl Admission {
         if http.remote.as_ref().is_some_and(|remote| !routes.protected_paths.allow(remote, http.token, path)) {
             return Err(CallError::OutsideUrl);
         }
+        if route.is_reserved(path) {
+            return Err(CallError::ReservedPath);
+        }
         if let Some(preflight) = http.token.and_then(|_| browser::allow_preflight(request)) {
             return Ok(Outcome::Answered(preflight.into()));
         }
@@ -96,8 +97,10 @@ impl Admission {
             return Err(CallError::Loop);
         }
         // The token is checked first, so that unauthorized callers cannot use up the rate limit.
-        if http.token.is_some_and(|token| !take_token(token, request.headers_mut())) {
+        if !is_authorized(http.token, request.headers()) {
             return Err(CallError::Unauthorized);
+        } else if http.token.is_some() && request.headers_mut().remove(TOKEN_HEADER).is_none() {
+            request.headers_mut().remove(AUTHORIZATION);
         }
         let caller = http.rate_limit.map(|_| headers::caller_address(request.headers(), client, &routes.config));
         // The gateway that owns a function applies its rate limit.
@@ -138,13 +141,13 @@ fn strip_prefix(uri: &Uri, prefix_length: usize) -> Option<Uri> {
     }
 }
 
-/// Removes the header that holds the token, and returns whether the token was right.
-fn take_token(expected: TokenHash, headers: &mut HeaderMap) -> bool {
-    if let Some(token) = headers.remove(TOKEN_HEADER) {
+/// Whether a request has the token that is needed, if one is.
+pub(crate) fn is_authorized(needed: Option<TokenHash>, headers: &HeaderMap) -> bool {
+    let Some(expected) = needed else { return true };
+    if let Some(token) = headers.get(TOKEN_HEADER) {
         return TokenHash::of(token.as_bytes()) == expected;
     }
-    let authorization = headers.remove(AUTHORIZATION);
-    let parts = authorization.as_ref().and_then(|value| value.as_bytes().split_at_checked("bearer ".len()));
+    let parts = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked("bearer ".len()));
     parts.is_some_and(|(scheme, token)| {
         scheme.eq_ignore_ascii_case(b"bearer ") && TokenHash::of(token.trim_ascii()) == expected
     })

@@ -2,24 +2,19 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use axum::response::{IntoResponse, Response};
-use http_body_util::BodyExt;
-use hyper::body::Body;
 use hyper::{Method, Request, StatusCode};
 use preheat_storage::AsyncCall;
 use tokio::sync::{Mutex, Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use tokio::time::timeout;
 
 use super::callback;
 use super::head::Head;
-use crate::config::AsyncConfig;
 use crate::error::CallError;
 use crate::headers::CallId;
 use crate::routes::Route;
 use crate::state::State;
-use crate::upload::Upload;
+use crate::upload::{HeldBody, HoldError, Upload};
 
 const MAX_UNSTORED_CALLS: usize = 1024;
 const MAX_UNSTORED_BYTES: usize = 64 << 20;
@@ -73,7 +68,13 @@ impl AsyncQueue {
             callback.map(|url| callback::allowed(str::from_utf8(url.as_bytes()).unwrap_or_default(), config));
         let callback = callback.transpose().map_err(CallError::BadCallback)?.map(String::from);
         let client_timeout = routes.config.limits.client_timeout.into();
-        let (body, room) = read_body(request.body_mut(), config, client_timeout, &self.room).await?;
+        let holding = request.body_mut().hold(u64::from(config.body_kb) << 10, client_timeout, &self.room);
+        let HeldBody { bytes: body, room } = holding.await.map_err(|error| match error {
+            HoldError::TooLarge => CallError::TooLarge { kilobytes: config.body_kb },
+            HoldError::NoRoom => CallError::BacklogFull,
+            HoldError::SlowCaller => CallError::SlowCaller,
+            HoldError::Interrupted => CallError::BadUpload,
+        })?;
 
         let call = AsyncCall {
             id: 0,
@@ -117,27 +118,5 @@ impl AsyncQueue {
             }
             self.stored.notify_one();
         }
-    }
-}
-
-/// Memory is reserved as the bytes arrive, so that a caller cannot hold it by only announcing a length.
-async fn read_body(
-    body: &mut Upload,
-    config: &AsyncConfig,
-    client_timeout: Duration,
-    room: &Arc<Semaphore>,
-) -> Result<(Vec<u8>, Option<OwnedSemaphorePermit>), CallError> {
-    let (mut bytes, mut taken) = (Vec::new(), None::<OwnedSemaphorePermit>);
-    loop {
-        if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > u64::from(config.body_kb) * 1024 {
-            return Err(CallError::TooLarge { kilobytes: config.body_kb });
-        }
-        let frame = timeout(client_timeout, body.frame()).await.map_err(|_| CallError::SlowCaller)?;
-        let Some(frame) = frame else { return Ok((bytes, taken)) };
-        let data = frame.map_err(|_| CallError::BadUpload)?.into_data().unwrap_or_default();
-        let mut more = room.clone().try_acquire_many_owned(data.len() as u32).map_err(|_| CallError::BacklogFull)?;
-        taken.take().into_iter().for_each(|earlier| more.merge(earlier));
-        taken = Some(more);
-        bytes.extend_from_slice(&data);
     }
 }

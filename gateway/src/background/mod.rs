@@ -1,6 +1,7 @@
-//! The tasks that run beside the calls. No call ever waits for one of them.
+//! The tasks that run beside the calls. A warm call never waits for one of them.
 
 pub(crate) mod budget;
 pub(crate) mod demand;
+pub(crate) mod memory;
 pub(crate) mod storage;
 pub(crate) mod writer;

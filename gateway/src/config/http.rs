@@ -18,6 +18,9 @@ pub struct HttpConfig {
     /// Every request for one of these hosts goes to the function.
     #[schemars(with = "Option<Vec<String>>")]
     pub hosts: Vec<HostName>,
+    /// A POST under `/v1/` whose body names one of these as its `model` goes to the function.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub models: Vec<String>,
     /// The version of HTTP that the instances speak.
     #[schemars(with = "Option<Protocol>")]
     pub protocol: Protocol,
@@ -60,6 +63,7 @@ impl HttpConfig {
         }
         let parsed = match key {
             "hosts" => parse(&mut self.hosts, value),
+            "models" => parse(&mut self.models, value),
             "protocol" => parse(&mut self.protocol, value),
             "health_paths" => parse(&mut self.health_paths, value),
             "ready_path" => parse(&mut self.ready_path, value).map(|()| self.ready_path_is_optional = false),
@@ -75,6 +79,9 @@ impl HttpConfig {
         let content_type = self.warm_up.as_ref().and_then(|warm_up| warm_up.content_type.as_ref());
         if content_type.is_some_and(|kind| kind.contains(char::is_control)) {
             return Err("expected a `content_type` of one line");
+        }
+        if self.models.iter().any(|model| !(1..=256).contains(&model.len()) || model.contains(char::is_control)) {
+            return Err("expected names of one line, of 1 to 256 bytes");
         }
         self.rate_limit.iter().try_for_each(RateLimit::check)
     }

@@ -6,6 +6,7 @@ mod certificates;
 mod http;
 mod peers;
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -55,6 +56,8 @@ pub struct GatewayConfig {
     pub certificates: Vec<CertificateFiles>,
     /// The cap on the memory of all instances that are warm without a call.
     pub budget_mb: Option<u64>,
+    /// The hard limits on the memory of all instances, by device. A limit that needs no `device` has the empty name.
+    pub memory_limits: BTreeMap<String, u32>,
     /// The gateways of the cluster, or `None` if this gateway runs alone.
     pub peers: Option<Peers>,
 }
@@ -69,17 +72,35 @@ pub struct Limits {
     pub header_kb: u32,
     /// How long a caller may take to send its headers, pause in an upload, or read nothing.
     pub client_timeout: Duration,
+    /// The largest body of a request that is routed by its `model`. The whole body is held in memory.
+    pub model_body_mb: u32,
+}
+
+impl Limits {
+    /// The most that all bodies which are routed by their `model` may hold together.
+    pub const ALL_MODEL_BODIES_MB: u32 = 1024;
 }
 
 impl Default for Limits {
     fn default() -> Self {
         // An idle connection is also kept for `client_timeout`. That is longer than a load balancer's usual minute, so
         // that the load balancer closes the connection first.
-        Self { connections: 10_000, header_kb: 64, client_timeout: Duration::from_secs(75) }
+        Self { connections: 10_000, header_kb: 64, client_timeout: Duration::from_secs(75), model_body_mb: 128 }
     }
 }
 
 impl GatewayConfig {
+    /// Puts a function under its device's memory limit. One that was deployed before the devices changed goes under
+    /// the first, so that it is still served and still counted.
+    pub(crate) fn limit_memory(&self, Definition { settings, http, .. }: &mut Definition) {
+        let own = self.memory_limits.get_key_value(settings.device.as_deref().unwrap_or_default());
+        if let Some((device, limit_mb)) = own.or(self.memory_limits.first_key_value()).filter(|_| http.remote.is_none())
+        {
+            settings.device = Some(device.clone()).filter(|device| !device.is_empty());
+            settings.memory_limit_mb = Some(*limit_mb);
+        }
+    }
+
     pub(crate) fn trusts(&self, address: IpAddr) -> bool {
         self.trusted_proxies.iter().any(|range| range.contains(&address))
     }

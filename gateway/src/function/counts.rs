@@ -11,8 +11,11 @@ pub(crate) const BOUNDS: [u64; 15] =
 pub(crate) struct Counts {
     pub(crate) arrived: u64,
     pub(crate) starts: u64,
+    pub(crate) resumes: u64,
     pub(crate) cold_starts: u64,
     pub(crate) late_calls: u64,
+    pub(crate) idle_gb_seconds: f64,
+    pub(crate) busy_gb_seconds: f64,
     pub(crate) waits: Histogram,
     pub(crate) durations_by_status: Vec<(u16, Histogram)>,
     pub(crate) errors: Vec<(&'static str, u64)>,

@@ -3,17 +3,22 @@
 mod counts;
 mod handover;
 mod log;
+mod memory;
+mod observer;
+mod parking;
 mod permit;
 mod readiness;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::Mutex;
-use preheat_backends::{Backend, Observer, Resize, Survivor};
+use preheat_backends::{Backend, Handle, Resize};
 use preheat_core::{
-    Action, Demand, Duration, EvictionCandidate, Exit, InstanceId, InstanceTime, Plan, Pool, PoolStatus, Slots, Time,
+    Action, Demand, Duration, EvictionCandidate, InstanceId, InstanceTime, Plan, Pool, PoolStatus, Slots, Time,
+    gigabytes,
 };
 use preheat_storage::Recorder;
 use serde::{Deserialize, Serialize};
@@ -21,6 +26,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use self::log::Log;
+use self::memory::MemorySignal;
 use self::permit::Waiter;
 use crate::clock::Clock;
 use crate::config::{Definition, HttpConfig};
@@ -37,6 +43,7 @@ pub(crate) struct Context {
     pub(crate) slots: Slots,
     pub(crate) recorder: Recorder,
     pub(crate) remote_connections: RemotePools,
+    pub(crate) memory: MemorySignal,
     /// Cancelled at the drain deadline, to end the calls that are still running.
     pub(crate) cut_calls: CancellationToken,
 }
@@ -73,7 +80,11 @@ struct Inner {
     timer_set_for: Time,
     /// Every instance that has had an address and is not gone.
     instances: BTreeMap<InstanceId, Arc<Instance>>,
+    /// Every instance that runs and can be measured.
+    handles: BTreeMap<InstanceId, Arc<dyn Handle>>,
     counts: Counts,
+    /// The instance time that `counts` has priced so far.
+    priced_usage: InstanceTime,
     /// The backend of the newest version.
     backend: Arc<dyn Backend>,
     /// The version that the pool rolls back to.
@@ -97,8 +108,7 @@ impl Inner {
 pub(crate) struct Snapshot {
     pub(crate) name: Arc<str>,
     pub(crate) status: PoolStatus,
-    pub(crate) usage: InstanceTime,
-    pub(crate) memory_mb: u32,
+    pub(crate) evictions: u64,
     pub(crate) unused_starts: u64,
     pub(crate) counts: Counts,
 }
@@ -107,14 +117,16 @@ impl Function {
     /// Creates a function's pool, which adopts the instances that the backend finds running before it starts any.
     pub(crate) fn start(definition: &Definition, role: Role, context: Arc<Context>) -> Arc<Self> {
         let Definition { name, settings, http, backend } = definition.clone();
-        let survivors = backend.survivors();
+        let survivors = backend.survivors(settings.park.is_on());
         let versions: Vec<_> = survivors.iter().map(|survivor| survivor.is_current).collect();
         let (pool, adopted) = Pool::resume(context.clock.now(), settings, context.slots, &versions);
         let state = Mutex::new(Inner {
             pool,
             timer_set_for: Time::NEVER,
             instances: BTreeMap::new(),
+            handles: BTreeMap::new(),
             counts: Counts::default(),
+            priced_usage: InstanceTime::default(),
             backend,
             last_good: None,
             outdated: BTreeMap::new(),
@@ -141,9 +153,11 @@ impl Function {
 
     /// Whether this pool can be kept when the function changes to `definition`.
     pub(crate) fn can_become(&self, definition: &Definition) -> bool {
-        let backend = &self.state.lock().backend;
+        let Inner { backend, pool, .. } = &*self.state.lock();
+        // A pool is under one memory limit, so instances on another device need a pool of their own.
+        let is_same_device = pool.settings().device == definition.settings.device;
         Arc::ptr_eq(backend, &definition.backend)
-            || !(backend.rolls_out_itself() || definition.backend.rolls_out_itself())
+            || (is_same_device && !backend.rolls_out_itself() && !definition.backend.rolls_out_itself())
     }
 
     pub(crate) fn redefine(self: &Arc<Self>, definition: &Definition) -> Arc<Self> {
@@ -267,13 +281,16 @@ impl Function {
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
-        let Inner { pool, counts, .. } = &mut *self.state.lock();
-        let (usage, status) = (pool.usage(self.context.clock.now()), PoolStatus { q_table: None, ..pool.status() });
+        let Inner { pool, counts, priced_usage, .. } = &mut *self.state.lock();
+        // Measured memory changes, so each stretch of time is priced once, or the counters could fall.
+        let (usage, memory) = (pool.usage(self.context.clock.now()), pool.priced_memory());
+        let used = usage - std::mem::replace(priced_usage, usage);
+        counts.idle_gb_seconds += used.idle_seconds(memory.parked_share) * gigabytes(memory.mb);
+        counts.busy_gb_seconds += used.busy.as_secs_f64() * gigabytes(memory.mb);
         Snapshot {
             name: self.name.clone(),
-            status,
-            usage,
-            memory_mb: pool.settings().memory_mb,
+            status: PoolStatus { q_table: None, ..pool.status() },
+            evictions: pool.evictions(),
             unused_starts: pool.unused_starts(),
             counts: counts.clone(),
         }
@@ -307,6 +324,8 @@ impl Function {
                 Action::Dispatch(waiter, lease) => answers.push((waiter, Ok(self.permit(&state, lease)))),
                 Action::Refuse(waiter, refusal) => answers.push((waiter, Err(refusal))),
                 Action::Start(id) => resize.start.push(id),
+                Action::Park(id) => self.park(&state, id),
+                Action::Resume(id) => self.resume(&mut state, id),
                 Action::Stop(id) => resize.victims.push(id),
             }
         }
@@ -317,6 +336,12 @@ impl Function {
         if state.pool.wake_at() < state.timer_set_for || state.pool.is_terminated() {
             state.timer_set_for = state.pool.wake_at();
             self.wake();
+        }
+        let memory = &self.context.memory;
+        if state.pool.settings().memory_limit_mb.is_some()
+            && (state.pool.wants_memory() || memory.is_contended.load(SeqCst))
+        {
+            memory.changed.notify_one();
         }
         drop(state);
 
@@ -354,44 +379,5 @@ impl Function {
         });
         state.current.extend(&resize.start);
         state.backend.resize(resize, self.clone());
-    }
-}
-
-impl Observer for Function {
-    fn ready(self: Arc<Self>, id: InstanceId, address: SocketAddr) {
-        let mut state = self.state.lock();
-        let http = state.outdated.get(&id).map_or(&state.http, |(_, http)| http).clone();
-        let instance = Arc::new(Instance::new(address, http, &self.context.remote_connections));
-        state.instances.insert(id, instance.clone());
-        drop(state);
-        readiness::announce(self, id, instance);
-    }
-
-    fn printed(&self, id: InstanceId, text: String) {
-        tracing::info!("{}#{id} | {text}", self.name);
-        self.log.push(LogLine { time: self.context.clock.now(), instance: id.number(), text });
-    }
-
-    fn replace(self: Arc<Self>, id: InstanceId) {
-        self.update(|state, now| {
-            if let Some(successor) = state.pool.replace(now, id) {
-                tracing::info!("{}#{id} is being replaced by #{successor}", self.name);
-                state.current.push(successor);
-                state.backend.adopt(successor, Survivor { name: String::new(), is_current: true }, self.clone());
-            }
-        });
-    }
-
-    fn gone(self: Arc<Self>, id: InstanceId, exit: Exit) {
-        self.update(|state, now| {
-            state.instances.remove(&id).inspect(|instance| instance.retire());
-            state.outdated.remove(&id);
-            state.current.retain(|other| *other != id);
-            match (state.pool.instance_gone(now, id, exit.clone()), exit) {
-                (_, Exit::NotStopped(cause)) => tracing::error!("{}#{id} could not be stopped: {cause}", self.name),
-                (true, _) => tracing::info!("{}#{id} has stopped", self.name),
-                (false, exit) => tracing::warn!("{}#{id} ended by itself: {exit}", self.name),
-            }
-        });
     }
 }

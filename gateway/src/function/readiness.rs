@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
-use hyper::header::{CONTENT_TYPE, HOST, USER_AGENT};
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, USER_AGENT};
+use hyper::http::uri::PathAndQuery;
 use hyper::{Method, Request, StatusCode};
 use preheat_backends::until_accepting;
 use preheat_core::InstanceId;
@@ -20,17 +21,25 @@ const MIN_PAUSE: Duration = Duration::from_millis(5);
 const MAX_PAUSE: Duration = Duration::from_millis(250);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const WARM_UP_PAUSE: Duration = Duration::from_millis(250);
+/// A model server may listen while it still loads. It then answers one of these with a 503.
+const MODEL_READY_PATHS: [&str; 2] = ["/health", "/v1/models"];
 
 /// Tells the pool that a new instance is ready, after any handover, readiness probe and warm-up request.
 pub(super) fn announce(function: Arc<Function>, id: InstanceId, instance: Arc<Instance>) {
     let (name, address) = (function.name.clone(), instance.address);
     let handover = if let Role::Own(handover) = &function.role { Some(handover.clone()) } else { None };
     let handover = handover.filter(|handover| !handover.is_terminated());
+    let (is_limited, may_be_asleep) = {
+        let pool = &function.state.lock().pool;
+        (pool.settings().memory_limit_mb.is_some(), pool.is_adopted(id) && pool.settings().park.requests().is_some())
+    };
     let report = move |function: &Arc<Function>| {
         tracing::info!("{}#{id} is ready on {address}", function.name);
         function.update(|state, now| state.pool.instance_ready(now, id));
     };
-    if handover.is_none() && instance.http.ready_path.is_none() && instance.http.warm_up.is_none() {
+    let http = &instance.http;
+    let has_probes = http.ready_path.is_some() || http.warm_up.is_some() || !http.models.is_empty();
+    if handover.is_none() && !has_probes && !is_limited && !may_be_asleep {
         return report(&function);
     }
     tokio::spawn(instance.retired.clone().run_until_cancelled_owned(async move {
@@ -38,11 +47,19 @@ pub(super) fn announce(function: Arc<Function>, id: InstanceId, instance: Arc<In
             handover.until_free(name.clone(), address).await;
         }
         until_ready(&function, &instance).await;
+        if may_be_asleep {
+            // A sleeping server passes its probes. Waking it could pass the memory limit, so it is put to sleep.
+            return function.park(&function.state.lock(), id);
+        }
         if let Some(warm_up) = &instance.http.warm_up
             && let status = send_warm_up(&function, &instance, warm_up).await
             && status.is_client_error()
         {
             tracing::warn!("{name}#{id} answered its warm-up request with {status}");
+        }
+        if is_limited {
+            // It may hold more than it declares, and the next start must know that.
+            function.measure_instance(id).await;
         }
         report(&function);
     }));
@@ -59,13 +76,26 @@ pub(super) async fn recover(function: Arc<Function>, id: InstanceId, instance: A
     }
 }
 
-async fn until_ready(function: &Function, instance: &Instance) {
-    let Some(path) = &instance.http.ready_path else { return };
+pub(super) async fn until_ready(function: &Function, instance: &Instance) {
+    let http = &instance.http;
+    if let Some(path) = &http.ready_path {
+        until_passing(function, instance, path, http.ready_path_is_optional).await;
+    } else if !http.models.is_empty() {
+        for path in MODEL_READY_PATHS {
+            until_passing(function, instance, &RequestPath(PathAndQuery::from_static(path)), true).await;
+        }
+    }
+}
+
+/// Probes a path until it answers with success. If the path `is_optional`, the server may also not have it.
+async fn until_passing(function: &Function, instance: &Instance, path: &RequestPath, is_optional: bool) {
     let began = Instant::now();
     loop {
         match timeout(PROBE_TIMEOUT, probe(instance, path, None)).await.ok().flatten() {
             Some(status) if status.as_u16() < 400 => return,
-            Some(status) if instance.http.ready_path_is_optional && status.is_client_error() => return,
+            Some(status) if is_optional && (status.is_client_error() || status == StatusCode::NOT_IMPLEMENTED) => {
+                return;
+            }
             status => record_failure(function, status),
         }
         sleep((began.elapsed() / 20).clamp(MIN_PAUSE, MAX_PAUSE)).await;
@@ -89,7 +119,7 @@ fn record_failure(function: &Function, status: Option<StatusCode>) {
 }
 
 /// Many apps refuse every `Host` but their own, so the function's hosts are tried in turn until one is not refused.
-async fn probe(instance: &Instance, path: &RequestPath, body: Option<(&str, &str)>) -> Option<StatusCode> {
+pub(super) async fn probe(instance: &Instance, path: &RequestPath, body: Option<(&str, &str)>) -> Option<StatusCode> {
     let mut first_refusal = None;
     for host in instance.http.hosts.iter().map(HostName::example).chain([DEFAULT_HOST.to_owned()]) {
         match probe_with_host(&host, instance, path, body).await? {
@@ -109,9 +139,11 @@ async fn probe_with_host(
     let request = Request::get(path.0.clone()).version(instance.version_for(false, false));
     let request = request.header(HOST, host).header(USER_AGENT, "preheat-probe");
     let request = match body {
-        Some((kind, text)) => {
-            request.method(Method::POST).header(CONTENT_TYPE, kind).body(Upload::buffered(text.to_owned()))
-        }
+        Some((kind, text)) => request
+            .method(Method::POST)
+            .header(CONTENT_TYPE, kind)
+            .header(CONTENT_LENGTH, text.len())
+            .body(Upload::buffered(text.to_owned())),
         None => request.body(Upload::EMPTY),
     };
     let (head, body) = request.ok()?.into_parts();

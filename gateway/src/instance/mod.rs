@@ -17,6 +17,7 @@ use hyper::header::{CONNECTION, CONTENT_LENGTH, HOST, HeaderValue, TRANSFER_ENCO
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode, Uri, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::Mutex;
 use preheat_backends::is_alive;
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
@@ -43,6 +44,8 @@ pub(crate) struct Instance {
     pub(crate) retired: CancellationToken,
     /// How many responses and tunnels have begun and not ended.
     pub(crate) open_responses: AtomicU32,
+    /// The request that wakes the server, while it is in its own sleep mode.
+    pub(crate) wake_path: Mutex<Option<String>>,
 }
 
 /// What the instance needs to know about the origin of a call.
@@ -73,7 +76,14 @@ pub(crate) type Sent = (Response<Incoming>, Option<UsedConnection>);
 impl Instance {
     pub(crate) fn new(address: SocketAddr, http: Arc<HttpConfig>, remote_pools: &RemotePools) -> Self {
         let connections = http.remote.as_ref().map(|_| remote_pools.to(address)).unwrap_or_default();
-        Self { address, connections, http, retired: CancellationToken::new(), open_responses: AtomicU32::new(0) }
+        Self {
+            address,
+            connections,
+            http,
+            retired: CancellationToken::new(),
+            open_responses: AtomicU32::new(0),
+            wake_path: Mutex::default(),
+        }
     }
 
     pub(crate) fn version_for(&self, is_grpc: bool, is_upgrade: bool) -> Version {
@@ -210,9 +220,14 @@ impl Instance {
     pub(crate) fn retire(&self) {
         self.retired.cancel();
         if self.http.remote.is_none() {
-            self.connections.close_idle();
-            drop(self.connections.http2.try_lock().map(|mut kept| kept.take()));
+            self.close_connections();
         }
+    }
+
+    /// Closes the connections that carry no call.
+    pub(crate) fn close_connections(&self) {
+        self.connections.close_idle();
+        drop(self.connections.http2.try_lock().map(|mut kept| kept.take()));
     }
 
     async fn connect_http1(&self) -> io::Result<Connection> {

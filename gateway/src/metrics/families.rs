@@ -5,7 +5,6 @@ use std::fmt::Display;
 use metrics::{Key, Label};
 use metrics_exporter_prometheus::LabelSet;
 use metrics_exporter_prometheus::formatting::write_metric_line;
-use preheat_core::gigabytes;
 
 use crate::config::NAMESPACE;
 use crate::function::{BOUNDS, Histogram, Snapshot};
@@ -54,6 +53,14 @@ pub(super) static FAMILIES: &[Family] = &[
         "Instances that became ready, and were stopped without having had a call",
         |f, out| out.plain(f.unused_starts),
     ),
+    counter("preheat_resumes_total", "Parked instances that were resumed", |f, out| out.plain(f.counts.resumes)),
+    counter("preheat_evictions_total", "Instances parked or stopped to make room under the memory limit", |f, out| {
+        f.status.held_of_limit_mb.iter().for_each(|_| out.plain(f.evictions))
+    }),
+    gauge("preheat_instance_memory_bytes", "The measured memory of one instance", instance_memory),
+    gauge("preheat_held_memory_bytes", "The memory that counts against the memory limit", |f, out| {
+        f.status.held_of_limit_mb.iter().for_each(|(held_mb, _)| out.plain(held_mb << 20))
+    }),
     gauge("preheat_instances", "Instances that exist", instances_by_state),
     gauge("preheat_target_instances", "Instances that should be starting or ready", |f, out| {
         out.plain(f.status.target)
@@ -69,11 +76,13 @@ pub(super) static FAMILIES: &[Family] = &[
     gauge("preheat_starts_failing", "1 while the function's starts fail", |f, out| {
         out.plain(u8::from(f.status.failure.is_some()))
     }),
-    counter("preheat_idle_gb_seconds_total", "GB-seconds of memory held by instances while idle", |f, out| {
-        out.plain(f.usage.idle.as_secs_f64() * gigabytes(f.memory_mb))
-    }),
+    counter(
+        "preheat_idle_gb_seconds_total",
+        "GB-seconds of memory held by instances while idle or parked",
+        |f, out| out.plain(f.counts.idle_gb_seconds),
+    ),
     counter("preheat_busy_gb_seconds_total", "GB-seconds of memory held by instances while serving calls", |f, out| {
-        out.plain(f.usage.busy.as_secs_f64() * gigabytes(f.memory_mb))
+        out.plain(f.counts.busy_gb_seconds)
     }),
     counter("gateway_function_invocation_started", "Calls that have arrived", |f, out| out.plain(f.counts.arrived)),
     counter("gateway_function_invocation_total", "Calls that have ended", calls_by_status),
@@ -92,6 +101,13 @@ fn calls_by_status(function: &Snapshot, out: &mut Samples<'_>) {
 fn durations_by_status(function: &Snapshot, out: &mut Samples<'_>) {
     for (status, durations) in &function.counts.durations_by_status {
         out.histogram(Some(Label::new("code", status.to_string())), durations);
+    }
+}
+
+fn instance_memory(function: &Snapshot, out: &mut Samples<'_>) {
+    let measured = function.status.measured;
+    for (state, megabytes) in [("running", measured.memory_mb), ("parked", measured.known_parked_mb())] {
+        megabytes.into_iter().for_each(|megabytes| out.labelled("state", state, u64::from(megabytes) << 20));
     }
 }
 

@@ -65,6 +65,10 @@ fn record_totals(state: &State) {
     gauge("preheat_open_connections", "Open connections from callers", counters.open_connections.load(Relaxed));
     let refused = counters.refused_connections.load(Relaxed);
     counter("preheat_refused_connections_total", "Connections that were over the limit", &[], refused);
+    for (device, &limit_mb) in &routes.config.memory_limits {
+        describe_gauge!("preheat_memory_limit_bytes", "The limit on the memory of all instances on a device");
+        gauge!("preheat_memory_limit_bytes", "device" => device.clone()).set((u64::from(limit_mb) << 20) as f64);
+    }
     if let Some(peers) = &routes.config.peers {
         gauge("preheat_gateways", "Gateways that share the functions", peers.owners.len() as u64);
         let counts = Vec::from_iter(routes.links.values().map(|link| link.snapshot().counts));

@@ -64,7 +64,7 @@ pub(crate) async fn ask(peers: &Peers, member: &Member, question: &PeerRequest) 
 pub(crate) async fn answer(state: &State, body: Upload) -> Response {
     let body = timeout(TIMEOUT, Limited::new(body, MAX_BYTES).collect()).await.ok().and_then(Result::ok);
     let Some(question) = body.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok()) else {
-        return CallError::BadUpload.response(None, false);
+        return CallError::BadUpload.response(false);
     };
     let (routes, mut answer) = (state.routes(), PeerResponse::default());
     match question {

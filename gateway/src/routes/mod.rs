@@ -1,8 +1,8 @@
-//! Maps names and hosts to functions. A routing table is never changed, only replaced.
+//! Maps names, hosts and models to functions. A routing table is never changed, only replaced.
 
 mod remote_paths;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -10,9 +10,9 @@ use axum::response::Response;
 use hyper::header::{HOST, HeaderMap, HeaderValue};
 use preheat_core::Settings;
 
-use self::remote_paths::ProtectedPaths;
+use self::remote_paths::{ProtectedPaths, segments};
 use crate::config::{GatewayConfig, HttpConfig, Member, without_namespace};
-use crate::error::CallError;
+use crate::error::{CallError, Format};
 use crate::function::{Function, FunctionStatus};
 
 #[derive(Default)]
@@ -25,6 +25,7 @@ pub(crate) struct Routes {
     pub(crate) links: HashMap<Member, Arc<Function>>,
     by_name: HashMap<Arc<str>, Arc<Route>>,
     by_host: HashMap<String, Arc<Route>>,
+    pub(crate) by_model: BTreeMap<String, Arc<Route>>,
     pub(crate) protected_paths: ProtectedPaths,
     /// Pools that have been removed, but may still have instances or calls.
     pub(crate) leaving: Vec<Arc<Function>>,
@@ -47,7 +48,26 @@ impl Route {
     /// Counts an error against the function, and returns the response for it.
     pub(crate) fn error_response(&self, error: &CallError, is_grpc: bool) -> Response {
         self.function.count_error(error.status().1);
-        error.response(Some((&self.name, &self.settings)), is_grpc)
+        let format = match (is_grpc, self.http.models.is_empty()) {
+            (true, _) => Format::Grpc,
+            (false, true) => Format::Text,
+            (false, false) => Format::OpenAi,
+        };
+        error.response_as(Some((&self.name, &self.settings)), format)
+    }
+
+    /// Whether a path is that of the server's sleep or wake request. A caller could otherwise hang the server's calls,
+    /// or take it past the memory limit.
+    pub(crate) fn is_reserved(&self, path: &str) -> bool {
+        self.settings.park.requests().is_some_and(|requests| {
+            let asked = segments(path);
+            // A server may resolve `..`, so a path with one counts if it has all the parts.
+            let climbs = asked.iter().any(|segment| segment == b"..");
+            [&requests.sleep, &requests.wake]
+                .into_iter()
+                .map(|own| segments(own.split('?').next().unwrap_or_default()))
+                .any(|own| own == asked || (climbs && own.iter().all(|segment| asked.contains(segment))))
+        })
     }
 }
 
@@ -64,8 +84,10 @@ impl Routes {
         let by_name = all.iter().map(|route| (route.name.clone(), route.clone())).collect();
         let by_host =
             all.iter().flat_map(|route| route.http.hosts.iter().map(|host| (host.0.clone(), route.clone()))).collect();
+        let by_model =
+            all.iter().flat_map(|route| route.http.models.iter().map(|model| (model.clone(), route.clone()))).collect();
         let protected_paths = ProtectedPaths::new(&all);
-        Self { all, functions, links, by_name, by_host, protected_paths, leaving, is_complete, config }
+        Self { all, functions, links, by_name, by_host, by_model, protected_paths, leaving, is_complete, config }
     }
 
     /// Returns the pools of this gateway's own functions and of its links.

@@ -66,7 +66,7 @@ fn address(remote: &RemoteTarget) -> String {
 }
 
 /// Splits a path into decoded, lower-case segments, without parameters, blanks, empty segments or `.` segments.
-fn segments(path: &str) -> Segments {
+pub(super) fn segments(path: &str) -> Segments {
     let decoded = (0..MAX_DECODINGS).fold(path.as_bytes().to_vec(), |path, _| percent_decode(&path).collect());
     let plain = |segment: &[u8]| {
         let name = segment.iter().take_while(|byte| !b";?#\0".contains(byte));

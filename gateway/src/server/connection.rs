@@ -141,7 +141,7 @@ impl Connection {
         self.close_options.is_http10.store(request.version() == Version::HTTP_10, Relaxed);
         // hyper refuses only a head that overflows its buffer, which is larger than the limit.
         let mut response = if head_size(&request) > self.limits.header_kb as usize * 1024 {
-            CallError::HeadTooLarge { kilobytes: self.limits.header_kb }.response(None, false)
+            CallError::HeadTooLarge { kilobytes: self.limits.header_kb }.response(false)
         } else {
             self.router.handle(&self.client, request).await
         };
@@ -162,7 +162,7 @@ impl Connection {
         // The connection's own share of file descriptors covers one call at a time.
         let descriptor = (Arc::strong_count(&running) > 2).then(|| self.descriptors.take_for_extra_call());
         if let Some(None) = descriptor {
-            return CallError::TooManyConnections.response(None, headers::is_grpc(request.headers()));
+            return CallError::TooManyConnections.response(headers::is_grpc(request.headers()));
         }
         self.router.handle(&self.client, request).await.map(|body| match is_head {
             // In HTTP/2, hyper would send the body of a response to HEAD.

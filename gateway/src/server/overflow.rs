@@ -50,7 +50,7 @@ async fn answer(stream: TcpStream, router: Arc<Router>, hurry: CancellationToken
     if !matches!(rustix::net::recv(&stream, &mut [0], RecvFlags::DONTWAIT | RecvFlags::PEEK), Ok((1, _))) {
         return;
     }
-    let refusal = || CallError::TooManyConnections.response(None, false);
+    let refusal = || CallError::TooManyConnections.response(false);
     let service = service_fn(|request| {
         std::future::ready(Ok::<_, Infallible>(router.endpoints.health(&request).unwrap_or_else(refusal)))
     });

@@ -1,5 +1,6 @@
 //! The body of a request on its way to an instance.
 
+mod held;
 mod progress;
 
 use std::pin::Pin;
@@ -15,6 +16,7 @@ use preheat_core::Duration;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
+pub(crate) use self::held::{HeldBody, HoldError};
 pub(crate) use self::progress::{Progress, Stage, deadline};
 
 const MAX_READ_AHEAD: usize = 64 << 10;

@@ -172,7 +172,10 @@ impl Rig {
     pub(crate) async fn publish_plan(&self, warm: u32) {
         let now = Time::from(std::time::SystemTime::now());
         let steps = vec![Step { from: now, warm, ..Step::default() }];
-        self.store.publish(now, &[("f0".into(), Plan { steps, expires: now + Duration::DAY })], &[]).await.unwrap();
+        self.store
+            .publish(now, &[("f0".into(), Plan { steps, expires: now + Duration::DAY, outlook: None })], &[])
+            .await
+            .unwrap();
     }
 
     pub(crate) async fn until_running(&self, calls: u32) {

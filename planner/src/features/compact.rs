@@ -6,7 +6,7 @@ use super::{FEATURES, Inputs, SEQUENCE_STEPS, SEQUENCE_WIDTH};
 const STEPS_PER_UNIT: f32 = 2048.0;
 
 /// [`Inputs`] in fixed point.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct CompactInputs {
     values: Box<([i16; SEQUENCE_STEPS * SEQUENCE_WIDTH], [i16; FEATURES])>,
     pub(crate) scale: f32,

@@ -5,7 +5,7 @@ mod failures;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use preheat_core::{Demand, Duration, Mode, Prices, Saving, Savings, Settings, SlotDemand, Slots, Tally, Time};
+use preheat_core::{Demand, Duration, Memory, Mode, Prices, Saving, Savings, Settings, SlotDemand, Slots, Tally, Time};
 use rayon::prelude::*;
 
 use self::failures::Failures;
@@ -98,7 +98,7 @@ impl Estimator {
             let is_failing = estimate.failures.observe(&demand);
             let demand = if is_failing { Demand::default() } else { demand };
             let results = estimate.pools.play(closed.start, &demand, &tracker.profile);
-            let [without, with] = results.map(|result| tally(result, prices, tracker.settings.memory_mb));
+            let [without, with] = results.map(|result| tally(result, prices, tracker.memory()));
             let saving = Saving { since: closed.start, calls: demand.arrivals.into(), without, with };
             let in_mode = |mode: Mode| Some(saving).filter(|_| tracker.settings.mode.unwrap_or_default() == mode);
             let counts = is_watched && !is_failing && without.cost_usd + with.cost_usd > 0.0;
@@ -109,8 +109,8 @@ impl Estimator {
     }
 }
 
-fn tally(result: SlotResult, prices: Prices, memory_mb: u32) -> Tally {
+fn tally(result: SlotResult, prices: Prices, memory: Memory) -> Tally {
     let SlotResult { usage, cold_starts, late_calls, wait_seconds, .. } = result;
-    let (cost_usd, idle_usd) = prices.total_and_idle_cost(usage, memory_mb);
+    let (cost_usd, idle_usd) = prices.total_and_idle_cost(usage, memory);
     Tally { cost_usd, idle_usd, cold_starts, late_calls: late_calls.round() as u64, wait_seconds }
 }

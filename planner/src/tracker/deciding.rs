@@ -1,6 +1,6 @@
 //! Turns a function's forecast into a count and a plan.
 
-use preheat_core::{Duration, Mode, Plan, PolicySpec, Prices, Time};
+use preheat_core::{Duration, Mode, Outlook, Plan, PolicySpec, Prices, Time};
 
 use super::Tracker;
 use super::samples::{PendingDecision, PendingTransition, is_sampled_for_dqn};
@@ -9,7 +9,8 @@ use crate::correction::{Choice, OUTLOOK_SIZE, Options, SITUATION_SIZE};
 use crate::fallback::Scorecard;
 use crate::history::KEPT_SLOTS;
 use crate::horizon;
-use crate::queueing::{MAX_INSTANCES, QueueingModel, late_price};
+use crate::parking::ParkingPrices;
+use crate::queueing::{MAX_INSTANCES, QueueingModel, idle_price, late_price};
 use crate::timetable::SlotPlan;
 use crate::{Decision, Forecast, Inputs, Limit, MAX_CORRECTION, State, Verdict};
 
@@ -18,17 +19,32 @@ const OVERRUN_CHANCE: f64 = 0.002;
 /// The factor on the default late price when demand is scraped. Scrapes blur a call over two slots, so keeping the call
 /// from being late costs about twice as much.
 const SCRAPED_LATE_PRICE_FACTOR: f64 = 0.5;
+/// The factor on the default late price when the alternative to a start is a parked instance. Users turn parking on to
+/// avoid starts, so some of what it saves is spent on that.
+const PARKED_LATE_PRICE_FACTOR: f64 = 1.3;
+/// An instance that is measured to hold less is planned as if it held this much. It also takes processes, ports and
+/// connections, and a tiny one would otherwise never be stopped.
+const MIN_MEASURED_MB: u32 = 128;
 
 /// A decision that a planning pass has not committed yet.
 pub(crate) struct Draft {
     slot: u64,
     forecast: Forecast,
+    /// The model at the function's own prices.
+    model: QueueingModel,
+    parking: Option<ParkingPrices>,
+    /// The choice of how many instances exist, warm or parked.
     choice: Choice,
     options: Options,
     pub(crate) state: State,
 }
 
 impl Draft {
+    /// How many of these instances should be warm. The others are parked.
+    fn warm_count(&self, instances: u32, min: u32) -> u32 {
+        self.parking.map_or(instances, |parking| parking.warm_count(self.model, &self.forecast, min, instances))
+    }
+
     /// Whether the DQN has any other count to choose.
     pub(crate) fn is_correctable(&self) -> bool {
         self.state.allowed.iter().filter(|is_allowed| **is_allowed).count() > 1
@@ -38,13 +54,21 @@ impl Draft {
 impl Tracker {
     /// Sizes the baseline, and describes the situation to the DQN.
     pub(crate) fn draft(&self, slot: u64, forecast: Forecast, prices: Prices) -> Draft {
-        let model = self.queueing_model(&forecast, prices);
+        let own_model = self.queueing_model(&forecast, prices);
+        let parking = (self.settings.park.is_on())
+            .then(|| ParkingPrices::new(&own_model, self.memory().parked_share, self.profile.resume_time()))
+            .flatten();
+        let model = parking.map_or(own_model, |parking| parking.for_existing(own_model));
+        let has_default_price = self.settings.late_cost.is_none() && self.settings.warm_target.is_none();
+        let factor = if parking.is_some() && has_default_price { PARKED_LATE_PRICE_FACTOR } else { 1.0 };
+        let model = QueueingModel { late_price: model.late_price * factor, ..model };
+        let live = self.open.warm + self.open.parked;
         let max = self.settings.max.min(MAX_INSTANCES);
         let (max_useful_count, expected_calls) =
             (model.max_useful_count(forecast.calls[3].into()), forecast.expected_calls());
         // Calls that have become shorter need fewer instances at the same rate.
         let hysteresis = self.hysteresis.floor(slot, expected_calls).min(model.max_useful_count(expected_calls));
-        let previous = self.timetable.last().map_or(self.open.warm, |entry| entry.warm);
+        let previous = self.timetable.last().map_or(live, |entry| entry.instances());
         let bridged = if horizon::pays_to_keep(&forecast, &model) { previous } else { 0 };
         let min = self.settings.min.max(hysteresis).max(bridged).min(max);
         // Without a limit on concurrency, a second instance prevents no wait.
@@ -53,9 +77,9 @@ impl Tracker {
         let costs = model.expected(&forecast, most).into_iter().map(|outcome| model.price(outcome)).collect();
         let (situation, outlook) = (self.situation(&forecast, &model), outlook(&forecast, &model));
         let may_switch = self.settings.policy == PolicySpec::DQN;
-        let choice = Choice { model, min, may_switch, costs, live: self.open.warm, situation, outlook };
+        let choice = Choice { model, min, may_switch, costs, live, situation, outlook };
         let options = choice.options(previous);
-        Draft { slot, forecast, state: choice.state(&options), choice, options }
+        Draft { slot, forecast, model: own_model, parking, state: choice.state(&options), choice, options }
     }
 
     /// A substitute forecast for the `dqn` policy, which assumes that the latest load continues.
@@ -66,7 +90,8 @@ impl Tracker {
     fn queueing_model(&self, forecast: &Forecast, prices: Prices) -> QueueingModel {
         let Self { settings, slots, profile, open, .. } = self;
         let (start_time, calls) = (profile.start_time() + self.counting_lag(), forecast.calls_if_active());
-        let model = QueueingModel::new(settings, *slots, prices, start_time, profile.duration(), calls);
+        let idle_price = idle_price(prices, settings.memory_mb.unwrap_or(self.memory().mb.max(MIN_MEASURED_MB)));
+        let model = QueueingModel::new(settings, *slots, idle_price, start_time, profile.duration(), calls);
         let carried_over = f64::from(open.running + open.queue) * (1.0 - model.slot / model.duration).max(0.0);
         let calls_before = self.pending.back().map_or(0.0, |before| before.expected_calls.round());
         let calls_before = calls_before.max(open.arrivals.into());
@@ -114,23 +139,23 @@ impl Tracker {
         let Draft { forecast, choice, options, .. } = draft;
         let sizes_by_mean = self.settings.policy == PolicySpec::LSTM;
         let baseline = if sizes_by_mean { choice.count_for_mean(forecast.expected_calls()) } else { options.baseline };
-        let warm = action.map_or(baseline, |action| options.counts[action]);
+        let count = action.map_or(baseline, |action| options.counts[action]);
         let missing = self.history.missing();
         let verdict = if missing.slots + missing.active_slots > 0 {
             Verdict::TooLittleHistory
-        } else if self.scorecard.is_losing(choice.model.late_price) {
+        } else if self.scorecard.is_losing(draft.model.late_price) {
             Verdict::LosingToKeepAlive
-        } else if warm == baseline {
+        } else if count == baseline {
             Verdict::Forecast
         } else {
             Verdict::Corrected
         };
-        (baseline, warm, verdict)
+        (baseline, count, verdict)
     }
 
     /// Bids for the count that this function is about to commit.
     pub(crate) fn place_bid(&mut self, draft: &Draft, action: Option<usize>) {
-        let (_, warm, verdict) = self.decide(draft, action);
+        let (_, count, verdict) = self.decide(draft, action);
         let Choice { model, costs, .. } = &draft.choice;
         // The sliding late price would make a busy function give way to a quiet one, and far more calls would be late.
         let weight = if self.settings.late_cost.is_some() || self.settings.warm_target.is_some() {
@@ -139,11 +164,13 @@ impl Tracker {
             late_price(&self.settings, self.slots, 1.0) / model.late_price
         };
         let costs = Vec::from_iter(
-            costs.iter().take(if verdict.acts() { warm as usize + 1 } else { 0 }).map(|cost| cost * weight),
+            costs.iter().take(if verdict.acts() { count as usize + 1 } else { 0 }).map(|cost| cost * weight),
         );
         let busy = (model.load(draft.forecast.expected_calls()) + model.carried_over).floor();
         let free = model.instances_for(busy).max(budget::floor(&self.settings, self.slots.start(draft.slot)));
-        self.bid = Bid::new(&self.settings, free, &costs);
+        let is_parked = draft.warm_count(count, self.settings.min) == 0 && draft.parking.is_some();
+        let memory_mb = if is_parked { self.memory().parked_mb() } else { self.memory().mb };
+        self.bid = Bid::new(&self.settings, memory_mb, free, &costs);
     }
 
     /// Commits the baseline or the DQN's correction of it, limited to what the budget has `granted`. The plan is `None`
@@ -157,16 +184,17 @@ impl Tracker {
         open_slot: u64,
         now: Time,
     ) -> (Decision, Option<Plan>) {
-        let (baseline, warm, verdict) = self.decide(&draft, action);
-        let Draft { slot, forecast, choice, options, state } = draft;
+        let (baseline, count, verdict) = self.decide(&draft, action);
+        let worth_keeping_warm = draft.warm_count(count, self.settings.min);
+        let Draft { slot, forecast, model: own_model, choice, options, state, .. } = draft;
         let (model, sizes_by_mean) = (choice.model, self.settings.policy == PolicySpec::LSTM);
         // The scorecard and the networks are scored on the wanted count, before the budget cuts it.
-        let wanted = Some(warm).filter(|warm| verdict.acts() && *warm > granted);
+        let wanted = Some(count).filter(|count| verdict.acts() && *count > granted);
         let shadow = self.settings.mode == Some(Mode::Shadow);
 
         self.hysteresis.record(
             slot,
-            if sizes_by_mean { 0 } else { warm },
+            if sizes_by_mean { 0 } else { count },
             options.reference,
             forecast.expected_calls(),
         );
@@ -181,33 +209,36 @@ impl Tracker {
             transition.next = Some(before.options.counts.map(|count| choice.state(&choice.options(count))));
         }
         let missing = self.history.missing();
-        let may_sleep = warm == 0 && missing.slots == 0 && !sizes_by_mean;
+        let may_sleep = count == 0 && missing.slots == 0 && !sizes_by_mean;
         let until = if may_sleep { horizon::sleep_until(slot, &forecast, &model) } else { slot + 1 };
         let (expected_calls, acted) = (forecast.expected_calls(), verdict.acts() && !shadow && wanted.is_none());
         let ends_followed_sleep = self.latest.is_some_and(|(_, was_followed)| was_followed)
             && self.timetable.last().is_some_and(|entry| entry.until > slot);
-        (self.asleep_until, self.latest) = (until, Some((model, acted)));
+        (self.asleep_until, self.latest) = (until, Some((own_model, acted)));
         // A sleep is followed by a next state only if a call ends it, so learning from it would be biased.
         let is_learnt_from = action.is_some() && until == slot + 1 && is_sampled_for_dqn(slot, expected_calls);
         let transition = is_learnt_from.then(|| Box::new(PendingTransition { state, next: None }));
         let (chance, inputs) = (forecast.chance, inputs.compact());
-        let pending = PendingDecision { slot, inputs, chance, expected_calls, model, options, warm, acted, transition };
+        let pending =
+            PendingDecision { slot, inputs, chance, expected_calls, model, options, warm: count, acted, transition };
         self.pending.push_back(pending);
         if self.timetable.last().is_none() {
             // After a restart this plan replaces an unknown one, so the pool keeps its size until the decided slot.
-            self.timetable.add_plan(SlotPlan::new(open_slot, self.open.warm));
+            self.timetable.add_plan(SlotPlan { parked: self.open.parked, ..SlotPlan::new(open_slot, self.open.warm) });
         }
         let last_call = self.last_call(&forecast, &model).filter(|_| !sizes_by_mean);
-        let entry =
-            |warm: u32| SlotPlan { slot, until, warm, until_calls: last_call.filter(|_| warm > 0), if_called_since };
+        let entry = |instances: u32| {
+            let (warm, until_calls) = (instances.min(worth_keeping_warm), last_call.filter(|_| instances > 0));
+            SlotPlan { slot, until, warm, parked: instances - warm, until_calls, if_called_since }
+        };
         self.scorecard.start(&self.settings, self.slots, open_slot);
-        self.scorecard.add_plan(entry(warm), &self.settings, self.slots, self.lead(), now + self.slots.delivery());
-        let warm = wanted.map_or(warm, |_| granted);
+        self.scorecard.add_plan(entry(count), &self.settings, self.slots, self.lead(), now + self.slots.delivery());
+        let published = entry(wanted.map_or(count, |_| granted));
         self.timetable.forget_before(open_slot);
-        self.timetable.add_plan(entry(warm));
+        self.timetable.add_plan(published);
 
         let Scorecard { plan: plan_score, keep_alive: keep_alive_score, .. } = self.scorecard;
-        let late_price = model.late_price;
+        let late_price = own_model.late_price;
         let limit = if wanted.is_some() {
             Some(Limit::Budget)
         } else if baseline >= self.settings.max && model.max_useful_count(expected_calls) > baseline {
@@ -219,7 +250,8 @@ impl Tracker {
         };
         let decision = Decision {
             verdict,
-            warm,
+            warm: published.warm,
+            parked: published.parked,
             baseline,
             forecast,
             late_price,
@@ -233,7 +265,8 @@ impl Tracker {
             model: None,
         };
         // The long plan of a sleep must not outlast a fallback, so it is replaced by one that ends at the decided slot.
-        let plan = || self.timetable.plan(self.slots, self.lead());
+        let outlook = Some(Outlook { chance: forecast.chance_soon(), as_of: seen_until });
+        let plan = || Plan { outlook, ..self.timetable.plan(self.slots, self.lead()) };
         let ending = || Plan { expires: self.slots.start(slot), ..plan() };
         (decision, if verdict.acts() { Some(plan()) } else { ends_followed_sleep.then(ending) })
     }

@@ -5,7 +5,7 @@ mod samples;
 
 use std::collections::VecDeque;
 
-use preheat_core::{Demand, Duration, Mode, Settings, Slots, Time};
+use preheat_core::{Demand, Duration, Memory, Mode, Settings, Slots, Time};
 
 pub(crate) use self::deciding::Draft;
 pub(crate) use self::samples::TrainingSample;
@@ -90,6 +90,11 @@ impl Tracker {
         }
     }
 
+    /// The memory that the function's instances are priced at.
+    pub(crate) fn memory(&self) -> Memory {
+        self.settings.priced_memory(&self.profile.measured)
+    }
+
     pub(crate) fn is_planned_for(&self) -> bool {
         self.settings.mode != Some(Mode::Off)
     }
@@ -130,18 +135,19 @@ impl Tracker {
 
     /// Plays a closed slot through the scorecard's pools, and moves the price towards the function's `warm_target`.
     fn score(&mut self, slot: u64, demand: &Demand) {
+        let (start, parked_share) = (self.slots.start(slot), self.memory().parked_share);
         let Some((model, was_followed)) = self.latest.filter(|_| slot <= self.decided) else {
-            self.scorecard.play(self.slots.start(slot), demand, &self.profile, None);
+            self.scorecard.play(start, demand, &self.profile, None, parked_share);
             return;
         };
         // Decisions from a function's first few slots are never followed, and would spoil its score for hours.
         let is_scored = self.history.age() > MIN_SLOTS * 2 / 3;
-        let played = self.scorecard.play(self.slots.start(slot), demand, &self.profile, is_scored.then_some(&model));
+        let played = self.scorecard.play(start, demand, &self.profile, is_scored.then_some(&model), parked_share);
         if let Some((target, played)) = self.settings.warm_target.zip(played).filter(|_| is_scored) {
             // Only a gateway that follows the plans can count their late calls. Otherwise the simulated pool does.
             let is_measured = was_followed && self.settings.policy.platform_timing().is_none();
             let late_calls = if is_measured { demand.late.into() } else { played.late_calls };
-            let idle_usd = played.usage.idle.as_secs_f64() * model.idle_price;
+            let idle_usd = played.usage.idle_seconds(parked_share) * model.idle_price;
             self.price_search.observe(target, demand.arrivals.into(), late_calls, idle_usd, model.unit());
         }
     }

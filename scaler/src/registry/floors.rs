@@ -69,7 +69,7 @@ impl ServiceRegistry {
         for (name, service) in services {
             let ((planned, plan_changes), (minimum, changes)) =
                 (self.planned(state, name, now), scheduled(service, now));
-            let memory_mb = u64::from(service.settings.memory_mb.max(1));
+            let memory_mb = u64::from(service.settings.nominal_memory_mb().max(1));
             left_mb = left_mb.saturating_sub(u64::from(minimum) * memory_mb);
             quotas.until = quotas.until.min(plan_changes).min(changes);
             let wanted = planned.unwrap_or(service.floor).max(minimum);
@@ -120,7 +120,11 @@ fn floors_respect_the_mode_the_schedule_and_the_budget() {
         (name, service)
     }));
     registry.set_services(Platform::Keda, services.clone(), None);
-    let plan = |warm| Plan { steps: vec![Step { from: Time::ZERO, warm, ..Step::default() }], expires: Time::NEVER };
+    let plan = |warm| Plan {
+        steps: vec![Step { from: Time::ZERO, warm, ..Step::default() }],
+        expires: Time::NEVER,
+        outlook: None,
+    };
     registry.set_plans(services.keys().zip(&[plan(2), plan(2), plan(0)]));
     for (mode, budget_mb, expected) in [
         (Mode::On, None, [2, 2, 1]),

@@ -25,6 +25,7 @@ impl Service {
                 "start_time" => text.parse().and_then(at_most_an_hour).map(|time| self.start_time = time),
                 // The platform's own autoscaler decides these, and the scaler only sets its floor.
                 "policy" | "min" | "min_awake" | "idle" | "linger" | "target_rps" | "target_concurrency" => Ok(()),
+                "park" => Err(preheat_core::Park::NOT_IN_CLUSTER.into()),
                 _ if Settings::has_key(name) => self.settings.set_from_text(name, text),
                 _ => Ok(()),
             };

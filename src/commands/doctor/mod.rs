@@ -2,8 +2,8 @@
 
 mod stored;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use preheat_backends::{Inventory, Runtime};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use preheat_backends::{Inventory, Reclaimable, Runtime};
 use preheat_cluster::Cluster;
 use preheat_console::FunctionSpec;
 use preheat_core::plural;
@@ -60,6 +60,7 @@ pub(crate) async fn run(ReportArgs { file, output }: ReportArgs) -> Result<()> {
     }
     if !is_sidecar {
         findings.extend(docker(host, &functions).await);
+        findings.push(finding("parking", false, parking()));
     }
     findings.extend(functions.iter().filter_map(missing_program).map(|error| finding("function", true, Err(error))));
 
@@ -85,6 +86,29 @@ pub(crate) async fn run(ReportArgs { file, output }: ReportArgs) -> Result<()> {
     output.print(Vec::from_iter(lines).join("\n"), json!({ "ok": failed.is_empty(), "findings": findings }))?;
     ensure!(failed.is_empty(), "these required checks failed: {}", failed.join(", "));
     Ok(())
+}
+
+/// Says what parking can free on this machine, for this user.
+fn parking() -> Result<String> {
+    let containers = match rustix::process::geteuid().is_root() {
+        true => "a container on this machine is reclaimed through its cgroup",
+        false => "a container gives up memory only if this user may write to its cgroup, as with a rootless engine",
+    };
+    let rest = format!("{containers}. Only a server's own sleep mode frees a GPU's memory");
+    match Reclaimable::here() {
+        Reclaimable::Files => Ok(format!(
+            "a frozen process gives up the pages of files, such as a mapped model, but there is no swap for its heap; {rest}"
+        )),
+        Reclaimable::FilesAndSwap => {
+            Ok(format!("a frozen process gives up the pages of files, and its heap goes to swap; {rest}"))
+        }
+        Reclaimable::NotPermitted => {
+            bail!("a frozen process keeps all its memory, because this user lacks CAP_SYS_NICE; {rest}")
+        }
+        Reclaimable::NotSupported => {
+            bail!("a frozen process keeps all its memory, because the kernel offers no process_madvise; {rest}")
+        }
+    }
 }
 
 /// Checks that Docker responds, and that it has the images and containers that the functions need.

@@ -14,7 +14,7 @@ use anyhow::Result;
 use preheat_backends::{ImageName, Runtime, Secret};
 use preheat_cluster::is_dns_label;
 use preheat_console::FunctionSpec;
-use preheat_core::{Floor, PolicySpec, Settings};
+use preheat_core::{Floor, Park, PolicySpec, Settings};
 use preheat_gateway::{HttpConfig, RemoteTarget, TokenHash};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -71,6 +71,10 @@ impl FunctionTable {
         self.other_keys.contains_key(key)
     }
 
+    pub(super) fn parks(&self) -> bool {
+        self.other_keys.get("park").is_some_and(|value| *value != false)
+    }
+
     fn has_token(&self) -> bool {
         self.token_file.is_some() || self.has("token_sha256")
     }
@@ -99,6 +103,9 @@ impl FunctionWithDefaults<'_> {
         let (mut settings, mut http) = self.parse_other_keys()?;
         http.token = self.token(http.token)?;
         let runtime = self.runtime(&settings)?;
+        if !http.models.is_empty() && !self.own.has("max") && !self.defaults.has("max") {
+            settings.max = settings.max_for_model();
+        }
         if matches!(runtime, Runtime::Container(_) | Runtime::Remote(_)) {
             for (key, count) in [("max", settings.max), ("min", settings.min)] {
                 if self.own.has(key) && count > 1 {
@@ -109,6 +116,12 @@ impl FunctionWithDefaults<'_> {
             (settings.target_rps, settings.target_concurrency) = (None, None);
         }
         if matches!(runtime, Runtime::Remote(_)) {
+            if self.own.parks() {
+                return Err(
+                    self.error("park", "a function with `url` cannot be parked, because something else runs it")
+                );
+            }
+            settings.park = Park::OFF;
             // Allow a second instance, so that a changed `url` can serve while the old one drains. Skip this under a
             // concurrency limit, which two instances would exceed.
             settings.max += u32::from(settings.concurrency == 0);

@@ -107,9 +107,7 @@ impl FunctionWithDefaults<'_> {
             .keys()
             .try_for_each(|name| Secret::check_name(name))
             .map_err(|expected| self.error("secrets", expected))?;
-        // Only an explicit `memory_mb` limits the container. The built-in default is used only to estimate cost.
-        let memory_mb = (self.own.has("memory_mb") || self.defaults.has("memory_mb")).then_some(settings.memory_mb);
-        let cpus = self.get(|table| &table.cpus);
+        let (memory_mb, cpus) = (settings.memory_mb, self.get(|table| &table.cpus));
         if memory_mb.is_some_and(|megabytes| megabytes < Image::MIN_MEMORY_MB) {
             return Err(
                 self.error("memory_mb", format_args!("expected at least {} for a container", Image::MIN_MEMORY_MB))

@@ -71,6 +71,8 @@ pub(crate) async fn an_earlier_schema_is_migrated_without_losing_data(db: Fixtur
         DROP TABLE pending_tasks; DROP TABLE gaps; DROP TABLE shares; \
         DROP TABLE savings; ALTER TABLE models DROP COLUMN pinned; ALTER TABLE demand DROP COLUMN cold_starts; \
         DROP TABLE placement_table; DROP TABLE notices; ALTER TABLE coverage DROP COLUMN gateways; \
+        ALTER TABLE demand DROP COLUMN parked; ALTER TABLE demand DROP COLUMN resume_time_us; \
+        ALTER TABLE demand DROP COLUMN memory_mb; ALTER TABLE demand DROP COLUMN parked_mb; \
         DELETE FROM _sqlx_migrations WHERE version > 2";
     let revert_to_version_1 = "DROP TABLE deployments; DROP TABLE secrets; DROP TABLE async_calls; \
         DELETE FROM _sqlx_migrations WHERE version > 1";

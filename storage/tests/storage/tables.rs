@@ -40,6 +40,10 @@ pub(crate) async fn demand_is_replaced_within_a_run_and_summed_over_runs(db: Fix
         queue: 7,
         warm: 8,
         start_time,
+        parked: 10,
+        resume_time: Duration::from_millis(11),
+        memory_mb: 12,
+        parked_mb: 13,
         gap_time: Duration::from_secs(9),
     };
     let first = SlotDemand { functions: vec![("g".into(), full)], ..slot(1, 0) };
@@ -102,7 +106,8 @@ fn decision(slot: u64, warm: u32) -> StoredDecision {
 }
 
 pub(crate) async fn plans_are_replaced_and_decisions_kept(db: Fixture) {
-    let plan = |warm| Plan { steps: vec![Step { from: at(5.0), warm, ..Step::default() }], expires: at(9.0) };
+    let plan =
+        |warm| Plan { steps: vec![Step { from: at(5.0), warm, ..Step::default() }], expires: at(9.0), outlook: None };
     db.store.register_functions(at(0.0), &[("f".into(), Settings::default())]).await.unwrap();
     db.store.publish(at(1.0), &[("f".into(), plan(1)), ("g".into(), plan(1))], &[decision(1, 1)]).await.unwrap();
     db.store.publish(at(2.0), &[("f".into(), plan(2))], &[decision(2, 2)]).await.unwrap();

@@ -60,7 +60,7 @@ impl Backend for PodsBackend {
         self.version
     }
 
-    fn survivors(&self) -> Vec<Survivor> {
+    fn survivors(&self, _parks: bool) -> Vec<Survivor> {
         let found = self.workload().map_or((0, 0), |workload| (workload.replicas, workload.version));
         self.requests.lock().found = found;
         // A pool cannot have more than `MAX_INSTANCES` instances.

@@ -71,14 +71,14 @@ impl Policy for Histogram {
             // A function that is never idle has no histogram, and must not keep every extra instance for hours.
             let is_loaded_anyway = load.ready > 1 && self.window.is_fallback;
             let until = if is_loaded_anyway { self.window.until.min(load.settings.idle) } else { self.window.until };
-            return KeepAlive { idle: until }.decide(now, load);
+            return KeepAlive::new(until).decide(now, load);
         }
         if self.idle_since.is_none() && self.peak > 0 {
             (self.idle_since, self.window) = (Some(now), self.idle_times.window());
         }
         // The function must be ready when the window opens. If a start takes longer than that, it stays loaded.
         let Some(since) = self.idle_since.filter(|_| self.window.from > load.start_time) else {
-            return KeepAlive { idle: self.window.until }.decide(now, load);
+            return KeepAlive::new(self.window.until).decide(now, load);
         };
         let (starts, ends) = (since + (self.window.from - load.start_time), since + self.window.until);
         let (target, wake_at) = match now {

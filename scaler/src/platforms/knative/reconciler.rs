@@ -131,7 +131,7 @@ impl<'a> Reconciler<'a> {
         starts.sort_unstable();
         service.start_time = starts[(starts.len() - 1) / 2];
         let requested = self.objects.revisions.get(&main).and_then(|revision| revision.memory_mb);
-        service.settings.memory_mb = requested.unwrap_or(service.settings.memory_mb);
+        service.settings.memory_mb = requested.or(service.settings.memory_mb);
         service.apply_settings(preheat_settings(&routed.annotations));
         service.settings.max = service.settings.max.min(scaling.highest_floor());
         service.settings.platform_min = Some(scaling.kept());
