@@ -192,9 +192,10 @@ impl Tracker {
         let wanted = Some(count).filter(|count| verdict.acts() && *count > granted);
         let shadow = self.settings.mode == Some(Mode::Shadow);
 
+        // An instance that the DQN adds is not held. Each further one would be added on top, and stay for hours.
         self.hysteresis.record(
             slot,
-            if sizes_by_mean { 0 } else { count },
+            if sizes_by_mean { 0 } else { count.min(baseline) },
             options.reference,
             forecast.expected_calls(),
         );
