@@ -35,7 +35,8 @@ test:
 	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS)
 
 # Adds the tests that need other programs: Postgres, PgBouncer, Prometheus, VictoriaMetrics, Chromium, Docker with
-# busybox and a registry, and on the PATH the servers in .ci/app-servers.txt. One of them fetches llama.cpp with micromamba.
+# busybox and a registry, nginx, Caddy, and on the PATH the servers in .ci/app-servers.txt. They fetch llama.cpp, Traefik and
+# Compose with micromamba. Two of them stop every container that has a com.preheat label.
 test-all: test
 	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored --skip real_traces --skip on_a_gpu --skip cluster:: --skip keep_this_release
 

@@ -20,11 +20,13 @@ use preheat_bench::{ReplayArgs, StandInArgs, StandInConfigArgs};
 use preheat_common::exit;
 use preheat_traces::FetchArgs;
 
-use crate::commands::functions::{self, DeployArgs, InvokeArgs, LogsArgs, Target};
+use crate::commands::client::{GatewayArgs, Target};
+use crate::commands::functions::{self, DeployArgs, InvokeArgs, LogsArgs};
 use crate::commands::inspect::{self, ExplainArgs, ModelsArgs};
 use crate::commands::place::PlaceCommand;
+use crate::commands::secret::{self, SecretArgs};
 use crate::commands::setup::{self, InitArgs, LibtorchArgs};
-use crate::commands::{ConfigFile, ReportArgs, doctor, release};
+use crate::commands::{ConfigFile, ReportArgs, doctor, operate, release};
 use crate::ml::Ml;
 
 #[global_allocator]
@@ -48,7 +50,7 @@ enum Command {
     Scaler(ConfigFile),
     /// Show each function's instance count, the reason for it, the savings and any failures
     Status(ReportArgs),
-    /// Explain how the scaler chose a function's instance count, now or at an earlier time
+    /// Explain what woke a function, what keeps it awake, and how the scaler chose its instance count
     Explain(ExplainArgs),
     /// Print the dashboard's URL, including its access token
     Dashboard(ReportArgs),
@@ -62,6 +64,18 @@ enum Command {
     Logs(LogsArgs),
     /// Remove a deployed function
     Remove(Target),
+    /// Make a running gateway read its config file again, and print the result or the error
+    Reload(GatewayArgs),
+    /// Start a function, and wait until it is ready
+    Wake(Target),
+    /// Stop a function once its calls have ended
+    Sleep(Target),
+    /// Replace a function's instances with new ones, without failing a call
+    Restart(Target),
+    /// Return a function to its previous version, without failing a call
+    Rollback(Target),
+    /// List, store or remove the secrets that deployed functions can read
+    Secret(SecretArgs),
     /// Clean up after an uninstall: wake sleeping Deployments and remove Preheat's floors from Knative revisions
     Release(release::ReleaseArgs),
     /// Replay a trace under several policies, and compare what they cost
@@ -131,6 +145,12 @@ fn run(command: Command) -> Result<()> {
         Command::Invoke(arguments) => functions::invoke(arguments),
         Command::Logs(arguments) => functions::logs(arguments),
         Command::Remove(target) => functions::remove(target),
+        Command::Reload(gateway) => operate::reload(gateway),
+        Command::Wake(target) => operate::wake(target),
+        Command::Sleep(target) => operate::sleep(target),
+        Command::Restart(target) => operate::restart(target),
+        Command::Rollback(target) => operate::rollback(target),
+        Command::Secret(arguments) => secret::run(arguments),
         Command::Release(arguments) => release::run(arguments),
         Command::Schema => Ok(writeln!(io::stdout(), "{:#}", config::schema())?),
         Command::Completions { shell } => {

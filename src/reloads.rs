@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use preheat_console::ReloadReply;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::timeout;
+use tokio::sync::mpsc;
+use tokio::time::sleep;
 
 use crate::config;
 
@@ -15,6 +17,7 @@ const SETTLING_TIME: Duration = Duration::from_millis(200);
 
 pub(crate) struct Reloads {
     hangups: Signal,
+    requests: (mpsc::Sender<ReloadReply>, mpsc::Receiver<ReloadReply>),
     path: PathBuf,
     target: Option<PathBuf>,
     /// Whether an empty file is accepted. A config that is set only through environment variables starts out empty.
@@ -24,30 +27,46 @@ pub(crate) struct Reloads {
 impl Reloads {
     pub(crate) fn new(path: &Path) -> Result<Self> {
         let (hangups, may_be_empty) = (signal(SignalKind::hangup())?, config::is_empty(path));
-        Ok(Self { hangups, path: path.into(), target: path.canonicalize().ok(), may_be_empty })
+        Ok(Self {
+            hangups,
+            requests: mpsc::channel(1),
+            path: path.into(),
+            target: path.canonicalize().ok(),
+            may_be_empty,
+        })
     }
 
-    /// Waits for the next valid config. The file is read on SIGHUP, and when its path is a symbolic link whose target
-    /// changes, which is how Kubernetes updates a file. A plain write does not trigger a reload, because the file may
-    /// be half edited.
-    pub(crate) async fn next<T: Send + 'static>(&mut self, read: fn(&Path) -> Result<T>) -> T {
-        loop {
-            let got_sighup = timeout(POLL_INTERVAL, self.hangups.recv()).await.is_ok();
-            let target = self.path.canonicalize().ok();
-            if !got_sighup && (target.is_none() || target == self.target) {
-                continue;
+    /// Returns the end of a channel on which the management API can ask for a reload.
+    pub(crate) fn requester(&self) -> mpsc::Sender<ReloadReply> {
+        self.requests.0.clone()
+    }
+
+    /// Waits until the file is to be reloaded, and reads it. That is on request, on SIGHUP, and when its path is a
+    /// symbolic link whose target changes, which is how Kubernetes updates a file. A plain write does not trigger a
+    /// reload, because the file may be half edited.
+    pub(crate) async fn next<T: Send + 'static>(
+        &mut self,
+        read: fn(&Path) -> Result<T>,
+    ) -> (Result<T>, Option<ReloadReply>) {
+        let reply = loop {
+            tokio::select! {
+                reply = self.requests.1.recv() => break reply,
+                _ = self.hangups.recv() => break None,
+                () = sleep(POLL_INTERVAL) => {}
             }
-            self.target = target;
-            let (path, may_be_empty) = (self.path.clone(), self.may_be_empty);
-            let reading = tokio::task::spawn_blocking(move || read_when_saved(&path, may_be_empty, read));
-            match reading.await.map_err(Into::into).flatten() {
-                Ok(config) => {
-                    self.may_be_empty &= config::is_empty(&self.path);
-                    return config;
-                }
-                Err(error) => tracing::error!("the config was not reloaded: {error:#}"),
+            if self.path.canonicalize().is_ok_and(|target| Some(target) != self.target) {
+                break None;
             }
+        };
+        self.target = self.path.canonicalize().ok();
+        let (path, may_be_empty) = (self.path.clone(), self.may_be_empty);
+        let reading = tokio::task::spawn_blocking(move || read_when_saved(&path, may_be_empty, read));
+        let config = reading.await.map_err(Into::into).flatten();
+        match &config {
+            Ok(_) => self.may_be_empty &= config::is_empty(&self.path),
+            Err(error) => tracing::error!("the config was not reloaded: {error:#}"),
         }
+        (config, reply)
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use preheat_common::log;
-use preheat_console::{Console, Dashboard, DashboardSetup, gateway_cipher};
+use preheat_console::{Console, Dashboard, DashboardSetup, Reloaded, gateway_cipher};
 use preheat_core::plural;
 use preheat_gateway::{Gateway, Setup};
 use preheat_scaler::RuntimeSettings;
@@ -50,6 +50,7 @@ async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
         config.cluster.clone(),
         gateway.control(),
         store.clone(),
+        reloads.requester(),
     )
     .await?;
     let (reloadable, controls) = Reloadable::start(&config, store.clone(), Some(console.clone()))?;
@@ -59,13 +60,22 @@ async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
             supervisor::supervise(&config, &store, controls, stop.clone()).await;
         }
     };
+    let control = gateway.control();
     let reloading = async {
         loop {
-            let (config, configured) = reloads.next(Config::read_for_gateway).await;
-            let functions = plural(configured.functions.len(), "function");
-            reloadable.apply(config);
-            console.reconfigure(configured).await;
-            tracing::info!("the config has been reloaded, with {functions}");
+            let (read, reply) = reloads.next(Config::read_for_gateway).await;
+            control.count_reload(read.is_err());
+            let result = match read {
+                Ok((config, configured)) => {
+                    let reloaded =
+                        Reloaded { functions: configured.functions.len(), warning: reloadable.apply(config) };
+                    console.reconfigure(configured).await;
+                    tracing::info!("the config has been reloaded, with {}", plural(reloaded.functions, "function"));
+                    Ok(reloaded)
+                }
+                Err(error) => Err(format!("the config was not reloaded: {error:#}")),
+            };
+            reply.map(|reply| reply.send(result));
         }
     };
     let upkeep = async { tokio::join!(console.maintain(), reloading) };
@@ -107,8 +117,10 @@ pub(crate) async fn run_scaler(path: &Path) -> Result<()> {
     let (reloadable, mut controls) = Reloadable::start(&config, Store::new(config.database.clone())?, None)?;
     let reloading = async {
         loop {
-            reloadable.apply(reloads.next(Config::read_for_scaler).await);
-            tracing::info!("the config has been reloaded");
+            if let (Ok(config), _) = reloads.next(Config::read_for_scaler).await {
+                reloadable.apply(config);
+                tracing::info!("the config has been reloaded");
+            }
         }
     };
     tokio::select! {
@@ -131,6 +143,7 @@ impl<'a> Reloadable<'a> {
         store: Store,
         console: Option<Console>,
     ) -> Result<(Self, watch::Receiver<RuntimeSettings>)> {
+        let command = if console.is_some() { "`preheat reload` or " } else { "" };
         let has_dashboard = console.is_some() || config.is_sidecar();
         let placer = config.has_placer.then(|| (config.placer.access.clone(), config.placer.scheduler.clone()));
         let (listen, state_folder) = (config.admin_listen, config.state_folder.clone());
@@ -142,21 +155,22 @@ impl<'a> Reloadable<'a> {
             }
             started => started?,
         };
-        tracing::info!("to reload the config, run `kill -HUP {}`", std::process::id());
+        tracing::info!("to reload the config, run {command}`kill -HUP {}`", std::process::id());
         let (controls, receiver) = watch::channel(config.controls);
         Ok((Self { config, controls, dashboard }, receiver))
     }
 
-    fn apply(&self, mut config: Config) {
+    /// Returns a warning if the config has changes that need a restart.
+    fn apply(&self, mut config: Config) -> Option<&'static str> {
         let controls = std::mem::replace(&mut config.controls, self.config.controls);
-        if config != *self.config {
-            tracing::warn!(
-                "some changes need a restart: the listeners, database, state_folder, log_format, [recording], \
-                [kubernetes], [placer] and the scaler's tables (except its mode) keep their values until a restart"
-            );
-        }
+        let warning = (config != *self.config).then_some(
+            "some changes need a restart: the listeners, database, state_folder, log_format, [recording], \
+                [kubernetes], [placer] and the scaler's tables (except its mode) keep their values until a restart",
+        );
+        warning.inspect(|warning| tracing::warn!("{warning}"));
         self.dashboard.iter().for_each(|dashboard| dashboard.reconfigure(controls));
         self.controls.send_if_modified(|before| std::mem::replace(before, controls) != controls);
+        warning
     }
 }
 

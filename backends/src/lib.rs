@@ -16,7 +16,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use preheat_core::{Duration, Exit, InstanceId, Reason};
 
-pub use docker::{Container, DockerOptions, Gpus, Image, ImageName, Inventory, Login};
+pub use docker::{Container, DockerOptions, Gpus, Image, ImageName, Inventory, ListedContainer, Login};
 pub use kubernetes::{Kubernetes, Pod, Target, Workload, wake_all};
 pub use probe::{is_alive, responds, until_accepting};
 pub use process::{KEEPER_NAME, Program, Reclaimable, run_keeper};
@@ -112,8 +112,30 @@ pub struct Resize {
     pub stop_timeout: Duration,
 }
 
+/// What a function's instances are for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Purpose {
+    /// Whether the gateway sends them calls. If not, they need no address that it can reach.
+    pub takes_calls: bool,
+    /// Whether another function depends on them. They may then speak any protocol.
+    pub is_dependency: bool,
+}
+
+impl Purpose {
+    /// Whether other programs use the instances directly, and not only through the gateway.
+    fn serves_others(self) -> bool {
+        self.is_dependency || !self.takes_calls
+    }
+}
+
 /// Receives a backend's reports about its instances.
 pub trait Observer: Send + Sync {
+    /// Says what the instances are for. It takes the function's lock.
+    fn purpose(&self) -> Purpose;
+
+    /// Reports why the instance must not be stopped, or `None` once it may be again.
+    fn kept(self: Arc<Self>, because: Option<String>);
+
     /// Reports that the instance runs, and can be measured and parked with this handle.
     fn launched(&self, instance: InstanceId, handle: Arc<dyn Handle>);
 

@@ -12,6 +12,8 @@ use tokio::time::{sleep, timeout};
 /// The time between probes. On average it delays a waiting call by half this time.
 const INTERVAL: Duration = Duration::from_millis(5);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(1);
+/// The longest that a port forwarder takes to close a connection that it cannot pass on.
+const CLOSING_TIME: Duration = Duration::from_millis(250);
 
 /// Completes once a connection succeeds, however long that takes.
 pub async fn until_accepting(address: SocketAddr) {
@@ -37,6 +39,18 @@ pub async fn responds(address: SocketAddr) -> bool {
     };
     let is_dead = |error: io::Error| matches!(error.kind(), ConnectionRefused | ConnectionReset | NotConnected);
     !ask.await.is_err_and(is_dead)
+}
+
+/// Completes once a server is behind a port forwarder, without sending it anything. A forwarder that has no server
+/// closes the connection at once, whereas a server greets its client or waits for it.
+pub(crate) async fn until_staying_connected(address: SocketAddr) {
+    let connect = async || {
+        let mut stream = timeout(ATTEMPT_TIMEOUT, TcpStream::connect(address)).await??;
+        timeout(CLOSING_TIME, stream.read(&mut [0])).await.unwrap_or(Ok(1))
+    };
+    while !matches!(connect().await, Ok(1..)) {
+        sleep(INTERVAL * 4).await;
+    }
 }
 
 /// Completes once a server sends any reply. A connection is not enough, since a port forwarder accepts connections

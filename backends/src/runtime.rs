@@ -7,7 +7,7 @@ use crate::docker::{ContainerRunner, Engine, ImageRunner};
 use crate::kubernetes::PodsBackend;
 use crate::remote::Remote;
 use crate::tasks::Tasks;
-use crate::{Backend, Container, DockerOptions, Image, ImageName, Kubernetes, Program, Target};
+use crate::{Backend, Container, DockerOptions, Image, ImageName, Kubernetes, ListedContainer, Program, Target};
 
 /// The kind of instances that a function has.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -62,7 +62,9 @@ impl Backends {
         match runtime.clone() {
             Runtime::Process(program) => Tasks::backend(program, version),
             Runtime::Remote(address) => Tasks::backend(Remote(address), version),
-            Runtime::Container(container) => Tasks::backend(ContainerRunner { engine, container }, version),
+            Runtime::Container(container) => {
+                Tasks::backend(ContainerRunner { engine, container, left_running: None.into() }, version)
+            }
             Runtime::Pods(target) => {
                 let kubernetes = self.kubernetes.clone().expect("only a cluster has Deployments");
                 Arc::new(PodsBackend::new(kubernetes, target, version))
@@ -79,9 +81,14 @@ impl Backends {
         drop(self.docker.pull(image, true));
     }
 
-    /// Lists the running containers, for [`Backend::survivors`] and [`Backend::started_by_others`].
+    /// Lists the containers, for [`Backend::survivors`] and [`Backend::started_by_others`].
     pub async fn scan_docker(&self) {
         self.docker.scan().await;
+    }
+
+    /// The user's own containers at the last scan, oldest first.
+    pub fn containers(&self) -> Vec<ListedContainer> {
+        self.docker.lasting_containers()
     }
 
     /// Removes this gateway's containers that no backend has claimed, if Docker has been used.

@@ -5,11 +5,18 @@
  * @typedef {{since: string, calls: number, without: Tally, with: Tally}} Saving Without and with the scaler's plans.
  * @typedef {{on: ?Saving, shadow: ?Saving}} Savings
  * @typedef {{arrangement: "gateway"|"sidecar", mode: string, slot_seconds: number, function_count: number,
- *   warm_mb: number, budget_mb: ?number, memory_limits: MemoryLimit[], savings: Savings, notes: string[]}} Overview
+ *   warm_mb: number, budget_mb: ?number, memory_limits: MemoryLimit[], savings: Savings,
+ *   states: Record<string, number>, always_on: ?AlwaysOn, notes: string[]}} Overview
+ * @typedef {{state: string, since: string, until: ?string, kept_awake_by: ?string}} CurrentState
+ * @typedef {{watched_seconds: number, asleep_seconds: number, parked_seconds: number, always_on_usd: number,
+ *   saved_usd: number}} AlwaysOn
+ * @typedef {{at: string, woken_by: string}} Wake
+ * @typedef {{calls: number, watched_slots: number, awake_slots: number}} Hour
+ * @typedef {{time_zone: string, days: {date: string, hours: Hour[]}[], habit: ?string, pattern: ?(?number)[][]}} Week
  * @typedef {{device: ?string, held_mb: number, limit_mb: number}} MemoryLimit
  * @typedef {{name: string, policy: string, mode: string, ready: number, starting: ?number, running: ?number,
  *   waiting: ?number, target: number, because: string, scaler: string, parked: number, memory_mb: ?number,
- *   parked_memory_mb: ?number, resume_seconds: ?number,
+ *   parked_memory_mb: ?number, resume_seconds: ?number, now: ?CurrentState, always_on: ?AlwaysOn,
  *   scorecard: ?{plan_usd: number, keep_alive_usd: number}, savings: Savings, notes: string[]}} Row
  * @typedef {{warm: number, parked: number, verdict: string, chance: number, low: number, median: number,
  *   high: number}} Plan

@@ -120,6 +120,7 @@ export function duration(seconds) {
   if (!Number.isFinite(seconds)) return UNKNOWN;
   if (seconds < 1) return `${count(seconds * 1000)} ms`;
   if (seconds < 60) return `${compact(seconds)} s`;
+  if (seconds >= 2 * 86400) return `${count(seconds / 86400)} days`;
   return seconds < 3600 ? `${count(seconds / 60)} min` : `${count(seconds / 3600)} h`;
 }
 
@@ -191,4 +192,14 @@ export function table(label, columns, items, keyOf) {
   const cells = (item) => columns.map((column) => html("td", { class: column.class }, column.cell(item)));
   const rows = items.map((item) => html("tr", { "data-key": keyOf(item) }, cells(item)));
   return scroller(label, html("table", {}, html("thead", {}, html("tr", {}, headings)), html("tbody", {}, rows)));
+}
+
+/** @type {(title: Child, ...body: Child[]) => HTMLElement} */
+export function tile(title, ...body) {
+  return html("section", { class: "card tile" }, html("h2", {}, title), body);
+}
+
+/** @type {(value: string, caption: string, tone?: string) => HTMLElement} */
+export function figure(value, caption, tone = "") {
+  return html("p", { class: "figure" }, html("strong", { class: tone }, value), " ", html("span", {}, caption));
 }

@@ -1,14 +1,16 @@
-// The page of one function: its summary, timeline, recent calls and logs.
+// The page of one function: its state, timeline, week, wakes, recent calls and logs.
 
 import { functionPath, get } from "./api.js";
 import {
-  UNKNOWN, badge, count, definitions, dollars, duration, html, modeBadge, noteList, placeholder, scroller, section,
-  table, timeElement, update,
+  UNKNOWN, badge, count, definitions, dollars, duration, figure, html, modeBadge, noteList, placeholder, scroller,
+  section, table, tile, timeElement, update,
 } from "./dom.js";
-import { figure, savingTiles, size, tile } from "./overview.js";
+import { savingTiles, size } from "./overview.js";
 import { timelineSection } from "./timeline.js";
+import { alwaysOnTile, stateCard, wakeTable } from "./wakefulness.js";
+import { weekSection } from "./week.js";
 
-/** @import { Call, LogLine, Row } from "./api.js" */
+/** @import { Call, LogLine, Row, Wake } from "./api.js" */
 /** @import { Child } from "./dom.js" */
 
 /**
@@ -20,12 +22,21 @@ export function functionPage(name, refresh) {
   const path = functionPath(name);
   const summary = html("div", { id: "summary", class: "stack" });
   const timeline = timelineSection(name, refresh);
+  const week = weekSection(name);
+  const wakes = html("div", { id: "wakes" });
   const calls = html("div", { id: "calls" });
   const logs = html("div", { id: "logs" });
 
   // The overview tells whether this is a sidecar, which explains an empty list. That cannot change, so it is cached.
   let arrangement;
   const isSidecar = async (signal) => (arrangement ??= (await get("overview", signal)).arrangement) === "sidecar";
+
+  /** @type {(signal: AbortSignal) => Promise<void>} */
+  async function loadSummary(signal) {
+    const [row, recent] = await Promise.all([get(path, signal), get(`${path}/wakes`, signal)]);
+    update(summary, summaryOf(row, recent[0]));
+    update(wakes, wakeTable(recent));
+  }
 
   /** @type {(signal: AbortSignal) => Promise<void>} */
   async function loadCalls(signal) {
@@ -44,9 +55,11 @@ export function functionPage(name, refresh) {
   return {
     title: name,
     element: html("div", { class: "stack" },
-      summary, timeline.element, section("Recent calls", null, calls), section("Logs", null, logs)),
+      summary, timeline.element, week.element, section("What woke it", null, wakes),
+      section("Recent calls", null, calls), section("Logs", null, logs)),
     load: (signal) => [
-      get(path, signal).then((row) => update(summary, summaryOf(row))),
+      loadSummary(signal),
+      week.load(signal),
       timeline.load(signal),
       loadCalls(signal),
       loadLogs(signal),
@@ -54,22 +67,24 @@ export function functionPage(name, refresh) {
   };
 }
 
-/** @type {(row: Row) => Child} */
-function summaryOf(row) {
+/** @type {(row: Row, lastWake: ?Wake) => Child} */
+function summaryOf(row, lastWake) {
   return [
+    row.now && stateCard(row.now, lastWake),
     noteList(row.notes),
     definitions("card facts", [
-      ["Ready", count(row.ready)],
+      ["Instances ready", count(row.ready)],
       ["Starting", count(row.starting)],
       ["Parked", count(row.parked)],
-      ["Running", count(row.running)],
-      ["Waiting", count(row.waiting)],
-      ["Target", [count(row.target), " ", html("span", { class: "muted" }, row.because)]],
-      ["Memory", measuredMemory(row)],
+      ["Calls running", count(row.running)],
+      ["Calls waiting", count(row.waiting)],
+      ["Instances wanted", [count(row.target), " ", html("span", { class: "muted" }, row.because)]],
+      ["Memory of an instance", measuredMemory(row)],
       ["Policy", [row.policy, " ", modeBadge(row.mode)]],
       ["Scaler", row.scaler || UNKNOWN],
     ]),
-    html("div", { class: "tiles" }, savingTiles(row.savings), row.scorecard && scorecardTile(row.scorecard)),
+    html("div", { class: "tiles" },
+      alwaysOnTile(row.always_on, false), savingTiles(row.savings), row.scorecard && scorecardTile(row.scorecard)),
   ];
 }
 
@@ -84,11 +99,11 @@ function measuredMemory({ memory_mb, parked_memory_mb, resume_seconds }) {
 /** @type {(scorecard: {plan_usd: number, keep_alive_usd: number}) => HTMLElement} */
 function scorecardTile({ plan_usd, keep_alive_usd }) {
   return tile(
-    "Scorecard",
+    "Is pre-warming worth it?",
     html("div", { class: "figures" },
-      figure(dollars(plan_usd), "under the plans"),
-      figure(dollars(keep_alive_usd), "under keep-alive")),
-    html("p", { class: "footnote" }, "The estimated recent cost of idle time and late calls."),
+      figure(dollars(plan_usd), "with pre-warming"),
+      figure(dollars(keep_alive_usd), "with a plain timer")),
+    html("p", { class: "footnote" }, "The estimated recent cost of idle time and late calls. Lower is better."),
   );
 }
 
@@ -103,7 +118,8 @@ const CALL_COLUMNS = [
 
 /** @type {(call: Call) => Child} */
 function outcomeCell({ outcome, cold_start }) {
-  return [outcome === "served" ? outcome : badge(outcome, "bad"), cold_start && [" ", badge("cold start", "cold")]];
+  const text = { served: "served", deferred: "got the waiting page" }[outcome] ?? badge(outcome, "bad");
+  return [text, cold_start && [" ", badge("cold start", "cold")]];
 }
 
 /**

@@ -2,9 +2,10 @@
 
 import { get } from "./api.js";
 import {
-  UNKNOWN, badge, count, counted, dollars, duration, html, modeBadge, moment, noteList, percent, placeholder, section,
-  table, timeElement, update,
+  UNKNOWN, badge, count, counted, dollars, duration, figure, html, modeBadge, moment, noteList, percent, placeholder,
+  section, table, tile, timeElement, update,
 } from "./dom.js";
+import { alwaysOnTile, asleepShare, stateBadge, statesTile, untilText } from "./wakefulness.js";
 
 /** @import { MemoryLimit, Model, Overview, Row, Saving, Savings } from "./api.js" */
 /** @import { Child } from "./dom.js" */
@@ -12,7 +13,7 @@ import {
 const PAGE_SIZE = 50;
 const TYPING_PAUSE_MS = 150;
 const SORTS = { name: "Name", calls: "Most calls", saved: "Most saved" };
-const SAVING_TITLES = { on: "Saved", shadow: "Would have saved" };
+const SAVING_TITLES = { on: "Saved by pre-warming", shadow: "Pre-warming would have saved" };
 
 /** The query outlives the page, so that going back from a function shows the same rows. */
 const query = { search: "", sort: "name", offset: 0, limit: PAGE_SIZE };
@@ -27,7 +28,7 @@ export function overviewPage(refresh) {
   const models = html("div", { id: "models" });
   return {
     title: "Overview",
-    element: html("div", { class: "stack" }, summary, functions.element, section("Models", null, models)),
+    element: html("div", { class: "stack" }, summary, functions.element, section("The scaler's checkpoints", null, models)),
     load: (signal) => [
       get("overview", signal).then((overview) => update(summary, summaryOf(overview))),
       functions.load(signal),
@@ -44,18 +45,10 @@ function summaryOf(overview) {
   return [
     html("p", { class: "muted" }, facts, " · mode ", modeBadge(mode)),
     noteList(notes),
-    html("div", { class: "tiles" }, savingTiles(savings), memoryTile(warm_mb, budget_mb), limits),
+    html("div", { class: "tiles" },
+      statesTile(overview.states), alwaysOnTile(overview.always_on, true), savingTiles(savings),
+      memoryTile(warm_mb, budget_mb), limits),
   ];
-}
-
-/** @type {(title: Child, ...body: Child[]) => HTMLElement} */
-export function tile(title, ...body) {
-  return html("section", { class: "card tile" }, html("h2", {}, title), body);
-}
-
-/** @type {(value: string, caption: string, tone?: string) => HTMLElement} */
-export function figure(value, caption, tone = "") {
-  return html("p", { class: "figure" }, html("strong", { class: tone }, value), " ", html("span", {}, caption));
 }
 
 /** @type {(savings: Savings) => [string, Saving][]} The modes that have a saving, `on` first. */
@@ -74,7 +67,7 @@ function saved(saving, measure) {
 /** @type {(savings: Savings) => Child} */
 export function savingTiles(savings) {
   const tiles = byMode(savings).map(([mode, saving]) => savingTile(mode, saving));
-  return tiles.length > 0 ? tiles : tile("Savings", html("p", { class: "muted" }, "There is no estimate yet."));
+  return tiles.length > 0 ? tiles : tile(SAVING_TITLES.on, html("p", { class: "muted" }, "There is no estimate yet."));
 }
 
 /** @type {(mode: string, saving: Saving) => HTMLElement} */
@@ -91,7 +84,7 @@ function savingTile(mode, saving) {
     html("div", { class: "figures" },
       savedFigure("cost_usd", dollars, "in cost"),
       savedFigure("cold_starts", count, "cold starts")),
-    html("p", { class: "footnote" }, `Estimated against running without plans, ${basis}.`, loss),
+    html("p", { class: "footnote" }, `Estimated against the same settings without the scaler, ${basis}.`, loss),
   );
 }
 
@@ -113,7 +106,7 @@ function limitTile({ device, held_mb, limit_mb }) {
 
 /** @type {(warm: number, budget: ?number) => HTMLElement} Both are in MB. */
 function memoryTile(warm, budget) {
-  if (budget === null) return tile("Warm memory", figure(size(warm), "No budget is set"));
+  if (budget === null) return tile("Warm memory", figure(size(warm), "held by instances that have no call"));
   const share = budget > 0 ? `${percent(warm / budget)} of` : "against";
   const tone = warm > budget ? "bad" : "";
   return tile(
@@ -184,15 +177,14 @@ function functionList(refresh) {
 
 const FUNCTION_COLUMNS = [
   { title: "Name", class: "name", cell: nameCell },
-  { title: "Policy", cell: (row) => [row.policy, " ", modeBadge(row.mode)] },
-  { title: "Scaler", cell: (row) => row.scaler },
-  { title: "Ready", class: "number", cell: (row) => count(row.ready) },
-  { title: "Parked", class: "number", cell: (row) => count(row.parked) },
-  { title: "Running", class: "number", cell: (row) => count(row.running) },
-  { title: "Waiting", class: "number", cell: (row) => count(row.waiting) },
-  { title: "Target", cell: (row) => [count(row.target), " ", html("span", { class: "muted" }, row.because)] },
-  { title: "Calls", class: "number", cell: callsCell },
-  { title: "Estimated saving", class: "number", cell: savingCell },
+  { title: "State", cell: (row) => stateBadge(row.now) },
+  { title: "Since", cell: (row) => (row.now ? timeElement(row.now.since) : UNKNOWN) },
+  { title: "Until", cell: (row) => untilText(row.now) },
+  { title: "Instances ready", class: "number", cell: (row) => count(row.ready) },
+  { title: "Time asleep", class: "number", cell: (row) => asleepShare(row.always_on) },
+  { title: "Scaler", class: "wrapping", cell: (row) => [row.scaler, row.mode === "shadow" && [" ", modeBadge(row.mode)]] },
+  { title: "Saved by pre-warming", class: "number", cell: savingCell },
+  { title: "Over calls", class: "number", cell: callsCell },
 ];
 
 /** @type {(row: Row) => Child} */

@@ -3,6 +3,7 @@
 
 mod api;
 mod catalog;
+mod claims;
 mod cluster;
 mod credentials;
 mod dashboard;
@@ -22,17 +23,21 @@ use std::sync::Arc;
 use preheat_backends::Backends;
 use preheat_gateway::Control;
 use preheat_storage::Store;
+use serde::Serialize;
+use tokio::sync::{mpsc, oneshot};
+use utoipa::ToSchema;
 
 use crate::catalog::Catalog;
 use crate::cluster::InCluster;
 use crate::credentials::Credentials;
 use crate::state_folder::StateFolder;
 
-pub use cluster::ClusterOptions;
+pub use claims::{Claims, Conflict};
+pub use cluster::{ClusterOptions, DEPENDS_ON_NOT_IN_CLUSTER};
 pub use credentials::password_file;
 pub use dashboard::{Dashboard, DashboardSetup};
 pub use error::Error;
-pub use inspector::{Checkpoint, Checkpoints, Explanation, Inspector, Status};
+pub use inspector::{Checkpoint, Checkpoints, Explanation, Inspector, Status, WakeExplanation};
 pub use memory_limits::{MemoryConflict, check_memory};
 pub use spec::{FunctionSpec, ServingConfig};
 pub use state_folder::{DERIVED_FILES, MOVED_FROM_FILE, STATE_FILES, moved_from};
@@ -43,6 +48,18 @@ pub fn reachable(listen: SocketAddr) -> SocketAddr {
     if listen.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, listen.port()).into() } else { listen }
 }
 
+/// The result of a reload of the config file.
+#[derive(Serialize, ToSchema)]
+pub struct Reloaded {
+    /// How many functions the file has.
+    pub functions: usize,
+    /// Set if the file has changes that only a restart applies.
+    pub warning: Option<&'static str>,
+}
+
+/// Takes the result of a reload that was asked for over the API, or the reason why it was refused.
+pub type ReloadReply = oneshot::Sender<Result<Reloaded, String>>;
+
 /// Supplies a gateway with the configured and the deployed functions. A `Console` is cheap to clone.
 #[derive(Clone)]
 pub struct Console {
@@ -51,6 +68,7 @@ pub struct Console {
     credentials: Option<Arc<Credentials>>,
     control: Control,
     store: Store,
+    reloads: mpsc::Sender<ReloadReply>,
 }
 
 impl Console {
@@ -61,6 +79,7 @@ impl Console {
         cluster: Option<ClusterOptions>,
         control: Control,
         store: Store,
+        reloads: mpsc::Sender<ReloadReply>,
     ) -> anyhow::Result<Self> {
         let folder = StateFolder::new(state_folder);
         let cluster = match cluster {
@@ -76,7 +95,7 @@ impl Console {
         let backends = Backends::new(owner, configured.docker.clone());
         let backends = backends.in_cluster(cluster.as_ref().map(|cluster| cluster.kubernetes.clone()));
         let catalog = Catalog::start(configured, backends, cipher, cluster, control.clone(), store.clone()).await;
-        Ok(Self { catalog, credentials: credentials.map(Arc::new), control, store })
+        Ok(Self { catalog, credentials: credentials.map(Arc::new), control, store, reloads })
     }
 
     /// Applies a reloaded config file.

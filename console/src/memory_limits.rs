@@ -1,15 +1,17 @@
 //! Checks that functions can run side by side under the memory limits.
 
+use std::collections::HashSet;
+
 use preheat_backends::Runtime;
-use preheat_core::check_fit;
+use preheat_core::{Settings, check_fit};
 use preheat_gateway::GatewayConfig;
 
 use crate::FunctionSpec;
 
 /// A function that cannot run under the memory limits.
-pub struct MemoryConflict<'a> {
+pub struct MemoryConflict {
     /// The function's name.
-    pub function: &'a str,
+    pub function: String,
     /// The key to change.
     pub key: &'static str,
     /// A sentence that says what is wrong.
@@ -20,7 +22,7 @@ pub struct MemoryConflict<'a> {
 pub fn check_memory<'a>(
     rules: &GatewayConfig,
     functions: impl Iterator<Item = &'a FunctionSpec> + Clone,
-) -> Result<(), MemoryConflict<'a>> {
+) -> Result<(), MemoryConflict> {
     let limits = &rules.memory_limits;
     // Something else runs a `url`, so its memory is not ours to count.
     let functions = functions.filter(|function| !matches!(function.runtime, Runtime::Remote(_)));
@@ -32,13 +34,23 @@ pub fn check_memory<'a>(
                 "" => "expected a table in `memory_limit_mb` that names this device, such as { gpu0 = 24000 }".into(),
                 names => format!("expected one of the devices in `memory_limit_mb`: {names}"),
             };
-            return Err(MemoryConflict { function: &function.name, key: "device", cause });
+            return Err(MemoryConflict { function: function.name.to_string(), key: "device", cause });
         }
     }
+    let dependencies: HashSet<_> =
+        functions.clone().flat_map(|one| &one.settings.depends_on).map(String::as_str).collect();
     for (device, &limit_mb) in limits {
-        let on_device = functions.clone().filter(|function| device_of(function) == device);
-        check_fit(limit_mb, on_device.map(|function| (&*function.name, &function.settings))).map_err(
-            |(function, cause)| MemoryConflict { function, key: "memory_mb", cause: format!("{function} {cause}") },
+        let on_device =
+            Vec::from_iter(functions.clone().filter(|function| device_of(function) == device).map(|function| {
+                let is_dependency = dependencies.contains(&*function.name);
+                (&*function.name, Settings { is_dependency, ..function.settings.clone() })
+            }));
+        check_fit(limit_mb, on_device.iter().map(|(name, settings)| (*name, settings))).map_err(
+            |(function, cause)| MemoryConflict {
+                function: function.into(),
+                key: "memory_mb",
+                cause: format!("{function} {cause}"),
+            },
         )?;
     }
     Ok(())

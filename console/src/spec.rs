@@ -19,6 +19,8 @@ pub struct ServingConfig {
     pub rules: GatewayConfig,
     /// How Docker is used.
     pub docker: DockerOptions,
+    /// Whether containers with `com.preheat.*` labels are functions.
+    pub discovers_containers: bool,
 }
 
 /// The specification of a function.
@@ -37,6 +39,12 @@ pub struct FunctionSpec {
 }
 
 impl FunctionSpec {
+    /// Fits the settings to a runtime that is always one instance.
+    pub fn limit_to_one_instance(settings: &mut Settings) {
+        (settings.min, settings.min_awake, settings.max) = (settings.min.min(1), 0, 1);
+        (settings.target_rps, settings.target_concurrency) = (None, None);
+    }
+
     /// Returns the fields that need a new backend when they change.
     pub(crate) fn version(&self) -> (&Runtime, &str, Option<Protocol>, Option<&str>) {
         let protocol = matches!(self.runtime, Runtime::Pods(_)).then_some(self.http.protocol);

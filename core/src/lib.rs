@@ -19,8 +19,10 @@ mod schedule;
 mod serde_errors;
 mod settings;
 mod simulator;
+mod stack;
 mod time;
 mod time_zone;
+mod wake;
 mod warm_target;
 
 pub use budget::{EvictionCandidate, evict_excess};
@@ -37,13 +39,16 @@ pub use policy::{
     ScaleDown,
 };
 pub use pool::{
-    Action, Admission, Exit, InstanceCounts, InstanceId, Lease, Pool, PoolStatus, Refusal, StartFailure, Ticket,
+    Action, Admission, Exit, IgnoredLease, InstanceCounts, InstanceId, Lease, Pool, PoolStatus, Refusal, StartFailure,
+    Ticket,
 };
 pub use savings::{Saving, Savings, Tally};
 pub use schedule::Schedule;
 pub use serde_errors::simplify_serde_error;
 pub use settings::{Floor, Settings, check_name};
 pub use simulator::{Event, Scenario, Simulator, WaitingCall};
+pub use stack::{BadDependency, start_order};
 pub use time::{CLOCK_SKEW, Duration, Time};
 pub use time_zone::TimeZone;
+pub use wake::{CallSource, OpenStream, StateTimes, Wake, WakeCause, WakeState, Wakefulness};
 pub use warm_target::WarmTarget;

@@ -111,13 +111,13 @@ pub enum MemoryOrder {
     },
 }
 
-/// Checks that each function can start under the limit, beside the instances that `min` keeps for good. The error is
+/// Checks that each function can start under the limit, beside the room that is kept for good. The error is
 /// the first function that cannot, and the rest of a sentence about it.
 pub fn check_fit<'a>(
     limit_mb: u32,
     functions: impl Iterator<Item = (&'a str, &'a Settings)> + Clone,
 ) -> Result<(), (&'a str, String)> {
-    let kept = |settings: &Settings| u64::from(settings.min) * u64::from(settings.nominal_memory_mb());
+    let kept = |settings: &Settings| u64::from(settings.pinned_instances()) * u64::from(settings.nominal_memory_mb());
     let kept_mb: u64 = functions.clone().map(|(_, settings)| kept(settings)).sum();
     for (name, settings) in functions {
         let Some(memory_mb) = settings.memory_mb.map(u64::from) else {
@@ -125,8 +125,9 @@ pub fn check_fit<'a>(
         };
         let (needed_mb, others_mb) = (kept(settings).max(memory_mb), kept_mb - kept(settings));
         if needed_mb + others_mb > limit_mb.into() {
-            let taken =
-                (others_mb > 0).then(|| format!(", of which the `min` of other functions keeps {others_mb} MB"));
+            let taken = (others_mb > 0).then(|| {
+                format!(", of which the `min` of other functions keeps {others_mb} MB, dependencies included")
+            });
             let taken = taken.unwrap_or_default();
             return Err((
                 name,

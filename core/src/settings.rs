@@ -74,11 +74,16 @@ pub struct Settings {
     pub schedule: Option<Schedule>,
     /// Functions with a higher priority get the warm budget first, and are evicted last.
     pub priority: i32,
+    /// The functions that must be ready before this one starts, and that are kept until it has stopped.
+    pub depends_on: Vec<String>,
 
     // The fields below are not keys. Preheat sets them itself.
     /// The memory limit that the pool shares with others. The pool then starts only the instances that it is granted.
     #[serde(skip)]
     pub memory_limit_mb: Option<u32>,
+    /// Whether another function depends on this one. Under a memory limit, the room for one instance is then reserved.
+    #[serde(skip)]
+    pub is_dependency: bool,
     /// How many instances a service on another platform keeps by its own settings there.
     #[serde(rename = "standing", skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
@@ -130,6 +135,8 @@ impl Default for Settings {
             mode: None,
             schedule: None,
             priority: 0,
+            depends_on: Vec::new(),
+            is_dependency: false,
             memory_limit_mb: None,
             platform_min: None,
             floor: None,
@@ -175,6 +182,9 @@ impl Settings {
     /// Sets one key from an annotation or a flag, where every value is text.
     pub fn set_from_text(&mut self, key: &str, text: &str) -> Result<(), String> {
         let text = text.trim();
+        if key == "depends_on" {
+            return self.set(key, text.split(',').map(str::trim).filter(|name| !name.is_empty()).collect());
+        }
         let typed = (text.parse::<i64>().map(Value::from))
             .or_else(|_| text.parse::<f64>().map(Value::from))
             .or_else(|_| text.parse::<bool>().map(Value::from));
@@ -217,6 +227,7 @@ impl Settings {
         for (key, load) in [("target_rps", self.target_rps), ("target_concurrency", self.target_concurrency)] {
             check(load.is_none_or(|load| load.is_finite() && load > 0.0), key, format_args!("a number above 0"))?;
         }
+        self.depends_on.iter().try_for_each(|name| check_name(name)).map_err(|expected| ("depends_on", expected))?;
         check(self.stop_timeout <= Duration::DAY, "stop_timeout", format_args!("at most 1d"))?;
         for (key, timeout) in [
             ("start_timeout", self.start_timeout),
@@ -239,6 +250,12 @@ impl Settings {
     /// The default `max` of a model server. A second copy of a model is rarely wanted, so a burst shares one.
     pub fn max_for_model(&self) -> u32 {
         self.min.max(self.min_awake).max(self.schedule.as_ref().map_or(1, Schedule::highest)).max(1)
+    }
+
+    /// How many instances have their room under a memory limit for good. A dependency has one, or an app that was
+    /// granted its own room could wait for ever for its database's.
+    pub(crate) fn pinned_instances(&self) -> u32 {
+        self.min.max(self.is_dependency.into())
     }
 
     /// The declared memory of an instance, or the default.

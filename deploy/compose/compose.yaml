@@ -12,7 +12,7 @@ services:
     # Whoever can use Docker's socket is root on its host.
     group_add: ["${DOCKER_GID:?set DOCKER_GID to the group of Docker's socket}"]
     networks: [default, functions]
-    ports: ["127.0.0.1:8080:8080"]
+    ports: ["127.0.0.1:8080:8080", "127.0.0.1:8079:8079"]
     stop_grace_period: 90s
     volumes:
       - ./preheat.toml:/etc/preheat/preheat.toml:ro

@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::join_all;
 use futures_util::{Stream, StreamExt};
 use parking_lot::Mutex;
-use preheat_core::Time;
+use preheat_core::{Duration, Settings, Time, start_order};
 
 use crate::config::{Definition, GatewayConfig, Member};
-use crate::function::{Function, FunctionStatus, Handover, LogLine, Role};
+use crate::function::{Command, Function, FunctionStatus, Handover, LogLine, Role};
 use crate::peers::{self, PeerRequest};
 use crate::routes::{Route, Routes};
 use crate::state::State;
@@ -32,10 +33,12 @@ impl Control {
     /// A function that comes back from another gateway needs a new backend.
     pub fn apply(&self, mut definitions: Vec<Definition>, config: GatewayConfig, is_complete: bool) {
         let _one_at_a_time = self.applying.lock();
-        if self.state.draining.is_cancelled() {
+        if self.state.context.draining.is_cancelled() {
             return;
         }
         definitions.iter_mut().for_each(|definition| config.limit_memory(definition));
+        prepare_stacks(&mut definitions);
+        self.state.context.access_log.open(config.access_log.as_deref());
         let before = self.state.routes();
         let owner = |definition: &Definition| config.peers.as_ref()?.other_owner(&definition.name);
         let owners: Vec<Option<&Member>> = definitions.iter().map(owner).collect();
@@ -82,8 +85,14 @@ impl Control {
             .cloned()
             .collect();
         self.state.replace_routes(Routes::new(all, links, leaving, config, is_complete));
+        let routes = self.state.routes();
+        for route in routes.all.iter().filter(|route| !route.function.is_link()) {
+            route.function.set_dependencies(
+                route.settings.depends_on.iter().filter_map(|name| routes.own(name)).cloned().collect(),
+            );
+        }
         // Calls that are queued in the closed pools move to their new routes.
-        ending.values().for_each(Function::close);
+        ending.values().for_each(|function| function.close_after_dependants(|name| ending.contains_key(name)));
         self.state.context.memory.changed.notify_one();
         self.state.needs_registration.notify_one();
         tokio::spawn(peers::watch_handover(self.state.clone(), held));
@@ -109,15 +118,40 @@ impl Control {
 
     /// Scales a function to `count` instances, which it keeps for its `idle` period. Returns whether it exists.
     pub async fn scale(&self, name: &str, count: u32) -> std::io::Result<bool> {
+        self.tell_owner(name, |name| PeerRequest::Scale(name, count), |function| function.scale_to(count)).await
+    }
+
+    /// Begins to carry out an operator's command. Returns whether the function exists.
+    pub async fn command(&self, name: &str, command: Command) -> std::io::Result<bool> {
+        self.tell_owner(name, |name| PeerRequest::Command(name, command), |function| function.obey_command(command))
+            .await
+    }
+
+    async fn tell_owner(
+        &self,
+        name: &str,
+        request: impl FnOnce(String) -> PeerRequest,
+        if_ours: impl FnOnce(&Arc<Function>),
+    ) -> std::io::Result<bool> {
         let routes = self.state.routes();
         let Some(route) = routes.named(name) else { return Ok(false) };
         match routes.config.peers.as_ref().and_then(|peers| Some((peers, peers.other_owner(&route.name)?))) {
-            Some((peers, owner)) => {
-                drop(peers::ask(peers, owner, &PeerRequest::Scale(route.name.to_string(), count)).await?)
-            }
-            None => route.function.scale_to(count),
+            Some((peers, owner)) => drop(peers::ask(peers, owner, &request(route.name.to_string())).await?),
+            None => if_ours(&route.function),
         }
         Ok(true)
+    }
+
+    /// Returns a function's settings, whichever gateway owns it.
+    pub fn settings(&self, name: &str) -> Option<Settings> {
+        self.state.routes().named(name).map(|route| route.settings.clone())
+    }
+
+    /// Counts an attempt to reload the config file.
+    pub fn count_reload(&self, was_refused: bool) {
+        let counters = &self.state.counters;
+        if was_refused { &counters.refused_reloads } else { &counters.reloads }.fetch_add(1, Relaxed);
+        counters.was_last_reload_refused.store(was_refused, Relaxed);
     }
 
     /// Streams the last `tail` lines that a function has printed since `since`, and with `follow` also later lines.
@@ -134,6 +168,24 @@ impl Control {
 
     /// Completes when the gateway begins to drain, which is when endless responses must stop.
     pub fn until_draining(&self) -> impl Future<Output = ()> + use<> {
-        self.state.draining.clone().cancelled_owned()
+        self.state.context.draining.clone().cancelled_owned()
+    }
+}
+
+/// Marks the dependencies, and adds the time that they may take to start to their dependants' `start_timeout`.
+fn prepare_stacks(definitions: &mut [Definition]) {
+    if definitions.iter().all(|definition| definition.settings.depends_on.is_empty()) {
+        return;
+    }
+    let indexes: HashMap<_, _> = definitions.iter().map(|definition| definition.name.clone()).zip(0..).collect();
+    let order = start_order(definitions.iter().map(|one| (&*one.name, &one.settings.depends_on[..])));
+    let order = order.inspect_err(|bad| tracing::error!("{} cannot start: {}", bad.function, bad.cause));
+    for index in Vec::<usize>::from_iter(order.into_iter().flatten().map(|name| indexes[name])) {
+        let mut longest = Duration::ZERO;
+        for name in definitions[index].settings.depends_on.clone() {
+            let dependency = &mut definitions[indexes[&*name]].settings;
+            (dependency.is_dependency, longest) = (true, longest.max(dependency.start_timeout));
+        }
+        definitions[index].settings.start_timeout += longest;
     }
 }

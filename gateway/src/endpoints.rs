@@ -35,7 +35,7 @@ impl Endpoints {
     pub(crate) fn health<B>(&self, request: &Request<B>) -> Option<Response> {
         let routes = self.state.routes();
         Some(match request.uri().path() {
-            _ if routes.hosted(request.headers()).is_some() => return None,
+            _ if routes.hosts.mounts(request.headers()).is_some() => return None,
             "/readyz" if self.state.is_leaving.load(Relaxed) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "stopping\n").into_response()
             }

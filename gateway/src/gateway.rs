@@ -70,6 +70,8 @@ impl Gateway {
             clock: Clock::new(),
             slots,
             recorder: Recorder::new(store.with_own_connections()?, slots, recording),
+            access_log: Default::default(),
+            draining: CancellationToken::new(),
             remote_connections: Default::default(),
             memory: Default::default(),
             cut_calls: CancellationToken::new(),
@@ -109,7 +111,7 @@ impl Gateway {
         stop.await;
         state.is_leaving.store(true, Ordering::Relaxed);
         leave_peers(&state).await;
-        state.draining.cancel();
+        state.context.draining.cancel();
         let routes = state.routes();
         let functions: Vec<_> = routes.pools().chain(&routes.leaving).cloned().collect();
         let own = routes.leaving.iter().filter(|function| !function.is_link()).map(|function| function.drain_timeout());
@@ -132,6 +134,7 @@ impl Gateway {
         stopped.cancel();
         let _ = reporting.await;
         writer.finish().await;
+        state.context.access_log.finish();
         let _ = timeout(StdDuration::from_secs(1), state.store.close()).await;
     }
 }
@@ -150,15 +153,21 @@ async fn leave_peers(state: &State) {
     }
 }
 
+/// Stops every instance, and each dependency after its dependants.
 async fn stop_instances(mut functions: Vec<Arc<Function>>) {
     functions.retain(|function| !function.outlives_gateway());
-    functions.iter().for_each(Function::close);
-    let longest = functions.iter().map(|function| function.stop_timeout()).max().unwrap_or_default() + KILL_TIMEOUT;
-    if timeout(longest.into(), until_all(&functions, |function| function.status().instances.leaving == 0))
-        .await
-        .is_err()
-    {
-        tracing::warn!("some instances have not stopped yet");
+    while !functions.is_empty() {
+        let mut closing = Vec::from_iter(functions.extract_if(.., |function| !function.has_dependants()));
+        if closing.is_empty() {
+            closing = std::mem::take(&mut functions);
+        }
+        closing.iter().for_each(Function::close);
+        let longest = closing.iter().map(|function| function.stop_timeout()).max().unwrap_or_default() + KILL_TIMEOUT;
+        let has_stopped =
+            |function: &Function| function.status().instances.leaving == 0 && !function.holds_dependencies();
+        if timeout(longest.into(), until_all(&closing, has_stopped)).await.is_err() {
+            tracing::warn!("some instances have not stopped yet");
+        }
     }
 }
 

@@ -5,12 +5,13 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use hyper::body::Body;
 use hyper::header::{
-    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, EXPECT, HOST, HeaderMap, HeaderName, HeaderValue,
-    PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE, VIA,
+    ACCEPT, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, EXPECT, HOST, HeaderMap, HeaderName, HeaderValue,
+    PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE, USER_AGENT, VIA,
 };
+use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
-use hyper::{Request, Response, StatusCode, Version};
-use preheat_core::Duration;
+use hyper::{Method, Request, Response, StatusCode, Version};
+use preheat_core::{CallSource, Duration};
 
 use crate::client::Client;
 use crate::config::GatewayConfig;
@@ -26,6 +27,7 @@ const START_WAIT: HeaderName = HeaderName::from_static("x-preheat-start-wait-ms"
 const CALL_ID: HeaderName = HeaderName::from_static("x-call-id");
 const START_TIME: HeaderName = HeaderName::from_static("x-start-time");
 
+const MAX_SHOWN_BYTES: usize = 256;
 pub(crate) const MAX_HOPS: u32 = 9;
 /// The `Host` for a request that has none, which HTTP/1.0 allows.
 pub(crate) const DEFAULT_HOST: &str = "localhost";
@@ -38,6 +40,37 @@ pub(crate) fn tokens(headers: &HeaderMap, name: HeaderName) -> impl DoubleEndedI
 
 pub(crate) fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
     tokens(headers, name).any(|found| found.eq_ignore_ascii_case(token.as_bytes()))
+}
+
+/// Whether a media type, with any parameters, has this name.
+pub(crate) fn is_media_type(kind: &[u8], name: &str) -> bool {
+    kind.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii().eq_ignore_ascii_case(name.as_bytes())
+}
+
+/// Whether a request is a GET that names HTML among the types that it accepts.
+pub(crate) fn wants_page(method: &Method, headers: &HeaderMap) -> bool {
+    method == Method::GET && tokens(headers, ACCEPT).any(|kind| is_media_type(kind, "text/html"))
+}
+
+/// Returns a caller's text in a form that is safe to store, and to print in a terminal.
+pub(crate) fn printable(text: &[u8]) -> String {
+    text[..text.len().min(MAX_SHOWN_BYTES)].iter().fold(String::new(), |mut shown, &byte| {
+        match byte {
+            b' '..=b'~' => shown.push(byte.into()),
+            _ => shown.push_str(percent_encoding::percent_encode_byte(byte)),
+        }
+        shown
+    })
+}
+
+/// Describes a call for the record. The query is left out, because it often holds a secret.
+pub(crate) fn source(head: &Parts, caller: Option<IpAddr>) -> CallSource {
+    CallSource {
+        method: printable(head.method.as_str().as_bytes()),
+        path: printable(head.uri.path().as_bytes()),
+        caller,
+        user_agent: head.headers.get(USER_AGENT).map(|agent| printable(agent.as_bytes())),
+    }
 }
 
 /// This is false for gRPC-Web, which is plain HTTP.

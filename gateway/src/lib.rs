@@ -37,6 +37,7 @@ mod function;
 
 mod instance;
 
+mod access_log;
 mod error;
 
 mod headers;
@@ -49,8 +50,9 @@ mod config;
 
 pub use config::{
     AsyncConfig, CallbackHost, CertificateFiles, Definition, GatewayConfig, HostName, HttpConfig, Limits, Member,
-    NAMESPACE, Peers, Protocol, RateLimit, RemoteTarget, RequestPath, Retry, TokenHash, WarmUp, without_namespace,
+    NAMESPACE, Peers, Protocol, RateLimit, RemoteTarget, RequestPath, Retry, TokenHash, WaitingPage, WarmUp,
+    without_namespace,
 };
 pub use control::Control;
-pub use function::{FunctionStatus, LogLine};
+pub use function::{Command, FunctionStatus, LogLine};
 pub use gateway::{Gateway, Setup};

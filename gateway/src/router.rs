@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use axum::response::Response;
 use hyper::Request;
+use hyper::header::{HeaderName, HeaderValue, SET_COOKIE, VARY};
 
 use crate::admission::{Admission, Entry, Outcome};
 use crate::async_calls::AsyncQueue;
@@ -20,6 +21,8 @@ use crate::{headers, proxy};
 
 const CALLS: &str = "/function/";
 const ASYNC_CALLS: &str = "/async-function/";
+/// A proxy in front sets this, so that an app's host does not lead to the gateway's own paths once the app is removed.
+const HOSTS_ONLY_HEADER: HeaderName = HeaderName::from_static("x-preheat-hosts-only");
 /// How long a forwarded call waits for this gateway to hear of a change that its sender already knows.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -33,6 +36,8 @@ pub(crate) struct Router {
 
 enum Destination {
     Function(Arc<Route>, Entry),
+    /// One side of a split, with the cookie that keeps a new visitor on that side.
+    Split(Arc<Route>, Entry, Option<HeaderValue>),
     /// A path under `/v1/`, whose function depends on the body.
     Model,
     /// One of the gateway's own paths, such as `/metrics`.
@@ -55,8 +60,13 @@ impl Router {
 
     /// Only calls are common, so the other futures are boxed to keep this one small.
     pub(crate) async fn handle(&self, client: &Client, mut request: Request<Upload>) -> Response {
+        let mut split = None;
         let (route, entry) = match self.find(&mut request).await {
             Ok(Destination::Function(route, entry)) => (route, entry),
+            Ok(Destination::Split(route, entry, cookie)) => {
+                split = Some(cookie);
+                (route, entry)
+            }
             Ok(Destination::Model) => match Box::pin(self.models.route(&self.state.routes(), &mut request)).await {
                 Ok(Routed::To(route)) => (route, Entry::WholePath),
                 Ok(Routed::Answered(response)) => return *response,
@@ -67,12 +77,17 @@ impl Router {
             Err(error) => return error.response(headers::is_grpc(request.headers())),
         };
         let admitted = self.admission.check(&self.state.routes(), &route, entry, client, &mut request);
-        match admitted {
+        let mut response = match admitted {
             Ok(Outcome::Call(options)) => proxy::call(&self.state, route, request, options).await,
             Ok(Outcome::AsyncCall) => Box::pin(self.async_queue.accept(&route, request)).await,
             Ok(Outcome::Answered(response)) => *response,
             Err(error) => route.error_response(&error, headers::is_grpc(request.headers())),
+        };
+        if let Some(cookie) = split {
+            response.headers_mut().append(VARY, HeaderValue::from_static("Cookie"));
+            cookie.map(|cookie| response.headers_mut().append(SET_COOKIE, cookie));
         }
+        response
     }
 
     async fn find(&self, request: &mut Request<Upload>) -> Result<Destination, CallError> {
@@ -87,10 +102,21 @@ impl Router {
             let forwarding = header.to_str().ok().and_then(|header| peers.verify(header));
             return Box::pin(self.find_forwarded(forwarding.ok_or(CallError::BadSignature)?)).await;
         }
-        if let Some(route) = routes.hosted(request.headers()) {
-            return Ok(Destination::Function(route.clone(), Entry::WholePath));
-        }
         let path = request.uri().path();
+        if let Some(mut mounts) = routes.hosts.mounts(request.headers()) {
+            // The gateway's own paths, such as `/metrics`, are not served on a function's host.
+            let mount = mounts.find(|mount| mount.has(path)).ok_or(CallError::NotMounted)?;
+            let (route, cookie) = mount.choose(request.headers());
+            let is_whole = mount.path.is_empty() || route.http.keep_path;
+            let entry = if is_whole { Entry::WholePath } else { Entry::Mounted(mount.path.clone()) };
+            return Ok(match mount.is_split() {
+                true => Destination::Split(route.clone(), entry, cookie),
+                false => Destination::Function(route.clone(), entry),
+            });
+        }
+        if request.headers().contains_key(HOSTS_ONLY_HEADER) {
+            return Err(CallError::NotMounted);
+        }
         let Some(prefix) = [CALLS, ASYNC_CALLS].into_iter().find(|prefix| path.starts_with(prefix)) else {
             let is_for_model = !routes.by_model.is_empty() && path.starts_with(models::PREFIX);
             return Ok(if is_for_model { Destination::Model } else { Destination::Endpoint });

@@ -8,7 +8,6 @@ use parking_lot::RwLock;
 use preheat_storage::Store;
 use tokio::sync::Notify;
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 
 use crate::function::Context;
 use crate::routes::Routes;
@@ -27,8 +26,6 @@ pub(crate) struct State {
     pub(crate) demand_reported: Notify,
     /// Set when shutdown begins. Callers are then asked to close their connections.
     pub(crate) is_leaving: AtomicBool,
-    /// Cancelled once no new work is accepted.
-    pub(crate) draining: CancellationToken,
     pub(crate) counters: Counters,
 }
 
@@ -37,6 +34,9 @@ pub(crate) struct State {
 pub(crate) struct Counters {
     pub(crate) open_connections: AtomicU64,
     pub(crate) refused_connections: AtomicU64,
+    pub(crate) reloads: AtomicU64,
+    pub(crate) refused_reloads: AtomicU64,
+    pub(crate) was_last_reload_refused: AtomicBool,
     pub(crate) async_accepted: AtomicU64,
     pub(crate) async_done: AtomicU64,
     pub(crate) async_dead: AtomicU64,
@@ -53,7 +53,6 @@ impl State {
             is_registered: false.into(),
             demand_reported: Notify::new(),
             is_leaving: false.into(),
-            draining: CancellationToken::new(),
             counters: Counters::default(),
         }
     }

@@ -2,38 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write, stdin, stdout};
-use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use preheat_common::http::{self, Login};
-use preheat_console::{password_file, reachable};
 use serde_json::{Value, json};
-use ureq::Body;
-use ureq::http::{Request, Response};
-use url::Url;
 
-use super::ReportArgs;
-use crate::config::Config;
+use super::client::{MANAGEMENT_TIMEOUT, Target, ensure_success};
+use super::operate;
 
-const MANAGEMENT_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_BODY: u64 = 64 << 20;
-
-#[derive(Args)]
-pub(crate) struct Target {
-    /// The function's name
-    #[arg(value_parser = |name: &str| preheat_core::check_name(name).map(|()| name.to_owned()))]
-    name: String,
-    /// The gateway's URL [default: the config's `listen` address]
-    #[arg(long, value_name = "URL", env = "PREHEAT_GATEWAY_URL", value_parser = parse_http_url)]
-    gateway: Option<Url>,
-    /// A file that contains the admin password [default: the one in the config's `state_folder`]
-    #[arg(long, value_name = "FILE", env = "PREHEAT_PASSWORD_FILE")]
-    password_file: Option<PathBuf>,
-    #[command(flatten)]
-    report: ReportArgs,
-}
 
 #[derive(Args)]
 pub(crate) struct DeployArgs {
@@ -54,6 +31,9 @@ pub(crate) struct DeployArgs {
     /// Let the function read a stored secret (can be repeated)
     #[arg(long, value_name = "NAME")]
     secret: Vec<String>,
+    /// Return once the deployment is stored, without waiting for it to start
+    #[arg(long)]
+    no_wait: bool,
 }
 
 #[derive(Args)]
@@ -86,89 +66,27 @@ pub(crate) struct LogsArgs {
     tail: Option<u32>,
 }
 
-fn parse_http_url(text: &str) -> Result<Url, &'static str> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or("expected an address such as http://127.0.0.1:8080")
-}
-
 fn parse_pair<const SEPARATOR: char>(text: &str) -> Result<(String, String), String> {
     let (name, value) =
         text.split_once(SEPARATOR).ok_or_else(|| format!("expected a name and a value, separated by `{SEPARATOR}`"))?;
     Ok((name.trim().to_owned(), value.to_owned()))
 }
 
-impl Target {
-    fn config(&self) -> Result<Config> {
-        Config::read(&self.report.file.config)
-    }
-
-    fn url(&self, path: &str) -> Result<Url> {
-        let base = match &self.gateway {
-            Some(url) => url.as_str().trim_end_matches('/').to_owned(),
-            None => {
-                let listen = self.config()?.listen;
-                ensure!(listen.port() != 0, "the config's `listen` has no fixed port; pass --gateway URL");
-                format!("http://{}", reachable(listen))
-            }
-        };
-        Ok(format!("{base}{path}").parse()?)
-    }
-
-    fn send(
-        &self,
-        method: &str,
-        path: &str,
-        headers: &[(String, String)],
-        body: &[u8],
-        timeout: Option<Duration>,
-    ) -> Result<Response<Body>> {
-        let url = self.url(path)?;
-        let request = Request::builder().method(method).uri(url.as_str());
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(name, value.trim()));
-        let agent = http::agent(&url);
-        let request = agent.configure_request(request.body(body)?).timeout_global(timeout).max_redirects(0).build();
-        agent.run(request).with_context(|| {
-            format!("cannot reach the gateway at {}; is it running?", url.origin().ascii_serialization())
-        })
-    }
-
-    fn manage(
-        &self,
-        method: &str,
-        path: &str,
-        body: Option<&Value>,
-        timeout: Option<Duration>,
-    ) -> Result<Response<Body>> {
-        let file = self
-            .password_file
-            .clone()
-            .map_or_else(|| self.config().map(|config| password_file(&crate::state::find_folder(&config))), Ok)?;
-        let login = Login::Basic("admin".into(), file.clone()).header();
-        let login = login.with_context(|| format!("cannot log in with {}", file.display()))?;
-        self.send(method, path, login.as_slice(), body.map(Value::to_string).unwrap_or_default().as_bytes(), timeout)
-    }
-}
-
-fn ensure_success(mut response: Response<Body>) -> Result<Response<Body>> {
-    let status = response.status();
-    ensure!(status.is_success(), "{} ({status})", response.body_mut().read_to_string().unwrap_or_default().trim());
-    Ok(response)
-}
-
-pub(crate) fn deploy(DeployArgs { target, image, port, env, set, secret }: DeployArgs) -> Result<()> {
+pub(crate) fn deploy(DeployArgs { target, image, port, env, set, secret, no_wait }: DeployArgs) -> Result<()> {
     let env = BTreeMap::from_iter(env.into_iter().chain(port.map(|port| ("port".into(), port.to_string()))));
     let annotations =
         BTreeMap::from_iter(set.into_iter().map(|(key, value)| (format!("{}{key}", preheat_cluster::PREFIX), value)));
     let body = json!({
         "service": target.name, "image": image, "envVars": env, "annotations": annotations, "secrets": secret
     });
-    let send = |method: &str| target.manage(method, "/system/functions", Some(&body), Some(MANAGEMENT_TIMEOUT));
-    let updated = send("PUT")?;
-    let is_new = updated.status() == 404;
-    ensure_success(if is_new { send("POST")? } else { updated })?;
+    let is_new = target.put("/system/functions", &body)?;
+    if !no_wait {
+        operate::start_new_version(&target, "wake").context("the function is deployed, but does not run")?;
+    }
     let url = target.url(&format!("/function/{}/", target.name))?.to_string();
     let verb = if is_new { "Deployed" } else { "Replaced the image and all settings of" };
-    let text = format!("{verb} {}: {url}\nRun `preheat status` to see whether it fails to start.", target.name);
+    let outcome = if no_wait { "Run `preheat status` to see whether it fails to start." } else { "It is ready." };
+    let text = format!("{verb} {}: {url}\n{outcome}", target.name);
     target.report.output.print(text, json!({ "function": target.name, "created": is_new, "url": url }))
 }
 

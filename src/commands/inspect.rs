@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
-use preheat_console::{Checkpoint, Dashboard, Inspector, Status};
+use preheat_console::{Checkpoint, Dashboard, Error, Explanation, Inspector, Status, WakeExplanation};
 use preheat_core::{Duration, Time};
 use preheat_storage::{Database, Store};
 use serde::Serialize;
@@ -59,6 +59,14 @@ struct StatusReport {
     database: String,
 }
 
+#[derive(Serialize)]
+struct ExplainReport {
+    #[serde(flatten)]
+    decision: Option<Explanation>,
+    #[serde(flatten)]
+    wake: Option<WakeExplanation>,
+}
+
 fn parse_time(text: &str) -> Result<Time, String> {
     let ago = || {
         text.trim().trim_end_matches("ago").parse::<Duration>().map(|duration| Time::from(SystemTime::now()) - duration)
@@ -92,8 +100,14 @@ pub(crate) async fn status(report: ReportArgs) -> Result<()> {
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn explain(ExplainArgs { name, at, report }: ExplainArgs) -> Result<()> {
     let inspector = open(&Config::read(&report.file.config)?, Store::read_only).await?;
-    let explanation = inspector.explain(&name, at.unwrap_or(SystemTime::now().into())).await?;
-    report.output.print(&explanation, &explanation)
+    let wake = inspector.explain_wake(&name, at).await?;
+    let (text, decision) = match inspector.explain(&name, at.unwrap_or(SystemTime::now().into())).await {
+        Ok(decision) => (decision.to_string(), Some(decision)),
+        Err(Error::Missing(cause)) if wake.is_some() => (format!("{name}: {cause}."), None),
+        Err(error) => return Err(error.into()),
+    };
+    let text = wake.iter().fold(text, |text, wake| format!("{text}\n\n{wake}"));
+    report.output.print(text, ExplainReport { decision, wake })
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -1,10 +1,13 @@
 //! The commands that run once and exit, and the arguments that they share.
 
+pub(crate) mod client;
 pub(crate) mod doctor;
 pub(crate) mod functions;
 pub(crate) mod inspect;
+pub(crate) mod operate;
 pub(crate) mod place;
 pub(crate) mod release;
+pub(crate) mod secret;
 pub(crate) mod setup;
 
 use std::fmt::Display;

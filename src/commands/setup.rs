@@ -22,6 +22,8 @@ const EXAMPLE_FUNCTION: &str = include_str!("../../examples/hello.py");
 const SIDECAR_CONFIG: &str = include_str!("../../examples/sidecar.toml");
 const LLAMA_CPP_CONFIG: &str = include_str!("../../examples/llama-cpp.toml");
 const VLLM_CONFIG: &str = include_str!("../../examples/vllm.toml");
+const WEB_APP_CONFIG: &str = include_str!("../../examples/web-app.toml");
+const COMPOSE_CONFIG: &str = include_str!("../../examples/compose.toml");
 /// The `token_file` that the vLLM config names.
 const KEY_FILE: &str = "api-key";
 const LIBTORCH_SCRIPT: &str = include_str!("../../scripts/libtorch.sh");
@@ -34,8 +36,8 @@ pub(crate) struct InitArgs {
     /// Write the config of a Knative sidecar in shadow mode that reads demand from this Prometheus server
     #[arg(long, value_name = "URL", conflicts_with = "image")]
     prometheus: Option<url::Url>,
-    /// Write a config that serves several models with this server, under a memory limit
-    #[arg(long, value_name = "SERVER", conflicts_with_all = ["image", "prometheus"])]
+    /// Write the config for a web app, for Compose stacks, or for serving several models
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["image", "prometheus"])]
     template: Option<Template>,
     #[command(flatten)]
     report: ReportArgs,
@@ -43,6 +45,8 @@ pub(crate) struct InitArgs {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Template {
+    WebApp,
+    Compose,
     #[value(name = "llama.cpp", alias = "llama-cpp")]
     LlamaCpp,
     Vllm,
@@ -57,6 +61,8 @@ pub(crate) fn init(InitArgs { image, prometheus, template, report }: InitArgs) -
     let quoted = |text: String| toml::Value::from(text).to_string();
     let next = match (&prometheus, template) {
         (Some(_), _) => "list your namespaces in it, then run preheat scaler",
+        (_, Some(Template::WebApp)) => "put your app's command and host in it, then run preheat up",
+        (_, Some(Template::Compose)) => "label your containers as it shows, then run preheat up",
         (_, Some(_)) => "put your models in it, then run preheat up",
         _ => "preheat up",
     };
@@ -64,8 +70,14 @@ pub(crate) fn init(InitArgs { image, prometheus, template, report }: InitArgs) -
     let is_above_state = state_location::is_within(&state_location::default_folder(&path, None), folder);
     let files = match (image, prometheus) {
         _ if let Some(template) = template => {
-            ensure!(!is_above_state, "{} holds Preheat's state too; run this in a folder of its own", folder.display());
+            ensure!(
+                !is_above_state || matches!(template, Template::Compose),
+                "{} holds Preheat's state too; run this in a folder of its own",
+                folder.display()
+            );
             match template {
+                Template::WebApp => vec![(path.clone(), WEB_APP_CONFIG.into())],
+                Template::Compose => vec![(path.clone(), COMPOSE_CONFIG.into())],
                 Template::LlamaCpp => vec![(path.clone(), LLAMA_CPP_CONFIG.into())],
                 Template::Vllm => {
                     let key = format!("{:032x}\n", rand::random::<u128>());
@@ -119,8 +131,8 @@ pub(crate) fn check(ReportArgs { file, output }: ReportArgs) -> Result<()> {
             let names = Vec::from_iter(served.iter().flat_map(|served| &served.functions).map(|one| &one.name));
             let contents = if config.is_sidecar() { "a sidecar".into() } else { plural(names.len(), "function") };
             let text = format!(
-                "{} is valid ({contents}). To apply it, send SIGHUP to the running gateway or scaler \
-                (`kill -HUP PID`).\nSome settings, such as the listeners and the database, need a restart. \
+                "{} is valid ({contents}). To apply it, run `preheat reload`, or send SIGHUP to the running gateway \
+                or scaler (`kill -HUP PID`).\nSome settings, such as the listeners and the database, need a restart. \
                 The scaler's mode is `{}`.",
                 file.config.display(),
                 config.controls.mode

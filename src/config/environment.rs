@@ -5,7 +5,8 @@ use toml::de::{DeTable, DeValue};
 
 /// The top-level config keys. Only these are read, because unrelated variables share the `PREHEAT_` prefix, such as
 /// those that Kubernetes creates for a Service named `preheat-gateway`.
-const TOP_LEVEL: [&str; 24] = [
+const TOP_LEVEL: [&str; 25] = [
+    "access_log",
     "admin_listen",
     "async",
     "database",

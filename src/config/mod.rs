@@ -61,6 +61,7 @@ struct File {
     listen: Option<String>,
     admin_listen: Option<String>,
     log_format: LogFormat,
+    access_log: Option<PathBuf>,
     time_zone: Option<TimeZone>,
     warm_budget_mb: Option<NonZeroU64>,
     memory_limit_mb: Option<MemoryLimitKey>,
@@ -121,6 +122,15 @@ impl Config {
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let source = Source::read(path)?;
         Self::new(&source.parse()?, &source)
+    }
+
+    /// Reads only the keys that say where the gateway and its password are. A command can then still reach a running
+    /// gateway while the rest of the file is broken.
+    pub(crate) fn read_whereabouts(path: &Path) -> Result<Self> {
+        Self::read(path).or_else(|error| {
+            let source = Source::read(path)?.with_only(&["listen", "database", "state_folder"]);
+            source.parse().and_then(|file| Self::new(&file, &source)).or(Err(error))
+        })
     }
 
     /// Reads the config, and checks the credential files that only the scaler uses.
@@ -269,7 +279,14 @@ impl Config {
 
     pub(crate) fn inspector(&self, store: Store) -> Inspector {
         let time_zone = self.scaler.time_zone.clone().unwrap_or_else(TimeZone::of_this_machine);
-        Inspector { store, slots: self.slots, time_zone, is_sidecar: self.is_sidecar(), controls: self.controls }
+        Inspector {
+            store,
+            slots: self.slots,
+            time_zone,
+            idle_price: self.scaler.prices.idle,
+            is_sidecar: self.is_sidecar(),
+            controls: self.controls,
+        }
     }
 }
 

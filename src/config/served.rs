@@ -1,16 +1,18 @@
 //! The part of the config that only the gateway uses. Reading it, at startup or on a reload, opens secret and key
 //! files.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use ipnet::IpNet;
 use preheat_backends::{DockerOptions, Login, Runtime};
-use preheat_console::{FunctionSpec, MemoryConflict, ServingConfig, check_memory};
-use preheat_core::{Duration, Floor};
-use preheat_gateway::{CertificateFiles, GatewayConfig, HttpConfig, Limits};
+use preheat_console::{
+    Claims, Conflict, DEPENDS_ON_NOT_IN_CLUSTER, FunctionSpec, MemoryConflict, ServingConfig, check_memory,
+};
+use preheat_core::{BadDependency, Duration, Floor, start_order};
+use preheat_gateway::{CertificateFiles, GatewayConfig, Limits};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -27,6 +29,7 @@ pub(super) struct DockerTable {
     network: Option<String>,
     publish_ports: bool,
     keep_on_exit: bool,
+    discover: bool,
     registries: BTreeMap<String, LoginTable>,
 }
 
@@ -40,13 +43,16 @@ struct LoginTable {
 pub(super) fn configured(file: &File, source: &Source) -> Result<ServingConfig> {
     let empty = FunctionTable::default();
     let defaults = FunctionWithDefaults { own: &file.defaults, defaults: &empty, key_path: &["defaults"], source };
-    let (settings, HttpConfig { token, rate_limit, .. }) = defaults.parse_other_keys()?;
-    let token = defaults.token(token)?;
+    let (settings, mut http) = defaults.parse_other_keys()?;
+    http.token = defaults.token(http.token)?;
+    if !settings.depends_on.is_empty() {
+        return Err(defaults.error("depends_on", "expected this key only in a function's own table"));
+    }
     let to_spec = |(name, own): (&String, &FunctionTable)| {
         FunctionWithDefaults { own, defaults: &file.defaults, key_path: &["functions", name], source }.to_spec(name)
     };
     let functions = file.functions.iter().map(to_spec).collect::<Result<Vec<_>>>()?;
-    check_nothing_is_shared(&functions, source)?;
+    check_together(&functions, file, source)?;
     for FunctionSpec { name, settings, .. } in &functions {
         let missing = match settings.floor {
             Some(Floor::Knative(_)) if file.knative.is_none() => "knative",
@@ -59,11 +65,12 @@ pub(super) fn configured(file: &File, source: &Source) -> Result<ServingConfig> 
     }
     let rules = rules(file, source)?;
     check_memory(&rules, functions.iter())
-        .map_err(|MemoryConflict { function, key, cause }| source.error(&["functions", function, key], cause))?;
+        .map_err(|MemoryConflict { function, key, cause }| source.error(&["functions", &function, key], cause))?;
     Ok(ServingConfig {
         functions,
         default_settings: settings,
-        default_http: HttpConfig { token, rate_limit, ..HttpConfig::default() },
+        default_http: http.as_defaults(),
+        discovers_containers: file.docker.discover,
         rules,
         docker: docker(&file.docker, source)?,
     })
@@ -90,22 +97,18 @@ pub(super) fn check_directories_are_chosen(
     Err(source.error(&["functions", name], expected))
 }
 
-fn check_nothing_is_shared(functions: &[FunctionSpec], source: &Source) -> Result<()> {
-    let mut owners = HashMap::new();
-    for FunctionSpec { name, settings, http, runtime, .. } in functions {
-        let container = if let Runtime::Container(container) = runtime { Some(container.name.clone()) } else { None };
-        let hosts = http.hosts.iter().map(|host| ("hosts", host.to_string()));
-        let routes = hosts.chain(http.models.iter().map(|model| ("models", model.clone())));
-        let floor = settings
-            .floor
-            .as_ref()
-            .map(|(Floor::Knative(service) | Floor::OpenFaas(service))| ("floor", service.clone()));
-        for (key, value) in routes.chain(container.map(|container| ("container", container))).chain(floor) {
-            if let Some(other) = owners.insert((key, value.clone()), name).filter(|other| *other != name) {
-                return Err(source.error(&["functions", name, key], format_args!("{value} already belongs to {other}")));
-            }
+fn check_together(functions: &[FunctionSpec], file: &File, source: &Source) -> Result<()> {
+    let mut claims = Claims::default();
+    for function @ FunctionSpec { name, settings, .. } in functions {
+        claims
+            .take(function, name, "")
+            .map_err(|Conflict { key, cause }| source.error(&["functions", name, key], cause))?;
+        if file.kubernetes.is_some() && !settings.depends_on.is_empty() {
+            return Err(source.error(&["functions", name, "depends_on"], DEPENDS_ON_NOT_IN_CLUSTER));
         }
     }
+    start_order(functions.iter().map(|one| (&*one.name, &one.settings.depends_on[..])))
+        .map_err(|BadDependency { function, cause }| source.error(&["functions", &function, "depends_on"], cause))?;
     Ok(())
 }
 
@@ -147,7 +150,13 @@ fn rules(file: &File, source: &Source) -> Result<GatewayConfig> {
         return Err(error(r#"expected at least one, such as [{ certificate = "chain.pem", key = "key.pem" }]"#.into()));
     }
     certificates.iter().try_for_each(CertificateFiles::check).map_err(|cause| error(format!("{cause:#}")))?;
+    let access_log = file.access_log.as_ref().map(|path| source.folder().join(path));
+    if let Some(path) = access_log.as_ref().filter(|path| path.is_dir() || !path.parent().is_some_and(Path::is_dir)) {
+        let expected = format_args!("expected a file in a folder that exists, found {}", path.display());
+        return Err(source.error(&["access_log"], expected));
+    }
     Ok(GatewayConfig {
+        access_log,
         trusted_proxies,
         limits,
         asynchronous,
@@ -159,7 +168,7 @@ fn rules(file: &File, source: &Source) -> Result<GatewayConfig> {
 }
 
 fn docker(table: &DockerTable, source: &Source) -> Result<DockerOptions> {
-    let DockerTable { host, network, publish_ports, keep_on_exit, registries } = table;
+    let DockerTable { host, network, publish_ports, keep_on_exit, registries, discover: _ } = table;
     if host.as_ref().is_some_and(|host| !host.starts_with("unix://") && !host.starts_with("tcp://")) {
         return Err(source.error(&["docker", "host"], r#"expected "unix://PATH" or "tcp://HOST:PORT""#));
     }

@@ -58,6 +58,13 @@ impl Source {
         })
     }
 
+    /// Keeps only the lines that set these keys at the top level.
+    pub(super) fn with_only(self, keys: &[&str]) -> Self {
+        let top_level = self.text.lines().take_while(|line| !line.trim_start().starts_with('['));
+        let is_wanted = |line: &&str| line.split_once('=').is_some_and(|(key, _)| keys.contains(&key.trim()));
+        Self { text: Vec::from_iter(top_level.filter(is_wanted)).join("\n"), ..self }
+    }
+
     pub(super) fn path(&self) -> &Path {
         &self.path
     }

@@ -61,6 +61,8 @@ pub enum Outcome {
     Failed,
     /// The caller disconnected.
     Abandoned,
+    /// The caller was shown the waiting page, and the call stood in for them until the function was ready.
+    Deferred,
 }
 
 impl Store {

@@ -41,6 +41,19 @@ const DEMAND: Insert = Insert {
     key: 3,
 };
 
+/// One function's demand over a period.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DemandTotal {
+    /// When the period begins.
+    pub start: Time,
+    /// The slots in it that were watched.
+    pub watched_slots: u32,
+    /// The slots that had calls, or ended with a warm instance.
+    pub awake_slots: u32,
+    /// The calls that arrived.
+    pub calls: u64,
+}
+
 impl Store {
     /// Stores slots, replacing this run's earlier reports of them, so repeating a write changes nothing.
     pub async fn put_demand(&self, now: Time, slots: Slots, reports: &[Arc<SlotDemand>]) -> Result<()> {
@@ -128,6 +141,31 @@ impl Store {
     /// Like [`demand`](Self::demand), but returns only one function's records.
     pub async fn demand_of(&self, function: &str, slots: Slots, from: Time, limit: u32) -> Result<Vec<SlotDemand>> {
         self.demand_where(slots, from, limit, Some(function)).await
+    }
+
+    /// Sums one function's demand over each `period` since `from`. Periods that nobody watched are left out.
+    pub async fn demand_totals(
+        &self,
+        function: &str,
+        slots: Slots,
+        from: Time,
+        period: Duration,
+    ) -> Result<Vec<DemandTotal>> {
+        const TOTALS: &str = "SELECT period, COUNT(*), CAST(SUM(awake) AS BIGINT), CAST(SUM(calls) AS BIGINT) FROM (\
+            SELECT c.slot_start_us / $1 AS period, MAX(CASE WHEN warm + arrivals > 0 THEN 1 ELSE 0 END) AS awake, \
+            COALESCE(SUM(arrivals), 0) AS calls FROM coverage c LEFT JOIN demand d \
+            ON d.slot_start_us = c.slot_start_us AND d.writer = c.writer AND d.function = $2 \
+            WHERE c.slot_start_us >= $3 AND slot_us = $4 GROUP BY c.slot_start_us) AS slots \
+            GROUP BY period ORDER BY period";
+        let query = sqlx::query_as(TOTALS).bind(duration_micros(period)).bind(function).bind(time_micros(from));
+        let query = query.bind(duration_micros(slots.length));
+        let decode = |(index, watched, awake, calls): (i64, i64, i64, i64)| DemandTotal {
+            start: Time::ZERO + period * index.unsigned_abs(),
+            watched_slots: to_count(watched),
+            awake_slots: to_count(awake),
+            calls: calls.unsigned_abs(),
+        };
+        self.with(async |pool| Ok(query.fetch_all(pool).await?.into_iter().map(decode).collect())).await
     }
 
     async fn demand_where(&self, slots: Slots, from: Time, limit: u32, only: Option<&str>) -> Result<Vec<SlotDemand>> {

@@ -16,28 +16,37 @@ pub struct StoredDeployment {
     pub created: Time,
     /// When the function was last deployed.
     pub deployed: Time,
+    /// The request of the version to roll back to, and when that was deployed.
+    pub previous: Option<(String, Time)>,
 }
 
 impl Store {
     /// Returns every deployment.
     pub async fn deployments(&self) -> Result<Vec<StoredDeployment>> {
-        let all = sqlx::query_as("SELECT function, spec, created_us, deployed_us FROM deployments");
-        let decode = |(function, spec, created, deployed): (String, String, i64, i64)| StoredDeployment {
-            function,
-            spec,
-            created: to_time(created),
-            deployed: to_time(deployed),
-        };
-        self.with(async |pool| Ok(all.fetch_all(pool).await?.into_iter().map(decode).collect())).await
+        const ALL: &str =
+            "SELECT function, spec, created_us, deployed_us, previous_spec, previous_deployed_us FROM deployments";
+        let decode =
+            |(function, spec, created, deployed, previous, before): (_, _, _, _, String, _)| StoredDeployment {
+                function,
+                spec,
+                created: to_time(created),
+                deployed: to_time(deployed),
+                previous: (!previous.is_empty()).then(|| (previous, to_time(before))),
+            };
+        self.with(async |pool| Ok(sqlx::query_as(ALL).fetch_all(pool).await?.into_iter().map(decode).collect())).await
     }
 
     /// Stores a deployment, replacing any with the same name.
     pub async fn put_deployment(&self, deployment: &StoredDeployment) -> Result<()> {
-        const PUT: &str = "INSERT INTO deployments (function, spec, created_us, deployed_us) VALUES ($1, $2, $3, $4) \
-            ON CONFLICT (function) DO UPDATE SET spec = excluded.spec, deployed_us = excluded.deployed_us";
-        let StoredDeployment { function, spec, created, deployed } = deployment;
-        self.commit(sqlx::query(PUT).bind(function).bind(spec).bind(time_micros(*created)).bind(time_micros(*deployed)))
-            .await
+        const PUT: &str = "INSERT INTO deployments \
+            (function, spec, created_us, deployed_us, previous_spec, previous_deployed_us) \
+            VALUES ($1, $2, $3, $4, $5, $6) \
+            ON CONFLICT (function) DO UPDATE SET spec = excluded.spec, deployed_us = excluded.deployed_us, \
+            previous_spec = excluded.previous_spec, previous_deployed_us = excluded.previous_deployed_us";
+        let StoredDeployment { function, spec, created, deployed, previous } = deployment;
+        let (previous, before) = previous.clone().unwrap_or_default();
+        let put = sqlx::query(PUT).bind(function).bind(spec).bind(time_micros(*created)).bind(time_micros(*deployed));
+        self.commit(put.bind(previous).bind(time_micros(before))).await
     }
 
     /// Deletes a deployment.

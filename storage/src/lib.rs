@@ -28,11 +28,13 @@ mod sql;
 mod sqlite;
 mod store;
 mod summaries;
+mod wakes;
 
 pub use async_calls::{AsyncCall, DeadLetter, Message};
 pub use calls::{Call, Outcome, StoredCall};
 pub use cipher::Cipher;
 pub use database::Database;
+pub use demand::DemandTotal;
 pub use deployments::StoredDeployment;
 pub use error::{Error, Result};
 pub use functions::StoredFunction;

@@ -25,6 +25,7 @@ impl Store {
             for (table, time, kept_from) in [
                 ("unrecorded_calls", "counted_us", calls_from),
                 ("decisions", "slot_start_us", calls_from),
+                ("wakes", "woke_us", calls_from),
                 ("coverage", "slot_start_us", demand_from),
                 ("demand", "slot_start_us", demand_from),
                 ("gaps", "slot_start_us", demand_from),

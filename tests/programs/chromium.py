@@ -105,10 +105,19 @@ class Page:
 
     def wait_for(self, expression):
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while not self.evaluate(f"Boolean({expression})"):
+        while not self._holds(expression):
             if time.monotonic() > deadline:
                 raise AssertionError(f"never true: {expression}\n{self.evaluate('document.body.innerText')[:3000]}")
             time.sleep(0.02)
+
+    def _holds(self, expression):
+        try:
+            return self.evaluate(f"Boolean({expression})")
+        except RuntimeError as error:
+            # A page that reloads itself may do so in the middle of the question.
+            if "navigated" not in str(error) and "context" not in str(error):
+                raise
+            return False
 
     def press(self, key):
         """Presses one of `KEY_CODES`, or the key of a character."""

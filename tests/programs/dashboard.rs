@@ -19,7 +19,7 @@ fn busy(count: i64) -> (Site, Running, String) {
         site.number("SELECT COUNT(*) FROM savings, invocations") > 0
     });
     // The first decision is for a slot that is still to come.
-    eventually("a decision in force", || site.run("explain shown").status.success());
+    eventually("a decision in force", || !site.json("explain shown")["decision"].is_null());
     let url = site.json("dashboard")["url"].as_str().unwrap().to_owned();
     (site, up, url)
 }

@@ -33,4 +33,5 @@ mod serving;
 mod soak;
 mod state;
 mod upgrade;
+mod web_apps;
 mod weeks;

@@ -277,9 +277,15 @@ pub(crate) fn text(bytes: &[u8]) -> String {
 
 /// Runs one of the scripts beside this file, which must succeed.
 pub(crate) fn python(script: &str, arguments: &[&str]) {
-    let script = format!("{}/tests/programs/{script}", env!("CARGO_MANIFEST_DIR"));
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
     // This is Debian's Python, which has Debian's `jsonschema` package.
-    let output = Command::new("/usr/bin/python3").arg("-B").arg(script).args(arguments).output().unwrap();
+    let output = Command::new("/usr/bin/python3")
+        .env("PYTHONPATH", folder)
+        .arg("-B")
+        .arg(format!("{folder}/{script}"))
+        .args(arguments)
+        .output()
+        .unwrap();
     print!("{}", text(&output.stdout));
     assert!(output.status.success(), "{}", text(&output.stderr));
 }

@@ -20,8 +20,11 @@ pub(super) enum Address {
 
 /// Returns the exposed TCP port if there is exactly one, or else the default port.
 pub(super) fn choose_port(exposed: Option<&[String]>) -> u16 {
-    let ports = exposed.into_iter().flatten().filter_map(|port| port.strip_suffix("/tcp")?.parse().ok());
-    if let [only] = Vec::from_iter(ports)[..] { only } else { DEFAULT_PORT }
+    if let [only] = Vec::from_iter(tcp_ports(exposed))[..] { only } else { DEFAULT_PORT }
+}
+
+pub(super) fn tcp_ports(exposed: Option<&[String]>) -> impl Iterator<Item = u16> {
+    exposed.into_iter().flatten().filter_map(|port| port.strip_suffix("/tcp")?.parse().ok())
 }
 
 pub(super) async fn is_on_network(engine: &Engine, network: &str) -> Result<bool> {

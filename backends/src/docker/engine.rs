@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use bollard::auth::DockerCredentials;
 use bollard::errors::Error;
-use bollard::models::{ContainerInspectResponse, ContainerSummaryStateEnum, ImageInspect};
+use bollard::models::{ContainerInspectResponse, ImageInspect};
 use bollard::query_parameters::{CreateImageOptions, ListContainersOptions, RemoveContainerOptions};
 use bollard::{BollardRequest, Docker};
 use futures_util::future::{BoxFuture, OptionFuture, Shared};
@@ -16,10 +16,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::listed::{ListedContainer, OWNER_LABEL};
 use super::podman::accept_podman_states;
 use crate::{ImageName, Secret};
 
-pub(super) const OWNER_LABEL: &str = "preheat.owner";
 pub(super) const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 const PULL_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -48,14 +48,6 @@ pub struct Login {
     pub password: Secret,
 }
 
-#[derive(Clone)]
-pub(super) struct ListedContainer {
-    pub(super) name: String,
-    pub(super) labels: HashMap<String, String>,
-    is_running: bool,
-    pub(super) is_paused: bool,
-}
-
 type Pull = Shared<BoxFuture<'static, Result<(), String>>>;
 
 pub(crate) struct Engine {
@@ -71,6 +63,8 @@ struct State {
     has_private_networks: Option<bool>,
     has_scan_failed: bool,
     pulls: HashMap<ImageName, (u64, Pull)>,
+    /// All containers at the last scan that succeeded.
+    listed: Vec<ListedContainer>,
     /// The containers that were running or paused, and unclaimed, at the last scan.
     found: Vec<ListedContainer>,
     claimed: HashSet<String>,
@@ -177,7 +171,7 @@ impl Engine {
     pub(crate) async fn scan(&self) {
         // A container that is released during the listing has been stopped by its own instance.
         let claimed_before = self.state.lock().claimed.clone();
-        let listed = self.list(false).await;
+        let listed = self.list().await;
         let mut state = self.state.lock();
         if let (false, Err(error)) = (std::mem::replace(&mut state.has_scan_failed, listed.is_err()), &listed) {
             tracing::warn!("cannot list containers: {error:#}");
@@ -185,7 +179,30 @@ impl Engine {
         let is_free = |listed: &ListedContainer| {
             (listed.is_running || listed.is_paused) && !claimed_before.contains(&listed.name)
         };
-        state.found = listed.into_iter().flatten().filter(is_free).collect();
+        state.found = listed.iter().flatten().filter(|listed| is_free(listed)).cloned().collect();
+        if let Ok(listed) = listed {
+            state.listed = listed;
+        }
+    }
+
+    /// The user's own containers at the last scan, oldest first. The result does not change as they start and stop.
+    pub(crate) fn lasting_containers(&self) -> Vec<ListedContainer> {
+        let without_state =
+            |listed: &ListedContainer| ListedContainer { is_running: false, is_paused: false, ..listed.clone() };
+        let mut all =
+            Vec::from_iter(self.state.lock().listed.iter().filter(|listed| !listed.is_temporary()).map(without_state));
+        all.sort_by(|one, other| (one.created, &one.name).cmp(&(other.created, &other.name)));
+        all
+    }
+
+    /// A container that was up at the last scan, and whose Compose label names this one.
+    pub(super) fn user_of(&self, name: &str) -> Option<String> {
+        find_user(&self.state.lock().listed, name)
+    }
+
+    /// Like [`user_of`](Self::user_of), but asks the engine.
+    pub(super) async fn current_user_of(&self, name: &str) -> Result<Option<String>> {
+        Ok(find_user(&self.list().await?, name))
     }
 
     /// Claims the running, unclaimed containers that match. The caller must wrap each in a [`Claim`] to release it.
@@ -211,7 +228,7 @@ impl Engine {
         }
         // A container that is released during the listing has been removed by its own instance.
         let claimed_before = self.state.lock().claimed.clone();
-        for ListedContainer { name, labels, .. } in self.list(true).await.into_iter().flatten() {
+        for ListedContainer { name, labels, .. } in self.list().await.into_iter().flatten() {
             let is_ours = labels.get(OWNER_LABEL) == Some(&self.owner);
             if is_ours && !claimed_before.contains(&name) && self.state.lock().claimed.insert(name.clone()) {
                 tracing::info!("removing the leftover container {name}");
@@ -220,20 +237,20 @@ impl Engine {
         }
     }
 
-    async fn list(&self, with_stopped: bool) -> Result<Vec<ListedContainer>> {
-        let (docker, options) = (self.client()?, ListContainersOptions { all: with_stopped, ..Default::default() });
+    async fn list(&self) -> Result<Vec<ListedContainer>> {
+        let (docker, options) = (self.client()?, ListContainersOptions { all: true, ..Default::default() });
         let listing = timeout(LIST_TIMEOUT, docker.list_containers(Some(options)).map(accept_podman_states));
         let containers = listing.await.context("Docker did not answer in time")?.map_err(readable_error)?;
-        let listed = containers.into_iter().filter_map(|container| {
-            // The names with more slashes are the aliases that linked containers use.
-            let name = container.names?.into_iter().min_by_key(|name| name.matches('/').count())?;
-            let is_running = container.state == Some(ContainerSummaryStateEnum::RUNNING);
-            let is_paused = container.state == Some(ContainerSummaryStateEnum::PAUSED);
-            let labels = container.labels.unwrap_or_default();
-            Some(ListedContainer { name: name.trim_start_matches('/').to_owned(), labels, is_running, is_paused })
-        });
-        Ok(listed.collect())
+        Ok(containers.into_iter().filter_map(ListedContainer::of).collect())
     }
+}
+
+fn find_user(containers: &[ListedContainer], name: &str) -> Option<String> {
+    let used = containers.iter().find(|listed| listed.name == name)?;
+    containers
+        .iter()
+        .find(|listed| (listed.is_running || listed.is_paused) && listed.names(used))
+        .map(|listed| listed.name.clone())
 }
 
 impl Claim<'_> {

@@ -5,12 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Result, anyhow};
-use bollard::models::{ContainerCreateBody, DeviceRequest, HostConfig, NetworkConnectRequest, PortBinding};
+use bollard::models::{
+    ContainerCreateBody, DeviceRequest, EndpointSettings, HostConfig, NetworkConnectRequest, NetworkingConfig,
+    PortBinding,
+};
 use bollard::query_parameters::{CreateContainerOptions, UploadToContainerOptions};
 use parking_lot::Mutex;
 use preheat_core::Exit;
 
-use super::engine::{Claim, Engine, ListedContainer, OWNER_LABEL, readable_error};
+use super::engine::{Claim, Engine, readable_error};
+use super::listed::{ListedContainer, OWNER_LABEL};
 use super::{address, watch};
 use crate::output::Mask;
 use crate::tasks::{InstanceContext, Runner};
@@ -136,10 +140,10 @@ impl Runner for ImageRunner {
         };
         let running = async {
             if instance.survivor.is_none() {
-                self.create(&claim.name).await?;
+                self.create(&claim.name, instance.observer.purpose().is_dependency).await?;
             }
             let mask = Mask::new(self.image.secret_env.values().chain(self.image.secret_files.values()));
-            watch::run(&claim, None, mask, instance).await
+            watch::run(&claim, None, mask, instance, async || true).await
         };
         let exit = running.await;
         claim.remove().await;
@@ -175,7 +179,7 @@ impl ImageRunner {
         Self { engine, function, image, version, last_image: Mutex::default(), is_superseded: false.into() }
     }
 
-    async fn create(&self, name: &str) -> Result<()> {
+    async fn create(&self, name: &str, is_dependency: bool) -> Result<()> {
         let (docker, options, image) = (self.engine.client()?, self.engine.options(), &*self.image);
         let pinned = self.last_image.lock().clone().filter(|_| self.is_superseded.load(Relaxed));
         let reference = pinned.unwrap_or_else(|| image.name.to_string());
@@ -205,7 +209,15 @@ impl ImageRunner {
             (watch::PORT_LABEL, port.to_string()),
         ];
         let has_secrets = !image.secret_files.is_empty();
+        // Dependants find it by the function's name. A deployed function gets no such name, since it could take that of
+        // the gateway's own database.
+        let endpoint = |network: &str| {
+            let has_alias = is_dependency && !image.hardened && network != "bridge";
+            has_alias.then(|| EndpointSettings { aliases: Some(vec![self.function.to_string()]), ..Default::default() })
+        };
         let config = ContainerCreateBody {
+            networking_config: endpoint(network)
+                .map(|endpoint| NetworkingConfig { endpoints_config: Some([(network.to_owned(), endpoint)].into()) }),
             image: Some(reference),
             entrypoint: image.entrypoint.clone(),
             cmd: image.args.clone(),
@@ -225,7 +237,7 @@ impl ImageRunner {
         docker.create_container(Some(named), config).await.map_err(readable_error)?;
 
         for network in image.networks.iter().skip(1) {
-            let joining = NetworkConnectRequest { container: name.to_owned(), endpoint_config: None };
+            let joining = NetworkConnectRequest { container: name.to_owned(), endpoint_config: endpoint(network) };
             docker.connect_network(network, joining).await.map_err(readable_error)?;
         }
         if has_secrets {

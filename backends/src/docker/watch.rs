@@ -1,6 +1,7 @@
 //! Supervises a container from start to exit: readiness, health, output and stopping.
 
 use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -20,9 +21,9 @@ use super::engine::{Claim, is_missing, is_refusal, readable_error};
 use super::handle::{ContainerHandle, is_paused};
 use super::health::HealthCheck;
 use crate::output::{self, Mask};
-use crate::probe::until_answering;
+use crate::probe::{until_answering, until_staying_connected};
 use crate::tasks::InstanceContext;
-use crate::{Handle, until_accepting};
+use crate::{Handle, Purpose, until_accepting};
 
 pub(super) const PORT_LABEL: &str = "preheat.port";
 const SIGKILL_EXIT_CODE: i64 = 137;
@@ -31,11 +32,20 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const INSPECT_INTERVAL: Duration = Duration::from_secs(2);
 /// `docker commit` and backup tools pause a container briefly, and its calls just wait meanwhile.
 const MAX_PAUSE: Duration = Duration::from_secs(3);
+/// A worker is often made from a web app's image, and does not listen on the port that the image exposes.
+const EXPOSED_PORT_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_REFUSED_STOPS: u32 = 10;
 const OUTPUT_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Starts the container unless it is already running, and returns once it has stopped or someone else has changed it.
-pub(super) async fn run(claim: &Claim<'_>, port: Option<u16>, mask: Mask, instance: &InstanceContext) -> Result<Exit> {
+/// When the pool asks for a stop and `may_stop` says no, it returns with the container still running.
+pub(super) async fn run<F: Future<Output = bool>>(
+    claim: &Claim<'_>,
+    port: Option<u16>,
+    mask: Mask,
+    instance: &InstanceContext,
+    may_stop: impl FnOnce() -> F,
+) -> Result<Exit> {
     let (docker, name) = (claim.engine.client()?, claim.name.as_str());
     let since = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs().try_into().unwrap_or(0);
     if instance.survivor.is_none() {
@@ -56,7 +66,7 @@ pub(super) async fn run(claim: &Claim<'_>, port: Option<u16>, mask: Mask, instan
             if failure.is_ok() {
                 // Kill the container without a grace period, since it would keep receiving calls during one.
                 let _ = docker.kill_container(id_of(claim, &container), None).await;
-            } else {
+            } else if may_stop().await {
                 stop(claim, &container, instance).await;
             }
             failure
@@ -64,7 +74,12 @@ pub(super) async fn run(claim: &Claim<'_>, port: Option<u16>, mask: Mask, instan
         () = instance.stop.cancelled() => {
             // Podman refuses to stop a paused container.
             let _ = handle.thaw().await;
-            Ok(stop(claim, &container, instance).await)
+            if may_stop().await {
+                Ok(stop(claim, &container, instance).await)
+            } else {
+                tracing::info!("the container {name} is left running, because others use it or have started it");
+                Ok(Exit::Code(0))
+            }
         }
     };
     let _ = timeout(OUTPUT_FLUSH_TIMEOUT, printing).await;
@@ -83,18 +98,39 @@ async fn serve(
     }
     let config = container.config.as_ref().context("Docker returned no configuration for the container")?;
     let labelled = || config.labels.as_ref()?.get(PORT_LABEL)?.parse().ok();
-    let port = port.or_else(labelled).unwrap_or_else(|| address::choose_port(config.exposed_ports.as_deref()));
-    let address = address::find(claim.engine, container, port).await?;
-
+    let (port, exposed) = (port.or_else(labelled), config.exposed_ports.as_deref());
     let docker = claim.engine.client()?;
     let check = HealthCheck::of(&docker, &claim.name, config);
-    let (Address::Direct(socket) | Address::Published(socket)) = address;
+    let purpose @ Purpose { takes_calls, .. } = instance.observer.purpose();
+    let address = if takes_calls {
+        Some(address::find(claim.engine, container, port.unwrap_or_else(|| address::choose_port(exposed))).await?)
+    } else if let Some(port) = port.or(address::tcp_ports(exposed).min().filter(|_| check.is_none())) {
+        // It is enough that its dependants can reach it.
+        address::find(claim.engine, container, port).await.ok()
+    } else {
+        None
+    };
+
+    let socket = match address {
+        Some(Address::Direct(socket) | Address::Published(socket)) => socket,
+        None => SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)),
+    };
     if instance.survivor.is_some() && is_paused(container) {
         instance.observer.clone().found_frozen(instance.id, socket);
     } else {
-        match address {
-            Address::Direct(_) => until_accepting(socket).await,
-            Address::Published(_) => until_answering(socket).await,
+        let listening = async {
+            match address {
+                Some(Address::Direct(_)) => until_accepting(socket).await,
+                Some(Address::Published(_)) if !purpose.serves_others() => until_answering(socket).await,
+                Some(Address::Published(_)) => until_staying_connected(socket).await,
+                None => {}
+            }
+        };
+        if takes_calls || port.is_some() {
+            listening.await;
+        } else if timeout(EXPOSED_PORT_TIMEOUT, listening).await.is_err() {
+            let name = &claim.name;
+            tracing::warn!("{name} does not listen on its exposed port, and counts as ready; give it a health check");
         }
         if let Some(check) = &check {
             check.until_passing().await;
@@ -102,8 +138,9 @@ async fn serve(
         instance.observer.clone().ready(instance.id, socket);
     }
     match check {
-        Some(check) => check.until_failing().await,
-        None => std::future::pending().await,
+        // A database must not be killed because it is too busy for its check.
+        Some(check) if !purpose.serves_others() => check.until_failing().await,
+        _ => std::future::pending().await,
     }
     Ok(Exit::Other("Docker found it unhealthy".into()))
 }

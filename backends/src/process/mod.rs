@@ -45,11 +45,13 @@ pub struct Program {
     pub secret_env: BTreeMap<String, Secret>,
     /// The working directory.
     pub directory: PathBuf,
+    /// The port that the program listens on. The default is a free one for each instance.
+    pub port: Option<u16>,
 }
 
 impl Runner for Arc<Program> {
     async fn run(&self, instance: &InstanceContext) -> Result<Exit> {
-        let port = Port::claim().context("cannot launch it")?;
+        let port = self.port.map_or_else(Port::claim, Port::claim_fixed).context("cannot launch it")?;
         let (mut keeper, mut socket) = self.launch(instance, port.address.port()).context("cannot launch it")?;
         let (reports, mut stop_requests) = socket.split();
         let keeper_pid = keeper.id().and_then(|id| Pid::from_raw(id.cast_signed()));

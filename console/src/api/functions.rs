@@ -60,7 +60,9 @@ async fn functions(console: &Console, is_wanted: impl Fn(&str) -> bool) -> Resul
         fields.insert("createdAt".into(), created.to_string().into());
         all.insert(&deployment.service, (deployment.image.clone(), fields));
     }
-    for FunctionSpec { name, runtime, .. } in contents.configured.functions.iter().filter(|spec| is_wanted(&spec.name))
+    let containers = contents.served().filter(|spec| matches!(spec.runtime, Runtime::Container(_)));
+    for FunctionSpec { name, runtime, .. } in
+        containers.chain(&contents.configured.functions).filter(|spec| is_wanted(&spec.name))
     {
         let image = if let Runtime::Image(image) = runtime { image.name.to_string() } else { String::new() };
         all.insert(name, (image, Map::new()));
@@ -100,11 +102,7 @@ async fn put(console: Console, mode: WriteMode, body: Bytes) -> Result<StatusCod
 
 /// Starts an instance if there is none, because `faas-cli ready` waits for one after a deploy.
 async fn wake(console: &Console, name: &str) {
-    let current = match console.control.status(name) {
-        Some(current) => Some(current),
-        None => console.control.peer_statuses().await.remove(name),
-    };
-    if current.is_some_and(|status| status.pool.instances.warm() == 0)
+    if console.pool_status(name).await.is_some_and(|pool| pool.instances.warm() == 0)
         && let Err(error) = console.control.scale(name, 1).await
     {
         tracing::warn!("{name} is deployed, but the gateway that owns it cannot be asked to start it: {error}");

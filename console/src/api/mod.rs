@@ -1,5 +1,6 @@
 //! The routes and authentication of the management API, `/system/*`.
 
+mod commands;
 mod dead_letters;
 mod functions;
 mod logs;
@@ -30,6 +31,11 @@ pub(crate) fn routes() -> OpenApiRouter<Console> {
         .routes(routes!(functions::list, functions::deploy, functions::update, functions::remove))
         .routes(routes!(functions::describe))
         .routes(routes!(functions::scale))
+        .routes(routes!(commands::reload))
+        .routes(routes!(commands::wake))
+        .routes(routes!(commands::put_to_sleep))
+        .routes(routes!(commands::restart))
+        .routes(routes!(commands::rollback))
         .routes(routes!(secrets::list, secrets::create, secrets::update, secrets::remove))
         .routes(routes!(logs::read))
         .routes(routes!(dead_letters::list))

@@ -34,12 +34,18 @@ impl Catalog {
             return Ok(());
         }
         mode.check(created.is_some(), "function", &name)?;
-        let deployed = DeployedFunction { deployment, created: created.unwrap_or(now), deployed: now };
+        let previous = contents.deployed.get(&name).and_then(|earlier| match self.has_failed(&name) {
+            true => earlier.previous.clone(),
+            false => Some(earlier.as_previous()),
+        });
+        let deployed =
+            DeployedFunction { deployment, created: created.unwrap_or(now), deployed: now, previous: previous.clone() };
         let declared = contents.to_spec(&deployed)?;
-        contents.check_memory(&declared)?;
+        contents.check(&declared)?;
 
         let spec = serde_json::json!(deployed.deployment).to_string();
-        let stored = StoredDeployment { function: name.clone(), spec, created: deployed.created, deployed: now };
+        let stored =
+            StoredDeployment { function: name.clone(), spec, created: deployed.created, deployed: now, previous };
         contents.check_write(self.store.put_deployment(&stored).await)?;
         // The same tag may now refer to a new image.
         if let Runtime::Image(image) = &declared.runtime {
@@ -61,6 +67,12 @@ impl Catalog {
         }
         if !contents.deployed.contains_key(&name) {
             return refuse_if_from_elsewhere(&contents, &name).and(Err(Error::no_function(&name)));
+        }
+        if let Some(dependant) = contents.served().find(|function| function.settings.depends_on.contains(&name)) {
+            return Err(Error::Conflict(format!(
+                "{} depends on {name}, and could not start without it",
+                dependant.name
+            )));
         }
         contents.check_write(self.store.remove_deployment(&name).await)?;
         contents.deployed.remove(&name);
@@ -137,7 +149,7 @@ impl WriteMode {
 }
 
 impl Contents {
-    fn check_write(&mut self, written: preheat_storage::Result<()>) -> Result<()> {
+    pub(super) fn check_write(&mut self, written: preheat_storage::Result<()>) -> Result<()> {
         self.is_in_doubt |= written.is_err();
         Ok(written?)
     }
@@ -148,6 +160,13 @@ fn refuse_if_from_elsewhere(contents: &Contents, name: &str) -> Result<()> {
     let source = match contents.in_config(name) {
         Some(_) => "the config file",
         None if is_annotated => "a Deployment's annotations",
+        None if !contents.deployed.contains_key(name)
+            && contents
+                .served()
+                .any(|function| *function.name == *name && matches!(function.runtime, Runtime::Container(_))) =>
+        {
+            "a container's labels"
+        }
         None => return Ok(()),
     };
     Err(Error::Conflict(format!("{name} comes from {source}, and can be changed only there")))

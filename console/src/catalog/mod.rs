@@ -1,19 +1,24 @@
-//! The catalog of all functions: those in the config file, which take precedence, and those that were deployed or found
-//! in the cluster.
+//! The catalog of all functions: those in the config file, which take precedence, and those that were deployed, or
+//! found in the cluster or among Docker's containers.
 
 mod changes;
+mod compose;
+mod discovery;
+mod versions;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use preheat_backends::{Backend, Backends, Secret};
+use preheat_backends::{Backends, ListedContainer, Runtime, Secret};
+use preheat_core::start_order;
 use preheat_gateway::{Control, Definition, GatewayConfig};
-use preheat_storage::{Cipher, Store};
+use preheat_storage::{Cipher, Store, StoredDeployment};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use self::versions::{Version, Versions};
 use crate::cluster::{Found, InCluster};
 use crate::deployment::{DeployedFunction, Secrets};
 use crate::error::{Error, Result};
@@ -45,16 +50,14 @@ pub(crate) struct Contents {
     is_loaded: bool,
     /// Whether a write has failed that the database may still have committed.
     is_in_doubt: bool,
-    /// Each function's backend. It is reused while the function is unchanged, because creating one looks up its image.
-    backend_cache: HashMap<Arc<str>, CachedBackend>,
+    versions: HashMap<Arc<str>, Versions>,
+    /// The containers that have Compose's labels or ours.
+    containers: Vec<ListedContainer>,
+    /// Why functions that labels ask for are not served as asked.
+    pub(crate) problems: Vec<String>,
 }
 
-struct CachedBackend {
-    declared: FunctionSpec,
-    backend: Arc<dyn Backend>,
-    /// Whether this gateway owns the function.
-    is_ours: bool,
-}
+type Functions = BTreeMap<Arc<str>, FunctionSpec>;
 
 impl Contents {
     pub(crate) fn in_config(&self, name: &str) -> Option<&FunctionSpec> {
@@ -66,13 +69,22 @@ impl Contents {
         self.deployed.values().chain(self.found.values().filter_map(|found| found.deployed.as_ref()))
     }
 
-    /// Checks that a new or changed function fits under the memory limits, and leaves room for the others.
-    fn check_memory(&self, function: &FunctionSpec) -> Result<()> {
-        let others = self.backend_cache.values().map(|cached| &cached.declared);
+    pub(crate) fn served(&self) -> impl Iterator<Item = &FunctionSpec> + Clone {
+        self.versions.values().map(|versions| &versions.current.declared)
+    }
+
+    /// Checks that a new or changed function has its dependencies, fits under the memory limits, and leaves room for
+    /// the others.
+    fn check(&self, function: &FunctionSpec) -> Result<()> {
+        let all = [function].into_iter().chain(self.served().filter(|other| other.name != function.name));
+        start_order(all.clone().map(|one| (&*one.name, &one.settings.depends_on[..])))
+            .map_err(|bad| Error::Invalid(format!("the setting `depends_on`: {}", bad.cause)))?;
         // One that was deployed before there was a limit may lack a size, and must not block every later deployment.
-        let others = others.filter(|other| other.name != function.name && other.settings.memory_mb.is_some());
-        check_memory(&self.configured.rules, [function].into_iter().chain(others))
-            .map_err(|MemoryConflict { key, cause, .. }| Error::Invalid(format!("the setting `{key}`: {cause}")))
+        check_memory(
+            &self.configured.rules,
+            all.filter(|one| one.name == function.name || one.settings.memory_mb.is_some()),
+        )
+        .map_err(|MemoryConflict { key, cause, .. }| Error::Invalid(format!("the setting `{key}`: {cause}")))
     }
 
     fn to_spec(&self, deployed: &DeployedFunction) -> Result<FunctionSpec> {
@@ -130,6 +142,11 @@ impl Catalog {
         loop {
             if Instant::now() >= survey_at && self.uses_docker().await {
                 self.backends.scan_docker().await;
+                // A container that has lost its labels must not be adopted by its old function, and then stopped.
+                let mut contents = self.contents.lock().await;
+                if contents.containers != compose::relevant(self.backends.containers()) {
+                    self.apply(&mut contents).await;
+                }
                 self.control.adopt_external_instances();
                 survey_at = Instant::now() + SURVEY_INTERVAL;
             }
@@ -150,7 +167,8 @@ impl Catalog {
     }
 
     async fn uses_docker(&self) -> bool {
-        self.contents.lock().await.backend_cache.values().any(|cached| cached.declared.runtime.needs_docker())
+        let contents = self.contents.lock().await;
+        contents.configured.discovers_containers || contents.served().any(|function| function.runtime.needs_docker())
     }
 
     pub(crate) async fn contents(&self) -> Result<MutexGuard<'_, Contents>> {
@@ -170,8 +188,8 @@ impl Catalog {
         for stored in deployments {
             match serde_json::from_str(&stored.spec) {
                 Ok(deployment) => {
-                    let deployed = DeployedFunction { deployment, created: stored.created, deployed: stored.deployed };
-                    contents.deployed.insert(stored.function, deployed);
+                    let StoredDeployment { function, created, deployed, previous, .. } = stored;
+                    contents.deployed.insert(function, DeployedFunction { deployment, created, deployed, previous });
                 }
                 Err(error) => tracing::warn!("the deployment of {} is damaged: {error}", stored.function),
             }
@@ -181,7 +199,7 @@ impl Catalog {
     }
 
     async fn apply(&self, contents: &mut Contents) {
-        let mut functions: BTreeMap<_, _> =
+        let mut functions: Functions =
             contents.configured.functions.iter().map(|function| (function.name.clone(), function.clone())).collect();
         for (name, deployed) in &contents.deployed {
             match contents.to_spec(deployed) {
@@ -192,10 +210,8 @@ impl Catalog {
                 }
                 Ok(function) => drop(functions.insert(function.name.clone(), function)),
                 Err(error) => {
-                    let earlier = contents
-                        .backend_cache
-                        .get(&**name)
-                        .map(|cached| (cached.declared.name.clone(), cached.declared.clone()));
+                    let earlier = contents.versions.get(&**name).map(|versions| &versions.current.declared);
+                    let earlier = earlier.map(|declared| (declared.name.clone(), declared.clone()));
                     let outcome = if earlier.is_some() { "keeps its previous version" } else { "is not served" };
                     tracing::warn!("the deployed function {name} {outcome}: {error}");
                     functions.extend(earlier);
@@ -208,29 +224,53 @@ impl Catalog {
                 .extend(contents.found.values().map(|found| (found.declared.name.clone(), found.declared.clone())));
         }
         let is_new_in_docker = |function: &FunctionSpec| {
-            function.runtime.needs_docker() && !contents.backend_cache.contains_key(&function.name)
+            function.runtime.needs_docker() && !contents.versions.contains_key(&function.name)
         };
-        if functions.values().any(is_new_in_docker) {
+        if contents.configured.discovers_containers || functions.values().any(is_new_in_docker) {
             self.backends.scan_docker().await;
         }
+        contents.containers = compose::relevant(self.backends.containers());
+        contents.add_containers(&mut functions);
 
         let rules = GatewayConfig {
             peers: self.cluster.as_ref().and_then(InCluster::peers),
             ..contents.configured.rules.clone()
         };
-        let mut previous = std::mem::take(&mut contents.backend_cache);
+        let mut earlier = std::mem::take(&mut contents.versions);
         let define = |declared: FunctionSpec| {
-            let FunctionSpec { name, settings, http, runtime, release } = declared.clone();
-            let is_ours = rules.peers.as_ref().is_none_or(|peers| peers.other_owner(&name).is_none());
-            let same = previous
-                .remove(&name)
-                .filter(|cached| (cached.declared.version(), cached.is_ours) == (declared.version(), is_ours));
-            let backend =
-                same.map_or_else(|| self.backends.backend(&name, &runtime, &release), |cached| cached.backend);
-            contents.backend_cache.insert(name.clone(), CachedBackend { declared, backend: backend.clone(), is_ours });
+            let is_ours = rules.peers.as_ref().is_none_or(|peers| peers.other_owner(&declared.name).is_none());
+            let versions = self.update_versions(earlier.remove(&declared.name), declared, is_ours);
+            let Version { declared: FunctionSpec { name, settings, http, .. }, backend } = versions.current.clone();
+            contents.versions.insert(name.clone(), versions);
             Definition { name, settings, http, backend }
         };
         let definitions = functions.into_values().map(define).collect();
         self.control.apply(definitions, rules, contents.is_loaded);
+    }
+}
+
+impl Contents {
+    /// Adds the labelled containers and what Compose says that containers depend on. A function whose dependencies
+    /// cannot be followed is left out.
+    fn add_containers(&mut self, functions: &mut Functions) {
+        let (declared, mut problems) = (BTreeSet::from_iter(functions.keys().cloned()), Vec::new());
+        if self.configured.discovers_containers {
+            let earlier = |container: &ListedContainer| {
+                let is_labelled = |one: &&FunctionSpec| matches!(&one.runtime, Runtime::Container(own) if own.name == container.name && !own.is_implied);
+                self.served().find(is_labelled).cloned()
+            };
+            discovery::add_labelled(functions, &self.containers, &self.configured, earlier, &mut problems);
+        }
+        compose::add_dependencies(functions, &self.containers, &self.configured.default_settings);
+        while let Err(bad) = start_order(functions.values().map(|one| (&*one.name, &one.settings.depends_on[..]))) {
+            problems.push(format!("The function {} is not served: `depends_on`: {}", bad.function, bad.cause));
+            functions.remove(&*bad.function);
+        }
+        compose::close_dependencies(functions, &self.containers, |name| !declared.contains(name));
+        problems
+            .iter()
+            .filter(|problem| !self.problems.contains(problem))
+            .for_each(|problem| tracing::warn!("{problem}"));
+        self.problems = problems;
     }
 }

@@ -8,10 +8,10 @@ use preheat_cluster::{Events, PREFIX, Severity, is_dns_label};
 use preheat_core::{Duration, Park, Settings, Time};
 use preheat_gateway::{HostName, HttpConfig};
 
-use super::InCluster;
 use super::manifest::{self, SPEC_KEY};
+use super::{DEPENDS_ON_NOT_IN_CLUSTER, InCluster};
 use crate::deployment::{self, DeployedFunction, Deployment};
-use crate::{FunctionSpec, ServingConfig};
+use crate::{Claims, FunctionSpec, ServingConfig};
 
 /// Knative's default target, used for pods that have no concurrency limit.
 const DEFAULT_CONCURRENCY_TARGET: f64 = 70.0;
@@ -30,20 +30,21 @@ impl InCluster {
     pub(crate) fn find(&self, configured: &ServingConfig, earlier: BTreeMap<String, Found>) -> BTreeMap<String, Found> {
         let mut earlier: HashMap<_, _> =
             earlier.into_values().map(|found| (found.workload.subject.uid.clone(), found)).collect();
-        let mut taken: HashMap<_, _> =
-            configured.functions.iter().flat_map(claims).map(|claim| (claim, "the config file".to_owned())).collect();
+        let mut claims = Claims::default();
+        configured.functions.iter().for_each(|function| _ = claims.take(function, "the config file", ""));
         let (mut found, mut reported_errors) = (BTreeMap::new(), HashMap::new());
         let mut workloads = self.kubernetes.workloads();
         workloads.sort_by_key(|workload| (name_of(workload) != workload.subject.key.name, workload.created));
         for workload in workloads {
             let subject = workload.subject.clone();
-            let check_unclaimed = |function: Found| {
-                let clash = claims(&function.declared).find(|claim| taken.contains_key(claim));
-                clash.map_or(Ok(function), |claim| Err(format!("{claim} already belongs to {}", taken[&claim])))
+            // A host can be divided only within a namespace, or one team could take visitors from another.
+            let mut claim = |function: Found| {
+                let taken = claims.take(&function.declared, &subject.key.to_string(), &subject.key.namespace);
+                taken.map(|()| function).map_err(|conflict| conflict.cause)
             };
             let function = read(workload.clone(), configured)
                 .and_then(|function| self.check_hosts(function))
-                .and_then(check_unclaimed)
+                .and_then(&mut claim)
                 .map_err(|cause| {
                     if self.reported_errors.lock().get(&subject.uid) != Some(&cause) {
                         let mut events = Events::new(self.kubernetes.cluster().clone(), subject.clone());
@@ -51,13 +52,11 @@ impl InCluster {
                     }
                     reported_errors.insert(subject.uid.clone(), cause);
                 });
-            let function =
-                function.ok().or_else(|| check_unclaimed(earlier.remove(&subject.uid)?).ok()).or_else(|| {
-                    let function = read(without_invalid_tuning(workload, configured), configured);
-                    function.and_then(|function| self.check_hosts(function)).and_then(check_unclaimed).ok()
-                });
+            let function = function.ok().or_else(|| claim(earlier.remove(&subject.uid)?).ok()).or_else(|| {
+                let function = read(without_invalid_tuning(workload, configured), configured);
+                function.and_then(|function| self.check_hosts(function)).and_then(&mut claim).ok()
+            });
             if let Some(function) = function {
-                taken.extend(claims(&function.declared).map(|claim| (claim, subject.key.to_string())));
                 found.insert(function.declared.name.to_string(), function);
             }
         }
@@ -68,8 +67,9 @@ impl InCluster {
     /// Rejects hosts outside `domains`. A host receives every path, so a function that claimed the gateway's own host
     /// would capture its probes and the admin's password.
     fn check_hosts(&self, function: Found) -> Result<Found, String> {
-        let is_allowed =
-            |host: &&HostName| self.domains.iter().any(|domain| format!(".{host}").ends_with(&format!(".{domain}")));
+        let is_allowed = |host: &&HostName| {
+            self.domains.iter().any(|domain| format!(".{}", host.name()).ends_with(&format!(".{domain}")))
+        };
         match function.declared.http.hosts.iter().find(|host| !is_allowed(host)) {
             Some(host) => {
                 Err(format!("the annotation {PREFIX}hosts: {host} is in none of the gateway's `kubernetes.domains`"))
@@ -105,17 +105,6 @@ fn name_of(workload: &Workload) -> &str {
     given.filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("true")).unwrap_or(&workload.subject.key.name)
 }
 
-fn claims(function: &FunctionSpec) -> impl Iterator<Item = String> {
-    let models = function.http.models.iter().map(|model| format!("the model {model}"));
-    function
-        .http
-        .hosts
-        .iter()
-        .map(|host| format!("the host {host}"))
-        .chain(models)
-        .chain([format!("the name {}", function.name)])
-}
-
 fn read(workload: Workload, configured: &ServingConfig) -> Result<Found, String> {
     let (deployment, uid) = (workload.subject.key.clone(), workload.subject.uid.clone());
     let mut target = Target { service: deployment.name.clone(), deployment, uid, port: None };
@@ -130,7 +119,7 @@ fn read(workload: Workload, configured: &ServingConfig) -> Result<Found, String>
     let declared = deployment.to_spec(configured, &secrets, Time::ZERO).map_err(|error| error.to_string())?;
     target.service = manifest::service_name(&target.uid);
     let created = Time::ZERO + Duration::from_secs(workload.created.max(0).unsigned_abs());
-    let deployed = Some(DeployedFunction { deployment, created, deployed: created });
+    let deployed = Some(DeployedFunction { deployment, created, deployed: created, previous: None });
     Ok(Found { declared: FunctionSpec { runtime: Runtime::Pods(target), ..declared }, workload, deployed })
 }
 
@@ -144,15 +133,8 @@ fn annotated(workload: &Workload, configured: &ServingConfig, mut target: Target
             "function" => check_name(name),
             "service" => check_label(text, "a Service").map(|()| text.clone_into(&mut target.service)),
             "port" => check_label(text, "a port, or its number").map(|()| target.port = Some(text.to_owned())),
-            "hosts" => {
-                let hosts = text.split(',').map(str::trim).filter(|host| !host.is_empty());
-                hosts
-                    .map(|host| HostName::try_from(host.to_owned()))
-                    .collect::<Result<_, _>>()
-                    .map(|hosts| http.hosts = hosts)
-            }
-            "models" => http.set(key, text.split(',').map(str::trim).collect()).unwrap_or(Ok(())),
-            _ => deployment::set(key, text, &mut settings, &mut http),
+            "depends_on" => Err(DEPENDS_ON_NOT_IN_CLUSTER.into()),
+            _ => deployment::set_with_routes(key, text, &mut settings, &mut http),
         };
         set.map_err(|cause| format!("the annotation {PREFIX}{key}: {cause}"))?;
     }

@@ -47,6 +47,9 @@ impl InCluster {
         if declared.settings.park.is_on() {
             return Err(Error::Invalid(preheat_core::Park::NOT_IN_CLUSTER.into()));
         }
+        if !declared.settings.depends_on.is_empty() {
+            return Err(Error::Invalid(super::DEPENDS_ON_NOT_IN_CLUSTER.into()));
+        }
         let Runtime::Image(image) = &declared.runtime else { return Err(Error::Invalid("expected an image".into())) };
         let mut wanted = manifest::deployment(sent, image, &declared.settings, &declared.release)?;
         // Restrict the pod only if PodSecurity requires it, since many images need their own user. A dry run also

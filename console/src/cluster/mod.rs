@@ -20,6 +20,10 @@ pub(crate) use self::annotated::Found;
 
 const MIN_PEER_KEY: usize = 16;
 
+/// Why a function in a cluster cannot have `depends_on`.
+pub const DEPENDS_ON_NOT_IN_CLUSTER: &str =
+    "a function on Kubernetes cannot have `depends_on`, because another gateway may own its dependency";
+
 /// How a gateway uses Kubernetes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClusterOptions {

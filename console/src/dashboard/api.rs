@@ -19,13 +19,14 @@ use utoipa_axum::routes;
 use super::Dashboard;
 use crate::api::log_lines;
 use crate::error::{Error, Result};
-use crate::inspector::{Checkpoints, Explanation, Overview, Row, Status, Timeline};
+use crate::inspector::{Checkpoints, DescribedWake, Explanation, Overview, Row, Status, Timeline, Week};
 
 /// How long the status is cached, so that all users' searches and pages share one query.
 const STATUS_LIFETIME: Duration = Duration::from_secs(2);
 const MAX_ROWS: usize = 1000;
 const MAX_SLOTS: u32 = 3000;
 const RECENT_CALLS: u32 = 50;
+const RECENT_WAKES: u32 = 50;
 const RECENT_LINES: usize = 200;
 
 pub(super) type LatestStatus = Mutex<Option<(Instant, Arc<Status>)>>;
@@ -37,6 +38,8 @@ pub(super) fn routes() -> OpenApiRouter<Dashboard> {
         .routes(routes!(row))
         .routes(routes!(timeline))
         .routes(routes!(explain))
+        .routes(routes!(week))
+        .routes(routes!(wakes))
         .routes(routes!(calls))
         .routes(routes!(lines))
         .routes(routes!(models))
@@ -68,7 +71,13 @@ impl Dashboard {
 /// Show the savings so far, the warm memory, and any problems.
 #[utoipa::path(get, path = "/api/overview", responses((status = OK, body = Overview)))]
 async fn overview(State(dashboard): State<Dashboard>) -> Result<Json<Overview>> {
-    Ok(Json(dashboard.status().await?.overview.clone()))
+    let mut overview = dashboard.status().await?.overview.clone();
+    if let Some(console) = &dashboard.0.console {
+        overview
+            .notes
+            .extend(console.catalog.contents().await.map(|contents| contents.problems.clone()).unwrap_or_default());
+    }
+    Ok(Json(overview))
 }
 
 #[derive(Default, Deserialize, IntoParams)]
@@ -156,13 +165,25 @@ async fn explain(
     dashboard.inspector().explain(&name, query.time()?).await.map(Json)
 }
 
+/// Show a function's last seven days by the hour, and its learnt weekly pattern.
+#[utoipa::path(get, path = "/api/functions/{name}/week", responses((status = OK, body = Week)))]
+async fn week(State(dashboard): State<Dashboard>, Path(name): Path<String>) -> Result<Json<Week>> {
+    Ok(Json(dashboard.inspector().week(&dashboard.row(&name).await?.name, SystemTime::now().into()).await?))
+}
+
+/// List the last 50 times that a function woke, and what woke it.
+#[utoipa::path(get, path = "/api/functions/{name}/wakes", responses((status = OK, body = [DescribedWake])))]
+async fn wakes(State(dashboard): State<Dashboard>, Path(name): Path<String>) -> Result<Json<Vec<DescribedWake>>> {
+    Ok(Json(dashboard.inspector().wakes(&dashboard.row(&name).await?.name, Time::NEVER, RECENT_WAKES).await?))
+}
+
 #[derive(Serialize, ToSchema)]
 struct RecentCall {
     arrived: String,
     wait_seconds: f64,
     duration_seconds: f64,
     status: u16,
-    /// `served`, `refused`, `failed` or `abandoned`.
+    /// `served`, `refused`, `failed`, `abandoned`, or `deferred` for a call that got the waiting page.
     outcome: &'static str,
     cold_start: bool,
     instance: Option<u32>,

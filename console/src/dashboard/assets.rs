@@ -15,7 +15,7 @@ macro_rules! asset {
     };
 }
 
-const FILES: [(&str, &str, &str); 9] = [
+const FILES: [(&str, &str, &str); 11] = [
     ("/", "text/html", include_str!("../../dashboard/index.html")),
     asset!("style.css", "text/css"),
     asset!("api.js", "text/javascript"),
@@ -25,6 +25,8 @@ const FILES: [(&str, &str, &str); 9] = [
     asset!("overview.js", "text/javascript"),
     asset!("placements.js", "text/javascript"),
     asset!("timeline.js", "text/javascript"),
+    asset!("wakefulness.js", "text/javascript"),
+    asset!("week.js", "text/javascript"),
 ];
 
 pub(super) fn routes() -> Router {

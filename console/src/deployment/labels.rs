@@ -109,9 +109,29 @@ pub(crate) fn set(
         // A host takes over every path, so only a Deployment's own annotations may claim one, and they are checked. The
         // same goes for a model.
         "hosts" | "models" => return Err(UNKNOWN.into()),
-        "health_paths" => text.split(',').map(str::trim).collect(),
+        "health_paths" | "ignore_user_agents" => list(text),
+        "waiting_page" | "keep_path" | "weight" | "ignore_heartbeats" => {
+            text.to_ascii_lowercase().parse().unwrap_or_else(|_| text.into())
+        }
         "rate_limit" => json!({ "per_second": text.parse().map_or_else(|_| text.into(), Value::Number) }),
         _ => text.into(),
     };
     http.set(key, value).unwrap_or(Err(UNKNOWN.into()))
+}
+
+/// Like [`set`], but for a Deployment or a container, which may also claim hosts and models.
+pub(crate) fn set_with_routes(
+    key: &str,
+    text: &str,
+    settings: &mut Settings,
+    http: &mut HttpConfig,
+) -> std::result::Result<(), String> {
+    match key {
+        "hosts" | "models" => http.set(key, list(text)).unwrap_or(Ok(())),
+        _ => set(key, text, settings, http),
+    }
+}
+
+fn list(text: &str) -> Value {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty()).collect()
 }

@@ -18,7 +18,7 @@ use utoipa::ToSchema;
 use crate::error::{Error, Result};
 use crate::{FunctionSpec, ServingConfig};
 
-pub(crate) use self::labels::set;
+pub(crate) use self::labels::{set, set_with_routes};
 
 const WATCHDOG_PORT: u16 = 8080;
 /// Fields that other platforms use to give a container access to its host. They are rejected, because ignoring them
@@ -91,6 +91,15 @@ pub(crate) struct DeployedFunction {
     pub(crate) deployment: Deployment,
     pub(crate) created: Time,
     pub(crate) deployed: Time,
+    /// The request of the version to roll back to, as JSON, and when that was deployed.
+    pub(crate) previous: Option<(String, Time)>,
+}
+
+impl DeployedFunction {
+    /// This version, as a later one remembers it.
+    pub(crate) fn as_previous(&self) -> (String, Time) {
+        (serde_json::json!(self.deployment).to_string(), self.deployed)
+    }
 }
 
 /// Whether the object must already exist (an update) or must not (a creation).

@@ -4,6 +4,8 @@ mod explanation;
 mod models;
 mod status;
 mod timeline;
+mod wakefulness;
+mod week;
 
 use preheat_core::{Slots, TimeZone, dollars, plural};
 use preheat_planner::{Decision, Limit, MissingHistory, TargetStatus, Verdict};
@@ -15,6 +17,9 @@ pub use self::models::{Checkpoint, Checkpoints};
 pub use self::status::Status;
 pub(crate) use self::status::{Overview, Row};
 pub(crate) use self::timeline::Timeline;
+pub(crate) use self::wakefulness::DescribedWake;
+pub use self::wakefulness::WakeExplanation;
+pub(crate) use self::week::Week;
 
 /// A reader of one installation's database.
 #[derive(Clone)]
@@ -25,6 +30,8 @@ pub struct Inspector {
     pub slots: Slots,
     /// The time zone in which a function's habit is described.
     pub time_zone: TimeZone,
+    /// The price of an idle instance, in dollars for each GB-second.
+    pub idle_price: f64,
     /// Whether demand comes from Prometheus, and not from a gateway.
     pub is_sidecar: bool,
     /// The global mode and the warm budget.

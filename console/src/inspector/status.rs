@@ -13,6 +13,7 @@ use preheat_storage::{Result, StoredFunction};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::wakefulness::{AlwaysOn, CurrentState};
 use super::{Inspector, table};
 
 /// A running gateway reports every second.
@@ -39,7 +40,10 @@ pub(crate) struct Overview {
     budget_mb: Option<u64>,
     memory_limits: Vec<MemoryLimit>,
     savings: Savings,
-    notes: Vec<String>,
+    /// How many functions are in each state. A sidecar does not know this, or `always_on`.
+    states: BTreeMap<String, u32>,
+    always_on: Option<AlwaysOn>,
+    pub(crate) notes: Vec<String>,
 }
 
 #[derive(Clone, Serialize, ToSchema)]
@@ -53,6 +57,8 @@ struct MemoryLimit {
 pub(crate) struct Row {
     #[schema(value_type = String)]
     pub(crate) name: Arc<str>,
+    now: Option<CurrentState>,
+    always_on: Option<AlwaysOn>,
     policy: String,
     mode: Mode,
     ready: u32,
@@ -90,6 +96,7 @@ impl Inspector {
         let (savings, mut notices) =
             (self.store.savings().await?, HashMap::<_, _>::from_iter(self.store.notices().await?));
         let (mut functions, mut warm_mb, mut limits) = (Vec::new(), 0, BTreeMap::new());
+        let (reported, mut states, mut always_on) = (self.store.last_report().await?, BTreeMap::new(), None);
         for StoredFunction { name, settings, status } in self.store.functions().await? {
             let Some(pool) = status else { continue };
             warm_mb += pool.warm_mb;
@@ -99,6 +106,9 @@ impl Inspector {
             }
             let mut row = self.row(name.clone(), &settings, &pool, decisions.get(&name));
             row.savings = savings.get(&name).copied().unwrap_or_default();
+            row.always_on = self.always_on(&settings, &pool, reported.unwrap_or_default());
+            row.always_on.inspect(|own| *always_on.get_or_insert_with(AlwaysOn::default) += *own);
+            row.now.iter().for_each(|now| *states.entry(now.state.to_string()).or_default() += 1);
             row.notes.extend(notices.remove(&*name));
             functions.push(row);
         }
@@ -108,7 +118,7 @@ impl Inspector {
             self.reporter(),
             if self.is_sidecar { SIDECAR_STALE_AFTER } else { STALE_AFTER + self.slots.longest_report_interval() },
         );
-        match self.store.last_report().await?.map(|reported| Time::from(SystemTime::now()) - reported) {
+        match reported.map(|reported| Time::from(SystemTime::now()) - reported) {
             Some(age) if age <= max_age => {}
             Some(age) => notes.push(format!(
                 "No {reporter} has reported for {:.0} s, so this status may be out of date.",
@@ -134,6 +144,8 @@ impl Inspector {
             budget_mb: self.controls.budget_mb,
             memory_limits: limits.into_values().collect(),
             savings: total,
+            states,
+            always_on,
             notes,
         };
         Ok(Status { overview, functions })
@@ -185,6 +197,8 @@ impl Inspector {
         let (policy, savings) = (settings.policy.to_string(), Savings::default());
         Row {
             name,
+            now: CurrentState::of(pool),
+            always_on: None,
             policy,
             mode,
             ready,
@@ -260,8 +274,8 @@ fn describe_q_table(table: &QTable) -> impl Iterator<Item = String> {
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut pools = table([
-            "Function", "Policy", "Ready", "Starting", "Parked", "Running", "Waiting", "Target", "Memory", "Because",
-            "Scaler",
+            "Function", "State", "Policy", "Ready", "Starting", "Parked", "Running", "Waiting", "Target", "Memory",
+            "Because", "Scaler",
         ]);
         let mut scores =
             table(["Function", "Score: plans $", "Score: keep-alive $", "Cost $", "Cold starts", "Late calls"]);
@@ -276,7 +290,8 @@ impl fmt::Display for Status {
                 (Some(running), None) => format!("{running} MB"),
                 (None, _) => "-".into(),
             };
-            pools.add_row([name.clone(), row.policy.clone()].into_iter().chain(counts).chain([
+            let state = row.now.as_ref().map_or("-".into(), |now| now.state.to_string());
+            pools.add_row([name.clone(), state, row.policy.clone()].into_iter().chain(counts).chain([
                 memory,
                 row.because.to_string(),
                 scaler,

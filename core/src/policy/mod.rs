@@ -165,6 +165,12 @@ pub enum Reason {
     Min,
     /// The function's `schedule` sets the target.
     Schedule,
+    /// Another function or container depends on this one.
+    Dependant,
+    /// The function's share of the plans for a host that it shares sets the target.
+    Split,
+    /// The function has been put to sleep by a command.
+    Sleep,
     /// The warm budget has evicted an instance that the pool would have kept.
     Budget,
     /// The function's `max` limits the target.

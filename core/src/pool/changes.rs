@@ -25,7 +25,7 @@ impl<C> Pool<C> {
     pub fn adopt(&mut self, now: Time, is_current: bool) -> InstanceId {
         self.advance(now);
         let id = self.instances.adopt(self.now, if is_current { self.versions.newest } else { 0 });
-        self.rolling |= !is_current;
+        (self.rolling, self.asleep_until) = (self.rolling || !is_current, Time::ZERO);
         self.floors.adopted = TimedCount { count: self.warm(), until: self.now + self.settings.idle };
         self.reconcile();
         id
@@ -75,12 +75,44 @@ impl<C> Pool<C> {
     /// Scales to `count` instances now, as far as `min`, `max` and the calls in progress allow.
     pub fn scale_to(&mut self, now: Time, count: u32) {
         self.advance(now);
-        self.floors = Default::default();
+        (self.floors, self.asleep_until) = (self.floors.of_other_functions(), Time::ZERO);
         self.hold(count);
         self.reconcile();
         self.shrink_to(self.target);
         self.retire_parked(self.target.max(self.parking.instances), Duration::ZERO);
         self.reconcile();
+    }
+
+    /// Has at least one instance for the next `idle` period.
+    pub fn wake(&mut self, now: Time) {
+        self.advance(now);
+        self.asleep_until = Time::ZERO;
+        let held = if self.now < self.floors.held.until { self.floors.held.count } else { 0 };
+        self.hold(held.max(1));
+        self.reconcile();
+    }
+
+    /// Stops every instance once its calls have ended. For one `idle` period, only a call or a dependant wakes the pool.
+    pub fn sleep(&mut self, now: Time) {
+        self.advance(now);
+        self.floors = self.floors.of_other_functions();
+        self.asleep_until = self.now + self.settings.idle.max(Duration::SECOND);
+        self.reconcile();
+        self.shrink_to(self.target);
+    }
+
+    /// Keeps an instance for `duration`, because a caller is about to come back.
+    pub fn expect_return(&mut self, now: Time, duration: Duration) {
+        self.advance(now);
+        self.floors.returning = TimedCount { count: self.warm().min(1), until: self.now + duration };
+        self.reconcile();
+    }
+
+    /// Sets the function's share of the plans for the hosts that it shares with others.
+    pub fn set_split_floor(&mut self, now: Time, count: u32) {
+        if std::mem::replace(&mut self.floors.split, count) != count {
+            self.tick(now);
+        }
     }
 
     pub(super) fn hold(&mut self, count: u32) {

@@ -14,6 +14,16 @@ pub(super) struct Floors {
     pub(super) held: TimedCount,
     /// The floor for adopted instances. It falls when they end, so that the pool does not replace them.
     pub(super) adopted: TimedCount,
+    /// The floor for a caller who is about to come back.
+    pub(super) returning: TimedCount,
+    /// Whether a function that depends on this one has an instance.
+    pub(super) is_needed: bool,
+    /// Whether the platform does not let the running instance be stopped.
+    pub(super) is_kept: bool,
+    /// When a dependency that nothing needs any more is stopped.
+    pub(super) released_at: Option<Time>,
+    /// The function's share of the plans for the hosts that it shares.
+    pub(super) split: u32,
     pub(super) last_arrival: Option<Time>,
     load_target: TimedCount,
     /// The schedule's cached floor, with the lead time that it was computed for.
@@ -21,6 +31,11 @@ pub(super) struct Floors {
 }
 
 impl Floors {
+    /// Only the floors that other functions set, which a command for this one cannot lift.
+    pub(super) fn of_other_functions(&self) -> Self {
+        Self { is_needed: self.is_needed, is_kept: self.is_kept, split: self.split, ..Self::default() }
+    }
+
     /// Holds one instance fewer, so that the pool does not replace one that it has given up.
     pub(super) fn release_one(&mut self) {
         self.held.count = self.held.count.saturating_sub(1);
@@ -31,6 +46,11 @@ impl Floors {
     pub(super) fn raise(&mut self, decision: &mut Decision, now: Time, settings: &Settings, estimates: &Estimates) {
         decision.hold(now, self.held, Reason::Held);
         decision.hold(now, self.adopted, Reason::Held);
+        decision.hold(now, self.returning, Reason::Surprise);
+        if self.is_needed || self.is_kept || self.released_at.is_some() {
+            let until = self.released_at.unwrap_or(Time::NEVER);
+            decision.hold(now, TimedCount { count: 1, until }, Reason::Dependant);
+        }
         if settings.min_awake > 0
             && let Some(arrival) = self.last_arrival
         {

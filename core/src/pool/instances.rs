@@ -34,6 +34,8 @@ pub(super) struct Instance {
     pub(super) first_ready: Option<Time>,
     /// How long its latest start or resume took.
     pub(super) woke_in: Duration,
+    /// How much longer its start would have taken if its dependencies had been asleep.
+    pub(super) spared_wait: Duration,
     /// The most memory that the instance has been measured to hold.
     pub(super) peak_mb: u32,
     /// How much less than that it holds since it was parked. `None` if it has not been parked, or has resumed.
@@ -204,6 +206,7 @@ impl Instances {
             last_used: now,
             first_ready: None,
             woke_in: Duration::ZERO,
+            spared_wait: Duration::ZERO,
             peak_mb: 0,
             freed_mb: None,
             outdated_mb: 0,

@@ -95,7 +95,16 @@ impl<C> Pool<C> {
 
     /// The memory that all instances count as under the limit.
     pub fn held_mb(&self) -> u64 {
+        self.used_mb() + u64::from(self.reserved_mb())
+    }
+
+    fn used_mb(&self) -> u64 {
         self.instances.iter().map(|instance| u64::from(self.counted_mb(instance))).sum()
+    }
+
+    /// The room that a dependency keeps for its first instance, and is not using.
+    fn reserved_mb(&self) -> u32 {
+        if self.settings.is_dependency { u64::from(self.running_mb()).saturating_sub(self.used_mb()) as u32 } else { 0 }
     }
 
     /// Whether the pool is waiting for memory, to start or resume an instance.
@@ -106,7 +115,7 @@ impl<C> Pool<C> {
 
     /// Describes what the pool holds, wants and could give up.
     pub fn memory_use(&mut self, now: Time) -> MemoryUse {
-        if self.instances.total() == 0 && self.request.is_none() {
+        if self.instances.total() == 0 && self.request.is_none() && !self.settings.is_dependency {
             return MemoryUse::default();
         }
         let now = now.max(self.now);
@@ -115,7 +124,7 @@ impl<C> Pool<C> {
         let mut described =
             MemoryUse { held_mb: self.held_mb(), request: self.describe_request(now, floor), ..MemoryUse::default() };
 
-        described.pinned_mb = u64::from(self.settings.min) * u64::from(self.running_mb());
+        described.pinned_mb = u64::from(self.settings.pinned_instances()) * u64::from(self.running_mb());
 
         // The most recently used instances are those that `min`, the other floors and the plan refer to.
         let mut instances = Vec::from_iter(self.instances.iter());
@@ -128,6 +137,7 @@ impl<C> Pool<C> {
                 due.is_none()
             };
             let activity = match instance.state {
+                _ if rank == 1 && self.settings.is_dependency => continue,
                 InstanceState::Yielding { .. } if after(YIELD_PATIENCE) => Activity::Overdue,
                 InstanceState::Yielding { parks: true } | InstanceState::Parking => {
                     described.leaving_mb += u64::from(self.expected_gain_mb());
@@ -169,6 +179,9 @@ impl<C> Pool<C> {
     fn describe_request(&self, now: Time, floor: u32) -> Option<Request> {
         let growth = self.request?;
         let need = match self.queue.front().map(|call| call.arrived) {
+            _ if self.settings.is_dependency && self.warm() == 0 && self.growth_mb(growth) == 0 => {
+                Need::First(Time::ZERO)
+            }
             Some(arrived) if self.warm() == 0 => Need::First(arrived),
             // A new version must get its turn even if the old one is never idle.
             _ if self.rolling && self.versions.rollback.is_none() && self.has_no_current() => {
@@ -194,13 +207,14 @@ impl<C> Pool<C> {
     }
 
     fn growth_mb(&self, growth: Growth) -> u32 {
-        match growth {
+        let added_mb = match growth {
             Growth::Start { version } if version == self.versions.serving() => self.running_mb(),
             Growth::Start { .. } => self.priced_memory().mb,
             Growth::Resume(id) | Growth::Reinstate(id) => {
                 self.running_mb().saturating_sub(self.instances.get(id).map_or(0, |instance| self.counted_mb(instance)))
             }
-        }
+        };
+        added_mb.saturating_sub(self.reserved_mb())
     }
 
     /// How much the pool wants its instance of this rank, where the first has rank 1.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Duration, InstanceCounts, InstanceId, Measurements, QTable, Reason, StartFailure, Time};
+use crate::{Duration, InstanceCounts, InstanceId, Measurements, QTable, Reason, StartFailure, Time, Wakefulness};
 
 /// Identifies a waiting call, so that it can be withdrawn. Tickets increase in order of arrival.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -104,6 +104,15 @@ pub struct PoolStatus {
     pub planned: bool,
     /// The latest failure, while starts are failing. Failing starts also pause pre-warming.
     pub failure: Option<StartFailure>,
+    /// When the last start failed, if starts are known to be failing. A single crash is not enough to know that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_at: Option<Time>,
+    /// Whether a new version is still replacing an old one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rolling: bool,
+    /// Whether the function is awake, and why. Only a gateway knows this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wakefulness: Option<Wakefulness>,
     /// How the newest version failed, if the pool has rolled back to the last good version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollback: Option<StartFailure>,

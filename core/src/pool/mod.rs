@@ -2,8 +2,10 @@
 
 mod backoff;
 mod changes;
+mod dependencies;
 mod eviction;
 mod floors;
+mod ignored;
 mod instances;
 mod memory;
 mod messages;
@@ -13,6 +15,7 @@ mod queue;
 mod rollout;
 mod sizing;
 mod state;
+mod wakefulness;
 
 use std::collections::VecDeque;
 
@@ -28,10 +31,12 @@ use self::state::InstanceState;
 use crate::estimates::Estimates;
 use crate::policy::TimedCount;
 use crate::{
-    Demand, Duration, InstanceTime, Measurements, Parking, Plan, Policy, QTable, Reason, Settings, Slots, Time,
+    Demand, Duration, InstanceTime, Measurements, Parking, Plan, Policy, QTable, Reason, ScaleDown, Settings, Slots,
+    Time,
 };
 
 pub use self::backoff::{Exit, StartFailure};
+pub use self::ignored::IgnoredLease;
 pub use self::instances::InstanceId;
 pub use self::messages::{Action, Admission, Lease, PoolStatus, Refusal, Ticket};
 pub use self::state::InstanceCounts;
@@ -69,6 +74,12 @@ pub struct Pool<C> {
     actions: VecDeque<Action<C>>,
     target: u32,
     reason: Reason,
+    /// When instances above the target are stopped.
+    surplus: ScaleDown,
+    /// Until this time, or the next call, plans and schedules do not wake a pool that was put to sleep.
+    asleep_until: Time,
+    /// The calls on instances that are not demand.
+    ignored_calls: u32,
     parking: Parking,
     parking_failure: Option<ParkingFailure>,
     /// What the pool would do next, if there were room under the memory limit.
@@ -115,6 +126,9 @@ impl<C> Pool<C> {
             actions: VecDeque::new(),
             target: 0,
             reason: Reason::KeepAlive,
+            surplus: ScaleDown::Immediately,
+            asleep_until: Time::ZERO,
+            ignored_calls: 0,
             parking: Parking::NONE,
             parking_failure: None,
             request: None,
@@ -127,13 +141,18 @@ impl<C> Pool<C> {
     /// Admits a new call. `waiter` is called only if the call has to wait, so a warm call allocates nothing.
     pub fn arrive(&mut self, now: Time, waiter: impl FnOnce() -> C) -> Admission {
         self.advance(now);
-        self.estimates.arrived(self.now);
-        self.meter.arrived(self.now, self.estimates.mean_duration());
-        self.floors.last_arrival = Some(self.now);
-        self.last_ticket.0 += 1;
+        self.count_arrival();
         let admission = self.admit(self.last_ticket, self.now, waiter);
         self.reconcile();
         admission
+    }
+
+    #[inline]
+    fn count_arrival(&mut self) {
+        self.estimates.arrived(self.now);
+        self.meter.arrived(self.now, self.estimates.mean_duration());
+        (self.floors.last_arrival, self.asleep_until) = (Some(self.now), Time::ZERO);
+        self.last_ticket.0 += 1;
     }
 
     /// Removes a waiting call whose caller has given up. Returns `None` if the call has already left the queue.
@@ -200,15 +219,21 @@ impl<C> Pool<C> {
     pub fn instance_ready(&mut self, now: Time, id: InstanceId) {
         self.advance(now);
         match self.instances.get(id) {
-            Some(&Instance { state: InstanceState::Starting, version, started, used, adopted, .. }) => {
+            Some(&Instance {
+                state: InstanceState::Starting, version, started, used, adopted, spared_wait, ..
+            }) => {
                 if !used && !adopted {
-                    self.estimates.start_took(self.now - started);
-                    self.meter.start_took(self.now - started);
+                    self.estimates.start_took(self.now - started + spared_wait);
+                    self.meter.start_took(self.now - started + spared_wait);
                 }
                 self.make_ready(id);
                 self.backoff.instance_ready();
                 self.last_probe_status = None;
                 self.version_became_ready(version);
+                if self.settings.is_dependency {
+                    // It may never get a call, and a database must not be rolled back for a crash weeks later.
+                    self.call_was_answered(id);
+                }
             }
             Some(&Instance { state: InstanceState::Resuming, since, .. }) => self.instance_resumed(id, since),
             _ => {}
@@ -235,6 +260,16 @@ impl<C> Pool<C> {
         let was_asked = self.state_of(id) == Some(InstanceState::Stopping);
         if let Some(instance) = self.instances.remove(id) {
             self.floors.adopted.count = self.floors.adopted.count.min(self.instances.counts.warm());
+            if self.warm() + self.instances.counts.parked == 0 {
+                (self.floors.is_kept, self.floors.released_at) = (false, None);
+            }
+            if self.settings.is_dependency && instance.first_ready.is_some_and(|ready| ready + PROBATION <= self.now) {
+                self.backoff.instance_served_first_call();
+            }
+            // Someone has stopped the one container that they had started, and would not want it back at once.
+            if instance.adopted && !was_asked && self.settings.max == 1 {
+                self.floors.held.count = 0;
+            }
             let is_failed_start = match instance.state {
                 InstanceState::Starting => !instance.served,
                 // A call may crash an instance that started well, and the next callers must not be refused for it.
@@ -345,6 +380,11 @@ impl<C> Pool<C> {
         self.reason
     }
 
+    /// When and how the last start failed, if starts are known to be failing.
+    pub fn last_conclusive_failure(&self) -> Option<(Time, &StartFailure)> {
+        Some((self.backoff.failed_at, self.backoff.failure.as_ref().filter(|_| self.backoff.is_conclusive())?))
+    }
+
     /// Calls in the queue.
     pub fn waiting(&self) -> u32 {
         self.queue.len() as u32
@@ -364,7 +404,10 @@ impl<C> Pool<C> {
             reason: self.reason,
             planned: self.plan.as_ref().is_some_and(|plan| self.now < plan.expires),
             failure: self.backoff.failure.clone(),
+            failed_at: self.last_conclusive_failure().map(|(at, _)| at),
+            rolling: self.rolling && self.versions.rollback.is_none(),
             rollback: self.rollback_cause().cloned(),
+            wakefulness: None,
             measured: self.estimates.measured,
             q_table: self.policy.q_table(),
         }
@@ -387,9 +430,16 @@ impl<C> Pool<C> {
         }
         // If every connection so far was refused, the instance is still starting and has not had its first call.
         instance.used = instance.served || instance.calls > 0;
-        match (instance.state, instance.calls) {
-            (InstanceState::Draining | InstanceState::Yielding { parks: false }, 0) => self.stop(lease.instance),
-            (InstanceState::Yielding { parks: true }, 0) => self.park(lease.instance),
+        if instance.state != InstanceState::Ready {
+            self.finish_leaving(lease.instance);
+        }
+    }
+
+    /// Stops or parks an instance that was only waiting for its last call to end.
+    fn finish_leaving(&mut self, id: InstanceId) {
+        match self.instances.get(id).map(|instance| (instance.state, instance.calls)) {
+            Some((InstanceState::Draining | InstanceState::Yielding { parks: false }, 0)) => self.stop(id),
+            Some((InstanceState::Yielding { parks: true }, 0)) => self.park(id),
             _ => {}
         }
     }

@@ -83,7 +83,7 @@ impl<C> Pool<C> {
     }
 
     #[inline]
-    fn next_free(&self) -> Option<InstanceId> {
+    pub(super) fn next_free(&self) -> Option<InstanceId> {
         // An old instance that is kept for a rollback only gets the calls that the new ones have no room for.
         if self.rolling
             && let Some(instance) = self.instances.least_loaded_of_version(self.versions.serving())
@@ -96,7 +96,7 @@ impl<C> Pool<C> {
         self.instances.next_free()
     }
 
-    fn lease(&mut self, instance: InstanceId, ticket: Ticket, arrived: Time) -> Lease {
+    pub(super) fn lease(&mut self, instance: InstanceId, ticket: Ticket, arrived: Time) -> Lease {
         let (ready, started) = self.instances.occupy(instance).unwrap_or_default();
         let start_wait = ready - arrived;
         let cold_wait = started.map_or(Duration::ZERO, |started| started - arrived);

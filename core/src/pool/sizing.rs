@@ -55,8 +55,9 @@ impl<C> Pool<C> {
     }
 
     pub(super) fn resize(&mut self) {
+        let is_released = self.floors.released_at.is_some() && self.take_release();
         let decision = self.decide();
-        (self.target, self.reason) = (decision.target, decision.reason);
+        (self.target, self.reason, self.surplus) = (decision.target, decision.reason, decision.surplus);
         (self.wake_at, self.request) = (self.wake_at.min(decision.wake_at), None);
 
         if self.instances.counts.warm() > self.settings.max {
@@ -72,7 +73,15 @@ impl<C> Pool<C> {
                 self.shrink_to(self.target);
             }
             ScaleDown::AfterIdle(_) if self.rolling && self.fallback_version().is_some() => {}
-            ScaleDown::AfterIdle(idle) => self.retire_unused(idle),
+            ScaleDown::AfterIdle(idle) => {
+                self.retire_unused(idle);
+                if self.ignored_calls > 0 {
+                    self.drain_ignored(idle);
+                }
+            }
+        }
+        if is_released {
+            self.retire_released();
         }
         let outdated = match self.versions.rollback {
             Some(_) => self.retry_newest(),
@@ -96,6 +105,10 @@ impl<C> Pool<C> {
                 wake_at: Time::NEVER,
             };
         }
+        if self.now < self.asleep_until && !self.floors.is_needed && self.queue.is_empty() && self.settings.min == 0 {
+            let (surplus, reason) = (ScaleDown::Immediately, Reason::Sleep);
+            return Decision { target: 0, surplus, reason, wake_at: self.asleep_until };
+        }
         let longest_start =
             self.instances.oldest_starting().map_or(Duration::ZERO, |instance| self.now - instance.since);
         let load = Load {
@@ -103,7 +116,11 @@ impl<C> Pool<C> {
             ready: self.instances.counts.ready,
             starting: self.instances.counts.starting,
             parked: self.instances.counts.parked,
-            busy: self.instances.ready_with_calls.min(if self.concentrates_calls() { 1 } else { u32::MAX }),
+            busy: (self.instances.ready_with_calls.min(self.estimates.running)).min(if self.concentrates_calls() {
+                1
+            } else {
+                u32::MAX
+            }),
             running: self.estimates.running,
             waiting: self.queue.len() as u32,
             start_time: self.estimates.start_time().max(longest_start),
@@ -128,6 +145,10 @@ impl<C> Pool<C> {
                     Reason::Plan,
                 );
             }
+        }
+        // Like the function's own plan, its share of a split yields to the budget and pauses while starts are failing.
+        if self.floors.split > decision.target && !self.backoff.is_conclusive() {
+            (decision.target, decision.reason) = (self.floors.split, Reason::Split);
         }
         self.apply_budget_cap(&mut decision);
         self.floors.raise(&mut decision, self.now, &self.settings, &self.estimates);

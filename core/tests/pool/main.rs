@@ -10,4 +10,5 @@ mod parking;
 mod rig;
 mod rivals;
 mod rollbacks;
+mod sleeping;
 mod timelines;

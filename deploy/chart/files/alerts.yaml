@@ -11,6 +11,11 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations: { summary: "{{ $labels.function }} fails to start. Run `preheat status` to see the cause." }
+      - alert: PreheatReloadRefused
+        expr: preheat_reload_refused == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "The config file was refused, so the gateway could not start with it. Run `preheat check`." }
       - alert: PreheatStorageDown
         expr: preheat_storage_up == 0
         for: 5m

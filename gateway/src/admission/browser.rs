@@ -1,10 +1,10 @@
 //! Answers two kinds of browser request on a function's behalf, without waking the function.
 
 use axum::response::{IntoResponse, Redirect, Response};
-use hyper::header::{self, ACCEPT, HeaderMap, HeaderValue, ORIGIN, VARY};
+use hyper::header::{self, HeaderMap, HeaderValue, ORIGIN, VARY};
 use hyper::{Method, Request, StatusCode};
 
-use crate::headers::{FORWARDED_PREFIX, tokens};
+use crate::headers::{FORWARDED_PREFIX, wants_page};
 
 /// How long a browser may remember the answer to a preflight.
 const PREFLIGHT_MAX_AGE_SECONDS: u32 = 600;
@@ -12,11 +12,7 @@ const PREFLIGHT_MAX_AGE_SECONDS: u32 = 600;
 /// Sends a browser from `/function/NAME` to `/function/NAME/`, so that the page's relative links stay in the function.
 /// A trusted proxy may have taken a prefix off the path, which the browser needs back.
 pub(super) fn add_slash<B>(request: &Request<B>, is_from_trusted_proxy: bool) -> Option<Response> {
-    let is_html = |kind: &[u8]| {
-        let name = kind.split(|byte| *byte == b';').next().unwrap_or_default();
-        name.trim_ascii().eq_ignore_ascii_case(b"text/html")
-    };
-    if request.method() != Method::GET || !tokens(request.headers(), ACCEPT).any(is_html) {
+    if !wants_page(request.method(), request.headers()) {
         return None;
     }
     // A browser would take a second slash or a backslash at the start for the name of another site.

@@ -8,12 +8,12 @@ mod rate_limit;
 use std::net::IpAddr;
 
 use axum::response::{IntoResponse, Response};
-use hyper::header::{AUTHORIZATION, HeaderMap};
+use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use hyper::{Request, Uri};
 
 use self::rate_limit::RateLimiter;
 use crate::client::Client;
-use crate::config::TokenHash;
+use crate::config::{Protocol, TokenHash};
 use crate::error::CallError;
 use crate::headers::{self, MAX_HOPS};
 use crate::peers::ForwardedRequest;
@@ -32,6 +32,8 @@ pub(crate) enum Entry {
     WholePath,
     /// By a prefix such as `/function/NAME`.
     Path { prefix_length: usize, is_async: bool },
+    /// By this path on its host, which is taken off.
+    Mounted(HeaderValue),
     /// Another gateway has checked the request and prepared its headers.
     Forwarded(Box<ForwardedRequest>),
 }
@@ -61,14 +63,24 @@ impl Admission {
         request: &mut Request<Upload>,
     ) -> Result<Outcome, CallError> {
         let (is_trusted, client_timeout) = (routes.config.trusts(client.address), routes.config.limits.client_timeout);
-        let (prefix_length, is_async) = match entry {
-            Entry::WholePath => (0, false),
-            Entry::Path { prefix_length, is_async } => (prefix_length, is_async),
+        if route.http.protocol == Protocol::Tcp {
+            return Err(CallError::NotHttp);
+        }
+        let (prefix, prefix_length, is_async) = match entry {
+            Entry::WholePath => (None, 0, false),
+            Entry::Path { prefix_length, is_async } => (Some(&route.prefix), prefix_length, is_async),
+            Entry::Mounted(ref prefix) => (Some(prefix), prefix.len(), false),
             Entry::Forwarded(mut forwarding) => {
+                let address = forwarding.caller;
                 self.check_forwarded(route, &mut forwarding)?;
                 // Over HTTP/2 the target also has a scheme and a host.
                 *request.uri_mut() = strip_prefix(request.uri(), 0).ok_or(CallError::BadPath)?;
-                return Ok(Outcome::Call(ProxyOptions { caller: None, client_timeout, forwarding: Some(forwarding) }));
+                return Ok(Outcome::Call(ProxyOptions {
+                    caller: None,
+                    address,
+                    client_timeout,
+                    forwarding: Some(forwarding),
+                }));
             }
         };
         let lacks_slash = prefix_length > 0 && request.uri().path().len() == prefix_length;
@@ -102,19 +114,22 @@ impl Admission {
         } else if http.token.is_some() && request.headers_mut().remove(TOKEN_HEADER).is_none() {
             request.headers_mut().remove(AUTHORIZATION);
         }
-        let caller = http.rate_limit.map(|_| headers::caller_address(request.headers(), client, &routes.config));
+        let address = Some(if is_trusted {
+            headers::caller_address(request.headers(), client, &routes.config)
+        } else {
+            client.address
+        });
         // The gateway that owns a function applies its rate limit.
         let forwarding = (route.function.is_link() && !is_async)
-            .then(|| Box::new(ForwardedRequest { caller, ..ForwardedRequest::default() }));
-        self.check_rate(route, caller.filter(|_| forwarding.is_none()))?;
+            .then(|| Box::new(ForwardedRequest { caller: address, ..ForwardedRequest::default() }));
+        self.check_rate(route, address.filter(|_| forwarding.is_none()))?;
 
-        let prefix = (prefix_length > 0).then_some(&route.prefix);
         let is_proxied = headers::prepare_request(request, client, is_trusted, prefix);
         let caller = (!is_proxied).then_some(client.id);
         Ok(if is_async {
             Outcome::AsyncCall
         } else {
-            Outcome::Call(ProxyOptions { caller, client_timeout, forwarding })
+            Outcome::Call(ProxyOptions { caller, address, client_timeout, forwarding })
         })
     }
 

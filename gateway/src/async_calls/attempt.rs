@@ -91,7 +91,7 @@ async fn send_call(call: &AsyncCall, state: &Arc<State>, routes: &Routes) -> Res
     *request.headers_mut() = headers;
     request.headers_mut().insert(CONTENT_LENGTH, call.request.body.len().into());
 
-    let options = ProxyOptions { caller: None, client_timeout: Duration::FOREVER, forwarding: None };
+    let options = ProxyOptions { caller: None, address: None, client_timeout: Duration::FOREVER, forwarding: None };
     let (head, mut reply) = proxy::call(state, route.clone(), request, options).await.into_parts();
     let (max_bytes, mut body) = (routes.config.asynchronous.body_kb as usize * 1024, Some(Vec::new()));
     // An endless reply needs a deadline here, because there is no caller who could hang up.

@@ -68,15 +68,16 @@ impl Dispatcher {
         loop {
             // Errors are not logged here: the recorder reports an unavailable database, and the store a damaged one.
             let is_unavailable = self.store_results().await.is_err()
-                || matches!(state.draining.run_until_cancelled(self.lease_due_calls()).await, Some(Err(_)));
-            if state.draining.is_cancelled() && (self.leased.is_empty() || (is_unavailable && self.attempts.is_empty()))
+                || matches!(state.context.draining.run_until_cancelled(self.lease_due_calls()).await, Some(Err(_)));
+            if state.context.draining.is_cancelled()
+                && (self.leased.is_empty() || (is_unavailable && self.attempts.is_empty()))
             {
                 return;
             }
             tokio::select! {
                 Some(ended) = self.attempts.join_next() => self.ended.extend(ended),
                 () = self.queue.stored.notified(), if !is_unavailable => {}
-                () = state.draining.cancelled(), if self.leased.is_empty() => {}
+                () = state.context.draining.cancelled(), if self.leased.is_empty() => {}
                 () = sleep(POLL_INTERVAL) => {}
             }
         }

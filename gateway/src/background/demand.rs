@@ -95,7 +95,7 @@ impl Reporter {
         let records = self.open_slots.values().map(|slot| slot.functions.len()).sum::<usize>();
         let pause =
             (slots.report_interval() * (records / RECORDS_PER_REPORT) as u64).min(slots.longest_report_interval());
-        if now < self.recorded + pause && self.open_slots.len() == 1 && !self.state.draining.is_cancelled() {
+        if now < self.recorded + pause && self.open_slots.len() == 1 && !self.state.context.draining.is_cancelled() {
             return;
         }
         self.recorded = now;

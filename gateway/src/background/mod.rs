@@ -3,5 +3,6 @@
 pub(crate) mod budget;
 pub(crate) mod demand;
 pub(crate) mod memory;
+mod splits;
 pub(crate) mod storage;
 pub(crate) mod writer;

@@ -9,6 +9,7 @@ use preheat_core::{CLOCK_SKEW, Time};
 use preheat_storage::{Error, Result};
 use tokio::time::{sleep, timeout};
 
+use super::splits::SplitPlans;
 use crate::state::State;
 
 const REGISTRATION_CHECK: Duration = Duration::from_secs(5);
@@ -56,7 +57,7 @@ async fn register(state: &State, known: &mut HashSet<Arc<str>>) -> Result<Time> 
 
 /// Passes each new plan to its pool, beginning with the plans that were stored before this run.
 pub(crate) async fn follow_plans(state: Arc<State>) {
-    let mut latest = Time::ZERO;
+    let (mut latest, mut splits) = (Time::ZERO, SplitPlans::default());
     loop {
         let routes = state.routes();
         // The recorder reports an unavailable database. Without plans, the pools fall back to their own scaling.
@@ -66,10 +67,12 @@ pub(crate) async fn follow_plans(state: Arc<State>) {
             if routes.is_complete {
                 latest = latest.max(made);
             }
+            splits.note(&routes, &name, &plan);
             if let Some(function) = routes.own(&name) {
                 function.follow(plan);
             }
         }
+        splits.apply(&routes, state.context.clock.now());
         drop(routes);
         sleep((state.context.slots.delivery() / 4).into()).await;
     }

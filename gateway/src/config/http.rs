@@ -1,6 +1,7 @@
 //! How calls reach a function. This is the only place that defines these keys.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
 use hyper::Uri;
 use hyper::header::HeaderValue;
@@ -10,18 +11,23 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{RateLimit, Retry, TokenHash};
+use super::{HostName, RateLimit, Retry, TokenHash};
 
 /// How calls reach a function.
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema)]
 pub struct HttpConfig {
-    /// Every request for one of these hosts goes to the function.
+    /// Every request for one of these hosts goes to the function. A host may have a path, as in "shop.example/blog".
     #[schemars(with = "Option<Vec<String>>")]
     pub hosts: Vec<HostName>,
+    /// Whether a function under a host's path gets the whole path. By default that part is taken off.
+    #[schemars(with = "Option<bool>")]
+    pub keep_path: bool,
+    /// The function's share of the visitors of a host that several functions have.
+    pub weight: Option<u16>,
     /// A POST under `/v1/` whose body names one of these as its `model` goes to the function.
     #[schemars(with = "Option<Vec<String>>")]
     pub models: Vec<String>,
-    /// The version of HTTP that the instances speak.
+    /// The protocol that the instances speak.
     #[schemars(with = "Option<Protocol>")]
     pub protocol: Protocol,
     /// The gateway answers these paths itself, without waking the function.
@@ -37,6 +43,16 @@ pub struct HttpConfig {
     pub token: Option<TokenHash>,
     /// A limit on the rate of calls.
     pub rate_limit: Option<RateLimit>,
+    /// Whether a browser gets a waiting page while the function wakes: true, or the path of a template of your own.
+    #[schemars(with = "Option<FlagOr<String>>")]
+    pub waiting_page: Option<WaitingPage>,
+    /// A GET or HEAD whose `User-Agent` has one of these in it, in any letter case, never wakes the function.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub ignore_user_agents: Vec<String>,
+    /// Whether a WebSocket or event stream with only heartbeats lets the function sleep: true, or the size in bytes up
+    /// to which a message is a heartbeat too.
+    #[schemars(rename = "ignore_heartbeats", with = "Option<FlagOr<u32>>")]
+    pub heartbeat_bytes: Option<u32>,
 
     // The fields below are not keys. Preheat derives them from how the function was defined.
     /// Whether a 4xx from `ready_path` also means ready, because the path was only a guess.
@@ -63,6 +79,18 @@ impl HttpConfig {
         }
         let parsed = match key {
             "hosts" => parse(&mut self.hosts, value),
+            "keep_path" => parse(&mut self.keep_path, value),
+            "weight" => parse(&mut self.weight, value),
+            "waiting_page" => (value.as_bool())
+                .map(|is_on| self.waiting_page = is_on.then_some(WaitingPage::Standard))
+                .ok_or_else(|| "expected true or false, or in the config file the path of a template".into()),
+            "ignore_user_agents" => parse(&mut self.ignore_user_agents, value),
+            "ignore_heartbeats" => match serde_json::from_value(value) {
+                Ok(FlagOr::Flag(is_on)) => Ok(is_on.then_some(0)),
+                Ok(FlagOr::Value(bytes)) => Ok(Some(bytes)),
+                Err(_) => Err("expected true, false, or a size in bytes".into()),
+            }
+            .map(|bytes| self.heartbeat_bytes = bytes),
             "models" => parse(&mut self.models, value),
             "protocol" => parse(&mut self.protocol, value),
             "health_paths" => parse(&mut self.health_paths, value),
@@ -83,11 +111,36 @@ impl HttpConfig {
         if self.models.iter().any(|model| !(1..=256).contains(&model.len()) || model.contains(char::is_control)) {
             return Err("expected names of one line, of 1 to 256 bytes");
         }
+        if self.ignore_user_agents.iter().any(|part| part.trim().is_empty()) {
+            return Err("expected parts of a `User-Agent` that are not empty, since an empty one matches every caller");
+        }
         self.rate_limit.iter().try_for_each(RateLimit::check)
+    }
+
+    /// The keys that a function takes from `[defaults]` if it is defined outside the config file.
+    pub fn as_defaults(self) -> Self {
+        let Self { token, rate_limit, waiting_page, ignore_user_agents, heartbeat_bytes, .. } = self;
+        Self { token, rate_limit, waiting_page, ignore_user_agents, heartbeat_bytes, ..Self::default() }
     }
 }
 
-/// The version of HTTP that an instance speaks.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+enum FlagOr<T> {
+    Flag(bool),
+    Value(T),
+}
+
+/// The page that a browser is shown while its function wakes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WaitingPage {
+    /// The page that is built in.
+    Standard,
+    /// The user's own HTML, with placeholders.
+    Template(Arc<str>),
+}
+
+/// The protocol that an instance speaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
@@ -98,6 +151,8 @@ pub enum Protocol {
     Http1,
     /// HTTP/2 without TLS. Upgrade requests still use HTTP/1.1, because HTTP/2 cannot carry them.
     H2c,
+    /// Not HTTP at all, as for a database. The function takes no calls, and only serves its dependants.
+    Tcp,
 }
 
 /// A request that fills an instance's caches.
@@ -163,32 +218,5 @@ impl TryFrom<String> for RemoteTarget {
             })
         });
         target.ok_or(r#"expected "http://HOST[:PORT][/PATH]", with no user and no query"#)
-    }
-}
-
-/// A host name in lower case, such as `shop.example` or `*.shop.example`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, derive_more::Display)]
-#[serde(try_from = "String")]
-pub struct HostName(pub(crate) String);
-
-impl HostName {
-    /// Returns a concrete name that matches this one, with `www` in place of a wildcard.
-    pub(crate) fn example(&self) -> String {
-        self.0.replace('*', "www")
-    }
-}
-
-impl TryFrom<String> for HostName {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let name = text.trim_end_matches('.').to_ascii_lowercase();
-        let is_label =
-            |label: &str| !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-        if name.strip_prefix("*.").unwrap_or(&name).split('.').all(is_label) {
-            Ok(Self(name))
-        } else {
-            Err(format!(r#"expected a host name with no port, such as "shop.example" or "*.example", found {text:?}"#))
-        }
     }
 }

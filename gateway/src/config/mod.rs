@@ -3,11 +3,13 @@
 mod access;
 mod async_calls;
 mod certificates;
+mod host;
 mod http;
 mod peers;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ipnet::IpNet;
@@ -19,7 +21,8 @@ use serde::Deserialize;
 pub use self::access::{RateLimit, TokenHash};
 pub use self::async_calls::{AsyncConfig, CallbackHost, Retry};
 pub use self::certificates::CertificateFiles;
-pub use self::http::{HostName, HttpConfig, Protocol, RemoteTarget, RequestPath, WarmUp};
+pub use self::host::HostName;
+pub use self::http::{HttpConfig, Protocol, RemoteTarget, RequestPath, WaitingPage, WarmUp};
 pub use self::peers::{Member, Peers};
 
 /// The only OpenFaaS namespace that Preheat has. OpenFaaS tools append it to a function's name.
@@ -58,6 +61,8 @@ pub struct GatewayConfig {
     pub budget_mb: Option<u64>,
     /// The hard limits on the memory of all instances, by device. A limit that needs no `device` has the empty name.
     pub memory_limits: BTreeMap<String, u32>,
+    /// The file that gets a line for each call.
+    pub access_log: Option<PathBuf>,
     /// The gateways of the cluster, or `None` if this gateway runs alone.
     pub peers: Option<Peers>,
 }

@@ -10,6 +10,7 @@ pub(crate) const BOUNDS: [u64; 15] =
 #[derive(Clone, Default)]
 pub(crate) struct Counts {
     pub(crate) arrived: u64,
+    pub(crate) ignored_calls: u64,
     pub(crate) starts: u64,
     pub(crate) resumes: u64,
     pub(crate) cold_starts: u64,

@@ -1,6 +1,8 @@
 //! Drives one function's pool with real time, a backend and waiting callers.
 
+mod commands;
 mod counts;
+mod dependencies;
 mod handover;
 mod log;
 mod memory;
@@ -8,17 +10,18 @@ mod observer;
 mod parking;
 mod permit;
 mod readiness;
+mod wakefulness;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 use preheat_backends::{Backend, Handle, Resize};
 use preheat_core::{
     Action, Demand, Duration, EvictionCandidate, InstanceId, InstanceTime, Plan, Pool, PoolStatus, Slots, Time,
-    gigabytes,
+    WakeCause, gigabytes,
 };
 use preheat_storage::Recorder;
 use serde::{Deserialize, Serialize};
@@ -28,22 +31,29 @@ use tokio_util::sync::CancellationToken;
 use self::log::Log;
 use self::memory::MemorySignal;
 use self::permit::Waiter;
+use self::wakefulness::Tracker;
+use crate::access_log::AccessLog;
 use crate::clock::Clock;
 use crate::config::{Definition, HttpConfig};
 use crate::instance::{Instance, RemotePools};
 
+pub use self::commands::Command;
 pub(crate) use self::counts::{BOUNDS, Counts, Histogram};
 pub(crate) use self::handover::{Handover, Held};
 pub use self::log::LogLine;
 pub(crate) use self::permit::{CallOutcome, Permit};
+pub(crate) use self::wakefulness::StreamEntry;
 
 /// What all functions of a gateway share.
 pub(crate) struct Context {
     pub(crate) clock: Clock,
     pub(crate) slots: Slots,
     pub(crate) recorder: Recorder,
+    pub(crate) access_log: AccessLog,
     pub(crate) remote_connections: RemotePools,
     pub(crate) memory: MemorySignal,
+    /// Cancelled once no new work is accepted.
+    pub(crate) draining: CancellationToken,
     /// Cancelled at the drain deadline, to end the calls that are still running.
     pub(crate) cut_calls: CancellationToken,
 }
@@ -61,6 +71,8 @@ pub(crate) struct Function {
     pub(crate) name: Arc<str>,
     pub(crate) context: Arc<Context>,
     pub(crate) log: Arc<Log>,
+    /// Whether the call of a visitor who was shown the waiting page is still in the queue.
+    pub(crate) has_waiting_visitor: AtomicBool,
     role: Role,
     state: Mutex<Inner>,
     timer: Notify,
@@ -95,6 +107,14 @@ struct Inner {
     current: Vec<InstanceId>,
     http: Arc<HttpConfig>,
     reported: Option<PoolStatus>,
+    wakefulness: Tracker,
+    dependencies: Vec<Arc<Function>>,
+    /// Whether the dependencies are being kept up. The timer task makes this follow the pool.
+    holds_dependencies: bool,
+    /// The functions that are keeping this one up.
+    dependants: Vec<Arc<str>>,
+    /// The instances that have not been launched, because they wait for the dependencies.
+    deferred: BTreeSet<InstanceId>,
 }
 
 impl Inner {
@@ -134,10 +154,24 @@ impl Function {
             current: adopted.clone(),
             http,
             reported: None,
+            wakefulness: Tracker::new(context.clock.now()),
+            dependencies: Vec::new(),
+            holds_dependencies: false,
+            dependants: Vec::new(),
+            deferred: BTreeSet::new(),
         });
-        let function = Arc::new(Self { name, context, log: Arc::default(), role, state, timer: Notify::new() });
+        let function = Arc::new(Self {
+            name,
+            context,
+            log: Arc::default(),
+            has_waiting_visitor: false.into(),
+            role,
+            state,
+            timer: Notify::new(),
+        });
         function.update(|state, _| {
             for (id, survivor) in adopted.into_iter().zip(survivors) {
+                state.wakefulness.blame(|| WakeCause::Adopted);
                 tracing::info!("{}#{id} is adopted from {}, which was already running", function.name, survivor.name);
                 state.backend.adopt(id, survivor, function.clone());
             }
@@ -169,12 +203,11 @@ impl Function {
             {
                 tracing::info!("{} has a new version", self.name);
                 state.backend = backend.clone();
-                state.outdated.extend(state.current.drain(..).map(|id| (id, earlier.clone())));
                 earlier.0.superseded();
-                state.is_rolled_back = false;
-                if state.pool.redeploy(now) {
-                    state.last_good = Some(earlier);
-                }
+                state.roll_over_from(earlier, now);
+            }
+            if http.weight.is_none() {
+                state.pool.set_split_floor(now, 0);
             }
             if state.pool.settings() != settings {
                 state.pool.reconfigure(now, settings.clone());
@@ -187,6 +220,7 @@ impl Function {
     pub(crate) fn adopt_external_instances(self: &Arc<Self>) {
         self.update(|state, now| {
             for found in if state.pool.can_adopt(now) { state.backend.started_by_others() } else { Vec::new() } {
+                state.wakefulness.blame(|| WakeCause::Adopted);
                 let id = state.pool.adopt(now, found.is_current);
                 tracing::info!("{}#{id} is adopted from {}, which was already running", self.name, found.name);
                 state.current.push(id);
@@ -202,12 +236,15 @@ impl Function {
             state.timer_set_for = state.pool.wake_at();
             (!state.pool.is_terminated()).then_some(state.timer_set_for)
         };
+        let mut holds = Vec::new();
         while let Some(wake_at) = self.update(tick) {
+            self.update_holds(&mut holds);
             tokio::select! {
                 () = self.context.clock.sleep_until(wake_at) => {}
                 () = self.timer.notified() => {}
             }
         }
+        self.update_holds(&mut holds);
         self.log.close();
     }
 
@@ -220,8 +257,8 @@ impl Function {
         self.update(|state, now| state.pool.follow(now, plan));
     }
 
-    pub(crate) fn scale_to(self: &Arc<Self>, count: u32) {
-        self.update(|state, now| state.pool.scale_to(now, count));
+    pub(crate) fn set_split_floor(self: &Arc<Self>, count: u32) {
+        self.update(|state, now| state.pool.set_split_floor(now, count));
     }
 
     pub(crate) fn warm_mb(&self) -> u64 {
@@ -263,7 +300,10 @@ impl Function {
     /// Restores the stored measurements and Q-table after a registration, and has the status written again.
     pub(crate) fn registered(&self, stored: Option<PoolStatus>) {
         let mut state = self.state.lock();
-        stored.into_iter().for_each(|earlier| state.pool.remember(earlier.measured, earlier.q_table));
+        if let Some(earlier) = stored {
+            state.pool.remember(earlier.measured, earlier.q_table);
+            earlier.wakefulness.into_iter().for_each(|earlier| state.wakefulness.remember(earlier.times));
+        }
         state.reported = None;
     }
 
@@ -272,8 +312,9 @@ impl Function {
     }
 
     pub(crate) fn summary(&self) -> FunctionStatus {
-        let Inner { pool, counts, .. } = &*self.state.lock();
-        FunctionStatus { pool: PoolStatus { q_table: None, ..pool.status() }, calls: counts.ended() }
+        let state = &mut *self.state.lock();
+        let pool = PoolStatus { q_table: None, ..state.full_status(self.context.clock.now()) };
+        FunctionStatus { pool, calls: state.counts.ended() }
     }
 
     pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
@@ -305,7 +346,7 @@ impl Function {
         let mut state = self.state.lock();
         state.instances.values().for_each(|instance| instance.close_stale_connections());
         state.pool.take_demand(now).for_each(take);
-        let status = wants_status.then(|| PoolStatus { warm_mb: state.warm_mb(), ..state.pool.status() });
+        let status = wants_status.then(|| state.full_status(now));
         let status = status.filter(|status| state.reported.as_ref() != Some(status))?;
         Some(state.reported.insert(status).clone())
     }
@@ -313,8 +354,10 @@ impl Function {
     /// Applies an event to the pool, and carries out the actions that the pool then asks for.
     fn update<T>(self: &Arc<Self>, event: impl FnOnce(&mut Inner, Time) -> T) -> T {
         let mut state = self.state.lock();
-        let result = event(&mut state, self.context.clock.now());
+        let now = self.context.clock.now();
+        let result = event(&mut state, now);
 
+        self.track_wakefulness(&mut state, now);
         self.log_rollback(&mut state);
         let (reason, stop_timeout) = (state.pool.reason(), state.pool.settings().stop_timeout);
         let mut resize = Resize { start: Vec::new(), victims: Vec::new(), reason, stop_timeout };
@@ -331,9 +374,10 @@ impl Function {
         }
         if !resize.start.is_empty() || !resize.victims.is_empty() {
             // This happens under the lock, so that an instance's stop cannot overtake its start.
+            self.defer_starts(&mut state, &mut resize);
             self.resize(&mut state, resize);
         }
-        if state.pool.wake_at() < state.timer_set_for || state.pool.is_terminated() {
+        if state.pool.wake_at() < state.timer_set_for || state.pool.is_terminated() || state.has_wrong_holds() {
             state.timer_set_for = state.pool.wake_at();
             self.wake();
         }

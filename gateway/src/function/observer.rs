@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use preheat_backends::{Handle, Observer, Survivor};
+use preheat_backends::{Handle, Observer, Purpose, Survivor};
 use preheat_core::{Exit, InstanceId};
 
 use super::{Function, LogLine, readiness};
+use crate::config::Protocol;
 use crate::instance::Instance;
 
 impl Function {
@@ -20,6 +21,21 @@ impl Function {
 }
 
 impl Observer for Function {
+    fn purpose(&self) -> Purpose {
+        let state = self.state.lock();
+        Purpose {
+            takes_calls: state.http.protocol != Protocol::Tcp,
+            is_dependency: state.pool.settings().is_dependency,
+        }
+    }
+
+    fn kept(self: Arc<Self>, because: Option<String>) {
+        self.update(|state, now| {
+            state.pool.set_kept(now, because.is_some());
+            state.wakefulness.kept_because = because;
+        });
+    }
+
     fn launched(&self, id: InstanceId, handle: Arc<dyn Handle>) {
         self.state.lock().handles.insert(id, handle);
     }
@@ -54,6 +70,7 @@ impl Observer for Function {
         self.update(|state, now| {
             state.instances.remove(&id).inspect(|instance| instance.retire());
             state.handles.remove(&id);
+            state.wakefulness.kept_because = None;
             state.outdated.remove(&id);
             state.current.retain(|other| *other != id);
             match (state.pool.instance_gone(now, id, exit.clone()), exit) {

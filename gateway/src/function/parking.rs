@@ -67,6 +67,7 @@ async fn park(
     let running_mb = if handle.uses_gpu().await { None } else { handle.memory_mb().await };
     // A server's keep-alive ends as soon as it runs again, which would fail a call that took an old connection.
     instance.close_connections();
+    std::mem::replace(&mut *instance.serving.lock(), instance.retired.child_token()).cancel();
     if let Some(SleepRequests { sleep, wake }) = requests {
         *instance.wake_path.lock() = Some(wake);
         post(instance, sleep).await?;
@@ -82,6 +83,7 @@ async fn resume(function: &Function, instance: &Instance, handle: Option<Arc<dyn
     match wake_path {
         Some(path) => post(instance, path).await?,
         // A call cannot be taken back once it has been sent, so the server must first show that it runs.
+        None if instance.address.port() == 0 => {}
         None => ensure!(responds(instance.address).await, "it no longer accepts connections"),
     }
     readiness::until_ready(function, instance).await;

@@ -12,7 +12,7 @@ use preheat_core::InstanceId;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Function, Role};
-use crate::config::{HostName, RequestPath, WarmUp};
+use crate::config::{HostName, Protocol, RequestPath, WarmUp};
 use crate::headers::DEFAULT_HOST;
 use crate::instance::{Caller, Instance};
 use crate::upload::Upload;
@@ -39,6 +39,7 @@ pub(super) fn announce(function: Arc<Function>, id: InstanceId, instance: Arc<In
     };
     let http = &instance.http;
     let has_probes = http.ready_path.is_some() || http.warm_up.is_some() || !http.models.is_empty();
+    let has_probes = has_probes && http.protocol != Protocol::Tcp;
     if handover.is_none() && !has_probes && !is_limited && !may_be_asleep {
         return report(&function);
     }
@@ -51,7 +52,7 @@ pub(super) fn announce(function: Arc<Function>, id: InstanceId, instance: Arc<In
             // A sleeping server passes its probes. Waking it could pass the memory limit, so it is put to sleep.
             return function.park(&function.state.lock(), id);
         }
-        if let Some(warm_up) = &instance.http.warm_up
+        if let Some(warm_up) = instance.http.warm_up.as_ref().filter(|_| has_probes)
             && let status = send_warm_up(&function, &instance, warm_up).await
             && status.is_client_error()
         {
@@ -78,6 +79,9 @@ pub(super) async fn recover(function: Arc<Function>, id: InstanceId, instance: A
 
 pub(super) async fn until_ready(function: &Function, instance: &Instance) {
     let http = &instance.http;
+    if http.protocol == Protocol::Tcp {
+        return;
+    }
     if let Some(path) = &http.ready_path {
         until_passing(function, instance, path, http.ready_path_is_optional).await;
     } else if !http.models.is_empty() {

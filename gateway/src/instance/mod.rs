@@ -42,6 +42,8 @@ pub(crate) struct Instance {
     /// The config of the instance's own version, even if another has been deployed since.
     pub(crate) http: Arc<HttpConfig>,
     pub(crate) retired: CancellationToken,
+    /// Cancelled when the instance is parked or retired, and replaced for each resume.
+    pub(crate) serving: Mutex<CancellationToken>,
     /// How many responses and tunnels have begun and not ended.
     pub(crate) open_responses: AtomicU32,
     /// The request that wakes the server, while it is in its own sleep mode.
@@ -76,11 +78,13 @@ pub(crate) type Sent = (Response<Incoming>, Option<UsedConnection>);
 impl Instance {
     pub(crate) fn new(address: SocketAddr, http: Arc<HttpConfig>, remote_pools: &RemotePools) -> Self {
         let connections = http.remote.as_ref().map(|_| remote_pools.to(address)).unwrap_or_default();
+        let retired = CancellationToken::new();
         Self {
             address,
             connections,
             http,
-            retired: CancellationToken::new(),
+            serving: retired.child_token().into(),
+            retired,
             open_responses: AtomicU32::new(0),
             wake_path: Mutex::default(),
         }

@@ -47,6 +47,9 @@ pub(super) static FAMILIES: &[Family] = &[
     counter("preheat_cold_starts_total", "Instances whose first call arrived before they were ready", |f, out| {
         out.plain(f.counts.cold_starts)
     }),
+    counter("preheat_ignored_calls_total", "Requests that matched ignore_user_agents", |f, out| {
+        out.plain(f.counts.ignored_calls)
+    }),
     counter("preheat_starts_total", "Instances started, ahead of time or not", |f, out| out.plain(f.counts.starts)),
     counter(
         "preheat_unused_starts_total",

@@ -65,6 +65,11 @@ fn record_totals(state: &State) {
     gauge("preheat_open_connections", "Open connections from callers", counters.open_connections.load(Relaxed));
     let refused = counters.refused_connections.load(Relaxed);
     counter("preheat_refused_connections_total", "Connections that were over the limit", &[], refused);
+    for (result, count) in [("applied", &counters.reloads), ("refused", &counters.refused_reloads)] {
+        counter("preheat_reloads_total", "Reloads of the config file", &[("result", result)], count.load(Relaxed));
+    }
+    let was_refused = counters.was_last_reload_refused.load(Relaxed);
+    gauge("preheat_reload_refused", "1 if the last reload of the config file was refused", was_refused.into());
     for (device, &limit_mb) in &routes.config.memory_limits {
         describe_gauge!("preheat_memory_limit_bytes", "The limit on the memory of all instances on a device");
         gauge!("preheat_memory_limit_bytes", "device" => device.clone()).set((u64::from(limit_mb) << 20) as f64);

@@ -20,7 +20,7 @@ use tokio::time::timeout;
 use super::PEER_HEADER;
 use crate::config::{Member, Peers};
 use crate::error::CallError;
-use crate::function::FunctionStatus;
+use crate::function::{Command, FunctionStatus};
 use crate::state::State;
 use crate::upload::Upload;
 
@@ -35,6 +35,7 @@ pub(crate) enum PeerRequest {
     #[serde(rename = "Standings")]
     Statuses,
     Scale(String, u32),
+    Command(String, Command),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -74,6 +75,9 @@ pub(crate) async fn answer(state: &State, body: Upload) -> Response {
         }
         PeerRequest::Statuses => answer.statuses = routes.statuses(),
         PeerRequest::Scale(name, count) => routes.own(&name).into_iter().for_each(|function| function.scale_to(count)),
+        PeerRequest::Command(name, command) => {
+            routes.own(&name).into_iter().for_each(|function| function.obey_command(command));
+        }
     }
     Json(answer).into_response()
 }

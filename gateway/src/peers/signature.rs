@@ -18,7 +18,7 @@ pub(crate) struct ForwardedRequest {
     pub(crate) function: String,
     /// The epoch of the sender's list of gateways.
     pub(crate) epoch: u64,
-    /// The address that the call counts against. It is set until the function's owner has applied the rate limit.
+    /// The caller's address. It is set until the function's owner has applied the rate limit.
     pub(crate) caller: Option<IpAddr>,
     /// How many times the request has been forwarded.
     pub(crate) hops: u8,

@@ -1,27 +1,35 @@
 //! Carries one call: gets it an instance from the pool, sends the request, and streams the response back.
 
 mod detachable;
+mod event_stream;
+mod ignored;
 mod record;
 mod response_body;
+mod sleep;
 mod tunnel;
-mod websocket;
+mod waiting_page;
 
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use axum::body::Body;
 use axum::response::Response;
-use hyper::header::UPGRADE;
+use hyper::header::{
+    CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST, SEC_WEBSOCKET_EXTENSIONS, SEC_WEBSOCKET_PROTOCOL, UPGRADE,
+};
 use hyper::http::request::Parts;
 use hyper::upgrade::OnUpgrade;
-use hyper::{Request, StatusCode, Version};
+use hyper::{Method, Request, StatusCode, Version};
 use preheat_core::{Duration, Refusal};
 use tokio::time::{Instant, sleep_until};
 
 use self::detachable::{Detachable, Detachment};
 use self::record::CallRecord;
 use self::response_body::ResponseBody;
+use self::tunnel::Handshake;
+use crate::access_log::LoggedRequest;
 use crate::client::CallerId;
 use crate::error::CallError;
 use crate::function::CallOutcome;
@@ -36,6 +44,8 @@ use crate::upload::{Progress, Stage, Upload, deadline};
 pub(crate) struct ProxyOptions {
     /// `None` if the call must not share a connection to the instance with its caller's other calls.
     pub(crate) caller: Option<CallerId>,
+    /// The caller's own address, behind any trusted proxies.
+    pub(crate) address: Option<IpAddr>,
     /// How long the caller may pause in its upload.
     pub(crate) client_timeout: Duration,
     /// Set if the call has come from another gateway, or is on its way to one.
@@ -50,14 +60,23 @@ pub(crate) fn call(
     options: ProxyOptions,
 ) -> impl Future<Output = Response> {
     let (mut head, body) = request.into_parts();
+    if route.http.heartbeat_bytes.is_some() {
+        // Compression hides the size of a message, and has a state that another instance could not take over.
+        head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+    }
+    let mut record = CallRecord::new(route);
+    if state.context.access_log.is_on() {
+        let host = head.headers.get(HOST).map(|host| headers::printable(host.as_bytes()));
+        record.request = Some(Box::new(LoggedRequest { host, source: headers::source(&head, options.address) }));
+    }
     let call = Call {
         state: state.clone(),
         options,
         progress: body.progress(),
-        id: route.http.openfaas_headers.then(|| CallId::assign(&mut head.headers)),
+        id: record.route.http.openfaas_headers.then(|| CallId::assign(&mut head.headers)),
         is_grpc: head.version == Version::HTTP_2 && headers::is_grpc(&head.headers),
         upgrade: head.headers.contains_key(UPGRADE).then(|| head.extensions.remove()).flatten(),
-        record: CallRecord::new(route),
+        record,
         head,
     };
     Detachable::new(|detachment| call.run(body, detachment), &state.context.cut_calls)
@@ -77,6 +96,21 @@ struct Call {
 
 impl Call {
     async fn run(mut self, body: Upload, detachment: Arc<Detachment>) -> Response {
+        // The gateway that owns a function deals with its robots and its waiting page.
+        let Route { http, function, .. } = &*self.record.route;
+        let own_answer = if function.is_link() {
+            None
+        } else if ignored::is_ignored(http, &self.head) {
+            Box::pin(ignored::admit(&mut self.record)).await
+        } else if waiting_page::is_wanted(http, &self.head) {
+            Box::pin(waiting_page::admit(&mut self.record, headers::source(&self.head, self.options.address))).await
+        } else {
+            None
+        };
+        if let Some(response) = own_answer {
+            self.progress.inspect(|progress| progress.end_call());
+            return response;
+        }
         let sent = self.send(body, &detachment).await;
         if detachment.has_caller_left.load(Relaxed) {
             self.progress.inspect(|progress| progress.end_call());
@@ -96,11 +130,17 @@ impl Call {
     /// Gets the call an instance and sends it there. If that instance refuses the connection, it gets another.
     async fn send(&mut self, mut body: Upload, detachment: &Detachment) -> Result<Sent, CallError> {
         let mut caller = Caller { id: None, has_left: &detachment.has_caller_left, has_retried: false };
+        let mut is_admitted = self.record.permit.is_some();
         loop {
-            let admitted = tokio::select! {
-                biased;
-                admitted = self.record.route.function.admit(self.record.permit.take()) => admitted,
-                () = body.until_broken() => return Err(CallError::BadUpload),
+            let source = || headers::source(&self.head, self.options.address);
+            let admitted = match (self.record.permit.take(), std::mem::take(&mut is_admitted)) {
+                (Some(permit), true) => Ok(permit),
+                _ if !self.record.is_demand => return Err(CallError::Broken("it refused the connection".into())),
+                (refused, _) => tokio::select! {
+                    biased;
+                    admitted = self.record.route.function.admit(refused, source) => admitted,
+                    () = body.until_broken() => return Err(CallError::BadUpload),
+                },
             };
             let instance = match admitted {
                 Ok(permit) => self.record.permit.insert(permit).instance.clone(),
@@ -201,13 +241,36 @@ impl Call {
         self.record.status = response.status().as_u16();
         let start_wait = (!self.record.route.function.is_link()).then(|| self.record.start_wait());
         headers::prepare_response(&mut response, start_wait);
+        let kind = response.headers().get(CONTENT_TYPE);
+        let is_event_stream = kind.is_some_and(|kind| headers::is_media_type(kind.as_bytes(), "text/event-stream"));
+        if is_switching || is_event_stream {
+            self.record.begin_stream(headers::source(&self.head, self.options.address));
+        }
         match self.upgrade.filter(|_| is_switching) {
             Some(caller) => {
                 let is_websocket = headers::has_token(response.headers(), UPGRADE, "websocket");
+                let protocol = response.headers().get(SEC_WEBSOCKET_PROTOCOL).cloned();
+                let handshake =
+                    is_websocket.then_some(Handshake { request: self.head, caller: self.options.address, protocol });
                 // The tunnel has its own task, so that it can still close a WebSocket properly when the connections are
                 // cut.
-                tokio::spawn(tunnel::run(caller, hyper::upgrade::on(&mut response), is_websocket, self.record));
+                tokio::spawn(tunnel::run(caller, hyper::upgrade::on(&mut response), handshake, self.record));
                 response.map(|_| Body::empty())
+            }
+            // Heartbeats can be told from messages, and added, only in a plain stream of no fixed length.
+            None if is_event_stream
+                && self.head.method == Method::GET
+                && self.record.may_go_quiet()
+                && [CONTENT_ENCODING, CONTENT_LENGTH].iter().all(|name| !response.headers().contains_key(name))
+                && let Some(heartbeat_bytes) = self.record.route.http.heartbeat_bytes
+                && let Some(serving) =
+                    self.record.permit.as_ref().map(|permit| permit.instance.serving.lock().clone()) =>
+            {
+                response.map(|body| {
+                    let mut body = ResponseBody::new(body, connection, self.progress, self.record);
+                    body.may_be_silent = true;
+                    event_stream::watch(body, serving, heartbeat_bytes)
+                })
             }
             None => response.map(|body| Body::new(ResponseBody::new(body, connection, self.progress, self.record))),
         }

@@ -26,7 +26,9 @@ pub(super) struct ResponseBody {
     is_idle: bool,
     /// An error that is returned at the next poll, so that hyper first sends what it has buffered.
     error: Option<BoxError>,
-    record: CallRecord,
+    pub(super) record: CallRecord,
+    /// Whether `stream_timeout` does not apply, because silence lets the function sleep instead.
+    pub(super) may_be_silent: bool,
 }
 
 impl ResponseBody {
@@ -36,11 +38,14 @@ impl ResponseBody {
         upload: Option<Arc<Progress>>,
         record: CallRecord,
     ) -> Self {
-        Self { body, connection, upload, idle_timer: None, is_idle: false, error: None, record }
+        Self { body, connection, upload, idle_timer: None, is_idle: false, error: None, record, may_be_silent: false }
     }
 
     /// Completes when nothing has moved in either direction for the function's `stream_timeout`.
     fn poll_idle(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        if self.may_be_silent {
+            return Poll::Pending;
+        }
         let timeout = self.record.route.settings.stream_timeout;
         let timer = self.idle_timer.get_or_insert_with(|| Box::pin(sleep_until(Instant::now())));
         if !std::mem::replace(&mut self.is_idle, true) {

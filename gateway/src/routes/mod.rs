@@ -1,5 +1,6 @@
 //! Maps names, hosts and models to functions. A routing table is never changed, only replaced.
 
+mod hosts;
 mod remote_paths;
 
 use std::collections::{BTreeMap, HashMap};
@@ -7,9 +8,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::response::Response;
-use hyper::header::{HOST, HeaderMap, HeaderValue};
+use hyper::header::HeaderValue;
 use preheat_core::Settings;
 
+use self::hosts::Hosts;
 use self::remote_paths::{ProtectedPaths, segments};
 use crate::config::{GatewayConfig, HttpConfig, Member, without_namespace};
 use crate::error::{CallError, Format};
@@ -24,7 +26,7 @@ pub(crate) struct Routes {
     /// The links to the gateways that own the other functions.
     pub(crate) links: HashMap<Member, Arc<Function>>,
     by_name: HashMap<Arc<str>, Arc<Route>>,
-    by_host: HashMap<String, Arc<Route>>,
+    pub(crate) hosts: Hosts,
     pub(crate) by_model: BTreeMap<String, Arc<Route>>,
     pub(crate) protected_paths: ProtectedPaths,
     /// Pools that have been removed, but may still have instances or calls.
@@ -82,12 +84,11 @@ impl Routes {
         all.sort_by(|one, other| one.name.cmp(&other.name));
         let functions = all.iter().map(|route| route.function.clone()).filter(|function| !function.is_link()).collect();
         let by_name = all.iter().map(|route| (route.name.clone(), route.clone())).collect();
-        let by_host =
-            all.iter().flat_map(|route| route.http.hosts.iter().map(|host| (host.0.clone(), route.clone()))).collect();
+        let hosts = Hosts::new(&all);
         let by_model =
             all.iter().flat_map(|route| route.http.models.iter().map(|model| (model.clone(), route.clone()))).collect();
         let protected_paths = ProtectedPaths::new(&all);
-        Self { all, functions, links, by_name, by_host, by_model, protected_paths, leaving, is_complete, config }
+        Self { all, functions, links, by_name, hosts, by_model, protected_paths, leaving, is_complete, config }
     }
 
     /// Returns the pools of this gateway's own functions and of its links.
@@ -113,12 +114,5 @@ impl Routes {
 
     pub(crate) fn named(&self, name: &str) -> Option<&Arc<Route>> {
         self.by_name.get(without_namespace(name))
-    }
-
-    /// Finds the route for the `Host` header. An exact name wins over a wildcard, which matches one label.
-    pub(crate) fn hosted(&self, headers: &HeaderMap) -> Option<&Arc<Route>> {
-        let authority = if self.by_host.is_empty() { None } else { headers.get(HOST)?.to_str().ok() }?;
-        let host = authority.split(':').next()?.trim_end_matches('.').to_ascii_lowercase();
-        self.by_host.get(&host).or_else(|| self.by_host.get(&format!("*.{}", host.split_once('.')?.1)))
     }
 }

@@ -61,7 +61,7 @@ impl Connection {
         // A caller that has vanished, or reads nothing for this long, must not hold an instance.
         rustix::net::sockopt::set_tcp_user_timeout(&stream, client_timeout.as_millis().try_into().ok()?).ok()?;
         // The token is polled for every request, so each connection has its own to avoid a shared lock.
-        let draining = self.router.state.draining.child_token();
+        let draining = self.router.state.context.draining.child_token();
         let mut until_draining = pin!(async {
             draining.cancelled().await;
             if self.requests.load(Relaxed) == 0 {

@@ -98,7 +98,7 @@ async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, router: &Arc<Ro
     };
     loop {
         let accepted = tokio::select! {
-            () = state.draining.cancelled() => break,
+            () = state.context.draining.cancelled() => break,
             accepted = listener.accept() => accepted,
             Some(_) = connections.join_next() => continue,
         };

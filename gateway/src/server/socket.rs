@@ -79,7 +79,7 @@ impl AsyncWrite for CallerSocket {
             ready!(Pin::new(&mut *stream).poll_shutdown(context))?;
         }
         let timer = linger.get_or_insert_with(|| Box::pin(sleep(LINGER_TIMEOUT)));
-        let lingers = !options.is_upgraded.load(Relaxed) && !options.state.draining.is_cancelled();
+        let lingers = !options.is_upgraded.load(Relaxed) && !options.state.context.draining.is_cancelled();
         while lingers && timer.as_mut().poll(context).is_pending() {
             let mut discarded = [0; 4096];
             let mut discarded = ReadBuf::new(&mut discarded);

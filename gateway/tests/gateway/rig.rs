@@ -18,7 +18,7 @@ use hyper::{HeaderMap, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use preheat_backends::{Backend, Observer, Resize};
-use preheat_core::{Duration, Exit, InstanceId, Plan, Settings, Slots, Step, Time};
+use preheat_core::{Duration, Exit, InstanceId, Plan, Settings, Slots, Step, Time, WakeState};
 use preheat_gateway::{Control, Definition, Gateway, GatewayConfig, HttpConfig, Setup};
 use preheat_storage::{Database, RecordingConfig, Store};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -182,6 +182,21 @@ impl Rig {
         eventually("the running calls", async || self.control.status("f0").unwrap().pool.running == calls).await;
     }
 
+    pub(crate) fn state(&self, function: &str) -> WakeState {
+        self.control.status(function).unwrap().pool.wakefulness.unwrap().state
+    }
+
+    pub(crate) async fn until_state(&self, function: &str, state: WakeState) {
+        eventually(&format!("{function} {state}"), async || self.state(function) == state).await;
+    }
+
+    /// Waits until the function has this many wakes stored, and returns the cause of the last.
+    pub(crate) async fn woken_by(&self, function: &str, wakes: usize) -> String {
+        let stored = async || self.store.wakes(function, Time::NEVER, 100).await.unwrap();
+        eventually("a stored wake", async || stored().await.len() == wakes).await;
+        stored().await[0].cause.to_string()
+    }
+
     pub(crate) async fn metric(&self, series: &str) -> f64 {
         let text = get(self.address, "/metrics").await.body;
         text.lines().find_map(|line| line.strip_prefix(series)?.trim().parse().ok()).unwrap_or(0.0)
@@ -243,6 +258,19 @@ pub(crate) async fn raw(address: SocketAddr, request: &str) -> String {
 /// Parses a value of a type that a config file gives as text.
 pub(crate) fn parsed<T: TryFrom<String, Error: std::fmt::Debug>>(text: &str) -> T {
     text.to_owned().try_into().unwrap()
+}
+
+/// Builds a function's HTTP settings from their keys.
+pub(crate) fn http(keys: serde_json::Value) -> Arc<HttpConfig> {
+    let mut http = HttpConfig::default();
+    keys.as_object().unwrap().iter().for_each(|(key, value)| http.set(key, value.clone()).unwrap().unwrap());
+    http.into()
+}
+
+pub(crate) async fn get_with(address: SocketAddr, path: &str, headers: &[(&str, &str)]) -> Reply {
+    let request =
+        headers.iter().fold(Request::get(path), |request, (name, value)| request.header(*name, value.as_bytes()));
+    exchange(address, request.body(Body::empty()).unwrap()).await
 }
 
 /// Answers with the request's version, target and headers.

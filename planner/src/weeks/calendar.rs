@@ -43,7 +43,7 @@ impl Clock {
         i64::from(self.time_zone.to_offset(self.timestamp(slot)).seconds()) / 60
     }
 
-    pub(super) fn local_time(&self, slot: i64) -> DateTime {
+    pub(crate) fn local_time(&self, slot: i64) -> DateTime {
         self.time_zone.to_datetime(self.timestamp(slot))
     }
 

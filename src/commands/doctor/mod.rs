@@ -39,6 +39,7 @@ pub(crate) async fn run(ReportArgs { file, output }: ReportArgs) -> Result<()> {
         Ok((config, served)) => (Some(config), served, Ok(())),
         Err(error) => (None, None, Err(error)),
     };
+    let discovers = served.as_ref().is_some_and(|served| served.discovers_containers);
     let (functions, host) = served.map(|served| (served.functions, served.docker.host)).unwrap_or_default();
     let found = found.map(|()| format!("{}, with {}", path.display(), plural(functions.len(), "function")));
     let mut findings = vec![finding("config", path.exists(), found)];
@@ -59,7 +60,7 @@ pub(crate) async fn run(ReportArgs { file, output }: ReportArgs) -> Result<()> {
         findings.extend(stored::check(config, ml.as_ref().ok()).await);
     }
     if !is_sidecar {
-        findings.extend(docker(host, &functions).await);
+        findings.extend(docker(host, &functions, discovers).await);
         findings.push(finding("parking", false, parking()));
     }
     findings.extend(functions.iter().filter_map(missing_program).map(|error| finding("function", true, Err(error))));
@@ -112,8 +113,8 @@ fn parking() -> Result<String> {
 }
 
 /// Checks that Docker responds, and that it has the images and containers that the functions need.
-async fn docker(host: Option<String>, functions: &[FunctionSpec]) -> Vec<Finding> {
-    let is_needed = functions.iter().any(|function| function.runtime.needs_docker());
+async fn docker(host: Option<String>, functions: &[FunctionSpec], discovers: bool) -> Vec<Finding> {
+    let is_needed = discovers || functions.iter().any(|function| function.runtime.needs_docker());
     let engine = match Inventory::open(host).await {
         Ok(engine) => engine,
         Err(error) => return vec![finding("Docker", is_needed, Err(error))],

@@ -11,11 +11,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use preheat_backends::{ImageName, Runtime, Secret};
 use preheat_cluster::is_dns_label;
 use preheat_console::FunctionSpec;
 use preheat_core::{Floor, Park, PolicySpec, Settings};
-use preheat_gateway::{HttpConfig, RemoteTarget, TokenHash};
+use preheat_gateway::{HttpConfig, RemoteTarget, TokenHash, WaitingPage};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -24,6 +25,8 @@ use self::runtime::GpusKey;
 use super::source::Source;
 
 pub(super) use self::runtime::check_network;
+
+const MAX_TEMPLATE: usize = 256 << 10;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, expecting = "a table of a function's settings")]
@@ -106,14 +109,17 @@ impl FunctionWithDefaults<'_> {
         if !http.models.is_empty() && !self.own.has("max") && !self.defaults.has("max") {
             settings.max = settings.max_for_model();
         }
-        if matches!(runtime, Runtime::Container(_) | Runtime::Remote(_)) {
+        let has_fixed_port = matches!(&runtime, Runtime::Process(program) if program.port.is_some());
+        if has_fixed_port || matches!(runtime, Runtime::Container(_) | Runtime::Remote(_)) {
             for (key, count) in [("max", settings.max), ("min", settings.min)] {
                 if self.own.has(key) && count > 1 {
-                    return Err(self.error(key, "expected at most 1, since a `container` or a `url` is one instance"));
+                    return Err(self.error(
+                        key,
+                        "expected at most 1, since a `container`, a `url` or a command with a `port` is one instance",
+                    ));
                 }
             }
-            (settings.min, settings.min_awake, settings.max) = (settings.min.min(1), 0, 1);
-            (settings.target_rps, settings.target_concurrency) = (None, None);
+            FunctionSpec::limit_to_one_instance(&mut settings);
         }
         if matches!(runtime, Runtime::Remote(_)) {
             if self.own.parks() {
@@ -165,6 +171,9 @@ impl FunctionWithDefaults<'_> {
         let (mut settings, mut http) = (Settings::default(), HttpConfig::default());
         for (key, value) in self.defaults.other_keys.iter().chain(&self.own.other_keys) {
             let result = match http.set(key, value.clone()) {
+                Some(_) if let ("waiting_page", Some(path)) = (key.as_str(), value.as_str()) => {
+                    read_template(&self.source.folder().join(path)).map(|page| http.waiting_page = Some(page))
+                }
                 Some(result) => result,
                 None if Settings::has_key(key) => settings.set(key, value.clone()),
                 None => Err(unknown_key(key)),
@@ -205,6 +214,16 @@ fn unknown_key(key: &str) -> String {
     let schema = schemars::schema_for!(FunctionTable);
     let known = schema.as_value()["properties"].as_object().into_iter().flat_map(|keys| keys.keys());
     format!("unknown key `{key}`, expected one of {}", Vec::from_iter(known.map(|key| format!("`{key}`"))).join(", "))
+}
+
+fn read_template(path: &Path) -> Result<WaitingPage, String> {
+    let mut text = String::new();
+    let decode = |file: File| DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+    match File::open(path).and_then(|file| decode(file).take(MAX_TEMPLATE as u64 + 1).read_to_string(&mut text)) {
+        Ok(..=MAX_TEMPLATE) => Ok(WaitingPage::Template(text.into())),
+        Ok(_) => Err(format!("expected a template of at most {} KiB", MAX_TEMPLATE >> 10)),
+        Err(error) => Err(format!("expected true, false or the path of a template, but {}: {error}", path.display())),
+    }
 }
 
 /// Reads a secret from a file. The error omits the path, in case the user wrote the secret itself there by mistake.

@@ -33,7 +33,7 @@ impl FunctionTable {
             (self.directory.is_some(), "directory", &["command"]),
             (!self.env.is_empty(), "env", &["command", "image"]),
             (!self.secret_env.is_empty(), "secret_env", &["command", "image"]),
-            (self.port.is_some(), "port", &["image", "container"]),
+            (self.port.is_some(), "port", &["image", "container", "command"]),
             (!self.secrets.is_empty(), "secrets", IMAGE),
             (self.entrypoint.is_some(), "entrypoint", IMAGE),
             (self.args.is_some(), "args", IMAGE),
@@ -89,7 +89,8 @@ impl FunctionWithDefaults<'_> {
         if env.contains_key("PORT") {
             return Err(self.error("env", "expected no PORT: the gateway picks one for each instance"));
         }
-        Ok(Program { command, env, secret_env, directory })
+        // A `port` in `[defaults]` is for containers, since programs could not all have the same one.
+        Ok(Program { command, env, secret_env, directory, port: self.own.port.map(u16::from) })
     }
 
     fn container(&self) -> Result<Container> {
@@ -97,7 +98,7 @@ impl FunctionWithDefaults<'_> {
         if !is_docker_name(&name) {
             return Err(self.error("container", format_args!("expected the name of a container, found {name:?}")));
         }
-        Ok(Container { name, port: self.get(|table| &table.port).map(u16::from) })
+        Ok(Container { name, port: self.get(|table| &table.port).map(u16::from), is_implied: false })
     }
 
     fn image(&self, name: ImageName, settings: &Settings) -> Result<Image> {

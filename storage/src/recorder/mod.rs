@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration as StdDuration;
 
 use parking_lot::Mutex;
-use preheat_core::{Duration, PoolStatus, SlotDemand, Slots, Time};
+use preheat_core::{Duration, PoolStatus, SlotDemand, Slots, Time, Wake};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,8 @@ const ROWS_PER_WRITE: usize = 5000;
 /// Smaller chunks cost more CPU, since each is a transaction, and they do not shorten the slowest calls.
 const CHUNK_ROWS: usize = 1000;
 const CHUNK_PAUSE: StdDuration = StdDuration::from_millis(10);
+/// Further wakes are not recorded while this many wait for the database.
+const MAX_BUFFERED_WAKES: usize = 20_000;
 const PRUNE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Limits on how much is recorded, buffered and kept.
@@ -80,6 +82,7 @@ pub struct Recorder {
     calls: Mutex<Sampler>,
     demand: Mutex<Backlog>,
     statuses: Mutex<HashMap<Arc<str>, PoolStatus>>,
+    wakes: Mutex<Vec<(Arc<str>, Wake)>>,
     writer: tokio::sync::Mutex<Writer>,
     is_writing: AtomicBool,
     share: Mutex<Option<Share>>,
@@ -103,6 +106,7 @@ impl Recorder {
             calls: Mutex::new(Sampler::new(limits.rows_per_second as usize, limits.buffered_rows as usize)),
             demand: Mutex::new(Backlog::new(limits.buffered_demand as usize)),
             statuses: Mutex::default(),
+            wakes: Mutex::default(),
             writer: tokio::sync::Mutex::default(),
             is_writing: AtomicBool::new(true),
             share: Mutex::default(),
@@ -129,6 +133,14 @@ impl Recorder {
     /// Buffers a pool's status, replacing any earlier one.
     pub fn record_status(&self, function: Arc<str>, status: PoolStatus) {
         self.statuses.lock().insert(function, status);
+    }
+
+    /// Buffers a wake.
+    pub fn record_wake(&self, function: Arc<str>, wake: Wake) {
+        let mut wakes = self.wakes.lock();
+        if wakes.len() < MAX_BUFFERED_WAKES {
+            wakes.push((function, wake));
+        }
     }
 
     /// Returns the recorder's state and counters.
@@ -177,6 +189,11 @@ impl Recorder {
             let share = self.share.lock().clone();
             self.store.put_share_of_demand(now, self.slots, &reports, share.as_ref()).await?;
             self.demand.lock().remove_written(&reports);
+        }
+        let wakes = self.wakes.lock().clone();
+        if !wakes.is_empty() {
+            self.store.add_wakes(&wakes).await?;
+            self.wakes.lock().drain(..wakes.len());
         }
         let statuses: Vec<_> =
             self.statuses.lock().iter().map(|(name, status)| (name.clone(), status.clone())).collect();

@@ -51,6 +51,7 @@ pub(crate) async fn deployments_and_secrets_are_replaced_and_removed(db: Fixture
         spec: spec.into(),
         created: at(1.0),
         deployed: at(deployed),
+        previous: (deployed > 1.0).then(|| ("one".into(), at(1.0))),
     };
     for (value, time) in [("one", 1.0), ("two", 2.0)] {
         db.store.put_deployment(&deployment(value, time)).await.unwrap();
@@ -67,7 +68,8 @@ pub(crate) async fn deployments_and_secrets_are_replaced_and_removed(db: Fixture
 pub(crate) async fn an_earlier_schema_is_migrated_without_losing_data(db: Fixture) {
     db.store.add_calls(at(0.0), 1, &[call("f", 1.0)], &[]).await.unwrap();
     db.store.put_demand(at(0.0), SLOTS, &[slot(1, 7).into()]).await.unwrap();
-    let revert_to_version_2 = "DROP TABLE summaries; DROP TABLE raised_replicas; \
+    let revert_to_version_2 = "DROP TABLE wakes; DROP TABLE summaries; DROP TABLE raised_replicas; \
+        ALTER TABLE deployments DROP COLUMN previous_spec; ALTER TABLE deployments DROP COLUMN previous_deployed_us; \
         DROP TABLE pending_tasks; DROP TABLE gaps; DROP TABLE shares; \
         DROP TABLE savings; ALTER TABLE models DROP COLUMN pinned; ALTER TABLE demand DROP COLUMN cold_starts; \
         DROP TABLE placement_table; DROP TABLE notices; ALTER TABLE coverage DROP COLUMN gateways; \

@@ -22,7 +22,14 @@ pub(super) fn parse_line(line: &str) -> Option<Request> {
 
 pub(super) fn parse(entry: &Value) -> Option<Request> {
     let caddy = || caddy(entry, entry["logger"].as_str()?, &entry["ts"]);
-    traefik(entry).or_else(caddy).or_else(|| envoy(entry)).or_else(|| cloud_run(entry))
+    traefik(entry).or_else(caddy).or_else(|| envoy(entry)).or_else(|| cloud_run(entry)).or_else(|| preheat(entry))
+}
+
+fn preheat(entry: &Value) -> Option<Request> {
+    let (is_demand, upstream) = (entry["is_demand"].as_bool()?, Some(entry["function"].as_str()?.to_owned()));
+    let request = Request::new(LogFormat::Preheat, iso_time(entry["time"].as_str()?)?, entry["path"].as_str()?);
+    let request = request.taking(entry["duration_ms"].as_f64().map(|millis| millis / 1e3));
+    Some(Request { upstream, host: entry["host"].as_str().and_then(given), is_ignored: !is_demand, ..request })
 }
 
 /// Envoy may write a number as a string.

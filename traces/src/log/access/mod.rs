@@ -46,6 +46,8 @@ pub enum LogFormat {
     Alb,
     /// Cloud Run's request log, as JSON
     CloudRun,
+    /// The `access_log` of Preheat's own gateway
+    Preheat,
 }
 
 impl LogFormat {
@@ -66,6 +68,8 @@ struct Request {
     path: String,
     /// Whether the proxy answered by itself, because no route matched or the page is its own.
     is_unrouted: bool,
+    /// Whether the request could not have woken the function, or kept it awake.
+    is_ignored: bool,
     /// In Istio, the request's id, and whether the line is from the sidecar that received the request.
     id: Option<(String, bool)>,
 }
@@ -78,7 +82,17 @@ impl Request {
             None => ("", target),
         };
         let (host, path) = (given(host), path.to_owned());
-        Self { format, arrived, duration: None, host, upstream: None, path, is_unrouted: false, id: None }
+        Self {
+            format,
+            arrived,
+            duration: None,
+            host,
+            upstream: None,
+            path,
+            is_unrouted: false,
+            is_ignored: false,
+            id: None,
+        }
     }
 
     /// Sets the duration. A connection that stayed open for longer counts as one day.

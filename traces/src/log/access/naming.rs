@@ -47,6 +47,7 @@ pub(super) fn function_of(
     let whole_log = || (UNNAMED.to_owned(), "all as one function");
     match from {
         _ if request.is_unrouted => Err("with a request that reached no function"),
+        _ if request.is_ignored => Err("with a request that was not demand"),
         // Envoy's inbound lines name no upstream, and a service must have the same name in all of its lines.
         None if request.format == LogFormat::Envoy => Ok(host().unwrap_or_else(whole_log)),
         None => Ok(upstream().or_else(host).or_else(service).unwrap_or_else(whole_log)),

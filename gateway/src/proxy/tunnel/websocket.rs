@@ -1,6 +1,11 @@
-//! Tracks the boundaries of WebSocket frames (RFC 6455, section 5.2), so that a Close frame can be put between two.
+//! Tracks the boundaries of WebSocket frames (RFC 6455, section 5.2), so that a Close frame can be put between two,
+//! and tells messages from heartbeats.
 
+/// The opcodes from this one up are those of control frames.
 const CLOSE: u8 = 8;
+const PING: u8 = 9;
+const MAX_CONTROL_PAYLOAD: u64 = 125;
+pub(super) const PING_TO_CALLER: &[u8] = &[0x89, 0];
 /// A Close frame with code 1001, "going away", as a server sends it.
 pub(super) const CLOSE_TO_CALLER: &[u8] = &[0x88, 2, 0x03, 0xe9];
 /// The same Close frame as a client sends it. A client must mask its frames, and a mask of zeros changes nothing.
@@ -12,6 +17,12 @@ pub(super) struct Frames {
     head: Vec<u8>,
     payload_left: u64,
     pub(super) has_closed: bool,
+    /// The payload's size in the largest data frame since this was last taken.
+    pub(super) largest_message: u64,
+    /// The masking key and the payload so far of the current frame, if it is a Ping.
+    ping: Option<([u8; 4], Vec<u8>)>,
+    /// The server's answer to the latest whole Ping frame.
+    pub(super) pong: Vec<u8>,
 }
 
 impl Frames {
@@ -20,20 +31,33 @@ impl Frames {
         usize::try_from(self.payload_left).unwrap_or(usize::MAX).max(usize::from(!self.head.is_empty()))
     }
 
+    fn answer_whole_ping(&mut self) {
+        if let Some((mask, payload)) = self.ping.take_if(|_| self.payload_left == 0) {
+            let unmasked = payload.iter().zip(mask.iter().cycle()).map(|(byte, key)| byte ^ key);
+            self.pong = [0x8a, payload.len() as u8].into_iter().chain(unmasked).collect();
+        }
+    }
+
     pub(super) fn pass(&mut self, mut bytes: &[u8]) {
         while let Some((&first, rest)) = bytes.split_first() {
             if self.payload_left > 0 {
                 let passed = self.left().min(bytes.len());
                 self.payload_left -= passed as u64;
+                self.ping.iter_mut().for_each(|(_, payload)| payload.extend(&bytes[..passed]));
                 bytes = &bytes[passed..];
+                self.answer_whole_ping();
                 continue;
             }
             self.head.push(first);
             bytes = rest;
             if let Some(length) = payload_length(&self.head) {
-                self.has_closed |= self.head[0] & 0x0f == CLOSE;
+                let (opcode, mask) = (self.head[0] & 0x0f, self.head.last_chunk().copied());
+                self.has_closed |= opcode == CLOSE;
+                self.largest_message = self.largest_message.max(if opcode < CLOSE { length } else { 0 });
+                self.ping = mask.filter(|_| opcode == PING && length <= MAX_CONTROL_PAYLOAD).zip(Some(Vec::new()));
                 self.payload_left = length;
                 self.head.clear();
+                self.answer_whole_ping();
             }
         }
     }
