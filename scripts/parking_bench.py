@@ -97,7 +97,7 @@ def gateway(folder: Path, state: Path, keys: str, user: int) -> Iterator[str]:
     config = f"listen = '{address}'\nstate_folder = '{state}'\n[functions.f]\nstop_timeout = '1s'\n{keys}"
     (folder / "preheat.toml").write_text(config)
     os.chown(state, user, user)
-    command, docker = [folder / "preheat", "gateway"], Path("/var/run/docker.sock").stat().st_gid
+    command, docker = [str(folder / "preheat"), "gateway"], Path("/var/run/docker.sock").stat().st_gid
     environment = {"PATH": os.environ["PATH"], "HOME": str(state)}
     with subprocess.Popen(
         command, cwd=folder, env=environment, user=user, group=user, extra_groups=[docker], stderr=subprocess.DEVNULL

@@ -7,6 +7,7 @@ mod budget;
 mod cost;
 mod demand;
 mod estimates;
+mod instance_id;
 mod memory_limit;
 mod mode;
 mod park;
@@ -29,6 +30,7 @@ pub use budget::{EvictionCandidate, evict_excess};
 pub use cost::{InstanceTime, Memory, Prices, dollars, gigabytes};
 pub use demand::{Demand, SlotDemand, Slots};
 pub use estimates::{Footprint, Measurements};
+pub use instance_id::InstanceId;
 pub use memory_limit::{LimitedPools, MemoryOrder, MemoryUse, check_fit, share_memory};
 pub use mode::Mode;
 pub use park::{Park, SleepRequests};
@@ -39,8 +41,7 @@ pub use policy::{
     ScaleDown,
 };
 pub use pool::{
-    Action, Admission, Exit, IgnoredLease, InstanceCounts, InstanceId, Lease, Pool, PoolStatus, Refusal, StartFailure,
-    Ticket,
+    Action, Admission, Exit, IgnoredLease, InstanceCounts, Lease, Pool, PoolStatus, Refusal, StartFailure, Ticket,
 };
 pub use savings::{Saving, Savings, Tally};
 pub use schedule::Schedule;

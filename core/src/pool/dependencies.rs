@@ -1,6 +1,7 @@
 //! A pool's part in a stack: it is kept up for its dependants, and its own starts wait for its dependencies.
 
 use super::instances::Instance;
+use super::state::InstanceState;
 use super::{InstanceId, Pool};
 use crate::{Duration, Time};
 
@@ -43,9 +44,9 @@ impl<C> Pool<C> {
     pub(super) fn retire_released(&mut self) {
         let is_unused = |instance: &&Instance| instance.state.is_warm() && !instance.used;
         while self.warm() > self.target
-            && let Some(&Instance { id, first_ready, .. }) = { self.instances.iter().find(is_unused) }
+            && let Some(&Instance { id, state, calls, .. }) = { self.instances.iter().find(is_unused) }
         {
-            if first_ready.is_some() && self.instances.get(id).is_some_and(|instance| instance.calls == 0) {
+            if state == InstanceState::Ready && calls == 0 {
                 self.park_or_stop(id);
             } else {
                 self.retire(id);

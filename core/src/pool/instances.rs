@@ -3,22 +3,7 @@
 use std::collections::VecDeque;
 
 use super::state::{InstanceCounts, InstanceState};
-use crate::{Duration, Time};
-
-/// Identifies an instance within its pool. An id is never reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
-#[display("{serial}")]
-pub struct InstanceId {
-    serial: u32,
-    index: u32,
-}
-
-impl InstanceId {
-    /// The instance's number. A pool numbers its instances from 1.
-    pub fn number(self) -> u32 {
-        self.serial
-    }
-}
+use crate::{Duration, InstanceId, Time};
 
 pub(super) struct Instance {
     pub(super) id: InstanceId,

@@ -31,13 +31,12 @@ use self::state::InstanceState;
 use crate::estimates::Estimates;
 use crate::policy::TimedCount;
 use crate::{
-    Demand, Duration, InstanceTime, Measurements, Parking, Plan, Policy, QTable, Reason, ScaleDown, Settings, Slots,
-    Time,
+    Demand, Duration, InstanceId, InstanceTime, Measurements, Parking, Plan, Policy, QTable, Reason, ScaleDown,
+    Settings, Slots, Time,
 };
 
 pub use self::backoff::{Exit, StartFailure};
 pub use self::ignored::IgnoredLease;
-pub use self::instances::InstanceId;
 pub use self::messages::{Action, Admission, Lease, PoolStatus, Refusal, Ticket};
 pub use self::state::InstanceCounts;
 

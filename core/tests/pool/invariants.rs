@@ -26,6 +26,14 @@ enum Event {
     SendPlan(u32, u32),
     /// An instance that was told to park or resume has done so, or has failed to.
     Changed(usize, bool),
+    ArriveIgnored,
+    FinishIgnored,
+    /// A running call's stream has carried only heartbeats for the last two seconds.
+    GoQuiet(usize),
+    SetNeeded(bool),
+    SetKept(bool),
+    Wake,
+    Sleep,
     Wait(u64),
 }
 
@@ -47,6 +55,12 @@ fn event() -> impl Strategy<Value = Event> {
         1 => any::<bool>().prop_map(Event::Retarget),
         4 => (0..8_u32, 0..3_u32).prop_map(|(warm, parked)| Event::SendPlan(warm, parked)),
         8 => (pick(), prop::bool::weighted(0.95)).prop_map(|(pick, works)| Event::Changed(pick, works)),
+        3 => Just(Event::ArriveIgnored),
+        4 => Just(Event::FinishIgnored),
+        1 => pick().prop_map(Event::GoQuiet),
+        1 => any::<bool>().prop_map(Event::SetNeeded),
+        1 => any::<bool>().prop_map(Event::SetKept),
+        1 => prop_oneof![Just(Event::Wake), Just(Event::Sleep)],
         8 => (1..500_u64).prop_map(Event::Wait),
         3 => (500..20_000_u64).prop_map(Event::Wait),
     ]
@@ -109,6 +123,8 @@ struct World {
     calls: u32,
     waiting: BTreeMap<u32, Ticket>,
     running: Vec<(u32, Lease)>,
+    ignored: Vec<IgnoredLease>,
+    is_needed: bool,
     ended: BTreeSet<u32>,
     arrivals_by_slot: BTreeMap<Time, u32>,
 }
@@ -130,6 +146,8 @@ impl World {
             calls: 0,
             waiting: BTreeMap::new(),
             running: Vec::new(),
+            ignored: Vec::new(),
+            is_needed: false,
             ended: BTreeSet::new(),
             arrivals_by_slot: BTreeMap::new(),
         };
@@ -147,7 +165,8 @@ impl World {
     }
 
     fn calls_on(&self, id: InstanceId) -> u32 {
-        self.running.iter().filter(|(_, lease)| lease.instance == id).count() as u32
+        let ignored = self.ignored.iter().map(|lease| lease.instance);
+        self.running.iter().map(|(_, lease)| lease.instance).chain(ignored).filter(|other| *other == id).count() as u32
     }
 
     fn apply(&mut self, event: &Event) {
@@ -220,6 +239,29 @@ impl World {
                 let steps = vec![Step { from: now, warm, parked, ..Step::default() }];
                 self.pool.follow(now, Plan { steps, expires: now + Duration::from_secs(5), outlook: None });
             }
+            Event::ArriveIgnored => {
+                if let Some(lease) = self.pool.admit_ignored(now) {
+                    let record = self.instances.get_mut(&lease.instance).unwrap();
+                    assert!(record.ready && !record.stopped && self.waiting.is_empty(), "an ignored call went first");
+                    record.last_dispatch = now;
+                    self.ignored.push(lease);
+                }
+            }
+            Event::FinishIgnored => {
+                self.ignored.pop().into_iter().for_each(|lease| self.pool.finish_ignored(now, lease))
+            }
+            Event::GoQuiet(pick) => {
+                let Some((call, lease)) = self.take_running(pick) else { return };
+                self.pool.finish_quiet(now, lease, now - Duration::from_secs(2));
+                self.end(call);
+            }
+            Event::SetNeeded(is_needed) => {
+                self.is_needed = is_needed;
+                self.pool.set_needed(now, is_needed);
+            }
+            Event::SetKept(is_kept) => self.pool.set_kept(now, is_kept),
+            Event::Wake => self.pool.wake(now),
+            Event::Sleep => self.pool.sleep(now),
             Event::Wait(millis) => self.wait(Duration::from_millis(millis)),
         }
         self.check();
@@ -331,6 +373,7 @@ impl World {
         let cannot_start =
             status.failure.is_some() || status.reason == Reason::Closed || self.instances.len() as u32 >= settings.max;
         assert!(warm + status.instances.parked >= settings.min || cannot_start, "below min");
+        assert!(warm + status.instances.parked > 0 || !self.is_needed || cannot_start, "a dependency is not up");
 
         self.arrivals_by_slot.extend(self.pool.take_demand(self.now).map(|(slot, demand)| (slot, demand.arrivals)));
         assert_eq!(self.arrivals_by_slot.values().sum::<u32>(), self.calls, "demand is not exact");
