@@ -7,7 +7,8 @@
  * @typedef {{arrangement: "gateway"|"sidecar", mode: string, slot_seconds: number, function_count: number,
  *   warm_mb: number, budget_mb: ?number, memory_limits: MemoryLimit[], savings: Savings,
  *   states: Record<string, number>, always_on: ?AlwaysOn, notes: string[]}} Overview
- * @typedef {{state: string, since: string, until: ?string, kept_awake_by: ?string}} CurrentState
+ * @typedef {{state: string, since: string, until: ?string, kept_awake_by: ?string,
+ *   starts_are_failing: boolean}} CurrentState
  * @typedef {{watched_seconds: number, asleep_seconds: number, parked_seconds: number, always_on_usd: number,
  *   saved_usd: number}} AlwaysOn
  * @typedef {{at: string, woken_by: string}} Wake

@@ -184,7 +184,7 @@ const FUNCTION_COLUMNS = [
   { title: "Time asleep", class: "number", cell: (row) => asleepShare(row.always_on) },
   { title: "Scaler", class: "wrapping", cell: (row) => [row.scaler, row.mode === "shadow" && [" ", modeBadge(row.mode)]] },
   { title: "Saved by pre-warming", class: "number", cell: savingCell },
-  { title: "Over calls", class: "number", cell: callsCell },
+  { title: "Calls in that estimate", class: "number", cell: callsCell },
 ];
 
 /** @type {(row: Row) => Child} */

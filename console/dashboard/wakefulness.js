@@ -11,7 +11,8 @@ const TONES = { awake: "good", waking: "warning", parked: "cold", asleep: "" };
 
 /** @type {(now: ?CurrentState) => Child} */
 export function stateBadge(now) {
-  return now ? badge(now.state, TONES[now.state]) : UNKNOWN;
+  if (!now) return UNKNOWN;
+  return [badge(now.state, TONES[now.state]), now.starts_are_failing && [" ", badge("fails to start", "bad")]];
 }
 
 /** @type {(now: ?CurrentState) => Child} When the state is expected to end. */

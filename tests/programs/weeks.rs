@@ -1,10 +1,12 @@
 //! Tests that the live scaler remembers weeks, across restarts.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use preheat_core::{Demand, Duration, SlotDemand, Slots, Time};
 use preheat_storage::{Database, Store};
 use rustix::process::Signal;
+use serde_json::Value;
 
 use crate::running::*;
 
@@ -38,6 +40,15 @@ fn a_habit_is_learnt_from_stored_demand_explained_and_kept_when_the_demand_is_go
 
     let mut up = site.start("up");
     eventually("the habit", || explanation().contains(HABIT));
+    let dashboard = site.json("dashboard")["url"].as_str().unwrap().to_owned();
+    let (address, token) = dashboard.split_once("/#token=").unwrap();
+    up.url = address.into();
+    let login = [("authorization", &*format!("Bearer {token}"))];
+    let week: Value = up.send("GET", "/api/functions/office/week", &login, "").unwrap().1.parse().unwrap();
+    let shares = |day: usize| [7, 8, 9, 17].map(|hour| (week["pattern"][day][hour].as_f64().unwrap() * 60.0).round());
+    assert_eq!((shares(0), shares(6)), ([0.0, 2.0, 6.0, 0.0], [0.0; 4]));
+    let calls_at_eight = week["days"].as_array().unwrap()[..6].iter().map(|day| day["hours"][8]["calls"].as_u64());
+    assert_eq!(BTreeSet::from_iter(calls_at_eight), [Some(0), Some(2)].into());
     assert!(up.end(Signal::TERM));
     let saved = site.number("SELECT saved_us FROM summaries");
     site.execute("DELETE FROM coverage");

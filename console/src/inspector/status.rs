@@ -157,11 +157,16 @@ impl Inspector {
         let decision = decision.filter(|_| is_planned_for && mode != Mode::Off);
         // The config file may have changed since the running scaler read it.
         let mode = decision.map_or(mode, |decision| if decision.shadow { Mode::Shadow } else { Mode::On });
+        // A running scaler takes up to two slots to make its first decision.
+        let since = pool.wakefulness.as_ref().map_or(Time::ZERO, |wakefulness| wakefulness.since);
+        let is_new = Time::from(SystemTime::now()) < since + self.slots.length * 3;
         let scaler = match decision {
             _ if !is_planned_for => "not used",
             _ if mode == Mode::Off => "off",
-            None if pool.measured.start_time.is_none() && pool.instances.starting == 0 => "no call yet",
-            None if self.is_sidecar => "no decision yet",
+            None if pool.measured.start_time.is_none() && pool.instances.starting == 0 && pool.failure.is_none() => {
+                "no call yet"
+            }
+            None if self.is_sidecar || is_new => "no decision yet",
             None => "no decision yet: is the scaler running?",
             Some(decision) if pool.planned || decision.shadow || !decision.verdict.acts() => decision.verdict.name(),
             Some(_) if self.is_sidecar => "plan expired",

@@ -19,6 +19,7 @@ pub(crate) struct CurrentState {
     /// About when the state will end if no call comes, if that is known.
     until: Option<String>,
     kept_awake_by: Option<String>,
+    starts_are_failing: bool,
 }
 
 /// What sleeping has saved, compared with keeping one instance of each function up for the same time.
@@ -54,7 +55,13 @@ impl CurrentState {
     pub(super) fn of(pool: &PoolStatus) -> Option<Self> {
         let wakefulness @ Wakefulness { state, since, until, .. } = pool.wakefulness.as_ref()?;
         let kept_awake_by = (*state == WakeState::Awake).then(|| kept_awake_by(pool, wakefulness));
-        Some(Self { state: *state, since: seconds(*since), until: until.map(seconds), kept_awake_by })
+        Some(Self {
+            state: *state,
+            since: seconds(*since),
+            until: until.map(seconds),
+            kept_awake_by,
+            starts_are_failing: pool.failed_at.is_some(),
+        })
     }
 }
 
@@ -117,9 +124,10 @@ impl Inspector {
 impl fmt::Display for WakeExplanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut lines = Vec::new();
-        if let Some(CurrentState { state, since, until, kept_awake_by }) = &self.now {
+        if let Some(CurrentState { state, since, until, kept_awake_by, starts_are_failing }) = &self.now {
             let until = until.as_ref().map(|until| format!(", until about {until}")).unwrap_or_default();
-            lines.push(("State", format!("{state} since {since}{until}")));
+            let failing = if *starts_are_failing { "; its starts are failing" } else { "" };
+            lines.push(("State", format!("{state} since {since}{until}{failing}")));
             lines.extend(kept_awake_by.clone().map(|cause| ("Kept up by", cause)));
         }
         lines.extend(self.last_wake.iter().map(|wake| ("Woken by", format!("{}, at {}", wake.woken_by, wake.at))));

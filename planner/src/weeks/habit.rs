@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 
 use jiff::civil::Date;
 
@@ -12,6 +13,8 @@ const WEEKDAYS: [&str; 7] = ["Mondays", "Tuesdays", "Wednesdays", "Thursdays", "
 const NIGHT_MINUTES: i64 = 4 * 60;
 /// A start time is only reported if half of the days began within this many minutes of it.
 const MAX_SPREAD_MINUTES: i64 = 60;
+/// A visit is a stray if it is shorter than the first number of minutes, and the second number passes on each side.
+const STRAY_MINUTES: (i64, i64) = (5, 30);
 
 /// The days of the week on which a function is usually used, and when that use begins.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +31,7 @@ impl Habit {
     pub(crate) fn of(activity: &Activity, clock: &Clock) -> Option<Self> {
         let span = activity.all();
         let weekday = |date: Date| date.weekday().to_monday_zero_offset() as usize;
-        let runs = Vec::from_iter(span.runs());
+        let runs = without_strays(span.runs().collect());
         // Each day maps to the start of its use, with the length of the quiet time before it.
         let mut used: BTreeMap<Date, Option<(i64, i64)>> = BTreeMap::new();
         for (index, run) in runs.iter().enumerate() {
@@ -58,6 +61,15 @@ impl Habit {
         let begins = starts.get(starts.len() / 2).copied().filter(is_typical);
         days.contains(&true).then_some(Self { days, begins })
     }
+}
+
+/// Drops the odd call at night or at the weekend, unless such calls are a tenth of the use or more, as a timer's are.
+fn without_strays(runs: Vec<Range<i64>>) -> Vec<Range<i64>> {
+    let (longest, apart) = STRAY_MINUTES;
+    let minutes = |runs: &[Range<i64>]| runs.iter().map(|run| run.end - run.start).sum::<i64>();
+    let visits = runs.chunk_by(|later, earlier| later.start - earlier.end < apart);
+    let kept = Vec::from_iter(visits.filter(|visit| minutes(visit) >= longest).flatten().cloned());
+    if minutes(&kept) * 10 > minutes(&runs) * 9 { kept } else { runs }
 }
 
 impl fmt::Display for Habit {
@@ -102,6 +114,8 @@ mod tests {
         let office = |day: i8, minute: i64, date: i64| day < 5 && (515 + date % 3 * 5..1020).contains(&minute);
         assert_eq!(habit(28, office).unwrap(), "usually used from 08:40 on weekdays");
         assert_eq!(habit(6, office), None);
+        let with_strays = habit(28, |day, minute, date| office(day, minute, date) || minute == 330 + date);
+        assert_eq!(with_strays.unwrap(), "usually used from 08:40 on weekdays");
         let twice = habit(28, |day, minute, _| [1, 4].contains(&day) && minute == 180);
         assert_eq!(twice.unwrap(), "usually used from 03:00 on Tuesdays and Fridays");
         let late_shift = habit(28, |_, minute, _| !(120..1320).contains(&minute));

@@ -206,3 +206,22 @@ async fn a_sqlite_path_may_hold_any_character_but_must_lead_to_a_database() {
     assert!(open("notes.txt").await.unwrap_err().is_permanent());
     assert!(open("no/such/folder.db").await.unwrap_err().is_permanent());
 }
+
+pub(crate) async fn wakes_are_stored_once_and_demand_is_summed_by_period(db: Fixture) {
+    let dependant = WakeCause::Dependant { dependant: "x'; --".into() };
+    let wakes = [(1.0, WakeCause::Plan), (2.0, dependant)].map(|(time, cause)| Wake { at: at(time), cause });
+    let named = Vec::from_iter(wakes.iter().cycle().take(20).map(|wake| (Arc::from("f"), wake.clone())));
+    for _ in 0..2 {
+        db.store.add_wakes(&named).await.unwrap();
+    }
+    assert_eq!(db.store.wakes("f", Time::NEVER, 9).await.unwrap(), [wakes[1].clone(), wakes[0].clone()]);
+    assert_eq!(db.store.wakes("f", at(1.5), 9).await.unwrap(), wakes[..1]);
+
+    let slots = [slot(0, 3), slot(1, 0), slot(2, 4), slot(11, 5)].map(Arc::new);
+    for run in [db.store.clone(), db.another_run()] {
+        run.put_demand(at(0.0), SLOTS, &slots).await.unwrap();
+    }
+    let totals = db.store.demand_totals("f", SLOTS, at(0.0), Duration::MINUTE * 5).await.unwrap();
+    let totals = Vec::from_iter(totals.iter().map(|one| (one.start, one.watched_slots, one.awake_slots, one.calls)));
+    assert_eq!(totals, [(at(0.0), 3, 2, 14), (at(600.0), 1, 1, 10)]);
+}
