@@ -1,4 +1,5 @@
-//! Starts, parks, watches and stops instances. A backend makes no decisions: it carries out requests and reports the results.
+//! Starts, parks, watches and stops instances. A backend makes no decisions: it carries out requests and reports the
+//! results.
 
 mod docker;
 mod kubernetes;

@@ -92,7 +92,8 @@ function summaryOf(row, lastWake) {
 function measuredMemory({ memory_mb, parked_memory_mb, resume_seconds }) {
   if (memory_mb === null) return UNKNOWN;
   const resume = resume_seconds !== null && `, resumes in ${duration(resume_seconds)}`;
-  const parked = parked_memory_mb !== null && html("span", { class: "muted" }, `${size(parked_memory_mb)} parked`, resume);
+  const parked =
+    parked_memory_mb !== null && html("span", { class: "muted" }, `${size(parked_memory_mb)} parked`, resume);
   return [size(memory_mb), " ", parked];
 }
 

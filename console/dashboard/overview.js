@@ -28,7 +28,8 @@ export function overviewPage(refresh) {
   const models = html("div", { id: "models" });
   return {
     title: "Overview",
-    element: html("div", { class: "stack" }, summary, functions.element, section("The scaler's checkpoints", null, models)),
+    element: html("div", { class: "stack" },
+      summary, functions.element, section("The scaler's checkpoints", null, models)),
     load: (signal) => [
       get("overview", signal).then((overview) => update(summary, summaryOf(overview))),
       functions.load(signal),
@@ -182,7 +183,7 @@ const FUNCTION_COLUMNS = [
   { title: "Until", cell: (row) => untilText(row.now) },
   { title: "Instances ready", class: "number", cell: (row) => count(row.ready) },
   { title: "Time asleep", class: "number", cell: (row) => asleepShare(row.always_on) },
-  { title: "Scaler", class: "wrapping", cell: (row) => [row.scaler, row.mode === "shadow" && [" ", modeBadge(row.mode)]] },
+  { title: "Scaler", class: "wrapping", cell: scalerCell },
   { title: "Saved by pre-warming", class: "number", cell: savingCell },
   { title: "Calls in that estimate", class: "number", cell: callsCell },
 ];
@@ -192,6 +193,11 @@ function nameCell({ name, notes }) {
   const link = html("a", { href: `#/function/${encodeURIComponent(name)}` }, name);
   if (notes.length === 0) return link;
   return [link, " ", html("span", { title: notes.join("\n") }, badge(counted(notes.length, "note"), "warning"))];
+}
+
+/** @type {(row: Row) => Child} */
+function scalerCell({ scaler, mode }) {
+  return [scaler, mode === "shadow" && [" ", modeBadge(mode)]];
 }
 
 /** @type {(row: Row) => string} */

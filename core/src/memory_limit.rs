@@ -140,8 +140,8 @@ pub fn check_fit<'a>(
 
 /// Grants the requests that fit, and evicts instances for those that do not.
 ///
-/// Returns `None` if every pool is content. Otherwise this must be called again after each event in any of the pools, and
-/// at the returned time.
+/// Returns `None` if every pool is content. Otherwise this must be called again after each event in any of the pools,
+/// and at the returned time.
 pub fn share_memory(limit_mb: u32, pools: &mut impl LimitedPools) -> Option<Time> {
     loop {
         let uses = pools.memory_uses();

@@ -13,8 +13,8 @@ use crate::tensors::{self, Weights, matrix, to_vec};
 const UNITS: i64 = 64;
 const DISCOUNT: f64 = 0.9;
 const TARGET_UPDATE: f64 = 0.01;
-/// The gain that a correction must promise, in units of the cost of one idle instance for one slot. A Q-value sums about
-/// ten slots, so a smaller gain is probably noise.
+/// The gain that a correction must promise, in units of the cost of one idle instance for one slot. A Q-value sums
+/// about ten slots, so a smaller gain is probably noise.
 const MIN_ADVANTAGE: f32 = 2.0;
 const FORBIDDEN: f32 = -1e6;
 

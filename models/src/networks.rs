@@ -38,8 +38,8 @@ pub fn load(choice: &ModelChoice) -> Result<Box<dyn Models>> {
 }
 
 pub(crate) struct Networks {
-    /// The network that forecasts. Its weights are a moving average of the learner's, which removes most of the noise of
-    /// single training steps. That noise would make pools grow and shrink for no reason.
+    /// The network that forecasts. Its weights are a moving average of the learner's, which removes most of the noise
+    /// of single training steps. That noise would make pools grow and shrink for no reason.
     pub(crate) lstm: Lstm,
     /// The copy of the forecaster that takes the steps of online learning.
     learner: Lstm,

@@ -31,7 +31,8 @@ impl ProcessTree {
         Self(children)
     }
 
-    /// A listing that is recent enough for measuring. Measuring many instances then does not list all processes for each.
+    /// A listing that is recent enough for measuring. Measuring many instances then does not list all processes for
+    /// each.
     pub(super) fn recent() -> Arc<Self> {
         static LATEST: Mutex<Option<(Instant, Arc<ProcessTree>)>> = Mutex::new(None);
         let (mut latest, began) = (LATEST.lock(), Instant::now());

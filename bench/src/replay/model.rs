@@ -159,7 +159,8 @@ impl ReplayModel {
         Ok(schedule.starting_at(Time::ZERO + Duration::MINUTE * trace.first_minute.max(0).unsigned_abs()))
     }
 
-    /// What a parked instance holds and costs, if this policy parks. The rivals are replayed as their platforms run them.
+    /// What a parked instance holds and costs, if this policy parks. The rivals are replayed as their platforms run
+    /// them.
     pub(crate) fn parked_share(&self, policy: PolicySpec) -> Option<f64> {
         self.park.filter(|_| policy.is_parking_timer() || (policy.needs_scaler() && policy.platform_timing().is_none()))
     }

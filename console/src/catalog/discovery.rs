@@ -26,8 +26,8 @@ pub(super) fn default_name(container: &ListedContainer) -> String {
     name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' }).take(MAX_NAME).collect()
 }
 
-/// Adds a function for each labelled container. A contested name or host goes to the oldest. A container with an invalid
-/// label keeps the function that `earlier` returns for it, and is reported in `problems`.
+/// Adds a function for each labelled container. A contested name or host goes to the oldest. A container with an
+/// invalid label keeps the function that `earlier` returns for it, and is reported in `problems`.
 pub(super) fn add_labelled(
     functions: &mut Functions,
     containers: &[ListedContainer],
@@ -53,9 +53,12 @@ pub(super) fn add_labelled(
         if let Err(cause) = read(container, &labels, configured).and_then(&mut admit) {
             let is_kept = earlier(container).is_some_and(|function| admit(function).is_ok());
             let outcome = if is_kept { "keeps its previous settings" } else { "is not served" };
-            problems.push(
-                format!("The container {} {outcome}: {}", container.name, cause.escape_debug()).replace("\\\"", "\""),
-            );
+            // The cause may quote a label's key, and goes to a terminal.
+            problems.push(format!(
+                "The container {} {outcome}: {}",
+                container.name,
+                cause.replace(char::is_control, " ")
+            ));
         }
     }
 }

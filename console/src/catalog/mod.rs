@@ -256,7 +256,10 @@ impl Contents {
         let (declared, mut problems) = (BTreeSet::from_iter(functions.keys().cloned()), Vec::new());
         if self.configured.discovers_containers {
             let earlier = |container: &ListedContainer| {
-                let is_labelled = |one: &&FunctionSpec| matches!(&one.runtime, Runtime::Container(own) if own.name == container.name && !own.is_implied);
+                let is_labelled = |one: &&FunctionSpec| match &one.runtime {
+                    Runtime::Container(own) => own.name == container.name && !own.is_implied,
+                    _ => false,
+                };
                 self.served().find(is_labelled).cloned()
             };
             discovery::add_labelled(functions, &self.containers, &self.configured, earlier, &mut problems);

@@ -92,7 +92,8 @@ impl<C> Pool<C> {
         self.reconcile();
     }
 
-    /// Stops every instance once its calls have ended. For one `idle` period, only a call or a dependant wakes the pool.
+    /// Stops every instance once its calls have ended. For one `idle` period, only a call or a dependant wakes the
+    /// pool.
     pub fn sleep(&mut self, now: Time) {
         self.advance(now);
         self.floors = self.floors.of_other_functions();

@@ -272,8 +272,8 @@ impl Instances {
         }
     }
 
-    /// Assigns a call to a free instance. Returns when the instance became ready, and, if this is its first call, when it
-    /// finished starting. The two differ if it has been parked.
+    /// Assigns a call to a free instance. Returns when the instance became ready, and, if this is its first call, when
+    /// it finished starting. The two differ if it has been parked.
     #[inline]
     pub(super) fn occupy(&mut self, id: InstanceId) -> Option<(Time, Option<Time>)> {
         let instance = lookup_mut(&mut self.entries, id)?;

@@ -131,7 +131,8 @@ impl<C> Pool<C> {
         }
     }
 
-    /// Stops parked instances, oldest first, while there are more than `kept` in all and they have been parked for `idle`.
+    /// Stops parked instances, oldest first, while there are more than `kept` in all and they have been parked for
+    /// `idle`.
     pub(super) fn retire_parked(&mut self, kept: u32, idle: Duration) {
         while let existing = self.warm() + self.instances.counts.parked
             && existing > kept

@@ -1,4 +1,5 @@
-//! Several pools under one memory limit and a virtual clock. It keeps its own ledger of memory, from the pools' actions.
+//! Several pools under one memory limit and a virtual clock. It keeps its own ledger of memory, from the pools'
+//! actions.
 
 use std::collections::BTreeMap;
 

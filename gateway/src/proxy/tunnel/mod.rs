@@ -54,7 +54,8 @@ struct Kind {
     is_reconnected: bool,
 }
 
-/// Connects the caller to one instance. Returns `Some` if the function has gone to sleep, and the caller is still there.
+/// Connects the caller to one instance. Returns `Some` if the function has gone to sleep, and the caller is still
+/// there.
 async fn carry(
     from_caller: impl AsyncBufRead + Unpin,
     to_caller: impl AsyncWrite + Unpin,
@@ -81,12 +82,13 @@ async fn carry(
         timeout(HALF_OPEN_TIMEOUT, async { if has_caller_ended { down.copy().await } else { up.copy().await } }).await?
     };
     let (function, mut messages) = (&route.function, traffic.messages.subscribe());
+    let closing_pause = RECONNECTION_PAUSE.min(route.settings.idle / 2);
     let is_cut = tokio::select! {
         // An instance that is told to stop may hang up at once, and the caller must still get a Close frame.
         biased;
         () = serving.cancelled() => true,
         () = function.context.cut_calls.cancelled() => true,
-        () = until_pause(traffic.messages.subscribe(), RECONNECTION_PAUSE.min(route.settings.idle / 2)), if is_reconnected => true,
+        () = until_pause(traffic.messages.subscribe(), closing_pause), if is_reconnected => true,
         () = follow_messages(&mut call, &mut messages), if heartbeat_bytes.is_some() => true,
         () = traffic.progress.until_idle_for(route.settings.stream_timeout), if heartbeat_bytes.is_none() => {
             function.count_error("stream-deadline");
