@@ -111,7 +111,7 @@ impl CallError {
             Self::HeadTooLarge { kilobytes } => {
                 format!("the request's headers are too large (header_kb = {kilobytes})")
             }
-            Self::UnknownPath => "calls go to /function/NAME/".into(),
+            Self::UnknownPath => "no function has this host, and other calls go to /function/NAME/".into(),
             Self::UnknownFunction => "there is no function of that name".into(),
             Self::NotHttp => "it takes no calls, because it only serves other functions".into(),
             Self::NotMounted => "this host has no function under that path".into(),

@@ -43,7 +43,8 @@ fn a_container_that_someone_else_stops_restarts_pauses_or_replaces_serves_the_ne
     {
         assert_eq!(inside(&gateway, "f", "echo before"), "before");
         change.split(';').for_each(|command| drop(docker(command)));
-        eventually(change, || gateway.log().matches("ended by itself").count() > number);
+        let noticed = |words: &str| gateway.log().matches(words).count();
+        eventually(change, || noticed("ended by itself") + noticed("stopped by someone else") > number);
         assert_eq!(inside(&gateway, "f", "echo after"), "after");
         assert_eq!((state(&image), ready(&gateway)), ("running".into(), 1.0));
     }

@@ -3,6 +3,7 @@
 mod address;
 mod container;
 mod engine;
+mod events;
 mod handle;
 mod health;
 mod image;

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -18,8 +19,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::address::{self, Address};
 use super::engine::{Claim, is_missing, is_refusal, readable_error};
+use super::events::was_told_to_stop;
 use super::handle::{ContainerHandle, is_paused};
 use super::health::HealthCheck;
+use super::listed::OWNER_LABEL;
 use crate::output::{self, Mask};
 use crate::probe::{until_answering, until_staying_connected};
 use crate::tasks::InstanceContext;
@@ -34,6 +37,8 @@ const INSPECT_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_secs(3);
 /// A worker is often made from a web app's image, and does not listen on the port that the image exposes.
 const EXPOSED_PORT_TIMEOUT: Duration = Duration::from_secs(20);
+/// After this long the log names the port that is waited for, since it may be the wrong one.
+const SLOW_START: Duration = Duration::from_secs(5);
 const MAX_REFUSED_STOPS: u32 = 10;
 const OUTPUT_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -61,7 +66,11 @@ pub(super) async fn run<F: Future<Output = bool>>(
     let printing = AbortOnDropHandle::new(tokio::spawn(printing));
 
     let exit = tokio::select! {
-        exit = until_changed(claim, &container, &handle) => exit,
+        exit = until_changed(claim, &container, &handle) => {
+            let labels = container.config.as_ref().and_then(|config| config.labels.as_ref());
+            let is_users = !labels.is_some_and(|labels| labels.contains_key(OWNER_LABEL));
+            if is_users && was_told_to_stop(&docker, &container).await { Ok(Exit::StoppedByOwner) } else { exit }
+        }
         failure = serve(claim, &container, port, instance) => {
             if failure.is_ok() {
                 // Kill the container without a grace period, since it would keep receiving calls during one.
@@ -127,7 +136,11 @@ async fn serve(
             }
         };
         if takes_calls || port.is_some() {
-            listening.await;
+            let mut listening = pin!(listening);
+            if timeout(SLOW_START, &mut listening).await.is_err() {
+                tracing::info!("{} does not accept connections yet; its port is taken to be {socket}", claim.name);
+                listening.await;
+            }
         } else if timeout(EXPOSED_PORT_TIMEOUT, listening).await.is_err() {
             let name = &claim.name;
             tracing::warn!("{name} does not listen on its exposed port, and counts as ready; give it a health check");

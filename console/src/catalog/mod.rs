@@ -54,7 +54,7 @@ pub(crate) struct Contents {
     /// The containers that have Compose's labels or ours.
     containers: Vec<ListedContainer>,
     /// Why functions that labels ask for are not served as asked.
-    pub(crate) problems: Vec<String>,
+    problems: Vec<String>,
 }
 
 type Functions = BTreeMap<Arc<str>, FunctionSpec>;
@@ -138,7 +138,7 @@ impl Catalog {
             let _following = AbortOnDropHandle::new(tokio::spawn(async move { kubernetes.follow().await }));
             return applying.await;
         }
-        let (mut survey_at, mut sweep_at) = (Instant::now(), Instant::now());
+        let (mut survey_at, mut sweep_at, mut stored_problems) = (Instant::now(), Instant::now(), None);
         loop {
             if Instant::now() >= survey_at && self.uses_docker().await {
                 self.backends.scan_docker().await;
@@ -151,6 +151,7 @@ impl Catalog {
                 survey_at = Instant::now() + SURVEY_INTERVAL;
             }
             if self.contents().await.is_ok_and(|contents| !contents.is_in_doubt) {
+                self.store_problems(&mut stored_problems).await;
                 if Instant::now() >= sweep_at {
                     self.backends.sweep_docker().await;
                     sweep_at = Instant::now() + SWEEP_INTERVAL;
@@ -163,6 +164,17 @@ impl Catalog {
                 }
             }
             sleep(RETRY_INTERVAL).await;
+        }
+    }
+
+    /// Stores the problems with labels, if they have changed, so that `status` and the dashboard show them.
+    async fn store_problems(&self, stored: &mut Option<String>) {
+        let problems = self.contents.lock().await.problems.join("\n");
+        if stored.as_ref() != Some(&problems) {
+            let notices = Vec::from_iter((!problems.is_empty()).then(|| ("".into(), problems.clone())));
+            if let Ok(Ok(())) = timeout(SURVEY_INTERVAL, self.store.put_notices(&notices)).await {
+                *stored = Some(problems);
+            }
         }
     }
 

@@ -71,13 +71,7 @@ impl Dashboard {
 /// Show the savings so far, the warm memory, and any problems.
 #[utoipa::path(get, path = "/api/overview", responses((status = OK, body = Overview)))]
 async fn overview(State(dashboard): State<Dashboard>) -> Result<Json<Overview>> {
-    let mut overview = dashboard.status().await?.overview.clone();
-    if let Some(console) = &dashboard.0.console {
-        overview
-            .notes
-            .extend(console.catalog.contents().await.map(|contents| contents.problems.clone()).unwrap_or_default());
-    }
-    Ok(Json(overview))
+    Ok(Json(dashboard.status().await?.overview.clone()))
 }
 
 #[derive(Default, Deserialize, IntoParams)]

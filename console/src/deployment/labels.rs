@@ -101,8 +101,7 @@ pub(crate) fn set(
     settings: &mut Settings,
     http: &mut HttpConfig,
 ) -> std::result::Result<(), String> {
-    const UNKNOWN: &str =
-        "not a setting that an annotation can set; use one such as concurrency, min, max, idle or mode";
+    const UNKNOWN: &str = "no such setting can be given here; check its spelling in the manual";
     let text = text.trim();
     let value = match key {
         _ if Settings::has_key(key) => return settings.set_from_text(key, text),

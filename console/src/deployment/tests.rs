@@ -58,7 +58,7 @@ fn an_invalid_deployment_is_refused_with_its_cause() {
         (json!({ "Volumes": ["/:/host"] }), "`Volumes` cannot be set"),
         (json!({ "privileged": true }), "`privileged` cannot be set"),
         (json!({ "limits": { "nvidia.com/gpu": "1" } }), "cannot be set"),
-        (json!({ "annotations": { "com.preheat.volumes": "/:/host" } }), "not a setting that an annotation can set"),
+        (json!({ "annotations": { "com.preheat.volumes": "/:/host" } }), "no such setting can be given here"),
         (json!({ "annotations": { "com.preheat.max": "0" } }), "the setting `max`"),
         (json!({ "labels": { "com.openfaas.scale.min": "many" } }), "com.openfaas.scale.min: expected a whole number"),
         (json!({ "labels": { "com.openfaas.scale.target": "NaN" } }), "a number above 0"),

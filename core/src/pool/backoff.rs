@@ -22,6 +22,9 @@ pub enum Exit {
     Other(String),
     /// The instance could not be stopped, for the given reason, and may still be running.
     NotStopped(String),
+    /// The instance is the user's own container, and the user has stopped it.
+    #[display("stopped by its owner")]
+    StoppedByOwner,
 }
 
 /// Why a start gave no usable instance.

@@ -3,6 +3,7 @@
 //! After such a change the pool holds its size for one `idle` period, because a new policy has no history yet.
 
 use super::instances::Instance;
+use super::state::InstanceState;
 use super::{InstanceId, Pool};
 use crate::policy::TimedCount;
 use crate::{Duration, Settings, Slots, Time};
@@ -96,10 +97,22 @@ impl<C> Pool<C> {
     /// pool.
     pub fn sleep(&mut self, now: Time) {
         self.advance(now);
-        self.floors = self.floors.of_other_functions();
-        self.asleep_until = self.now + self.settings.idle.max(Duration::SECOND);
+        self.fall_asleep();
         self.reconcile();
         self.shrink_to(self.target);
+    }
+
+    /// Treats the owner's stop of an instance like [`sleep`](Self::sleep), and not like a crash. It is not brought back
+    /// for dependants that are already running, because the owner may be working on its files.
+    pub(super) fn respect_stop(&mut self, id: InstanceId) {
+        self.instances.set_state(self.now, id, InstanceState::Stopping);
+        self.fall_asleep();
+        self.floors.is_needed = false;
+    }
+
+    fn fall_asleep(&mut self) {
+        self.floors = self.floors.of_other_functions();
+        self.asleep_until = self.now + self.settings.idle.max(Duration::SECOND);
     }
 
     /// Keeps an instance for `duration`, because a caller is about to come back.

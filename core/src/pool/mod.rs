@@ -257,6 +257,9 @@ impl<C> Pool<C> {
     pub fn instance_gone(&mut self, now: Time, id: InstanceId, exit: Exit) -> bool {
         self.advance(now);
         let was_asked = self.state_of(id) == Some(InstanceState::Stopping);
+        if exit == Exit::StoppedByOwner && !was_asked && self.state_of(id).is_some() {
+            self.respect_stop(id);
+        }
         if let Some(instance) = self.instances.remove(id) {
             self.floors.adopted.count = self.floors.adopted.count.min(self.instances.counts.warm());
             if self.warm() + self.instances.counts.parked == 0 {

@@ -31,7 +31,7 @@ impl<C> Pool<C> {
         let changes_at = match self.wake_state() {
             WakeState::Awake => {
                 let held_until = match self.reason {
-                    _ if self.estimates.running > 0 => return None,
+                    _ if self.estimates.running > 0 || self.floors.is_kept || self.floors.is_needed => return None,
                     _ if self.target == 0 => self.now,
                     Reason::Held => self.floors.held.until.max(self.floors.adopted.until),
                     Reason::Surprise if self.now < self.floors.returning.until => self.floors.returning.until,

@@ -34,7 +34,9 @@ impl Drop for Hold {
         self.dependency.update(|state, now| {
             let position = state.dependants.iter().position(|name| *name == self.dependant);
             position.map(|position| state.dependants.remove(position));
-            state.pool.set_needed(now, !state.dependants.is_empty());
+            if state.dependants.is_empty() {
+                state.pool.set_needed(now, false);
+            }
         });
     }
 }
@@ -79,6 +81,15 @@ impl Function {
         !self.state.lock().dependants.is_empty()
     }
 
+    /// A pool forgets its dependants when its owner stops it. This makes it keep an instance for them again.
+    pub(super) fn renew_need(self: &Arc<Self>) {
+        self.update(|state, now| {
+            if !state.dependants.is_empty() {
+                state.pool.set_needed(now, true);
+            }
+        });
+    }
+
     /// Holds every dependency while the function has an instance, and none otherwise.
     pub(super) fn update_holds(&self, holds: &mut Vec<Hold>) {
         let wanted = match &*self.state.lock() {
@@ -110,7 +121,8 @@ impl Function {
     }
 
     async fn launch_after_dependencies(self: Arc<Self>, id: InstanceId) {
-        let began = self.context.clock.now();
+        let (began, dependencies) = (self.context.clock.now(), self.state.lock().dependencies.clone());
+        dependencies.iter().for_each(Self::renew_need);
         let outcome = loop {
             let (dependencies, count) = match &*self.state.lock() {
                 state if !state.deferred.contains(&id) => break Err(Exit::Code(0)),

@@ -48,6 +48,7 @@ impl Observer for Function {
 
     fn ready(self: Arc<Self>, id: InstanceId, address: SocketAddr) {
         let instance = self.add_instance(id, address);
+        self.renew_need();
         readiness::announce(self, id, instance);
     }
 
@@ -75,6 +76,7 @@ impl Observer for Function {
             state.current.retain(|other| *other != id);
             match (state.pool.instance_gone(now, id, exit.clone()), exit) {
                 (_, Exit::NotStopped(cause)) => tracing::error!("{}#{id} could not be stopped: {cause}", self.name),
+                (false, Exit::StoppedByOwner) => tracing::info!("{}#{id} was stopped by someone else", self.name),
                 (true, _) => tracing::info!("{}#{id} has stopped", self.name),
                 (false, exit) => tracing::warn!("{}#{id} ended by itself: {exit}", self.name),
             }

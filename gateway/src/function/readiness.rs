@@ -34,7 +34,9 @@ pub(super) fn announce(function: Arc<Function>, id: InstanceId, instance: Arc<In
         (pool.settings().memory_limit_mb.is_some(), pool.is_adopted(id) && pool.settings().park.requests().is_some())
     };
     let report = move |function: &Arc<Function>| {
-        tracing::info!("{}#{id} is ready on {address}", function.name);
+        // A dependency that takes no calls may have no address.
+        let place = if address.port() == 0 { String::new() } else { format!(" on {address}") };
+        tracing::info!("{}#{id} is ready{place}", function.name);
         function.update(|state, now| state.pool.instance_ready(now, id));
     };
     let http = &instance.http;

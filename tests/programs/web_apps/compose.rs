@@ -162,9 +162,44 @@ fn a_dependency_is_stopped_only_if_it_is_ours_and_no_running_container_names_it(
     services("com.preheat.idel: 1h");
     assert!(project.compose("create web"));
     gateway.wait_for_log("web-1 keeps its previous settings: the label com.preheat.idel");
+    eventually("the label in the status", || site.json("status")["notes"].to_string().contains("com.preheat.idel"));
     assert_eq!(inside(&gateway, "web", "echo again"), "again");
     assert!(project.compose("rm --stop --force web"));
     eventually("the function gone", || gateway.get("/function/web/").0 == 404);
     assert!(gateway.end(Signal::TERM));
     assert_eq!(project.running(), "cache");
+}
+
+#[test]
+#[ignore = "needs Docker and Compose: make test-all"]
+fn what_the_owner_stops_stays_stopped_but_a_dependency_that_crashes_is_started_again() {
+    let _alone = ONE_AT_A_TIME.lock();
+    let site = Site::new(SQLITE, "[docker]\ndiscover = true");
+    let project = Project::new(&site);
+    project.write(
+        "  web: { image: IMAGE, labels: { com.preheat.function: web, com.preheat.idle: 1h }, depends_on: [db] }\n  \
+         db: { image: IMAGE, labels: { com.preheat.function: db, com.preheat.idle: 1s } }\n",
+    );
+    assert!(project.compose("create"));
+    let mut gateway = site.start("gateway");
+    let stays = |services: &str| {
+        std::thread::sleep(std::time::Duration::from_secs(4));
+        assert_eq!(project.running(), services);
+    };
+    assert_outcome(tell(&site, &gateway, "wake web"), true, "awake");
+
+    let pid = docker(&format!("inspect --format {{{{.State.Pid}}}} {}-db-1", project.image.name));
+    assert!(Command::new("kill").args(["-KILL", pid.trim()]).status().unwrap().success());
+    gateway.wait_for_log("db#2 is ready");
+
+    assert!(project.compose("stop --timeout 1 db"));
+    assert_eq!(inside(&gateway, "web", "echo served"), "served");
+    stays("web");
+    assert_outcome(tell(&site, &gateway, "restart web"), true, "restarted");
+    assert_eq!(project.running(), "db web");
+
+    assert!(project.compose("stop --timeout 1"));
+    stays("");
+    assert_eq!(inside(&gateway, "web", "wget -qO- 'db:8080/cgi-bin/run?echo%20up'"), "up");
+    assert!(gateway.end(Signal::TERM));
 }
