@@ -103,7 +103,7 @@ fn doctor_names_an_image_that_must_be_pulled_and_fails_for_a_container_that_does
     let site = Site::new(SQLITE, &format!("{functions}\ncontainer = '{name}'"));
     fails_with(&site, "doctor", "checks failed: container");
     docker(&format!("create --name {name} {name}"));
-    assert_eq!(diagnosis(&site)[4..], ["Docker ok", "image absent", "cluster absent"]);
+    assert_eq!(diagnosis(&site)[4..], ["Docker ok", "image absent", "parking ok", "cluster absent"]);
     assert!(text(&site.run("doctor").stdout).contains(&format!("g runs {name}:2, which has not been pulled yet")));
 }
 

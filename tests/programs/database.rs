@@ -155,7 +155,8 @@ fn a_scaler_plans_for_2000_functions_with_no_folder_for_temporary_files() {
         "DELETE FROM demand; DELETE FROM coverage; \
         WITH RECURSIVE ago (seconds) AS (SELECT 1 UNION SELECT seconds + 1 FROM ago WHERE seconds < 33) \
         INSERT INTO coverage SELECT (unixepoch() - seconds) * 1000000, 1, 1000000, 1000000, 0, 1 FROM ago; \
-        INSERT INTO demand SELECT slot_start_us, 1, function, 1, 1, 100000, 1, 0, 0, 0, 1, 100000, 0 FROM coverage, functions",
+        INSERT INTO demand SELECT slot_start_us, 1, function, 1, 1, 100000, 1, 0, 0, 0, 1, 100000, 0, 0, 0, 0, 0 \
+        FROM coverage, functions",
     );
     let read_only = r#"for folder in /tmp /var/tmp; do mount --rbind $folder $folder; mount -o remount,bind,ro $folder; done
         cd /proc; exec "$0" "$@""#;

@@ -34,7 +34,8 @@ fn metric(gateway: &Running, name: &str, function: &str) -> f64 {
 fn shadow_modes_estimate_is_within_15_percent_of_a_real_run_with_the_scaler_on() {
     const PERIODS: [u64; 7] = [7, 8, 9, 10, 11, 12, 13];
     // The copies are comparable only if their starts take equally long. Python starts slower on a busy machine.
-    let command = format!("command = ['{PREHEAT}', 'trace', 'stand-in', '1.5s']");
+    // They must also have one price, and their measured memory is so small that a megabyte is a quarter of it.
+    let command = format!("command = ['{PREHEAT}', 'trace', 'stand-in', '1.5s']\nmemory_mb = 256");
     let function =
         |period| format!("[functions.on{period}]\n{command}\n[functions.shadow{period}]\n{command}\nmode = 'shadow'\n");
     let site = Site::new(SQLITE, &format!("idle = '4s'\n[functions.first]\n{}", PERIODS.map(function).concat()));
