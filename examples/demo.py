@@ -29,6 +29,7 @@ slot = "1s"
 [defaults]
 command = {command}
 idle = "3s"
+memory_mb = 256 # so that all three copies have one price
 [functions.preheat]
 [functions.keep-alive]
 policy = "keep-alive"

@@ -44,6 +44,8 @@ class Subject:
     keys: str
     path: str = "/function/f/"
     body: bytes | None = None
+    # An instance counts as parked from when its parking begins, so a call must wait this long to find it finished.
+    parking_seconds: float = 0.5
 
 
 @dataclass
@@ -53,14 +55,13 @@ class Figures:
     memory_mb: dict[str, float]
 
 
-def build_image(folder: Path) -> None:
-    """Makes an image of this machine's Python and the example function, so that no registry is needed."""
+def pack_python(folder: Path) -> bytes:
+    """Returns a tar archive of this machine's Python and the example function, so that no registry is needed."""
     library = Path(sysconfig.get_path("stdlib"))
     linked = subprocess.check_output(["ldd", PYTHON, *library.glob("lib-dynload/*.so")], text=True)
     files = {str(PYTHON), str(library), str(folder / "hello.py"), *re.findall(r"(/\S+) \(0x", linked)}
     skipped = ["--exclude=site-packages", "--exclude=test", "--exclude=config-*", "--ignore-failed-read"]
-    archive = subprocess.check_output(["tar", "-ch", *skipped, *files], stderr=subprocess.DEVNULL)
-    subprocess.run(["docker", "import", "-", IMAGE], input=archive, check=True, stdout=subprocess.DEVNULL)
+    return subprocess.check_output(["tar", "-ch", *skipped, *files], stderr=subprocess.DEVNULL)
 
 
 def prepare(folder: Path, preheat: str, llama: Path) -> list[Subject]:
@@ -75,17 +76,21 @@ def prepare(folder: Path, preheat: str, llama: Path) -> list[Subject]:
     (folder / "hello.py").write_text(
         hello.replace('"127.0.0.1"', '"0.0.0.0"').replace("sleep(START_SECONDS)", "sleep(0)")
     )
+    archive, root = pack_python(folder), folder / "root"
+    subprocess.run(["docker", "import", "-", IMAGE], input=archive, check=True, stdout=subprocess.DEVNULL)
+    root.mkdir()
+    subprocess.run(["tar", "-x", "-C", root], input=archive, check=True)
     subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
     # The kernel does not reclaim pages that have yet to be written.
     os.sync()
-    build_image(folder)
     server = ["bin/llama-server", "--model", "model.gguf", "--port", "$PORT", "--ctx-size", "2048"]
-    uvicorn = [str(PYTHON), "-m", "uvicorn", "app:app", "--port", "$PORT"]
-    chat = json.dumps(CHAT).encode()
+    uvicorn = [f"{root}{PYTHON}", "-m", "uvicorn", "app:app", "--port", "$PORT"]
+    paths = f"env.PYTHONPATH = '{packages.name}'\nenv.LD_LIBRARY_PATH = '{root}{sysconfig.get_config_var('LIBDIR')}'"
+    chat, entrypoint = json.dumps(CHAT).encode(), [str(PYTHON), str(folder / "hello.py")]
     return [
         Subject("llama.cpp", f"command = {server}\nmodels = ['m']", "/v1/chat/completions", chat),
-        Subject("FastAPI", f"command = {uvicorn}\nenv.PYTHONPATH = '{packages.name}'"),
-        Subject("Container", f"image = '{IMAGE}'\nentrypoint = {[str(PYTHON), str(folder / 'hello.py')]}"),
+        Subject("FastAPI", f"command = {uvicorn}\n{paths}"),
+        Subject("Container", f"image = '{IMAGE}'\nentrypoint = {entrypoint}", parking_seconds=2.5),
     ]
 
 
@@ -128,8 +133,7 @@ def measure(folder: Path, subject: Subject, state: str, user: int) -> Figures:
                     response.read()
                 while not instances.items() <= series(url, "preheat_instances").items():
                     time.sleep(0.05)
-                # An instance counts as parked from when its parking begins.
-                time.sleep(0.5 if state == "parked" else 0.1)
+                time.sleep(subject.parking_seconds if state == "parked" else 0.1)
             memory = {state: size / 2**20 for state, size in series(url, "preheat_instance_memory_bytes").items()}
         with contextlib.closing(sqlite3.connect(Path(state_folder, "preheat.db"))) as database:
             waits = [wait / 1000 for (wait,) in database.execute("SELECT wait_us FROM invocations ORDER BY arrived_us")]
