@@ -2,7 +2,7 @@
 
 use preheat_core::Time;
 
-use crate::sql::{Statement, time_micros, to_time};
+use crate::sql::{time_micros, to_time};
 use crate::{Result, Store};
 
 /// A function that was deployed over the API.
@@ -69,9 +69,5 @@ impl Store {
     /// Deletes a secret.
     pub async fn remove_secret(&self, name: &str) -> Result<()> {
         self.commit(sqlx::query("DELETE FROM secrets WHERE name = $1").bind(name)).await
-    }
-
-    async fn commit(&self, statement: Statement<'_>) -> Result<()> {
-        self.durably(async |pool| Ok(statement.execute(pool).await.map(drop)?)).await
     }
 }

@@ -90,8 +90,7 @@ impl Store {
     /// Pins this checkpoint and unpins any other. `None` only unpins.
     pub async fn pin_model(&self, id: Option<i64>) -> Result<()> {
         const PIN: &str = "UPDATE models SET pinned = CASE WHEN id = $1 THEN 1 ELSE 0 END WHERE id = $1 OR pinned <> 0";
-        let pin = sqlx::query(PIN).bind(id.unwrap_or(-1));
-        self.durably(async |pool| Ok(pin.execute(pool).await.map(drop)?)).await
+        self.commit(sqlx::query(PIN).bind(id.unwrap_or(-1))).await
     }
 
     /// Sets aside every checkpoint after `id`. If a checkpoint was pinned, the pin moves to `id`.
@@ -100,13 +99,12 @@ impl Store {
             set_aside = CASE WHEN id > $1 THEN COALESCE(set_aside, $3) ELSE set_aside END, \
             pinned = CASE WHEN id = $1 THEN $2 ELSE 0 END";
         let is_pinned = self.chosen_model().await?.is_some_and(|(_, is_pinned)| is_pinned);
-        let back = sqlx::query(BACK).bind(id).bind(i64::from(is_pinned)).bind(ROLLED_BACK);
-        self.durably(async |pool| Ok(back.execute(pool).await.map(drop)?)).await
+        self.commit(sqlx::query(BACK).bind(id).bind(i64::from(is_pinned)).bind(ROLLED_BACK)).await
     }
 
     /// Marks a checkpoint as unusable, but keeps it for inspection.
     pub async fn set_model_aside(&self, id: i64, cause: &str) -> Result<()> {
         let update = sqlx::query("UPDATE models SET set_aside = $1, pinned = 0 WHERE id = $2").bind(cause).bind(id);
-        self.with(async |pool| Ok(update.execute(pool).await.map(drop)?)).await
+        self.changes_a_row(update).await.map(drop)
     }
 }

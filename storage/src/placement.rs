@@ -7,7 +7,7 @@ impl Store {
     pub async fn save_placement_table(&self, content: &str) -> Result<()> {
         const SAVE: &str = "INSERT INTO placement_table (id, content) VALUES (1, $1) \
             ON CONFLICT (id) DO UPDATE SET content = excluded.content";
-        self.with(async |pool| Ok(sqlx::query(SAVE).bind(content).execute(pool).await.map(drop)?)).await
+        self.changes_a_row(sqlx::query(SAVE).bind(content)).await.map(drop)
     }
 
     /// Returns the Q-table, or `None` if none has been saved.

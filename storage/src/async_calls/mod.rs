@@ -8,7 +8,7 @@ use preheat_core::Time;
 use sqlx::{AssertSqlSafe, Row};
 
 use self::sealing::{Part, SEALED, read_call, seal};
-use crate::sql::{Statement, time_micros, to_time};
+use crate::sql::{time_micros, to_time};
 use crate::{Cipher, Error, Result, Store};
 
 const COLUMNS: &str =
@@ -201,9 +201,5 @@ impl Store {
 
     fn cipher(&self) -> Result<&Cipher> {
         self.cipher.as_ref().ok_or(Error::NoKey).inspect_err(|error| self.report(error))
-    }
-
-    async fn changes_a_row(&self, statement: Statement<'_>) -> Result<bool> {
-        self.with(async |pool| Ok(statement.execute(pool).await?.rows_affected() > 0)).await
     }
 }

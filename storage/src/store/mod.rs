@@ -16,6 +16,7 @@ use tokio::time::timeout;
 
 use self::claim::Claim;
 use self::faults::Faults;
+use crate::sql::Statement;
 use crate::sqlite::FileId;
 use crate::{Cipher, Database, Error, Result, schema, sqlite};
 
@@ -181,6 +182,16 @@ impl Store {
         version
     }
 
+    /// Runs one statement, and returns whether it changed any row.
+    pub(crate) async fn changes_a_row(&self, statement: Statement<'_>) -> Result<bool> {
+        self.with(async |pool| Ok(statement.execute(pool).await?.rows_affected() > 0)).await
+    }
+
+    /// Runs one statement, whose change survives a power cut.
+    pub(crate) async fn commit(&self, statement: Statement<'_>) -> Result<()> {
+        self.durably(async |pool| Ok(statement.execute(pool).await.map(drop)?)).await
+    }
+
     /// Like [`with`](Self::with), but the commits survive a power cut.
     pub(crate) async fn durably<'a, T, F>(&'a self, operation: impl FnOnce(&'a AnyPool) -> F) -> Result<T>
     where
@@ -203,7 +214,7 @@ impl Store {
     }
 
     /// Opens the database, and checks that the file has not been replaced and that no other gateway holds the lock.
-    pub(crate) async fn ready(&self) -> Result<()> {
+    async fn ready(&self) -> Result<()> {
         self.open().await?;
         if let (Some(path), Some(Some(file))) = (self.database.path(), self.opened.get()) {
             file.check_is_at(path)?;
@@ -216,7 +227,7 @@ impl Store {
 /// handler is used because children would inherit an ignored signal. Call this within a Tokio runtime.
 pub fn handle_sigxfsz() {
     // Tokio never removes a handler that it has installed.
-    let _ = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()));
+    let _ = signal(SignalKind::from_raw(libc::SIGXFSZ));
 }
 
 fn connect_options(database: &Database, access: Access) -> Result<AnyConnectOptions> {
