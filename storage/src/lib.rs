@@ -42,6 +42,7 @@ pub use gaps::{Share, ownership_weight};
 pub use locked_file::LockedFile;
 pub use models::StoredModel;
 pub use move_note::MoveNote;
+pub use notices::Topic;
 pub use plans::StoredDecision;
 pub use raised_replicas::RaisedReplicas;
 pub use recorder::{Recorder, RecorderHealth, RecordingConfig};

@@ -13,7 +13,7 @@ use std::time::Duration;
 use preheat_backends::{Backends, ListedContainer, Runtime, Secret};
 use preheat_core::start_order;
 use preheat_gateway::{Control, Definition, GatewayConfig};
-use preheat_storage::{Cipher, Store, StoredDeployment};
+use preheat_storage::{Cipher, Store, StoredDeployment, Topic};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -170,11 +170,10 @@ impl Catalog {
     /// Stores the problems with labels, if they have changed, so that `status` and the dashboard show them.
     async fn store_problems(&self, stored: &mut Option<String>) {
         let problems = self.contents.lock().await.problems.join("\n");
-        if stored.as_ref() != Some(&problems) {
-            let notices = Vec::from_iter((!problems.is_empty()).then(|| ("".into(), problems.clone())));
-            if let Ok(Ok(())) = timeout(SURVEY_INTERVAL, self.store.put_notices(&notices)).await {
-                *stored = Some(problems);
-            }
+        if stored.as_ref() != Some(&problems)
+            && let Ok(Ok(())) = timeout(SURVEY_INTERVAL, self.store.put_notice(Topic::Labels, &problems)).await
+        {
+            *stored = Some(problems);
         }
     }
 

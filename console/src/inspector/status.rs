@@ -9,7 +9,7 @@ use preheat_core::{
     Duration, InstanceCounts, Mode, PoolStatus, QTable, Reason, Saving, Savings, Settings, Time, dollars, plural,
 };
 use preheat_planner::{Decision, Verdict};
-use preheat_storage::{Result, StoredFunction};
+use preheat_storage::{Result, StoredFunction, Topic};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -113,7 +113,8 @@ impl Inspector {
             functions.push(row);
         }
 
-        let mut notes = Vec::from_iter(notices.get("").iter().flat_map(|problems| problems.lines()).map(String::from));
+        let problems = [notices.remove("").unwrap_or_default(), self.store.notice(Topic::Labels).await?];
+        let mut notes = Vec::from_iter(problems.iter().flat_map(|problems| problems.lines()).map(String::from));
         let (reporter, max_age) = (
             self.reporter(),
             if self.is_sidecar { SIDECAR_STALE_AFTER } else { STALE_AFTER + self.slots.longest_report_interval() },

@@ -39,6 +39,7 @@ on_both_databases![
     tables::functions_keep_their_status_until_they_are_removed,
     tables::plans_are_replaced_and_decisions_kept,
     tables::a_model_set_aside_gives_way_to_the_one_before,
+    tables::the_scaler_and_the_gateway_keep_each_others_notices,
     tables::wakes_are_stored_once_and_demand_is_summed_by_period,
     tables::retention_bounds_every_table,
     tables::a_newer_database_is_refused_untouched,

@@ -144,6 +144,19 @@ pub(crate) async fn a_model_set_aside_gives_way_to_the_one_before(db: Fixture) {
     assert_eq!(db.store.chosen_model().await.unwrap(), Some((1, false)));
 }
 
+pub(crate) async fn the_scaler_and_the_gateway_keep_each_others_notices(db: Fixture) {
+    db.store.put_notice(Topic::Labels, "first").await.unwrap();
+    db.store.put_notice(Topic::Labels, "second").await.unwrap();
+    db.store.put_notices(&[("f".into(), "held".into())]).await.unwrap();
+    let of_services = [("f".to_owned(), "held".to_owned())];
+    assert_eq!(db.store.notice(Topic::Labels).await.unwrap(), "second");
+    assert_eq!(db.store.notices().await.unwrap(), of_services);
+
+    db.store.put_notice(Topic::Labels, "").await.unwrap();
+    assert_eq!(db.store.notice(Topic::Labels).await.unwrap(), "");
+    assert_eq!(db.store.notices().await.unwrap(), of_services);
+}
+
 pub(crate) async fn retention_bounds_every_table(db: Fixture) {
     let calls: Vec<_> = (0..100).map(|minute| call("f", f64::from(minute) * 60.0)).collect();
     db.store.add_calls(at(0.0), 1, &calls, &[("f".into(), 1)]).await.unwrap();
