@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use preheat_planner::Models;
-use preheat_storage::{Error, Store};
+use preheat_storage::{Error, Store, Topic};
 
 use crate::wall_clock;
 
@@ -45,6 +45,7 @@ impl Checkpoints {
                     let checkpoint = store.model(id).await?;
                     self.is_superseded = !is_pinned && models.supersedes(&checkpoint);
                     if self.is_superseded {
+                        store.put_notice(Topic::SupersededCheckpoint, &id.to_string()).await?;
                         models.restore(&self.starting)?;
                         tracing::info!("model checkpoint {id} is from an earlier release, so the new weights are used");
                     } else if let Err(cause) = models.restore(&checkpoint) {

@@ -13,6 +13,9 @@ pub enum Topic {
     /// The gateway's problems with the labels of containers, one on each line.
     #[strum(serialize = "#labels")]
     Labels,
+    /// The number of a checkpoint that the scaler replaces with this release's shipped weights, unless it is pinned.
+    #[strum(serialize = "#superseded-checkpoint")]
+    SupersededCheckpoint,
 }
 
 impl Store {

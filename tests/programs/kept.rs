@@ -74,7 +74,13 @@ fn assert_opens_whole(site: &Site, database: &str, key: &Path, found: &Value) {
     let up = site.start("up");
     // The new shipped weights replace an old checkpoint, unless it is pinned.
     up.wait_for_log(&format!("model checkpoint {} is from an earlier release", found["checkpoint"]));
+    let is_in_use = || {
+        let all = site.json("models");
+        all.as_array().unwrap().iter().any(|one| one["id"] == found["checkpoint"] && one["in_use"] == true)
+    };
+    assert!(!is_in_use());
     site.json(&format!("models pin {}", found["checkpoint"]));
+    assert!(is_in_use());
     up.wait_for_log(&format!("restored model checkpoint {}, which is pinned", found["checkpoint"]));
     assert!(manage(site, &up, "GET", "/system/dead-letters", Value::Null).contains("broken"));
     // The deployed function is served only if its secret can still be read.

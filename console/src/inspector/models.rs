@@ -3,7 +3,7 @@
 use std::fmt;
 
 use preheat_core::Duration;
-use preheat_storage::{Result, StoredModel};
+use preheat_storage::{Result, StoredModel, Topic};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -30,7 +30,9 @@ pub struct Checkpoint {
 impl Inspector {
     /// Returns the stored checkpoints.
     pub async fn models(&self) -> Result<Checkpoints> {
-        let chosen = self.store.chosen_model().await?.map(|(id, _)| id);
+        let superseded = self.store.notice(Topic::SupersededCheckpoint).await?.parse::<i64>().ok();
+        let chosen = self.store.chosen_model().await?;
+        let chosen = chosen.filter(|&(id, is_pinned)| is_pinned || superseded != Some(id)).map(|(id, _)| id);
         let describe = |StoredModel { id, saved, bytes, is_pinned, set_aside }: StoredModel| {
             let saved = saved.floor(Duration::SECOND).to_string();
             Checkpoint { id, saved, bytes, pinned: is_pinned, in_use: chosen == Some(id), set_aside }
