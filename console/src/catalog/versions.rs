@@ -83,6 +83,12 @@ impl Catalog {
                 *withdrawn = (!is_deployed && withdrawn.is_none()).then(|| previous.declared.clone().into());
             }
             None if is_deployed => {}
+            None if matches!(current.declared.runtime, Runtime::Container(_)) => {
+                return Err(Error::Conflict(format!(
+                    "{name} is a container that Preheat did not create, so it has no versions; recreate the \
+                    container from the earlier image"
+                )));
+            }
             None => return Err(Error::Conflict(format!("this gateway has run no earlier version of {name}"))),
         }
         let lasts = withdrawn.is_none();

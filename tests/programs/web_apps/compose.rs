@@ -187,6 +187,7 @@ fn what_the_owner_stops_stays_stopped_but_a_dependency_that_crashes_is_started_a
         assert_eq!(project.running(), services);
     };
     assert_outcome(tell(&site, &gateway, "wake web"), true, "awake");
+    assert_outcome(tell(&site, &gateway, "rollback web"), false, "so it has no versions");
 
     let pid = docker(&format!("inspect --format {{{{.State.Pid}}}} {}-db-1", project.image.name));
     assert!(Command::new("kill").args(["-KILL", pid.trim()]).status().unwrap().success());
