@@ -9,6 +9,7 @@ use preheat_storage::StoredDeployment;
 use tokio::time::{sleep, timeout};
 
 use super::{Catalog, Contents, ServingConfig};
+use crate::FunctionSpec;
 use crate::deployment::{DeployedFunction, Deployment, WriteMode};
 use crate::error::{Error, Result};
 
@@ -38,22 +39,34 @@ impl Catalog {
             true => earlier.previous.clone(),
             false => Some(earlier.as_previous()),
         });
-        let deployed =
-            DeployedFunction { deployment, created: created.unwrap_or(now), deployed: now, previous: previous.clone() };
-        let declared = contents.to_spec(&deployed)?;
-        contents.check(&declared)?;
-
-        let spec = serde_json::json!(deployed.deployment).to_string();
-        let stored =
-            StoredDeployment { function: name.clone(), spec, created: deployed.created, deployed: now, previous };
-        contents.check_write(self.store.put_deployment(&stored).await)?;
+        let deployed = DeployedFunction { deployment, created: created.unwrap_or(now), deployed: now, previous };
+        let declared = self.store_deployment(&mut contents, deployed).await?;
         // The same tag may now refer to a new image.
         if let Runtime::Image(image) = &declared.runtime {
             self.backends.refresh_image(&image.name);
         }
-        contents.deployed.insert(name, deployed);
         self.apply(&mut contents).await;
         Ok(())
+    }
+
+    /// Checks a deployment, stores it and adds it to the contents. The caller must then apply them.
+    pub(super) async fn store_deployment(
+        &self,
+        contents: &mut Contents,
+        new: DeployedFunction,
+    ) -> Result<FunctionSpec> {
+        let declared = contents.to_spec(&new)?;
+        contents.check(&declared)?;
+        let stored = StoredDeployment {
+            function: new.deployment.service.clone(),
+            spec: serde_json::json!(new.deployment).to_string(),
+            created: new.created,
+            deployed: new.deployed,
+            previous: new.previous.clone(),
+        };
+        contents.check_write(self.store.put_deployment(&stored).await)?;
+        contents.deployed.insert(stored.function, new);
+        Ok(declared)
     }
 
     pub(crate) async fn remove(self: Arc<Self>, name: String) -> Result<()> {
@@ -149,7 +162,7 @@ impl WriteMode {
 }
 
 impl Contents {
-    pub(super) fn check_write(&mut self, written: preheat_storage::Result<()>) -> Result<()> {
+    fn check_write(&mut self, written: preheat_storage::Result<()>) -> Result<()> {
         self.is_in_doubt |= written.is_err();
         Ok(written?)
     }

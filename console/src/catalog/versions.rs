@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use preheat_backends::{Backend, Runtime};
-use preheat_storage::StoredDeployment;
 
 use super::{Catalog, Contents};
 use crate::FunctionSpec;
@@ -102,12 +101,6 @@ impl Catalog {
             current.previous.clone().ok_or_else(|| Error::Conflict(format!("{name} has had no earlier version")))?;
         let deployment = serde_json::from_str(&spec).map_err(preheat_storage::Error::from)?;
         let (created, previous) = (current.created, Some(current.as_previous()));
-        let target = DeployedFunction { deployment, created, deployed, previous: previous.clone() };
-        let declared = contents.to_spec(&target)?;
-        contents.check(&declared)?;
-        let stored = StoredDeployment { function: name.into(), spec, created, deployed, previous };
-        contents.check_write(self.store.put_deployment(&stored).await)?;
-        contents.deployed.insert(name.into(), target);
-        Ok(declared)
+        self.store_deployment(contents, DeployedFunction { deployment, created, deployed, previous }).await
     }
 }
