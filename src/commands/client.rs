@@ -95,6 +95,11 @@ impl GatewayArgs {
         self.send(method, path, login.as_slice(), body.map(Value::to_string).unwrap_or_default().as_bytes(), timeout)
     }
 
+    /// Sends a management request that must succeed within the usual time.
+    pub(super) fn request(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Response<Body>> {
+        ensure_success(self.manage(method, path, body, Some(MANAGEMENT_TIMEOUT))?)
+    }
+
     /// Replaces an object, or creates it if there is none. Returns whether it is new.
     pub(super) fn put(&self, path: &str, body: &Value) -> Result<bool> {
         let send = |method: &str| self.manage(method, path, Some(body), Some(MANAGEMENT_TIMEOUT));
@@ -111,5 +116,5 @@ pub(super) fn ensure_success(mut response: Response<Body>) -> Result<Response<Bo
 }
 
 pub(super) fn read_json(response: Response<Body>) -> Result<Value> {
-    Ok(serde_json::from_reader(ensure_success(response)?.into_body().into_reader())?)
+    Ok(serde_json::from_reader(response.into_body().into_reader())?)
 }

@@ -92,7 +92,7 @@ pub(crate) fn deploy(DeployArgs { target, image, port, env, set, secret, no_wait
 
 pub(crate) fn remove(target: Target) -> Result<()> {
     let body = json!({ "functionName": target.name });
-    ensure_success(target.manage("DELETE", "/system/functions", Some(&body), Some(MANAGEMENT_TIMEOUT))?)?;
+    target.request("DELETE", "/system/functions", Some(&body))?;
     target.report.output.print(format!("Removed {}.", target.name), json!({ "function": target.name, "removed": true }))
 }
 

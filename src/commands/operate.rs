@@ -4,10 +4,10 @@ use anyhow::{Result, bail};
 use preheat_core::plural;
 use serde_json::Value;
 
-use super::client::{GatewayArgs, MANAGEMENT_TIMEOUT, Target, read_json};
+use super::client::{GatewayArgs, Target, ensure_success, read_json};
 
 pub(crate) fn reload(gateway: GatewayArgs) -> Result<()> {
-    let result = read_json(gateway.manage("POST", "/system/reload", None, Some(MANAGEMENT_TIMEOUT))?)?;
+    let result = read_json(gateway.request("POST", "/system/reload", None)?)?;
     let functions = plural(result["functions"].as_u64().unwrap_or_default(), "function");
     let warning = result["warning"].as_str().map(|warning| format!("\nNote that {warning}.")).unwrap_or_default();
     gateway.report.output.print(format!("Reloaded the config, with {functions}.{warning}"), result)
@@ -49,5 +49,5 @@ pub(super) fn start_new_version(target: &Target, verb: &str) -> Result<Value> {
 
 /// The gateway answers once it has finished, and bounds that by the function's own timeouts.
 fn command(target: &Target, verb: &str) -> Result<Value> {
-    read_json(target.manage("POST", &format!("/system/{verb}/{}", target.name), None, None)?)
+    read_json(ensure_success(target.manage("POST", &format!("/system/{verb}/{}", target.name), None, None)?)?)
 }

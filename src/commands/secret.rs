@@ -10,7 +10,7 @@ use clap::{Args, Subcommand};
 use preheat_backends::Secret;
 use serde_json::json;
 
-use super::client::{GatewayArgs, MANAGEMENT_TIMEOUT, ensure_success, read_json};
+use super::client::{GatewayArgs, read_json};
 
 const PATH: &str = "/system/secrets";
 
@@ -45,7 +45,7 @@ pub(crate) fn run(SecretArgs { command, gateway }: SecretArgs) -> Result<()> {
     let output = gateway.report.output;
     match command.unwrap_or(SecretCommand::List) {
         SecretCommand::List => {
-            let secrets = read_json(gateway.manage("GET", PATH, None, Some(MANAGEMENT_TIMEOUT))?)?;
+            let secrets = read_json(gateway.request("GET", PATH, None)?)?;
             let names = Vec::from_iter(secrets.as_array().into_iter().flatten().filter_map(|one| one["name"].as_str()));
             output.print(names.join("\n"), json!({ "secrets": names }))
         }
@@ -56,12 +56,7 @@ pub(crate) fn run(SecretArgs { command, gateway }: SecretArgs) -> Result<()> {
             output.print(format!("{verb} the secret {name}."), json!({ "secret": name, "created": is_new }))
         }
         SecretCommand::Remove { name } => {
-            ensure_success(gateway.manage(
-                "DELETE",
-                PATH,
-                Some(&json!({ "name": name })),
-                Some(MANAGEMENT_TIMEOUT),
-            )?)?;
+            gateway.request("DELETE", PATH, Some(&json!({ "name": name })))?;
             output.print(format!("Removed the secret {name}."), json!({ "secret": name, "removed": true }))
         }
     }

@@ -23,12 +23,10 @@ pub(super) struct Source {
 }
 
 impl Source {
-    /// Reads a file in UTF-8, with or without a byte-order mark, or in UTF-16 with one.
     pub(super) fn read(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
-        let decode = |file: File| DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-        match File::open(path).and_then(|file| decode(file).take(MAX_FILE + 1).read_to_end(&mut bytes)) {
+        match open_text(path).and_then(|text| text.take(MAX_FILE + 1).read_to_end(&mut bytes)) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 bail!("cannot read the config file {name}: it does not exist; `preheat init` writes one")
             }
@@ -122,6 +120,11 @@ impl Source {
         let is_key = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.');
         line.trim_start_matches('[').split(|c: char| !is_key(c)).next().unwrap_or_default()
     }
+}
+
+/// Opens a file in UTF-8, with or without a byte-order mark, or in UTF-16 with one.
+pub(super) fn open_text(path: &Path) -> std::io::Result<impl Read> {
+    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(File::open(path)?))
 }
 
 fn line_at(text: &[u8], offset: usize) -> usize {

@@ -112,7 +112,7 @@ impl Archive {
         let found = self.bytes + 1 - source.limit();
         ensure!(found >= self.bytes, "it ends after {found} of {} bytes", self.bytes);
         ensure!(found == self.bytes, "it is longer than {} bytes", self.bytes);
-        let sha256: String = hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+        let sha256 = hex::encode(&hasher.finalize()[..]);
         ensure!(sha256 == self.sha256, "its SHA-256 is {sha256}, and should be {}", self.sha256);
         Ok(())
     }

@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use preheat_backends::{ImageName, Runtime, Secret};
 use preheat_cluster::is_dns_label;
 use preheat_console::FunctionSpec;
@@ -22,7 +21,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use self::runtime::GpusKey;
-use super::source::Source;
+use super::source::{Source, open_text};
 
 pub(super) use self::runtime::check_network;
 
@@ -218,8 +217,7 @@ fn unknown_key(key: &str) -> String {
 
 fn read_template(path: &Path) -> Result<WaitingPage, String> {
     let mut text = String::new();
-    let decode = |file: File| DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-    match File::open(path).and_then(|file| decode(file).take(MAX_TEMPLATE as u64 + 1).read_to_string(&mut text)) {
+    match open_text(path).and_then(|file| file.take(MAX_TEMPLATE as u64 + 1).read_to_string(&mut text)) {
         Ok(..=MAX_TEMPLATE) => Ok(WaitingPage::Template(text.into())),
         Ok(_) => Err(format!("expected a template of at most {} KiB", MAX_TEMPLATE >> 10)),
         Err(error) => Err(format!("expected true, false or the path of a template, but {}: {error}", path.display())),
