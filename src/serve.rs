@@ -5,7 +5,6 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use preheat_common::log;
 use preheat_console::{Console, Dashboard, DashboardSetup, Reloaded, gateway_cipher};
-use preheat_core::plural;
 use preheat_gateway::{Gateway, Setup};
 use preheat_scaler::RuntimeSettings;
 use preheat_storage::{Sharing, Store, handle_sigxfsz};
@@ -15,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::config::Config;
+use crate::config::{Config, describe_functions};
 use crate::ml::Ml;
 use crate::reloads::Reloads;
 use crate::{state, supervisor};
@@ -37,8 +36,8 @@ async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
     let mut reloads = Reloads::new(path)?;
 
     let Config { listen, tls_listen, slots, ref database, .. } = config;
-    let (store, recording, functions) =
-        (gateway_store(&config).await?, config.recording.clone(), plural(configured.functions.len(), "function"));
+    let (store, recording) = (gateway_store(&config).await?, config.recording.clone());
+    let functions = describe_functions(configured.functions.len(), configured.discovers_containers);
     let gateway = Gateway::bind(Setup { listen, tls_listen, store: store.clone(), recording, slots }).await?;
     let (plain, secure) = gateway.addresses()?;
     let secure = secure.map(|secure| format!(" and https://{secure}")).unwrap_or_default();
@@ -67,11 +66,13 @@ async fn serve(path: &Path, with_scaler: bool) -> Result<()> {
             control.count_reload(read.is_err());
             let result = match read {
                 Ok((config, configured)) => {
-                    let reloaded =
-                        Reloaded { functions: configured.functions.len(), warning: reloadable.apply(config) };
+                    let (functions, discovers_containers) =
+                        (configured.functions.len(), configured.discovers_containers);
+                    let warning = reloadable.apply(config);
                     console.reconfigure(configured).await;
-                    tracing::info!("the config has been reloaded, with {}", plural(reloaded.functions, "function"));
-                    Ok(reloaded)
+                    let served = describe_functions(functions, discovers_containers);
+                    tracing::info!("the config has been reloaded, with {served}");
+                    Ok(Reloaded { functions, discovers_containers, warning })
                 }
                 Err(error) => Err(format!("the config was not reloaded: {error:#}")),
             };

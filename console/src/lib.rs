@@ -53,6 +53,8 @@ pub fn reachable(listen: SocketAddr) -> SocketAddr {
 pub struct Reloaded {
     /// How many functions the file has.
     pub functions: usize,
+    /// Whether the containers that have labels are functions too.
+    pub discovers_containers: bool,
     /// Set if the file has changes that only a restart applies.
     pub warning: Option<&'static str>,
 }

@@ -1,14 +1,15 @@
 //! `preheat reload`, `wake`, `sleep`, `restart` and `rollback`, which tell a running gateway what to do.
 
 use anyhow::{Result, bail};
-use preheat_core::plural;
 use serde_json::Value;
 
 use super::client::{GatewayArgs, Target, ensure_success, read_json};
+use crate::config::describe_functions;
 
 pub(crate) fn reload(gateway: GatewayArgs) -> Result<()> {
     let result = read_json(gateway.request("POST", "/system/reload", None)?)?;
-    let functions = plural(result["functions"].as_u64().unwrap_or_default(), "function");
+    let count = result["functions"].as_u64().unwrap_or_default() as usize;
+    let functions = describe_functions(count, result["discovers_containers"] == true);
     let warning = result["warning"].as_str().map(|warning| format!("\nNote that {warning}.")).unwrap_or_default();
     gateway.report.output.print(format!("Reloaded the config, with {functions}.{warning}"), result)
 }

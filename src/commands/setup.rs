@@ -9,12 +9,11 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use preheat_backends::ImageName;
-use preheat_core::plural;
 use preheat_planner::Device;
 use serde_json::json;
 
 use super::{Output, ReportArgs};
-use crate::config::Config;
+use crate::config::{Config, describe_functions};
 use crate::state_location;
 
 const EXAMPLE_CONFIG: &str = include_str!("../../examples/preheat.toml");
@@ -129,7 +128,10 @@ pub(crate) fn check(ReportArgs { file, output }: ReportArgs) -> Result<()> {
     match Config::check(&file.config) {
         Ok((config, served)) => {
             let names = Vec::from_iter(served.iter().flat_map(|served| &served.functions).map(|one| &one.name));
-            let contents = if config.is_sidecar() { "a sidecar".into() } else { plural(names.len(), "function") };
+            let contents = match &served {
+                Some(served) => describe_functions(names.len(), served.discovers_containers),
+                None => "a sidecar".into(),
+            };
             let text = format!(
                 "{} is valid ({contents}). To apply it, run `preheat reload`, or send SIGHUP to the running gateway \
                 or scaler (`kill -HUP PID`).\nSome settings, such as the listeners and the database, need a restart. \

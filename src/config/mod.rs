@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use preheat_console::{ClusterOptions, Inspector, ServingConfig};
-use preheat_core::{Duration, Mode, Prices, Slots, TimeZone};
+use preheat_core::{Duration, Mode, Prices, Slots, TimeZone, plural};
 use preheat_gateway::{AsyncConfig, CertificateFiles, Limits};
 use preheat_placer::PlacerConfig;
 use preheat_planner::Device;
@@ -287,6 +287,15 @@ impl Config {
             is_sidecar: self.is_sidecar(),
             controls: self.controls,
         }
+    }
+}
+
+/// Says what a config serves. The file alone does not tell how many containers have labels.
+pub(crate) fn describe_functions(count: usize, discovers_containers: bool) -> String {
+    match (count, discovers_containers) {
+        (_, false) => plural(count, "function"),
+        (0, true) => "the functions that containers' labels define".into(),
+        (_, true) => format!("{} and those that containers' labels define", plural(count, "function")),
     }
 }
 

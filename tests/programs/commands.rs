@@ -30,6 +30,8 @@ fn init_writes_a_working_config_and_overwrites_no_file() {
     let gateway = site.start_with(program, "gateway");
     assert_eq!(site.json(&format!("invoke hello --gateway {}", gateway.url))["status"], 200);
 
+    site.configure("[docker]\ndiscover = true");
+    assert!(text(&site.run("check").stdout).contains("valid (the functions that containers' labels define)"));
     site.configure("[functions.f]\nschedule = ['Mon 06:00-06:00 UTC min=1']");
     fails_with(&site, "check", "line 8: `functions.f.schedule`: the window 06:00-06:00 is empty");
     assert_eq!(text(&site.run("check --json").stdout).parse::<Value>().unwrap()["ok"], false);

@@ -6,13 +6,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use preheat_backends::{Inventory, Reclaimable, Runtime};
 use preheat_cluster::Cluster;
 use preheat_console::FunctionSpec;
-use preheat_core::plural;
 use preheat_planner::Device;
 use serde::Serialize;
 use serde_json::json;
 
 use super::ReportArgs;
-use crate::config::Config;
+use crate::config::{Config, describe_functions};
 use crate::ml::Ml;
 
 #[derive(Serialize)]
@@ -41,7 +40,7 @@ pub(crate) async fn run(ReportArgs { file, output }: ReportArgs) -> Result<()> {
     };
     let discovers = served.as_ref().is_some_and(|served| served.discovers_containers);
     let (functions, host) = served.map(|served| (served.functions, served.docker.host)).unwrap_or_default();
-    let found = found.map(|()| format!("{}, with {}", path.display(), plural(functions.len(), "function")));
+    let found = found.map(|()| format!("{}, with {}", path.display(), describe_functions(functions.len(), discovers)));
     let mut findings = vec![finding("config", path.exists(), found)];
     let scaler = config.as_ref().map(|config| config.scaler_config(false));
 
