@@ -3,6 +3,8 @@
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 
+const MAX_QUOTED_CHARACTERS: usize = 80;
+
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 /// Why a request is refused, with the cause.
@@ -21,8 +23,13 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn no_function(name: &str) -> Self {
-        Self::Missing(format!("there is no function {name:.80?}"))
+        Self::Missing(format!("there is no function {}", quoted(name)))
     }
+}
+
+/// Quotes and escapes the start of a user's text. `Debug` alone ignores a precision, and would repeat all of it.
+pub(crate) fn quoted(text: &str) -> String {
+    format!("{:?}", String::from_iter(text.chars().take(MAX_QUOTED_CHARACTERS)))
 }
 
 impl From<preheat_storage::Error> for Error {
@@ -51,4 +58,10 @@ impl IntoResponse for Error {
         };
         (status, format!("{self}\n")).into_response()
     }
+}
+
+#[test]
+fn a_long_name_is_cut_and_escaped() {
+    let message = Error::no_function(&format!("\n{}", "é".repeat(1000))).to_string();
+    assert_eq!(message, format!("there is no function \"\\n{}\"", "é".repeat(79)));
 }

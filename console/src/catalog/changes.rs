@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::{Catalog, Contents, ServingConfig};
 use crate::FunctionSpec;
 use crate::deployment::{DeployedFunction, Deployment, WriteMode};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quoted};
 
 const MAX_DEPLOYMENTS: usize = 10_000;
 const MAX_SECRETS: usize = 1000;
@@ -154,7 +154,7 @@ impl Catalog {
 impl WriteMode {
     pub(crate) fn check(self, exists: bool, kind: &str, name: &str) -> Result<()> {
         match (self, exists) {
-            (Self::Update, false) => Err(Error::Missing(format!("there is no {kind} {name:.80?}"))),
+            (Self::Update, false) => Err(Error::Missing(format!("there is no {kind} {}", quoted(name)))),
             (Self::Create, true) => Err(Error::Conflict(format!("the {kind} {name} already exists"))),
             _ => Ok(()),
         }

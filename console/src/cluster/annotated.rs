@@ -11,6 +11,7 @@ use preheat_gateway::{HostName, HttpConfig};
 use super::manifest::{self, SPEC_KEY};
 use super::{DEPENDS_ON_NOT_IN_CLUSTER, InCluster};
 use crate::deployment::{self, DeployedFunction, Deployment};
+use crate::error::quoted;
 use crate::{Claims, FunctionSpec, ServingConfig};
 
 /// Knative's default target, used for pods that have no concurrency limit.
@@ -153,9 +154,9 @@ fn annotated(workload: &Workload, configured: &ServingConfig, mut target: Target
 }
 
 fn check_name(name: &str) -> Result<(), String> {
-    preheat_core::check_name(name).map_err(|expected| format!("{expected}, found {name:.80?}"))
+    preheat_core::check_name(name).map_err(|expected| format!("{expected}, found {}", quoted(name)))
 }
 
 fn check_label(name: &str, of: &str) -> Result<(), String> {
-    if is_dns_label(name) { Ok(()) } else { Err(format!("expected the name of {of}, found {name:.80?}")) }
+    if is_dns_label(name) { Ok(()) } else { Err(format!("expected the name of {of}, found {}", quoted(name))) }
 }

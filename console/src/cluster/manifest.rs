@@ -16,7 +16,7 @@ use preheat_cluster::{FUNCTION_ANNOTATION, PREFIX, ResourceExt};
 use preheat_core::{Duration, Settings};
 
 use crate::deployment::Deployment;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quoted};
 
 /// The annotation that holds the deployment request, without our prefix.
 pub(super) const SPEC_KEY: &str = "openfaas";
@@ -164,5 +164,5 @@ pub(super) fn service(deployment: &apps::Deployment) -> Service {
 fn constraint(text: &str) -> Result<(String, String)> {
     let pair = text.split_once('=').filter(|(label, _)| !label.ends_with('!'));
     pair.map(|(label, value)| (label.trim().to_owned(), value.trim_start_matches('=').trim().into()))
-        .ok_or_else(|| Error::Invalid(format!("`constraints`: expected a node's LABEL=VALUE, found {text:.80?}")))
+        .ok_or_else(|| Error::Invalid(format!("`constraints`: expected a node's LABEL=VALUE, found {}", quoted(text))))
 }

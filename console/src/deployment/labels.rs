@@ -7,7 +7,7 @@ use preheat_core::{Duration, Settings};
 use preheat_gateway::{HttpConfig, Retry};
 use serde_json::{Value, json};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quoted};
 
 type Labels = BTreeMap<String, String>;
 
@@ -44,7 +44,8 @@ pub(super) fn apply_scale_labels(labels: &Labels, settings: &mut Settings) -> Re
         Some(other) => {
             let expected = "rps, capacity, queue or cpu";
             return Err(Error::Invalid(format!(
-                "the label com.openfaas.scale.type: expected {expected}, found {other:.80?}"
+                "the label com.openfaas.scale.type: expected {expected}, found {}",
+                quoted(other)
             )));
         }
     };
@@ -53,7 +54,7 @@ pub(super) fn apply_scale_labels(labels: &Labels, settings: &mut Settings) -> Re
 
 fn label<T: FromStr>(labels: &Labels, name: &str, expected: &str) -> Result<Option<T>> {
     let key = format!("com.openfaas.scale.{name}");
-    let invalid = |text: &str| Error::Invalid(format!("the label {key}: expected {expected}, found {text:.80?}"));
+    let invalid = |text: &str| Error::Invalid(format!("the label {key}: expected {expected}, found {}", quoted(text)));
     labels.get(&key).map(|text| text.trim().to_ascii_lowercase().parse().map_err(|_| invalid(text))).transpose()
 }
 
@@ -73,7 +74,8 @@ pub(super) fn parse_retry(annotations: &Labels) -> (Retry, Option<Error>) {
             "max_wait" => wait().map(|wait| retry.longest_pause = Some(wait)),
             _ => Err("the key to end in attempts, codes, min_wait or max_wait"),
         };
-        let invalid = |expected| Error::Invalid(format!("the annotation {key:.80}={text:.80?}: expected {expected}"));
+        let invalid =
+            |expected| Error::Invalid(format!("the annotation {key:.80}={}: expected {expected}", quoted(text)));
         first_error = first_error.or(set.err().map(invalid));
     }
     (retry, first_error)

@@ -15,7 +15,7 @@ use preheat_gateway::{HttpConfig, NAMESPACE};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quoted};
 use crate::{FunctionSpec, ServingConfig};
 
 pub(crate) use self::labels::{set, set_with_routes};
@@ -81,7 +81,7 @@ pub(crate) fn check_namespace(namespace: &str) -> Result<()> {
     if namespace.is_empty() || namespace == NAMESPACE {
         return Ok(());
     }
-    Err(Error::Invalid(format!("the only namespace is {NAMESPACE}, not {namespace:.80?}")))
+    Err(Error::Invalid(format!("the only namespace is {NAMESPACE}, not {}", quoted(namespace))))
 }
 
 /// The secrets by name. The value is `None` if it cannot be decrypted.
@@ -121,7 +121,7 @@ impl Deployment {
         let name = &deployment.service;
         if !is_dns_label(name) {
             let expected = "1 to 63 lower-case letters, digits or `-`, with no `-` at either end";
-            return Err(Error::Invalid(format!("`service`: expected {expected}, found {name:.80?}")));
+            return Err(Error::Invalid(format!("`service`: expected {expected}, found {}", quoted(name))));
         }
         // Only a new request is rejected for invalid retry annotations. `to_spec` ignores them, so that a stored
         // deployment still loads.
@@ -168,18 +168,22 @@ impl Deployment {
         if let Some((name, _)) =
             env.iter().find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0'))
         {
-            return Err(Error::Invalid(format!("`envVars`: {name:.80?} is empty, or has an `=` in its name or a NUL")));
+            return Err(Error::Invalid(format!(
+                "`envVars`: {} is empty, or has an `=` in its name or a NUL",
+                quoted(name)
+            )));
         }
         let secret = |name: &String| match secrets.get(name) {
             Some(Some(secret)) => Ok((name.clone(), secret.clone())),
             Some(None) => Err(Error::Invalid(format!("the secret {name} has another encryption key; set it again"))),
-            None => Err(Error::Invalid(format!("there is no secret {name:.80?}; create it first"))),
+            None => Err(Error::Invalid(format!("there is no secret {}; create it first", quoted(name)))),
         };
         if let Some(other) =
             self.limits.iter().flatten().map(|limit| limit.0).find(|kind| !["memory", "cpu"].contains(&kind.as_str()))
         {
             return Err(Error::Invalid(format!(
-                "`limits`: {other:.80?} cannot be set over the API; use the config file"
+                "`limits`: {} cannot be set over the API; use the config file",
+                quoted(other)
             )));
         }
         Ok(Image {
@@ -209,7 +213,7 @@ impl Deployment {
 
     fn parse_env_var<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>> {
         let invalid =
-            |text: &str| Error::Invalid(format!("`envVars.{name}`: expected a whole number, found {text:.80?}"));
+            |text: &str| Error::Invalid(format!("`envVars.{name}`: expected a whole number, found {}", quoted(text)));
         self.env_vars.get(name).map(|text| text.trim().parse().map_err(|_| invalid(text))).transpose()
     }
 }

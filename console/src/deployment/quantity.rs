@@ -1,7 +1,7 @@
 //! Parses memory and CPU quantities as they are written in OpenFaaS stack files.
 
 use super::Resources;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quoted};
 
 const MIN_MILLICPUS: f64 = 10.0;
 
@@ -19,15 +19,16 @@ pub(super) fn megabytes(resources: Option<&Resources>, field: &str) -> Result<Op
     };
     let in_megabytes = |unit: &str| Some(bytes(unit)? / (1024.0 * 1024.0));
     read(resources, "memory", in_megabytes, preheat_backends::Image::MIN_MEMORY_MB.into()).map_err(|text| {
-        Error::Invalid(format!("`{field}.memory`: expected 6Mi or more, such as 128Mi, found {text:.80?}"))
+        Error::Invalid(format!("`{field}.memory`: expected 6Mi or more, such as 128Mi, found {}", quoted(text)))
     })
 }
 
 pub(super) fn millicpus(resources: Option<&Resources>, field: &str) -> Result<Option<u32>> {
     let in_millicpus =
         |unit: &str| [("", 1000.0), ("m", 1.0)].iter().find(|known| known.0 == unit).map(|known| known.1);
-    read(resources, "cpu", in_millicpus, MIN_MILLICPUS)
-        .map_err(|text| Error::Invalid(format!("`{field}.cpu`: expected 10m or more, such as 0.5, found {text:.80?}")))
+    read(resources, "cpu", in_millicpus, MIN_MILLICPUS).map_err(|text| {
+        Error::Invalid(format!("`{field}.cpu`: expected 10m or more, such as 0.5, found {}", quoted(text)))
+    })
 }
 
 /// Parses one quantity. The error is the text that is invalid.
