@@ -12,7 +12,6 @@ mod memory_limit;
 mod mode;
 mod park;
 mod plan;
-mod plural;
 mod policy;
 mod pool;
 mod savings;
@@ -21,6 +20,7 @@ mod serde_errors;
 mod settings;
 mod simulator;
 mod stack;
+mod text;
 mod time;
 mod time_zone;
 mod wake;
@@ -35,7 +35,6 @@ pub use memory_limit::{LimitedPools, MemoryOrder, MemoryUse, check_fit, share_me
 pub use mode::Mode;
 pub use park::{Park, SleepRequests};
 pub use plan::{Outlook, Plan, Step};
-pub use plural::plural;
 pub use policy::{
     Bound, Decision, Load, Objective, Parking, PlatformTiming, Policy, PolicySpec, QCell, QRow, QTable, Reason,
     ScaleDown,
@@ -49,6 +48,7 @@ pub use serde_errors::simplify_serde_error;
 pub use settings::{Floor, Settings, check_name};
 pub use simulator::{Event, Scenario, Simulator, WaitingCall};
 pub use stack::{BadDependency, start_order};
+pub use text::{plural, quoted};
 pub use time::{CLOCK_SKEW, Duration, Time};
 pub use time_zone::TimeZone;
 pub use wake::{CallSource, OpenStream, StateTimes, Wake, WakeCause, WakeState, Wakefulness};

@@ -7,6 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::quoted;
+
 /// Whether the scaler's plans are made and followed.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema, ToSchema,
@@ -37,7 +39,7 @@ impl FromStr for Mode {
     fn from_str(text: &str) -> Result<Self, String> {
         let matches_text = |mode: &Self| text.trim().eq_ignore_ascii_case(&mode.to_string());
         let found = [Self::Off, Self::Shadow, Self::On].into_iter().find(matches_text);
-        found.ok_or_else(|| format!("expected off, shadow or on, found {text:.80?}"))
+        found.ok_or_else(|| format!("expected off, shadow or on, found {}", quoted(text)))
     }
 }
 

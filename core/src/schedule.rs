@@ -11,7 +11,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_with::SerializeDisplay;
 
-use crate::{Duration, Time, TimeZone};
+use crate::{Duration, Time, TimeZone, quoted};
 
 const MAX_WINDOWS: usize = 32;
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
@@ -87,13 +87,15 @@ impl Window {
     fn parse(text: &str) -> Result<Self, String> {
         const EXPECTED: &str = r#"expected a window such as "Mon-Fri 06:00-22:00 Europe/Berlin min=2""#;
         let words = Vec::from_iter(text.split_whitespace());
-        let [days @ .., hours, zone, min] = &words[..] else { return Err(format!("{EXPECTED}, found {text:.80?}")) };
+        let [days @ .., hours, zone, min] = &words[..] else {
+            return Err(format!("{EXPECTED}, found {}", quoted(text)));
+        };
         let min = min.to_ascii_lowercase().strip_prefix("min=").and_then(|min| min.parse().ok());
-        let min = min.ok_or_else(|| format!("{EXPECTED}, found {text:.80?}"))?;
+        let min = min.ok_or_else(|| format!("{EXPECTED}, found {}", quoted(text)))?;
         let zone = zone.parse()?;
         let (opens, closes) = (hours.split_once(['-', '–']))
             .and_then(|(opens, closes)| minutes(opens).filter(|opens| *opens < MINUTES_PER_DAY).zip(minutes(closes)))
-            .ok_or_else(|| format!("expected hours such as 06:00-22:00, found {hours:.80?}"))?;
+            .ok_or_else(|| format!("expected hours such as 06:00-22:00, found {}", quoted(hours)))?;
         if opens == closes {
             return Err(format!("the window {hours} is empty; a whole day is 00:00-24:00"));
         }
@@ -111,7 +113,7 @@ fn minutes(text: &str) -> Option<u16> {
 fn weekdays(text: &str) -> Result<[bool; 7], String> {
     let day = |name: &str| {
         let found = DAYS.iter().position(|day| name.len() >= 3 && day.starts_with(&name.to_ascii_lowercase()));
-        found.ok_or_else(|| format!("expected days such as Mon-Fri or Sat,Sun, found {text:.80?}"))
+        found.ok_or_else(|| format!("expected days such as Mon-Fri or Sat,Sun, found {}", quoted(text)))
     };
     let mut days = [false; 7];
     for range in text.split(',') {

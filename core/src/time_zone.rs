@@ -7,6 +7,8 @@ use std::str::FromStr;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
+use crate::quoted;
+
 /// A time zone of the IANA database, such as `Europe/Berlin`. The default is UTC.
 #[derive(Clone, Debug, PartialEq, Eq, derive_more::Deref, SerializeDisplay, DeserializeFromStr)]
 pub struct TimeZone(jiff::tz::TimeZone);
@@ -29,7 +31,8 @@ impl FromStr for TimeZone {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let zone = jiff::tz::TimeZone::get(text.trim()).ok().filter(|zone| !zone.is_unknown());
-        zone.map(Self).ok_or_else(|| format!("expected a time zone such as Europe/Berlin or UTC, found {text:.80?}"))
+        zone.map(Self)
+            .ok_or_else(|| format!("expected a time zone such as Europe/Berlin or UTC, found {}", quoted(text)))
     }
 }
 

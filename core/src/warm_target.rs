@@ -9,6 +9,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_with::SerializeDisplay;
 
+use crate::quoted;
+
 /// A percentage such as `99%` or `99.5%`.
 #[derive(Clone, Copy, Debug, PartialEq, SerializeDisplay)]
 pub struct WarmTarget {
@@ -31,7 +33,7 @@ impl FromStr for WarmTarget {
         match percent {
             Some(percent @ 50.0..=99.99) => Ok(Self { percent }),
             Some(100.0) => Err("expected at most 99.99%; to keep an instance warm at all times, set `min`".into()),
-            _ => Err(format!(r#"expected a percentage from 50% to 99.99%, such as "99%", found {text:.80?}"#)),
+            _ => Err(format!(r#"expected a percentage from 50% to 99.99%, such as "99%", found {}"#, quoted(text))),
         }
     }
 }

@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Response};
 use hyper::StatusCode;
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
-use preheat_core::{Duration, Refusal, Settings};
+use preheat_core::{Duration, Refusal, Settings, quoted};
 use preheat_storage::Outcome;
 use serde_json::json;
 
@@ -143,7 +143,7 @@ impl CallError {
             Self::ReservedPath => "only the gateway may put it to sleep or wake it".into(),
             Self::NoModel(cause) => format!("the request cannot be routed: {cause}"),
             Self::UnknownModel(model) => {
-                format!("there is no model {:?} for this key; GET /v1/models lists them", format!("{model:.100}"))
+                format!("there is no model {} for this key; GET /v1/models lists them", quoted(model))
             }
             Self::NotRoutable => "only a POST names its model; send other requests to /function/NAME/v1/".into(),
             Self::ModelBodyTooLarge { megabytes } => {

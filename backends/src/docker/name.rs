@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use preheat_core::quoted;
 use serde::Deserialize;
 
 const MAX_LENGTH: usize = 400;
@@ -41,7 +42,7 @@ impl FromStr for ImageName {
         if text.len() <= MAX_LENGTH && text.split('/').all(is_part) {
             Ok(Self(text.to_owned()))
         } else {
-            Err(format!(r#"expected the name of an image, such as "team/app:1.2", found {text:.80?}"#))
+            Err(format!(r#"expected the name of an image, such as "team/app:1.2", found {}"#, quoted(text)))
         }
     }
 }

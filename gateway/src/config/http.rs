@@ -6,6 +6,7 @@ use std::sync::Arc;
 use hyper::Uri;
 use hyper::header::HeaderValue;
 use hyper::http::uri::{Authority, PathAndQuery};
+use preheat_core::quoted;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -178,7 +179,7 @@ impl TryFrom<String> for RequestPath {
 
     fn try_from(text: String) -> Result<Self, String> {
         let path = PathAndQuery::from_str(&text).ok().filter(|_| text.starts_with('/'));
-        path.map(Self).ok_or_else(|| format!(r#"expected a path, such as "/healthz", found {text:.80?}"#))
+        path.map(Self).ok_or_else(|| format!(r#"expected a path, such as "/healthz", found {}"#, quoted(&text)))
     }
 }
 
