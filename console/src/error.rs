@@ -2,8 +2,7 @@
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-
-const MAX_QUOTED_CHARACTERS: usize = 80;
+use preheat_core::quoted;
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
@@ -25,11 +24,6 @@ impl Error {
     pub(crate) fn no_function(name: &str) -> Self {
         Self::Missing(format!("there is no function {}", quoted(name)))
     }
-}
-
-/// Quotes and escapes the start of a user's text. `Debug` alone ignores a precision, and would repeat all of it.
-pub(crate) fn quoted(text: &str) -> String {
-    format!("{:?}", String::from_iter(text.chars().take(MAX_QUOTED_CHARACTERS)))
 }
 
 impl From<preheat_storage::Error> for Error {

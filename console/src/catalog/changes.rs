@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use preheat_backends::{Runtime, Secret};
-use preheat_core::Time;
+use preheat_core::{Time, quoted};
 use preheat_storage::StoredDeployment;
 use tokio::time::{sleep, timeout};
 
 use super::{Catalog, Contents, ServingConfig};
 use crate::FunctionSpec;
 use crate::deployment::{DeployedFunction, Deployment, WriteMode};
-use crate::error::{Error, Result, quoted};
+use crate::error::{Error, Result};
 
 const MAX_DEPLOYMENTS: usize = 10_000;
 const MAX_SECRETS: usize = 1000;

@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use preheat_backends::{Runtime, Secret, Target, Workload};
 use preheat_cluster::{Events, PREFIX, Severity, is_dns_label};
-use preheat_core::{Duration, Park, Settings, Time};
+use preheat_core::{Duration, Park, Settings, Time, quoted};
 use preheat_gateway::{HostName, HttpConfig};
 
 use super::manifest::{self, SPEC_KEY};
 use super::{DEPENDS_ON_NOT_IN_CLUSTER, InCluster};
 use crate::deployment::{self, DeployedFunction, Deployment};
-use crate::error::quoted;
 use crate::{Claims, FunctionSpec, ServingConfig};
 
 /// Knative's default target, used for pods that have no concurrency limit.

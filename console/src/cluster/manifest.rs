@@ -13,10 +13,10 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::Resource;
 use preheat_backends::Image;
 use preheat_cluster::{FUNCTION_ANNOTATION, PREFIX, ResourceExt};
-use preheat_core::{Duration, Settings};
+use preheat_core::{Duration, Settings, quoted};
 
 use crate::deployment::Deployment;
-use crate::error::{Error, Result, quoted};
+use crate::error::{Error, Result};
 
 /// The annotation that holds the deployment request, without our prefix.
 pub(super) const SPEC_KEY: &str = "openfaas";

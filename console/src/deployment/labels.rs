@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use preheat_core::{Duration, Settings};
+use preheat_core::{Duration, Settings, quoted};
 use preheat_gateway::{HttpConfig, Retry};
 use serde_json::{Value, json};
 
-use crate::error::{Error, Result, quoted};
+use crate::error::{Error, Result};
 
 type Labels = BTreeMap<String, String>;
 

@@ -10,12 +10,12 @@ use std::sync::Arc;
 
 use preheat_backends::{Image, Runtime, Secret};
 use preheat_cluster::is_dns_label;
-use preheat_core::{Duration, Settings, Time};
+use preheat_core::{Duration, Settings, Time, quoted};
 use preheat_gateway::{HttpConfig, NAMESPACE};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use crate::error::{Error, Result, quoted};
+use crate::error::{Error, Result};
 use crate::{FunctionSpec, ServingConfig};
 
 pub(crate) use self::labels::{set, set_with_routes};

@@ -1,7 +1,9 @@
 //! Parses memory and CPU quantities as they are written in OpenFaaS stack files.
 
+use preheat_core::quoted;
+
 use super::Resources;
-use crate::error::{Error, Result, quoted};
+use crate::error::{Error, Result};
 
 const MIN_MILLICPUS: f64 = 10.0;
 
