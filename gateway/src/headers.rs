@@ -237,7 +237,7 @@ impl CallId {
 }
 
 /// Whether a header tells an app what a proxy has seen. Only a trusted proxy may send one.
-fn is_forwarding(name: &HeaderName) -> bool {
+pub(crate) fn is_forwarding(name: &HeaderName) -> bool {
     const OTHERS: [&str; 6] =
         ["forwarded", "x-real-ip", "x-client-ip", "true-client-ip", "x-original-url", "x-rewrite-url"];
     let is_listed = |name: &str| name.starts_with("x-forwarded-") || OTHERS.contains(&name);

@@ -39,11 +39,11 @@ mod instance;
 
 mod access_log;
 mod error;
+mod upload;
 
 mod headers;
 
 mod client;
-mod upload;
 
 mod clock;
 mod config;

@@ -10,11 +10,13 @@ use std::time::Duration as StdDuration;
 
 use axum::BoxError;
 use http_body_util::{BodyExt, Limited};
-use hyper::HeaderMap;
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
+use hyper::header::{HeaderMap, HeaderName};
 use preheat_core::Duration;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
+
+use crate::headers::is_forwarding;
 
 pub(crate) use self::held::{HeldBody, HoldError};
 pub(crate) use self::progress::{Progress, Stage, deadline};
@@ -149,13 +151,13 @@ impl Drop for StreamingBody {
 
 /// Some servers merge trailers into the headers, which would take them past the gateway's checks.
 fn without_unsafe_trailers(mut frame: Frame<Bytes>) -> Frame<Bytes> {
-    let is_unsafe = |name: &str| {
-        ["authorization", "connection", "cookie", "forwarded", "host", "x-real-ip"].contains(&name)
-            || name.starts_with("x-forwarded-")
-            || name.starts_with("x-preheat-")
+    let is_unsafe = |name: &HeaderName| {
+        is_forwarding(name)
+            || ["authorization", "connection", "cookie", "host"].contains(&name.as_str())
+            || name.as_str().starts_with("x-preheat-")
     };
     if let Some(trailers) = frame.trailers_mut() {
-        let safe = trailers.iter().filter(|(name, _)| !is_unsafe(name.as_str()));
+        let safe = trailers.iter().filter(|(name, _)| !is_unsafe(name));
         *trailers = HeaderMap::from_iter(safe.map(|(name, value)| (name.clone(), value.clone())));
     }
     frame
@@ -189,4 +191,12 @@ impl Body for Upload {
         };
         length.map(SizeHint::with_exact).unwrap_or_default()
     }
+}
+
+#[test]
+fn a_trailer_cannot_stand_in_for_a_header_that_the_gateway_checks() {
+    let names = ["x-checksum", "authorization", "x-preheat-token", "x-real-ip", "true-client-ip", "x_forwarded_for"];
+    let sent = HeaderMap::from_iter(names.map(|name| (HeaderName::from_static(name), 1_u16.into())));
+    let passed = without_unsafe_trailers(Frame::trailers(sent)).into_trailers().unwrap();
+    assert_eq!(Vec::from_iter(passed.keys().map(HeaderName::as_str)), ["x-checksum"]);
 }
