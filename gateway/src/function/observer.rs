@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use preheat_backends::{Handle, Observer, Purpose, Survivor};
-use preheat_core::{Exit, InstanceId};
+use preheat_core::{Exit, InstanceId, WakeCause};
 
 use super::{Function, LogLine, readiness};
 use crate::config::Protocol;
@@ -72,7 +72,10 @@ impl Observer for Function {
             state.instances.remove(&id).inspect(|instance| instance.retire());
             state.handles.remove(&id);
             state.wakefulness.kept_because = None;
-            state.outdated.remove(&id);
+            if state.outdated.remove(&id).is_some() {
+                // With `max = 1`, a restart or a new version can start its instance only now.
+                state.wakefulness.blame(|| WakeCause::Command);
+            }
             state.current.retain(|other| *other != id);
             match (state.pool.instance_gone(now, id, exit.clone()), exit) {
                 (_, Exit::NotStopped(cause)) => tracing::error!("{}#{id} could not be stopped: {cause}", self.name),

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration as StdDuration;
 
 use preheat_core::{Duration, Settings, WakeState};
-use preheat_gateway::{Definition, GatewayConfig, HttpConfig, WaitingPage};
+use preheat_gateway::{Command, Definition, GatewayConfig, HttpConfig, WaitingPage};
 use serde_json::json;
 
 use crate::rig::*;
@@ -104,4 +104,12 @@ async fn a_monitor_never_wakes_a_function_or_keeps_it_up_and_the_record_names_wh
 
     let post = axum::extract::Request::post("/function/f0/").header(MONITOR[1].0, MONITOR[1].1);
     assert!(exchange(rig.address, post.body("".into()).unwrap()).await.body.starts_with("HTTP/1.1 / "));
+}
+
+#[tokio::test]
+async fn a_restart_that_must_first_stop_the_only_instance_is_recorded_as_a_command() {
+    let rig = serve(HttpConfig::default(), 0.0, Settings { max: 1, ..Settings::default() }).await;
+    assert_eq!(get(rig.address, "/function/f0").await.status, 200);
+    assert!(rig.control.command("f0", Command::Restart).await.unwrap());
+    assert_eq!(rig.woken_by("f0", 2).await, "a command");
 }
