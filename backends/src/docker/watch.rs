@@ -83,12 +83,7 @@ pub(super) async fn run<F: Future<Output = bool>>(
         () = instance.stop.cancelled() => {
             // Podman refuses to stop a paused container.
             let _ = handle.thaw().await;
-            if may_stop().await {
-                Ok(stop(claim, &container, instance).await)
-            } else {
-                tracing::info!("the container {name} is left running, because others use it or have started it");
-                Ok(Exit::Code(0))
-            }
+            Ok(if may_stop().await { stop(claim, &container, instance).await } else { Exit::LeftRunning })
         }
     };
     let _ = timeout(OUTPUT_FLUSH_TIMEOUT, printing).await;

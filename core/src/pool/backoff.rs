@@ -25,6 +25,9 @@ pub enum Exit {
     /// The instance is the user's own container, and the user has stopped it.
     #[display("stopped by its owner")]
     StoppedByOwner,
+    /// The instance is the user's own container, and was not stopped because others use it or have started it.
+    #[display("left running")]
+    LeftRunning,
 }
 
 /// Why a start gave no usable instance.

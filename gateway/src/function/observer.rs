@@ -80,6 +80,9 @@ impl Observer for Function {
             match (state.pool.instance_gone(now, id, exit.clone()), exit) {
                 (_, Exit::NotStopped(cause)) => tracing::error!("{}#{id} could not be stopped: {cause}", self.name),
                 (false, Exit::StoppedByOwner) => tracing::info!("{}#{id} was stopped by someone else", self.name),
+                (_, Exit::LeftRunning) => {
+                    tracing::info!("{}#{id} is left running, because others use it or have started it", self.name);
+                }
                 (true, _) => tracing::info!("{}#{id} has stopped", self.name),
                 (false, exit) => tracing::warn!("{}#{id} ended by itself: {exit}", self.name),
             }
