@@ -24,8 +24,8 @@ impl Default for Prices {
 impl Prices {
     /// Returns the total cost and the idle cost of `usage` in dollars. Parked time is part of the idle cost.
     pub fn total_and_idle_cost(self, usage: InstanceTime, memory: Memory) -> (f64, f64) {
-        let idle = usage.idle_seconds(memory.parked_share) * gigabytes(memory.mb) * self.idle;
-        (idle + usage.busy.as_secs_f64() * gigabytes(memory.mb) * self.busy, idle)
+        let idle = usage.idle_gb_seconds(memory) * self.idle;
+        (idle + usage.busy_gb_seconds(memory) * self.busy, idle)
     }
 }
 
@@ -63,6 +63,16 @@ impl InstanceTime {
     /// The idle time, plus the given share of the parked time.
     pub fn idle_seconds(self, parked_share: f64) -> f64 {
         self.idle.as_secs_f64() + self.parked.as_secs_f64() * parked_share
+    }
+
+    /// The GB-seconds that are charged at the idle price.
+    pub fn idle_gb_seconds(self, memory: Memory) -> f64 {
+        self.idle_seconds(memory.parked_share) * gigabytes(memory.mb)
+    }
+
+    /// The GB-seconds that are charged at the busy price.
+    pub fn busy_gb_seconds(self, memory: Memory) -> f64 {
+        self.busy.as_secs_f64() * gigabytes(memory.mb)
     }
 }
 

@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use preheat_backends::{Backend, Handle, Resize};
 use preheat_core::{
     Action, Demand, Duration, EvictionCandidate, InstanceId, InstanceTime, Plan, Pool, PoolStatus, Slots, Time,
-    WakeCause, gigabytes,
+    WakeCause,
 };
 use preheat_storage::Recorder;
 use serde::{Deserialize, Serialize};
@@ -326,8 +326,8 @@ impl Function {
         // Measured memory changes, so each stretch of time is priced once, or the counters could fall.
         let (usage, memory) = (pool.usage(self.context.clock.now()), pool.priced_memory());
         let used = usage - std::mem::replace(priced_usage, usage);
-        counts.idle_gb_seconds += used.idle_seconds(memory.parked_share) * gigabytes(memory.mb);
-        counts.busy_gb_seconds += used.busy.as_secs_f64() * gigabytes(memory.mb);
+        counts.idle_gb_seconds += used.idle_gb_seconds(memory);
+        counts.busy_gb_seconds += used.busy_gb_seconds(memory);
         Snapshot {
             name: self.name.clone(),
             status: PoolStatus { q_table: None, ..pool.status() },
