@@ -311,6 +311,10 @@ impl Function {
         self.state.lock().pool.status()
     }
 
+    pub(crate) fn is_failing_to_start(&self) -> bool {
+        self.state.lock().pool.last_conclusive_failure().is_some()
+    }
+
     pub(crate) fn summary(&self) -> FunctionStatus {
         let state = &mut *self.state.lock();
         let pool = PoolStatus { q_table: None, ..state.full_status(self.context.clock.now()) };

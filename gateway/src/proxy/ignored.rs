@@ -39,12 +39,10 @@ pub(super) async fn admit(record: &mut CallRecord) -> Option<Response> {
         if record.permit.is_some() {
             return None;
         } else if state != WakeState::Awake {
-            let status = if route.function.status().failed_at.is_some() {
-                StatusCode::SERVICE_UNAVAILABLE
-            } else {
-                StatusCode::OK
+            let (status, text) = match route.function.is_failing_to_start() {
+                true => (StatusCode::SERVICE_UNAVAILABLE, "failing to start".to_owned()),
+                false => (StatusCode::OK, state.to_string()),
             };
-            let text = if status.is_success() { state.to_string() } else { "failing to start".into() };
             break (status, [("x-preheat-state", state.to_string())], text + "\n").into_response();
         } else if Instant::now() >= give_up_at {
             break route.error_response(&CallError::Refused(Refusal::QueueDeadline), false);

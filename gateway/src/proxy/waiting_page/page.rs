@@ -25,7 +25,7 @@ const ASSUMED_START_TIME: Duration = Duration::from_secs(15);
 
 pub(super) fn respond(route: &Route) -> Response {
     let function = &route.function;
-    let ((elapsed, usual), has_failed) = (function.waking_progress(), function.status().failed_at.is_some());
+    let ((elapsed, usual), has_failed) = (function.waking_progress(), function.is_failing_to_start());
     let is_retrying = function.wake_state() == WakeState::Waking;
     let left = usual.map(|usual| (usual - elapsed).as_secs_f64().ceil());
     let message = match left {
