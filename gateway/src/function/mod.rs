@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
-use preheat_backends::{Backend, Handle, Resize};
+use preheat_backends::{Backend, Handle, Resize, Survivor};
 use preheat_core::{
     Action, Demand, Duration, EvictionCandidate, InstanceId, InstanceTime, Plan, Pool, PoolStatus, Slots, Time,
     WakeCause,
@@ -151,7 +151,7 @@ impl Function {
             last_good: None,
             outdated: BTreeMap::new(),
             is_rolled_back: false,
-            current: adopted.clone(),
+            current: Vec::new(),
             http,
             reported: None,
             wakefulness: Tracker::new(context.clock.now()),
@@ -171,9 +171,7 @@ impl Function {
         });
         function.update(|state, _| {
             for (id, survivor) in adopted.into_iter().zip(survivors) {
-                state.wakefulness.blame(|| WakeCause::Adopted);
-                tracing::info!("{}#{id} is adopted from {}, which was already running", function.name, survivor.name);
-                state.backend.adopt(id, survivor, function.clone());
+                function.watch_adopted(state, id, survivor);
             }
             state.backend.attach(state.pool.settings().drain_timeout, function.clone());
         });
@@ -220,13 +218,18 @@ impl Function {
     pub(crate) fn adopt_external_instances(self: &Arc<Self>) {
         self.update(|state, now| {
             for found in if state.pool.can_adopt(now) { state.backend.started_by_others() } else { Vec::new() } {
-                state.wakefulness.blame(|| WakeCause::Adopted);
                 let id = state.pool.adopt(now, found.is_current);
-                tracing::info!("{}#{id} is adopted from {}, which was already running", self.name, found.name);
-                state.current.push(id);
-                state.backend.adopt(id, found, self.clone());
+                self.watch_adopted(state, id, found);
             }
         });
+    }
+
+    /// Has the backend watch an instance that the pool has just adopted.
+    fn watch_adopted(self: &Arc<Self>, state: &mut Inner, id: InstanceId, survivor: Survivor) {
+        state.wakefulness.blame(|| WakeCause::Adopted);
+        tracing::info!("{}#{id} is adopted from {}, which was already running", self.name, survivor.name);
+        state.current.push(id);
+        state.backend.adopt(id, survivor, self.clone());
     }
 
     /// Ticks the pool at the times that it asks for, until the pool has terminated.
