@@ -4,13 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use bollard::models::ContainerInspectResponse;
 use parking_lot::Mutex;
 use preheat_core::Exit;
 use tokio::time::sleep;
 
 use super::engine::{Claim, Engine, readable_error};
-use super::handle::is_paused;
+use super::handle::{is_paused, started_at};
 use super::watch;
 use crate::Survivor;
 use crate::output::Mask;
@@ -73,7 +72,6 @@ impl Runner for ContainerRunner {
         }
         let was_running = container.state.as_ref().is_some_and(|state| state.running == Some(true));
         // A container that the gateway started and then left running for others is still the gateway's to stop.
-        let started_at = |container: &ContainerInspectResponse| container.state.as_ref()?.started_at.clone();
         let is_left_by_us = self.left_running.lock().take().is_some_and(|at| Some(at) == started_at(&container));
         let is_not_ours = self.container.is_implied && was_running && !is_left_by_us;
         let may_stop = async || {

@@ -86,6 +86,11 @@ pub(super) fn is_paused(container: &ContainerInspectResponse) -> bool {
     container.state.as_ref().is_some_and(|state| state.paused == Some(true))
 }
 
+/// When the container was last started, in RFC 3339 format.
+pub(super) fn started_at(container: &ContainerInspectResponse) -> Option<String> {
+    container.state.as_ref()?.started_at.clone()
+}
+
 /// Asks the kernel to reclaim a container's pages. That works only if the engine is on this machine and this user may
 /// write to the container's cgroup. Otherwise the container is only paused, and measuring it shows that.
 fn reclaim(pid: i32, container_id: &str) -> Option<()> {

@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::address::{self, Address};
 use super::engine::{Claim, is_missing, is_refusal, readable_error};
 use super::events::was_told_to_stop;
-use super::handle::{ContainerHandle, is_paused};
+use super::handle::{ContainerHandle, is_paused, started_at};
 use super::health::HealthCheck;
 use super::listed::OWNER_LABEL;
 use crate::output::{self, Mask};
@@ -192,7 +192,6 @@ async fn until_changed(
 /// Detects an exit, a restart or a lost network. After any of these, the container's old address may be given to
 /// another container, so no more calls may go there.
 fn detect_change(before: &ContainerInspectResponse, now: &ContainerInspectResponse) -> Option<Exit> {
-    let started_at = |container: &ContainerInspectResponse| container.state.as_ref()?.started_at.clone();
     if let Some(exit) = now.state.as_ref().and_then(exit_of) {
         Some(exit)
     } else if (&before.id, started_at(before)) != (&now.id, started_at(now)) {
