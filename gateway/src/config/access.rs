@@ -1,5 +1,6 @@
 //! Who may call a function, and how often.
 
+use hex::FromHex;
 use ring::digest::{SHA256, digest};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -20,10 +21,7 @@ impl TryFrom<String> for TokenHash {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, &'static str> {
-        let digits: Option<Vec<u32>> = text.trim().chars().map(|digit| digit.to_digit(16)).collect();
-        let digits =
-            digits.filter(|digits| digits.len() == 64).ok_or("expected the 64 hexadecimal digits of a SHA-256")?;
-        Ok(Self(std::array::from_fn(|index| (digits[2 * index] * 16 + digits[2 * index + 1]) as u8)))
+        <[u8; 32]>::from_hex(text.trim()).map(Self).map_err(|_| "expected the 64 hexadecimal digits of a SHA-256")
     }
 }
 

@@ -29,14 +29,12 @@ impl Peers {
         let (now, caller) = (Time::from(SystemTime::now()).as_micros(), caller.map(|caller| caller.to_string()));
         let text = format!("{now},{function},{},{},{hops}", self.epoch, caller.unwrap_or_default());
         let signature = hmac::sign(&self.signing_key(), text.as_bytes());
-        signature.as_ref().iter().fold(text + ",", |text, byte| text + &format!("{byte:02x}"))
+        format!("{text},{}", hex::encode(signature))
     }
 
     pub(crate) fn verify(&self, header: &str) -> Option<ForwardedRequest> {
         let (text, signature) = header.rsplit_once(',')?;
-        let byte = |at: usize| u8::from_str_radix(signature.get(at..at + 2)?, 16).ok();
-        let signature = (0..signature.len()).step_by(2).map(byte).collect::<Option<Vec<_>>>()?;
-        hmac::verify(&self.signing_key(), text.as_bytes(), &signature).ok()?;
+        hmac::verify(&self.signing_key(), text.as_bytes(), &hex::decode(signature).ok()?).ok()?;
         let [signed, function, epoch, caller, hops] = Vec::from_iter(text.split(','))[..] else { return None };
         let (signed, now) = (Time::from_micros(signed.parse().ok()?), Time::from(SystemTime::now()));
         let forwarding = ForwardedRequest {
