@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::address::{self, Address};
 use super::engine::{Claim, is_missing, is_refusal, readable_error};
 use super::events::was_told_to_stop;
-use super::handle::{ContainerHandle, is_paused};
+use super::handle::{ContainerHandle, is_paused, started_at};
 use super::health::HealthCheck;
 use super::listed::OWNER_LABEL;
 use crate::output::{self, Mask};
@@ -83,12 +83,7 @@ pub(super) async fn run<F: Future<Output = bool>>(
         () = instance.stop.cancelled() => {
             // Podman refuses to stop a paused container.
             let _ = handle.thaw().await;
-            if may_stop().await {
-                Ok(stop(claim, &container, instance).await)
-            } else {
-                tracing::info!("the container {name} is left running, because others use it or have started it");
-                Ok(Exit::Code(0))
-            }
+            Ok(if may_stop().await { stop(claim, &container, instance).await } else { Exit::LeftRunning })
         }
     };
     let _ = timeout(OUTPUT_FLUSH_TIMEOUT, printing).await;
@@ -197,7 +192,6 @@ async fn until_changed(
 /// Detects an exit, a restart or a lost network. After any of these, the container's old address may be given to
 /// another container, so no more calls may go there.
 fn detect_change(before: &ContainerInspectResponse, now: &ContainerInspectResponse) -> Option<Exit> {
-    let started_at = |container: &ContainerInspectResponse| container.state.as_ref()?.started_at.clone();
     if let Some(exit) = now.state.as_ref().and_then(exit_of) {
         Some(exit)
     } else if (&before.id, started_at(before)) != (&now.id, started_at(now)) {

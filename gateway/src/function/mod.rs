@@ -18,10 +18,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
-use preheat_backends::{Backend, Handle, Resize};
+use preheat_backends::{Backend, Handle, Resize, Survivor};
 use preheat_core::{
     Action, Demand, Duration, EvictionCandidate, InstanceId, InstanceTime, Plan, Pool, PoolStatus, Slots, Time,
-    WakeCause, gigabytes,
+    WakeCause,
 };
 use preheat_storage::Recorder;
 use serde::{Deserialize, Serialize};
@@ -151,7 +151,7 @@ impl Function {
             last_good: None,
             outdated: BTreeMap::new(),
             is_rolled_back: false,
-            current: adopted.clone(),
+            current: Vec::new(),
             http,
             reported: None,
             wakefulness: Tracker::new(context.clock.now()),
@@ -171,9 +171,7 @@ impl Function {
         });
         function.update(|state, _| {
             for (id, survivor) in adopted.into_iter().zip(survivors) {
-                state.wakefulness.blame(|| WakeCause::Adopted);
-                tracing::info!("{}#{id} is adopted from {}, which was already running", function.name, survivor.name);
-                state.backend.adopt(id, survivor, function.clone());
+                function.watch_adopted(state, id, survivor);
             }
             state.backend.attach(state.pool.settings().drain_timeout, function.clone());
         });
@@ -220,13 +218,18 @@ impl Function {
     pub(crate) fn adopt_external_instances(self: &Arc<Self>) {
         self.update(|state, now| {
             for found in if state.pool.can_adopt(now) { state.backend.started_by_others() } else { Vec::new() } {
-                state.wakefulness.blame(|| WakeCause::Adopted);
                 let id = state.pool.adopt(now, found.is_current);
-                tracing::info!("{}#{id} is adopted from {}, which was already running", self.name, found.name);
-                state.current.push(id);
-                state.backend.adopt(id, found, self.clone());
+                self.watch_adopted(state, id, found);
             }
         });
+    }
+
+    /// Has the backend watch an instance that the pool has just adopted.
+    fn watch_adopted(self: &Arc<Self>, state: &mut Inner, id: InstanceId, survivor: Survivor) {
+        state.wakefulness.blame(|| WakeCause::Adopted);
+        tracing::info!("{}#{id} is adopted from {}, which was already running", self.name, survivor.name);
+        state.current.push(id);
+        state.backend.adopt(id, survivor, self.clone());
     }
 
     /// Ticks the pool at the times that it asks for, until the pool has terminated.
@@ -311,6 +314,10 @@ impl Function {
         self.state.lock().pool.status()
     }
 
+    pub(crate) fn is_failing_to_start(&self) -> bool {
+        self.state.lock().pool.last_conclusive_failure().is_some()
+    }
+
     pub(crate) fn summary(&self) -> FunctionStatus {
         let state = &mut *self.state.lock();
         let pool = PoolStatus { q_table: None, ..state.full_status(self.context.clock.now()) };
@@ -326,8 +333,8 @@ impl Function {
         // Measured memory changes, so each stretch of time is priced once, or the counters could fall.
         let (usage, memory) = (pool.usage(self.context.clock.now()), pool.priced_memory());
         let used = usage - std::mem::replace(priced_usage, usage);
-        counts.idle_gb_seconds += used.idle_seconds(memory.parked_share) * gigabytes(memory.mb);
-        counts.busy_gb_seconds += used.busy.as_secs_f64() * gigabytes(memory.mb);
+        counts.idle_gb_seconds += used.idle_gb_seconds(memory);
+        counts.busy_gb_seconds += used.busy_gb_seconds(memory);
         Snapshot {
             name: self.name.clone(),
             status: PoolStatus { q_table: None, ..pool.status() },
