@@ -2,11 +2,14 @@
 
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::core::v1::{ContainerState, Pod};
+use k8s_openapi::jiff::Timestamp;
 use preheat_cluster::{Cluster, Object, ResourceExt, count};
 
 use super::Workload;
 use super::rollout::REVISION;
 
+/// A kubelet that is running takes note of a new pod well within this many seconds.
+const KUBELET_SECONDS: i64 = 10;
 const FATAL_REASONS: [&str; 8] = [
     "CrashLoopBackOff",
     "CreateContainerConfigError",
@@ -25,6 +28,8 @@ pub(super) struct Inspection {
     pub(super) causes: Vec<String>,
     /// The number of pods that are ready or may still become ready.
     pub(super) viable: usize,
+    /// The number of pods whose node has stopped responding.
+    pub(super) stranded: u32,
     /// Whether a failing pod exists that someone could debug.
     pub(super) has_failing_pod: bool,
     /// The older ReplicaSet that has just been given a pod.
@@ -38,8 +43,9 @@ pub(super) async fn inspect(cluster: Cluster, workload: Workload, good_revision:
     // An evicted pod stays listed, and its ReplicaSet makes another.
     let has_failed = |pod: &Pod| pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Failed");
     let staying = Vec::from_iter(staying.into_iter().filter(|pod| !has_failed(pod)));
+    let stranded = staying.iter().filter(|pod| is_stranded(pod, Timestamp::now())).count();
     let mut causes = Vec::from_iter(staying.iter().copied().filter_map(cause));
-    let (viable, has_failing_pod) = (staying.len() - causes.len(), !causes.is_empty());
+    let (viable, has_failing_pod) = ((staying.len() - causes.len()).saturating_sub(stranded), !causes.is_empty());
     // A terminating pod is about to free its share of a quota, so a quota refusal may be temporary.
     if let Some(refusal) = workload.refusal.as_ref().filter(|text| leaving.is_empty() || !text.contains("quota")) {
         let missing = (workload.replicas as usize).saturating_sub(staying.len());
@@ -49,7 +55,19 @@ pub(super) async fn inspect(cluster: Cluster, workload: Workload, good_revision:
         Some(revision) => fall_back(&cluster, &workload, &revision).await,
         None => None,
     };
-    Inspection { causes, viable: viable + usize::from(fallback.is_some()), has_failing_pod, fallback }
+    let viable = viable + usize::from(fallback.is_some());
+    Inspection { causes, viable, stranded: stranded as u32, has_failing_pod, fallback }
+}
+
+/// Whether the pod's node has stopped responding. Kubernetes replaces such a pod only after five minutes.
+fn is_stranded(pod: &Pod, now: Timestamp) -> bool {
+    let Some((spec, status)) = pod.spec.as_ref().zip(pod.status.as_ref()) else { return false };
+    let holds = |kind: &str| status.conditions.iter().flatten().find(|one| one.type_ == kind && one.status == "True");
+    // The node controller withdraws a pod's readiness, and leaves the rest as the kubelet last reported it.
+    let is_marked = holds("ContainersReady").is_some() && holds("Ready").is_none() && spec.readiness_gates.is_none();
+    let scheduled_at = holds("PodScheduled").and_then(|condition| condition.last_transition_time.as_ref());
+    let is_overdue = scheduled_at.is_some_and(|at| now.as_second() - at.0.as_second() > KUBELET_SECONDS);
+    is_marked || (is_overdue && status.start_time.is_none() && status.phase.as_deref() == Some("Pending"))
 }
 
 /// Gives the ReplicaSet of an older, good revision one pod, and returns its name if it did. That puts the Deployment

@@ -26,6 +26,20 @@ use crate::upload::{Stage, Upload};
 const STALL_TIMEOUT_MILLIS: u32 = 75_000;
 /// How often a call whose caller has left checks whether its request has been sent.
 const SENT_CHECK_INTERVAL: Duration = Duration::from_millis(10);
+/// A connection ends when the other machine has acknowledged nothing for this long. Its kernel does that even while the
+/// instance is busy or frozen. Kubernetes takes most of a minute to notice a lost node.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(2);
+/// A body of this size fits into the receiver's buffer, whether or not the instance reads it.
+pub(super) const SMALL_BODY: u64 = 16 << 10;
+
+/// Makes a connection fail after `SILENCE_TIMEOUT`, whether it is sending or waiting for a reply.
+pub(super) fn detect_silence(stream: &TcpStream) -> io::Result<()> {
+    sockopt::set_socket_keepalive(stream, true)?;
+    sockopt::set_tcp_keepidle(stream, KEEPALIVE_INTERVAL)?;
+    sockopt::set_tcp_keepintvl(stream, KEEPALIVE_INTERVAL)?;
+    Ok(sockopt::set_tcp_user_timeout(stream, SILENCE_TIMEOUT.as_millis() as u32)?)
+}
 
 pub(super) struct Connection {
     sender: http1::SendRequest<Upload>,
@@ -74,6 +88,14 @@ impl Connection {
     pub(super) fn reset_on_close(&self) {
         if let Some(socket) = self.socket.upgrade() {
             let _ = sockopt::set_socket_linger(&*socket.stream.lock(), Some(Duration::ZERO));
+        }
+    }
+
+    /// Lets the instance take its time to read an upload. The kernel would count a full buffer as silence. Keepalive
+    /// probes still end the connection if the machine fails while the reply is awaited.
+    pub(super) fn allow_stalls(&self) {
+        if let Some(socket) = self.socket.upgrade() {
+            let _ = sockopt::set_tcp_user_timeout(&*socket.stream.lock(), 0);
         }
     }
 

@@ -10,6 +10,7 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
 
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::http2;
@@ -20,9 +21,10 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use preheat_backends::is_alive;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use self::connection::{Connection, Http1Error};
+use self::connection::{Connection, Http1Error, SMALL_BODY};
 use self::connection_pool::{ConnectionPool, Reuse};
 use crate::client::CallerId;
 use crate::config::{HttpConfig, Protocol};
@@ -35,6 +37,8 @@ pub(crate) use self::connection_pool::RemotePools;
 const BUFFER_SIZE: usize = 128 << 10;
 /// The window is this large so that the stream of one slow caller cannot hold up the others.
 const HTTP2_CONNECTION_WINDOW: u32 = 1 << 30;
+/// This leaves time for the kernel to send its first packet three times.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub(crate) struct Instance {
     pub(crate) address: SocketAddr,
@@ -123,6 +127,9 @@ impl Instance {
                 },
             };
             let reuse = if has_body { self.reuse_after_body(&head.method, caller.id) } else { reuse };
+            if self.may_go_silent() && body.size_hint().upper().is_none_or(|bytes| bytes > SMALL_BODY) {
+                connection.allow_stalls();
+            }
             let mut request = self.request(head, body)?;
             if reuse == Reuse::Nobody && !request.headers().contains_key(CONNECTION) {
                 // Otherwise the server might read an unread body as a request that the gateway never checked.
@@ -259,12 +266,24 @@ impl Instance {
                 }
                 self.connections.needs_probe.store(false, Relaxed);
             }
+            if self.may_go_silent() {
+                return timeout(CONNECT_TIMEOUT, TcpStream::connect(self.address)).await?;
+            }
             TcpStream::connect(self.address).await
         };
         let connected = self.retired.run_until_cancelled(connecting).await;
         let stream = connected.ok_or(ErrorKind::ConnectionRefused)??;
         stream.set_nodelay(true)?;
+        if self.may_go_silent() {
+            connection::detect_silence(&stream)?;
+        }
         Ok(stream)
+    }
+
+    /// Whether the instance is a container or a gateway, whose machine may fail without closing any connection. A
+    /// remote service is left out, because the way to it may be slow, and there is no other instance to turn to.
+    fn may_go_silent(&self) -> bool {
+        !self.address.ip().is_loopback() && self.http.remote.is_none()
     }
 }
 

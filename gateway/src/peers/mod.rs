@@ -26,6 +26,8 @@ impl Member {
             max: 2,
             queue: 10_000,
             drain_timeout: Duration::FOREVER,
+            // Calls must outwait Kubernetes, which takes about a minute to remove the gateway of a lost node.
+            start_timeout: Duration::MINUTE * 3,
             ..Settings::default()
         };
         let backend = preheat_backends::remote(self.address);

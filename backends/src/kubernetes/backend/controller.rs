@@ -52,6 +52,9 @@ pub(super) struct DeploymentController {
     has_fallen_back: bool,
     /// Whether a pod is being kept only because of a rollout.
     is_held: bool,
+    /// The pods on lost nodes, as of the last inspection. They count as replicas, so the count is raised by as many
+    /// until no instance waits for a pod. The ReplicaSet then removes them, since it takes unready pods first.
+    stranded: u32,
     /// No pod is removed until this time, since another gateway may still have calls on the pods.
     inherited_until: Instant,
     /// The write in progress, which yields the new resource version and the note for its Event. Requests run
@@ -84,6 +87,7 @@ impl DeploymentController {
             write_refusal: None,
             has_fallen_back: false,
             is_held: false,
+            stranded: 0,
             inherited_until: if is_inherited { now + drain_timeout.min(Duration::DAY).into() } else { now },
             writing: Fuse::terminated(),
             inspecting: Fuse::terminated(),
@@ -151,7 +155,11 @@ impl DeploymentController {
             let note = "keeping one pod until the rollout ends, since only the new version would start from zero";
             self.events.report(Severity::Normal, "RolloutUnfinished", note);
         }
-        let wanted = wanted.max(is_held.into());
+        if self.pod_map.waiting().next().is_none() {
+            self.stranded = 0;
+        }
+        let wanted = wanted.max(is_held.into()) + self.stranded;
+        let reason = if self.stranded > 0 { "a node is not responding".to_owned() } else { reason };
         if self.replicas.observe(workload.replicas, workload.version, wanted, now) && now > self.began + HANDOVER {
             let note = format!(
                 "another writer set the replicas to {}, but Preheat wants {wanted}; \
@@ -230,7 +238,8 @@ impl DeploymentController {
 
     /// Handles the failures that an inspection found. The newest waiting instances fail first, since older ones may be
     /// about to get healthy pods.
-    fn handle_failures(&mut self, Inspection { causes, viable, has_failing_pod, fallback }: Inspection) {
+    fn handle_failures(&mut self, Inspection { causes, viable, stranded, has_failing_pod, fallback }: Inspection) {
+        self.stranded = stranded;
         let (now, Some(first_cause)) = (Instant::now(), causes.first()) else { return };
         if now >= self.next_failure_event_at {
             self.next_failure_event_at = now + FAILED_POD_RETENTION;
