@@ -1,12 +1,11 @@
 //! Chooses where the networks run.
 
-use std::sync::Once;
-
 use anyhow::{Result, anyhow, bail};
+use parking_lot::Mutex;
 use preheat_planner::Device;
 use tch::{Kind, TchError, Tensor};
 
-/// Resolves the user's choice of device, and logs the result once per process.
+/// Resolves the user's choice of device for work that is large enough to gain from a GPU, and logs the result.
 pub(crate) fn choose(wanted: Device) -> Result<tch::Device> {
     let (device, description) = match (wanted, (wanted != Device::Cpu).then(find_gpu)) {
         (_, None) => (tch::Device::Cpu, "cpu".to_owned()),
@@ -14,9 +13,16 @@ pub(crate) fn choose(wanted: Device) -> Result<tch::Device> {
         (Device::Cuda, Some(Err(cause))) => bail!("the device is set to cuda, but {cause}"),
         (_, Some(Err(cause))) => (tch::Device::Cpu, format!("cpu, as {cause}")),
     };
-    static ANNOUNCE: Once = Once::new();
-    ANNOUNCE.call_once(|| tracing::info!("device: {description}"));
+    announce(&description);
     Ok(device)
+}
+
+/// Logs where the networks run, unless that is what was logged last. A replay loads them once for each policy.
+pub(crate) fn announce(description: &str) {
+    static LAST: Mutex<String> = Mutex::new(String::new());
+    if std::mem::replace(&mut *LAST.lock(), description.into()) != description {
+        tracing::info!("device: {description}");
+    }
 }
 
 /// The first GPU that libtorch can compute on, or why there is none.

@@ -13,7 +13,7 @@ mod tensors;
 mod train;
 
 pub use accuracy::AccuracyArgs;
-pub use agreement::compare_devices;
+pub use agreement::{DevicesArgs, compare_devices};
 pub use device::find_gpu;
 pub use networks::load;
 pub use node_load::load_node_forecaster;

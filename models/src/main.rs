@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use preheat_bench::{ReplayArgs, SimulateArgs};
 use preheat_common::{exit, log};
-use preheat_ml::{AccuracyArgs, TrainArgs};
+use preheat_ml::{AccuracyArgs, DevicesArgs, TrainArgs};
 use preheat_placer::PlacerConfig;
 use preheat_planner::{Device, ModelChoice};
 use preheat_scaler::ScalerConfig;
@@ -29,11 +29,7 @@ enum Command {
     /// Compare the forecast's error on a trace with that of simpler forecasts
     Accuracy(Box<AccuracyArgs>),
     /// Check that the CPU and a GPU give the same answers, and time both
-    Devices {
-        /// Print the results as JSON
-        #[arg(long)]
-        json: bool,
-    },
+    Devices(DevicesArgs),
     /// Check whether a GPU can be used
     #[command(hide = true)]
     Gpu,
@@ -61,7 +57,7 @@ fn main() -> ExitCode {
         Command::Replay(arguments) => arguments.run(preheat_ml::load),
         Command::Train(arguments) => arguments.run(),
         Command::Accuracy(arguments) => arguments.run(),
-        Command::Devices { json } => preheat_ml::compare_devices(json),
+        Command::Devices(arguments) => preheat_ml::compare_devices(&arguments),
         Command::Gpu => preheat_ml::find_gpu().map(|gpu| println!("libtorch computes on {gpu:?}")),
         Command::CheckWeights => {
             let weights = Some("/dev/stdin".into());

@@ -5,13 +5,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use preheat_core::Duration;
-use preheat_planner::{Corrector, Example, Forecast, Forecaster, Inputs, ModelChoice, Models, State, Transition};
+use preheat_planner::{
+    Corrector, Device, Example, Forecast, Forecaster, Inputs, ModelChoice, Models, State, Transition,
+};
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
 use crate::checkpoint::ModelInfo;
 use crate::dqn::Dqn;
-use crate::lstm::Lstm;
+use crate::lstm::{Lstm, Offload};
 use crate::replay_buffer::ReplayBuffer;
 use crate::tensors::{self, Weights};
 use crate::{checkpoint, device};
@@ -30,7 +32,12 @@ const AVERAGING_SHARE: f64 = 0.05;
 
 /// Loads the networks from a weights file, or from the shipped weights if no file is given.
 pub fn load(choice: &ModelChoice) -> Result<Box<dyn Models>> {
-    let mut networks = Networks::from_weights(device::choose(choice.device)?, choice.weights.as_deref(), choice.seed)?;
+    let is_auto = choice.device == Device::Auto;
+    let device = device::choose(if is_auto { Device::Cpu } else { choice.device })?;
+    let mut networks = Networks::from_weights(device, choice.weights.as_deref(), choice.seed)?;
+    if is_auto {
+        networks.offload = Offload::Untried;
+    }
     if choice.without_forecast {
         networks.swap_dqns();
     }
@@ -41,6 +48,7 @@ pub(crate) struct Networks {
     /// The network that forecasts. Its weights are a moving average of the learner's, which removes most of the noise
     /// of single training steps. That noise would make pools grow and shrink for no reason.
     pub(crate) lstm: Lstm,
+    offload: Offload,
     /// The copy of the forecaster that takes the steps of online learning.
     learner: Lstm,
     pub(crate) dqn: Dqn,
@@ -74,6 +82,7 @@ impl Networks {
         };
         let mut networks = Self {
             lstm,
+            offload: Offload::Off,
             learner,
             dqn: dqn("dqn")?,
             inactive_dqn: dqn("lone_dqn")?,
@@ -135,7 +144,7 @@ fn read_weights(path: &Path) -> Result<Vec<u8>> {
 impl Forecaster for Networks {
     fn forecast(&mut self, inputs: &[&Inputs]) -> Vec<Forecast> {
         device::use_one_thread();
-        self.lstm.forecast(inputs)
+        self.offload.forecast(&self.lstm, inputs)
     }
 
     fn learn(&mut self, examples: Vec<Example>) {

@@ -14,7 +14,7 @@ use crate::{Corrector, Forecaster};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, DeserializeFromStr, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Device {
-    /// Use a GPU if there is one.
+    /// Use a GPU, if there is one, for work that is large enough to gain from it.
     #[default]
     Auto,
     /// Use only the CPU.

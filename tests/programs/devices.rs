@@ -27,6 +27,8 @@ fn a_gpu_that_libtorch_cannot_compute_on_gives_way_to_the_cpu_unless_it_was_aske
             .success()
     );
     trace_in(&site);
+    let rows = String::from_iter((0..2500).map(|function| format!("f{function},1,1,1,1\n")));
+    std::fs::write(site.path("wide.csv"), format!("HashFunction,1,2,3,4\n{rows}")).unwrap();
     let run = |arguments: &str| {
         let mut command = Command::new(PREHEAT);
         command.env("LD_PRELOAD", site.path("shim.so")).env("CUDA_VISIBLE_DEVICES", "").current_dir(site.path(""));
@@ -34,7 +36,8 @@ fn a_gpu_that_libtorch_cannot_compute_on_gives_way_to_the_cpu_unless_it_was_aske
         (output.status.success(), text(&[output.stdout, output.stderr].concat()))
     };
     for (arguments, succeeds, expected) in [
-        ("replay trace.csv@1h --policy hprl-cas", true, "device: cpu, as libtorch cannot compute on the GPU: "),
+        ("replay trace.csv@1h --policy hprl-cas", true, "device: cpu\n"),
+        ("replay wide.csv --policy hprl-cas", true, "device: cpu, as libtorch cannot compute on the GPU: "),
         ("replay trace.csv@1h --policy hprl-cas --device cuda", false, "set to cuda, but libtorch cannot compute"),
         ("doctor", true, "libtorch cannot compute on the GPU"),
     ] {
