@@ -46,12 +46,12 @@ pub struct ReplayArgs {
     #[arg(long, value_name = "FILE.html", conflicts_with = "export")]
     report: Option<PathBuf>,
     /// Write calls.csv, instances.csv and, with --park, parked.csv for a single policy into this folder
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", conflicts_with = "nodes")]
     export: Option<PathBuf>,
     /// Also send the calls, sped up, to the gateway at this URL. `preheat trace config` prints a config for that
     /// gateway
     #[arg(long, value_name = "URL", value_parser = live::gateway_url)]
-    #[arg(conflicts_with_all = ["export", "report", "sweep", "schedule", "park", "memory_limit_mb"])]
+    #[arg(conflicts_with_all = ["export", "report", "sweep", "schedule", "park", "memory_limit_mb", "nodes"])]
     live: Option<Url>,
     /// How many times faster than the trace a live run goes [default: 60]
     #[arg(long, value_name = "N", value_parser = live::speed, requires = "live")]
@@ -79,7 +79,7 @@ impl ReplayArgs {
         ensure!(self.export.is_none() || self.policies.len() == 1, "--export needs exactly one --policy");
         ensure!(
             self.weights.is_none() || self.needs_models(),
-            "--weights is only for hprl-cas, forecast, kpa+floor, lstm and dqn"
+            "--weights is only for hprl-cas, forecast, lstm, dqn and the policies with +floor"
         );
         let speed = self.live.as_ref().map_or(1, |_| self.speed.unwrap_or(live::DEFAULT_SPEED));
         let model = ReplayModel { speed, ..self.model.clone() };

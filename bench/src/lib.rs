@@ -12,5 +12,5 @@ mod sweep;
 
 pub use command::{ModelLoader, ReplayArgs};
 pub use live::{StandInArgs, StandInConfigArgs};
-pub use placement::{LoadForecasterLoader, SimulateArgs};
+pub use placement::{ClusterFigures, ClusterModel, LoadForecasterLoader, PlacementPolicy, SimulateArgs};
 pub use replay::{Figures, FunctionOutcome, Interval, Outcome, Replay, ReplayModel, SettingFlags, clock_of};

@@ -6,7 +6,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use preheat_core::{PolicySpec, WarmTarget, dollars, plural};
 use serde::Serialize;
 
-use crate::Figures;
+use crate::{ClusterFigures, Figures};
 
 pub(crate) const HEADINGS: [&str; 7] =
     ["Policy", "Cost $", "Idle cost $", "Cold starts", "Starts", "Late calls", "Late %"];
@@ -57,6 +57,11 @@ impl Summary {
                 } else {
                     String::new()
                 };
+            }
+            if let Some(ClusterFigures { node_hours, boots, pulls, migrations }) = figures.cluster {
+                let [boots, pulls, moves] = [(boots, "boot"), (pulls, "image pull"), (migrations, "move")]
+                    .map(|(count, noun)| plural(grouped(count), noun));
+                notes += &format!("\n{policy} used {node_hours:.1} node-hours, with {boots}, {pulls} and {moves}.");
             }
             if figures.refused_calls > 0 {
                 notes += &format!("\n{policy} refused {}.", plural(grouped(figures.refused_calls), "call"));

@@ -72,14 +72,13 @@ pub(crate) fn verdict(results: &[PolicyResult]) -> String {
 
 /// Returns the index of the policy to recommend, or `None` if no call was scored.
 ///
-/// The candidates are the policies that the user can run: Knative's if the sidecar was replayed, and otherwise a
+/// The candidates are the policies that the user can run: the platform's if a sidecar was replayed, and otherwise a
 /// gateway's. Among the candidates that no other beats on both cost and late calls, the one with the lowest
 /// [`total_usd`](crate::Figures::total_usd) wins. A tie goes to the earlier policy.
 pub(crate) fn best(results: &[PolicyResult]) -> Option<usize> {
-    let is_on_knative = has_sidecar(results);
-    let can_run = |policy: PolicySpec| {
-        if is_on_knative { ["kpa", "kpa+floor"].contains(&policy.name()) } else { policy.runs_live() }
-    };
+    let platform = sidecar_platform(results);
+    let can_run =
+        |policy: PolicySpec| if platform.is_some() { policy.platform() == platform } else { policy.runs_live() };
     let candidates = results.iter().enumerate().filter(|(_, result)| {
         result.figures.calls > 0 && result.warm_target.is_none() && result.spec.is_some_and(can_run)
     });
@@ -89,8 +88,9 @@ pub(crate) fn best(results: &[PolicyResult]) -> Option<usize> {
     unbeaten.min_by(|a, b| a.1.figures.total_usd().total_cmp(&b.1.figures.total_usd())).map(|(index, _)| index)
 }
 
-pub(crate) fn has_sidecar(results: &[PolicyResult]) -> bool {
-    results.iter().any(|result| result.spec.and_then(PolicySpec::platform_timing).is_some())
+/// Returns the platform of the first sidecar that was replayed, if any was.
+pub(crate) fn sidecar_platform(results: &[PolicyResult]) -> Option<&'static str> {
+    results.iter().filter_map(|result| result.spec).find(|policy| policy.platform_timing().is_some())?.platform()
 }
 
 #[test]

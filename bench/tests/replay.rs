@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use preheat_bench::{Figures, Replay, ReplayModel, SettingFlags};
+use preheat_bench::{ClusterModel, Figures, Replay, ReplayModel, SettingFlags};
 use preheat_core::{Duration, Settings, Time};
 use preheat_traces::{Durations, Function, Trace};
 
@@ -236,4 +236,30 @@ fn under_a_limit_an_endless_keep_alive_evicts_the_least_recently_used() {
     }
     assert!(misses > 50);
     assert_eq!((figures.calls, figures.cold_starts, figures.starts), (300, misses, misses));
+}
+
+#[test]
+fn on_a_cluster_a_start_waits_for_a_boot_and_a_pull_and_an_empty_node_is_paid_for_until_it_goes() {
+    let calls = [(0, 1), (5, 1), (40, 1)];
+    let trace = Trace { functions: vec![function("f", calls)], minutes: 60, ..Trace::default() };
+    let model =
+        ReplayModel { cluster: ClusterModel { nodes: Some(2), ..ClusterModel::default() }, ..ReplayModel::default() };
+    let figures = run(&trace, &model, "keep-alive:idle=1m", 0, None);
+    let cluster = figures.cluster.unwrap();
+    assert_eq!((figures.late_calls, cluster.boots, cluster.pulls, cluster.migrations), (3, 2, 2, 0));
+    // The second call finds the node and its image. Each start also waits up to a second for the scheduler.
+    assert!((0.0..=3.0).contains(&(figures.wait_seconds - (2.0 * (90.0 + 20.0 + 15.0) + 15.0))), "{figures:?}");
+    // A node lasts from a call until a minute of keep-alive and ten minutes of being empty have passed.
+    assert!((28.0..31.0).contains(&(cluster.node_hours * 60.0)), "{cluster:?}");
+}
+
+#[test]
+fn on_a_full_cluster_calls_wait_for_room_and_all_of_them_still_finish() {
+    let large = |name: &str| Function { configured_memory_mb: Some(8000), ..function(name, [(0, 1)]) };
+    let trace = Trace { functions: ["a", "b", "c"].map(large).into(), minutes: 15, ..Trace::default() };
+    let model =
+        ReplayModel { cluster: ClusterModel { nodes: Some(1), ..ClusterModel::default() }, ..ReplayModel::default() };
+    let figures = run(&trace, &model, "keep-alive:idle=10m", 0, None);
+    assert_eq!((figures.calls, figures.late_calls, figures.cluster.unwrap().boots), (3, 3, 1));
+    assert!(figures.wait_seconds > 600.0 + 800.0, "{figures:?}");
 }

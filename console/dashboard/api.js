@@ -15,7 +15,7 @@
  * @typedef {{calls: number, watched_slots: number, awake_slots: number}} Hour
  * @typedef {{time_zone: string, days: {date: string, hours: Hour[]}[], habit: ?string, pattern: ?(?number)[][]}} Week
  * @typedef {{device: ?string, held_mb: number, limit_mb: number}} MemoryLimit
- * @typedef {{name: string, policy: string, mode: string, ready: number, starting: ?number, running: ?number,
+ * @typedef {{name: string, policy: string, mode: string, ready: ?number, starting: ?number, running: ?number,
  *   waiting: ?number, target: number, because: string, scaler: string, parked: number, memory_mb: ?number,
  *   parked_memory_mb: ?number, resume_seconds: ?number, now: ?CurrentState, always_on: ?AlwaysOn,
  *   scorecard: ?{plan_usd: number, keep_alive_usd: number}, savings: Savings, notes: string[]}} Row

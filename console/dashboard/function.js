@@ -73,7 +73,7 @@ function summaryOf(row, lastWake) {
     row.now && stateCard(row.now, lastWake),
     noteList(row.notes),
     definitions("card facts", [
-      ["Instances ready", count(row.ready)],
+      ["Instances ready", row.ready === null ? "unknown" : count(row.ready)],
       ["Starting", count(row.starting)],
       ["Parked", count(row.parked)],
       ["Calls running", count(row.running)],

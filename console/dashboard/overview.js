@@ -181,7 +181,7 @@ const FUNCTION_COLUMNS = [
   { title: "State", cell: (row) => stateBadge(row.now) },
   { title: "Since", cell: (row) => (row.now ? timeElement(row.now.since) : UNKNOWN) },
   { title: "Until", cell: (row) => untilText(row.now) },
-  { title: "Instances ready", class: "number", cell: (row) => count(row.ready) },
+  { title: "Instances ready", class: "number", cell: (row) => (row.ready === null ? "" : count(row.ready)) },
   { title: "Time asleep", class: "number", cell: (row) => asleepShare(row.always_on) },
   { title: "Scaler", class: "wrapping", cell: scalerCell },
   { title: "Saved by pre-warming", class: "number", cell: savingCell },

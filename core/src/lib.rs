@@ -34,10 +34,10 @@ pub use instance_id::InstanceId;
 pub use memory_limit::{LimitedPools, MemoryOrder, MemoryUse, check_fit, share_memory};
 pub use mode::Mode;
 pub use park::{Park, SleepRequests};
-pub use plan::{Outlook, Plan, Step};
+pub use plan::{InstancesAhead, Outlook, Plan, PlansAhead, Step};
 pub use policy::{
-    Bound, Decision, Load, Objective, Parking, PlatformTiming, Policy, PolicySpec, QCell, QRow, QTable, Reason,
-    ScaleDown,
+    Bound, Decision, KedaTiming, Load, Objective, Parking, PlatformTiming, Policy, PolicySpec, QCell, QRow, QTable,
+    Reason, ScaleDown,
 };
 pub use pool::{
     Action, Admission, Exit, IgnoredLease, InstanceCounts, Lease, Pool, PoolStatus, Refusal, StartFailure, Ticket,

@@ -1,8 +1,11 @@
 //! The plans that the scaler sends to a gateway.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use crate::Time;
+use crate::{Duration, Time};
 
 /// How many instances of a function should be warm at which times.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -15,6 +18,9 @@ pub struct Plan {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outlook: Option<Outlook>,
 }
+
+/// The instances that a function is expected to have in the open slot and in each of the next 15.
+pub type InstancesAhead = [u32; 16];
 
 /// How likely a function is to be called soon.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,4 +62,13 @@ impl Plan {
         let changes = self.steps.get(begun).map_or(self.expires, |step| step.from.min(self.expires));
         (self.steps[..begun].last().copied(), changes)
     }
+}
+
+/// What a scaler serves to the placers.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PlansAhead {
+    /// The length of a slot.
+    pub slot: Duration,
+    /// The functions that are expected to have any instance, by name.
+    pub functions: BTreeMap<Arc<str>, InstancesAhead>,
 }

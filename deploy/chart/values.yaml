@@ -11,8 +11,8 @@ writable: false
 namespaces: []
 
 images:
-  gateway: preheat-gateway:0.1.0
-  scaler: preheat-scaler:0.1.0
+  gateway: preheat-gateway:0.2.0
+  scaler: preheat-scaler:0.2.0
   # The placer needs Kubernetes' own kube-scheduler image, in your cluster's version.
   scheduler: ""
   pullPolicy: IfNotPresent

@@ -8,7 +8,7 @@ x-preheat: &preheat
 services:
   gateway:
     <<: *preheat
-    image: ${GATEWAY_IMAGE:-preheat-gateway:0.1.0}
+    image: ${GATEWAY_IMAGE:-preheat-gateway:0.2.0}
     # Whoever can use Docker's socket is root on its host.
     group_add: ["${DOCKER_GID:?set DOCKER_GID to the group of Docker's socket}"]
     networks: [default, functions]
@@ -20,7 +20,7 @@ services:
       - state:/var/lib/preheat
   scaler:
     <<: *preheat
-    image: ${SCALER_IMAGE:-preheat-scaler:0.1.0}
+    image: ${SCALER_IMAGE:-preheat-scaler:0.2.0}
     volumes: ["./preheat.toml:/etc/preheat/preheat.toml:ro"]
   postgres:
     image: ${POSTGRES_IMAGE:-postgres:17}

@@ -59,9 +59,9 @@ pub struct NodeInfo {
 }
 
 impl NodeInfo {
-    /// Creates the info of a node that holds `containers`.
+    /// Creates the info of an open node that holds `containers`.
     pub fn new(node: Node, containers: Vec<Container>) -> Self {
-        let mut info = Self { node, containers, ..Self::default() };
+        let mut info = Self { node, is_open: true, containers, ..Self::default() };
         info.recompute_totals();
         info
     }

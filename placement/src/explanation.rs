@@ -9,8 +9,18 @@ use serde::{Deserialize, Serialize};
 use crate::score::{Features, Terms};
 use crate::{NodeId, Placer, Ranking, Table};
 
-const FEATURES: [&str; 9] =
-    ["CPU", "memory", "bandwidth", "I/O", "foreseen rise", "power figures", "other containers", "trust", "own Q-table"];
+const FEATURES: [&str; 10] = [
+    "CPU",
+    "memory",
+    "bandwidth",
+    "I/O",
+    "foreseen rise",
+    "power figures",
+    "other containers",
+    "trust",
+    "image",
+    "own Q-table",
+];
 const MAX_EXAMPLE_NODES: usize = 3;
 
 /// The explanation of one placement. Pods carry it as JSON, so fields may be added but not changed.
@@ -109,7 +119,10 @@ fn blend<'a>(other: Side<'a>, (chosen, own_table): Side<'a>, coalition: usize) -
     if has(7) {
         features.spare_trust = chosen.spare_trust;
     }
-    (features, if has(8) { own_table } else { other.1 })
+    if has(8) {
+        features.must_pull = chosen.must_pull;
+    }
+    (features, if has(9) { own_table } else { other.1 })
 }
 
 /// Computes each player's Shapley value from the value of every coalition. A coalition's index has one bit per player.

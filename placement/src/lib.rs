@@ -12,6 +12,7 @@ mod load_forecaster;
 mod loads;
 mod model;
 mod placer;
+mod plans;
 mod score;
 mod settings;
 mod sketch;
@@ -23,7 +24,8 @@ pub use learning::{Aggregator, Averaging, Delta, DeltaRejection, Learner, Observ
 pub use load_forecaster::{HORIZON, LoadForecaster, WINDOW, Window};
 pub use loads::Report;
 use model::largest;
-pub use model::stable_hash;
 pub use model::{Container, ContainerId, Level, Node, Power, Qos, Resource, Resources, Shares, Usage};
+pub use model::{image_key, stable_hash};
 pub use placer::{Migration, MigrationReason, Placer, Ranking};
+pub use plans::WorkloadPlan;
 pub use settings::PlacerSettings;

@@ -12,7 +12,7 @@ const SETTLING_REPORTS: u8 = 3;
 const STALE_ROUNDS: u32 = 4;
 const ROUNDS_PER_GENERATION: u64 = 120;
 /// A workload that has not been measured may use far more than it requests, and a burst of it would fill a node.
-const UNKNOWN_RATIO: f32 = 2.0;
+const UNKNOWN_RATIO: f32 = 1.75;
 /// A load below this is too far from any limit to be worth a forecast.
 const MIN_FORECAST_LOAD: f32 = 0.25;
 const MAX_EXAMPLES: usize = 128;
@@ -26,6 +26,13 @@ pub struct Report {
     pub containers: Vec<(ContainerId, Usage)>,
 }
 
+impl Report {
+    /// Creates the report of a node on which nothing runs but these containers.
+    pub fn of(containers: Vec<(ContainerId, Usage)>) -> Self {
+        Self { total: containers.iter().fold([0.0; 4], |total, (_, usage)| plus(total, *usage, 1.0)), containers }
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct NodeLoad {
     pub(crate) now: Shares,
@@ -34,6 +41,10 @@ pub(crate) struct NodeLoad {
     rest: Usage,
     last_report_round: Option<u64>,
     drift: Drift,
+    /// For this many more rounds, the node is being emptied.
+    pub(crate) draining_rounds: u64,
+    /// For this many more rounds, the node is kept for the scaler's plans.
+    pub(crate) kept_rounds: u64,
 }
 
 impl NodeLoad {
@@ -50,6 +61,7 @@ impl NodeLoad {
 struct ExpectedUsage {
     usage: Usage,
     reports: u8,
+    is_measured: bool,
     added_in_round: u64,
 }
 
@@ -84,13 +96,27 @@ impl Loads {
     }
 
     pub(crate) fn add(&mut self, container: &Container) {
-        let expected = ExpectedUsage { usage: self.usage(container), reports: 0, added_in_round: self.round };
+        let expected =
+            ExpectedUsage { usage: self.usage(container), reports: 0, is_measured: false, added_in_round: self.round };
         self.containers.entry(container.id).or_insert(expected);
     }
 
     /// Returns the number of rounds since the container was added.
     pub(crate) fn age(&self, container: ContainerId) -> u64 {
         self.containers.get(&container).map_or(0, |expected| self.round - expected.added_in_round)
+    }
+
+    pub(crate) fn measured_containers(&self) -> usize {
+        self.containers.values().filter(|expected| expected.is_measured).count()
+    }
+
+    /// Returns the share of its requested CPU that a container uses, up to 1.
+    pub(crate) fn busy_share(&self, container: &Container) -> f32 {
+        (self.usage(container)[Resource::Cpu as usize] / unit(container, Resource::Cpu as usize)).min(1.0)
+    }
+
+    pub(crate) fn mark_draining(&mut self, node: NodeId, rounds: u64) {
+        self.nodes[node].draining_rounds = rounds;
     }
 
     pub(crate) fn remove(&mut self, container: ContainerId) {
@@ -117,7 +143,7 @@ impl Loads {
                 if expected.reports >= SETTLING_REPORTS {
                     drift = plus(drift, plus(usage, expected.usage, -1.0), 1.0);
                 }
-                (expected.usage, expected.reports) = (usage, SETTLING_REPORTS);
+                (expected.usage, expected.reports, expected.is_measured) = (usage, SETTLING_REPORTS, true);
                 if let Some(sketch) = &mut self.sketch {
                     sketch.record(container.workload, std::array::from_fn(|kind| usage[kind] / unit(container, kind)));
                 }
@@ -143,7 +169,9 @@ impl Loads {
             sketch.rotate();
         }
         for (node, info) in infos.iter().enumerate() {
-            self.nodes[node].rise = [0.0; 4];
+            let NodeLoad { rise, draining_rounds, kept_rounds, .. } = &mut self.nodes[node];
+            (*rise, *draining_rounds, *kept_rounds) =
+                ([0.0; 4], draining_rounds.saturating_sub(1), kept_rounds.saturating_sub(1));
             if self.nodes[node].last_report_round.is_some_and(|round| self.round - round > STALE_ROUNDS.into()) {
                 self.nodes[node] = NodeLoad::default();
                 self.refresh(node, info);

@@ -45,6 +45,14 @@ pub fn stable_hash(name: &str) -> u64 {
     hasher.finish()
 }
 
+/// Returns a key that is the same for the short and the full name of an image. A kubelet reports the full one.
+pub fn image_key(name: &str) -> u64 {
+    let name = name.trim_start_matches("docker.io/").trim_start_matches("library/");
+    let (tagged, digest) = name.split_at(name.find('@').unwrap_or(name.len()));
+    let (repository, tag) = tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((tagged, "latest"));
+    stable_hash(repository).rotate_left(1) ^ stable_hash(if digest.is_empty() { tag } else { digest })
+}
+
 /// The quality-of-service classes from the papers, least urgent first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[expect(missing_docs, reason = "`priority` and `deadline` define each class")]
@@ -120,6 +128,13 @@ pub struct Power {
     pub peak: f32,
 }
 
+impl Power {
+    /// The draw that is assumed for a server with this many cores.
+    pub fn of_cores(cores: f32) -> Self {
+        Self { idle: 2.5 * cores, peak: 6.0 * cores }
+    }
+}
+
 /// A machine that runs containers.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
@@ -133,9 +148,17 @@ pub struct Node {
     pub trust: Level,
     /// The node's power draw.
     pub power: Power,
+    /// Whether the node's owner has asked that its containers are not moved.
+    pub is_protected: bool,
+    /// The [`image_key`] of each image that the node has pulled, in ascending order.
+    pub images: Arc<[u64]>,
 }
 
 impl Node {
+    pub(crate) fn cores(&self) -> f32 {
+        self.capacity[Resource::Cpu as usize] as f32 / 1e3
+    }
+
     /// Converts `usage` to fractions of the node's capacity.
     pub fn shares(&self, usage: Usage) -> Shares {
         std::array::from_fn(|kind| usage[kind] / self.capacity[kind].max(1) as f32)
@@ -167,6 +190,8 @@ pub struct Container {
     pub qos: Qos,
     /// The trust level that the container's node must have.
     pub clearance: Level,
+    /// The seconds that the container took to start, which its replacement would take again. It is 0 until known.
+    pub start_seconds: f32,
     /// Whether the container may be migrated.
     pub is_movable: bool,
     /// Whether this is a daemon. Every node runs one, so a daemon does not keep its node awake.

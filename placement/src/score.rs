@@ -14,7 +14,13 @@ const WORST_FIT: f32 = -3.0;
 /// expected usage as headroom.
 const SAME_WORKLOAD_HEADROOM: f32 = 0.3;
 /// The penalty for each level of trust that a container does not need, since another container might need it.
-const SPARE_TRUST_PENALTY: f32 = 0.3;
+const SPARE_TRUST_PENALTY: f32 = 0.1;
+/// The penalty for a node that lacks one of the container's images.
+const PULL_PENALTY: f32 = 0.5;
+/// Above this load, containers slow each other down. The penalty is for each whole node's worth of load above it. The
+/// Q-table learns of that too, but in steps that are too coarse for a node that holds dozens of containers.
+const CONTENTION_LOAD: f32 = 0.8;
+const CONTENTION_PENALTY: f32 = 50.0;
 
 /// The properties of a node and a container that determine the score.
 #[derive(Clone, Copy, Debug)]
@@ -29,9 +35,11 @@ pub(crate) struct Features {
     /// The power that the container would draw on the node. It is in watts until the placer divides it by the mean over
     /// all candidates.
     pub(crate) running_power: f32,
-    /// The power that waking the node would add, as a share of its peak.
+    /// The power that waking the node would add, as a share of its peak. It is 0 if the node stays awake anyway.
     pub(crate) wake_up_power: f32,
     pub(crate) spare_trust: f32,
+    /// Whether the node would have to pull one of the container's images.
+    pub(crate) must_pull: bool,
     pub(crate) slots_taken: f32,
     /// The number of containers of the same workload on the node.
     pub(crate) same_workload: f32,
@@ -53,9 +61,10 @@ impl Terms {
 }
 
 impl Features {
-    pub(crate) fn new(container: &Container, usage: Usage, info: &NodeInfo, load: &NodeLoad) -> Self {
+    pub(crate) fn new(container: &Container, usage: Usage, images: &[u64], info: &NodeInfo, load: &NodeLoad) -> Self {
         let node = &info.node;
         let need = node.shares(usage);
+        let could_sleep = info.highest_qos.is_none() || load.draining_rounds > 0;
         Self {
             requested: node.shares(info.requested_with(container).map(|amount| amount as f32)),
             load: load.now,
@@ -63,7 +72,8 @@ impl Features {
             rise: load.rise,
             running_power: node.power.idle * node.fill(container.request, 1)
                 + (node.power.peak - node.power.idle) * need[0],
-            wake_up_power: node.power.idle / node.power.peak.max(1.0),
+            wake_up_power: if could_sleep { node.power.idle / node.power.peak.max(1.0) } else { 0.0 },
+            must_pull: images.iter().any(|image| node.images.binary_search(image).is_err()),
             spare_trust: node.trust.above(container.clearance).into(),
             same_workload: info.workloads.iter().filter(|workload| **workload == container.workload).count() as f32,
             slots_taken: (info.containers.len() + 1) as f32 / node.slots as f32,
@@ -87,12 +97,18 @@ impl Features {
             let free = (1.0 - self.taken(kind)).max(MIN_FREE);
             RESOURCE_WEIGHTS[kind] * (1.0 - self.need[kind] / free).max(WORST_FIT)
         };
-        let wake_up_power = if self.highest_qos.is_none() { self.wake_up_power } else { 0.0 };
         let fill = largest(self.requested).max(self.slots_taken);
         let state = State::new(self.highest_qos.unwrap_or(qos).max(qos), fill, self.load_after());
+        // Memory is left out, because using more of it slows nothing down until it runs out.
+        let contended = [Resource::Cpu, Resource::Bandwidth, Resource::Io].map(|kind| kind as usize);
+        let contended = contended.map(|kind| self.taken(kind) + self.need[kind]).into_iter().fold(0.0, f32::max);
+        let contention = CONTENTION_PENALTY * (contended - CONTENTION_LOAD).max(0.0);
         Terms {
-            suitability: qos.priority() * (0..4).map(fit).sum::<f32>() - SPARE_TRUST_PENALTY * self.spare_trust,
-            energy_penalty: settings.energy * (self.running_power + wake_up_power),
+            suitability: qos.priority() * (0..4).map(fit).sum::<f32>()
+                - contention
+                - SPARE_TRUST_PENALTY * self.spare_trust
+                - PULL_PENALTY * f32::from(self.must_pull),
+            energy_penalty: settings.energy * (self.running_power + self.wake_up_power),
             learned: settings.learned * table.value(state, Action::Place).unwrap_or(0.0),
         }
     }

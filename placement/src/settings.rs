@@ -19,21 +19,32 @@ pub struct PlacerSettings {
     pub drain_below: f32,
     /// The maximum number of moves per minute.
     pub moves_per_minute: f32,
+    /// The core-seconds that a move must save for each second that the new container takes to start.
+    pub move_cost: f32,
+    /// Whether the scaler's plans are taken into account.
+    pub plans: bool,
     /// The share of decisions (ε) that are made at random, within the hard limits.
     pub explore: f32,
 }
 
+impl PlacerSettings {
+    /// The settings that apply unless the user gives others.
+    pub const DEFAULT: Self = Self {
+        energy: 3.0,
+        learned: 1.3,
+        sketch: true,
+        lstm: false,
+        overload: 0.85,
+        drain_below: 0.3,
+        moves_per_minute: 20.0,
+        move_cost: 150.0,
+        plans: true,
+        explore: 0.0,
+    };
+}
+
 impl Default for PlacerSettings {
     fn default() -> Self {
-        Self {
-            energy: 2.0,
-            learned: 1.3,
-            sketch: true,
-            lstm: false,
-            overload: 0.8,
-            drain_below: 0.4,
-            moves_per_minute: 20.0,
-            explore: 0.0,
-        }
+        Self::DEFAULT
     }
 }

@@ -14,6 +14,7 @@ fn node(number: usize, cores: u64) -> Node {
         slots: 6,
         trust: Level::ALL[3],
         power: Power { idle: 5.0 * cores as f32, peak: 12.0 * cores as f32 },
+        ..Node::default()
     }
 }
 
@@ -171,8 +172,10 @@ fn a_forecast_overload_moves_the_heaviest_container_at_a_limited_rate_if_another
         fn learn(&mut self, _: &[(Window, f32)]) {}
     }
     let hot = |moves_per_minute: f32, spare: usize, forecaster: Option<&mut dyn LoadForecaster>| {
-        let mut placer =
-            placer(PlacerSettings { moves_per_minute, learned: 0.0, ..PlacerSettings::default() }, 10 + spare);
+        let mut placer = placer(
+            PlacerSettings { moves_per_minute, learned: 0.0, move_cost: 0.0, ..PlacerSettings::default() },
+            10 + spare,
+        );
         for node in 0..10 {
             let ids = [100 + node as u64, node as u64];
             ids.into_iter().for_each(|id| placer.place(container(id, 1000), node).unwrap());
@@ -191,22 +194,67 @@ fn a_forecast_overload_moves_the_heaviest_container_at_a_limited_rate_if_another
     }
 }
 
+fn roomy_node(number: usize) -> Node {
+    Node { slots: 110, ..node(number, 4) }
+}
+
+/// Runs node 0 with an idle container and a busy one, beside a fuller node, and returns the moves that are then due.
+fn drains(rounds: u32, start_seconds: f32, prepare: impl FnOnce(&mut Placer)) -> Vec<Migration> {
+    let mut placer = placer(PlacerSettings::default(), 0);
+    (0..2).for_each(|number| _ = placer.upsert_node(roomy_node(number), true));
+    [2, 0].into_iter().for_each(|id| placer.place(Container { start_seconds, ..container(id, 200) }, 0).unwrap());
+    placer.place(container(1, 2000), 1).unwrap();
+    prepare(&mut placer);
+    for _ in 0..rounds {
+        placer.report(0, &Report::of([using(0, 0.0).containers, using(2, 200.0).containers].concat()));
+        placer.report(1, &using(1, 1500.0));
+        placer.close_round(None);
+    }
+    placer.migrations(0.0, |_| true)
+}
+
+const IDLE_ONE_MOVES: [Migration; 1] =
+    [Migration { container: ContainerId(0), from: 0, cause: MigrationReason::Underused }];
+
 #[test]
-fn a_nearly_empty_node_is_drained_into_a_fuller_one_if_all_its_containers_have_settled_and_may_move() {
-    let moves = |rounds: u32, is_movable: bool| {
-        let mut placer = placer(PlacerSettings::default(), 2);
-        placer.place(Container { is_movable, ..container(0, 400) }, 0).unwrap();
-        placer.place(container(1, 2000), 1).unwrap();
-        for _ in 0..rounds {
-            [(0, 300.0), (1, 1500.0)]
-                .into_iter()
-                .for_each(|(node, used)| placer.report(node, &using(node as u64, used)));
-            placer.close_round(None);
-        }
-        placer.migrations(0.0, |_| true)
+fn a_nearly_empty_node_is_drained_idle_container_first_once_that_would_repay_the_starts() {
+    assert_eq!(drains(100, 2.0, |_| {}), IDLE_ONE_MOVES);
+    assert_eq!([drains(20, 2.0, |_| {}), drains(100, 20.0, |_| {})].concat(), []);
+    assert_eq!(drains(1000, 20.0, |_| {}), IDLE_ONE_MOVES);
+}
+
+#[test]
+fn a_protected_node_or_one_with_a_pinned_container_is_not_drained() {
+    let protected =
+        drains(100, 2.0, |placer| _ = placer.upsert_node(Node { is_protected: true, ..roomy_node(0) }, true));
+    let pinned =
+        drains(100, 2.0, |placer| placer.record_placement(Container { is_movable: false, ..container(2, 200) }, 0));
+    assert_eq!([protected, pinned].concat(), []);
+}
+
+#[test]
+fn plans_keep_a_node_that_they_will_fill_and_tell_which_containers_will_last() {
+    let plan = |workload: u64, now: u32, later: u32| WorkloadPlan {
+        workload,
+        request: [1000, 1, 1, 1],
+        counts: [vec![now; 3], vec![later; 13]].concat(),
     };
-    assert_eq!(moves(30, true), [Migration { container: ContainerId(0), from: 0, cause: MigrationReason::Underused }]);
-    assert_eq!([moves(3, true), moves(30, false)].concat(), []);
+    let with = |rounds: u32, plans: &[WorkloadPlan]| drains(rounds, 2.0, |placer| placer.set_plans(plans, 60.0));
+    assert_eq!(with(100, &[plan(7, 0, 1)]), IDLE_ONE_MOVES, "one more fits on the fuller node");
+    assert_eq!(with(100, &[plan(7, 0, 3)]), [], "three more need both nodes");
+    assert_eq!(with(100, &[plan(0, 1, 0), plan(2, 1, 0)]), [], "both are about to stop");
+    assert_eq!(with(2, &[plan(0, 1, 1)]), IDLE_ONE_MOVES, "a young container is planned to stay");
+}
+
+#[test]
+fn of_two_equal_nodes_the_one_that_has_the_image_is_chosen() {
+    let mut placer = placer(PlacerSettings::default(), 2);
+    placer.upsert_node(Node { images: [image_key("docker.io/library/shop:2")].into(), ..node(1, 4) }, true);
+    for (image, chosen, value) in [("shop:2", 1, true), ("shop:3", 0, false), ("other/shop:2", 0, false)] {
+        let ranking = placer.rank(&Container { images: [image.to_owned()].into(), ..container(1, 500) }, 0..2).unwrap();
+        let why = placer.explain(&ranking, chosen).unwrap();
+        assert_eq!((ranking.chosen, why.shapley_values["image"] > 0.0), (Some(chosen), value), "{image}");
+    }
 }
 
 #[test]

@@ -1,20 +1,31 @@
 //! Converts Kubernetes nodes and pods to the placer's nodes and containers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use preheat_cluster::{Key, Move, Object, PREFIX, ResourceExt};
-use preheat_placement::{Container, ContainerId, Node, Power, stable_hash};
+use preheat_core::quoted;
+use preheat_placement::{Container, ContainerId, Node, Power, Resources, image_key, stable_hash};
 
 /// A field selector that excludes finished pods, which hold no resources.
 pub(super) const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 /// The label that marks an agent's pod. Its value is the name of the scheduler that the agent serves.
 const AGENT_LABEL: &str = "com.preheat.agent";
+/// The label that marks a scaler's pod. Its value is the name of the scheduler that the scaler's plans are for.
+const SCALER_LABEL: &str = "com.preheat.plans";
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
-/// The power that is assumed for a node without `idle_watts` or `peak_watts`.
-const DEFAULT_WATTS_PER_CORE: Power = Power { idle: 2.5, peak: 6.0 };
+const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+/// The annotations that stop Karpenter and the cluster autoscaler from removing a node.
+pub(super) const NODE_PROTECTIONS: [&str; 2] = [DO_NOT_DISRUPT, "cluster-autoscaler.kubernetes.io/scale-down-disabled"];
+/// The annotation that names the scheduler whose placer has set a node's `NODE_PROTECTIONS`, and will remove them.
+pub(super) const KEPT: &str = "com.preheat.kept";
+/// A pod that became ready later than this after it was scheduled has probably restarted, or lost its readiness once.
+const MAX_START_SECONDS: i64 = 600;
+/// The taints of a node that Karpenter or the cluster autoscaler is removing.
+const REMOVAL_TAINTS: [&str; 2] = ["karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"];
 
 /// Reads Preheat's labels and annotations from an object, and keeps the first error.
 struct Settings<'a, K> {
@@ -25,8 +36,9 @@ struct Settings<'a, K> {
 impl<K: Object> Settings<'_, K> {
     fn get<T>(&mut self, name: &str, parse: impl Fn(&str) -> Result<T, &'static str>) -> Option<T> {
         let text = self.object.setting(name)?;
-        let record_error =
-            |expected| _ = self.setting_error.get_or_insert(format!("{PREFIX}{name}: {expected}, found {text:.40?}"));
+        let record_error = |expected| {
+            _ = self.setting_error.get_or_insert(format!("{PREFIX}{name}: {expected}, found {}", quoted(text)))
+        };
         parse(text).map_err(record_error).ok()
     }
 
@@ -41,8 +53,10 @@ impl<K: Object> Settings<'_, K> {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct ClusterNode {
     pub(super) node: Node,
-    /// Whether the node is ready and not cordoned.
+    /// Whether the node is ready, not cordoned and not being removed.
     pub(super) is_in_service: bool,
+    /// The scheduler whose placer keeps the node, if any does.
+    pub(super) kept_by: Option<String>,
     pub(super) setting_error: Option<String>,
 }
 
@@ -59,24 +73,31 @@ impl ClusterNode {
                 .ok_or("expected a number of watts from 0 to 1000000")
         };
         let (idle, peak) = (settings.get("idle_watts", watts), settings.get("peak_watts", watts));
-        let Power { idle: default_idle, peak: default_peak } = DEFAULT_WATTS_PER_CORE;
+        let Power { idle: default_idle, peak: default_peak } = Power::of_cores(1.0);
         let peak: f32 =
             peak.or(idle.map(|idle| idle * default_peak / default_idle)).unwrap_or(default_peak * cpu as f32 / 1e3);
         let idle = idle.unwrap_or(peak * default_idle / default_peak);
         if idle > peak {
             settings.setting_error.get_or_insert(format!("{PREFIX}idle_watts: expected no more than peak_watts"));
         }
+        let kept_by = object.annotations().get(KEPT).cloned();
+        let images = status.into_iter().flat_map(|status| &status.images).flatten();
+        let images = BTreeSet::from_iter(images.flat_map(|image| &image.names).flatten().map(|name| image_key(name)));
         let node = Node {
             name: object.name_any().into(),
             capacity: [cpu, memory, bandwidth.unwrap_or(u64::MAX), io.unwrap_or(u64::MAX)],
             slots: amount(allocatable, "pods", 1.0).try_into().unwrap_or(u32::MAX),
             trust: settings.get("trust", str::parse).unwrap_or_default(),
             power: Power { idle, peak },
+            is_protected: kept_by.is_none() && NODE_PROTECTIONS.iter().any(|key| is_set(object, key)),
+            images: images.into_iter().collect(),
         };
         let mut conditions = status.into_iter().flat_map(|status| &status.conditions).flatten();
         let is_cordoned = object.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true);
-        let is_in_service = conditions.any(|one| one.type_ == "Ready" && one.status == "True") && !is_cordoned;
-        Some(Self { node, is_in_service, setting_error: settings.setting_error })
+        let mut taints = object.spec.iter().flat_map(|spec| &spec.taints).flatten();
+        let is_leaving = is_cordoned || taints.any(|taint| REMOVAL_TAINTS.contains(&&*taint.key));
+        let is_in_service = conditions.any(|one| one.type_ == "Ready" && one.status == "True") && !is_leaving;
+        Some(Self { node, is_in_service, kept_by, setting_error: settings.setting_error })
     }
 }
 
@@ -96,6 +117,8 @@ pub(super) struct Pod {
     pub(super) drained_for: Option<i64>,
     /// For an agent's pod, the scheduler that it serves and the pod's IP address.
     pub(super) agent: Option<(String, String)>,
+    /// For a scaler's pod, the scheduler that its plans are for and the address that serves them.
+    pub(super) scaler: Option<(String, SocketAddr)>,
     pub(super) setting_error: Option<String>,
 }
 
@@ -112,17 +135,24 @@ impl Pod {
         let images = containers.map(|container| container.image.as_deref().unwrap_or_default()).chain(mounted);
         let is_pinned =
             volumes.clone().any(|volume| volume.host_path.is_some() || volume.persistent_volume_claim.is_some())
-                || object.annotations().get(SAFE_TO_EVICT).is_some_and(|safe| safe == "false");
+                || object.annotations().get(SAFE_TO_EVICT).is_some_and(|safe| safe != "true")
+                || is_set(object, DO_NOT_DISRUPT);
         let switch = |text: &str| text.to_ascii_lowercase().parse::<bool>().map_err(|_| "expected true or false");
         let [bandwidth, io] = settings.bandwidth_and_io().map(Option::unwrap_or_default);
-        let [cpu, memory] = [0, 1].map(|resource| request(spec, resource));
+        let [cpu, memory, ..] = requests(spec);
+        let since = |kind: &str| {
+            let condition = conditions(object).find(|one| one.type_ == kind && one.status == "True")?;
+            Some(condition.last_transition_time.as_ref()?.0.as_second())
+        };
+        let start_seconds = since("Ready").zip(since("PodScheduled")).map_or(0, |(ready, scheduled)| ready - scheduled);
         let container = Container {
             id: ContainerId(stable_hash(&uid)),
-            workload: stable_hash(&format!("{namespace}/{}", deployment.unwrap_or(owner))),
+            workload: workload(&Key::new(namespace, deployment.unwrap_or(owner))),
             images: Arc::from_iter(images.map(String::from)),
             request: [cpu, memory, bandwidth, io],
             qos: settings.get("qos", str::parse).unwrap_or_default(),
             clearance: settings.get("clearance", str::parse).unwrap_or_default(),
+            start_seconds: start_seconds.clamp(0, MAX_START_SECONDS) as f32,
             is_movable: settings.get("movable", switch).unwrap_or(!is_pinned) && deployment.is_some(),
             is_daemon: matches!(kind, "DaemonSet" | "Node"),
         };
@@ -142,9 +172,31 @@ impl Pod {
             is_unschedulable: has_reason("Unschedulable"),
             drained_for: object.annotations().get(Move::DRAINED).and_then(|since| since.parse().ok()),
             agent: agent.map(|(scheduler, address)| (scheduler.clone(), address.into())),
+            scaler: object.labels().get(SCALER_LABEL).and_then(|name| Some((name.clone(), http_address(object)?))),
             setting_error: settings.setting_error,
         })
     }
+}
+
+/// Returns the key that the pods of one Deployment or other owner share.
+pub(super) fn workload(owner: &Key) -> u64 {
+    stable_hash(&owner.to_string())
+}
+
+/// Whether an annotation is there with any value but `false`. Karpenter also takes a duration.
+fn is_set(object: &impl Object, annotation: &str) -> bool {
+    object.annotations().get(annotation).is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"))
+}
+
+fn http_address(pod: &core::Pod) -> Option<SocketAddr> {
+    let mut ports = pod.spec.as_ref()?.containers.iter().flat_map(|container| &container.ports).flatten();
+    let port = ports.find(|port| port.name.as_deref() == Some("http"))?.container_port.try_into().ok()?;
+    Some(SocketAddr::new(pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?, port))
+}
+
+/// A pod's requests of CPU and memory.
+pub(super) fn requests(pod: &core::PodSpec) -> Resources {
+    [request(pod, 0), request(pod, 1), 0, 0]
 }
 
 /// A pod's request of CPU (0) or memory (1). As in kube-scheduler, sidecars run throughout, and other init containers
@@ -191,4 +243,36 @@ fn a_pod_requests_the_peak_of_the_containers_that_run_together() {
     let pod =
         serde_json::from_value(json!({ "metadata": { "labels": { "com.preheat.io": "1k" } }, "spec": spec })).unwrap();
     assert_eq!(Pod::read(&pod).unwrap().container.request, [2105, 60, 0, 1000]);
+}
+
+#[test]
+fn the_annotations_and_taints_of_node_autoscalers_are_honoured() {
+    use serde_json::{Value, json};
+    let is_movable = |annotations: Value| {
+        let owner =
+            json!({ "apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-1", "uid": "", "controller": true });
+        let metadata =
+            json!({ "annotations": annotations, "labels": { "pod-template-hash": "1" }, "ownerReferences": [owner] });
+        let pod = serde_json::from_value(json!({ "metadata": metadata, "spec": { "containers": [] } })).unwrap();
+        Pod::read(&pod).unwrap().container.is_movable
+    };
+    assert!(is_movable(json!({ DO_NOT_DISRUPT: "false", SAFE_TO_EVICT: "true" })));
+    for (key, value) in [(DO_NOT_DISRUPT, "true"), (DO_NOT_DISRUPT, "30m"), (SAFE_TO_EVICT, "false")] {
+        assert!(!is_movable(json!({ key: value })), "{key}={value}");
+    }
+
+    let node = |annotations: Value, taint: &str| {
+        let status = json!({
+            "conditions": [{ "type": "Ready", "status": "True" }], "images": [{ "names": ["docker.io/library/nginx:latest"] }],
+        });
+        let spec = json!({ "taints": [{ "key": taint, "effect": "NoSchedule" }] });
+        let node = json!({ "metadata": { "annotations": annotations }, "spec": spec, "status": status });
+        ClusterNode::read(&serde_json::from_value(node).unwrap()).unwrap()
+    };
+    let plain = node(json!({}), "dedicated");
+    assert!(plain.is_in_service && !plain.node.is_protected && *plain.node.images == [image_key("nginx")]);
+    for (protection, taint) in NODE_PROTECTIONS.into_iter().zip(REMOVAL_TAINTS) {
+        assert!(node(json!({ protection: "true" }), "").node.is_protected && !node(json!({}), taint).is_in_service);
+        assert!(!node(json!({ protection: "true", KEPT: "preheat" }), "").node.is_protected);
+    }
 }

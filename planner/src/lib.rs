@@ -13,6 +13,7 @@ mod forecast;
 mod history;
 mod horizon;
 mod hysteresis;
+mod instances_ahead;
 mod level;
 mod models;
 mod oracle;

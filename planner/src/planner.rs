@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use preheat_core::{Duration, Plan, PolicySpec, Prices, Settings, SlotDemand, Slots, Time};
+use preheat_core::{Duration, InstancesAhead, Plan, PolicySpec, Prices, Settings, SlotDemand, Slots, Time};
 use rayon::prelude::*;
 
 use crate::tracker::{Draft, Tracker, TrainingSample};
@@ -92,6 +92,13 @@ impl Planner {
     /// What should be stored about a function, so that [`Trackers::restore`] can resume it.
     pub fn summary(&self, function: &str) -> Option<Summary> {
         self.tracker(function).map(Tracker::summary)
+    }
+
+    /// For each function that is expected to have any, its instances in the open slot and in the coming ones.
+    pub fn instances_ahead(&self) -> impl Iterator<Item = (&Arc<str>, InstancesAhead)> {
+        let (trackers, open) = (self.trackers.by_name.iter(), self.trackers.open.map_or(0, |(open, _)| open));
+        let all = trackers.map(move |(name, tracker)| (name, tracker.instances_ahead(open)));
+        all.filter(|(_, counts)| counts.iter().any(|count| *count > 0))
     }
 
     /// The networks, with everything that they have learnt so far.

@@ -36,7 +36,7 @@ pub struct ScalerConfig {
     /// Whether a gateway supervises the scaler. If that gateway is killed, the scaler shuts down gracefully. Any other
     /// scaler stops at once when its parent is killed.
     pub is_beside_gateway: bool,
-    /// The address on which the scaler serves `/healthz` and `/metrics`.
+    /// The address on which the scaler serves `/healthz`, `/metrics` and `/plans`.
     pub listen: Option<SocketAddr>,
     /// How to connect to Kubernetes.
     pub access: Access,

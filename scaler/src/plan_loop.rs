@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration as StdDuration;
 
 use anyhow::{Result, ensure};
-use preheat_core::{CLOCK_SKEW, Duration, Plan, Prices, Savings, Settings, SlotDemand, Slots, Time, TimeZone};
+use preheat_core::{
+    CLOCK_SKEW, Duration, Plan, PlansAhead, Prices, Savings, Settings, SlotDemand, Slots, Time, TimeZone,
+};
 use preheat_planner::{Advice, Clock, Decision, Estimator, Limit, MissingHistory, Models, Planner, Verdict};
 use preheat_storage::{Store, StoredDecision};
 
@@ -34,6 +36,8 @@ pub(crate) struct PlanLoop {
     registered: Option<(Option<Time>, u64)>,
     /// The start of the latest slot that has been read. That slot may have gained demand since.
     read_from: Time,
+    /// The start of the slot for which the placers' plans were made.
+    shared_for: Time,
     /// The planner's clock. It never goes back, and is never behind the gateway's reports.
     now: Time,
     checkpoint_at: Time,
@@ -77,6 +81,7 @@ impl PlanLoop {
             unwritten_savings: HashSet::new(),
             registered: None,
             read_from: oldest_counted(slots),
+            shared_for: Time::ZERO,
             now: Time::ZERO,
             checkpoint_at: wall_clock() + slots.length * SLOTS_PER_CHECKPOINT,
             last_stored: HashMap::new(),
@@ -150,6 +155,7 @@ impl PlanLoop {
         let advice = self.planner.plan(self.now);
         advice.iter().for_each(|one| self.estimator.advise(&self.planner, one, self.now + self.slots.delivery() / 4));
         self.publish(advice).await?;
+        self.share_plans_ahead();
         self.write_savings().await?;
         if self.checkpoints.is_pinned() {
             self.planner.discard_samples();
@@ -164,6 +170,14 @@ impl PlanLoop {
             self.summaries.save(&self.store, &self.planner, self.slots, self.now).await?;
         }
         Ok(())
+    }
+
+    /// Updates the plans for the placers, once in each slot.
+    fn share_plans_ahead(&mut self) {
+        if std::mem::replace(&mut self.shared_for, self.read_from) != self.read_from {
+            let functions = self.planner.instances_ahead().map(|(name, counts)| (name.clone(), counts)).collect();
+            self.registry.set_plans_ahead(PlansAhead { slot: self.slots.length, functions });
+        }
     }
 
     async fn write_savings(&mut self) -> Result<()> {

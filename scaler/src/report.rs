@@ -42,7 +42,11 @@ pub(crate) async fn store_status(registry: &ServiceRegistry, store: &Store) {
 
 fn status(registry: &ServiceRegistry, name: &str, service: &Service) -> PoolStatus {
     let planned = registry.is_planned(name, wall_clock());
-    let unplanned = if service.floor > 0 { Reason::PlanExpired } else { Reason::KeepAlive };
+    let unplanned = match service.floor {
+        0 => Reason::KeepAlive,
+        floor if floor == service.scheduled(wall_clock()).0 => Reason::Schedule,
+        _ => Reason::PlanExpired,
+    };
     PoolStatus {
         instances: InstanceCounts { ready: service.ready, ..InstanceCounts::default() },
         running: 0,

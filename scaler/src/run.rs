@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Error, Result};
-use axum::Router;
+use axum::http::StatusCode;
 use axum::routing::get;
+use axum::{Json, Router};
 use futures_util::future::OptionFuture;
 use preheat_cluster::{Cluster, Election};
 use preheat_core::{Duration, Slots, TimeZone};
@@ -42,12 +43,15 @@ pub async fn serve(
         .zip(config.lease.as_ref().filter(|_| config.elects))
         .map(|(cluster, lease)| Election::new(cluster, lease));
 
-    let (mut listeners, metrics_registry) = (JoinSet::new(), registry.clone());
+    let (mut listeners, metrics_registry, plans_registry) = (JoinSet::new(), registry.clone(), registry.clone());
+    let plans = async move || plans_registry.plans_ahead().map(Json).ok_or(StatusCode::SERVICE_UNAVAILABLE);
     let routes = Router::new()
         .route("/healthz", get("ok\n"))
+        .route("/plans", get(plans))
         .route("/metrics", get(async move || report::metrics(&metrics_registry)));
     listen(&mut listeners, config.listen, "/metrics", routes).await?;
-    listen(&mut listeners, config.floors.keda, "KEDA", keda::routes(registry.clone())).await?;
+    let keda_cluster = cluster.clone().filter(|_| config.floors.keda.is_some());
+    listen(&mut listeners, config.floors.keda, "KEDA", keda::routes(registry.clone(), keda_cluster)).await?;
 
     let time_zone = config.time_zone.clone().unwrap_or_else(TimeZone::of_this_machine);
     let mut planning = PlanLoop::new(store.clone(), slots, config.prices, time_zone, models, registry.clone())?;

@@ -35,6 +35,8 @@ pub(super) struct PlacerTable {
     overload: Option<f32>,
     drain_below: Option<f32>,
     moves_per_minute: Option<f32>,
+    move_cost: Option<f32>,
+    plans: Option<bool>,
     explore: Option<f32>,
 }
 
@@ -58,6 +60,8 @@ impl PlacerTable {
             overload: self.overload.unwrap_or(defaults.overload),
             drain_below: self.drain_below.unwrap_or(defaults.drain_below),
             moves_per_minute: self.moves_per_minute.unwrap_or(defaults.moves_per_minute),
+            move_cost: self.move_cost.unwrap_or(defaults.move_cost),
+            plans: self.plans.unwrap_or(defaults.plans),
             explore: self.explore.unwrap_or(defaults.explore),
         };
         settings.check().map_err(|(key, expected)| invalid(key, &expected))?;

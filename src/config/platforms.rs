@@ -101,7 +101,7 @@ impl PrometheusTable {
             (Some(preset), _) => Queries::from(preset),
             (None, Some(calls)) => Queries::custom(calls.clone()),
             (None, None) => {
-                return Err(error("queries", "expected knative, openfaas or ingress-nginx, or else your own `calls`"));
+                return Err(error("queries", &format!("expected {}, or else your own `calls`", Preset::NAMES)));
             }
         };
         queries.calls = self.calls.clone().unwrap_or(queries.calls);
@@ -214,7 +214,10 @@ pub(super) fn check_logins(
 
 fn check_names<'a>(mut names: impl Iterator<Item = &'a String>, source: &Source, key: [&str; 2]) -> Result<()> {
     let expected = |name| {
-        source.error(&key, format_args!("expected a name of lower-case letters, digits or `-`, found {name:.80?}"))
+        source.error(
+            &key,
+            format_args!("expected a name of lower-case letters, digits or `-`, found {}", preheat_core::quoted(name)),
+        )
     };
     names.find(|name| !is_dns_label(name)).map_or(Ok(()), |name| Err(expected(name)))
 }

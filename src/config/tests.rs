@@ -71,7 +71,12 @@ fn an_error_names_the_file_the_line_the_key_and_what_was_expected() {
         ("max = 20", "max = 0", "line 9: `functions.hello.max`", "1 to 10000"),
         ("\"10m\"", "600", "line 10: `functions.hello.idle`", "with a unit"),
         ("\"10m\"", "10m", "line 10: `idle`", "expected"),
-        ("idle = \"10m\"", "policy = \"kap\"", "line 10: `functions.hello.policy`", "hprl-cas, keep-alive"),
+        (
+            "idle = \"10m\"",
+            "policy = \"kap\"",
+            "line 10: `functions.hello.policy`",
+            "hprl-cas, keda, keda+floor, keep-alive",
+        ),
     ] {
         let message = read_in(folder.path(), EXAMPLE.replace(right, wrong).as_bytes()).unwrap_err();
         assert!(message.contains(&format!("my.toml, {place}")) && message.contains(expected), "{wrong}: {message}");

@@ -51,7 +51,7 @@ fn concurrency_comes_from_the_scaling_labels() {
     let _scaler = site.start("scaler");
     eventually("the function", || replicas.load(SeqCst) == 3 && site.number("SELECT COUNT(*) FROM functions") == 1);
     assert_eq!(site.number("SELECT settings ->> 'concurrency' FROM functions"), 5);
-    assert_eq!(site.json("status")["functions"][0]["policy"], "kpa+floor:target=80%");
+    assert_eq!(site.json("status")["functions"][0]["policy"], "openfaas+floor:target=80%");
 }
 
 #[test]

@@ -72,13 +72,17 @@ fn assert_opens_whole(site: &Site, database: &str, key: &Path, found: &Value) {
     assert_eq!(now, then);
     shell(site, &format!("install -D '{}' {KEY}", key.display()));
     let up = site.start("up");
-    // The new shipped weights replace an old checkpoint, unless it is pinned.
-    up.wait_for_log(&format!("model checkpoint {} is from an earlier release", found["checkpoint"]));
+    // The shipped weights replace a checkpoint of the first release, unless it is pinned.
+    let is_superseded = key.starts_with(format!("{KEPT}/0.1.0"));
+    up.wait_for_log(&match is_superseded {
+        true => format!("model checkpoint {} is from an earlier release", found["checkpoint"]),
+        false => format!("restored model checkpoint {}", found["checkpoint"]),
+    });
     let is_in_use = || {
         let all = site.json("models");
         all.as_array().unwrap().iter().any(|one| one["id"] == found["checkpoint"] && one["in_use"] == true)
     };
-    assert!(!is_in_use());
+    assert!(!is_superseded || !is_in_use());
     site.json(&format!("models pin {}", found["checkpoint"]));
     assert!(is_in_use());
     up.wait_for_log(&format!("restored model checkpoint {}, which is pinned", found["checkpoint"]));

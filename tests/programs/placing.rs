@@ -30,6 +30,7 @@ fn assert_it_beats_both_of_kubernetes_rules(arguments: &str) {
         policies(&simulate(&format!("--json --policy f-q-lito --policy spread --policy binpack {arguments}")));
     let [ours, spread, binpack] =
         [0, 1, 2].map(|place| (figure(&results[place], "energy_kwh"), 1.0 - figure(&results[place], "sla_share")));
+    assert!(!arguments.is_empty() || figure(&results[0], "migrations") <= 130.0, "{}", results[0]);
     assert!(ours.0 <= 0.82 * spread.0 && ours.1 <= spread.1, "{ours:?} {spread:?}");
     assert!(ours.1 <= 0.5 * binpack.1 && ours.0 <= binpack.0, "{ours:?} {binpack:?}");
 }
@@ -118,6 +119,29 @@ fn the_simulator_places_the_instances_of_a_function_replay() {
     let output = simulate(&format!("--json --seed 0 --nodes 10 --window 1d --policy spread --trace {folder}"));
     let jobs = serde_json::from_slice::<Value>(&output.stdout).unwrap()["jobs"].as_u64().unwrap();
     assert_eq!(jobs as usize, site.read("export/instances.csv").lines().count() - 1);
+}
+
+#[test]
+fn in_a_joint_replay_the_plans_keep_the_nodes_that_timers_will_need() {
+    let site = Site::new(SQLITE, "");
+    let row = |cell: fn(u32) -> u32| Vec::from_iter((1..=240).map(|minute| cell(minute).to_string())).join(",");
+    let timers =
+        String::from_iter((0..12).map(|name| format!("f{name},{}\n", row(|minute| (minute % 10 == 0).into()))));
+    std::fs::write(site.path("timers.csv"), format!("HashFunction,{}\n{timers}", row(|minute| minute))).unwrap();
+    let [with, without] = ["on", "off"].map(|plans| {
+        let cluster = format!("--nodes 4 --node-memory-mb 1024 --empty-time 1m --placer f-q-lito:plans={plans}");
+        let arguments = format!("--json --policy forecast --score-from 3h {cluster}");
+        policies(&replay(PREHEAT, &site.path("timers.csv"), &arguments)).remove(0)
+    });
+    assert!(figure(&with, "boots") == 0.0 && figure(&without, "boots") > 0.0, "{with} {without}");
+    // Without plans, the scaler learns that a start includes a boot and a pull, and pays for that much more lead.
+    assert!(
+        ["pulls", "idle_usd"].iter().all(|key| figure(&with, key) < figure(&without, key) / 2.0),
+        "{with} {without}"
+    );
+    assert_eq!(figure(&with, "late_calls"), 0.0);
+    let refused = replay(PREHEAT, &site.path("timers.csv"), "--policy kpa --nodes 4 --node-memory-mb 100");
+    assert!(text(&refused.stderr).contains("f0 needs 256 MB, which is more than a node has"), "{refused:?}");
 }
 
 #[test]

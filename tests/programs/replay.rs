@@ -60,7 +60,7 @@ fn bad_arguments_fail_with_their_cause_and_print_no_result() {
     let site = Site::new(SQLITE, "");
     let trace = trace_in(&site);
     for (arguments, cause) in [
-        ("--policy magic", "hprl-cas, keep-alive, kpa"),
+        ("--policy magic", "hprl-cas, keda, keda+floor, keep-alive, kpa"),
         ("--score-from 8d", "leaves nothing of a trace of 4h"),
         ("--score-from 8", "with a unit"),
         ("--report notes.txt", "ends in .html"),

@@ -55,7 +55,7 @@ pub struct SimulateArgs {
     #[arg(long, value_parser = value_parser!(u32).range(1..=100), value_name = "N")]
     seeds: Option<u32>,
     /// The number of episodes for which learning policies are first trained, on separate jobs
-    #[arg(long, default_value_t = 30, value_parser = value_parser!(u32).range(0..=1000), value_name = "N")]
+    #[arg(long, default_value_t = training::EPISODES, value_parser = value_parser!(u32).range(0..=1000), value_name = "N")]
     episodes: u32,
     /// Also measure the reward after each episode of training
     #[arg(long)]

@@ -254,9 +254,9 @@ impl Engine<'_> {
                 let (sum, seconds) = std::mem::take(&mut resident.used);
                 (resident.id, sum.map(|sum| sum / seconds))
             }));
-            let total = std::array::from_fn(|kind| containers.iter().map(|container| container.1[kind]).sum());
-            self.placer.report(node, &Report { total, containers });
-            observations.push(NodeObservation { usage: total, ..std::mem::take(&mut machine.observation) });
+            let report = Report::of(containers);
+            self.placer.report(node, &report);
+            observations.push(NodeObservation { usage: report.total, ..std::mem::take(&mut machine.observation) });
         }
         self.tally.rounds += 1;
         self.tally.imbalance += imbalance(&self.placer);

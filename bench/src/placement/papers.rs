@@ -1,6 +1,6 @@
 //! The cluster and the synthetic jobs that the papers describe.
 
-use preheat_placement::{Level, Node, Qos, Resources};
+use preheat_placement::{Level, Node, Power, Qos, Resources};
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal};
 use rand_pcg::Pcg64Mcg;
@@ -32,7 +32,8 @@ pub(super) fn nodes(count: usize, random: &mut Pcg64Mcg) -> Vec<Node> {
             capacity: PER_CORE.map(|amount| amount * cores),
             slots,
             trust: Level::ALL[random.random_range(trust)],
-            power: physics::varied(idle, peak, random),
+            power: physics::varied(Power { idle, peak }, random),
+            ..Node::default()
         }
     };
     (0..count).map(node).collect()

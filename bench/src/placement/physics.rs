@@ -66,7 +66,7 @@ pub(super) fn watts(power: Power, cpu: f32, is_asleep: bool) -> f32 {
 }
 
 /// Scales the power by a random factor, because machines of one kind differ by up to 25% either way.
-pub(super) fn varied(idle: f32, peak: f32, random: &mut Pcg64Mcg) -> Power {
+pub(super) fn varied(Power { idle, peak }: Power, random: &mut Pcg64Mcg) -> Power {
     let factor = random.random_range(0.75..1.25);
     Power { idle: idle * factor, peak: peak * factor }
 }

@@ -1,7 +1,7 @@
 //! Builds a run's nodes and jobs from a trace. Traces give no real usage, power or trust, so those are drawn at random.
 
 use anyhow::{Result, ensure};
-use preheat_placement::{Level, Node, Qos, Resources};
+use preheat_placement::{Level, Node, Power, Qos, Resources};
 use preheat_traces::tasks::{Task, TaskTrace};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -12,8 +12,7 @@ use super::{papers, physics};
 
 pub(super) const MAX_JOBS: usize = 2_000_000;
 /// The default limit on pods per node in Kubernetes.
-const SLOTS: u32 = 110;
-const WATTS_PER_CORE: (f32, f32) = (2.5, 6.0);
+pub(super) const SLOTS: u32 = 110;
 
 /// Builds the world of one run. If the trace's load is above `load`, its jobs are sampled.
 pub(super) fn world(
@@ -31,7 +30,8 @@ pub(super) fn world(
             capacity: amounts(cores, bytes, cores),
             slots: SLOTS,
             trust: Level::ALL[random.random_range(0..4)],
-            power: physics::varied(WATTS_PER_CORE.0 * cores as f32, WATTS_PER_CORE.1 * cores as f32, random),
+            power: physics::varied(Power::of_cores(cores as f32), random),
+            ..Node::default()
         })
     };
     let nodes = (0..nodes).map(machine).collect::<Option<_>>().unwrap_or_else(|| papers::nodes(nodes, random));

@@ -9,6 +9,7 @@ use super::schedulers::{Gradient, Lito, LitoSpec, Rule, RuleBased, Scheduler, Sp
 use super::world::World;
 use super::{engine, papers};
 
+pub(super) const EPISODES: u32 = 30;
 /// Scored runs take 32-bit seeds, so the seeds for training start well above those.
 const FIRST_SEED: u64 = 1 << 40;
 const TEST_SEED: u64 = 1 << 41;

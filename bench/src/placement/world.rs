@@ -7,7 +7,7 @@ use preheat_placement::{Container, ContainerId, Level, Node, Qos, Resources};
 use rand::RngExt;
 use rand_pcg::Pcg64Mcg;
 
-use super::physics::UsageProfile;
+use super::physics::{self, UsageProfile};
 
 pub(super) const ALLOWED_IMAGE: &str = "allowed";
 const FORBIDDEN_SHARE: f64 = 0.01;
@@ -84,6 +84,7 @@ impl World {
             request,
             qos,
             clearance: self.clearances[workload],
+            start_seconds: (physics::START_SECONDS + physics::migration_pause(request)) as f32,
             is_movable: true,
             ..Container::default()
         };

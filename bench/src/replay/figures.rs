@@ -5,6 +5,8 @@ use std::ops::AddAssign;
 use preheat_core::{QTable, Saving, Time};
 use serde::Serialize;
 
+use crate::ClusterFigures;
+
 /// A policy's results in the scored window.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Figures {
@@ -44,6 +46,9 @@ pub struct Figures {
     /// The saving that a live scaler would report. Only a planned policy has it, and only with `--estimate`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimate: Option<Saving>,
+    /// What the cluster did, if the replay had one.
+    #[serde(flatten)]
+    pub cluster: Option<ClusterFigures>,
 }
 
 impl Figures {

@@ -12,6 +12,7 @@ use preheat_traces::{Function, hasher};
 
 use super::Replay;
 use super::arrivals::Arrivals;
+use super::cluster::InstanceEvent;
 use super::export::{Row, Rows};
 use super::figures::FunctionOutcome;
 use super::model::ReplayModel;
@@ -42,7 +43,9 @@ pub(super) struct Record<'a> {
     pub(super) rows: Option<Rows>,
     started: HashMap<InstanceId, Time>,
     parked: HashMap<InstanceId, Time>,
-    start_time: Duration,
+    pub(super) start_time: Duration,
+    /// The events that the cluster has not seen yet. They are kept only if there is a cluster.
+    pub(super) instance_events: Option<Vec<(InstanceId, InstanceEvent)>>,
 }
 
 impl<'a> FunctionReplay<'a> {
@@ -59,7 +62,13 @@ impl<'a> FunctionReplay<'a> {
             model.start_time_of(function),
         );
         let slots = if policy.needs_scaler() || policy == PolicySpec::ORACLE { model.slots() } else { ONE_SLOT };
-        let mut simulator = Simulator::new(Time::ZERO, settings.clone(), slots, start_time);
+        let has_cluster = model.cluster.nodes.is_some();
+        let mut simulator = Simulator::new(
+            Time::ZERO,
+            settings.clone(),
+            slots,
+            if has_cluster { Duration::FOREVER } else { start_time },
+        );
         (simulator.resume_time, simulator.parked_share) = (model.sped_up(model.resume_time), model.park.unwrap_or(1.0));
         if policy == PolicySpec::ORACLE {
             let demand = function.calls.iter();
@@ -76,6 +85,7 @@ impl<'a> FunctionReplay<'a> {
             started: HashMap::new(),
             parked: HashMap::new(),
             start_time,
+            instance_events: has_cluster.then(Vec::new),
         };
         simulator.run_until(Time::ZERO, &mut record);
         Self { model, function, memory_mb: settings.nominal_memory_mb(), simulator, edges, record }
@@ -134,6 +144,12 @@ impl<'a> FunctionReplay<'a> {
 }
 
 impl Record<'_> {
+    fn tell_cluster(&mut self, instance: InstanceId, event: InstanceEvent) {
+        if let Some(events) = &mut self.instance_events {
+            events.push((instance, event));
+        }
+    }
+
     fn end_parking(&mut self, instance: InstanceId, now: Time) {
         if let Some(rows) = &mut self.rows {
             rows.parked.extend(self.parked.remove(&instance).map(|parked| Row { instance, times: [parked, now] }));
@@ -157,6 +173,7 @@ impl Scenario for Record<'_> {
             Event::Refused(arrived) => self.tally.refused(arrived),
             Event::Dispatched(lease @ &Lease { arrived, dispatched, instance, .. }, finished) => {
                 self.tally.dispatched(lease);
+                self.tell_cluster(instance, InstanceEvent::Served(finished - dispatched));
                 if let Some(rows) = &mut self.rows {
                     rows.calls.push(Row { instance, times: [arrived, dispatched, finished] });
                 }
@@ -168,6 +185,7 @@ impl Scenario for Record<'_> {
             }
             Event::Started(id, warm) => {
                 self.tally.started(now);
+                self.tell_cluster(id, InstanceEvent::Started);
                 self.max_instances = self.max_instances.max(warm);
                 self.started.extend(self.rows.is_some().then_some((id, now)));
             }
@@ -177,6 +195,7 @@ impl Scenario for Record<'_> {
                 self.end_parking(id, now);
             }
             Event::Stopped(id) => {
+                self.tell_cluster(id, InstanceEvent::Stopped);
                 self.end_parking(id, now);
                 if let (Some(rows), Some(started)) = (&mut self.rows, self.started.remove(&id)) {
                     rows.instances.push(Row { instance: id, times: [started, started + self.start_time, now] });

@@ -2,6 +2,7 @@
 
 mod arrivals;
 mod budget;
+mod cluster;
 mod export;
 mod figures;
 mod flags;
@@ -22,14 +23,17 @@ use preheat_planner::Models;
 use preheat_traces::{Trace, minute_start};
 use rayon::prelude::*;
 
+use self::cluster::Deployment;
 use self::export::Export;
 use self::function::FunctionReplay;
+use crate::ClusterFigures;
+use crate::placement::AutoscaledCluster;
 
 pub(crate) use self::arrivals::Arrivals;
 pub use self::figures::{Figures, FunctionOutcome, Interval, Outcome};
 pub use self::flags::SettingFlags;
 pub use self::model::ReplayModel;
-pub(crate) use self::model::{CONCURRENCY, MEMORY_MB};
+pub(crate) use self::model::{CONCURRENCY, MEMORY_MB, at_most_a_day};
 pub use self::planned::clock_of;
 
 /// How far the replay advances between writes, which bounds the rows that an export holds in memory.
@@ -84,6 +88,7 @@ impl<'a> Replay<'a> {
             && self.export.is_none()
             && self.model.warm_budget_mb.is_none()
             && self.model.memory_limit_mb.is_none()
+            && self.model.cluster.nodes.is_none()
         {
             // The functions are independent, so each runs to its end while its data is in the CPU cache.
             self.progress.set_length(self.trace.functions.len() as u64);
@@ -103,11 +108,17 @@ impl<'a> Replay<'a> {
             let replays = (0..edges.len()).into_par_iter().map(replay).collect();
             let calls = self.trace.functions.iter().flat_map(|f| &f.calls).map(|minute| u64::from(minute.1));
             let is_busy = calls.sum::<u64>() > BUSY_CALLS_PER_MINUTE * u64::from(self.trace.minutes);
-            let mut run = Run { replay: self, replays, edges: &sped_up, export, now: Time::ZERO, end, is_busy };
+            let cluster =
+                |nodes| AutoscaledCluster::new(&self.model.cluster, nodes, self.model.seed).map(Deployment::new);
+            let deployment = self.model.cluster.nodes.map(cluster).transpose()?;
+            let mut run =
+                Run { replay: self, replays, edges: &sped_up, export, deployment, now: Time::ZERO, end, is_busy };
             if let Some(models) = models {
                 total = run.run_with_scaler(policy, models)?;
             }
-            run.finish()?
+            let (functions, cluster) = run.finish()?;
+            total.cluster = cluster;
+            functions
         };
         functions.iter().for_each(|function| total += &function.figures);
         functions.iter_mut().zip(edges).for_each(|(function, edges)| function.edges = edges);
@@ -137,6 +148,7 @@ struct Run<'a> {
     /// The edges of each function's timeline.
     edges: &'a [Vec<Time>],
     export: Option<Export>,
+    deployment: Option<Deployment<'a>>,
     now: Time,
     end: Time,
     /// Whether the trace has so many calls that a minute of them is worth splitting among cores.
@@ -144,15 +156,17 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn finish(mut self) -> Result<Vec<FunctionOutcome>> {
+    fn finish(mut self) -> Result<(Vec<FunctionOutcome>, Option<ClusterFigures>)> {
         while self.now < self.end {
             let until = (self.now + EXPORT_STRIDE).min(self.end);
             self.enforce_budget(until);
             self.share_memory(until);
+            self.run_cluster(until);
             self.replays.par_iter_mut().for_each(|replay| replay.advance(until).for_each(drop));
             self.reached(until)?;
         }
         self.share_memory(Time::NEVER);
+        let cluster = self.leave_cluster();
         let outcomes: Vec<FunctionOutcome> = self.replays.par_iter_mut().map(FunctionReplay::finish).collect();
         self.reached(self.end)?;
         if let Some(export) = self.export {
@@ -160,7 +174,7 @@ impl Run<'_> {
             let tables = names.zip(&outcomes).filter_map(|(name, outcome)| Some((name, outcome.q_table.as_ref()?)));
             export.finish(tables).with_context(|| self.replay.export_error())?;
         }
-        Ok(outcomes)
+        Ok((outcomes, cluster))
     }
 
     /// Records that every function has advanced to `now`: updates the progress bar and writes any export rows.

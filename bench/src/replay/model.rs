@@ -2,12 +2,13 @@
 
 use std::num::NonZeroU64;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use clap::Args;
 use preheat_core::{Duration, Memory, Park, PolicySpec, Prices, Schedule, Settings, Slots, Time, check_fit};
 use preheat_traces::{Function, MIN_CALL, Trace};
 
 use super::flags::SettingFlags;
+use crate::ClusterModel;
 
 /// The range that measured memory is clamped to, because a platform's instance sizes are bounded.
 pub(crate) const MEMORY_MB: std::ops::RangeInclusive<f64> = 128.0..=1024.0;
@@ -79,6 +80,9 @@ pub struct ReplayModel {
     /// pool's clock.
     #[arg(skip = 1_u32)]
     pub speed: u32,
+    /// The cluster, if the instances run on one.
+    #[command(flatten)]
+    pub cluster: ClusterModel,
 }
 
 impl Default for ReplayModel {
@@ -101,6 +105,7 @@ impl Default for ReplayModel {
             busy_price: Prices::default().busy,
             idle_price: Prices::default().idle,
             speed: 1,
+            cluster: ClusterModel::default(),
         }
     }
 }
@@ -175,6 +180,14 @@ impl ReplayModel {
         if policy == PolicySpec::SCHEDULE {
             self.schedule_for(trace)?;
         }
+        let too_large = trace.functions.iter().find(|function| self.memory_of(function) > self.cluster.node_memory_mb);
+        if let Some(function) = too_large.filter(|_| self.cluster.nodes.is_some()) {
+            bail!(
+                "--node-memory-mb: {} needs {} MB, which is more than a node has",
+                function.name,
+                self.memory_of(function)
+            );
+        }
         let Some(limit_mb) = self.memory_limit_mb else { return Ok(()) };
         let settings = Vec::from_iter(trace.functions.iter().map(|function| self.settings(function, policy)));
         let names = trace.functions.iter().map(|function| &*function.name);
@@ -200,7 +213,7 @@ impl ReplayModel {
     }
 }
 
-fn at_most_a_day(text: &str) -> Result<Duration, String> {
+pub(crate) fn at_most_a_day(text: &str) -> Result<Duration, String> {
     Some(text.parse()?).filter(|duration| *duration <= Duration::DAY).ok_or_else(|| "expected at most 1d".to_owned())
 }
 

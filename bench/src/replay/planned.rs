@@ -67,6 +67,9 @@ impl Run<'_> {
                 plan.into_iter().for_each(|plan| replay.simulator.send(read_at + slots.delivery(), plan));
             }
             planner.learn();
+            if reported_at == slot_ends {
+                self.share_plans(&planner, &indices);
+            }
         }
 
         planned += covered.into_iter().map(|covered| scored_slots(covered, end)).sum::<u64>();
@@ -86,6 +89,7 @@ impl Run<'_> {
         let slots = self.replay.model.slots();
         self.enforce_budget(until);
         self.share_memory(until);
+        self.run_cluster(until);
         // Handing functions to another core takes longer than advancing them, unless they are many or busy.
         let functions_per_task = if self.is_busy { 1 } else { 64 };
         let records: Vec<_> = (self.replays.par_iter_mut().with_min_len(functions_per_task))

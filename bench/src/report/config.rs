@@ -21,17 +21,18 @@ impl Report<'_> {
         let Some((best, policy, outcome)) = best else {
             return html! { h2 { "Recommendation" } p { "There is no recommendation, because no call was scored." } };
         };
-        let is_on_knative = sweep::has_sidecar(&self.summary.policies);
+        let platform = sweep::sidecar_platform(&self.summary.policies);
         html! {
             h2 { "Recommendation" }
-            p #recommendation { (self.reason(best, if is_on_knative { "Knative" } else { "a gateway" })) }
+            p #recommendation { (self.reason(best, platform.unwrap_or("a gateway"))) }
             @match policy {
                 _ if policy.platform_timing().is_some() => p {
-                    "This policy is Knative's autoscaler with the Preheat sidecar. Run "
+                    "This policy is " (platform.unwrap_or_default()) "'s autoscaler with the Preheat sidecar. Run "
                     code { "preheat init --prometheus URL" } " to write the sidecar's config."
                 },
-                _ if is_on_knative => p {
-                    "This policy is Knative's own autoscaler, so the sidecar is not worth running for this traffic."
+                _ if platform.is_some() => p {
+                    "This policy is " (platform.unwrap_or_default())
+                    "'s own autoscaler, so the sidecar is not worth running for this traffic."
                 },
                 _ => (self.file(policy, outcome)),
             }

@@ -61,7 +61,8 @@ pub(crate) struct Row {
     always_on: Option<AlwaysOn>,
     policy: String,
     mode: Mode,
-    ready: u32,
+    /// The number of ready instances. KEDA does not tell a sidecar.
+    ready: Option<u32>,
     /// The number of starting instances. A sidecar does not know this, `running` or `waiting`.
     starting: Option<u32>,
     parked: u32,
@@ -207,7 +208,7 @@ impl Inspector {
             always_on: None,
             policy,
             mode,
-            ready,
+            ready: (settings.policy.platform() != Some("KEDA")).then_some(ready),
             starting,
             parked,
             running,
@@ -286,7 +287,7 @@ impl fmt::Display for Status {
         let mut scores =
             table(["Function", "Score: plans $", "Score: keep-alive $", "Cost $", "Cold starts", "Late calls"]);
         for row in &self.functions {
-            let counts = [Some(row.ready), row.starting, Some(row.parked), row.running, row.waiting, Some(row.target)]
+            let counts = [row.ready, row.starting, Some(row.parked), row.running, row.waiting, Some(row.target)]
                 .map(|count| count.map_or("-".into(), |count| count.to_string()));
             let (name, is_shadow) = (row.name.to_string(), row.mode == Mode::Shadow);
             let scaler =

@@ -7,6 +7,8 @@ mod keep_alive;
 mod kpa;
 mod option;
 mod planned;
+mod platform;
+mod polled;
 mod spec;
 mod threshold;
 
@@ -15,7 +17,8 @@ use serde::{Deserialize, Serialize};
 use crate::estimates::Estimates;
 use crate::{Duration, Plan, Settings, Time};
 
-pub use kpa::PlatformTiming;
+pub use platform::PlatformTiming;
+pub use polled::KedaTiming;
 pub use spec::PolicySpec;
 pub use threshold::{Bound, Objective, QCell, QRow, QTable};
 

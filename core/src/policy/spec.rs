@@ -107,6 +107,16 @@ impl PolicySpec {
         self.number(key).map(|micros| Duration::from_micros(micros as u64))
     }
 
+    /// Like [`duration`](Self::duration), but it returns `None` if the policy has no such option.
+    pub(super) fn optional_duration(&self, key: &str) -> Option<Duration> {
+        self.index_of(key).and_then(|_| self.duration(key))
+    }
+
+    /// Like [`with`](Self::with). `None` leaves the option unchanged.
+    pub(super) fn with_duration(self, key: &str, value: Option<Duration>) -> Self {
+        value.map_or(self, |value| self.with(key, value.as_micros() as f64))
+    }
+
     /// Sets an option, if the policy has it, to the nearest value that the option allows.
     pub(super) fn with(mut self, key: &str, value: f64) -> Self {
         if let Some(index) = self.index_of(key) {
@@ -181,6 +191,8 @@ mod tests {
         let with_settings = [
             "kpa:delay=5m,target=50%,window=6s",
             "kpa+floor:delay=1m,lag=15s",
+            "keda+floor:poll=15s,cooldown=1m,delay=0s",
+            "openfaas:zero=15m",
             "keep-alive:idle=10m",
             "keep-alive:idle=2h,park=1m",
             "hpa:calls=0.5,delay=0s",
@@ -206,7 +218,7 @@ mod tests {
     #[test]
     fn a_parse_error_says_what_was_expected() {
         for (text, expected) in [
-            ("kap", "hprl-cas, keep-alive"),
+            ("kap", "hprl-cas, keda"),
             ("kpa:idle=5m", "delay=DURATION"),
             ("kpa:delay=5", "with a unit"),
             ("kpa:target=0.7", "whole percentage"),

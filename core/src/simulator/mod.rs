@@ -8,7 +8,9 @@ mod running;
 use std::collections::VecDeque;
 
 use self::running::Running;
-use crate::{Action, Admission, Duration, Exit, Footprint, InstanceId, Lease, Plan, Pool, Settings, Slots, Time};
+use crate::{
+    Action, Admission, Duration, Exit, Footprint, InstanceId, Lease, Memory, Plan, Pool, Settings, Slots, Time,
+};
 
 /// Supplies the calls of a simulation, and is told what happens in it.
 pub trait Scenario {
@@ -52,7 +54,7 @@ pub struct WaitingCall {
 
 /// A simulated pool, in which starts never fail, and parking and stopping take no time.
 pub struct Simulator {
-    /// How long an instance takes to start.
+    /// How long an instance takes to start. With [`Duration::FOREVER`], the driver calls [`Self::ready_at`] instead.
     pub start_time: Duration,
     /// How long an instance takes to resume.
     pub resume_time: Duration,
@@ -167,17 +169,19 @@ impl Simulator {
                 Action::Refuse(call, _) => scenario.record(self.now, Event::Refused(call.arrived)),
                 Action::Start(id) => {
                     scenario.record(self.now, Event::Started(id, self.pool.warm()));
-                    self.ready_after(self.start_time, id);
+                    if self.start_time < Duration::FOREVER {
+                        self.ready_at(self.now + self.start_time, id);
+                    }
                 }
                 Action::Park(id) => {
                     scenario.record(self.now, Event::Parked(id));
                     let running_mb = self.pool.priced_memory().mb;
-                    let parked_mb = (f64::from(running_mb) * self.parked_share).round() as u32;
+                    let parked_mb = Memory { mb: running_mb, parked_share: self.parked_share }.parked_mb();
                     self.pool.instance_parked(self.now, id, Some(Footprint { running_mb, parked_mb }));
                 }
                 Action::Resume(id) => {
                     scenario.record(self.now, Event::Resumed(id));
-                    self.ready_after(self.resume_time, id);
+                    self.ready_at(self.now + self.resume_time, id);
                 }
                 Action::Stop(id) => {
                     scenario.record(self.now, Event::Stopped(id));
@@ -187,8 +191,8 @@ impl Simulator {
         }
     }
 
-    fn ready_after(&mut self, wait: Duration, id: InstanceId) {
-        let ready = self.now + wait;
+    /// Sets when a starting instance becomes ready.
+    pub fn ready_at(&mut self, ready: Time, id: InstanceId) {
         self.starting.insert(self.starting.partition_point(|(other, _)| *other <= ready), (ready, id));
     }
 

@@ -113,3 +113,39 @@ fn the_histogram_sheds_extra_instances_of_a_function_that_is_never_idle() {
     send_calls(&mut rig, 2.0, 0..1200);
     assert_eq!((rig.starts.len(), rig.pool.warm()), (20, 2));
 }
+
+#[test]
+fn keda_wakes_at_a_poll_holds_for_the_hpas_window_and_sleeps_after_its_cooldown() {
+    let mut rig = rig_with_policy("keda:delay=2m", 1.0);
+    rig.call_at(100.0);
+    send_calls(&mut rig, 4.0, 200..900);
+    assert_eq!((rig.starts[0].0, rig.pool.warm()), (secs(120.0), 5));
+    rig.run_until(1010.0);
+    assert_eq!(rig.pool.warm(), 5);
+    rig.run_until(1240.0);
+    assert_eq!(rig.pool.warm(), 1);
+    // The trigger stays active for a minute after the last call, and the cooldown counts from its last poll.
+    rig.run_until(1300.0);
+    assert_eq!((rig.pool.warm(), rig.stops.last().unwrap().0, rig.pool.wake_at()), (0, secs(1290.0), Time::NEVER));
+}
+
+#[test]
+fn a_floor_wakes_keda_at_once_but_its_other_instances_wait_for_the_hpa() {
+    let mut rig = rig_with_policy("keda+floor:cooldown=0s,delay=0s", 1.0);
+    rig.send_plan(&[(0.0, 0), (100.0, 3), (200.0, 0)], 1000.0);
+    rig.run_until(400.0);
+    assert_eq!(Vec::from_iter(rig.starts.iter().map(|start| start.0)), [100.0, 105.0, 105.0].map(secs));
+    assert_eq!((rig.pool.warm(), rig.stops.last().unwrap().0), (0, secs(210.0)));
+}
+
+#[test]
+fn openfaas_keeps_one_instance_unless_it_scales_to_zero() {
+    for (policy, left) in [("openfaas", 1), ("openfaas:zero=15m", 0)] {
+        let mut rig = rig_with_policy(policy, 1.0);
+        rig.call_at(100.0);
+        rig.run_until(1000.0);
+        assert_eq!(rig.pool.warm(), 1);
+        rig.run_until(1100.0);
+        assert_eq!((rig.starts.len(), rig.pool.warm()), (1, left), "{policy}");
+    }
+}

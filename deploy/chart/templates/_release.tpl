@@ -52,6 +52,9 @@ annotations:
   "apps deployments list,patch"
   "core pods list,delete"
 )) $shared) }}
+{{- include "preheat.grant" (merge (dict "purpose" "keeping" "namespaces" (list "*") "rules" (list
+  "core nodes list,patch"
+)) $shared) }}
 {{- end }}
 {{- if $parts }}
 ---

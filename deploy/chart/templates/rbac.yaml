@@ -52,6 +52,12 @@
 )) }}
 {{- end }}
 
+{{- if .Values.keda.enabled }}
+{{- include "preheat.grant" (dict "root" . "account" "scaler" "purpose" "keda" "namespaces" $watched "rules" (list
+  "keda.sh scaledobjects list,watch"
+)) }}
+{{- end }}
+
 {{- if .Values.placer.enabled }}
 {{- $scheduler := include "preheat.scheduler" . }}
 {{- if eq .Values.arrangement "sidecar" }}
@@ -65,6 +71,9 @@
   "apps deployments get,list,watch,patch"
   "core pods patch"
   "core pods/eviction create"
+)) }}
+{{- include "preheat.grant" (dict "root" . "account" "placer" "purpose" "keeping" "namespaces" (list "*") "rules" (list
+  "core nodes patch"
 )) }}
 {{- include "preheat.grant" (dict "root" . "account" "agent" "purpose" "learning" "namespaces" (list "*") "rules" (list
   "core nodes,pods list,watch"

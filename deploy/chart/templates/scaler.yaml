@@ -45,10 +45,13 @@ spec:
   {{- end }}
   template:
     metadata:
-      labels: {{ $labels }}
+      {{- $plans := ternary (dict "com.preheat.plans" (include "preheat.scheduler" .)) (dict) .Values.placer.enabled }}
+      labels: {{ merge $plans (fromJson $labels) | toJson }}
       annotations: { checksum/config: {{ include "preheat.checksum" . }} }
     spec:
       {{- include "preheat.scheduling" .Values.scaler | nindent 6 }}
+      topologySpreadConstraints:
+        - { maxSkew: 1, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: ScheduleAnyway, labelSelector: { matchLabels: {{ $labels }} } }
       {{- include "preheat.pod" (list . "scaler" (printf "%s-config" (include "preheat.name" .)) $claim) | nindent 6 }}
       containers:
         - name: scaler

@@ -1,4 +1,7 @@
 //! Chooses the containers to move off nodes that are forecast to be overloaded, or that could sleep without them.
+//!
+//! A move costs a new start, and disturbs the calls that the container serves. It is made only if the container is
+//! expected to live long enough to repay that. Costs and gains are both in core-seconds, so a large node is worth more moves.
 
 use std::collections::HashMap;
 
@@ -11,8 +14,12 @@ use crate::{Container, ContainerId, NodeId, Placer, Resource, largest};
 const COOLDOWN_SECONDS: f64 = 15.0;
 /// The destination must stay this far below the overload threshold, or the container would move again.
 const MARGIN: f32 = 0.03;
-/// A container that has run for this many rounds is unlikely to end soon by itself.
-const SETTLED_ROUNDS: u64 = 24;
+/// A container that has not been seen to start, or that started faster, is taken to need this many seconds.
+const MIN_START_SECONDS: f32 = 2.0;
+/// A core-second of contention delays calls, so it counts as this many core-seconds of an idle node.
+const CONTENTION_WEIGHT: f32 = 8.0;
+/// A node that is being emptied counts as empty for this many rounds after a move, so that it is not filled again.
+const DRAINING_ROUNDS: u64 = 24;
 /// Each round tries at most this many of a node's heaviest containers, and `MAX_NODES` nodes for each cause.
 const MAX_CONTAINERS: usize = 4;
 const MAX_NODES: usize = 32;
@@ -74,6 +81,9 @@ impl Placer {
                     true => self.is_worth_moving(node).then(|| self.relieve(node, may_move)).flatten(),
                     false => self.drain(node),
                 };
+                if migration.is_some() && !is_overloaded {
+                    self.loads.mark_draining(node, DRAINING_ROUNDS);
+                }
                 if migration.is_some() {
                     self.limiter.quota_recovers_at = self.limiter.quota_recovers_at.max(now) + seconds_per_move;
                 }
@@ -94,15 +104,33 @@ impl Placer {
         let (mut overloaded, mut underused): (Vec<_>, Vec<_>) =
             (0..infos.len()).filter(is_watched).partition(|node| load(node) > self.settings.overload);
         overloaded.sort_by(|one, other| load(other).total_cmp(&load(one)));
-        let can_leave = |one: &Container| one.is_daemon || (may_move(one) && self.loads.age(one.id) >= SETTLED_ROUNDS);
         underused.retain(|node| {
             let info = &infos[*node];
+            let tenants = || info.containers.iter().filter(|one| !one.is_daemon);
+            // Left alone, the node would stay awake until its last container ends.
+            let gain = || tenants().map(|one| self.life_seconds(one)).fold(0.0, f32::max) * info.node.cores();
             info.highest_qos.is_some()
                 && info.fill() < self.settings.drain_below
-                && info.containers.iter().all(can_leave)
+                && !info.node.is_protected
+                && !self.is_kept(*node)
+                && tenants().all(&may_move)
+                && gain() > self.settings.move_cost * tenants().map(|one| self.move_seconds(one)).sum::<f32>()
         });
         underused.sort_by_key(|node| infos[*node].containers.len());
         (overloaded, underused)
+    }
+
+    /// How much longer a container is expected to run. Lifetimes have long tails, so without a plan that is about as
+    /// long as it has run so far.
+    fn life_seconds(&self, container: &Container) -> f32 {
+        let age = self.loads.age(container.id) as f32 * self.round_seconds;
+        self.plans.life_seconds(container.workload, age)
+    }
+
+    /// The seconds for which a move is charged. A container that uses all the CPU that it requests costs twice as much
+    /// to move as an idle one.
+    fn move_seconds(&self, container: &Container) -> f32 {
+        container.start_seconds.max(MIN_START_SECONDS) * (1.0 + self.loads.busy_share(container))
     }
 
     /// Whether the Q-table values migrating at least as highly as waiting. Until both actions have been tried in this
@@ -122,22 +150,32 @@ impl Placer {
         let kind = (0..4).max_by(|one, other| forecast[*one].total_cmp(&forecast[*other]))?;
         let cause =
             MigrationReason::Overload { resource: Resource::ALL[kind], now: load[kind], forecast: forecast[kind] };
-        let weight = |container: &Container| self.loads.usage(container)[kind];
+        let node = &self.state.nodes()[from].node;
+        // The gain is the share of the node's time that the move saves from contention, for as long as it lasts.
+        let worth = |one: &Container| {
+            let relief = node.shares(self.loads.usage(one))[kind].min(forecast[kind] - self.settings.overload);
+            CONTENTION_WEIGHT * relief * node.cores() * self.life_seconds(one) / self.move_seconds(one)
+        };
         let containers = self.state.nodes()[from].containers.iter();
-        let mut movable = Vec::from_iter(containers.filter(|one| may_move(one) && weight(one) > 0.0));
-        movable.sort_by(|one, other| weight(other).total_cmp(&weight(one)));
+        let mut movable = Vec::from_iter(
+            containers.filter(|one| may_move(one) && worth(one) > self.settings.move_cost && !node.is_protected),
+        );
+        movable.sort_by(|one, other| worth(other).total_cmp(&worth(one)));
         let container =
             movable.into_iter().take(MAX_CONTAINERS).find(|one| self.best_destination(one, from).is_some())?;
         Some(Migration { container: container.id, from, cause })
     }
 
-    /// Moves a container only to a fuller node, so that two nodes never drain into each other.
+    /// Moves the idlest container first. Every container must have a fuller node to go to, so that the moves are not in
+    /// vain and two nodes never drain into each other.
     fn drain(&self, from: NodeId) -> Option<Migration> {
         let infos = self.state.nodes();
-        let container = infos[from].containers.iter().find(|one| !one.is_daemon)?;
-        let destination = &infos[self.best_destination(container, from)?];
-        let is_better = destination.highest_qos.is_some() && destination.fill() > infos[from].fill();
-        is_better.then_some(Migration { container: container.id, from, cause: MigrationReason::Underused })
+        let tenants = || infos[from].containers.iter().filter(|one| !one.is_daemon);
+        let is_better = |node: NodeId| infos[node].highest_qos.is_some() && infos[node].fill() > infos[from].fill();
+        let idlest =
+            tenants().min_by(|one, other| self.loads.busy_share(one).total_cmp(&self.loads.busy_share(other)))?;
+        let can_all_leave = tenants().all(|one| self.best_destination(one, from).is_some_and(is_better));
+        can_all_leave.then_some(Migration { container: idlest.id, from, cause: MigrationReason::Underused })
     }
 
     /// Returns the best other node for `container`, or `None` if there is none or the move would nearly overload it.

@@ -10,10 +10,11 @@ use rand_pcg::Pcg64Mcg;
 use self::migration::MigrationLimiter;
 pub use self::migration::{Migration, MigrationReason};
 use crate::loads::Loads;
+use crate::plans::Plans;
 use crate::score::Features;
 use crate::{
     AllowedImages, ClusterState, Container, ContainerId, FilterFailure, LoadForecaster, Node, NodeId, PlacerSettings,
-    Qos, Report, Shares, Table,
+    Qos, Report, Shares, Table, image_key,
 };
 
 impl PlacerSettings {
@@ -25,6 +26,7 @@ impl PlacerSettings {
             ("overload", self.overload, 0.1, 10.0),
             ("drain_below", self.drain_below, 0.0, 1.0),
             ("moves_per_minute", self.moves_per_minute, 0.0, 10_000.0),
+            ("move_cost", self.move_cost, 0.0, 1e6),
             ("explore", self.explore, 0.0, 1.0),
         ];
         let out_of_range = ranges.into_iter().find(|(_, value, min, max)| !(min..=max).contains(&value));
@@ -69,7 +71,10 @@ pub struct Placer {
     pub tables: Vec<Arc<Table>>,
     /// The record of which containers are on each node.
     pub state: ClusterState,
+    /// The time between two rounds of reports.
+    pub round_seconds: f32,
     pub(crate) loads: Loads,
+    pub(crate) plans: Plans,
     pub(crate) limiter: MigrationLimiter,
     pub(crate) random: Pcg64Mcg,
 }
@@ -82,6 +87,8 @@ impl Placer {
             images: None,
             tables: vec![Arc::default()],
             state: ClusterState::default(),
+            round_seconds: 5.0,
+            plans: Plans::default(),
             loads: Loads::new(settings.sketch),
             limiter: MigrationLimiter::default(),
             random: Pcg64Mcg::seed_from_u64(seed),
@@ -130,10 +137,11 @@ impl Placer {
     pub fn score(&self, container: &Container, nodes: impl Iterator<Item = NodeId>) -> Ranking {
         let (usage, infos, qos) = (self.loads.usage(container), self.state.nodes(), container.qos);
         let (mut candidates, mut ruled_out) = (Vec::with_capacity(infos.len()), Vec::new());
+        let images = Vec::from_iter(container.images.iter().map(|name| image_key(name)));
         for node in nodes {
             match infos[node].admit(container) {
                 Ok(()) => {
-                    let features = Features::new(container, usage, &infos[node], &self.loads.nodes[node]);
+                    let features = Features::new(container, usage, &images, &infos[node], &self.loads.nodes[node]);
                     candidates.push(Candidate { node, features, score: 0.0 });
                 }
                 Err(refusal) => ruled_out.push((node, refusal)),
@@ -165,6 +173,11 @@ impl Placer {
         self.loads.nodes.iter().filter(|load| load.is_measured()).count()
     }
 
+    /// Returns the number of containers whose own usage an agent has reported.
+    pub fn measured_containers(&self) -> usize {
+        self.loads.measured_containers()
+    }
+
     /// Records that a container is on `node`, whichever scheduler put it there. No limit is checked.
     pub fn record_placement(&mut self, container: Container, node: NodeId) {
         if let Some(earlier) = self.state.remove(container.id).filter(|earlier| *earlier != node) {
@@ -191,6 +204,7 @@ impl Placer {
     /// Ends a round of reports and, if there is a forecaster, forecasts the loads.
     pub fn close_round(&mut self, load_forecaster: Option<&mut (dyn LoadForecaster + '_)>) {
         self.loads.close_round(self.state.nodes(), load_forecaster);
+        self.keep_nodes();
     }
 
     pub(crate) fn table(&self, node: NodeId) -> &Arc<Table> {

@@ -24,7 +24,11 @@ pub(super) fn read_images(path: &Path) -> Result<BTreeSet<String>> {
     for (line, number) in text.replace("\r\n", "\n").split(['\n', '\r']).zip(1..) {
         let image = line.split('#').next().unwrap_or_default().trim().trim_end_matches([',', ';']).trim_matches('"');
         let is_image = image.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@".contains(c));
-        ensure!(is_image, "{name}, line {number}: expected one image, without wildcards, found {image:.80?}");
+        ensure!(
+            is_image,
+            "{name}, line {number}: expected one image, without wildcards, found {}",
+            preheat_core::quoted(image)
+        );
         images.extend((!image.is_empty()).then(|| image.to_owned()));
     }
     Ok(images)

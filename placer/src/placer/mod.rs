@@ -5,6 +5,7 @@ mod extender;
 mod images_file;
 mod mover;
 mod owner;
+mod plans;
 mod release;
 mod reports;
 mod view;
@@ -51,6 +52,8 @@ impl Shared {
         let view = self.view.lock();
         let measured = view.placer.measured_nodes();
         gauge!("preheat_placer_measured_nodes").set(measured as f64);
+        gauge!("preheat_placer_measured_pods").set(view.placer.measured_containers() as f64);
+        gauge!("preheat_placer_planned_workloads").set(view.placer.planned_workloads() as f64);
         gauge!("preheat_placer_table_version").set(view.placer.tables[0].version as f64);
     }
 }
@@ -65,6 +68,7 @@ pub async fn run_placer(config: PlacerConfig, forecaster: Option<Box<dyn LoadFor
         .transpose()?;
     let mut placer = Placer::new(config.settings, rand::random());
     placer.tables = vec![Table::shipped().into()];
+    placer.round_seconds = config.interval.as_secs_f64() as f32;
     placer.images = config.images_file.as_deref().map(read_images).transpose()?.map(AllowedImages::new);
     let shared = Arc::new(Shared {
         cluster: Cluster::new(&config.access).await?,
@@ -87,6 +91,9 @@ pub async fn run_placer(config: PlacerConfig, forecaster: Option<Box<dyn LoadFor
     if let Some(credentials) = credentials {
         tokio::spawn(reports::follow_agents(shared.clone(), credentials.clone(), forecaster));
         tokio::spawn(reports::follow_table(shared.clone(), credentials));
+    }
+    if config.settings.plans {
+        tokio::spawn(plans::follow(shared.clone()));
     }
     tokio::spawn(images_file::follow(shared.clone()));
     let leaving = async {

@@ -10,7 +10,9 @@ use preheat_cluster::{DELETION_COST, Election, Error, Events, Key, Move, Severit
 use preheat_placement::{Container, ContainerId, Migration};
 use serde_json::json;
 
+use super::plans::annotate_kept_nodes;
 use super::{Owner, Shared};
+use crate::ErrorLog;
 use crate::objects::Pod;
 
 const STEP_INTERVAL: Duration = Duration::from_millis(500);
@@ -58,7 +60,7 @@ pub(super) async fn run(shared: &Shared, stop: impl Future<Output = ()>) {
 
 impl Mover<'_> {
     async fn work(&mut self) {
-        let mut last_check = self.began;
+        let (mut last_check, mut error_log) = (self.began, ErrorLog::default());
         loop {
             tokio::time::sleep(STEP_INTERVAL).await;
             if !self.shared.is_listed() || self.shared.pods.error().is_some() {
@@ -70,6 +72,7 @@ impl Mover<'_> {
             }
             if self.shared.config.interval <= last_check.elapsed().into() {
                 last_check = Instant::now();
+                error_log.record("cannot annotate a node", annotate_kept_nodes(self.shared).await.map_err(Into::into));
                 for (owner, pod, migration, node) in self.wanted() {
                     log_failure(&owner, self.begin(&owner, &pod, &node, migration).await);
                 }

@@ -1,12 +1,21 @@
 //! A Deployment, and the move that its annotation records.
 
 use k8s_openapi::api::apps::v1::Deployment;
-use preheat_cluster::{Cluster, Error, Move, Object, Subject, count};
+use preheat_cluster::{Cluster, Error, FUNCTION_ANNOTATION, Key, Move, Object, ResourceExt, Subject, count};
+use preheat_placement::Resources;
 use serde_json::{Value, json};
+
+use crate::objects::requests;
+
+const KNATIVE_SERVICE: &str = "serving.knative.dev/service";
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Owner {
     pub(super) is_function: bool,
+    /// The name under which the scaler would plan for this Deployment.
+    pub(super) planned_as: String,
+    /// What each of its pods requests.
+    pub(super) request: Resources,
     pub(super) moving: Option<Move>,
     pub(super) subject: Subject,
     version: u64,
@@ -20,7 +29,15 @@ impl Owner {
     pub(super) fn read(deployment: &Deployment) -> Option<Self> {
         let (spec, status) = (deployment.spec.as_ref()?, deployment.status.clone().unwrap_or_default());
         let replicas = count(spec.replicas);
+        let Key { namespace, name } = deployment.key();
+        let planned_as = match deployment.annotations().get(FUNCTION_ANNOTATION).filter(|_| deployment.is_function()) {
+            Some(given) if given.trim().eq_ignore_ascii_case("true") => name,
+            Some(given) => given.trim().to_owned(),
+            None => format!("{}.{namespace}", deployment.labels().get(KNATIVE_SERVICE).unwrap_or(&name)),
+        };
         Some(Self {
+            planned_as,
+            request: spec.template.spec.as_ref().map(requests).unwrap_or_default(),
             is_function: deployment.is_function(),
             moving: Move::read(deployment),
             subject: deployment.subject(),

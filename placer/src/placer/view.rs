@@ -32,7 +32,7 @@ impl View {
     }
 
     pub(super) fn node_changed(&mut self, was: Option<&ClusterNode>, is: Option<&ClusterNode>) {
-        if let Some(ClusterNode { node, is_in_service, setting_error }) = is.or(was) {
+        if let Some(ClusterNode { node, is_in_service, setting_error, .. }) = is.or(was) {
             setting_error
                 .iter()
                 .filter(|_| is.is_some())

@@ -5,7 +5,7 @@ mod samples;
 
 use std::collections::VecDeque;
 
-use preheat_core::{Demand, Duration, Memory, Mode, Settings, Slots, Time};
+use preheat_core::{Demand, Duration, InstancesAhead, Memory, Mode, Settings, Slots, Time};
 
 pub(crate) use self::deciding::Draft;
 pub(crate) use self::samples::TrainingSample;
@@ -14,6 +14,7 @@ use crate::budget::Bid;
 use crate::fallback::Scorecard;
 use crate::history::{History, MIN_SLOTS};
 use crate::hysteresis::Hysteresis;
+use crate::instances_ahead::PastInstances;
 use crate::price_search::PriceSearch;
 use crate::profile::Profile;
 use crate::queueing::QueueingModel;
@@ -28,6 +29,7 @@ pub(crate) struct Tracker {
     /// The demand so far in the slot after the last closed slot.
     pub(crate) open: Demand,
     pub(crate) profile: Profile,
+    past_instances: PastInstances,
     scorecard: Scorecard,
     price_search: PriceSearch,
     timetable: Timetable,
@@ -54,6 +56,7 @@ impl Tracker {
             history: History::starting_at(slot),
             open: Demand::default(),
             profile: Profile::default(),
+            past_instances: PastInstances::default(),
             scorecard: Scorecard::default(),
             price_search: PriceSearch::default(),
             timetable: Timetable::default(),
@@ -122,6 +125,7 @@ impl Tracker {
         let calls = (f64::from(demand.arrivals) / covered.clamp(0.5, 1.0)).round();
         let level = if covered < 0.5 && demand.arrivals == 0 { Level::GAP } else { Level::of(calls as u32) };
         self.history.push(slot, level);
+        self.past_instances.push(demand.warm + demand.parked);
         self.profile.observe(&demand, self.slots.length);
         if level != Level::of(0) {
             self.asleep_until = 0;
@@ -150,6 +154,18 @@ impl Tracker {
             let idle_usd = played.usage.idle_seconds(parked_share) * model.idle_price;
             self.price_search.observe(target, demand.arrivals.into(), late_calls, idle_usd, model.unit());
         }
+    }
+
+    /// The instances that are expected at the end of the open slot and of each slot after it.
+    pub(crate) fn instances_ahead(&self, open_slot: u64) -> InstancesAhead {
+        let is_followed = self.latest.is_some_and(|(_, was_followed)| was_followed);
+        let last_plan = self.timetable.last().filter(|_| is_followed);
+        std::array::from_fn(|ahead| {
+            // At the end of a slot, the instances for the next one have been started.
+            let planned = last_plan.filter(|plan| (plan.slot..plan.until).contains(&(open_slot + ahead as u64 + 1)));
+            let usual = || self.past_instances.usual(ahead).unwrap_or(self.open.warm + self.open.parked);
+            planned.map_or_else(usual, |plan| plan.instances())
+        })
     }
 
     /// How long before its slot a counted call may have arrived. A counter rises only when the call ends, and the rise

@@ -1,6 +1,7 @@
 //! The platforms that floors are set on. Each reports its services to the registry, and applies the floors that the
 //! registry returns.
 
+mod custom_resource;
 pub(crate) mod keda;
 pub(crate) mod knative;
 pub(crate) mod openfaas;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use preheat_core::{Mode, Schedule, Time};
+use preheat_core::{Mode, Time};
 
 use super::{MAX_HOLD, Service, ServiceRegistry, State};
 
@@ -31,7 +31,7 @@ impl ServiceRegistry {
             floor = floor.map(|floor| floor.min(state.quotas.counts.get(function).copied().unwrap_or(0)));
             changes = changes.min(state.quotas.until);
         }
-        let (scheduled, schedule_changes) = scheduled(service, now);
+        let (scheduled, schedule_changes) = service.scheduled(now);
         let held = state.services.get(function).map_or(0, |known| known.floor);
         let floor = if scheduled > floor.unwrap_or(held) { Some(scheduled) } else { floor };
         (floor, changes.min(schedule_changes))
@@ -68,7 +68,7 @@ impl ServiceRegistry {
         let mut requests = Vec::new();
         for (name, service) in services {
             let ((planned, plan_changes), (minimum, changes)) =
-                (self.planned(state, name, now), scheduled(service, now));
+                (self.planned(state, name, now), service.scheduled(now));
             let memory_mb = u64::from(service.settings.nominal_memory_mb().max(1));
             left_mb = left_mb.saturating_sub(u64::from(minimum) * memory_mb);
             quotas.until = quotas.until.min(plan_changes).min(changes);
@@ -95,15 +95,9 @@ impl ServiceRegistry {
     }
 }
 
-fn scheduled(service: &Service, now: Time) -> (u32, Time) {
-    let floor = |schedule: &Schedule| schedule.floor(now, Schedule::lead(service.start_time));
-    let (count, changes) = service.settings.schedule.as_ref().map_or((0, Time::NEVER), floor);
-    (count.min(service.settings.max), changes)
-}
-
 #[test]
 fn floors_respect_the_mode_the_schedule_and_the_budget() {
-    use preheat_core::{Duration, Plan, Settings, Slots, Step};
+    use preheat_core::{Duration, Plan, PolicySpec, Settings, Slots, Step};
 
     use super::Platform;
     use crate::{PlatformsConfig, RuntimeSettings};
@@ -115,7 +109,8 @@ fn floors_respect_the_mode_the_schedule_and_the_budget() {
         ServiceRegistry::new(Slots { length: Duration::MINUTE }, options, Some(Duration::SECOND), Time::ZERO);
     let settings = [("a", "priority", "1"), ("b", "mode", "on"), ("c", "schedule", "00:00-24:00 UTC min=1")];
     let services = std::collections::BTreeMap::from(settings.map(|(name, key, text)| {
-        let (name, mut service) = registry.admit(Platform::Keda, name, Some("true"), Duration::ZERO).unwrap();
+        let (name, mut service) =
+            registry.admit(Platform::Keda, name, Some("true"), PolicySpec::keda(Default::default())).unwrap();
         service.apply_settings([(key, &text.to_owned())].into_iter());
         (name, service)
     }));

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use preheat_core::{Duration, Floor, Mode, Plan, PolicySpec, Settings, SlotDemand, Slots, Time};
+use preheat_core::{Duration, Floor, Mode, Plan, PlansAhead, PolicySpec, Settings, SlotDemand, Slots, Time};
 use tokio::sync::watch;
 
 use self::floors::Quotas;
@@ -52,6 +52,7 @@ pub(crate) struct State {
     since: Time,
     fronted: HashMap<Floor, (Arc<str>, Settings)>,
     plans: HashMap<Arc<str>, Plan>,
+    plans_ahead: Arc<PlansAhead>,
     controls: RuntimeSettings,
     quotas: Quotas,
 }
@@ -87,14 +88,14 @@ impl ServiceRegistry {
     }
 
     /// Returns the name that a service's demand is stored under and the service's initial state, or `None` if the
-    /// scaler does not manage the service. `label` is the value of its opt-in label, and `delay` is how long beyond a
-    /// minute its platform keeps an unused instance.
+    /// scaler does not manage the service. `label` is the value of its opt-in label, and `policy` models how its
+    /// platform scales it.
     pub(crate) fn admit(
         &self,
         platform: Platform,
         name: &str,
         label: Option<&str>,
-        delay: Duration,
+        policy: PolicySpec,
     ) -> Option<(Arc<str>, Service)> {
         let (function, settings) = if self.is_sidecar() {
             let namespace = name.rsplit_once('.').map_or("", |(_, namespace)| namespace);
@@ -120,7 +121,7 @@ impl ServiceRegistry {
                 },
             )
         };
-        let settings = Settings { policy: PolicySpec::floor(delay, self.lag.unwrap_or_default()), min: 0, ..settings };
+        let settings = Settings { policy: policy.with_lag(self.lag.unwrap_or_default()), min: 0, ..settings };
         let start_time = self.options.start_time;
         Some((function, Service { platform, settings, start_time, floor: 0, ready: 0, notice: String::new() }))
     }
@@ -223,6 +224,16 @@ impl ServiceRegistry {
             published.filter(|(name, _)| services.contains_key(*name)).map(|(name, plan)| (name.clone(), plan.clone())),
         );
         self.changed.send_replace(());
+    }
+
+    pub(crate) fn set_plans_ahead(&self, plans: PlansAhead) {
+        self.state.lock().plans_ahead = plans.into();
+    }
+
+    /// Returns what the placers should expect, or `None` unless this scaler is making plans.
+    pub(crate) fn plans_ahead(&self) -> Option<Arc<PlansAhead>> {
+        let state = self.state.lock();
+        state.is_flowing.then(|| state.plans_ahead.clone())
     }
 
     pub(crate) fn set_flowing(&self, is_flowing: bool, now: Time) {

@@ -1,6 +1,6 @@
 //! One service of another platform, and the settings that its owner gives it.
 
-use preheat_core::{Duration, PolicySpec, Settings};
+use preheat_core::{Duration, PolicySpec, Schedule, Settings, Time};
 
 use super::{MAX_HOLD, Platform};
 
@@ -39,6 +39,13 @@ impl Service {
                 self.add_notice(&format!("The setting `{name}` is ignored: {expected}."));
             }
         }
+    }
+
+    /// Returns the floor that the service's schedule asks for, and when that changes.
+    pub(crate) fn scheduled(&self, now: Time) -> (u32, Time) {
+        let floor = |schedule: &Schedule| schedule.floor(now, Schedule::lead(self.start_time));
+        let (count, changes) = self.settings.schedule.as_ref().map_or((0, Time::NEVER), floor);
+        (count.min(self.settings.max), changes)
     }
 
     pub(crate) fn add_notice(&mut self, sentence: &str) {

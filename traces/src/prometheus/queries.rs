@@ -30,6 +30,15 @@ pub enum Preset {
     Openfaas,
     /// The metrics of the ingress-nginx controller.
     IngressNginx,
+    /// The metrics of Traefik. A service has Traefik's name for it, without the provider and without a namespace.
+    Traefik,
+    /// The metrics of the interceptor of KEDA's HTTP add-on, from version 0.14.
+    KedaHttp,
+}
+
+impl Preset {
+    /// The presets' names, for messages.
+    pub const NAMES: &str = "knative, openfaas, ingress-nginx, traefik or keda-http";
 }
 
 impl Queries {
@@ -48,11 +57,8 @@ impl From<Preset> for Queries {
                 ANY_SCRAPE,
             ),
             Preset::Openfaas => {
-                let [calls, busy] =
-                    ["gateway_function_invocation_total", "gateway_functions_seconds_sum"].map(|counter| {
-                        let named = copy(counter, "service", "function_name");
-                        format!(r#"label_replace({named}, "namespace", "", "namespace", ".*")"#)
-                    });
+                let [calls, busy] = ["gateway_function_invocation_total", "gateway_functions_seconds_sum"]
+                    .map(|counter| without_namespace(&copy(counter, "service", "function_name")));
                 (calls, busy, "max(timestamp(gateway_service_count))")
             }
             Preset::IngressNginx => {
@@ -62,6 +68,22 @@ impl From<Preset> for Queries {
                     copy(&copy(&counter, "service", "exported_service"), "namespace", "exported_namespace")
                 });
                 (calls, busy, "max(timestamp(nginx_ingress_controller_config_last_reload_successful))")
+            }
+            Preset::Traefik => {
+                let [calls, busy] = ["requests_total", "request_duration_seconds_sum"].map(|name| {
+                    let counter = copy(&format!("traefik_service_{name}"), "service", "exported_service");
+                    // The full name stays in a label, because two providers may have services of one name.
+                    let counter = copy(&counter, "traefik_service", "service");
+                    without_namespace(&format!(r#"label_replace({counter}, "service", "$1", "service", "(.+)@.+")"#))
+                });
+                (calls, busy, "max(timestamp(traefik_config_last_reload_success))")
+            }
+            Preset::KedaHttp => {
+                let [calls, busy] = ["count_total", "duration_seconds_sum"].map(|name| {
+                    let counter = format!(r#"interceptor_request_{name}{{route_name!=""}}"#);
+                    copy(&copy(&counter, "service", "route_name"), "namespace", "route_namespace")
+                });
+                (calls, busy, r#"max(timestamp(target_info{service_name="keda-http-interceptor"}))"#)
             }
         };
         Self {
@@ -90,6 +112,11 @@ fn knative(part: &str, until_1_18: &str) -> String {
     let joined = format!("{counter} * on (job, instance) group_left ({OWNER}) {owners}");
     let newer = copy(&copy(&joined, "service", "kn_service_name"), "namespace", "k8s_namespace_name");
     format!("{newer} or {}", copy(&copy(until_1_18, "service", "service_name"), "namespace", "namespace_name"))
+}
+
+/// Removes the label that Prometheus adds for the namespace of the exporter, which is not that of the service.
+fn without_namespace(series: &str) -> String {
+    format!(r#"label_replace({series}, "namespace", "", "namespace", ".*")"#)
 }
 
 fn copy(series: &str, to: &str, from: &str) -> String {

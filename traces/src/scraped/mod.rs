@@ -26,7 +26,8 @@ const LOGIN_ADVICE: &str = "put USER:PASSWORD@ in the URL or a bearer token in P
 /// The options for reading a trace from Prometheus.
 #[derive(Args, Clone, Debug, Default)]
 pub struct PrometheusOptions {
-    /// For a Prometheus URL: knative, openfaas or ingress-nginx; or a counter of calls, or its rate() or increase()
+    /// For a Prometheus URL: knative, openfaas, ingress-nginx, traefik or keda-http; or a counter of calls, or its
+    /// rate() or increase()
     #[arg(long, value_name = "PROMQL")]
     pub query: Option<String>,
     /// How much history to query [default: 7d]
@@ -107,9 +108,9 @@ pub(super) fn query(
                 (query, found, up)
             }
             (None, Some(query)) => (query, client.get()?, Vec::new()),
-            (None, None) => bail!(
-                "--query is required: pass knative, openfaas, ingress-nginx, or a counter such as preheat_calls_total"
-            ),
+            (None, None) => {
+                bail!("--query is required: pass {}, or a counter such as preheat_calls_total", Preset::NAMES)
+            }
         };
         ensure!(!found.is_empty(), "{query:?} has no series in the queried period");
         let (count, targets) = (found.len(), targets_behind(&found, up));

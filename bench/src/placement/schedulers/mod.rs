@@ -10,7 +10,8 @@ use preheat_placement::{Container, ContainerId, NodeId, Placer, PlacerSettings, 
 pub(super) use self::gradient::Gradient;
 pub(super) use self::lito::Lito;
 pub(super) use self::rules::{Rule, RuleBased};
-pub(super) use self::spec::{LitoSpec, Spec};
+pub(super) use self::spec::LitoSpec;
+pub use self::spec::Spec;
 
 /// What an agent can observe on its node during one round.
 #[derive(Clone, Copy, Default)]

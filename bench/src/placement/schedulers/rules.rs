@@ -8,7 +8,7 @@ use super::{Scheduler, possible_nodes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
 #[strum(serialize_all = "kebab-case")]
-pub(in crate::placement) enum Rule {
+pub enum Rule {
     Random,
     FirstFit,
     /// The node with the least capacity left after the placement, over all four resources.

@@ -8,19 +8,31 @@ use super::rules::Rule;
 
 const UNKNOWN_NAME: &str = "expected f-q-lito, q-lito, spread, binpack, best-fit, first-fit, random or deeprm";
 
+/// A placement policy with its settings.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::placement) enum Spec {
+pub enum Spec {
+    /// `f-q-lito` or `q-lito`.
     Lito(LitoSpec),
+    /// A fixed rule, such as `spread`.
     RuleBased(Rule),
+    /// `deeprm`.
     Gradient,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::placement) struct LitoSpec {
+pub struct LitoSpec {
     pub(in crate::placement) settings: PlacerSettings,
     /// How the aggregator averages deltas, or `None` if each node learns alone.
     pub(in crate::placement) averaging: Option<Averaging>,
     pub(in crate::placement) checks_images: bool,
+}
+
+impl Spec {
+    pub(in crate::placement) const F_Q_LITO: Self = Self::lito(Some(Averaging::Visits));
+
+    const fn lito(averaging: Option<Averaging>) -> Self {
+        Self::Lito(LitoSpec { settings: PlacerSettings::DEFAULT, averaging, checks_images: true })
+    }
 }
 
 impl FromStr for Spec {
@@ -29,11 +41,9 @@ impl FromStr for Spec {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.to_ascii_lowercase();
         let (name, settings) = text.split_once(':').unwrap_or((&text, ""));
-        let lito =
-            |averaging| Self::Lito(LitoSpec { settings: PlacerSettings::default(), averaging, checks_images: true });
         let mut spec = match name.trim() {
-            "f-q-lito" => lito(Some(Averaging::default())),
-            "q-lito" => lito(None),
+            "f-q-lito" => Self::F_Q_LITO,
+            "q-lito" => Self::lito(None),
             "deeprm" => Self::Gradient,
             rule => Self::RuleBased(rule.parse().map_err(|_| UNKNOWN_NAME)?),
         };
@@ -61,6 +71,8 @@ impl LitoSpec {
             ("overload", ..) => self.settings.overload = number()?,
             ("drain_below", ..) => self.settings.drain_below = number()?,
             ("moves_per_minute", ..) => self.settings.moves_per_minute = number()?,
+            ("move_cost", ..) => self.settings.move_cost = number()?,
+            ("plans", ..) => self.settings.plans = switch()?,
             ("explore", ..) => self.settings.explore = number()?,
             ("sketch", ..) => self.settings.sketch = switch()?,
             ("lstm", ..) => self.settings.lstm = switch()?,
@@ -69,8 +81,8 @@ impl LitoSpec {
             ("averaging", "plain", Some(averaging)) => *averaging = Averaging::Plain,
             ("averaging", ..) => return Err("expected visits or plain, and only for f-q-lito".into()),
             _ => {
-                let keys = "energy, learned, overload, drain_below, moves_per_minute, explore, sketch, lstm, images \
-                            or averaging";
+                let keys = "energy, learned, overload, drain_below, moves_per_minute, move_cost, explore, sketch, lstm, \
+                            plans, images or averaging";
                 return Err(format!("expected one of {keys}"));
             }
         }

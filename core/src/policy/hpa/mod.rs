@@ -3,7 +3,7 @@
 mod rule;
 mod sampler;
 
-pub(super) use self::rule::{Stabiliser, by_utilisation};
+pub(super) use self::rule::{Stabiliser, by_average_value, by_utilisation};
 pub(super) use self::sampler::{SYNC_PERIOD, Sample, Sampler};
 use super::option::PolicyOption;
 use super::spec::PolicyKind;
@@ -45,7 +45,7 @@ impl Policy for Hpa {
         self.replicas = self.replicas.max(min_replicas).min(load.settings.max);
         if let Some(sample) = self.sampler.observe(now, load) {
             let recommended = match self.target_calls {
-                Some(target) => rule::by_average_value(sample.calls_in_flight, target, self.replicas),
+                Some(target) => by_average_value(sample.calls_in_flight, target, self.replicas),
                 None => by_utilisation(sample.pods(self.replicas), self.target_percent),
             };
             self.replicas = self.stabiliser.apply(now, self.replicas, recommended).max(min_replicas);

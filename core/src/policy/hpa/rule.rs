@@ -35,7 +35,7 @@ pub(crate) fn by_utilisation(pods: Pods, target_percent: u32) -> u32 {
     if TOLERANCE.contains(&ratio) || reverses_direction { current } else { wanted }
 }
 
-pub(super) fn by_average_value(value: f64, target: f64, replicas: u32) -> u32 {
+pub(crate) fn by_average_value(value: f64, target: f64, replicas: u32) -> u32 {
     if TOLERANCE.contains(&(value / (target * f64::from(replicas)))) {
         replicas
     } else {

@@ -11,8 +11,6 @@ use super::option::PolicyOption;
 use super::spec::PolicyKind;
 use crate::{Decision, Duration, Load, Policy, Reason, ScaleDown, Settings, Time};
 
-pub use self::floored::PlatformTiming;
-
 const ONE_CALL: u64 = 1_000_000;
 
 /// Knative's `scale-down-delay`.

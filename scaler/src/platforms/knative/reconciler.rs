@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use preheat_cluster::{Cluster, Events, Key, Severity};
-use preheat_core::{Duration, Floor, Mode, Time};
+use preheat_core::{Duration, Floor, Mode, PolicySpec, Time};
 use serde_json::{Value, json};
 
 use super::installation::{Installation, ScalingSettings};
@@ -119,8 +119,12 @@ impl<'a> Reconciler<'a> {
         let annotations = targets.get(&main).map(|main| mark::user_annotations(&main.annotations)).unwrap_or_default();
         let scaling = ScalingSettings { annotations: &annotations, cluster: &installation.settings };
         let name = format!("{}.{}", key.name, key.namespace);
-        let (function, mut service) =
-            self.registry.admit(Platform::Knative, &name, routed.opt_in.as_deref(), scaling.delay())?;
+        let (function, mut service) = self.registry.admit(
+            Platform::Knative,
+            &name,
+            routed.opt_in.as_deref(),
+            PolicySpec::knative(scaling.delay()),
+        )?;
 
         service.settings.concurrency = scaling.concurrency(targets.get(&main).map_or(0, |main| main.concurrency));
         service.settings.policy = service.settings.policy.tuned(scaling.utilization(), scaling.window());

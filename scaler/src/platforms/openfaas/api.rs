@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use preheat_common::http::{self};
+use preheat_core::quoted;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
@@ -19,6 +20,7 @@ const MAX_RESPONSE_BYTES: u64 = 64 << 20;
 /// OpenFaaS's defaults for `com.openfaas.scale.target` and `target-proportion`.
 const DEFAULT_TARGET: f64 = 50.0;
 const DEFAULT_PROPORTION: f64 = 0.9;
+const DEFAULT_ZERO_DURATION: preheat_core::Duration = preheat_core::Duration::from_secs(900);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -45,6 +47,12 @@ impl FunctionStatus {
     /// Returns the function's minimum replicas. The result is at least one, since scaling to zero is left to OpenFaaS.
     pub(super) fn min(&self) -> u32 {
         self.scale_label("min").and_then(|text| text.parse().ok()).unwrap_or(1).max(1)
+    }
+
+    /// Returns how long the function must be idle before OpenFaaS scales it to zero, if it ever does.
+    pub(super) fn zero_duration(&self) -> Option<preheat_core::Duration> {
+        self.scale_label("zero").filter(|zero| zero.eq_ignore_ascii_case("true") || *zero == "1")?;
+        Some(self.scale_label("zero-duration").and_then(|text| text.parse().ok()).unwrap_or(DEFAULT_ZERO_DURATION))
     }
 
     /// If the function is scaled by concurrent calls, returns how many a replica is meant for, and the target
@@ -106,12 +114,12 @@ impl OpenFaasOptions {
                 }
                 (status, Some(body)) if status.as_u16() == 400 => {
                     bail!(
-                        "it refused a replica count of {} with {:.200?}. {EDITION_LIMIT_HINT}",
+                        "it refused a replica count of {} with {}. {EDITION_LIMIT_HINT}",
                         body["replicas"],
-                        text.trim()
+                        quoted(text.trim())
                     )
                 }
-                (status, _) => bail!("it answered {status} with {:.200?}", text.trim()),
+                (status, _) => bail!("it answered {status} with {}", quoted(text.trim())),
             }
         };
         tokio::task::spawn_blocking(send).await?.with_context(|| format!("cannot use OpenFaaS at {shown}"))

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration as StdDuration;
 
 use anyhow::{Context, Result, anyhow};
-use preheat_core::{Duration, Floor, Slots, Time};
+use preheat_core::{Duration, Floor, PolicySpec, Slots, Time};
 use preheat_storage::{RaisedReplicas, Store};
 use tokio::time::{sleep, timeout};
 
@@ -139,8 +139,9 @@ impl Provider {
             let names =
                 [Some(whole_name.trim_end_matches('.')), Some(&*function.name).filter(|_| !registry.is_sidecar())];
             unmatched.retain(|floor| matches!(floor, Floor::OpenFaas(name) if !names.contains(&Some(name))));
+            let policy = PolicySpec::openfaas(function.zero_duration());
             let admit = |name: &str| {
-                registry.admit(Platform::OpenFaas, name, labels.get(OPT_IN_LABEL).map(String::as_str), Duration::ZERO)
+                registry.admit(Platform::OpenFaas, name, labels.get(OPT_IN_LABEL).map(String::as_str), policy)
             };
             let Some((name, mut service)) = names.into_iter().flatten().find_map(admit) else {
                 self.apply_floor(&function, 0, now).await;
@@ -155,6 +156,10 @@ impl Provider {
                 service.settings.policy = service.settings.policy.tuned(Some(percent), None);
             }
             service.apply_settings(preheat_settings(annotations));
+            match function.zero_duration() {
+                Some(_) => service.settings.min_awake = function.min(),
+                None => service.settings.platform_min = Some(function.min()),
+            }
             let (floor, changes) = registry.floor(&name, &service, now);
             let key = function.key();
             let held =

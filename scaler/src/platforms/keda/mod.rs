@@ -3,6 +3,8 @@
 //! KEDA counts any error as a failure of the trigger, and then scales a sleeping service up to its `fallback`. So an
 //! error is returned only if the trigger itself is misconfigured.
 
+mod scaled_object;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -10,11 +12,13 @@ use axum::Router;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
+use preheat_cluster::{Cache, Cluster, Key};
 use preheat_core::{Duration, Time};
 use tonic::{Request, Response, Status};
 
 use self::proto::external_scaler_server::{ExternalScaler, ExternalScalerServer};
 use self::proto::{Activity, Metric, Metrics, MetricsRequest, ScaledObject};
+use self::scaled_object::Scaling;
 use crate::registry::{Platform, Service, ServiceRegistry};
 use crate::wall_clock;
 
@@ -33,12 +37,19 @@ mod proto {
 
 struct Keda {
     registry: Arc<ServiceRegistry>,
+    /// KEDA's defaults are assumed for a ScaledObject that is not here.
+    objects: Cache<scaled_object::ScaledObject, Scaling>,
     /// Each service, and when KEDA last asked for it.
     services: Mutex<BTreeMap<Arc<str>, (Service, Time)>>,
 }
 
-pub(crate) fn routes(registry: Arc<ServiceRegistry>) -> Router {
-    let keda = Arc::new(Keda { registry, services: Mutex::default() });
+/// Returns the API's routes. If there is a cluster, this also starts to watch its ScaledObjects.
+pub(crate) fn routes(registry: Arc<ServiceRegistry>, cluster: Option<Cluster>) -> Router {
+    let keda = Arc::new(Keda { registry, objects: Cache::new(Scaling::read), services: Mutex::default() });
+    if let Some(cluster) = cluster {
+        let keda = keda.clone();
+        tokio::spawn(async move { keda.objects.run(&cluster, "", |_, _, _| {}).await });
+    }
     Router::new().fallback_service(ExternalScalerServer::new(keda))
 }
 
@@ -86,7 +97,9 @@ impl Keda {
                 "expected a `service` and a `namespace` of letters, digits, `-`, `_` or `.`",
             ));
         }
-        let admitted = self.registry.admit(Platform::Keda, &name, Some("true"), Duration::ZERO);
+        let scaling = self.objects.get(&Key::new(&object.namespace, &object.name)).unwrap_or_default();
+        let address = object.metadata.get("scalerAddress");
+        let admitted = self.registry.admit(Platform::Keda, &name, Some("true"), scaling.policy(address));
         let (function, mut service) = admitted.ok_or_else(|| {
             Status::failed_precondition("the scaler needs a [prometheus] table in its config to serve KEDA")
         })?;
@@ -94,6 +107,11 @@ impl Keda {
         if !service.notice.is_empty() {
             return Err(Status::invalid_argument(service.notice));
         }
+        (service.settings.platform_min, service.settings.min_awake) = (Some(scaling.min), scaling.min_awake);
+        scaling
+            .notices(self.registry.is_planned(&function, wall_clock()))
+            .for_each(|notice| service.add_notice(notice));
+        service.start_time += scaling.activation_delay(address);
         if service.settings.concurrency > 0 {
             service.start_time += HPA_SYNC;
         }

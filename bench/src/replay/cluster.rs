@@ -1,0 +1,108 @@
+//! Runs a replay's instances on a cluster. An instance is then ready only once it has a node and an image.
+
+use std::collections::HashMap;
+
+use preheat_core::{Duration, InstanceId, Time};
+use preheat_planner::Planner;
+
+use super::Run;
+use super::function::FunctionReplay;
+use crate::ClusterFigures;
+use crate::placement::AutoscaledCluster;
+
+/// The pools and the cluster take turns of this length.
+const STEP: Duration = Duration::SECOND;
+
+/// What a pool has done that the cluster must know.
+pub(super) enum InstanceEvent {
+    Started,
+    Served(Duration),
+    Stopped,
+}
+
+/// The cluster, and how its instances relate to those of the pools.
+pub(super) struct Deployment<'a> {
+    cluster: AutoscaledCluster<'a>,
+    /// The number by which the cluster knows each function's instance.
+    numbers: HashMap<(usize, InstanceId), u64>,
+    instances: HashMap<u64, (usize, InstanceId)>,
+    next_number: u64,
+    now: Time,
+}
+
+impl<'a> Deployment<'a> {
+    pub(super) fn new(cluster: AutoscaledCluster<'a>) -> Self {
+        Self { cluster, numbers: HashMap::new(), instances: HashMap::new(), next_number: 0, now: Time::ZERO }
+    }
+
+    fn take_events(&mut self, index: usize, replay: &mut FunctionReplay<'_>) {
+        let (memory_mb, start_time) = (replay.memory_mb, replay.record.start_time);
+        for (id, event) in replay.record.instance_events.iter_mut().flat_map(|events| events.drain(..)) {
+            match event {
+                InstanceEvent::Started => {
+                    self.next_number += 1;
+                    self.numbers.insert((index, id), self.next_number);
+                    self.instances.insert(self.next_number, (index, id));
+                    self.cluster.start(self.next_number, index, memory_mb, start_time);
+                }
+                InstanceEvent::Served(duration) => self.cluster.record_call(self.numbers[&(index, id)], duration),
+                InstanceEvent::Stopped => {
+                    let Some(number) = self.numbers.remove(&(index, id)) else { continue };
+                    self.instances.remove(&number);
+                    self.cluster.stop(number);
+                }
+            }
+        }
+    }
+}
+
+impl Run<'_> {
+    /// If there is a cluster, runs it and the pools up to `until`.
+    pub(super) fn run_cluster(&mut self, until: Time) {
+        let Some(deployment) = &mut self.deployment else { return };
+        // Plans and the end of the last turn may have changed any pool, so the first turn visits all of them.
+        let mut due = vec![Time::ZERO; self.replays.len()];
+        while deployment.now < until {
+            let now = (deployment.now.floor(STEP) + STEP).min(until);
+            for (index, (replay, due)) in self.replays.iter_mut().zip(&mut due).enumerate().filter(|one| *one.1.1 < now)
+            {
+                replay.run_until(now);
+                deployment.take_events(index, replay);
+                *due = replay.next_event();
+            }
+            for (number, ready_at) in deployment.cluster.step(now) {
+                let (index, id) = deployment.instances[&number];
+                self.replays[index].simulator.ready_at(ready_at, id);
+                due[index] = due[index].min(ready_at);
+            }
+            if now <= self.replay.score_from {
+                deployment.cluster.figures = ClusterFigures::default();
+            }
+            deployment.now = now;
+        }
+    }
+
+    /// Tells the placer what the scaler expects.
+    pub(super) fn share_plans(&mut self, planner: &Planner, indices: &HashMap<&str, usize>) {
+        let Some(deployment) = &mut self.deployment else { return };
+        let plans = planner.instances_ahead().map(|(name, counts)| {
+            let index = indices[&**name];
+            (index, self.replays[index].memory_mb, counts.to_vec())
+        });
+        deployment.cluster.set_plans(plans, self.replay.model.slots().length);
+    }
+
+    /// Ends the cluster's part at the end of the trace. From then on, instances start without needing a node.
+    pub(super) fn leave_cluster(&mut self) -> Option<ClusterFigures> {
+        let mut deployment = self.deployment.take()?;
+        for (index, replay) in self.replays.iter_mut().enumerate() {
+            deployment.take_events(index, replay);
+            (replay.simulator.start_time, replay.record.instance_events) = (replay.record.start_time, None);
+        }
+        for (index, id) in deployment.cluster.waiting().map(|number| deployment.instances[&number]) {
+            let simulator = &mut self.replays[index].simulator;
+            simulator.ready_at(self.end + simulator.start_time, id);
+        }
+        Some(deployment.cluster.figures)
+    }
+}
