@@ -14,7 +14,7 @@ CARGO_FLAGS = --release --workspace --locked
 RELEASE_FOLDER = $$(cargo metadata --format-version 1 --no-deps | \
 	python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])')/release
 
-.PHONY: bench bench-cluster bench-parking bench-placement bench-proxy bench-speed build demo dist images keep lint placement-results placement-table results soak test test-all test-cluster test-gpu test-install test-traces weights
+.PHONY: bench bench-cluster bench-parking bench-placement bench-proxy bench-speed build demo dist gpu-pack images keep lint placement-results placement-table results soak test test-all test-cluster test-gpu test-install test-keda test-node-faults test-nodes test-traces weights
 
 build:
 	@$(WITH_LIBTORCH) cargo build $(CARGO_FLAGS)
@@ -42,9 +42,26 @@ test-all: test
 
 # Needs root, Docker, Postgres, Prometheus, nftables, the CNI plugins and micromamba. The tests mostly wait.
 test-cluster:
+	@scripts/web_tools.sh >/dev/null
 	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) --test programs --no-run
-	@$(WITH_LIBTORCH) scripts/cluster.sh cargo test $(CARGO_FLAGS) --test programs -- --ignored --test-threads 16 cluster:: --skip placement::
+	@$(WITH_LIBTORCH) scripts/cluster.sh cargo test $(CARGO_FLAGS) --test programs -- --ignored --test-threads 16 cluster:: --skip placement:: --skip nodes::
 	@$(WITH_LIBTORCH) scripts/cluster.sh cargo test $(CARGO_FLAGS) --test programs -- --ignored --test-threads 3 cluster::placement::
+
+# Like test-cluster, but on three nodes. The second test builds release 0.1.0 from the history, once.
+test-nodes: test-node-faults
+	@$(WITH_LIBTORCH) PREHEAT_OLD_RELEASE=$$(scripts/old_release.sh) && export PREHEAT_OLD_RELEASE && \
+		scripts/cluster.sh --three-nodes cargo test $(CARGO_FLAGS) --test programs -- --ignored --nocapture cluster::nodes::an_upgrade
+
+test-node-faults:
+	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) --test programs --no-run
+	@$(WITH_LIBTORCH) scripts/cluster.sh --three-nodes cargo test $(CARGO_FLAGS) --test programs -- --ignored --nocapture cluster::nodes::calls
+
+# KEDA is a checkout of kedacore/keda with `keda` and `keda-adapter` in its folder `bin`.
+test-keda:
+	@test -x "$(KEDA)/bin/keda" || { echo "Set KEDA to a checkout of KEDA that has bin/keda and bin/keda-adapter." >&2; exit 1; }
+	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) --test programs --no-run
+	@scripts/web_tools.sh >/dev/null
+	@$(WITH_LIBTORCH) PREHEAT_KEDA="$(abspath $(KEDA))" scripts/cluster.sh cargo test $(CARGO_FLAGS) --test programs -- --ignored --nocapture cluster::keda::
 
 # Needs root. Tries the archive, and then `cargo install`, with the checkout hidden.
 test-install: dist
@@ -65,6 +82,11 @@ test-traces:
 test-gpu: build
 	"$(RELEASE_FOLDER)/preheat" devices
 	@$(WITH_LIBTORCH) cargo test $(CARGO_FLAGS) -- --ignored on_a_gpu
+
+# An archive that checks a GPU on any machine with PyTorch 2.11 for CUDA. Unpack it there, and run `check`.
+gpu-pack:
+	@$(MAKE) --no-print-directory build DEVICE=cpu
+	@scripts/gpu_pack.sh "$(RELEASE_FOLDER)" $(VERSION) dist
 
 bench:
 	@$(WITH_LIBTORCH) cargo bench --workspace --locked --bench live

@@ -1,24 +1,26 @@
 #!/usr/bin/env bash
 # Runs a command against a real, temporary Kubernetes cluster, which is removed when the command ends. It needs root.
-# Usage: cluster.sh [--no-node] COMMAND...
+# Usage: cluster.sh [--no-node | --three-nodes] COMMAND...
 #
-# Everything runs in new network, mount and process namespaces, so nothing outside is reached or changed.
-# The command gets $KUBECONFIG, and in $PREHEAT_CLUSTER the logs, containerd.sock and audit.log.
+# Everything runs in new network, mount and process namespaces, so nothing outside is reached or changed. By default
+# there is one node, which shares those namespaces. With --three-nodes, each node has its own, as machine.sh explains.
+# The command gets $KUBECONFIG, and in $PREHEAT_CLUSTER the logs, audit.log and a folder for each node.
 set -euo pipefail
 
-readonly HOST=192.0.2.1 SERVICES=198.51.100 PODS=203.0.113.0/24
+scripts=$(cd "$(dirname "$0")" && pwd)
+readonly HOST=192.0.2.1 SERVICES=198.51.100 PODS=203.0.113
 
 if [ -z "${PREHEAT_CLUSTER:-}" ]; then
   ((EUID == 0)) || { echo "cluster.sh needs root, for its namespaces." >&2; exit 1; }
-  PATH=$("$(dirname "$0")/kubernetes.sh"):$PATH:/usr/sbin
+  PATH=$("$scripts/kubernetes.sh"):$PATH:/usr/sbin
   PREHEAT_CLUSTER=$(mktemp -d)
-  trap 'rm -rf "$PREHEAT_CLUSTER"' EXIT
+  trap '"$scripts/machine.sh" clean; rm -rf "$PREHEAT_CLUSTER"' EXIT
   export PREHEAT_CLUSTER KUBECONFIG=$PREHEAT_CLUSTER/kubeconfig KUBECACHEDIR=$PREHEAT_CLUSTER/cache
   unshare --net --mount --pid --fork --kill-child --mount-proc "$0" "$@"
   exit
 fi
 
-launch() { { "$@" </dev/null >"$1.log" 2>&1 || touch ended; } & }
+launch() { { "$@" </dev/null >>"${1##*/}.log" 2>&1 || touch ended; } & }
 
 until_true() {
   local deadline=$((SECONDS + 90))
@@ -26,7 +28,7 @@ until_true() {
     "$@" >/dev/null 2>&1 && return
     sleep 0.2
   done
-  tail --lines 5 ./*.log >&2
+  find . -maxdepth 2 -name '*.log' -exec tail --lines 5 {} + >&2
   echo "cluster.sh: gave up waiting for: $*" >&2
   return 1
 }
@@ -48,6 +50,7 @@ make_credentials() {
   kubectl config use-context admin >/dev/null
 }
 
+# Takes the list of controllers to run.
 start_control_plane() {
   printf '%s\n' 'apiVersion: audit.k8s.io/v1' 'kind: Policy' 'omitStages: [RequestReceived]' \
     'rules: [{level: Metadata, users: [audited]}]' >audit.yaml
@@ -57,73 +60,64 @@ start_control_plane() {
     --service-cluster-ip-range $SERVICES.0/24 --authorization-mode RBAC --token-auth-file tokens.csv \
     --tls-cert-file server.crt --tls-private-key-file server.key --kubelet-preferred-address-types InternalIP \
     --kubelet-client-certificate server.crt --kubelet-client-key server.key --audit-policy-file audit.yaml --audit-log-path audit.log \
-    --service-account-issuer test --service-account-key-file ca.crt --service-account-signing-key-file ca.key
+    --requestheader-client-ca-file ca.crt --requestheader-allowed-names server --requestheader-username-headers X-Remote-User \
+    --requestheader-group-headers X-Remote-Group --proxy-client-cert-file server.crt --proxy-client-key-file server.key \
+    --enable-aggregator-routing --service-account-issuer test --service-account-key-file ca.crt --service-account-signing-key-file ca.key
   until_true kubectl get --raw /readyz
   local common=(--kubeconfig kubeconfig --leader-elect=false --secure-port 0 --kube-api-qps 500 --kube-api-burst 1000)
   launch kube-controller-manager "${common[@]}" --service-account-private-key-file ca.key --root-ca-file ca.crt \
-    --controllers '*,-node-lifecycle-controller' --flex-volume-plugin-dir "$PWD/plugins"
+    --controllers "$1" --flex-volume-plugin-dir "$PWD/plugins"
   launch kube-scheduler "${common[@]}"
   until_true kubectl get serviceaccount default
 }
 
-# Protects the host, since the node's programs use fixed paths and the kubelet would change three kernel settings.
-hide_host() {
+# Takes the interface that has the control plane's address.
+prepare_nodes() {
   touch docker.sock
   mount --bind /run/docker.sock docker.sock
   export DOCKER_HOST=unix://$PWD/docker.sock
-  local folder setting
-  for folder in /run /var/lib /var/log; do mount -t tmpfs tmpfs $folder; done
-  for setting in vm/overcommit_memory:1 kernel/panic:10 kernel/panic_on_oops:1; do
-    echo "${setting#*:}" >"/run/${setting//\//-}"
-    mount --bind "/run/${setting//\//-}" "/proc/sys/${setting%:*}"
-  done
+  "$scripts/node.sh" hide-host
+  tar --create --directory /bin busybox | docker import --change 'ENTRYPOINT ["/busybox", "sleep", "1000d"]' - preheat-test-pause:1 >/dev/null
+  docker save --output pause.tar preheat-test-pause:1
+  docker rmi preheat-test-pause:1 >/dev/null
+  # A Service's address needs some route before kube-proxy rewrites it.
+  ip route add $SERVICES.0/24 dev "$1" src $HOST
+  launch "$scripts/node.sh" proxy control-plane
 }
 
-# The node runs without cgroups, so pods' limits are not applied. There is no cluster DNS.
-start_node() {
-  hide_host
-  mkdir cni
-  cat >cni/pods.conflist <<END
-{"cniVersion": "1.0.0", "name": "pods",
- "plugins": [{"type": "bridge", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "$PODS"}}]}
-END
-  cat >containerd.toml <<END
-version = 2
-root = "$PWD/containerd"
-grpc.address = "$PWD/containerd.sock"
-disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs"]
-[plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "preheat-test-pause:1"
-disable_cgroup = true
-restrict_oom_score_adj = true
-cni = { bin_dir = "/usr/lib/cni", conf_dir = "$PWD/cni" }
-END
-  cat >kubelet.yaml <<END
----
-{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, address: $HOST, resolvConf: "",
- containerRuntimeEndpoint: "unix://$PWD/containerd.sock", volumePluginDir: $PWD/plugins,
- authentication: {x509: {clientCAFile: $PWD/ca.crt}}, protectKernelDefaults: true, failSwapOn: false,
- cgroupsPerQOS: false, enforceNodeAllocatable: [], oomScoreAdj: 0, maxOpenFiles: $(ulimit -Hn),
- makeIPTablesUtilChains: false, imageGCHighThresholdPercent: 100, evictionHard: {memory.available: 100Mi}}
-END
-  launch containerd --config containerd.toml
-  until_true test -S containerd.sock
-  tar --create --directory /bin busybox | docker import --change 'ENTRYPOINT ["/busybox", "sleep", "1000d"]' - preheat-test-pause:1 >/dev/null
-  docker save preheat-test-pause:1 | ctr --address containerd.sock --namespace k8s.io images import - >/dev/null
-  docker rmi preheat-test-pause:1 >/dev/null
-  launch kubelet --config kubelet.yaml --kubeconfig kubeconfig --hostname-override node --node-ip $HOST
-  ip route add $SERVICES.0/24 dev lo src $HOST
-  launch kube-proxy --kubeconfig kubeconfig --hostname-override node --proxy-mode nftables --cluster-cidr $PODS --masquerade-all \
-    --oom-score-adj 0 --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
+start_one_node() {
+  prepare_nodes lo
+  launch "$scripts/node.sh" node node $HOST $PODS.0/24
   until_true kubectl wait --for condition=Ready --timeout 5s node/node
   kubectl taint node node node.kubernetes.io/not-ready- >/dev/null 2>&1 || true
 }
 
+start_three_nodes() {
+  prepare_nodes nodes
+  local number
+  for number in 1 2 3; do
+    ip route add $PODS.$((64 * number))/26 via "$HOST$number"
+    "$scripts/machine.sh" start $number
+  done
+  until_true kubectl wait --for condition=Ready --timeout 5s node/node-{1,2,3}
+}
+
 pushd "$PREHEAT_CLUSTER" >/dev/null
 ip link set lo up
-ip address add $HOST/24 dev lo
 make_credentials
-start_control_plane
-if [ "$1" = --no-node ]; then shift; else start_node; fi
+if [ "$1" = --three-nodes ]; then
+  ip link add nodes address 02:00:00:00:00:01 up type bridge
+  ip address add $HOST/24 dev nodes
+  start_control_plane '*'
+else
+  # The whole network is local, so that made-up pods can have addresses. Made-up nodes send no heartbeats.
+  ip address add $HOST/24 dev lo
+  start_control_plane '*,-node-lifecycle-controller'
+fi
+case $1 in
+  --no-node) shift ;;
+  --three-nodes) shift && start_three_nodes ;;
+  *) start_one_node ;;
+esac
 popd >/dev/null
 "$@"

@@ -97,8 +97,7 @@ fn three_gateways_hold_a_limit_of_one_while_they_stop_restart_lose_storage_and_a
     // When the owner is killed, its calls may fail, or may still be running when their pods get new calls.
     let container =
         namespace.get(&format!("v1/pods/{}", pods[0].0))["status"]["containerStatuses"][0]["containerID"].clone();
-    let kill =
-        r#"ctr --address "$PREHEAT_CLUSTER/containerd.sock" --namespace k8s.io tasks kill --signal KILL "${0#*//}""#;
+    let kill = r#"ctr --address "$PREHEAT_CLUSTER/node/containerd.sock" --namespace k8s.io tasks kill --signal KILL "${0#*//}""#;
     let replies = under_load(&through_each(&pods[1..]), || {
         pause(1);
         run("sh", &["-c", kill, container.as_str().unwrap()], "");

@@ -5,31 +5,39 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 
 use super::kubectl::*;
+use crate::docker_engine::docker;
 use crate::running::*;
 use preheat_testkit::PostgresServer;
 
 pub(super) const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// The script that builds the images. Their base is busybox with this machine's C and C++ libraries.
-const BUILD_IMAGES: &str = r#"set -euo pipefail; cd "$(mktemp -d -p "$PREHEAT_CLUSTER")"; root=$0 release=$1
-    trap 'docker rmi --force preheat-test-{base,programs,gateway,scaler,scheduler}:1 >/dev/null' EXIT
+const BUILD_IMAGES: &str = r#"set -euo pipefail; cd "$(mktemp -d -p "$PREHEAT_CLUSTER")"; root=$0 release=$1 tag=$2
+    trap 'docker rmi --force preheat-test-{base,programs}:1 >/dev/null; rm -rf "$PWD"' EXIT
     mkdir -p base/bin empty; cp /bin/busybox base/bin/; for program in sh mkdir chown; do ln -s busybox base/bin/$program; done
     ldd "$release/preheat-ml" | grep -v "$LIBTORCH" | grep -o '/[^ ]*' | xargs cp --dereference --parents --target-directory base
     tar -c -C base . | docker import --change 'ENV PATH=/usr/local/bin:/bin' - preheat-test-base:1
     cp "$(command -v kube-scheduler)" base/bin/
-    tar -c -C base . | docker import --change 'ENV PATH=/bin' - preheat-test-scheduler:1
+    tar -c -C base . | docker import --change 'ENV PATH=/bin' - preheat-test-scheduler:$tag
     "$root/scripts/stage.sh" "$release" "$LIBTORCH" staged
     tar -c -C staged . | docker import - preheat-test-programs:1
     for image in gateway scaler; do
-        docker build --quiet --tag preheat-test-$image:1 --file "$root/deploy/images/$image.Dockerfile" \
+        docker build --quiet --tag preheat-test-$image:$tag --file "$root/deploy/images/$image.Dockerfile" \
             --build-arg BASE=preheat-test-base:1 --build-arg PROGRAMS=preheat-test-programs:1 empty
-    done
-    docker save preheat-test-{gateway,scaler,scheduler}:1 | ctr --address "$PREHEAT_CLUSTER/containerd.sock" --namespace k8s.io images import -"#;
+    done"#;
 
-static IMAGES: LazyLock<Value> = LazyLock::new(|| {
-    run("bash", &["-c", BUILD_IMAGES, ROOT, PREHEAT.trim_end_matches("/preheat")], "");
-    json!({ "gateway": "preheat-test-gateway:1", "scaler": "preheat-test-scaler:1", "scheduler": "preheat-test-scheduler:1" })
-});
+pub(super) static IMAGES: LazyLock<Value> = LazyLock::new(|| images(ROOT, PREHEAT.trim_end_matches("/preheat"), "1"));
+
+/// Builds the images of the source in `root` from the programs in `programs`, and gives them to every node. Returns the
+/// chart's `images`.
+pub(super) fn images(root: &str, programs: &str, tag: &str) -> Value {
+    run("bash", &["-c", BUILD_IMAGES, root, programs, tag], "");
+    let images = ["gateway", "scaler", "scheduler"].map(|part| (part, format!("preheat-test-{part}:{tag}")));
+    let names = images.each_ref().map(|(_, name)| name.as_str()).join(" ");
+    load(&names);
+    docker(&format!("rmi --force {names}"));
+    Value::from_iter(images)
+}
 
 /// A Helm release named `preheat`, with slots of one second.
 pub(super) struct Release<'a> {
@@ -38,17 +46,22 @@ pub(super) struct Release<'a> {
 }
 
 impl<'a> Release<'a> {
-    pub(super) fn install(namespace: &'a Namespace, mut values: Value) -> Self {
+    pub(super) fn install(namespace: &'a Namespace, values: Value) -> Self {
+        Self::install_from(ROOT, &IMAGES, namespace, values)
+    }
+
+    /// Installs the chart of the source in `root`.
+    pub(super) fn install_from(root: &str, images: &Value, namespace: &'a Namespace, mut values: Value) -> Self {
         let postgres = (values["arrangement"] != "sidecar").then(|| PostgresServer::start_on(HOST));
         values["database"]["url"] = postgres.as_ref().map(PostgresServer::url).unwrap_or_default().into();
-        (values["images"], values["scaler"]["slot"]) = (IMAGES.clone(), "1s".into());
+        (values["images"], values["scaler"]["slot"]) = (images.clone(), "1s".into());
         // The node has few cores, so the pods request almost no CPU.
         for part in ["gateway", "scaler"] {
             values[part]["resources"] = json!({ "requests": { "cpu": "1m" } });
         }
         let release = Self { namespace, postgres };
         release
-            .helm(&format!("install preheat {ROOT}/deploy/chart --wait --timeout 3m --values -"), &values.to_string());
+            .helm(&format!("install preheat {root}/deploy/chart --wait --timeout 3m --values -"), &values.to_string());
         release
     }
 

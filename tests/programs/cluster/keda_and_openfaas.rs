@@ -13,7 +13,7 @@ use crate::openfaas::Admin;
 use crate::running::*;
 
 /// KEDA's external scaler protocol, written independently of the code that serves it.
-const CONTRACT: &str = r#"syntax = "proto3"; package externalscaler;
+pub(super) const CONTRACT: &str = r#"syntax = "proto3"; package externalscaler;
     service ExternalScaler {
         rpc IsActive(Ref) returns (Active); rpc StreamIsActive(Ref) returns (stream Active);
         rpc GetMetricSpec(Ref) returns (Specs); rpc GetMetrics(Ask) returns (Values);
@@ -28,7 +28,7 @@ const CONTRACT: &str = r#"syntax = "proto3"; package externalscaler;
     message Reading { string metricName = 1; int64 metricValue = 2; double metricValueFloat = 3; }"#;
 
 /// Builds a grpcurl command. The site must have `CONTRACT` in the file `keda.proto`.
-fn grpcurl(site: &Site, address: &str, method: &str, message: &Value) -> Command {
+pub(super) fn grpcurl(site: &Site, address: &str, method: &str, message: &Value) -> Command {
     let mut command = Command::new("grpcurl");
     command.args(["-plaintext", "-emit-defaults", "-proto", "keda.proto", "-d", &message.to_string(), address]);
     command.arg(format!("externalscaler.ExternalScaler/{method}")).current_dir(site.path(""));

@@ -28,15 +28,11 @@ pub(super) fn install(namespace: &Namespace, version: &str) {
             ("serving.knative.dev", "v1", "Revision"),
             ("autoscaling.internal.knative.dev", "v1alpha1", "PodAutoscaler"),
         ] {
-            let (singular, schema) = (kind.to_lowercase(), json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true }));
-            let served = json!({ "name": version, "served": true, "storage": true, "schema": { "openAPIV3Schema": schema }, "subresources": { "status": {} } });
             match std::env::var("KNATIVE_CRDS") {
-                Ok(folder) => drop(namespace.kubectl(&format!("create --filename {folder}/{singular}.yaml"))),
-                Err(_) => namespace.apply(json!([{
-                    "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-                    "metadata": { "name": format!("{singular}s.{group}") },
-                    "spec": { "group": group, "scope": "Namespaced", "names": { "kind": kind, "plural": format!("{singular}s") }, "versions": [served] },
-                }])),
+                Ok(folder) => {
+                    drop(namespace.kubectl(&format!("create --filename {folder}/{}.yaml", kind.to_lowercase())))
+                }
+                Err(_) => namespace.define(group, version, kind),
             }
         }
         namespace.kubectl("wait --for condition=Established crd --all");

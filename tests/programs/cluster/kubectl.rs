@@ -35,10 +35,12 @@ pub(super) fn run(program: &str, arguments: &[&str], input: &str) -> String {
     text(&output.stdout).trim().to_owned()
 }
 
-/// Copies images from Docker to the node.
+/// Copies images from Docker to every node.
 pub(super) fn load(images: &str) {
-    let import = r#"ctr --address "$PREHEAT_CLUSTER/containerd.sock" --namespace k8s.io images import -"#;
-    run("bash", &["-c", &format!("set -o pipefail; docker save {images} | {import}")], "");
+    let script = r#"set -eu; saved=$(mktemp -p "$PREHEAT_CLUSTER"); docker save --output "$saved" $0
+        for socket in "$PREHEAT_CLUSTER"/*/containerd.sock; do ctr -a "$socket" -n k8s.io images import "$saved"; done
+        rm "$saved""#;
+    run("bash", &["-c", script, images], "");
 }
 
 /// The URL of a `kubectl proxy`. A request through the proxy takes far less CPU time than starting kubectl.
@@ -77,6 +79,18 @@ impl Namespace {
     pub(super) fn apply(&self, objects: Value) {
         let list = json!({ "apiVersion": "v1", "kind": "List", "items": objects });
         run("kubectl", &["--namespace", self.0, "apply", "--validate=false", "--filename", "-"], &list.to_string());
+    }
+
+    /// Defines a custom resource under its real name, but without a schema.
+    pub(super) fn define(&self, group: &str, version: &str, kind: &str) {
+        let plural = format!("{}s", kind.to_lowercase());
+        let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+        let served = json!({ "name": version, "served": true, "storage": true, "schema": schema, "subresources": { "status": {} } });
+        self.apply(json!([{
+            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+            "metadata": { "name": format!("{plural}.{group}") },
+            "spec": { "group": group, "scope": "Namespaced", "names": { "kind": kind, "plural": plural }, "versions": [served] },
+        }]));
     }
 
     /// Creates a Deployment with no pod, and its Service. `settings` lists Preheat's annotations as `key=value`.
@@ -167,21 +181,24 @@ pub(super) fn is_served(reply: &Result<Reply, ureq::Error>, function: &str) -> b
     reply.as_ref().is_ok_and(|reply| reply.status == 200 && reply.body.starts_with(&format!("{function}-")))
 }
 
+/// Ends the threads of a scope even if the test panics.
+pub(super) struct SetOnDrop<'a>(pub(super) &'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
+}
+
 /// Calls each URL in a loop, from its own thread, while `meanwhile` runs. Returns the replies for each URL.
 pub(super) fn under_load(urls: &[String], meanwhile: impl FnOnce()) -> Vec<Vec<Result<Reply, ureq::Error>>> {
-    struct Stop<'a>(&'a AtomicBool);
-    impl Drop for Stop<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, SeqCst);
-        }
-    }
     let is_over = &AtomicBool::new(false);
     let once = |url: &String| call(url).inspect_err(|_| std::thread::sleep(Duration::from_millis(200)));
     scope(|scope| {
         let calling = |url| {
             scope.spawn(move || Vec::from_iter(std::iter::from_fn(|| (!is_over.load(SeqCst)).then(|| once(url)))))
         };
-        let (callers, stop) = (Vec::from_iter(urls.iter().map(calling)), Stop(is_over));
+        let (callers, stop) = (Vec::from_iter(urls.iter().map(calling)), SetOnDrop(is_over));
         meanwhile();
         drop(stop);
         callers.into_iter().map(|caller| caller.join().unwrap()).collect()

@@ -12,7 +12,7 @@ use crate::running::*;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Returns the folder that holds conda-forge's `traefik` and `docker-compose`.
-fn web_tools() -> String {
+pub(crate) fn web_tools() -> String {
     let fetched = Command::new(format!("{ROOT}/scripts/web_tools.sh")).output().unwrap();
     assert!(fetched.status.success(), "{}", text(&fetched.stderr));
     text(&fetched.stdout).trim().to_owned()

@@ -19,7 +19,8 @@ use crate::running::*;
 const SCHEDULER: &str = "ours";
 const POD_PORT: u16 = 8123;
 const OVERLOAD: f64 = 0.9;
-const KEYS: &str = "scheduler = 'ours'\ninterval = '500ms'";
+/// The pods here are seconds old, so a move of theirs would never repay a cost.
+const KEYS: &str = "scheduler = 'ours'\ninterval = '500ms'\nmove_cost = 0";
 
 /// Creates a Deployment. `settings` lists the pods' annotations as `key=value`.
 fn deploy(namespace: &Namespace, name: &str, replicas: u32, settings: &str, change: impl FnOnce(&mut Value)) {
