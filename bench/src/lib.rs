@@ -2,6 +2,7 @@
 
 mod assumptions;
 mod command;
+mod flags;
 mod gateway_config;
 mod live;
 mod placement;

@@ -35,11 +35,11 @@ pub struct ClusterModel {
     pub node_memory_mb: u32,
     /// How long a new node takes to become ready
     #[arg(long, default_value_t = Self::default().boot_time, value_name = "DURATION", requires = "nodes")]
-    #[arg(value_parser = crate::replay::at_most_a_day)]
+    #[arg(value_parser = crate::flags::at_most_a_day)]
     pub boot_time: Duration,
     /// How long a node takes to pull a function's image, on top of the start time
     #[arg(long, default_value_t = Self::default().pull_time, value_name = "DURATION", requires = "nodes")]
-    #[arg(value_parser = crate::replay::at_most_a_day)]
+    #[arg(value_parser = crate::flags::at_most_a_day)]
     pub pull_time: Duration,
     /// How long a node must be empty before the autoscaler removes it
     #[arg(long, default_value_t = Self::default().empty_time, value_name = "DURATION", requires = "nodes")]

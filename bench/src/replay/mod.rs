@@ -33,7 +33,7 @@ pub(crate) use self::arrivals::Arrivals;
 pub use self::figures::{Figures, FunctionOutcome, Interval, Outcome};
 pub use self::flags::SettingFlags;
 pub use self::model::ReplayModel;
-pub(crate) use self::model::{CONCURRENCY, MEMORY_MB, at_most_a_day};
+pub(crate) use self::model::{CONCURRENCY, MEMORY_MB};
 pub use self::planned::clock_of;
 
 /// How far the replay advances between writes, which bounds the rows that an export holds in memory.

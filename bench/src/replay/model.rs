@@ -9,6 +9,7 @@ use preheat_traces::{Function, MIN_CALL, Trace};
 
 use super::flags::SettingFlags;
 use crate::ClusterModel;
+use crate::flags::at_most_a_day;
 
 /// The range that measured memory is clamped to, because a platform's instance sizes are bounded.
 pub(crate) const MEMORY_MB: std::ops::RangeInclusive<f64> = 128.0..=1024.0;
@@ -211,10 +212,6 @@ impl ReplayModel {
             ..defaults.clone()
         }
     }
-}
-
-pub(crate) fn at_most_a_day(text: &str) -> Result<Duration, String> {
-    Some(text.parse()?).filter(|duration| *duration <= Duration::DAY).ok_or_else(|| "expected at most 1d".to_owned())
 }
 
 fn price(text: &str) -> Result<f64, String> {

@@ -1,6 +1,7 @@
 //! The placer, which applies the hard limits and then picks the remaining node with the best score.
 
 mod migration;
+mod plans;
 
 use std::sync::Arc;
 
@@ -9,8 +10,9 @@ use rand_pcg::Pcg64Mcg;
 
 use self::migration::MigrationLimiter;
 pub use self::migration::{Migration, MigrationReason};
+use self::plans::Plans;
+pub use self::plans::WorkloadPlan;
 use crate::loads::Loads;
-use crate::plans::Plans;
 use crate::score::Features;
 use crate::{
     AllowedImages, ClusterState, Container, ContainerId, FilterFailure, LoadForecaster, Node, NodeId, PlacerSettings,
@@ -74,7 +76,7 @@ pub struct Placer {
     /// The time between two rounds of reports.
     pub round_seconds: f32,
     pub(crate) loads: Loads,
-    pub(crate) plans: Plans,
+    plans: Plans,
     pub(crate) limiter: MigrationLimiter,
     pub(crate) random: Pcg64Mcg,
 }

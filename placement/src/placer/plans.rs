@@ -19,7 +19,7 @@ pub struct WorkloadPlan {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Plans {
+pub(super) struct Plans {
     /// The most by which the requests, and then the number of containers, will exceed today's.
     growth: (Resources, u64),
     /// For each planned workload, the number of its containers that will last through each of the coming slots.
@@ -30,7 +30,7 @@ pub(crate) struct Plans {
 impl Plans {
     /// How much longer a container of this age is expected to run. A workload whose count is about to fall may lose
     /// any of its containers, and one whose count holds keeps them all for at least as long as the plans reach.
-    pub(crate) fn life_seconds(&self, workload: u64, age: f32) -> f32 {
+    pub(super) fn life_seconds(&self, workload: u64, age: f32) -> f32 {
         let Some(lasting) = self.lasting.get(&workload).filter(|lasting| lasting[0] > 0) else { return age };
         let share = |count: &u32| *count as f32 / lasting[0] as f32;
         lasting[1..].iter().map(share).sum::<f32>() * self.slot_seconds + lasting.last().map_or(0.0, share) * age
@@ -75,7 +75,7 @@ impl Placer {
         self.loads.nodes[node].kept_rounds > 0
     }
 
-    pub(crate) fn keep_nodes(&mut self) {
+    pub(super) fn keep_nodes(&mut self) {
         for node in self.nodes_to_keep() {
             self.loads.nodes[node].kept_rounds = KEPT_ROUNDS;
         }
