@@ -13,8 +13,10 @@ use preheat_traces::{Trace, TraceOptions};
 use rayon::prelude::*;
 use url::Url;
 
+use crate::flags::named_policy;
+use crate::html;
 use crate::report::{self, Report};
-use crate::summary::{PolicyResult, Summary, named_policy};
+use crate::summary::{PolicyResult, Summary};
 use crate::{Outcome, Replay, ReplayModel, assumptions, live, sweep};
 
 /// The report draws the first policy's curve through these values of `warm_target`.
@@ -84,7 +86,7 @@ impl ReplayArgs {
         let speed = self.live.as_ref().map_or(1, |_| self.speed.unwrap_or(live::DEFAULT_SPEED));
         let model = ReplayModel { speed, ..self.model.clone() };
         model.defaults.check()?;
-        self.report.as_deref().map(report::check_path).transpose()?;
+        self.report.as_deref().map(html::check_path).transpose()?;
         let mut notes = Vec::new();
         let trace = Trace::read_with_notes(&self.trace, &self.trace_options, &mut notes)?;
         let (score_from, length) = (Time::ZERO + self.score_from, trace.end() - Time::ZERO);
@@ -147,7 +149,7 @@ impl ReplayArgs {
                 best,
                 assumptions: &notes,
             };
-            report::save(path, report.page())?;
+            html::save(path, report.page())?;
             eprintln!("{}\nWrote {}", report.sentence(), path.display());
         }
         Ok(printed?)

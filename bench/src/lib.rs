@@ -2,8 +2,10 @@
 
 mod assumptions;
 mod command;
+mod counts;
 mod flags;
 mod gateway_config;
+mod html;
 mod live;
 mod placement;
 mod replay;

@@ -1,11 +1,10 @@
 //! A replay's results, as a text table or as JSON.
 
-use std::str::FromStr;
-
 use comfy_table::{CellAlignment, Table, presets};
 use preheat_core::{PolicySpec, WarmTarget, dollars, plural};
 use serde::Serialize;
 
+use crate::counts::grouped;
 use crate::{ClusterFigures, Figures};
 
 pub(crate) const HEADINGS: [&str; 7] =
@@ -93,13 +92,4 @@ impl PolicyResult {
             format!("{:.3}", 100.0 * self.figures.late_share()),
         ]
     }
-}
-
-/// Parses a policy, and keeps its text as its name.
-pub(crate) fn named_policy<P: FromStr<Err = String>>(text: &str) -> Result<(String, P), String> {
-    Ok((text.to_owned(), text.parse()?))
-}
-
-pub(crate) fn grouped(count: u64) -> String {
-    indicatif::HumanCount(count).to_string()
 }

@@ -16,8 +16,8 @@ use super::summary::{PolicyResult, Summary};
 use super::training::{self, LoadForecasterLoader, TrainedPolicy};
 use super::world::{Scenario, World};
 use super::{engine, papers, traced};
-use crate::report;
-use crate::summary::named_policy;
+use crate::flags::named_policy;
+use crate::html;
 
 const DEFAULT_POLICIES: [&str; 8] =
     ["f-q-lito", "q-lito", "spread", "binpack", "best-fit", "first-fit", "random", "deeprm"];
@@ -87,7 +87,7 @@ impl SimulateArgs {
             "--window must be from 1m to 31d, not {}",
             self.window
         );
-        self.report.as_deref().map(report::check_path).transpose()?;
+        self.report.as_deref().map(html::check_path).transpose()?;
         let trace = self.trace.as_deref().map(|path| TaskTrace::read(path, self.window)).transpose()?;
         let count = self.seeds.unwrap_or(if self.seed.is_some() { 1 } else { DEFAULT_SEEDS });
         let seeds = Vec::from_iter((0..u64::from(count)).map(|later| u64::from(self.seed.unwrap_or(0)) + later));
@@ -131,7 +131,7 @@ impl SimulateArgs {
         let text = if self.json { serde_json::to_string_pretty(&summary)? } else { summary.to_text() };
         let printed = writeln!(std::io::stdout(), "{text}");
         if let Some(path) = &self.report {
-            report::save(path, super::page::page(&summary))?;
+            html::save(path, super::page::page(&summary))?;
             eprintln!("Wrote {}", path.display());
         }
         Ok(printed?)

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::summary::{PolicyResult, Summary};
-use crate::report::chart::{Axis, Chart, legend, short};
+use crate::html::chart::{Axis, Chart, legend, short};
 
 /// The style sheet classes that give the policies their colours.
 const TINTS: [&str; 10] =
@@ -29,7 +29,7 @@ pub(crate) fn page(summary: &Summary) -> Markup {
             (convergence(&learners))
         }
     };
-    crate::report::document("Preheat placement", body)
+    crate::html::document("Preheat placement", body)
 }
 
 fn names(results: &[(&str, &PolicyResult)]) -> Markup {

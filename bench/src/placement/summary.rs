@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::figures::Figures;
 use super::statistics::{margin, mean, welch};
-use crate::summary::grouped;
+use crate::counts::grouped;
 
 #[derive(Serialize)]
 pub(crate) struct Summary {

@@ -6,19 +6,12 @@ use preheat_core::{Duration, InstanceId, Time};
 use preheat_planner::Planner;
 
 use super::Run;
-use super::function::FunctionReplay;
+use super::function::{FunctionReplay, InstanceEvent};
 use crate::ClusterFigures;
 use crate::placement::AutoscaledCluster;
 
 /// The pools and the cluster take turns of this length.
 const STEP: Duration = Duration::SECOND;
-
-/// What a pool has done that the cluster must know.
-pub(super) enum InstanceEvent {
-    Started,
-    Served(Duration),
-    Stopped,
-}
 
 /// The cluster, and how its instances relate to those of the pools.
 pub(super) struct Deployment<'a> {

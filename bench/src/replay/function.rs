@@ -12,7 +12,6 @@ use preheat_traces::{Function, hasher};
 
 use super::Replay;
 use super::arrivals::Arrivals;
-use super::cluster::InstanceEvent;
 use super::export::{Row, Rows};
 use super::figures::FunctionOutcome;
 use super::model::ReplayModel;
@@ -46,6 +45,13 @@ pub(super) struct Record<'a> {
     pub(super) start_time: Duration,
     /// The events that the cluster has not seen yet. They are kept only if there is a cluster.
     pub(super) instance_events: Option<Vec<(InstanceId, InstanceEvent)>>,
+}
+
+/// What a pool has done that the cluster must know.
+pub(super) enum InstanceEvent {
+    Started,
+    Served(Duration),
+    Stopped,
 }
 
 impl<'a> FunctionReplay<'a> {

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use preheat_core::{PolicySpec, Settings, TimeZone, plural};
 
 use super::{Report, money};
-use crate::summary::grouped;
+use crate::counts::grouped;
 use crate::{Outcome, gateway_config, sweep};
 
 const MAX_FUNCTIONS: usize = 500;

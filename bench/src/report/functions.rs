@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use preheat_core::plural;
 
 use super::{Report, money};
-use crate::summary::grouped;
+use crate::counts::grouped;
 
 const MAX_LISTED: usize = 8;
 const MAX_CHARTED: usize = 3;

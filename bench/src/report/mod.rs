@@ -1,6 +1,5 @@
 //! `--report`: one HTML page that has no script and loads nothing from elsewhere. The templates escape every name.
 
-pub(crate) mod chart;
 mod config;
 mod functions;
 mod opening;
@@ -8,17 +7,15 @@ mod timelines;
 mod trade_off;
 
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::ops::Range;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{Markup, html};
 use preheat_core::{Duration, Time, dollars};
 use preheat_traces::{Function, Trace, minute_start};
 
-use crate::summary::{Summary, grouped};
+use crate::counts::grouped;
+use crate::html::document;
+use crate::summary::Summary;
 use crate::{Figures, Outcome, ReplayModel};
 
 /// The maximum number of points in a timeline.
@@ -80,45 +77,6 @@ pub(crate) fn details(trace: &Trace, from: Time) -> Vec<Range<u32>> {
 
 fn overview_step(from: Time, until: Time) -> Duration {
     Duration::MINUTE * ((until - from).ratio(Duration::MINUTE * POINTS).ceil() as u64).max(1)
-}
-
-/// Checks that the report can be written, so that a bad path fails before the replays run.
-pub(crate) fn check_path(path: &Path) -> Result<()> {
-    let is_page =
-        path.extension().is_some_and(|end| end.eq_ignore_ascii_case("html") || end.eq_ignore_ascii_case("htm"));
-    ensure!(is_page && !path.is_dir(), "--report needs the name of a file that ends in .html, not {}", path.display());
-    tempfile::tempfile_in(folder_of(path)).map(drop).with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-pub(crate) fn save(path: &Path, page: Markup) -> Result<()> {
-    let write = || -> Result<()> {
-        let readable = std::fs::Permissions::from_mode(0o644);
-        let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(folder_of(path))?;
-        file.write_all(page.0.as_bytes())?;
-        file.as_file().sync_all()?;
-        Ok(file.persist(path).map(drop)?)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
-}
-
-pub(crate) fn document(title: &str, body: Markup) -> Markup {
-    html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-                title { (title) }
-                style { (PreEscaped(include_str!("style.css"))) }
-            }
-            body { (body) }
-        }
-    }
 }
 
 impl Report<'_> {

@@ -5,7 +5,8 @@ use preheat_core::{Duration, PolicySpec};
 
 use super::Report;
 use crate::Figures;
-use crate::summary::{PolicyResult, grouped};
+use crate::counts::grouped;
+use crate::summary::PolicyResult;
 
 const MONTH: Duration = Duration::from_secs(30 * 86_400);
 

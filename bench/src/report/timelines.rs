@@ -7,9 +7,9 @@ use maud::{Markup, html};
 use preheat_core::{Duration, Time};
 use preheat_traces::{Trace, minute_start};
 
-use super::chart::{Axis, Chart, legend};
 use super::{Report, WEEK_STEP, overview_step, week};
 use crate::FunctionOutcome;
+use crate::html::chart::{Axis, Chart, legend};
 
 /// The possible numbers of minutes between the labels of a time axis.
 const TICKS: [u64; 13] = [1, 2, 5, 15, 30, 60, 180, 360, 720, 1440, 2880, 10_080, 80_640];

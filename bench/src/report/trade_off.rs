@@ -3,10 +3,11 @@
 use maud::{Markup, html};
 use preheat_core::PolicySpec;
 
-use super::chart::{Axis, Chart, legend, short};
 use super::opening::usual_name;
 use super::{Report, money};
-use crate::summary::{HEADINGS, PolicyResult, grouped};
+use crate::counts::grouped;
+use crate::html::chart::{Axis, Chart, legend, short};
+use crate::summary::{HEADINGS, PolicyResult};
 
 /// The position of zero late calls on the logarithmic scale.
 const NO_LATE_CALLS: f64 = 0.5;
