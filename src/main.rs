@@ -13,7 +13,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use preheat_backends::{KEEPER_NAME, run_keeper};
 use preheat_bench::{ReplayArgs, StandInArgs, StandInConfigArgs};
@@ -165,7 +165,12 @@ fn run(command: Command) -> Result<()> {
         Command::Trace(TraceCommand::Config(config)) => config.run(),
         Command::Trace(TraceCommand::StandIn(stand_in)) => stand_in.run(),
         Command::Place(command) => command.run(),
-        Command::Replay(_) | Command::Train(_) | Command::Accuracy(_) | Command::Devices(_) => {
+        Command::Replay(_) => {
+            let ml =
+                Ml::find().context("only policies without a forecast, such as --policy keep-alive, can be replayed")?;
+            ml::exec(ml.with_forwarded_arguments())
+        }
+        Command::Train(_) | Command::Accuracy(_) | Command::Devices(_) => {
             ml::exec(Ml::find()?.with_forwarded_arguments())
         }
     }

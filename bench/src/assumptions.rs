@@ -5,8 +5,8 @@ use std::fmt::Display;
 use preheat_core::{Duration, plural};
 use preheat_traces::{Function, Trace};
 
-use crate::ReplayModel;
 use crate::replay::{CONCURRENCY, MEMORY_MB};
+use crate::{ClusterModel, ReplayModel};
 
 /// Lists what the replay assumes because the trace does not say.
 pub(crate) fn about_the_trace(trace: &Trace, model: &ReplayModel) -> Vec<String> {
@@ -110,6 +110,17 @@ pub(crate) fn about_the_model(trace: &Trace, model: &ReplayModel) -> Vec<String>
         ),
         format!("Without a plan, an unused instance is kept for {}", model.defaults.idle),
     ];
+    if let ClusterModel { nodes: Some(nodes), node_memory_mb, boot_time, pull_time, empty_time, .. } = model.cluster {
+        sentences.extend([
+            format!(
+                "Instances run on at most {} of {node_memory_mb} MB. A node boots in {boot_time}, and is removed once it \
+                 has been empty for {empty_time}",
+                plural(nodes, "node")
+            ),
+            format!("A start also waits for room on a node, and for {pull_time} if that node must pull the image"),
+            "The cost is that of the instances, from when they have a node. It does not include the rest of the nodes".into(),
+        ]);
+    }
     let mut add = |applies: bool, sentence: String| sentences.extend(applies.then_some(sentence));
     let is_counted =
         |function: &Function| function.calls.iter().any(|(minute, _)| function.logged_in(*minute).is_empty());

@@ -34,7 +34,8 @@ pub struct ReplayArgs {
     #[arg(long = "policy", value_name = "P", value_parser = named_policy::<PolicySpec>, help = policy_help())]
     #[arg(default_values = ["hprl-cas", "kpa:delay=5m", "keep-alive:idle=10m"])]
     policies: Vec<(String, PolicySpec)>,
-    /// Also replay every rival policy, each with a range of settings
+    /// Also replay the rival policies, each with a range of settings. KEDA and OpenFaaS are among them if a --policy
+    /// names them
     #[arg(long, conflicts_with = "export")]
     sweep: bool,
     /// Start scoring this far into the trace. Earlier calls are replayed and learnt from, but not counted
@@ -185,9 +186,8 @@ impl ReplayArgs {
 
     fn all_policies(&self) -> Vec<(String, PolicySpec)> {
         let mut policies = self.policies.clone();
-        // If only one policy is given, the report's details compare it with the first of these.
-        let usual = ["kpa:delay=5m", "always-on"].into_iter().filter_map(|name| name.parse().ok());
-        let swept = usual.chain(sweep::rivals()).filter(|_| self.sweeps());
+        let given = Vec::from_iter(policies.iter().map(|(_, policy)| *policy));
+        let swept = sweep::rivals(&given).into_iter().filter(|_| self.sweeps());
         let has_schedule = !self.model.schedule.is_empty() && self.export.is_none();
         for rival in swept.chain(has_schedule.then_some(PolicySpec::SCHEDULE)) {
             if policies.iter().all(|(_, listed)| *listed != rival) {

@@ -57,10 +57,14 @@ impl Summary {
                     String::new()
                 };
             }
-            if let Some(ClusterFigures { node_hours, boots, pulls, migrations }) = figures.cluster {
+            if let Some(ClusterFigures { node_hours, full_hours, boots, pulls, migrations }) = figures.cluster {
                 let [boots, pulls, moves] = [(boots, "boot"), (pulls, "image pull"), (migrations, "move")]
                     .map(|(count, noun)| plural(grouped(count), noun));
                 notes += &format!("\n{policy} used {node_hours:.1} node-hours, with {boots}, {pulls} and {moves}.");
+                if full_hours > 0.0 {
+                    let minutes = plural(grouped((60.0 * full_hours).ceil() as u64), "minute");
+                    notes += &format!(" The cluster was full for {minutes} (see --nodes).");
+                }
             }
             if figures.refused_calls > 0 {
                 notes += &format!("\n{policy} refused {}.", plural(grouped(figures.refused_calls), "call"));

@@ -39,10 +39,27 @@ const RIVALS: [(&str, &[&str]); 8] = [
     ("oracle", &[""]),
 ];
 
-pub(crate) fn rivals() -> impl Iterator<Item = PolicySpec> {
-    let with_settings =
-        RIVALS.iter().flat_map(|(name, all)| all.iter().map(move |settings| format!("{name}:{settings}")));
-    with_settings.filter_map(|text| text.parse().ok())
+/// These are swept only if a policy of their platform is replayed. The first setting is the platform's default.
+const PLATFORM_RIVALS: [(&str, &[&str]); 2] = [
+    ("keda", &["", "cooldown=1m,delay=0s", "cooldown=2m,delay=2m", "cooldown=10m", "cooldown=30m", "cooldown=1h"]),
+    ("openfaas", &["", "zero=1m", "zero=5m", "zero=15m", "zero=1h"]),
+];
+
+fn with_settings(rivals: &[(&str, &[&str])]) -> Vec<PolicySpec> {
+    let texts = rivals.iter().flat_map(|(name, all)| all.iter().map(move |settings| format!("{name}:{settings}")));
+    texts.filter_map(|text| text.parse().ok()).collect()
+}
+
+/// Returns the rivals of the `given` policies. If only one is given, a report's details compare it with the first rival.
+pub(crate) fn rivals(given: &[PolicySpec]) -> Vec<PolicySpec> {
+    let mut rivals = with_settings(&PLATFORM_RIVALS);
+    rivals.retain(|rival| given.iter().any(|policy| policy.platform() == rival.platform()));
+    rivals.extend(with_settings(&[("kpa", &["delay=5m"]), ("always-on", &[""])]));
+    // This is the sidecar as shadow mode estimates it.
+    rivals
+        .extend(given.iter().filter(|policy| policy.platform_timing().is_some()).map(|policy| policy.without_delay()));
+    rivals.extend(with_settings(&RIVALS));
+    rivals
 }
 
 /// Whether `one` did at least as well as `other` on both cost and late calls.
@@ -95,5 +112,7 @@ pub(crate) fn sidecar_platform(results: &[PolicyResult]) -> Option<&'static str>
 
 #[test]
 fn every_swept_setting_is_a_policy() {
-    assert_eq!(rivals().count(), RIVALS.iter().map(|(_, all)| all.len()).sum::<usize>());
+    for rivals in [RIVALS.as_slice(), &PLATFORM_RIVALS] {
+        assert_eq!(with_settings(rivals).len(), rivals.iter().map(|(_, all)| all.len()).sum::<usize>());
+    }
 }

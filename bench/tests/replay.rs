@@ -263,3 +263,28 @@ fn on_a_full_cluster_calls_wait_for_room_and_all_of_them_still_finish() {
     assert_eq!((figures.calls, figures.late_calls, figures.cluster.unwrap().boots), (3, 3, 1));
     assert!(figures.wait_seconds > 600.0 + 800.0, "{figures:?}");
 }
+
+#[test]
+fn an_instance_costs_nothing_until_it_has_a_node_and_a_call_that_never_gets_one_is_refused() {
+    let large = |name: &str| Function { configured_memory_mb: Some(8192), ..function(name, [(30, 1)]) };
+    let trace = Trace { functions: ["a", "b", "c"].map(large).into(), minutes: 60, ..Trace::default() };
+    let model =
+        ReplayModel { cluster: ClusterModel { nodes: Some(1), ..ClusterModel::default() }, ..ReplayModel::default() };
+    for policy in ["always-on", "hpa"] {
+        let figures = run(&trace, &model, policy, 600, None);
+        // One instance fills the node for the 50 scored minutes, and it is busy for a second.
+        assert!((figures.idle_usd - 8.0 * 2999.0 * 0.00000418).abs() < 1e-9, "{figures:?}");
+        assert_eq!((figures.calls, figures.refused_calls, figures.cold_starts), (3, 2, 0));
+        assert!((figures.cluster.unwrap().full_hours * 60.0 - 50.0).abs() < 0.01, "{figures:?}");
+    }
+}
+
+#[test]
+fn a_call_at_the_end_of_the_trace_waits_for_its_node_too() {
+    let trace = Trace { functions: vec![function("f", [(0, 1)])], minutes: 1, ..Trace::default() };
+    let cluster = ClusterModel { nodes: Some(1), boot_time: Duration::HOUR * 2, ..ClusterModel::default() };
+    let figures = run(&trace, &ReplayModel { cluster, ..ReplayModel::default() }, "keep-alive", 0, None);
+    assert!((0.0..=1.0).contains(&(figures.wait_seconds - (7200.0 + 20.0 + 15.0))), "{figures:?}");
+    let cluster = figures.cluster.unwrap();
+    assert!(cluster.node_hours <= 1.0 / 60.0 && cluster.full_hours == 0.0, "{cluster:?}");
+}

@@ -70,28 +70,32 @@ struct Timing {
     step_ms: f64,
 }
 
-/// Times both devices and compares their results. Fails if they disagree, or, after timing the CPU, if there is no GPU.
+/// Times both devices and compares their results. Fails if they disagree, or if there is no GPU.
 pub fn compare_devices(arguments: &DevicesArgs) -> Result<()> {
-    let (examples, transitions) = workload();
     let other = match arguments.without_gpu {
         true => Ok(BATCHED_CPU),
         false => device::find_gpu().map(|device| Side { name: "cuda", device, is_batched: true }),
     };
-    let other = other.map_err(|cause| anyhow!("there is nothing to compare the CPU with, as {cause}"));
+    let other =
+        other.map_err(|cause| anyhow!("there is no GPU to compare with, as {cause}; --without-gpu times the CPU"))?;
+    let (examples, transitions) = workload();
     let (mut output, mut timings) = (std::io::stdout(), Vec::new());
     let sizes = std::iter::successors(Some(SMALLEST_SIZE), |size| Some(size * 10));
     for size in sizes.take_while(|size| *size <= arguments.functions as usize) {
         let mut cpu_times = None;
-        for side in [&CPU].into_iter().chain(&other) {
+        for side in [CPU, other] {
             let timing @ Timing { device, pass_ms, training_ms, .. } = side.time(size, &examples, &transitions)?;
             let (cpu_pass_ms, cpu_training_ms) = *cpu_times.get_or_insert((pass_ms, training_ms));
             if !arguments.json {
                 let (rate, gains) =
                     (size as f64 / pass_ms * 1e3, [cpu_pass_ms / pass_ms, cpu_training_ms / training_ms]);
-                write!(output, "{device:>11}, {size:>7} functions: pass {pass_ms:.1} ms ({rate:.0} a second, ")?;
+                write!(
+                    output,
+                    "{device:>11}, {size:>7} functions: deciding takes {pass_ms:.1} ms ({rate:.0} a second, "
+                )?;
                 writeln!(
                     output,
-                    "{:.1} times one core), training {training_ms:.0} ms ({:.1} times)",
+                    "{:.1} times one core's speed), and training {training_ms:.0} ms ({:.1} times its speed)",
                     gains[0], gains[1]
                 )?;
             }
@@ -99,7 +103,7 @@ pub fn compare_devices(arguments: &DevicesArgs) -> Result<()> {
         }
     }
     let answers = |side: Side| side.answers(&examples, &transitions);
-    let agreement = other.and_then(|other| compare(&answers(CPU)?, &answers(other)?, other.name));
+    let agreement = compare(&answers(CPU)?, &answers(other)?, other.name);
     if arguments.json {
         writeln!(output, "{}", serde_json::json!({ "devices": timings, "agree": agreement.is_ok() }))?;
     } else if let Ok(verdict) = &agreement {

@@ -75,7 +75,7 @@ impl GatewayArgs {
         let agent = http::agent(&url);
         let request = agent.configure_request(request.body(body)?).timeout_global(timeout).max_redirects(0).build();
         agent.run(request).with_context(|| {
-            format!("cannot reach the gateway at {}; is it running?", url.origin().ascii_serialization())
+            format!("cannot reach the gateway at {}, which may not be running", url.origin().ascii_serialization())
         })
     }
 

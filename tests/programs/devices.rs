@@ -39,6 +39,7 @@ fn a_gpu_that_libtorch_cannot_compute_on_gives_way_to_the_cpu_unless_it_was_aske
         ("replay trace.csv@1h --policy hprl-cas", true, "device: cpu\n"),
         ("replay wide.csv --policy hprl-cas", true, "device: cpu, as libtorch cannot compute on the GPU: "),
         ("replay trace.csv@1h --policy hprl-cas --device cuda", false, "set to cuda, but libtorch cannot compute"),
+        ("devices", false, "--without-gpu times the CPU"),
         ("doctor", true, "libtorch cannot compute on the GPU"),
     ] {
         let (succeeded, said) = run(arguments);

@@ -134,11 +134,10 @@ fn in_a_joint_replay_the_plans_keep_the_nodes_that_timers_will_need() {
         policies(&replay(PREHEAT, &site.path("timers.csv"), &arguments)).remove(0)
     });
     assert!(figure(&with, "boots") == 0.0 && figure(&without, "boots") > 0.0, "{with} {without}");
-    // Without plans, the scaler learns that a start includes a boot and a pull, and pays for that much more lead.
-    assert!(
-        ["pulls", "idle_usd"].iter().all(|key| figure(&with, key) < figure(&without, key) / 2.0),
-        "{with} {without}"
-    );
+    // Without plans, the scaler learns that a start includes a boot and a pull. It pays for the 20 s of each pull.
+    let more = |key| figure(&without, key) - figure(&with, key);
+    assert!(figure(&with, "pulls") < figure(&without, "pulls") / 2.0, "{with} {without}");
+    assert!(more("idle_usd") >= more("pulls") * 20.0 * 0.25 * 0.00000418, "{with} {without}");
     assert_eq!(figure(&with, "late_calls"), 0.0);
     let refused = replay(PREHEAT, &site.path("timers.csv"), "--policy kpa --nodes 4 --node-memory-mb 100");
     assert!(text(&refused.stderr).contains("f0 needs 256 MB, which is more than a node has"), "{refused:?}");

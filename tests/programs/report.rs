@@ -135,3 +135,17 @@ fn the_page_opens_with_one_sentence_and_shows_the_usual_rivals_the_targets_and_a
         assert!(page.contains(part), "{part}");
     }
 }
+
+#[test]
+fn a_page_about_keda_compares_with_keda_and_one_about_a_cluster_states_its_nodes() {
+    let site = Site::new(SQLITE, "");
+    let log = std::fs::read_to_string(trace_in(&site)).unwrap();
+    let (page, results) = page_of(&site, &log, "--policy keda+floor");
+    assert!(page.contains("<code>keda+floor</code> against <code>keda</code>") && page.contains("<td>KEDA</td>"));
+    assert!(results.iter().any(|result| result["policy"] == "keda+floor:cooldown=1m,delay=0s"), "{results:?}");
+    assert!(!page.contains("Node-hours") && !page.contains("OpenFaaS"));
+
+    let (page, results) = page_of(&site, &log, "--policy keep-alive --nodes 3 --placer spread");
+    assert!(page.contains(&format!("<td>{:.1}</td>", results[0]["node_hours"].as_f64().unwrap())));
+    assert!(page.contains("Instances run on at most 3 nodes of 8192 MB"));
+}

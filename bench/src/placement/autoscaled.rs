@@ -67,6 +67,8 @@ impl Default for ClusterModel {
 pub struct ClusterFigures {
     /// The time that nodes were up or booting.
     pub node_hours: f64,
+    /// The time for which an instance was waiting for room, and no further node could be booted.
+    pub full_hours: f64,
     /// The number of nodes that were booted.
     pub boots: u64,
     /// The number of images that were pulled.
@@ -110,7 +112,7 @@ pub(crate) struct AutoscaledCluster<'a> {
 
 impl<'a> AutoscaledCluster<'a> {
     pub(crate) fn new(model: &'a ClusterModel, nodes: u32, seed: u64) -> Result<Self> {
-        let loader = || bail!("--placer cannot have lstm=on");
+        let loader = || bail!("--placer cannot have lstm=on, which only `preheat place simulate` offers");
         let mut scheduler = TrainedPolicy::new(model.placer, EPISODES, loader)?.scheduler(seed, loader)?;
         let mut placer = scheduler.begin(nodes as usize);
         let capacity = request(model.node_memory_mb);
@@ -175,7 +177,8 @@ impl<'a> AutoscaledCluster<'a> {
     /// Advances to `now`. Returns the instances that have been given a node, each with the time when it will be ready.
     pub(crate) fn step(&mut self, now: Time) -> Vec<(u64, Time)> {
         let running = self.machines.iter().filter(|(machine, _)| !matches!(machine, Machine::Off)).count();
-        self.figures.node_hours += running as f64 * (now - self.now).ratio(Duration::HOUR);
+        let hours = (now - self.now).ratio(Duration::HOUR);
+        self.figures.node_hours += running as f64 * hours;
         self.now = now;
         for node in 0..self.machines.len() {
             if matches!(self.machines[node].0, Machine::Booting { until } if until <= now) {
@@ -189,7 +192,9 @@ impl<'a> AutoscaledCluster<'a> {
                 None => self.pending.push(id),
             }
         }
-        self.boot_for_pending();
+        if !self.boot_for_pending() {
+            self.figures.full_hours += hours;
+        }
         if now >= self.next_round {
             self.next_round = now + Duration::from_secs(ROUND);
             self.finish_migrations();
@@ -247,7 +252,8 @@ impl<'a> AutoscaledCluster<'a> {
         Some(ready_at)
     }
 
-    fn boot_for_pending(&mut self) {
+    /// Boots the nodes that the pending containers need. Returns whether the cluster may have that many.
+    fn boot_for_pending(&mut self) -> bool {
         let (mut needed, empty) = (Vec::<NodeInfo>::new(), &self.placer.state.nodes()[0].node);
         for container in self.pending.iter().map(|id| &self.pods[id].container) {
             let fitting = needed.iter().position(|info| info.admit(container).is_ok()).map(|at| needed.remove(at));
@@ -256,10 +262,13 @@ impl<'a> AutoscaledCluster<'a> {
         }
         let booting = self.machines.iter().filter(|(machine, _)| matches!(machine, Machine::Booting { .. })).count();
         let off = self.machines.iter_mut().filter(|(machine, _)| matches!(machine, Machine::Off));
-        for (machine, _) in off.take(needed.len().saturating_sub(booting)) {
+        let mut missing = needed.len().saturating_sub(booting);
+        for (machine, _) in off.take(missing) {
             *machine = Machine::Booting { until: self.now + self.model.boot_time };
             self.figures.boots += 1;
+            missing -= 1;
         }
+        missing == 0
     }
 
     /// A container uses the CPU that it requests while it serves a call, and none otherwise. Nothing is slowed down.

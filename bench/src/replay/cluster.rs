@@ -12,6 +12,8 @@ use crate::placement::AutoscaledCluster;
 
 /// The pools and the cluster take turns of this length.
 const STEP: Duration = Duration::SECOND;
+/// After the end of the trace, calls go on waiting for a node for this long, plus the time of a boot.
+const LAST_WAIT: Duration = Duration::HOUR;
 
 /// The cluster, and how its instances relate to those of the pools.
 pub(super) struct Deployment<'a> {
@@ -65,7 +67,7 @@ impl Run<'_> {
             }
             for (number, ready_at) in deployment.cluster.step(now) {
                 let (index, id) = deployment.instances[&number];
-                self.replays[index].simulator.ready_at(ready_at, id);
+                self.replays[index].place(now, id, ready_at);
                 due[index] = due[index].min(ready_at);
             }
             if now <= self.replay.score_from {
@@ -85,17 +87,22 @@ impl Run<'_> {
         deployment.cluster.set_plans(plans, self.replay.model.slots().length);
     }
 
-    /// Ends the cluster's part at the end of the trace. From then on, instances start without needing a node.
+    /// Ends the cluster's part, and returns its figures at the end of the trace. The cluster first runs on for the calls
+    /// that still wait. Those whose function then lacks a node are refused.
     pub(super) fn leave_cluster(&mut self) -> Option<ClusterFigures> {
-        let mut deployment = self.deployment.take()?;
-        for (index, replay) in self.replays.iter_mut().enumerate() {
-            deployment.take_events(index, replay);
+        let figures = self.deployment.as_ref()?.cluster.figures;
+        let (mut now, last) = (self.end, self.end + self.replay.model.cluster.boot_time + LAST_WAIT);
+        while now < last && self.replays.iter_mut().any(|replay| replay.simulator.pool().waiting() > 0) {
+            now = now + Duration::MINUTE;
+            self.run_cluster(now);
+        }
+        let deployment = self.deployment.take()?;
+        for (index, _) in deployment.cluster.waiting().map(|number| deployment.instances[&number]) {
+            self.replays[index].change_pool(now, |pool| pool.close(now));
+        }
+        for replay in &mut self.replays {
             (replay.simulator.start_time, replay.record.instance_events) = (replay.record.start_time, None);
         }
-        for (index, id) in deployment.cluster.waiting().map(|number| deployment.instances[&number]) {
-            let simulator = &mut self.replays[index].simulator;
-            simulator.ready_at(self.end + simulator.start_time, id);
-        }
-        Some(deployment.cluster.figures)
+        Some(figures)
     }
 }

@@ -33,7 +33,7 @@ pub struct Figures {
     pub active_minutes: u64,
     /// The number of active minutes in which over 5% of the calls were late, so that the p95 missed its objective.
     pub violating_minutes: u64,
-    /// The number of calls that a bounded queue refused.
+    /// The number of calls that a bounded queue refused, or for which a cluster never had room.
     pub refused_calls: u64,
     /// The share of slots that were left to keep-alive, counted from each function's first call. Only a planned policy
     /// has it.

@@ -45,6 +45,10 @@ pub(super) struct Record<'a> {
     pub(super) start_time: Duration,
     /// The events that the cluster has not seen yet. They are kept only if there is a cluster.
     pub(super) instance_events: Option<Vec<(InstanceId, InstanceEvent)>>,
+    /// Since when each instance has been waiting for a node.
+    pending_since: HashMap<InstanceId, Time>,
+    /// The time that all other instances have spent waiting for a node.
+    pending_time: Duration,
 }
 
 /// What a pool has done that the cluster must know.
@@ -92,6 +96,8 @@ impl<'a> FunctionReplay<'a> {
             parked: HashMap::new(),
             start_time,
             instance_events: has_cluster.then(Vec::new),
+            pending_since: HashMap::new(),
+            pending_time: Duration::ZERO,
         };
         simulator.run_until(Time::ZERO, &mut record);
         Self { model, function, memory_mb: settings.nominal_memory_mb(), simulator, edges, record }
@@ -115,6 +121,13 @@ impl<'a> FunctionReplay<'a> {
         self.simulator.run_through(time, &mut self.record);
     }
 
+    /// Records that an instance has been given a node at `now`.
+    pub(super) fn place(&mut self, now: Time, instance: InstanceId, ready_at: Time) {
+        self.run_until(now);
+        self.record.end_pending(instance, now);
+        self.simulator.ready_at(ready_at, instance);
+    }
+
     pub(super) fn next_event(&self) -> Time {
         self.simulator.next_event(&self.record)
     }
@@ -122,7 +135,11 @@ impl<'a> FunctionReplay<'a> {
     pub(super) fn run_until(&mut self, until: Time) {
         while let Some((&edge, later)) = self.edges.split_first().filter(|(edge, _)| **edge <= until) {
             self.simulator.run_until(edge, &mut self.record);
-            self.record.tally.edge(self.simulator.pool().usage(edge));
+            let mut usage = self.simulator.pool().usage(edge);
+            // An instance holds no memory until it has a node.
+            let pending = self.record.pending_since.values().map(|since| edge - *since);
+            usage.idle = usage.idle - pending.fold(self.record.pending_time, |total, time| total + time);
+            self.record.tally.edge(usage);
             self.edges = later;
         }
         self.simulator.run_until(until, &mut self.record);
@@ -154,6 +171,10 @@ impl Record<'_> {
         if let Some(events) = &mut self.instance_events {
             events.push((instance, event));
         }
+    }
+
+    fn end_pending(&mut self, instance: InstanceId, now: Time) {
+        self.pending_time += self.pending_since.remove(&instance).map_or(Duration::ZERO, |since| now - since);
     }
 
     fn end_parking(&mut self, instance: InstanceId, now: Time) {
@@ -192,6 +213,7 @@ impl Scenario for Record<'_> {
             Event::Started(id, warm) => {
                 self.tally.started(now);
                 self.tell_cluster(id, InstanceEvent::Started);
+                self.pending_since.extend(self.instance_events.is_some().then_some((id, now)));
                 self.max_instances = self.max_instances.max(warm);
                 self.started.extend(self.rows.is_some().then_some((id, now)));
             }
@@ -202,6 +224,7 @@ impl Scenario for Record<'_> {
             }
             Event::Stopped(id) => {
                 self.tell_cluster(id, InstanceEvent::Stopped);
+                self.end_pending(id, now);
                 self.end_parking(id, now);
                 if let (Some(rows), Some(started)) = (&mut self.rows, self.started.remove(&id)) {
                     rows.instances.push(Row { instance: id, times: [started, started + self.start_time, now] });

@@ -122,6 +122,9 @@ impl Report<'_> {
                 (card("Late calls", |figures| figures.late_calls as f64, count))
                 (card("Cold starts", |figures| figures.cold_starts as f64, count))
                 (card("All starts", |figures| figures.starts as f64, count))
+                @if self.model.cluster.nodes.is_some() {
+                    (card("Node-hours", |figures| figures.cluster.unwrap_or_default().node_hours, |hours| format!("{hours:.1}")))
+                }
             }
         }
     }

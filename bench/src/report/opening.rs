@@ -10,11 +10,13 @@ use crate::summary::PolicyResult;
 
 const MONTH: Duration = Duration::from_secs(30 * 86_400);
 
-/// The policies that people use today, which every report replays, with their everyday names.
-const USUAL: [(&str, &str); 4] = [
+/// The policies that people use today, with their everyday names.
+const USUAL: [(&str, &str); 6] = [
     ("always-on", "Always on"),
     ("keep-alive:idle=10m", "A 10-minute timer"),
     ("kpa:delay=5m", "Knative, with a 5-minute delay"),
+    ("keda", "KEDA"),
+    ("openfaas", "OpenFaaS"),
     ("schedule", "Your schedule"),
 ];
 
@@ -58,12 +60,16 @@ impl Report<'_> {
         let rows = [(first, &results[0])].into_iter().chain(usual).chain(at_targets);
         html! {
             div.wide { table #comparison {
-                tr { th { "How the functions run" } th { "Cost a month" } th { "Calls in 1,000 that wait" } }
+                tr {
+                    th { "How the functions run" } th { "Cost a month" } th { "Calls in 1,000 that wait" }
+                    @if self.model.cluster.nodes.is_some() { th { "Node-hours in the replay" } }
+                }
                 @for (index, (name, result)) in rows.enumerate() {
                     tr.first[index == 0] {
                         td { (name) }
                         td { (self.monthly(&result.figures)) }
                         td { (format!("{:.1}", 1000.0 * result.figures.late_share())) }
+                        @if let Some(cluster) = result.figures.cluster { td { (format!("{:.1}", cluster.node_hours)) } }
                     }
                 }
             } }
