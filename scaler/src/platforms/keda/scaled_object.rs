@@ -49,7 +49,8 @@ pub(super) struct Scaling {
     /// The fewest replicas of a service that is awake.
     pub(super) min_awake: u32,
     has_fallback: bool,
-    /// Whether KEDA has made the HPA without our metric, as it does if the scaler is down at that moment.
+    /// Whether KEDA has made the HPA without our metric, as it does if the scaler is down at that moment. KEDA adds the
+    /// metric when the ScaledObject becomes ready again, so this lasts only if the outage was too short to make it unready.
     lacks_our_metric: bool,
     triggers: Vec<Trigger>,
 }
@@ -133,4 +134,12 @@ fn a_scaled_object_gives_the_policy_the_minimum_and_the_delay_of_a_poll() {
     let scaling = read(serde_json::json!({ "triggers": [trigger(PUSH, &ours)] })).unwrap();
     assert_eq!(scaling.policy(Some(&ours)).to_string(), "keda+floor");
     assert_eq!((scaling.min, scaling.activation_delay(Some(&ours))), (0, Duration::ZERO));
+}
+
+#[test]
+fn an_hpa_without_our_metric_gets_a_notice() {
+    for (names, notices) in [(vec![], 0), (vec!["s0-preheat-floor", "s1-prometheus"], 0), (vec!["s1-prometheus"], 1)] {
+        let object = serde_json::from_value(serde_json::json!({ "status": { "externalMetricNames": names } })).unwrap();
+        assert_eq!(Scaling::read(&object).unwrap().notices(false).count(), notices);
+    }
 }

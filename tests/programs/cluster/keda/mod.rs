@@ -159,11 +159,17 @@ fn beside_keda_a_pod_is_warm_just_in_time_and_neither_shadow_mode_nor_an_outage_
             scope.spawn(move || stand_in::scale(namespace, &late, is_over));
         }
         eventually("a user's own trigger to wake a service", || namespace.replicas("late").0 == 1);
+        let status = || namespace.get("keda.sh/v1alpha1/scaledobjects/late")["status"].take();
+        let has_our_metric = || status()["externalMetricNames"].to_string().contains("preheat-floor");
+        eventually("KEDA to notice the failed trigger", || {
+            let is_unready = |one: &Value| one["type"] == "Ready" && one["status"] != "True";
+            status()["conditions"].as_array().is_some_and(|conditions| conditions.iter().any(is_unready))
+        });
+        assert!(status()["externalMetricNames"].is_array() && !has_our_metric(), "{}", status());
         namespace.kubectl("scale deployment preheat-scaler --replicas 1");
         namespace.kubectl("rollout status deployment preheat-scaler");
-        eventually("a notice of the metric that KEDA left out", || {
-            release.status().contains("while this scaler was down")
-        });
+        eventually("KEDA to add the metric that it left out", has_our_metric);
+        eventually("no notice of it", || !release.status().contains("while this scaler was down"));
         assert_eq!(counts(), [2, 0, 3]);
     });
 }

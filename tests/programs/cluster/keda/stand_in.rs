@@ -1,6 +1,7 @@
 //! A stand-in for KEDA and its HPA. It does what KEDA 2.20 does in the same test, and speaks gRPC through grpcurl.
 //!
-//! - A trigger whose scaler is down at the start is left out of the metrics that the ScaledObject lists.
+//! - A trigger that fails makes the ScaledObject not ready, unless that poll wakes the service.
+//! - Its metrics are listed at the start, and whenever it becomes ready. A trigger whose scaler is down is left out.
 //! - A poll asks each trigger for its metric and whether it is active. A push of `true` counts as an active poll.
 //! - A trigger that fails keeps the service from going to zero, and keeps the HPA from lowering the count.
 //! - The HPA acts only on a service that has a replica, every 15 seconds.
@@ -46,9 +47,18 @@ pub(super) fn scale(namespace: &Namespace, object: &Value, is_over: &AtomicBool)
         Some((value / own["threshold"].as_str()?.parse::<f64>().ok()?, value > 0.0))
     };
 
-    let names = ask("GetMetricSpec", &reference).map(|_| "s0-preheat-floor").into_iter().chain(["s1-prometheus"]);
     let path = format!("/apis/keda.sh/v1alpha1/namespaces/{}/scaledobjects/{name}/status", namespace.0);
-    send("PATCH", &path, json!({ "status": { "externalMetricNames": Vec::from_iter(names) } }));
+    let set_ready = |is_ready: bool| {
+        let mut status =
+            json!({ "conditions": [{ "type": "Ready", "status": if is_ready { "True" } else { "False" } }] });
+        if is_ready {
+            let ours = ask("GetMetricSpec", &reference).map(|_| "s0-preheat-floor");
+            status["externalMetricNames"] = json!(Vec::from_iter(ours.into_iter().chain(["s1-prometheus"])));
+        }
+        send("PATCH", &path, json!({ "status": status }));
+        is_ready
+    };
+    let mut is_ready = set_ready(true);
 
     let ((pushes, pushed), mut stream) = (channel(), None::<Child>);
     let (mut active_at, mut synced_at) = (None::<Instant>, Instant::now());
@@ -64,6 +74,9 @@ pub(super) fn scale(namespace: &Namespace, object: &Value, is_over: &AtomicBool)
         };
         let (is_active, has_error) = (answers.iter().flatten().any(|answer| answer.1), answers.contains(&None));
         let replicas = namespace.replicas(name).0;
+        if is_ready != (!has_error || (is_active && replicas == 0)) {
+            is_ready = set_ready(!is_ready);
+        }
         let mut wanted = replicas;
         if is_active {
             (wanted, active_at) = (replicas.max(1), Some(Instant::now()));
