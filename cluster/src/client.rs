@@ -10,16 +10,15 @@ use k8s_openapi::api::core::v1::{Binding, ObjectReference, Pod};
 use k8s_openapi::api::policy::v1::Eviction;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Preconditions};
 use kube::api::{Api, DeleteParams, ListParams, LogParams, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::client::retry::RetryPolicy;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Key, Object, Scope};
+use crate::{Key, Object, Scope, connection};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// The read timeout, which must be longer than a watch lasts.
-const READ_TIMEOUT: Duration = Duration::from_secs(150);
 /// The field manager, which `kubectl get --show-managed-fields` shows as the writer.
 const FIELD_MANAGER: &str = "preheat";
 
@@ -76,7 +75,7 @@ impl From<kube::Error> for Error {
 impl Cluster {
     /// Reads the credentials, without contacting the API server.
     pub async fn new(access: &Access) -> anyhow::Result<Self> {
-        let mut config = match &access.kubeconfig {
+        let config = match &access.kubeconfig {
             Some(path) => {
                 let file = Kubeconfig::read_from(path).with_context(|| format!("cannot use {}", path.display()))?;
                 Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?
@@ -86,7 +85,6 @@ impl Cluster {
                 .ok()
                 .context("there is no cluster to use: run in a pod, or set `kubernetes.kubeconfig` or $KUBECONFIG")?,
         };
-        (config.connect_timeout, config.read_timeout) = (Some(REQUEST_TIMEOUT), Some(READ_TIMEOUT));
         let mut namespaces = Vec::from_iter(access.namespaces.iter().cloned().map(Some));
         namespaces.sort();
         namespaces.dedup();
@@ -95,9 +93,8 @@ impl Cluster {
         } else if namespaces.is_empty() {
             namespaces.push(Some(config.default_namespace.clone()));
         }
-        let mut no_retry_config = config.clone();
-        no_retry_config.default_retry = false;
-        Ok(Self { client: config.try_into()?, without_retries: no_retry_config.try_into()?, namespaces })
+        let client = connection::client(&config, Some(RetryPolicy::server_retry()))?;
+        Ok(Self { client, without_retries: connection::client(&config, None)?, namespaces })
     }
 
     /// Returns the pod's namespace, or the namespace of the kubeconfig's context.

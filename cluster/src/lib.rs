@@ -2,6 +2,7 @@
 
 mod cache;
 mod client;
+mod connection;
 mod election;
 mod events;
 mod moves;

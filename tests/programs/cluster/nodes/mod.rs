@@ -172,6 +172,9 @@ fn calls_and_placement_outlast_a_lost_node_a_partition_and_a_drain() {
         let (timer, stop) = (scope.spawn(|| call_timer_and_watch_pods(functions, url, is_over)), SetOnDrop(is_over));
         installation.survives("a lost node", &installation.busiest_node(), ["kill", "start"]);
         installation.survives("a partition", &installation.owners_node(), ["unplug", "plug"]);
+        // The gateway that was cut off must not wait for its old watches to catch up.
+        let logs = namespace.kubectl("logs --selector app.kubernetes.io/component=gateway --tail -1");
+        assert!(logs.contains("cannot watch pods"), "{logs}");
         let node = installation.busiest_node();
         installation.serves_through("a drain", || {
             run("kubectl", &["drain", &node, "--ignore-daemonsets", "--delete-emptydir-data", "--timeout=3m"], "");
