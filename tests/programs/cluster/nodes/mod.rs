@@ -174,7 +174,7 @@ fn calls_and_placement_outlast_a_lost_node_a_partition_and_a_drain() {
         installation.survives("a partition", &installation.owners_node(), ["unplug", "plug"]);
         // The gateway that was cut off must not wait for its old watches to catch up.
         let logs = namespace.kubectl("logs --selector app.kubernetes.io/component=gateway --tail -1");
-        assert!(logs.contains("cannot watch pods"), "{logs}");
+        assert!(logs.contains("cannot watch endpointslices"), "{logs}");
         let node = installation.busiest_node();
         installation.serves_through("a drain", || {
             run("kubectl", &["drain", &node, "--ignore-daemonsets", "--delete-emptydir-data", "--timeout=3m"], "");
