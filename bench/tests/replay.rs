@@ -17,6 +17,10 @@ fn run(trace: &Trace, model: &ReplayModel, policy: &str, score_from: u64, export
     Replay { score_from, export, ..Replay::new(trace, model) }.run(policy.parse().unwrap(), None).unwrap().total
 }
 
+fn on_nodes(nodes: u32) -> ReplayModel {
+    ReplayModel { cluster: ClusterModel { nodes: Some(nodes), ..ClusterModel::default() }, ..ReplayModel::default() }
+}
+
 fn rows(path: &Path) -> Vec<HashMap<String, String>> {
     csv::Reader::from_path(path).unwrap().deserialize().map(Result::unwrap).collect()
 }
@@ -242,8 +246,7 @@ fn under_a_limit_an_endless_keep_alive_evicts_the_least_recently_used() {
 fn on_a_cluster_a_start_waits_for_a_boot_and_a_pull_and_an_empty_node_is_paid_for_until_it_goes() {
     let calls = [(0, 1), (5, 1), (40, 1)];
     let trace = Trace { functions: vec![function("f", calls)], minutes: 60, ..Trace::default() };
-    let model =
-        ReplayModel { cluster: ClusterModel { nodes: Some(2), ..ClusterModel::default() }, ..ReplayModel::default() };
+    let model = on_nodes(2);
     let figures = run(&trace, &model, "keep-alive:idle=1m", 0, None);
     let cluster = figures.cluster.unwrap();
     assert_eq!((figures.late_calls, cluster.boots, cluster.pulls, cluster.migrations), (3, 2, 2, 0));
@@ -257,8 +260,7 @@ fn on_a_cluster_a_start_waits_for_a_boot_and_a_pull_and_an_empty_node_is_paid_fo
 fn on_a_full_cluster_calls_wait_for_room_and_all_of_them_still_finish() {
     let large = |name: &str| Function { configured_memory_mb: Some(8000), ..function(name, [(0, 1)]) };
     let trace = Trace { functions: ["a", "b", "c"].map(large).into(), minutes: 15, ..Trace::default() };
-    let model =
-        ReplayModel { cluster: ClusterModel { nodes: Some(1), ..ClusterModel::default() }, ..ReplayModel::default() };
+    let model = on_nodes(1);
     let figures = run(&trace, &model, "keep-alive:idle=10m", 0, None);
     assert_eq!((figures.calls, figures.late_calls, figures.cluster.unwrap().boots), (3, 3, 1));
     assert!(figures.wait_seconds > 600.0 + 800.0, "{figures:?}");
@@ -268,8 +270,7 @@ fn on_a_full_cluster_calls_wait_for_room_and_all_of_them_still_finish() {
 fn an_instance_costs_nothing_until_it_has_a_node_and_a_call_that_never_gets_one_is_refused() {
     let large = |name: &str| Function { configured_memory_mb: Some(8192), ..function(name, [(30, 1)]) };
     let trace = Trace { functions: ["a", "b", "c"].map(large).into(), minutes: 60, ..Trace::default() };
-    let model =
-        ReplayModel { cluster: ClusterModel { nodes: Some(1), ..ClusterModel::default() }, ..ReplayModel::default() };
+    let model = on_nodes(1);
     for policy in ["always-on", "hpa"] {
         let figures = run(&trace, &model, policy, 600, None);
         // One instance fills the node for the 50 scored minutes, and it is busy for a second.

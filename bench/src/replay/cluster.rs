@@ -16,7 +16,7 @@ const STEP: Duration = Duration::SECOND;
 const LAST_WAIT: Duration = Duration::HOUR;
 
 /// The cluster, and how its instances relate to those of the pools.
-pub(super) struct Deployment<'a> {
+pub(super) struct ClusterRun<'a> {
     cluster: AutoscaledCluster<'a>,
     /// The number by which the cluster knows each function's instance.
     numbers: HashMap<(usize, InstanceId), u64>,
@@ -25,7 +25,7 @@ pub(super) struct Deployment<'a> {
     now: Time,
 }
 
-impl<'a> Deployment<'a> {
+impl<'a> ClusterRun<'a> {
     pub(super) fn new(cluster: AutoscaledCluster<'a>) -> Self {
         Self { cluster, numbers: HashMap::new(), instances: HashMap::new(), next_number: 0, now: Time::ZERO }
     }
@@ -54,50 +54,50 @@ impl<'a> Deployment<'a> {
 impl Run<'_> {
     /// If there is a cluster, runs it and the pools up to `until`.
     pub(super) fn run_cluster(&mut self, until: Time) {
-        let Some(deployment) = &mut self.deployment else { return };
+        let Some(cluster_run) = &mut self.cluster_run else { return };
         // Plans and the end of the last turn may have changed any pool, so the first turn visits all of them.
         let mut due = vec![Time::ZERO; self.replays.len()];
-        while deployment.now < until {
-            let now = (deployment.now.floor(STEP) + STEP).min(until);
+        while cluster_run.now < until {
+            let now = (cluster_run.now.floor(STEP) + STEP).min(until);
             for (index, (replay, due)) in self.replays.iter_mut().zip(&mut due).enumerate().filter(|one| *one.1.1 < now)
             {
                 replay.run_until(now);
-                deployment.take_events(index, replay);
+                cluster_run.take_events(index, replay);
                 *due = replay.next_event();
             }
-            for (number, ready_at) in deployment.cluster.step(now) {
-                let (index, id) = deployment.instances[&number];
+            for (number, ready_at) in cluster_run.cluster.step(now) {
+                let (index, id) = cluster_run.instances[&number];
                 self.replays[index].place(now, id, ready_at);
                 due[index] = due[index].min(ready_at);
             }
             if now <= self.replay.score_from {
-                deployment.cluster.figures = ClusterFigures::default();
+                cluster_run.cluster.figures = ClusterFigures::default();
             }
-            deployment.now = now;
+            cluster_run.now = now;
         }
     }
 
     /// Tells the placer what the scaler expects.
     pub(super) fn share_plans(&mut self, planner: &Planner, indices: &HashMap<&str, usize>) {
-        let Some(deployment) = &mut self.deployment else { return };
+        let Some(cluster_run) = &mut self.cluster_run else { return };
         let plans = planner.instances_ahead().map(|(name, counts)| {
             let index = indices[&**name];
             (index, self.replays[index].memory_mb, counts.to_vec())
         });
-        deployment.cluster.set_plans(plans, self.replay.model.slots().length);
+        cluster_run.cluster.set_plans(plans, self.replay.model.slots().length);
     }
 
     /// Ends the cluster's part, and returns its figures at the end of the trace. The cluster first runs on for the calls
     /// that still wait. Those whose function then lacks a node are refused.
     pub(super) fn leave_cluster(&mut self) -> Option<ClusterFigures> {
-        let figures = self.deployment.as_ref()?.cluster.figures;
+        let figures = self.cluster_run.as_ref()?.cluster.figures;
         let (mut now, last) = (self.end, self.end + self.replay.model.cluster.boot_time + LAST_WAIT);
         while now < last && self.replays.iter_mut().any(|replay| replay.simulator.pool().waiting() > 0) {
             now = now + Duration::MINUTE;
             self.run_cluster(now);
         }
-        let deployment = self.deployment.take()?;
-        for (index, _) in deployment.cluster.waiting().map(|number| deployment.instances[&number]) {
+        let cluster_run = self.cluster_run.take()?;
+        for (index, _) in cluster_run.cluster.waiting().map(|number| cluster_run.instances[&number]) {
             self.replays[index].change_pool(now, |pool| pool.close(now));
         }
         for replay in &mut self.replays {

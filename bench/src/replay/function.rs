@@ -45,9 +45,9 @@ pub(super) struct Record<'a> {
     pub(super) start_time: Duration,
     /// The events that the cluster has not seen yet. They are kept only if there is a cluster.
     pub(super) instance_events: Option<Vec<(InstanceId, InstanceEvent)>>,
-    /// Since when each instance has been waiting for a node.
+    /// For each instance that has no node yet, the time when it began to wait for one.
     pending_since: HashMap<InstanceId, Time>,
-    /// The time that all other instances have spent waiting for a node.
+    /// The total length of the waits for a node that have ended.
     pending_time: Duration,
 }
 

@@ -23,7 +23,7 @@ use preheat_planner::Models;
 use preheat_traces::{Trace, minute_start};
 use rayon::prelude::*;
 
-use self::cluster::Deployment;
+use self::cluster::ClusterRun;
 use self::export::Export;
 use self::function::FunctionReplay;
 use crate::ClusterFigures;
@@ -109,10 +109,10 @@ impl<'a> Replay<'a> {
             let calls = self.trace.functions.iter().flat_map(|f| &f.calls).map(|minute| u64::from(minute.1));
             let is_busy = calls.sum::<u64>() > BUSY_CALLS_PER_MINUTE * u64::from(self.trace.minutes);
             let cluster =
-                |nodes| AutoscaledCluster::new(&self.model.cluster, nodes, self.model.seed).map(Deployment::new);
-            let deployment = self.model.cluster.nodes.map(cluster).transpose()?;
+                |nodes| AutoscaledCluster::new(&self.model.cluster, nodes, self.model.seed).map(ClusterRun::new);
+            let cluster_run = self.model.cluster.nodes.map(cluster).transpose()?;
             let mut run =
-                Run { replay: self, replays, edges: &sped_up, export, deployment, now: Time::ZERO, end, is_busy };
+                Run { replay: self, replays, edges: &sped_up, export, cluster_run, now: Time::ZERO, end, is_busy };
             if let Some(models) = models {
                 total = run.run_with_scaler(policy, models)?;
             }
@@ -148,7 +148,7 @@ struct Run<'a> {
     /// The edges of each function's timeline.
     edges: &'a [Vec<Time>],
     export: Option<Export>,
-    deployment: Option<Deployment<'a>>,
+    cluster_run: Option<ClusterRun<'a>>,
     now: Time,
     end: Time,
     /// Whether the trace has so many calls that a minute of them is worth splitting among cores.

@@ -26,8 +26,8 @@ use crate::upload::{Stage, Upload};
 const STALL_TIMEOUT_MILLIS: u32 = 75_000;
 /// How often a call whose caller has left checks whether its request has been sent.
 const SENT_CHECK_INTERVAL: Duration = Duration::from_millis(10);
-/// A connection ends when the other machine has acknowledged nothing for this long. Its kernel does that even while the
-/// instance is busy or frozen. Kubernetes takes most of a minute to notice a lost node.
+/// A connection ends when the other machine has acknowledged nothing for this long. A live machine acknowledges even
+/// while the instance is busy or frozen. Kubernetes would take most of a minute to notice a lost node.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(2);
 /// A body of this size fits into the receiver's buffer, whether or not the instance reads it.

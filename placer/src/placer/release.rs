@@ -10,8 +10,8 @@ use super::plans::set_kept;
 use crate::PlacerConfig;
 use crate::objects::KEPT;
 
-/// Ends the moves in progress, lets kept nodes go, and deletes the pods that wait for our scheduler so that their controllers recreate
-/// them. Returns one line for each action.
+/// Ends the moves in progress, removes the annotations from kept nodes, and deletes the pods that wait for our
+/// scheduler so that their controllers recreate them. Returns one line for each action.
 pub async fn release(config: &PlacerConfig) -> Result<Vec<String>> {
     let (cluster, mut lines) = (Cluster::new(&config.access).await?, Vec::new());
     let deployments = cluster.list::<Deployment>("").await?;
@@ -19,13 +19,8 @@ pub async fn release(config: &PlacerConfig) -> Result<Vec<String>> {
         owner.end_move(&cluster).await?;
         lines.push(format!("{} is no longer moving a pod, and has its own replica count again", owner.subject.key));
     }
-    for node in cluster
-        .everywhere()
-        .list::<Node>("")
-        .await?
-        .iter()
-        .filter(|node| node.annotations().get(KEPT) == Some(&config.scheduler))
-    {
+    let nodes = cluster.everywhere().list::<Node>("").await?;
+    for node in nodes.iter().filter(|node| node.annotations().get(KEPT) == Some(&config.scheduler)) {
         set_kept(&cluster, &node.key(), None).await?;
         lines.push(format!("the node {} is no longer kept from a node autoscaler", node.name_any()));
     }

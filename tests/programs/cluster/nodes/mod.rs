@@ -165,6 +165,8 @@ fn calls_and_placement_outlast_a_lost_node_a_partition_and_a_drain() {
     installation.wait_until_whole();
     if std::path::Path::new("/sys/fs/cgroup/cpuacct").exists() {
         eventually("the pods' cgroups", || installation.all_report("placer", "preheat_placer_measured_pods", 13.0));
+    } else {
+        println!("skipped the check of the pods' cgroups, because this machine has no cgroup v1");
     }
 
     let (is_over, url) = (&AtomicBool::new(false), &installation.release.url());
